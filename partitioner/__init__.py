@@ -1,0 +1,34 @@
+"""Cut a neural network into stages, verify the cut, and measure the pipeline.
+
+Importing this package loads no model framework: model code runs in child processes.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from partitioner.bundle.split import run, split
+from partitioner.errors import StagecutError
+from partitioner.model import Model, load
+from partitioner.pipeline.benchmark import benchmark
+from partitioner.plan.plan import Plan, Stage
+
+if TYPE_CHECKING:
+    from partitioner.formats.keras.marker import SplitLayer
+
+__all__ = [
+    "Model",
+    "Plan",
+    "SplitLayer",
+    "Stage",
+    "StagecutError",
+    "benchmark",
+    "load",
+    "run",
+    "split",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "SplitLayer":
+        return importlib.import_module("partitioner.formats.keras.marker").SplitLayer
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Bundles: a file for each stage, a manifest of the wiring, and a script that runs them."""

@@ -1,0 +1,53 @@
+"""The manifest: a bundle's wiring, as versioned JSON."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from partitioner.errors import StagecutError
+from partitioner.plan.wiring import WiredStage
+
+BUNDLE_VERSION = 1
+MANIFEST_NAME = "manifest.json"
+SAMPLE_NAME = "sample_inputs.npz"
+
+Manifest = dict[str, Any]
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    (folder / MANIFEST_NAME).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest of a bundle whose stage files are all there and unchanged."""
+    try:
+        manifest: Manifest = json.loads((folder / MANIFEST_NAME).read_bytes())
+        if manifest["version"] != BUNDLE_VERSION:
+            raise StagecutError(
+                "unsupported_version",
+                f"The bundle has version {manifest['version']!r}, and this Stagecut reads version "
+                f"{BUNDLE_VERSION}. Upgrade Stagecut.",
+            )
+        for stage in manifest["stages"]:
+            if sha256_of(folder / Path(stage["file"]).name) != stage["sha256"]:
+                raise ValueError(f"{stage['file']} has changed since it was verified")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise StagecutError(
+            "invalid_bundle",
+            f"'{folder}' is not a whole bundle: {error}. Give the folder that a split wrote, or "
+            "an unpacked download.",
+        ) from None
+    return manifest
+
+
+def wired_stages(manifest: Manifest) -> list[WiredStage]:
+    return [
+        WiredStage(index, s["target"], tuple(s["nodes"]), tuple(s["inputs"]), tuple(s["outputs"]))
+        for index, s in enumerate(manifest["stages"])
+    ]

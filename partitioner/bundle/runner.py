@@ -1,0 +1,95 @@
+"""Reads a bundle's manifest and runs its stages in order.
+
+This source is copied into each bundle's script, so it imports nothing from Stagecut.
+"""
+
+import json
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+class Pipeline:
+    def __init__(self, folder: Path, engine_class: Callable[[str], Any]) -> None:
+        self.manifest = json.loads((folder / "manifest.json").read_bytes())
+        self._engines = [
+            engine_class(stage["engine"])(folder / stage["file"], stage["options"])
+            for stage in self.manifest["stages"]
+        ]
+
+    def run_stage(self, index: int, values: dict[str, Any]) -> None:
+        """Add one stage's outputs to `values`, which holds tensors by id."""
+        stage = self.manifest["stages"][index]
+        values.update(call_stage(self._engines[index], stage, self.manifest["tensors"], values))
+
+    def __call__(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        values = match_inputs(self.manifest["inputs"], arrays)
+        for index in range(len(self._engines)):
+            self.run_stage(index, values)
+        return {port["name"]: values[port["id"]] for port in self.manifest["outputs"]}
+
+
+def call_stage(
+    engine: Any, stage: Mapping[str, Any], tensors: Mapping[str, Any], values: Mapping[str, Any]
+) -> dict[str, Any]:
+    inputs = [as_dtype(values[key], tensors[key]["dtype"]) for key in stage["inputs"]]
+    return dict(zip(stage["outputs"], engine(inputs), strict=True))
+
+
+def as_dtype(value: Any, dtype: str) -> Any:
+    return np.asarray(value, dtype=object if dtype == "string" else dtype)
+
+
+def match_inputs(ports: Sequence[Mapping[str, Any]], arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's inputs by tensor id, from arrays that are named after them or positional."""
+    names = [port["name"] for port in ports]
+    spellings = [names, [f"{name}:0" for name in names]]
+    spellings += [[f"{stem}{index}" for index in range(len(ports))] for stem in ("arr_", "in")]
+    if len(ports) == 1:
+        spellings += [["x"], list(arrays)]
+    keys = next((s for s in spellings if len(s) == len(ports) and set(s) <= set(arrays)), None)
+    if keys is None:
+        raise ValueError(
+            f"The model's inputs are {names}, but the arrays are named {list(arrays)}. Name each "
+            "after its input, or give them in order, as numpy.savez(file, a, b) does."
+        )
+    return {port["id"]: _fit(port, arrays[key]) for port, key in zip(ports, keys, strict=True)}
+
+
+def _fit(port: Mapping[str, Any], array: Any) -> Any:
+    array, shape, dtype = np.asarray(array), port["shape"], port["dtype"]
+    if shape is not None and (
+        len(shape) != array.ndim
+        or 0 in array.shape
+        or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True))
+    ):
+        raise ValueError(
+            f"Input '{port['name']}' takes the shape {tuple(shape)}, where None is any size, but "
+            f"the array has {array.shape}. Reshape it, with the batch first."
+        )
+    fits = (array.dtype.kind in "SUO") == (dtype == "string") and array.dtype.kind not in "cMm"
+    if not fits or ("int" in dtype and not np.array_equal(as_dtype(array, dtype), array)):
+        raise ValueError(
+            f"Input '{port['name']}' takes {dtype}, which cannot hold the array's {array.dtype} "
+            "values. Convert or quantise them first."
+        )
+    return as_dtype(array, dtype)
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Like numpy.savez, for any names and without pickling."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, storable(array), allow_pickle=False)
+
+
+def storable(array: Any) -> Any:
+    array = np.asarray(array)
+    if array.dtype == object:
+        texts = [item.encode() if isinstance(item, str) else item for item in array.ravel()]
+        return np.array(texts, dtype=bytes).reshape(array.shape)
+    return array.astype("float32") if array.dtype.kind == "V" else array  # bfloat16

@@ -1,0 +1,126 @@
+"""Inputs to verify and benchmark with: the user's own, or generated to suit the model."""
+
+import math
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+import numpy as np
+
+from partitioner import limits
+from partitioner.bundle.runner import match_inputs
+from partitioner.errors import StagecutError, name_some, summarise
+from partitioner.formats.archives import ZIP_FAULTS
+from partitioner.graph.examples import show_shape
+from partitioner.graph.graph import Graph, Tensor
+
+Feeds = dict[str, Any]
+Samples = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any] | np.ndarray[Any, Any]
+
+_WORDS = ("the", "a", "cut", "stage", "model", "good", "bad")
+
+
+def read_arrays(samples: Samples) -> dict[str, Any]:
+    if isinstance(samples, Mapping):
+        return dict(samples)
+    if isinstance(samples, np.ndarray):
+        return {"arr_0": samples}
+    if not isinstance(samples, str | os.PathLike):
+        return {f"arr_{index}": array for index, array in enumerate(samples)}
+    path = Path(samples)
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                size = sum(info.file_size for info in archive.infolist())
+            if size > limits.MAX_SAMPLE_BYTES:
+                raise limits.too_large("The arrays have", size, limits.MAX_SAMPLE_BYTES, "bytes")
+        loaded = np.load(path, allow_pickle=False)
+        return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except FileNotFoundError:
+        raise StagecutError("file_not_found", f"There is no file '{path}'. Check the path.") from None
+    except (OSError, MemoryError, SyntaxError, *ZIP_FAULTS) as error:
+        cause = "it holds Python objects or is no NumPy file" if "pickle" in str(error) else error
+        raise StagecutError(
+            "invalid_inputs",
+            f"The sample inputs cannot be read: {summarise(ValueError(cause), 150)}. Save plain "
+            "arrays with numpy.savez.",
+        ) from None
+
+
+def as_feeds(ports: Sequence[Mapping[str, Any]], samples: Samples) -> Feeds:
+    try:
+        return match_inputs(ports, read_arrays(samples))
+    except ValueError as error:
+        raise StagecutError("invalid_inputs", str(error)) from None
+
+
+def require_shapes(graph: Graph) -> None:
+    if needed := graph.shapes_needed:
+        shape = next(graph.tensors[p.tensor].shape for p in graph.inputs if p.name == needed[0])
+        example = [size or (224 if axis else 1) for axis, size in enumerate(shape or (1, 0, 0, 3))]
+        raise StagecutError(
+            "shape_needed",
+            f"The model does not fix the size of {name_some(needed)}, whose shape is "
+            f"{show_shape(shape)}. Give one, for example with --input-shape "
+            f"{needed[0]}={','.join(map(str, example))}.",
+            {"inputs": needed},
+        )
+
+
+def generate(graph: Graph, batch_size: int, seed: int = 0) -> Feeds:
+    """Random inputs within the model's vocabularies, with padding where a sequence may have it."""
+    require_shapes(graph)
+    random = np.random.default_rng(seed)
+    feeds = {}
+    for port in graph.inputs:
+        tensor = graph.tensors[port.tensor]
+        shape = tensor.example or ()
+        if tensor.shape and tensor.shape[0] is None:
+            shape = (batch_size, *shape[1:])
+        size = math.prod(shape) * 8
+        if size > limits.MAX_SAMPLE_BYTES:
+            raise limits.too_large(f"'{port.name}' would take", size, limits.MAX_SAMPLE_BYTES, "bytes")
+        feeds[tensor.id] = _values(tensor, shape, _hints(graph, tensor), random)
+    return feeds
+
+
+def _hints(graph: Graph, tensor: Tensor) -> dict[str, Any]:
+    """What the first layers to read an input's values expect of them."""
+    hints: dict[str, Any] = {}
+    pending, seen = [tensor.id], set()
+    while pending:
+        for node in graph.consumers[pending.pop()]:
+            if size := node.attrs.get("vocabulary"):
+                hints["vocabulary"] = min(size, hints.get("vocabulary", size))
+            elif "padding_value" in node.attrs:
+                hints["padding_value"] = node.attrs["padding_value"]
+            elif node.flops == 0 and node.id not in seen and "shape" != node.op.lower():
+                seen.add(node.id)
+                pending += [output.id for output in node.outputs]
+    return hints
+
+
+def _values(
+    tensor: Tensor, shape: tuple[int, ...], hints: dict[str, Any], random: np.random.Generator
+) -> Any:
+    if tensor.dtype == "string":
+        return np.asarray(random.choice(_WORDS, shape), dtype=object)
+    padding = hints.get("padding_value")
+    values: Any
+    if "vocabulary" in hints:
+        values, padding = random.integers(0, hints["vocabulary"], shape), 0
+    elif tensor.dtype in ("int8", "uint8", "int16"):
+        span = np.iinfo(tensor.dtype)
+        values = random.integers(span.min, span.max, shape, endpoint=True)
+    elif "float" in tensor.dtype:
+        values = random.random(shape)
+    else:
+        # Nothing is known of these, and masks and segment ids are the usual case.
+        values = random.random(shape) < 0.8
+    values = np.array(values).astype(tensor.dtype)
+    if padding is not None and len(shape) > 1 and shape[1] > 1:
+        values[::2, (shape[1] + 1) // 2 :] = padding
+    return values

@@ -1,0 +1,59 @@
+"""The script in each bundle: the engines that it needs, the runner, and a command line."""
+
+import ast
+import importlib.util
+from collections.abc import Iterable
+from pathlib import Path
+
+from partitioner.targets.engines import ENGINES
+
+SCRIPT_NAME = "run.py"
+_PACKAGES = {"tensorflow": "tensorflow", "litert": "ai-edge-litert", "onnxruntime": "onnxruntime"}
+
+_HEADER = '''"""Runs the stages in this folder, one after another. Stagecut is not needed.
+
+    pip install numpy {packages}
+    python run.py sample_inputs.npz outputs.npz
+
+To run a stage on another machine, take its file and its engine class. manifest.json lists the
+tensors that each stage takes and gives, in order.
+"""
+'''
+_MAIN = """
+ENGINES = {{{engines}}}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Run the stages in this folder.")
+    parser.add_argument("inputs", type=Path, help="an .npz file of the model's inputs")
+    parser.add_argument("outputs", type=Path, help="the .npz file to write")
+    parser.add_argument("--import", dest="modules", action="append", default=[], metavar="MODULE")
+    arguments = parser.parse_args(){imports}
+    pipeline = Pipeline(Path(__file__).parent, ENGINES.__getitem__)
+    try:
+        results = pipeline(np.load(arguments.inputs))
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    save_arrays(arguments.outputs, results)
+    for name, result in results.items():
+        print(name, result.shape, result.dtype)
+"""
+_IMPORT_CUSTOM = "\n    for module in arguments.modules:\n        import_custom_objects(module)"
+
+
+def write_script(folder: Path, engine_names: Iterable[str]) -> None:
+    used = {name: ENGINES[name].split(":") for name in sorted(set(engine_names))}
+    imports, bodies = {"import argparse": None}, []
+    for module in (*(module for module, _ in used.values()), "partitioner.bundle.runner"):
+        spec = importlib.util.find_spec(module)
+        assert spec is not None
+        source = Path(str(spec.origin)).read_text(encoding="utf-8")
+        statements = [s for s in ast.parse(source).body if isinstance(s, ast.Import | ast.ImportFrom)]
+        imports.update(dict.fromkeys(map(ast.unparse, statements)))
+        bodies.append("\n".join(source.splitlines()[statements[-1].end_lineno :]).strip())
+    header = _HEADER.format(packages=" ".join(_PACKAGES[name] for name in used))
+    main = _MAIN.format(
+        engines=", ".join(f'"{name}": {engine}' for name, (_, engine) in used.items()),
+        imports=_IMPORT_CUSTOM if "tensorflow" in used else "",
+    )
+    parts = [header + "\n" + "\n".join(sorted(imports, reverse=True)), *bodies, main.lstrip()]
+    (folder / SCRIPT_NAME).write_text("\n\n\n".join(parts), encoding="utf-8")

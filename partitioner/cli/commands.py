@@ -1,0 +1,86 @@
+"""`stagecut inspect`, `plan`, `split`, `run` and `bench`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from partitioner.bundle import split as bundles
+from partitioner.bundle.runner import save_arrays
+from partitioner.cli import text
+from partitioner.cli.console import reporting
+from partitioner.cli.options import import_option, with_model, with_plan
+from partitioner.model import Model
+from partitioner.pipeline.benchmark import DEFAULT_SECONDS, benchmark
+from partitioner.plan.plan import Plan
+from partitioner.progress import Progress
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="stagecut")
+def cli() -> None:
+    """Cut a model into stages, verify the cut, and measure the pipeline.
+
+    MODEL is a file, a folder or zoo:NAME.
+    """
+
+
+@cli.command("inspect")
+@reporting(text.graph_text)
+@with_model
+def inspect_model(model: Model, progress: Progress) -> dict[str, Any]:
+    """List a model's nodes, shapes, parameters and FLOPs."""
+    return model.graph.to_dict()
+
+
+@cli.command("plan")
+@reporting(text.plan_text)
+@with_model
+@with_plan
+@click.option("--out", required=True, type=_FILE, help="The plan file to write.")
+def write_plan(model: Model, plan: Plan, out: Path, progress: Progress) -> dict[str, Any]:
+    """Write a plan file."""
+    plan.save(out)
+    return plan.to_dict()
+
+
+@cli.command("split")
+@reporting(text.manifest_text)
+@with_model
+@with_plan
+@click.option("--inputs", type=_FILE, help="An .npz of sample inputs to verify with.")
+@click.option("--out", required=True, type=Path, metavar="DIR", help="The folder to write.")
+def split_model(
+    model: Model, plan: Plan, inputs: Path | None, out: Path, progress: Progress
+) -> dict[str, Any]:
+    """Write a verified file for each stage."""
+    return bundles.split(model, plan, out, inputs=inputs, progress=progress)
+
+
+@cli.command("run")
+@reporting(text.outputs_text)
+@click.argument("folder", metavar="DIR", type=Path)
+@click.option("--inputs", required=True, type=_FILE, help="An .npz of the model's inputs.")
+@click.option("--out", required=True, type=_FILE, help="The .npz of outputs to write.")
+@import_option
+def run_bundle(
+    folder: Path, inputs: Path, out: Path, modules: tuple[str, ...], progress: Progress
+) -> dict[str, Any]:
+    """Run the stages that a split wrote."""
+    outputs = bundles.run(folder, inputs, modules=modules, progress=progress)
+    save_arrays(out, outputs)
+    described = [{"name": n, "shape": a.shape, "dtype": a.dtype.name} for n, a in outputs.items()]
+    return {"outputs": described}
+
+
+@cli.command("bench")
+@reporting(text.benchmark_text)
+@with_model
+@with_plan
+@click.option("--batch-size", type=int, help="Samples in each call.  [default: 1]")
+@click.option("--seconds", default=DEFAULT_SECONDS, show_default=True, help="Time at full load.")
+def bench(model: Model, plan: Plan, progress: Progress, **options: Any) -> dict[str, Any]:
+    """Measure the pipeline beside the unsplit model."""
+    return benchmark(model, plan, progress=progress, **options)

@@ -1,0 +1,71 @@
+"""What every command shares: its progress bar, its output and its way of failing."""
+
+import functools
+import json
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from partitioner.errors import StagecutError
+from partitioner.progress import Progress
+
+Command = Callable[..., Any]
+
+# These say that the work went wrong. Any other failure says that the request did.
+_FAILURES = ("verification_failed", "stage_failed", "process_failed", "process_died", "loss_diverged")
+
+
+class ConsoleProgress(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        layout = "{percentage:3.0f}% |{bar:24}| {desc}"
+        self.bar = tqdm(total=1.0, bar_format=layout, leave=False, disable=None, file=sys.stderr)
+
+    def emit(self, kind: str, data: dict[str, Any]) -> None:
+        if kind == "progress":
+            self.bar.n = data["progress"]
+            self.bar.set_description_str(printable(data["message"]))
+        elif kind == "notice":
+            self.bar.write(printable(f"Note: {data['message']}"), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def fail(error: StagecutError, as_json: bool = False) -> None:
+    if as_json:
+        click.echo(json.dumps({"code": error.code, "detail": error.detail}))
+    click.echo(printable(f"Error: {error.detail}"), err=True)
+    sys.exit(1 if error.code in _FAILURES else 2)
+
+
+def reporting(show: Callable[[Any], str]) -> Callable[[Command], Command]:
+    """Give a command `--json` and a `progress` argument, and print what it returns."""
+
+    def decorate(command: Command) -> Command:
+        @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+        @functools.wraps(command)
+        def run(as_json: bool, **options: Any) -> None:
+            # Unwinding ends the children and removes what is half written.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+            progress = ConsoleProgress()
+            try:
+                with progress.bar:
+                    result = command(progress=progress, **options)
+            except StagecutError as error:
+                fail(error, as_json)
+            except OSError as error:
+                detail = f"Cannot use '{error.filename}': {error.strerror}. Check the path."
+                fail(StagecutError("unwritable", detail), as_json)
+            else:
+                click.echo(json.dumps(result) if as_json else printable(show(result)))
+
+        return run
+
+    return decorate

@@ -1,0 +1,105 @@
+"""The MODEL and PLAN arguments."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from partitioner.cli.console import Command
+from partitioner.errors import StagecutError
+from partitioner.model import Model, load
+from partitioner.plan.plan import Plan
+from partitioner.progress import Progress
+
+import_option = click.option(
+    "--import",
+    "modules",
+    multiple=True,
+    metavar="MODULE",
+    help="A module or .py file that defines custom layers. Its code is run.",
+)
+
+
+def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda f, d: d(f), reversed(decorators), command)
+
+
+def _parse_shapes(_: Any, __: Any, values: tuple[str, ...]) -> dict[str, list[int]]:
+    shapes = {}
+    for value in values:
+        name, _, sizes = value.rpartition("=")
+        parts = sizes.strip("()[] ").lower().replace("x", ",").split(",")
+        if not name or not all(part.strip().isdecimal() for part in parts):
+            raise click.BadParameter(f"write NAME=1,32,32,3, not '{value}'")
+        shapes[name] = [int(part) for part in parts]
+    return shapes
+
+
+def with_model(command: Command) -> Command:
+    """Turn MODEL and its options into a `model` argument."""
+
+    @stacked(
+        click.argument("location", metavar="MODEL"),
+        click.option("--weights", metavar="FILE", help="Weights for an architecture, or 'imagenet'."),
+        click.option(
+            "--input-shape",
+            "input_shapes",
+            multiple=True,
+            metavar="NAME=1,32,32,3",
+            callback=_parse_shapes,
+            help="The shape of an input whose size the model leaves open.",
+        ),
+        click.option("--signature", help="The signature of a SavedModel or TFLite file."),
+        click.option("--output", "outputs", multiple=True, help="An output of a frozen graph."),
+        import_option,
+    )
+    @functools.wraps(command)
+    def run(location: str, progress: Progress, **options: Any) -> Any:
+        keys = ("weights", "input_shapes", "signature", "outputs", "modules")
+        reading = {key: options.pop(key) for key in keys}
+        with progress.span(0, 0.1):
+            model = load(location, progress=progress, **reading)
+        with progress.span(0.1, 1):
+            return command(model=model, progress=progress, **options)
+
+    return run
+
+
+def with_plan(command: Command) -> Command:
+    """Turn the PLAN options into a `plan` argument."""
+
+    @stacked(
+        click.option("--plan", "plan_file", metavar="FILE", help="A saved plan."),
+        click.option("--cut", "cuts", multiple=True, metavar="NODE", help="End a stage here."),
+        click.option("--stages", type=int, metavar="N", help="Let Stagecut choose the cuts."),
+        click.option(
+            "--target",
+            "targets",
+            multiple=True,
+            metavar="NAME",
+            help="Once for all stages, or once for each.",
+        ),
+    )
+    @functools.wraps(command)
+    def run(
+        model: Model,
+        plan_file: str | None,
+        cuts: tuple[str, ...],
+        stages: int | None,
+        targets: tuple[str, ...],
+        **options: Any,
+    ) -> Any:
+        if sum((plan_file is not None, bool(cuts), stages is not None)) > 1:
+            raise StagecutError("invalid_plan", "Give only one of --plan, --cut and --stages.")
+        if plan_file is not None:
+            plan = Plan.load(plan_file).with_targets(model, targets).checked(model)
+        elif stages is not None:
+            plan = Plan.balanced(model, stages, targets)
+        elif cuts:
+            plan = Plan.from_cuts(model, cuts, targets)
+        else:
+            plan = Plan.from_markers(model, targets)
+        return command(model=model, plan=plan, **options)
+
+    return run

@@ -1,0 +1,102 @@
+"""Results as text for a terminal."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from partitioner.graph.examples import show_shape
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    cells = [list(map(str, row)) for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        for row in cells
+    )
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
+
+
+def graph_text(graph: dict[str, Any]) -> str:
+    rows = [
+        (
+            node["id"],
+            node["op"],
+            " ".join(show_shape(t["shape"]) for t in node["outputs"] if t["kind"] == "value"),
+            f"{node['params']:,}",
+            f"{node['flops']:,}",
+        )
+        for node in graph["nodes"]
+    ]
+    lines = [
+        table(("Node", "Op", "Output", "Parameters", "FLOPs"), rows),
+        "",
+        f"{graph['name']}: {len(rows)} nodes, {graph['params']:,} parameters, "
+        f"{graph['flops']:,} FLOPs a sample (estimated)",
+    ]
+    for side in ("inputs", "outputs"):
+        ports = (f"{p['name']} {show_shape(p['shape'])} {p['dtype']}" for p in graph[side])
+        lines.append(f"{side.capitalize()}: {', '.join(ports)}")
+    lines += [f"Repair: {repair}" for repair in graph["repairs"]]
+    lines += [f"Note: {note}" for note in graph["notes"]]
+    lines += [f"Needed: --input-shape {name}=..." for name in graph["shapes_needed"]]
+    lines += [f"Cannot run: {blocker['detail']}" for blocker in graph["blockers"]]
+    return "\n".join(lines)
+
+
+def plan_text(plan: dict[str, Any]) -> str:
+    rows = [
+        (number, stage["target"], len(stage["nodes"]), stage["nodes"][-1])
+        for number, stage in enumerate(plan["stages"], 1)
+    ]
+    return table(("Stage", "Target", "Nodes", "Last node"), rows)
+
+
+def manifest_text(manifest: dict[str, Any]) -> str:
+    rows = [
+        (s["file"], s["target"], len(s["nodes"]), megabytes(s["bytes"]), ", ".join(s["outputs"]))
+        for s in manifest["stages"]
+    ]
+    check = manifest["verification"]
+    return (
+        f"{table(('File', 'Target', 'Nodes', 'Size', 'Gives'), rows)}\n\n"
+        f"Verified against {check['reference']}: the largest error in {len(check['tensors'])} "
+        f"tensor(s) is {check['max_relative_error']:.1e} of its scale (limit "
+        f"{check['relative_tolerance']:g})."
+    )
+
+
+def outputs_text(result: dict[str, Any]) -> str:
+    rows = [(o["name"], show_shape(o["shape"]), o["dtype"]) for o in result["outputs"]]
+    return table(("Output", "Shape", "Type"), rows)
+
+
+def benchmark_text(result: dict[str, Any]) -> str:
+    stages = [
+        (
+            number,
+            stage["target"],
+            ",".join(map(str, stage["cores"])),
+            *(f"{stage[key]:.2f}" for key in ("compute_ms", "transfer_ms", "waiting_ms")),
+            megabytes(stage["peak_memory_bytes"]),
+        )
+        for number, stage in enumerate(result["stages"], 1)
+    ]
+    totals = [
+        (
+            run.get("label", "the pipeline"),
+            f"{run['throughput']:,.1f}",
+            *(f"{run['latency_ms'][key]:.2f}" for key in ("p50", "p95", "p99")),
+        )
+        for run in (result, *result["baselines"])
+    ]
+    stage_header = ("Stage", "Target", "Cores", "Compute ms", "Transfer ms", "Waiting ms", "Peak")
+    return "\n\n".join(
+        (
+            result["summary"],
+            table(stage_header, stages),
+            table((result["basis"].capitalize(), "Samples/s", "p50 ms", "p95 ms", "p99 ms"), totals),
+        )
+    )

@@ -1,0 +1,123 @@
+"""A program as a graph."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+
+from partitioner.errors import StagecutError, summarise
+from partitioner.formats.keras.costs import count_flops
+from partitioner.formats.keras.program import Program, Step, run_step
+from partitioner.graph.examples import example_shapes, known
+from partitioner.graph.graph import Node, Tensor, TensorKind, Weight, dtype_bytes
+from partitioner.graph.order import arrange
+
+_SHOWN = (
+    *("filters", "units", "kernel_size", "pool_size", "strides", "dilation_rate", "padding"),
+    *("cropping", "size", "groups", "data_format", "axis", "rate", "return_sequences"),
+)
+
+
+def describe(
+    program: Program, given_shapes: Mapping[str, Sequence[int]]
+) -> tuple[tuple[Node, ...], list[str]]:
+    """The nodes in order, and notes on any shapes that were assumed."""
+    declared = {port.name: tuple(program.symbols[port.tensor].shape) for port in program.inputs}
+    shapes, notes = example_shapes(declared, given_shapes)
+    examples = _propagate(program, {port.tensor: shapes[port.name] for port in program.inputs})
+
+    def tensor(tensor_id: str, kind: TensorKind) -> Tensor:
+        symbol = program.symbols[tensor_id]
+        if symbol is None:
+            return Tensor(tensor_id, None, "unknown")
+        return Tensor(tensor_id, tuple(symbol.shape), symbol.dtype, examples.get(tensor_id), kind)
+
+    nodes = []
+    for step in program.steps.values():
+        layer = step.behaviour.layer if step.behaviour else None
+        read = [examples.get(slot.tensor) for slot in step.slots]
+        written = [examples.get(name) for name in step.outputs]
+        sized = None not in read and None not in written and step.behaviour is not None
+        outputs = [tensor(name, "value") for name in step.outputs]
+        outputs += [tensor(name, "mask") for name in step.new_masks.values()]
+        flops = count_flops(step.op, layer, _present(read), _present(written)) if sized else 0
+        nodes.append(
+            Node(
+                step.id,
+                step.op,
+                step.reads,
+                tuple(outputs),
+                _weights(layer),
+                int(flops),
+                step.group,
+                _attributes(step, layer),
+            )
+        )
+    return arrange(nodes, program.outputs), notes
+
+
+def _present(shapes: list[tuple[int, ...] | None]) -> list[tuple[int, ...]]:
+    return [shape for shape in shapes if shape is not None]
+
+
+def _propagate(
+    program: Program, inputs: Mapping[str, tuple[int, ...] | None]
+) -> dict[str, tuple[int, ...] | None]:
+    """Call the layers again with concrete sizes, as far as those are known."""
+    values = {
+        tensor: keras.Input(batch_shape=shape, dtype=program.symbols[tensor].dtype)
+        for tensor, shape in inputs.items()
+        if shape is not None
+    }
+    for step in program.steps.values():
+        if step.behaviour is None or not all(values.get(t) is not None for t in step.reads):
+            continue
+        try:
+            run_step(step, values)
+        except (ValueError, TypeError) as error:
+            raise StagecutError(
+                "shape_mismatch",
+                f"The input shapes {list(inputs.values())} do not work at '{step.id}': "
+                f"{summarise(error, 200)} Give other input shapes.",
+            ) from None
+    examples = {tensor: known(value.shape) for tensor, value in values.items() if value is not None}
+    for tensor, symbol in program.symbols.items():
+        if tensor not in examples and symbol is not None and symbol.shape:
+            examples[tensor] = known((symbol.shape[0] or 1, *symbol.shape[1:]))
+    return examples
+
+
+def _weights(layer: Any) -> tuple[Weight, ...]:
+    variables = getattr(layer, "weights", ())
+    if not variables:
+        return ()
+    counts = [math.prod(variable.shape) for variable in variables]
+    size = sum(n * dtype_bytes(v.dtype) for n, v in zip(counts, variables, strict=True))
+    return (Weight(layer.name, int(sum(counts)), int(size)),)
+
+
+def _attributes(step: Step, layer: Any) -> dict[str, Any]:
+    attributes: dict[str, Any] = {}
+    for name in _SHOWN:
+        value = getattr(layer, name, None)
+        if all(isinstance(part, int | float | str) for part in keras.tree.flatten(value)):
+            attributes[name] = keras.tree.map_structure(lambda part: part, value)
+    activation = getattr(getattr(layer, "activation", None), "__name__", "linear")
+    if activation != "linear":
+        attributes["activation"] = activation
+    if getattr(layer, "stateful", False):
+        attributes["stateful"] = True
+    if isinstance(layer, keras.layers.Wrapper):
+        layer = layer.layer
+    if isinstance(layer, keras.layers.Masking):
+        attributes["padding_value"] = float(layer.mask_value)
+    vocabulary = getattr(layer, "num_classes", None) or step.kwargs.get("depth")
+    if isinstance(layer, keras.layers.CategoryEncoding):
+        vocabulary = layer.num_tokens
+    inner = layer._flatten_layers() if isinstance(layer, keras.layers.Layer) else []
+    if tables := [item for item in inner if isinstance(item, keras.layers.Embedding)]:
+        vocabulary = tables[0].input_dim
+    if isinstance(vocabulary, int):
+        attributes["vocabulary"] = vocabulary
+    return attributes

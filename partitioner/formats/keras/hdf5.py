@@ -1,0 +1,60 @@
+"""HDF5 files, opened only if they stay within themselves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from partitioner import limits
+from partitioner.formats.base import damaged, unsafe
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+@contextmanager
+def open_hdf5(path: Path, name: str) -> Iterator[Any]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            _check_contents(file, name)
+            yield file
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError, IndexError) as error:
+        raise damaged(name, "an HDF5 file", error) from None
+
+
+def holds_architecture(path: Path, name: str) -> bool:
+    with open_hdf5(path, name) as file:
+        return "model_config" in file.attrs
+
+
+def text(value: Any) -> str:
+    return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
+
+
+def names(group: Any, attribute: str) -> list[str]:
+    """A list of names. Keras spreads a long one over numbered attributes."""
+    if attribute in group.attrs:
+        return [text(item) for item in group.attrs[attribute]]
+    found: list[str] = []
+    part = 0
+    while f"{attribute}{part}" in group.attrs:
+        found += map(text, group.attrs[f"{attribute}{part}"])
+        part += 1
+    return found
+
+
+def _check_contents(file: Any, name: str) -> None:
+    links: list[tuple[str, Any]] = []
+    file.visititems_links(lambda path, link: links.append((path, link)))
+    total = 0
+    for path, link in links:
+        if not isinstance(link, h5py.HardLink):
+            raise unsafe(name, f"its entry '{path}' is a link to somewhere else")
+        item = file[path]
+        if isinstance(item, h5py.Dataset):
+            if item.external or item.is_virtual:
+                raise unsafe(name, f"its entry '{path}' keeps its data in another file")
+            total += item.nbytes if item.shape else 0
+    if total > limits.MAX_EXPANDED_BYTES:
+        raise limits.too_large(f"'{name}' would expand to", total, limits.MAX_EXPANDED_BYTES, "bytes")

@@ -1,0 +1,72 @@
+"""Some steps of a program, as an ordinary Keras model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from partitioner.formats.keras.layers import keras_name
+from partitioner.formats.keras.program import Step, replay
+from partitioner.graph.graph import Tensor
+from partitioner.graph.naming import NamePool
+from partitioner.graph.order import ancestors_first
+
+
+@dataclass(frozen=True)
+class KerasPiece:
+    model: Any
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    format: str = "keras"
+
+    def save(self, stem: Path) -> Path:
+        path = stem.with_suffix(".keras")
+        self.model.save(path)
+        return path
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        results = self.model(list(inputs) if len(inputs) > 1 else inputs[0], training=False)
+        return list(keras.tree.flatten(results))
+
+
+def build_model(
+    name: str, steps: Iterable[Step], inputs: dict[str, Any], outputs: Sequence[str]
+) -> Any:
+    """`inputs` maps tensor ids to anything with a shape and a dtype."""
+    steps = list(steps)
+    names = NamePool()
+    named = {}
+    for step in steps:
+        layer = step.behaviour.layer if step.behaviour else None
+        if layer is not None and id(layer) not in named:
+            named[id(layer)] = names.take(layer.name)
+    symbols = {
+        tensor: keras.Input(
+            batch_shape=tuple(spec.shape), dtype=spec.dtype, name=names.take(keras_name(tensor))
+        )
+        for tensor, spec in inputs.items()
+    }
+    values = replay(steps, dict(symbols))
+    results = [values[tensor] for tensor in outputs]
+    _name_helpers(results, set(named), names)
+    sources = list(symbols.values())
+    return keras.Model(
+        sources if len(sources) > 1 else sources[0],
+        results if len(results) > 1 else results[0],
+        name=keras_name(name),
+    )
+
+
+def _name_helpers(results: list[Any], named: set[int], names: NamePool) -> None:
+    """Ops made on the way get automatic names such as `add_1`, which a layer may already have."""
+
+    def origin(tensor: Any) -> Any:
+        history = tensor._keras_history
+        return history.operation._inbound_nodes[history.node_index]
+
+    for node in ancestors_first(map(origin, results), lambda n: map(origin, n.input_tensors)):
+        if not node.is_input and id(node.operation) not in named:
+            named.add(id(node.operation))
+            node.operation.name = names.take(node.operation.name)

@@ -1,0 +1,141 @@
+"""The Keras format."""
+
+import tempfile
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from partitioner.errors import StagecutError
+from partitioner.formats.base import Arrays, Source, damaged
+from partitioner.formats.keras import marker as _registers_split_layer  # noqa: F401
+from partitioner.formats.keras.architecture import flatten
+from partitioner.formats.keras.blocked import BlockedError
+from partitioner.formats.keras.describe import describe
+from partitioner.formats.keras.layers import LayerFactory
+from partitioner.formats.keras.piece import KerasPiece, build_model
+from partitioner.formats.keras.program import Step, replay
+from partitioner.formats.keras.saved import read_saved
+from partitioner.formats.keras.tracing import trace
+from partitioner.formats.keras.vetting import Vetter
+from partitioner.formats.keras.weights import load_weights
+from partitioner.graph.graph import Blocker, Graph
+from partitioner.plan.wiring import WiredStage
+
+_MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
+
+
+class KerasModel:
+    def __init__(self, source: Source) -> None:
+        # Which layers see a mask is settled while tracing, so Keras need not warn of it.
+        warnings.filterwarnings("ignore", message=".*was passed an input with a mask.*")
+        self._source = source
+        self._saved = read_saved(source)
+        self._vetter = Vetter(source.modules)
+        self._factory = self._new_factory()
+        self._wrapped_repairs: list[str] = []
+        try:
+            architecture = flatten(self._saved.config)
+            self.program = trace(architecture, self._factory, source.input_shapes)
+        except _MALFORMED as error:
+            reason = f"its list of layers is inconsistent ({type(error).__name__}: {error})"
+            raise damaged(source.name, "a Keras model", reason[:300]) from None
+        nodes, notes = describe(self.program, source.input_shapes)
+        blockers = list(self.program.blockers)
+        if self._saved.weights is None:
+            detail = (
+                "The file holds only an architecture. Give its weights file too (--weights), or "
+                "put both in one zip."
+            )
+            weighted = tuple(node.id for node in nodes if node.weights)
+            blockers += [Blocker("weights_needed", detail, weighted)] if weighted else []
+        elif not blockers:
+            load_weights(self._saved, architecture.root, self._factory, source.name)
+        kept = {node.id for node in nodes}
+        self.graph = Graph(
+            name=source.name,
+            format="keras",
+            nodes=nodes,
+            inputs=tuple(self.program.inputs),
+            outputs=tuple(self.program.outputs),
+            markers=tuple(m for m in self.program.markers if m.sink in kept),
+            blockers=tuple(blockers),
+            repairs=(*self._factory.repairs, *self._wrapped_repairs),
+            notes=tuple(notes),
+        )
+
+    def _new_factory(self) -> LayerFactory:
+        return LayerFactory(self._vetter, self._saved.is_keras2, self._build_wrapped)
+
+    def _build_wrapped(self, entry: dict[str, Any]) -> Any:
+        factory = self._new_factory()
+        architecture = flatten(entry)
+        try:
+            program = trace(architecture, factory, {})
+        except StagecutError as error:
+            raise BlockedError(error.code, error.detail) from None
+        for blocker in program.blockers:
+            raise BlockedError(blocker.code, blocker.detail)
+        self._wrapped_repairs += factory.repairs
+        inputs = {port.tensor: program.symbols[port.tensor] for port in program.inputs}
+        outputs = [port.tensor for port in program.outputs]
+        return build_model(architecture.root.name, program.steps.values(), inputs, outputs)
+
+    @cached_property
+    def _as_keras_loads_it(self) -> Any:
+        """The same file through Keras' own loader: a witness that shares no code with the cutter."""
+        source = self._source
+        own_weights = source.weights is None and self._saved.weights is not None
+        if self._saved.is_keras2 or self.graph.repairs or not own_weights:
+            return None
+        path = source.path
+        if path.is_file() and path.suffix != ".h5":
+            path = Path(tempfile.mkdtemp()) / "model.h5"
+            path.symlink_to(source.path.resolve())
+        try:
+            return keras.saving.load_model(path, compile=False, safe_mode=True)
+        except Exception:
+            return None
+
+    @property
+    def reference(self) -> str:
+        if self._as_keras_loads_it is not None:
+            return "the unsplit model as Keras loads it"
+        return "the unsplit model, translated to Keras 3"
+
+    def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
+        def fresh_inputs() -> dict[str, Any]:
+            return {
+                port.tensor: keras.ops.convert_to_tensor(feeds[port.tensor])
+                for port in self.graph.inputs
+            }
+
+        steps = [_for_inference(self.program.steps[node.id]) for node in self.graph.nodes]
+        values = replay(steps, fresh_inputs())
+        if (witness := self._as_keras_loads_it) is not None:
+            inputs = list(fresh_inputs().values())
+            structure = inputs[0] if isinstance(witness, keras.Sequential) else witness.input
+            results = witness(keras.tree.pack_sequence_as(structure, inputs), training=False)
+            ports = zip(self.graph.outputs, keras.tree.flatten(results), strict=True)
+            values.update((port.tensor, result) for port, result in ports)
+        return {tensor: np.asarray(values[tensor]) for tensor in tensors}
+
+    def cut(self, stage: WiredStage) -> KerasPiece:
+        tensors = self.graph.tensors
+        inputs = {tensor: tensors[tensor] for tensor in stage.inputs}
+        steps = (self.program.steps[node] for node in stage.nodes)
+        model = build_model(f"stage_{stage.index + 1}", steps, inputs, stage.outputs)
+        return KerasPiece(model, list(inputs.values()), [tensors[t] for t in stage.outputs])
+
+
+def _for_inference(step: Step) -> Step:
+    """Called on its own, a layer such as RandomFlip takes itself to be training."""
+    is_layer = step.behaviour is not None and isinstance(step.behaviour.layer, keras.layers.Layer)
+    if not is_layer or step.kwargs.get("training") is not None:
+        return step
+    return replace(step, kwargs={**step.kwargs, "training": False})

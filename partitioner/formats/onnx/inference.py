@@ -1,0 +1,69 @@
+"""Shapes and dtypes of an ONNX graph's tensors."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from partitioner.graph.examples import known
+from partitioner.graph.graph import Shape, Tensor
+
+# Larger initializers are weights, whose values no shape depends on.
+_MOST_SHAPE_VALUES = 1024
+SEQUENCE = "sequence"
+
+
+def dtype_name(element_type: int) -> str:
+    if element_type == onnx.TensorProto.STRING:
+        return "string"
+    try:
+        return str(onnx.helper.tensor_dtype_to_np_dtype(element_type).name)
+    except KeyError:
+        return "unknown"
+
+
+def describe(value: Any) -> Tensor:
+    if value.type.WhichOneof("value") not in (None, "tensor_type"):
+        return Tensor(value.name, None, SEQUENCE)
+    tensor_type = value.type.tensor_type
+    shape: Shape | None = None
+    if tensor_type.HasField("shape"):
+        shape = tuple(
+            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
+            for dim in tensor_type.shape.dim
+        )
+    return Tensor(value.name, shape, dtype_name(tensor_type.elem_type), known(shape))
+
+
+def value_info(tensor: Tensor) -> Any:
+    dtype = np.dtype(object if tensor.dtype == "string" else tensor.dtype)
+    element_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    return onnx.helper.make_tensor_value_info(tensor.id, element_type, tensor.shape)
+
+
+def infer(model: Any, input_shapes: Mapping[str, Sequence[int | None] | None]) -> dict[str, Tensor]:
+    """Recorded shapes are ignored, as exporters often leave those of one example behind."""
+    graph = model.graph
+    light = onnx.ModelProto(ir_version=max(model.ir_version, 4), opset_import=model.opset_import)
+    light.functions.extend(model.functions)
+    light.graph.node.extend(graph.node)
+    for value in graph.input:
+        if value.name in input_shapes:
+            light.graph.input.append(
+                onnx.helper.make_tensor_value_info(
+                    value.name, value.type.tensor_type.elem_type, input_shapes[value.name]
+                )
+            )
+    stored = [
+        onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, list(tensor.dims))
+        for tensor in graph.initializer
+    ]
+    for tensor, value in zip(graph.initializer, stored, strict=True):
+        if math.prod(tensor.dims) <= _MOST_SHAPE_VALUES:
+            light.graph.initializer.append(tensor)
+        else:
+            light.graph.input.append(value)
+    inferred = onnx.shape_inference.infer_shapes(light, data_prop=True).graph
+    return {value.name: describe(value) for value in (*stored, *inferred.input, *inferred.value_info)}

@@ -1,0 +1,22 @@
+"""From a path to an open model. This runs in child processes."""
+
+import pkgutil
+from dataclasses import replace
+from typing import Any
+
+from partitioner import formats
+from partitioner.formats.base import OpenModel, Source
+from partitioner.formats.detect import locate
+from partitioner.progress import Progress
+
+
+def open_model(source: Source) -> OpenModel:
+    found = locate(source.path, source.name)
+    located = replace(source, path=found.path, weights=source.weights or found.weights)
+    model: OpenModel = pkgutil.resolve_name(formats.get(found.format).reader)(located)
+    return model
+
+
+def read_graph(progress: Progress, source: Source) -> dict[str, Any]:
+    progress.update(0.1, f"Reading {source.name}")
+    return open_model(source).graph.to_dict()

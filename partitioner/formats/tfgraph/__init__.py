@@ -1,0 +1,1 @@
+"""TensorFlow graphs: SavedModel and frozen GraphDef, cut at operator level."""

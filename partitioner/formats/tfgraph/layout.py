@@ -1,0 +1,70 @@
+"""Channels-first ops, rewritten as channels-last between transposes.
+
+Most CPU kernels, and LiteRT, know only channels-last.
+"""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from partitioner.formats.tfgraph import protos
+
+# For each op, the input that holds the image.
+_IMAGE_INPUT = {
+    **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool"), 0),
+    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), 0),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), 0),
+    "Conv2DBackpropInput": 2,
+}
+_TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+def to_channels_last(graph_def: Any) -> list[str]:
+    """Rewrite in place, and return the names of the ops that were changed."""
+    changed = [
+        node
+        for node in graph_def.node
+        if node.op in _IMAGE_INPUT and "data_format" in node.attr
+        if node.attr["data_format"].s == b"NCHW"
+    ]
+    names = [node.name for node in changed]
+    # The name passes to the last transpose, so readers of a first output need no change.
+    moved = {name: f"{name}/channels_last" for name in names}
+    for node in graph_def.node if changed else ():
+        for index, reference in enumerate(node.input):
+            name, _, output = reference.partition(":")
+            if name in moved and output not in ("", "0"):
+                node.input[index] = f"{moved[name]}:{output}"
+    for node in changed:
+        graph_def.node.extend(_wrap(node, moved[node.name]))
+    return names
+
+
+def _wrap(node: Any, inner_name: str) -> list[Any]:
+    name, image = node.name, _IMAGE_INPUT[node.op]
+    dtype = node.attr["T"].type
+    added = _transpose(f"{name}/to_channels_last", node.input[image], _TO_LAST, dtype)
+    node.input[image] = added[-1].name
+    if node.op == "Conv2DBackpropInput":
+        sizes = tf.compat.v1.NodeDef(
+            name=f"{name}/sizes", op="DataFormatVecPermute", input=[node.input[0]]
+        )
+        sizes.attr["src_format"].s, sizes.attr["dst_format"].s = b"NCHW", b"NHWC"
+        sizes.attr["T"].type = tf.int32.as_datatype_enum
+        node.input[0] = sizes.name
+        added.append(sizes)
+    for key in ("strides", "ksize", "dilations", "explicit_paddings"):
+        if key in node.attr and (values := list(node.attr[key].list.i)):
+            node.attr[key].list.i[:] = np.reshape(values, (4, -1))[list(_TO_LAST)].ravel().tolist()
+    node.attr["data_format"].s = b"NHWC"
+    node.name = inner_name
+    return [*added, *_transpose(name, inner_name, _TO_FIRST, dtype)]
+
+
+def _transpose(name: str, source: str, order: tuple[int, ...], dtype: int) -> list[Any]:
+    permutation = protos.constant(f"{name}/order", np.array(order, "int32"))
+    node = tf.compat.v1.NodeDef(name=name, op="Transpose", input=[source, permutation.name])
+    node.attr["T"].type = dtype
+    node.attr["Tperm"].type = tf.int32.as_datatype_enum
+    return [permutation, node]

@@ -1,0 +1,1 @@
+"""TFLite flatbuffers, cut natively, so that quantised models keep their exact numbers."""

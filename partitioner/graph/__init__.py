@@ -1,0 +1,1 @@
+"""Nodes, tensors, shapes, FLOPs and parameters, as plain data."""

@@ -1,0 +1,265 @@
+"""The graph that every format is read into."""
+
+import math
+import re
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from partitioner.errors import StagecutError, name_some, suggest
+
+GRAPH_VERSION = 1
+INPUT_OP = "Input"
+
+Shape = tuple[int | None, ...]
+TensorKind = Literal["value", "mask", "control"]
+
+
+def dtype_bytes(dtype: str) -> int:
+    bits = re.search(r"\d+", dtype)
+    return max(1, int(bits.group()) // 8) if bits else 1
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """`shape` keeps dynamic dimensions as None; `example` fills them in for one sample."""
+
+    id: str
+    shape: Shape | None
+    dtype: str
+    example: tuple[int, ...] | None = None
+    kind: TensorKind = "value"
+
+    @property
+    def elements(self) -> int:
+        return 0 if self.example is None else math.prod(self.example)
+
+    @property
+    def nbytes(self) -> int:
+        return self.elements * dtype_bytes(self.dtype)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "shape": None if self.shape is None else list(self.shape),
+            "dtype": self.dtype,
+            "example": None if self.example is None else list(self.example),
+            "kind": self.kind,
+            "bytes": None if self.example is None else self.nbytes,
+        }
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Tensor":
+        shape, example = (None if data[k] is None else tuple(data[k]) for k in ("shape", "example"))
+        return cls(data["id"], shape, data["dtype"], example, data["kind"])
+
+
+@dataclass(frozen=True)
+class Weight:
+    """Stored values that a node reads. Nodes that name the same id are tied."""
+
+    id: str
+    count: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Node:
+    """One call of a layer, one operator, or one model input."""
+
+    id: str
+    op: str
+    reads: tuple[str, ...]
+    outputs: tuple[Tensor, ...]
+    weights: tuple[Weight, ...] = ()
+    flops: int = 0
+    group: str = ""
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_input(self) -> bool:
+        return self.op == INPUT_OP and not self.reads
+
+    @property
+    def params(self) -> int:
+        return sum(weight.count for weight in self.weights)
+
+
+@dataclass(frozen=True)
+class Port:
+    """A model input or output: the name users know it by, and its tensor."""
+
+    name: str
+    tensor: str
+
+
+@dataclass(frozen=True)
+class Marker:
+    """An edge that the model's author marked as a split.
+
+    It is `bypassed` where the sink also reads the source without a marker.
+    """
+
+    name: str
+    source: str
+    sink: str
+    bypassed: bool = False
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """Why a model can be shown but not run."""
+
+    code: str
+    detail: str
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`nodes` are in topological order. FLOPs and bytes are for the tensors' example shapes."""
+
+    name: str
+    format: str
+    nodes: tuple[Node, ...]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    markers: tuple[Marker, ...] = ()
+    blockers: tuple[Blocker, ...] = ()
+    repairs: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    signatures: tuple[str, ...] = ()
+
+    @cached_property
+    def by_id(self) -> dict[str, Node]:
+        return {node.id: node for node in self.nodes}
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return {tensor.id: tensor for node in self.nodes for tensor in node.outputs}
+
+    @cached_property
+    def producers(self) -> dict[str, Node]:
+        return {tensor.id: node for node in self.nodes for tensor in node.outputs}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {tensor: [] for tensor in self.tensors}
+        for node in self.nodes:
+            for tensor in node.reads:
+                found[tensor].append(node)
+        return found
+
+    @cached_property
+    def operations(self) -> tuple[Node, ...]:
+        """The nodes that compute, which are all but the inputs."""
+        return tuple(node for node in self.nodes if not node.is_input)
+
+    @property
+    def params(self) -> int:
+        return sum({w.id: w.count for node in self.nodes for w in node.weights}.values())
+
+    @property
+    def flops(self) -> int:
+        return sum(node.flops for node in self.nodes)
+
+    @property
+    def shapes_needed(self) -> list[str]:
+        """Inputs whose size the user must give before anything can be run or estimated."""
+        return [port.name for port in self.inputs if self.tensors[port.tensor].example is None]
+
+    @property
+    def fixed_batch(self) -> int | None:
+        """The batch size that the model insists on, or None where it takes any."""
+        shapes = [self.tensors[port.tensor].shape for port in self.inputs]
+        if any(shape is None or shape[:1] == (None,) for shape in shapes):
+            return None
+        leading = {shape[0] for shape in shapes if shape and len(shape) > 1}
+        return leading.pop() if len(leading) == 1 else 1
+
+    def parents(self, node: Node) -> list[str]:
+        return list(dict.fromkeys(self.producers[tensor].id for tensor in node.reads))
+
+    def node(self, node_id: str) -> Node:
+        if node_id not in self.by_id:
+            raise StagecutError(
+                "unknown_node",
+                f"The model has no node '{node_id}'.{suggest(node_id, self.by_id)} "
+                "Inspect the model to list its nodes.",
+            )
+        return self.by_id[node_id]
+
+    def require_runnable(self) -> None:
+        if self.blockers:
+            first = self.blockers[0]
+            raise StagecutError(
+                first.code,
+                " ".join(f"{b.detail} (At {name_some(b.nodes, 3)}.)" for b in self.blockers[:3]),
+                {"nodes": [node for blocker in self.blockers for node in blocker.nodes]},
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        def port(item: Port) -> dict[str, Any]:
+            return {"name": item.name, **self.tensors[item.tensor].to_dict()}
+
+        return {
+            "version": GRAPH_VERSION,
+            "name": self.name,
+            "format": self.format,
+            "params": self.params,
+            "flops": self.flops,
+            "inputs": [port(item) for item in self.inputs],
+            "outputs": [port(item) for item in self.outputs],
+            "runnable": not self.blockers,
+            "blockers": [{**asdict(b), "nodes": list(b.nodes)} for b in self.blockers],
+            "repairs": list(self.repairs),
+            "notes": list(self.notes),
+            "shapes_needed": self.shapes_needed,
+            "signatures": list(self.signatures),
+            "markers": [asdict(marker) for marker in self.markers],
+            "nodes": [self._node_to_dict(node) for node in self.nodes],
+        }
+
+    def _node_to_dict(self, node: Node) -> dict[str, Any]:
+        return {
+            "id": node.id,
+            "op": node.op,
+            "group": node.group,
+            "inputs": self.parents(node),
+            "reads": list(node.reads),
+            "outputs": [tensor.to_dict() for tensor in node.outputs],
+            "params": node.params,
+            "weights": [asdict(weight) for weight in node.weights],
+            "flops": node.flops,
+            "attrs": node.attrs,
+            "receptive_field": None,
+        }
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Graph":
+        return cls(
+            name=data["name"],
+            format=data["format"],
+            nodes=tuple(
+                Node(
+                    node["id"],
+                    node["op"],
+                    tuple(node["reads"]),
+                    tuple(map(Tensor.from_dict, node["outputs"])),
+                    tuple(Weight(**weight) for weight in node["weights"]),
+                    node["flops"],
+                    node["group"],
+                    node["attrs"],
+                )
+                for node in data["nodes"]
+            ),
+            inputs=tuple(Port(port["name"], port["id"]) for port in data["inputs"]),
+            outputs=tuple(Port(port["name"], port["id"]) for port in data["outputs"]),
+            markers=tuple(Marker(**marker) for marker in data["markers"]),
+            blockers=tuple(
+                Blocker(b["code"], b["detail"], tuple(b["nodes"])) for b in data["blockers"]
+            ),
+            repairs=tuple(data["repairs"]),
+            notes=tuple(data["notes"]),
+            signatures=tuple(data["signatures"]),
+        )

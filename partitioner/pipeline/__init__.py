@@ -1,0 +1,1 @@
+"""Stages as processes that pass tensors to each other, and their measurement."""

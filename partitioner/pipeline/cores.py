@@ -1,0 +1,36 @@
+"""Which cores each stage gets."""
+
+import os
+from collections.abc import Sequence
+
+
+def available_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def share_cores(loads: Sequence[float], cores: Sequence[int]) -> list[list[int]]:
+    """Spare cores go to the busiest stages. With too few, the lightest stages share one."""
+    if len(loads) <= len(cores):
+        counts = [1] * len(loads)
+        for _ in range(len(cores) - len(loads)):
+            counts[max(range(len(loads)), key=lambda i: loads[i] / counts[i])] += 1
+        remaining = iter(cores)
+        return [[next(remaining) for _ in range(count)] for count in counts]
+    carried = dict.fromkeys(cores, 0.0)
+    shares: list[list[int]] = [[] for _ in loads]
+    for index in sorted(range(len(loads)), key=lambda i: -loads[i]):
+        core = min(carried, key=carried.__getitem__)
+        carried[core] += loads[index]
+        shares[index] = [core]
+    return shares
+
+
+def period(loads: Sequence[float], shares: Sequence[Sequence[int]]) -> float:
+    """The time of the busiest core, if a stage's work spreads evenly over its cores."""
+    carried: dict[int, float] = {}
+    for load, share in zip(loads, shares, strict=True):
+        for core in share:
+            carried[core] = carried.get(core, 0.0) + load / len(share)
+    return max(carried.values())

@@ -1,0 +1,27 @@
+"""The memory of this process."""
+
+import re
+import resource
+import sys
+from pathlib import Path
+
+import psutil
+
+
+class MemoryMeter:
+    """Made as a process starts, when it holds nothing but the imported frameworks."""
+
+    def __init__(self) -> None:
+        self._idle = int(psutil.Process().memory_info().rss)
+
+    def report(self) -> dict[str, int]:
+        peak = _peak_bytes()
+        return {"peak_memory_bytes": peak, "memory_above_idle_bytes": max(0, peak - self._idle)}
+
+
+def _peak_bytes() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    assert found is not None
+    return int(found[1]) * 1024

@@ -1,0 +1,1 @@
+"""Stages, their validation, wiring and cost, as plain data."""

@@ -1,0 +1,35 @@
+"""Stages from a list of nodes to cut after."""
+
+from collections.abc import Sequence
+
+from partitioner.errors import StagecutError
+from partitioner.graph.graph import Graph
+from partitioner.graph.order import ancestors_first
+
+
+def groups_from_cuts(graph: Graph, cuts: Sequence[str]) -> list[list[str]]:
+    marked = {marker.name: marker.source for marker in graph.markers}
+    placed = {node.id for node in graph.nodes if node.is_input}
+    groups = []
+    for cut in [cuts] if isinstance(cuts, str) else cuts:
+        node = graph.node(marked.get(cut, cut))
+        if node.is_input:
+            raise _impossible(cut, "it is a model input, so the stage would compute nothing")
+        if node.id in placed:
+            raise _impossible(
+                cut, "an earlier cut already includes it; give cuts in order, from input to output"
+            )
+        group = ancestors_first([node.id], lambda key: graph.parents(graph.by_id[key]), placed)
+        placed.update(group)
+        groups.append(group)
+        if len(placed) == len(graph.nodes):
+            raise _impossible(cut, "no node would be left for the next stage")
+    return [*groups, [node.id for node in graph.nodes if node.id not in placed]]
+
+
+def _impossible(cut: str, reason: str) -> StagecutError:
+    return StagecutError(
+        "invalid_plan",
+        f"The model cannot be cut after '{cut}': {reason}. Choose another node.",
+        {"nodes": [cut]},
+    )

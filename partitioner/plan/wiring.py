@@ -1,0 +1,77 @@
+"""What enters and leaves each stage. It is derived from a plan, never typed in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from partitioner import targets
+from partitioner.errors import StagecutError, name_some
+from partitioner.graph.graph import Graph
+from partitioner.plan.plan import Plan
+
+
+@dataclass(frozen=True)
+class WiredStage:
+    index: int
+    target: str
+    nodes: tuple[str, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Link:
+    """Tensors that travel together. An end of None is whoever calls the pipeline."""
+
+    source: int | None
+    sink: int | None
+    tensors: tuple[str, ...]
+
+
+def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
+    plan = plan.checked(graph)
+    results = {port.tensor for port in graph.outputs}
+    wired = []
+    for index, stage in enumerate(plan.stages):
+        nodes = [graph.by_id[key] for key in stage.nodes if not graph.by_id[key].is_input]
+        own = {node.id for node in nodes}
+        inputs = (t for node in nodes for t in node.reads if graph.producers[t].id not in own)
+        outputs = (
+            tensor.id
+            for node in nodes
+            for tensor in node.outputs
+            if tensor.id in results or any(r.id not in own for r in graph.consumers[tensor.id])
+        )
+        target = targets.choose(stage.target, graph.format).name
+        wired.append(
+            WiredStage(index, target, stage.nodes, tuple(dict.fromkeys(inputs)), tuple(outputs))
+        )
+    return wired
+
+
+def links(stages: Sequence[WiredStage], results: Sequence[str]) -> list[Link]:
+    """One link per pair of ends. A tensor that skips a stage goes straight to its reader."""
+    source_of = {tensor: stage.index for stage in stages for tensor in stage.outputs}
+    carried: dict[tuple[int | None, int | None], list[str]] = {}
+    for stage in stages:
+        if not stage.inputs:
+            carried[None, stage.index] = []  # it must still be told when to run
+        for tensor in stage.inputs:
+            carried.setdefault((source_of.get(tensor), stage.index), []).append(tensor)
+    for tensor in dict.fromkeys(results):
+        if tensor in source_of:
+            carried.setdefault((source_of[tensor], None), []).append(tensor)
+    return [Link(source, sink, tuple(tensors)) for (source, sink), tensors in carried.items()]
+
+
+def require_supported(graph: Graph, stages: Sequence[WiredStage]) -> None:
+    """Refuse, before any work starts, a model or a target that cannot run."""
+    graph.require_runnable()
+    for stage in stages:
+        target = targets.get(stage.target)
+        for reason, nodes in target.obstacles(graph, stage.nodes).items():
+            raise StagecutError(
+                "unsupported_on_target",
+                f"Stage {stage.index + 1} cannot run on {target.label} because of "
+                f"{name_some(nodes)}: {reason}. Choose another target for that stage.",
+                {"nodes": nodes, "stage": stage.index},
+            )

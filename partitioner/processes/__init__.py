@@ -1,0 +1,1 @@
+"""Child processes for model code, forked from a server that has imported TensorFlow."""

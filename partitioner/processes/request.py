@@ -1,0 +1,72 @@
+"""What a parent sends to a new child.
+
+Requests are pickled, because the child trusts its parent. Answers are JSON, because the parent
+must not trust a child that has read an upload.
+"""
+
+import io
+import pickle
+import socket
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+_HEADER = struct.Struct("QI")
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """An open file that a request hands to the child, wherever it stands in the arguments."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Applied before the task is unpickled, which may import modules."""
+
+    scratch: str
+    directory: str
+    import_path: list[str]
+    cores: tuple[int, ...] | None
+    memory_bytes: int | None
+
+
+def send(link: socket.socket, value: Any) -> None:
+    descriptors: list[int] = []
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, obj: Any) -> int | None:
+            if not isinstance(obj, Descriptor):
+                return None
+            descriptors.append(obj.number)
+            return len(descriptors) - 1
+
+    payload = io.BytesIO()
+    Packer(payload).dump(value)
+    link.sendall(_HEADER.pack(payload.tell(), len(descriptors)))
+    for descriptor in descriptors:
+        socket.send_fds(link, [b"."], [descriptor])
+    link.sendall(payload.getbuffer())
+
+
+def receive(link: socket.socket) -> Any:
+    size, count = _HEADER.unpack(read_exactly(link, _HEADER.size))
+    descriptors = [socket.recv_fds(link, 1, 1)[1][0] for _ in range(count)]
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, pid: int) -> Descriptor:
+            return Descriptor(descriptors[pid])
+
+    return Unpacker(io.BytesIO(read_exactly(link, size))).load()
+
+
+def read_exactly(link: socket.socket, size: int) -> bytes:
+    parts = []
+    while size:
+        part = link.recv(size)
+        if not part:
+            raise EOFError
+        parts.append(part)
+        size -= len(part)
+    return b"".join(parts)

@@ -1,0 +1,42 @@
+"""How long work reports what it is doing, and learns that it should stop."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+
+class Progress:
+    """Ignores everything. Subclasses override `emit`, `check` and `exclusive_cores`."""
+
+    def __init__(self) -> None:
+        self._start, self._width = 0.0, 1.0
+
+    def emit(self, kind: str, data: dict[str, Any]) -> None:
+        """Receive one event: `progress`, `notice` or `metric`."""
+
+    def check(self) -> None:
+        """Called several times a second while children work. Raise to stop them."""
+
+    def exclusive_cores(self) -> AbstractContextManager[object]:
+        """Held while something is timed, so that a host can keep other work away."""
+        return nullcontext()
+
+    def update(self, fraction: float, message: str) -> None:
+        overall = self._start + self._width * min(max(fraction, 0.0), 1.0)
+        self.emit("progress", {"progress": round(overall, 4), "message": message})
+
+    def notice(self, message: str) -> None:
+        self.emit("notice", {"message": message})
+
+    def metric(self, **values: Any) -> None:
+        self.emit("metric", values)
+
+    @contextmanager
+    def span(self, start: float, end: float) -> Iterator[None]:
+        """Map the fractions reported inside the block onto `start` to `end`."""
+        outer = self._start, self._width
+        self._start, self._width = outer[0] + outer[1] * start, outer[1] * (end - start)
+        try:
+            yield
+        finally:
+            self._start, self._width = outer

@@ -1,0 +1,90 @@
+"""Runs a .keras file or a frozen GraphDef with TensorFlow, optionally compiled by XLA."""
+
+import contextlib
+import functools
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+
+class TensorFlowEngine:
+    def __init__(self, path: Path, options: dict[str, Any], threads: int | None = None) -> None:
+        use_cpu_threads(threads)
+        self._compile = bool(options.get("xla"))
+        if path.suffix == ".keras":
+            # Keras walks a model recursively, a frame for each layer in depth.
+            sys.setrecursionlimit(max(sys.getrecursionlimit(), 200_000))
+            self._model = keras.saving.load_model(path, compile=False)
+            self._compute = self._call_model
+        else:
+            graph_def = tf.compat.v1.GraphDef.FromString(path.read_bytes())
+            count = len(options["outputs"])
+            self._compute = lambda *inputs: call_graph(graph_def, inputs, count)
+        self._for_shapes = functools.lru_cache(maxsize=8)(self._trace)
+
+    def _call_model(self, *inputs: Any) -> list[Any]:
+        results = self._model(list(inputs) if len(inputs) > 1 else inputs[0], training=False)
+        return list(keras.tree.flatten(results))
+
+    def _trace(self, *specs: tuple[Any, Any]) -> Any:
+        function = tf.function(self._compute, jit_compile=self._compile, autograph=False)
+        traced = function.get_concrete_function(*(tf.TensorSpec(*spec) for spec in specs))
+        if crashes_when_fused(traced.graph):
+            tf.config.optimizer.set_experimental_options({"remapping": False})
+        return traced
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        tensors = [tf.convert_to_tensor(value) for value in inputs]
+        function = self._for_shapes(*((tuple(t.shape), t.dtype) for t in tensors))
+        return [np.asarray(result) for result in function(*tensors)]
+
+
+def use_cpu_threads(threads: int | None) -> None:
+    """Only takes effect before TensorFlow's first op."""
+    if threads:
+        with contextlib.suppress(RuntimeError):
+            tf.config.set_visible_devices([], "GPU")
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+            tf.config.threading.set_inter_op_parallelism_threads(threads)
+
+
+def crashes_when_fused(graph: Any) -> bool:
+    """TensorFlow's oneDNN pass takes a Pad that is added to a convolution for that one's input."""
+    pending = [op for op in graph.get_operations() if op.type in ("Pad", "PadV2")]
+    while pending:
+        for reader in pending.pop().outputs[0].consumers():
+            if reader.type in ("Add", "AddV2", "AddN"):
+                return True
+            pending += [reader] if reader.type == "Identity" else []
+    return False
+
+
+def port_name(side: str, index: int) -> str:
+    return f"stage/{side}_{index}"
+
+
+def call_graph(graph_def: Any, inputs: Sequence[Any], output_count: int) -> list[Any]:
+    fed = {port_name("input", index): value for index, value in enumerate(inputs)}
+    wanted = [f"{port_name('output', index)}:0" for index in range(output_count)]
+    return list(tf.graph_util.import_graph_def(graph_def, fed, wanted, name=""))
+
+
+def import_custom_objects(module: str) -> Any:
+    """Make the classes and functions of a module, or of a .py file, known to Keras."""
+    if module.endswith(".py"):
+        sys.path.insert(0, str(Path(module).resolve().parent))
+        module = Path(module).stem
+    elif "" not in sys.path:
+        sys.path.append("")
+    imported = importlib.import_module(module)
+    for name, value in vars(imported).items():
+        origin = str(getattr(value, "__module__", "")).split(".")[0]
+        if callable(value) and origin not in ("keras", "builtins") and not name.startswith("_"):
+            keras.saving.get_custom_objects().setdefault(name, value)
+    return imported
