@@ -85,7 +85,8 @@ def read(source: Source, progress: Progress) -> Model:
             f"Reading '{source.name}'",
             "partitioner.formats.opening:read_graph",
             {"source": source},
-            memory_bytes=limits.IMPORT_BASE_MEMORY_BYTES + limits.IMPORT_MEMORY_PER_FILE_BYTE * size,
+            memory_bytes=limits.IMPORT_BASE_MEMORY_BYTES
+            + limits.IMPORT_MEMORY_PER_FILE_BYTE * size,
             seconds=limits.IMPORT_SECONDS,
         )
     except StagecutError as error:
@@ -99,7 +100,9 @@ def read(source: Source, progress: Progress) -> Model:
 def _existing(path: PathLike) -> Path:
     found = Path(path).expanduser()
     if not found.exists():
-        hint = f" For the built-in model, write {zoo.PREFIX}{path}." if str(path) in zoo.MODELS else ""
+        hint = (
+            f" For the built-in model, write {zoo.PREFIX}{path}." if str(path) in zoo.MODELS else ""
+        )
         raise StagecutError("file_not_found", f"There is no file '{path}'. Check the path.{hint}")
     if not os.access(found, os.R_OK):
         raise StagecutError("file_not_found", f"'{path}' cannot be read. Check its permissions.")

@@ -55,7 +55,9 @@ def _varies(expected: Any, tolerance: float) -> bool:
     """Whether the samples of a batch differ by more than the comparison would forgive."""
     if expected.dtype.kind != "f" or expected.ndim < 2 or len(expected) < 2:
         return True
-    return bool(np.ptp(expected, axis=0).max(initial=0) > tolerance * np.abs(expected).max(initial=0))
+    return bool(
+        np.ptp(expected, axis=0).max(initial=0) > tolerance * np.abs(expected).max(initial=0)
+    )
 
 
 def run_bundle(

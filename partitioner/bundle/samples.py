@@ -40,7 +40,9 @@ def read_arrays(samples: Samples) -> dict[str, Any]:
         loaded = np.load(path, allow_pickle=False)
         return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except FileNotFoundError:
-        raise StagecutError("file_not_found", f"There is no file '{path}'. Check the path.") from None
+        raise StagecutError(
+            "file_not_found", f"There is no file '{path}'. Check the path."
+        ) from None
     except (OSError, MemoryError, SyntaxError, *ZIP_FAULTS) as error:
         cause = "it holds Python objects or is no NumPy file" if "pickle" in str(error) else error
         raise StagecutError(
@@ -82,7 +84,9 @@ def generate(graph: Graph, batch_size: int, seed: int = 0) -> Feeds:
             shape = (batch_size, *shape[1:])
         size = math.prod(shape) * 8
         if size > limits.MAX_SAMPLE_BYTES:
-            raise limits.too_large(f"'{port.name}' would take", size, limits.MAX_SAMPLE_BYTES, "bytes")
+            raise limits.too_large(
+                f"'{port.name}' would take", size, limits.MAX_SAMPLE_BYTES, "bytes"
+            )
         feeds[tensor.id] = _values(tensor, shape, _hints(graph, tensor), random)
     return feeds
 
@@ -97,7 +101,7 @@ def _hints(graph: Graph, tensor: Tensor) -> dict[str, Any]:
                 hints["vocabulary"] = min(size, hints.get("vocabulary", size))
             elif "padding_value" in node.attrs:
                 hints["padding_value"] = node.attrs["padding_value"]
-            elif node.flops == 0 and node.id not in seen and "shape" != node.op.lower():
+            elif node.flops == 0 and node.id not in seen and node.op.lower() != "shape":
                 seen.add(node.id)
                 pending += [output.id for output in node.outputs]
     return hints
@@ -124,3 +128,10 @@ def _values(
     if padding is not None and len(shape) > 1 and shape[1] > 1:
         values[::2, (shape[1] + 1) // 2 :] = padding
     return values
+
+
+def describe_arrays(path: str) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "shape": list(array.shape), "dtype": array.dtype.name}
+        for name, array in read_arrays(path).items()
+    ]

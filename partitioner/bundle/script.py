@@ -47,7 +47,9 @@ def write_script(folder: Path, engine_names: Iterable[str]) -> None:
         spec = importlib.util.find_spec(module)
         assert spec is not None
         source = Path(str(spec.origin)).read_text(encoding="utf-8")
-        statements = [s for s in ast.parse(source).body if isinstance(s, ast.Import | ast.ImportFrom)]
+        statements = [
+            s for s in ast.parse(source).body if isinstance(s, ast.Import | ast.ImportFrom)
+        ]
         imports.update(dict.fromkeys(map(ast.unparse, statements)))
         bodies.append("\n".join(source.splitlines()[statements[-1].end_lineno :]).strip())
     header = _HEADER.format(packages=" ".join(_PACKAGES[name] for name in used))

@@ -1,6 +1,5 @@
 """Partition a model into a verified bundle, and run one."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -70,7 +69,9 @@ def write_bundle(
         trials = [(trial, Path(scratch) / f"{number}.npz") for number, trial in enumerate(feeds)]
         with progress.span(0, 0.7 if trials else 1):
             arguments = {"source": source, "stages": stages, "folder": folder, "trials": trials}
-            exported = call(progress, "Cutting", "partitioner.bundle.export:export_stages", arguments)
+            exported = call(
+                progress, "Cutting", "partitioner.bundle.export:export_stages", arguments
+            )
         crossing = dict.fromkeys(key for s in stages for key in (*s.inputs, *s.outputs))
         manifest = {
             "version": BUNDLE_VERSION,
@@ -90,7 +91,12 @@ def write_bundle(
                 progress,
                 "Verifying",
                 "partitioner.bundle.running:check_bundle",
-                {"folder": folder, "trials": trials, "tolerance": tolerance, "modules": source.modules},
+                {
+                    "folder": folder,
+                    "trials": trials,
+                    "tolerance": tolerance,
+                    "modules": source.modules,
+                },
             )
     manifest["verification"] = conclude(graph, tensors, tolerance, exported["reference"], kind)
     require_passed(graph, stages, manifest["verification"])
@@ -150,12 +156,18 @@ def _written_aside(out: Path) -> Iterator[Path]:
             path.unlink()
         # The manifest comes last, so a folder that has one is whole.
         for path in sorted(aside.iterdir(), key=lambda file: file.name == MANIFEST_NAME):
-            os.replace(path, out / path.name)
+            path.replace(out / path.name)
     finally:
         shutil.rmtree(aside, ignore_errors=True)
 
 
 def _is_bundle_file(path: Path) -> bool:
     named = path.name in (MANIFEST_NAME, SAMPLE_NAME, SCRIPT_NAME)
-    stage = path.match("stage_[0-9]*.*") and path.suffix in (".keras", ".pb", ".tflite", ".onnx", ".data")
+    stage = path.match("stage_[0-9]*.*") and path.suffix in (
+        ".keras",
+        ".pb",
+        ".tflite",
+        ".onnx",
+        ".data",
+    )
     return named or stage

@@ -16,7 +16,13 @@ from partitioner.progress import Progress
 Command = Callable[..., Any]
 
 # These say that the work went wrong. Any other failure says that the request did.
-_FAILURES = ("verification_failed", "stage_failed", "process_failed", "process_died", "loss_diverged")
+_FAILURES = (
+    "verification_failed",
+    "stage_failed",
+    "process_failed",
+    "process_died",
+    "loss_diverged",
+)
 
 
 class ConsoleProgress(Progress):

@@ -41,7 +41,9 @@ def with_model(command: Command) -> Command:
 
     @stacked(
         click.argument("location", metavar="MODEL"),
-        click.option("--weights", metavar="FILE", help="Weights for an architecture, or 'imagenet'."),
+        click.option(
+            "--weights", metavar="FILE", help="Weights for an architecture, or 'imagenet'."
+        ),
         click.option(
             "--input-shape",
             "input_shapes",

@@ -97,6 +97,8 @@ def benchmark_text(result: dict[str, Any]) -> str:
         (
             result["summary"],
             table(stage_header, stages),
-            table((result["basis"].capitalize(), "Samples/s", "p50 ms", "p95 ms", "p99 ms"), totals),
+            table(
+                (result["basis"].capitalize(), "Samples/s", "p50 ms", "p95 ms", "p99 ms"), totals
+            ),
         )
     )

@@ -15,7 +15,9 @@ FORMATS = {
     model_format.name: model_format
     for model_format in (
         Format("keras", "Keras", "tf", "partitioner.formats.keras.reader:KerasModel"),
-        Format("tfgraph", "TensorFlow graph", "tf", "partitioner.formats.tfgraph.reader:GraphModel"),
+        Format(
+            "tfgraph", "TensorFlow graph", "tf", "partitioner.formats.tfgraph.reader:GraphModel"
+        ),
         Format("onnx", "ONNX", "onnxruntime", "partitioner.formats.onnx.reader:OnnxModel"),
         Format("tflite", "TFLite", "litert", "partitioner.formats.tflite.reader:TfliteModel"),
     )

@@ -59,7 +59,9 @@ def unpack(path: Path, name: str) -> Path:
         with zipfile.ZipFile(path) as archive:
             count = len(archive.infolist())
             if count > limits.MAX_ARCHIVE_ENTRIES:
-                raise limits.too_large(f"'{name}' holds", count, limits.MAX_ARCHIVE_ENTRIES, "files")
+                raise limits.too_large(
+                    f"'{name}' holds", count, limits.MAX_ARCHIVE_ENTRIES, "files"
+                )
             check_expansion(archive, path.stat().st_size, name)
             for relative, info in members(archive, name).items():
                 target = folder / relative

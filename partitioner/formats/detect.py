@@ -125,7 +125,9 @@ def _search(folder: Path, name: str, level: int) -> Found:
     ]
     found = found or _loose_models(files, name, level)
     if len(found) > 1:
-        listed = [str(item.path.relative_to(folder)) for item in found if folder in item.path.parents]
+        listed = [
+            str(item.path.relative_to(folder)) for item in found if folder in item.path.parents
+        ]
         raise StagecutError(
             "ambiguous_archive",
             f"'{name}' holds several models: {name_some(listed)}. Give just one of them.",

@@ -60,7 +60,11 @@ class OperatorGraph:
     def _require_sources(self, operators: Sequence[Operator]) -> None:
         wanted = [t for op in operators for t in op.reads] + [p.tensor for p in self.outputs]
         for tensor in wanted:
-            if tensor not in self._writer and tensor not in self._fed and tensor not in self._stored:
+            if (
+                tensor not in self._writer
+                and tensor not in self._fed
+                and tensor not in self._stored
+            ):
                 raise StagecutError(
                     "corrupt_file",
                     f"The graph reads the tensor '{tensor}', which nothing produces. The file is "
@@ -91,7 +95,9 @@ class OperatorGraph:
                 pending += [op for tensor in operator.writes for op in readers.get(tensor, ())]
         return constants
 
-    def _regions(self, varying: list[Operator], uncuttable: Collection[str]) -> list[list[Operator]]:
+    def _regions(
+        self, varying: list[Operator], uncuttable: Collection[str]
+    ) -> list[list[Operator]]:
         """An uncuttable edge counts in both directions, so each region is one strong component."""
         if not uncuttable:
             return [[operator] for operator in varying]

@@ -52,7 +52,9 @@ def benchmark(
         tempfile.TemporaryDirectory(prefix="stagecut-") as whole_folder,
     ):
         with progress.span(0, 0.4):
-            manifest = write_bundle(loaded, plan, Path(split_folder), [feeds], "generated", progress)
+            manifest = write_bundle(
+                loaded, plan, Path(split_folder), [feeds], "generated", progress
+            )
         with progress.span(0.4, 0.5):
             unsplit = write_bundle(loaded, whole, Path(whole_folder), [], "", progress)
         contenders = [
@@ -60,7 +62,9 @@ def benchmark(
             Contender("unsplit", baseline, Path(whole_folder), unsplit, [cores]),
         ]
         with progress.span(0.5, 1):
-            measured = measure(contenders, feeds, batch_size, seconds, loaded.source.modules, progress)
+            measured = measure(
+                contenders, feeds, batch_size, seconds, loaded.source.modules, progress
+            )
     return {
         "basis": "measured",
         "batch_size": batch_size,

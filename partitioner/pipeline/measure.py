@@ -55,7 +55,12 @@ def measure(
             driver = children.start(
                 "The benchmark's driver",
                 "partitioner.pipeline.driver:drive",
-                {"pipelines": pipelines, "feeds": feeds, "batch_size": batch_size, "seconds": seconds},
+                {
+                    "pipelines": pipelines,
+                    "feeds": feeds,
+                    "batch_size": batch_size,
+                    "seconds": seconds,
+                },
             )
         children.wait()
     return {

@@ -13,7 +13,7 @@ _SAME_WITHIN = 0.05
 def compose(
     contenders: Sequence[Contender], measured: dict[str, Any], estimates: Sequence[float]
 ) -> dict[str, Any]:
-    """The first contender is the plan's pipeline, and the second the baseline it is held against."""
+    """The first contender is the plan's pipeline, and the second its main baseline."""
     pipeline = measured[contenders[0].name]
     timeline = _timeline([stage.pop("trace") for stage in pipeline["stages"]])
     stages = [
@@ -74,7 +74,9 @@ def _sentence(stages: list[dict[str, Any]], speedup: float, baseline: dict[str, 
         verdict = f"is slower than not splitting: {speedup:.2f} times {baseline['label']}"
     if len(stages) == 1:
         return f"This one stage {verdict}."
-    index = max(range(len(stages)), key=lambda i: stages[i]["compute_ms"] + stages[i]["transfer_ms"])
+    index = max(
+        range(len(stages)), key=lambda i: stages[i]["compute_ms"] + stages[i]["transfer_ms"]
+    )
     slowest = stages[index]
     sharing = [str(i + 1) for i, s in enumerate(stages) if s["cores"] == slowest["cores"]]
     if len(sharing) > 1:

@@ -25,7 +25,9 @@ def balanced_groups(graph: Graph, count: int, target_names: Sequence[str]) -> li
             "Ask for fewer stages.",
         )
     crossing = _crossing_bytes(graph)
-    stretches = np.array_split(np.arange(1, len(nodes)), max(1, min(MOST_POSITIONS, len(nodes) - 1)))
+    stretches = np.array_split(
+        np.arange(1, len(nodes)), max(1, min(MOST_POSITIONS, len(nodes) - 1))
+    )
     inner = [part[crossing[part].argmin()] for part in stretches if len(part)]
     positions = np.array([0, *inner, len(nodes)])
     transfer = crossing[positions] / SHARED_MEMORY_BYTES_PER_SECOND

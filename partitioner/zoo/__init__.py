@@ -36,7 +36,9 @@ MODELS = {
         Entry("mobilenet-v2", "Inverted residuals, made for phones.", "MobileNetV2"),
         Entry("inception-v3", "Wide blocks of parallel branches.", "InceptionV3"),
         Entry("densenet121", "Every layer of a block feeds all later ones.", "DenseNet121"),
-        Entry("efficientnet-b0", "Inverted residuals with squeeze and excitation.", "EfficientNetB0"),
+        Entry(
+            "efficientnet-b0", "Inverted residuals with squeeze and excitation.", "EfficientNetB0"
+        ),
         Entry("vgg16", "A plain chain with very large dense layers.", "VGG16"),
     )
 }

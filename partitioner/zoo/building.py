@@ -18,15 +18,15 @@ def save_model(progress: Progress, entry: Entry, path: Path, weights: str | None
     make_model(entry, weights).save(path)
 
 
-def make_model(entry: Entry, weights: str | None = None) -> Any:
+def make_model(entry: Entry, weights: str | None = None, **options: Any) -> Any:
     keras.utils.set_random_seed(SEED)
     if entry.application is None:
         return getattr(architectures, entry.name.replace("-", "_"))()
     application = getattr(keras.applications, entry.application)
     if not weights:
-        return _calibrated(application(weights=None))
+        return _calibrated(application(weights=None, **options))
     try:
-        return application(weights=weights)
+        return application(weights=weights, **options)
     except Exception as error:
         raise StagecutError(
             "download_failed",

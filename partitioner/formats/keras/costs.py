@@ -14,7 +14,12 @@ _MOVES_DATA = (
     *("Cast", "Squeeze", "ExpandDims", "Transpose", "Split", "Stack", "Unstack", "Slice", "Copy"),
     *("Pad", "Tile", "Take", "Concat", "Gather", "ActivityRegularization", "Swapaxes"),
 )
-_PER_ELEMENT = {"BatchNormalization": 2, "LayerNormalization": 7, "GroupNormalization": 7, "Softmax": 4}
+_PER_ELEMENT = {
+    "BatchNormalization": 2,
+    "LayerNormalization": 7,
+    "GroupNormalization": 7,
+    "Softmax": 4,
+}
 
 
 def count_flops(op: str, layer: Any, inputs: Shapes, outputs: Shapes) -> int:

@@ -106,6 +106,8 @@ def _attributes(step: Step, layer: Any) -> dict[str, Any]:
     activation = getattr(getattr(layer, "activation", None), "__name__", "linear")
     if activation != "linear":
         attributes["activation"] = activation
+    if step.kwargs.get("training") is True and hasattr(layer, "seed_generator"):
+        attributes["random"] = True
     if getattr(layer, "stateful", False):
         attributes["stateful"] = True
     if isinstance(layer, keras.layers.Wrapper):

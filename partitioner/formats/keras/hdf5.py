@@ -57,4 +57,6 @@ def _check_contents(file: Any, name: str) -> None:
                 raise unsafe(name, f"its entry '{path}' keeps its data in another file")
             total += item.nbytes if item.shape else 0
     if total > limits.MAX_EXPANDED_BYTES:
-        raise limits.too_large(f"'{name}' would expand to", total, limits.MAX_EXPANDED_BYTES, "bytes")
+        raise limits.too_large(
+            f"'{name}' would expand to", total, limits.MAX_EXPANDED_BYTES, "bytes"
+        )

@@ -50,7 +50,9 @@ def _merge(layer: Any, inputs: list[Any], note: Note) -> Any:
     if all(mask is None for mask in masks):
         return layer(inputs)
     note(_KEPT_MASKS)
-    output = layer([x if m is None else with_mask(x, None) for x, m in zip(inputs, masks, strict=True)])
+    output = layer(
+        [x if m is None else with_mask(x, None) for x, m in zip(inputs, masks, strict=True)]
+    )
     rank = len(output.shape)
     if type(layer).__name__ == "Concatenate" and layer.axis % rank != rank - 1:
         parts = [
@@ -127,7 +129,10 @@ def locally_connected(
         )
         rows, columns, depth = patches.shape[1:]
         if not product:
-            shape = {"output_shape": (rows * columns, config["filters"]), "equation": "bpk,pkf->bpf"}
+            shape = {
+                "output_shape": (rows * columns, config["filters"]),
+                "equation": "bpk,pkf->bpf",
+            }
             bias = {"bias_axes": "pf" if config["use_bias"] else None}
             product.append(build({**{key: config.get(key) for key in kept}, **shape, **bias}))
         result = product[0](ops.reshape(patches, (-1, rows * columns, depth)))

@@ -88,7 +88,7 @@ class KerasModel:
 
     @cached_property
     def _as_keras_loads_it(self) -> Any:
-        """The same file through Keras' own loader: a witness that shares no code with the cutter."""
+        """The file through Keras' own loader: a witness that shares no code with the cutter."""
         source = self._source
         own_weights = source.weights is None and self._saved.weights is not None
         if self._saved.is_keras2 or self.graph.repairs or not own_weights:

@@ -53,7 +53,9 @@ def _read(source: Source) -> Saved:
     if require_kind(path, name) == "json":
         return _describe(_read_json(path, name), {}, source.weights, name)
     with open_hdf5(path, name) as file:
-        facts = {key: text(file.attrs[key]) for key in ("keras_version", "backend") if key in file.attrs}
+        facts = {
+            key: text(file.attrs[key]) for key in ("keras_version", "backend") if key in file.attrs
+        }
         config = file.attrs.get("model_config")
         holds_weights = "layer_names" in file.attrs or "layers" in file or "vars" in file
     if config is not None:

@@ -114,7 +114,12 @@ def _resize(
 
 
 def _one_hot(
-    x: Any, depth: int, on_value: Any = 1, off_value: Any = 0, axis: int = -1, dtype: str = "float32"
+    x: Any,
+    depth: int,
+    on_value: Any = 1,
+    off_value: Any = 0,
+    axis: int = -1,
+    dtype: str = "float32",
 ) -> Any:
     # By comparison, because TensorFlow gives an index out of range a row of zeros.
     hot = ops.equal(ops.expand_dims(ops.cast(x, "int32"), -1), np.arange(int(depth), dtype="int32"))

@@ -16,7 +16,13 @@ CLASS_NAMES = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 
 # Graph ops whose function is not just their name in snake case.
 _GRAPH_OPS = {
-    **{"AddV2": "add", "Sub": "subtract", "Mul": "multiply", "RealDiv": "divide", "Neg": "negative"},
+    **{
+        "AddV2": "add",
+        "Sub": "subtract",
+        "Mul": "multiply",
+        "RealDiv": "divide",
+        "Neg": "negative",
+    },
     **{"PadV2": "pad", "MirrorPad": "pad", "Pack": "stack", "Unpack": "unstack", "Relu6": "relu6"},
     **{"SelectV2": "where", "ReverseV2": "reverse", "GatherV2": "gather", "FloorDiv": "floordiv"},
     **{"BatchMatMulV2": "matmul", "BatchMatMul": "matmul", "MatMul": "matmul", "Log1p": "log1p"},

@@ -136,7 +136,9 @@ class Vetter:
             layers = [{**layer, **self._vet_member(layer)} for layer in config["layers"]]
             module = "keras" if name == "Sequential" else "keras.src.models.functional"
             return {"class_name": name, "module": module, "config": {**config, "layers": layers}}
-        is_keras = str(entry.get("module") or "keras").startswith(("keras", "tf_keras", "tensorflow"))
+        is_keras = str(entry.get("module") or "keras").startswith(
+            ("keras", "tf_keras", "tensorflow")
+        )
         builtin = self._builtin(_RENAMED.get(name, name), key)
         if builtin and is_keras:
             return {**builtin, "config": self.vet(config or {}), "registered_name": None}

@@ -54,13 +54,18 @@ def _leaf_specs(spec: LayerSpec) -> Iterator[LayerSpec]:
 class _ListedWeights:
     """The HDF5 layout: for each top-level layer, a list of arrays with the trainable ones first."""
 
-    def __init__(self, layers: Mapping[LayerSpec, Any], backend: str, factory: LayerFactory) -> None:
+    def __init__(
+        self, layers: Mapping[LayerSpec, Any], backend: str, factory: LayerFactory
+    ) -> None:
         self._layers = layers
         self._backend = backend
         self._factory = factory
 
     def load(self, group: Any, root: LayerSpec) -> None:
-        listed = {name: hdf5.names(group[name], "weight_names") for name in hdf5.names(group, "layer_names")}
+        listed = {
+            name: hdf5.names(group[name], "weight_names")
+            for name in hdf5.names(group, "layer_names")
+        }
         saved = [name for name, weights in listed.items() if weights]
         wanting = [spec for spec in dict.fromkeys(root.children or ()) if self._members(spec)]
         if len(saved) != len(wanting):
@@ -118,7 +123,9 @@ class _ListedWeights:
             raise _mismatch(spec.id, f"it has {len(variables)} arrays and the file {len(arrays)}")
         for variable, array in zip(variables, arrays, strict=True):
             if tuple(variable.shape) != array.shape:
-                found = f"'{variable.name}' is {tuple(variable.shape)} but the file has {array.shape}"
+                found = (
+                    f"'{variable.name}' is {tuple(variable.shape)} but the file has {array.shape}"
+                )
                 raise _mismatch(spec.id, found)
             variable.assign(_readable(array))
 

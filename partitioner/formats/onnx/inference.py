@@ -66,4 +66,6 @@ def infer(model: Any, input_shapes: Mapping[str, Sequence[int | None] | None]) -
         else:
             light.graph.input.append(value)
     inferred = onnx.shape_inference.infer_shapes(light, data_prop=True).graph
-    return {value.name: describe(value) for value in (*stored, *inferred.input, *inferred.value_info)}
+    return {
+        value.name: describe(value) for value in (*stored, *inferred.input, *inferred.value_info)
+    }

@@ -50,7 +50,9 @@ class OnnxModel:
         self._model = model = read_model(source.path, source.name)
         graph = model.graph
         stored = {tensor.name: _weight(tensor.name, tensor) for tensor in graph.initializer}
-        stored |= {s.values.name: _weight(s.values.name, s.values) for s in graph.sparse_initializer}
+        stored |= {
+            s.values.name: _weight(s.values.name, s.values) for s in graph.sparse_initializer
+        }
         self._fed = [value for value in graph.input if value.name not in stored]
         ends = [describe(value) for value in (*self._fed, *graph.output)]
         declared = {tensor.id: tensor.shape for tensor in ends[: len(self._fed)]}
@@ -75,7 +77,9 @@ class OnnxModel:
         recorded = {tensor.id: tensor for tensor in (*map(describe, graph.value_info), *ends)}
         for key in self._operators.visible:
             if key not in tensors or tensors[key].dtype == "unknown":
-                tensors[key] = Tensor(key, None, recorded[key].dtype if key in recorded else "unknown")
+                tensors[key] = Tensor(
+                    key, None, recorded[key].dtype if key in recorded else "unknown"
+                )
         tensors = {k: replace(t, example=concrete.get(k, t).example) for k, t in tensors.items()}
         blockers = self._find_blockers(ends)
         if not blockers and None not in examples.values():
@@ -121,7 +125,9 @@ class OnnxModel:
             self._engine([value.name for value in self._model.graph.output])
         except Exception as error:
             cause = summarise(error, 300)
-            named = tuple(key for key in self._operators.members if f"'{key}'" in cause or f"({key})" in cause)
+            named = tuple(
+                key for key in self._operators.members if f"'{key}'" in cause or f"({key})" in cause
+            )
             detail = f"ONNX Runtime cannot load the model: {cause} Export it again."
             return [Blocker("runtime_refused", detail, named)]
         return []

@@ -18,7 +18,9 @@ _NEVER_OUTPUTS = (
 
 
 def load_frozen(source: Source) -> Loaded:
-    graph_def = protos.parse(tf.compat.v1.GraphDef(), source.path, source.name, "a TensorFlow graph")
+    graph_def = protos.parse(
+        tf.compat.v1.GraphDef(), source.path, source.name, "a TensorFlow graph"
+    )
     by_name = {node.name: node for node in graph_def.node}
     for name in (*source.input_shapes, *source.outputs):
         if protos.node_name(name) not in by_name:
@@ -34,12 +36,15 @@ def load_frozen(source: Source) -> Loaded:
     outputs = [protos.tensor_id(name) for name in source.outputs] or _unread(graph_def)
     if not outputs:
         raise StagecutError(
-            "empty_model", "The graph has no result that nothing reads. Name its outputs (--output)."
+            "empty_model",
+            "The graph has no result that nothing reads. Name its outputs (--output).",
         )
     graph_def = protos.prune(graph_def, outputs)
     inputs = [Port(node.name, node.name) for node in graph_def.node if node.op == "Placeholder"]
     guessed = f"The outputs are taken to be {name_some(outputs)}, which nothing else reads."
-    notes = () if source.outputs or len(outputs) == 1 else (f"{guessed} Name others with --output.",)
+    notes = (
+        () if source.outputs or len(outputs) == 1 else (f"{guessed} Name others with --output.",)
+    )
     ports = [Port(name, name) for name in outputs]
     return Loaded(graph_def, inputs, ports, find_blockers(graph_def), notes=notes)
 

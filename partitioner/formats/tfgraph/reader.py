@@ -50,7 +50,9 @@ class GraphModel:
             if not loaded.blockers:
                 raise damaged(source.name, "a TensorFlow graph", error) from None
             tensors = {}
-        handles = {key for key, tensor in tensors.items() if tensor.dtype in ("resource", "variant")}
+        handles = {
+            key for key, tensor in tensors.items() if tensor.dtype in ("resource", "variant")
+        }
         self._operators = OperatorGraph(
             self._read_operators([port.tensor for port in loaded.outputs]),
             loaded.inputs,
@@ -61,7 +63,9 @@ class GraphModel:
         visible = self._operators.visible
         for key in visible:
             control = Tensor(key, (), "bool", (), "control")
-            tensors.setdefault(key, control if key.startswith("^") else Tensor(key, None, "unknown"))
+            tensors.setdefault(
+                key, control if key.startswith("^") else Tensor(key, None, "unknown")
+            )
         if not loaded.blockers and None not in examples.values():
             tensors = self._with_examples(tensors, examples, visible)
         shapes = {key: tensor.example for key, tensor in tensors.items()}

@@ -88,7 +88,9 @@ def extract(
         for op in graph.operators:
             op.inputs, op.outputs = keep(op.inputs), keep(op.outputs)
             op.intermediates = keep(op.intermediates) or None
-            op.opcodeIndex = _renumber(op.opcodeIndex, codes, model.operatorCodes, part.operatorCodes)
+            op.opcodeIndex = _renumber(
+                op.opcodeIndex, codes, model.operatorCodes, part.operatorCodes
+            )
             for options, key in _subgraph_fields(op):
                 called = getattr(options, key)
                 if called not in graphs:

@@ -98,7 +98,9 @@ class TfliteModel:
             [Port(ids[index], ids[index]) for index in indices(side)]
             for side in (graph.inputs, graph.outputs)
         )
-        tensors = {key: _tensor(key, tensor) for key, tensor in zip(ids, graph.tensors, strict=True)}
+        tensors = {
+            key: _tensor(key, tensor) for key, tensor in zip(ids, graph.tensors, strict=True)
+        }
         computed = {key for operator in operators for key in operator.writes}
         stored = {}
         for key, tensor in zip(ids, graph.tensors, strict=True):
@@ -124,7 +126,9 @@ class TfliteModel:
             self._engine([port.tensor for port in self._operators.outputs]).check()
         except (RuntimeError, *flatbuffer.MALFORMED) as error:
             cause = summarise(error, 300)
-            detail = f"LiteRT cannot run the model: {cause} Convert it with built-in operators only."
+            detail = (
+                f"LiteRT cannot run the model: {cause} Convert it with built-in operators only."
+            )
             nodes = tuple(key for key, ops in members.items() if ops[0].op in cause)
             return [Blocker("runtime_refused", detail, nodes)]
         return []
@@ -137,7 +141,9 @@ class TfliteModel:
         """Kept from call to call, as a model with recurrent state expects."""
         if tuple(tensors) not in self._engines:
             fed = [port.tensor for port in self._operators.inputs]
-            path = self._extract(self._natives, fed, tensors).save(Path(tempfile.mkdtemp()) / "whole")
+            path = self._extract(self._natives, fed, tensors).save(
+                Path(tempfile.mkdtemp()) / "whole"
+            )
             self._engines = {tuple(tensors): LiteRtEngine(path, {})}
         return self._engines[tuple(tensors)]
 

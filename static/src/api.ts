@@ -1,0 +1,64 @@
+import type { Page } from "./types";
+
+const PREFIX = "/api/v1/";
+const UNREACHABLE = "The server cannot be reached. Check that Stagecut is running, and try again.";
+
+function csrfToken(): string {
+  return /(?:^|; )stagecut_csrf=([^;]*)/.exec(document.cookie)?.[1] ?? "";
+}
+
+function parse<T>(status: number, body: string): T {
+  if (status >= 200 && status < 300) return (body ? JSON.parse(body) : undefined) as T;
+  let detail = `The server answered ${status}. Try again, or look at its log.`;
+  try {
+    detail = (JSON.parse(body) as { detail: string }).detail ?? detail;
+  } catch {
+    // A proxy's error page is not JSON.
+  }
+  throw new Error(detail);
+}
+
+export async function api<T>(method: string, path: string, body?: unknown): Promise<T> {
+  const response = await fetch(PREFIX + path, {
+    method,
+    headers: { "Content-Type": "application/json", "X-CSRFToken": csrfToken() },
+    body: body === undefined ? undefined : JSON.stringify(body),
+  }).catch(() => Promise.reject(new Error(UNREACHABLE)));
+  return parse<T>(response.status, await response.text());
+}
+
+export async function listAll<T>(path: string, query = ""): Promise<T[]> {
+  const items: T[] = [];
+  for (let number = 1; ; number++) {
+    const page = await api<Page<T>>("GET", `${path}?page_size=500&page=${number}&${query}`);
+    items.push(...page.results);
+    if (!page.next) return items;
+  }
+}
+
+export interface Upload<T> {
+  /** Resolves to null if the upload was cancelled. */
+  done: Promise<T | null>;
+  cancel: () => void;
+}
+
+/** Through XMLHttpRequest, because fetch does not report the progress of an upload. */
+export function upload<T>(
+  path: string,
+  fields: Record<string, File | string>,
+  onProgress: (fraction: number) => void = () => {},
+): Upload<T> {
+  const request = new XMLHttpRequest();
+  const form = new FormData();
+  for (const [name, value] of Object.entries(fields)) form.append(name, value);
+  const done = new Promise<boolean>((resolve, reject) => {
+    request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+    request.onload = () => resolve(true);
+    request.onabort = () => resolve(false);
+    request.onerror = () => reject(new Error(`${UNREACHABLE} A folder must be zipped first.`));
+  }).then((arrived) => (arrived ? parse<T>(request.status, request.responseText) : null));
+  request.open("POST", PREFIX + path);
+  request.setRequestHeader("X-CSRFToken", csrfToken());
+  request.send(form);
+  return { done, cancel: () => request.abort() };
+}

@@ -1,0 +1,73 @@
+import { useEffect, useState } from "preact/hooks";
+
+import { useSize } from "../hooks";
+import { ErrorNotice } from "./basics";
+
+type Options = Record<string, unknown>;
+
+interface Plotly {
+  react(element: Element, data: Options[], layout: Options, config: Options): Promise<unknown>;
+}
+
+let loading: Promise<Plotly> | undefined;
+
+/** The script is large, so only pages with a chart fetch it. */
+function loadPlotly(): Promise<Plotly> {
+  return (loading ??= new Promise((resolve, reject) => {
+    const script = document.createElement("script");
+    script.src = "/static/plotly/plotly.min.js";
+    script.onload = () => resolve((window as unknown as { Plotly: Plotly }).Plotly);
+    script.onerror = () => reject(new Error("The charts could not be loaded. Reload the page."));
+    document.head.append(script);
+  }));
+}
+
+interface Props {
+  title: string;
+  note?: string;
+  wide?: boolean;
+  height?: number;
+  data: Options[];
+  x?: Options;
+  y?: Options;
+  layout?: Options;
+}
+
+export function Chart({ title, note, wide, height = 240, data, x, y, layout }: Props) {
+  const { ref, width } = useSize<HTMLDivElement>();
+  const [error, setError] = useState<string>();
+  useEffect(() => {
+    const style = getComputedStyle(document.body);
+    const line = style.getPropertyValue("--line");
+    const axis = { gridcolor: line, zerolinecolor: line, automargin: true };
+    const whole = {
+      width,
+      height,
+      margin: { l: 8, r: 16, t: 8, b: 8 },
+      paper_bgcolor: "rgba(0,0,0,0)",
+      plot_bgcolor: "rgba(0,0,0,0)",
+      font: { family: style.fontFamily, size: 12, color: style.color },
+      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+      xaxis: { ...axis, ...x },
+      yaxis: { ...axis, ticklabelstandoff: 6, ...y },
+      ...layout,
+    };
+    loadPlotly()
+      .then(
+        (plotly) =>
+          ref.current && plotly.react(ref.current, data, whole, { displayModeBar: false }),
+      )
+      .catch((failure: Error) => setError(failure.message));
+  }, [JSON.stringify([data, x, y, layout]), width]);
+  return (
+    <figure class={`card chart ${wide ? "wide" : ""}`}>
+      <figcaption>
+        <strong>{title}</strong> <span class="muted">{note}</span>
+      </figcaption>
+      <ErrorNotice error={error} />
+      <div ref={ref} style={{ height: `${height}px` }} />
+    </figure>
+  );
+}
+
+export const titled = (text: string) => ({ title: { text, standoff: 8 } });

@@ -1,0 +1,87 @@
+import type { ComponentChildren } from "preact";
+
+import { stageColour } from "../colours";
+import { capitalised } from "../format";
+import type { JobState } from "../types";
+
+export function ErrorNotice({ error }: { error?: string | null }) {
+  return error ? (
+    <p class="notice error" role="alert">
+      {error}
+    </p>
+  ) : null;
+}
+
+export function StateBadge({ state }: { state: JobState }) {
+  return <span class={`badge ${state}`}>{capitalised(state)}</span>;
+}
+
+export function StageName({ index }: { index: number }) {
+  return (
+    <span class="stage-name">
+      <span class="swatch" style={{ background: stageColour(index) }} />
+      Stage {index + 1}
+    </span>
+  );
+}
+
+export function Stat(props: { label: string; value: string; note?: string }) {
+  return (
+    <div class="stat">
+      <div class="muted">{props.label}</div>
+      <strong>{props.value}</strong>
+      <div class="muted">{props.note}</div>
+    </div>
+  );
+}
+
+/** A heading that ends in `>` is a column of numbers; an empty one holds buttons. */
+export function Table(props: { columns: string[]; rows: ComponentChildren[][]; empty?: string }) {
+  if (!props.rows.length) return <p class="empty">{props.empty}</p>;
+  const align = props.columns.map((name) => (/(>|^)$/.test(name) ? "number" : undefined));
+  return (
+    <table>
+      <thead>
+        <tr>
+          {props.columns.map((name, column) => (
+            <th class={align[column]}>
+              {name.replace(/>$/, "") || <span class="visually-hidden">Actions</span>}
+            </th>
+          ))}
+        </tr>
+      </thead>
+      <tbody>
+        {props.rows.map((row) => (
+          <tr>
+            {row.map((cell, column) => (
+              <td class={align[column]}>{cell}</td>
+            ))}
+          </tr>
+        ))}
+      </tbody>
+    </table>
+  );
+}
+
+export function Form(props: {
+  class?: string;
+  onSubmit: (values: FormData) => void;
+  children: ComponentChildren;
+}) {
+  return (
+    <form
+      class={props.class}
+      onSubmit={(event) => {
+        event.preventDefault();
+        props.onSubmit(new FormData(event.currentTarget));
+      }}
+    >
+      {props.children}
+    </form>
+  );
+}
+
+export function textOf(values: FormData, name: string): string {
+  const value = values.get(name);
+  return typeof value === "string" ? value.trim() : "";
+}

@@ -1,0 +1,33 @@
+const significant = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+
+export const figure = (value: number) => significant.format(value);
+
+function scaled(value: number, units: string[]): string {
+  const step = Math.min(units.length - 1, Math.floor(Math.log10(Math.max(value, 1) / 0.9995) / 3));
+  return `${figure(value / 1000 ** step)}${units[step]}`;
+}
+
+export const count = (value: number) => scaled(value, ["", " K", " M", " G", " T"]);
+export const bytes = (value: number) => scaled(value, [" B", " KB", " MB", " GB"]);
+export const milliseconds = (value: number) => `${figure(value)} ms`;
+export const small = (value: number | null) =>
+  value === null ? "–" : value === 0 ? "0" : value.toExponential(1);
+export const plural = (n: number, noun: string) =>
+  `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+export const capitalised = (text: string) => text.charAt(0).toUpperCase() + text.slice(1);
+export const moment = (iso: string) =>
+  new Date(iso).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+export function shape(sizes: (number | null)[] | null): string {
+  if (sizes === null) return "unknown shape";
+  return sizes.length ? sizes.map((size) => size ?? "?").join(" × ") : "scalar";
+}
+
+export function duration(seconds: number | null): string {
+  if (seconds === null) return "";
+  return seconds < 90 ? `${seconds.toFixed(1)} s` : `${figure(seconds / 60)} min`;
+}
+
+/** Keeps the end, which is what tells `block1/conv` from `block1/norm`. */
+export const shorten = (text: string, most: number) =>
+  text.length > most ? `…${text.slice(1 - most)}` : text;

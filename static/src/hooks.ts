@@ -1,0 +1,66 @@
+import { useCallback, useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+
+/** Loads on mount and whenever `keys` change. A late answer never replaces a newer one. */
+export function useLoaded<T>(load: () => Promise<T>, keys: unknown[] = []) {
+  const [state, setState] = useState<{ value?: T; error?: string }>({});
+  const latest = useRef(0);
+  const reload = useCallback(() => {
+    const ticket = ++latest.current;
+    load().then(
+      (value) => ticket === latest.current && setState({ value }),
+      (error: Error) =>
+        ticket === latest.current && setState(({ value }) => ({ value, error: error.message })),
+    );
+  }, keys);
+  useEffect(reload, [reload]);
+  return { ...state, reload };
+}
+
+/** Runs what a button does, and keeps its error for showing beside that button. */
+export function useAction() {
+  const [error, setError] = useState<string>();
+  const [busy, setBusy] = useState(false);
+  const run = (work: () => Promise<unknown>) => {
+    setError(undefined);
+    setBusy(true);
+    work()
+      .catch((failure: Error) => setError(failure.message))
+      .finally(() => setBusy(false));
+  };
+  return { run, error, busy };
+}
+
+export function usePolling(poll: () => void, active: boolean) {
+  useEffect(() => {
+    if (!active) return;
+    const timer = setInterval(poll, 1500);
+    return () => clearInterval(timer);
+  }, [poll, active]);
+}
+
+export function useSize<T extends Element>() {
+  const ref = useRef<T>(null);
+  const [size, setSize] = useState({ width: 0, height: 0 });
+  useLayoutEffect(() => {
+    const element = ref.current!;
+    const measure = () => setSize({ width: element.clientWidth, height: element.clientHeight });
+    const observer = new ResizeObserver(measure);
+    observer.observe(element);
+    measure();
+    return () => observer.disconnect();
+  }, []);
+  return { ref, ...size };
+}
+
+/** State that lives in the address, so that a reload or a shared link keeps it. */
+export function useQuery(name: string) {
+  const [value, setValue] = useState(new URLSearchParams(location.search).get(name) ?? "");
+  const change = (next: string) => {
+    const url = new URL(location.href);
+    if (next) url.searchParams.set(name, next);
+    else url.searchParams.delete(name);
+    history.replaceState(null, "", url);
+    setValue(next);
+  };
+  return [value, change] as const;
+}

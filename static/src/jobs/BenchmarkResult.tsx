@@ -1,0 +1,187 @@
+import { NEUTRAL, PIPELINE, stageColour } from "../colours";
+import { StageName, Stat, Table } from "../components/basics";
+import { Chart, titled } from "../components/Chart";
+import { bytes, capitalised, figure, milliseconds, plural } from "../format";
+import type { Benchmark, JobEvent } from "../types";
+import { verdict } from "./PartitionResult";
+import { stageAxis, stageLabel, Timeline } from "./Timeline";
+
+export function BenchmarkResult({ result, metrics }: { result: Benchmark; metrics: JobEvent[] }) {
+  const { latency_ms: latency, basis } = result;
+  const baseline = result.baselines[0]!;
+  return (
+    <div class="stack">
+      <p class="headline">{result.summary}</p>
+      <div class="card stats">
+        <Stat
+          label="Throughput"
+          value={`${figure(result.throughput)} samples/s`}
+          note={`${basis}, batches of ${result.batch_size} on ${plural(result.cores, "core")}`}
+        />
+        <Stat
+          label="Latency, p50"
+          value={milliseconds(latency.p50)}
+          note={`p95 ${figure(latency.p95)}, p99 ${figure(latency.p99)}, of ${latency.count} batches`}
+        />
+        <Stat
+          label="Unsplit"
+          value={`${figure(baseline.throughput)} samples/s`}
+          note={`${basis}; p50 ${milliseconds(baseline.latency_ms.p50)}`}
+        />
+        <Stat
+          label="Predicted"
+          value={`${figure(result.predicted_throughput)} samples/s`}
+          note={result.prediction_basis}
+        />
+      </div>
+      <div class="charts">
+        <Timeline
+          spans={result.timeline}
+          note={`${basis}; numbers are batches, grey is transfer, gaps are waiting`}
+        />
+        <StageTimes result={result} />
+        <Throughputs result={result} />
+        <Latencies result={result} />
+        <RoundsChart metrics={metrics} />
+      </div>
+      <div class="card">
+        <Table
+          columns={[
+            ...["Stage", "Target", "Pinned to core", "Compute>", "Transfer>", "Waiting>"],
+            ...["Peak memory>", "Above an idle process>"],
+          ]}
+          rows={result.stages.map((stage, index) => [
+            <StageName index={index} />,
+            stage.target,
+            stage.cores.join(", "),
+            ...[stage.compute_ms, stage.transfer_ms, stage.waiting_ms].map(milliseconds),
+            ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
+          ])}
+        />
+      </div>
+      <p class="muted">{verdict(result.verification)}</p>
+    </div>
+  );
+}
+
+function StageTimes({ result }: { result: Benchmark }) {
+  const y = result.stages.map((_, index) => stageLabel(index));
+  const part = (
+    name: string,
+    key: "compute_ms" | "transfer_ms" | "waiting_ms",
+    color: unknown,
+  ) => ({
+    type: "bar",
+    orientation: "h",
+    name,
+    y,
+    x: result.stages.map((stage) => stage[key]),
+    marker: { color },
+  });
+  const predicted = {
+    mode: "markers",
+    name: "Estimated",
+    y,
+    x: result.stages.map((stage) => stage.predicted_ms),
+    marker: { symbol: "diamond", size: 10, color: "white", line: { color: "black", width: 1.5 } },
+  };
+  return (
+    <Chart
+      title="Where each stage's time goes"
+      note={result.basis}
+      data={[
+        part(
+          "Compute",
+          "compute_ms",
+          result.stages.map((_, index) => stageColour(index)),
+        ),
+        part("Transfer", "transfer_ms", NEUTRAL),
+        part("Waiting", "waiting_ms", `${NEUTRAL}44`),
+        predicted,
+      ]}
+      x={titled("Milliseconds a batch")}
+      y={stageAxis}
+      layout={{ barmode: "stack" }}
+    />
+  );
+}
+
+function Throughputs({ result }: { result: Benchmark }) {
+  const rows = [
+    { label: "This pipeline", value: result.throughput, colour: PIPELINE },
+    {
+      label: "This pipeline, estimated",
+      value: result.predicted_throughput,
+      colour: `${PIPELINE}55`,
+    },
+    ...result.baselines.map((baseline) => ({
+      label: capitalised(baseline.label.replace(/^the /, "")),
+      value: baseline.throughput,
+      colour: NEUTRAL,
+    })),
+  ];
+  const bars = {
+    type: "bar",
+    orientation: "h",
+    y: rows.map((row) => row.label),
+    x: rows.map((row) => row.value),
+    text: rows.map((row) => figure(row.value)),
+    marker: { color: rows.map((row) => row.colour) },
+  };
+  return (
+    <Chart
+      title="Throughput"
+      note={`${result.basis} on the same cores`}
+      data={[bars]}
+      x={titled("Samples a second")}
+      y={stageAxis}
+    />
+  );
+}
+
+function Latencies({ result }: { result: Benchmark }) {
+  const histogram = (name: string, x: number[], color: string) => ({
+    type: "histogram",
+    histnorm: "percent",
+    nbinsx: 60,
+    opacity: 0.75,
+    name,
+    x,
+    marker: { color },
+  });
+  return (
+    <Chart
+      title="Latency"
+      note={`one batch at a time; at full load, p50 is ${milliseconds(result.loaded_latency_ms.p50)}`}
+      data={[
+        histogram("Pipeline", result.latencies_ms, PIPELINE),
+        histogram("Unsplit", result.baselines[0]!.latencies_ms, NEUTRAL),
+      ]}
+      x={titled("Milliseconds")}
+      y={titled("% of batches")}
+      layout={{ barmode: "overlay" }}
+    />
+  );
+}
+
+export function RoundsChart({ metrics }: { metrics: JobEvent[] }) {
+  const lines = [...new Set(metrics.map((metric) => metric.series!))].map((series, index) => {
+    const own = metrics.filter((metric) => metric.series === series);
+    return {
+      mode: "lines+markers",
+      name: capitalised(series),
+      x: own.map((metric) => metric.round),
+      y: own.map((metric) => metric.throughput),
+      line: { color: index ? NEUTRAL : PIPELINE, dash: ["solid", "solid", "dash", "dot"][index] },
+    };
+  });
+  return (
+    <Chart
+      title="Round by round"
+      note="the contenders take turns, so noise hits them alike"
+      data={lines}
+      x={{ ...titled("Round"), type: "category" }}
+      y={{ ...titled("Samples a second"), rangemode: "tozero" }}
+    />
+  );
+}

@@ -1,0 +1,60 @@
+import { api } from "../api";
+import { ErrorNotice, StateBadge } from "../components/basics";
+import { duration } from "../format";
+import { useAction } from "../hooks";
+import type { JobEvent } from "../types";
+import { isActive, type LiveJob } from "./useJob";
+
+export function JobStatus({ live }: { live: LiveJob }) {
+  const { job, events, disconnected, reload } = live;
+  const cancel = useAction();
+  if (!job) return <ErrorNotice error={live.error} />;
+  const latest = events.findLast((event) => event.type === "progress");
+  return (
+    <div class="stack" data-job-state={job.state}>
+      <div class="row">
+        <StateBadge state={job.state} />
+        {isActive(job) ? (
+          <>
+            <progress value={latest?.progress ?? job.progress} aria-label="Progress" />
+            <span class="grow muted" role="status">
+              {job.waiting_for ?? latest?.message ?? job.message}
+            </span>
+            <button
+              disabled={job.cancel_requested}
+              onClick={() => cancel.run(() => api("POST", `jobs/${job.id}/cancel/`).then(reload))}
+            >
+              {job.cancel_requested ? "Cancelling…" : "Cancel"}
+            </button>
+          </>
+        ) : (
+          <span class="muted">{duration(job.seconds)}</span>
+        )}
+      </div>
+      {disconnected && <p class="notice warning">The connection was lost. Reconnecting…</p>}
+      <ErrorNotice error={job.error?.detail ?? cancel.error} />
+      {events
+        .filter((event) => event.type === "notice")
+        .map((event) => (
+          <p class="notice">{event.message}</p>
+        ))}
+    </div>
+  );
+}
+
+export function EventLog({ events }: { events: JobEvent[] }) {
+  const lines = events.filter((event) => event.type !== "metric");
+  return (
+    <details class="log">
+      <summary>Log</summary>
+      <ol>
+        {lines.slice(-300).map((event) => (
+          <li key={event.seq} data-seq={event.seq}>
+            <time>{new Date(event.at).toLocaleTimeString()}</time>{" "}
+            {event.message ?? event.state ?? event.type}
+          </li>
+        ))}
+      </ol>
+    </details>
+  );
+}

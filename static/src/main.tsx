@@ -1,0 +1,24 @@
+import { render } from "preact";
+
+import { Account } from "./pages/Account";
+import { Datasets } from "./pages/Datasets";
+import { JobPage } from "./pages/JobPage";
+import { Jobs } from "./pages/Jobs";
+import { Library } from "./pages/Library";
+import { StudioPage } from "./pages/StudioPage";
+import "./styles/base.css";
+import "./styles/pages.css";
+import "./styles/studio.css";
+
+const root = document.getElementById("app")!;
+const id = Number(root.dataset.objectId);
+const pages = {
+  library: <Library />,
+  studio: <StudioPage id={id} />,
+  jobs: <Jobs />,
+  job: <JobPage id={id} />,
+  datasets: <Datasets />,
+  account: <Account />,
+};
+root.replaceChildren();
+render(pages[root.dataset.page as keyof typeof pages], root);

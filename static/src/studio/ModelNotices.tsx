@@ -1,0 +1,123 @@
+import { api, upload } from "../api";
+import { ErrorNotice, Form, textOf } from "../components/basics";
+import { plural, shape } from "../format";
+import { useAction } from "../hooks";
+import type { Graph, Model } from "../types";
+
+interface Props {
+  model: Model;
+  onImport: (model: Model) => void;
+}
+
+/** What reading the file found: blockers, questions and repairs. */
+export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph }) {
+  const { run, error } = useAction();
+  const path = `models/${model.id}/import/`;
+  const flexible = graph.inputs.filter((input) => input.shape?.slice(1).includes(null) ?? true);
+  const shapeForm = (
+    <ShapeForm
+      model={model}
+      graph={graph}
+      names={flexible.map((i) => i.name)}
+      onImport={onImport}
+    />
+  );
+  return (
+    <div class="model-notices stack">
+      {graph.blockers.map((blocker) => (
+        <p class="notice error">
+          <strong>This model can be shown but not run.</strong> {blocker.detail}
+        </p>
+      ))}
+      {graph.blockers.some((blocker) => blocker.code === "weights_needed") &&
+        graph.format === "keras" && (
+          <label class="field">
+            Weights file
+            <input
+              type="file"
+              onChange={({ currentTarget: { files } }) =>
+                run(() =>
+                  upload<Model>(path, { weights: files![0]! }).done.then((m) => m && onImport(m)),
+                )
+              }
+            />
+          </label>
+        )}
+      {graph.shapes_needed.length > 0 ? (
+        <div class="notice warning stack">
+          The model leaves its input size open. Give one to estimate and run it.
+          {shapeForm}
+        </div>
+      ) : (
+        flexible.length > 0 && (
+          <details>
+            <summary>Input shapes</summary>
+            {shapeForm}
+          </details>
+        )
+      )}
+      {graph.signatures.length > 1 && (
+        <select
+          aria-label="Open another signature"
+          value=""
+          onChange={({ currentTarget: { value: signature } }) =>
+            run(() => api<Model>("POST", path, { signature }).then(onImport))
+          }
+        >
+          <option value="">Open another signature…</option>
+          {graph.signatures.map((name) => (
+            <option>{name}</option>
+          ))}
+        </select>
+      )}
+      <ErrorNotice error={error} />
+      {graph.notes.map((note) => (
+        <p class="notice">{note}</p>
+      ))}
+      {graph.repairs.length > 0 && (
+        <details>
+          <summary>{plural(graph.repairs.length, "repair")} made while reading the file</summary>
+          <ul class="muted">
+            {graph.repairs.map((repair) => (
+              <li>{repair}</li>
+            ))}
+          </ul>
+        </details>
+      )}
+    </div>
+  );
+}
+
+export function ShapeForm({
+  model,
+  graph,
+  names,
+  onImport,
+}: Props & { graph?: Graph; names: string[] }) {
+  const { run, error } = useAction();
+  const submit = (values: FormData) => {
+    const sizes = (name: string) => textOf(values, name).match(/\d+/g)?.map(Number) ?? [];
+    const input_shapes = Object.fromEntries(names.map((name) => [name, sizes(name)]));
+    run(() => api<Model>("POST", `models/${model.id}/import/`, { input_shapes }).then(onImport));
+  };
+  return (
+    <Form class="stack" onSubmit={submit}>
+      {names.map((name) => {
+        const input = graph?.inputs.find((candidate) => candidate.name === name);
+        return (
+          <label class="field">
+            {name} ({shape(input?.shape ?? null)}), batch first
+            <input
+              name={name}
+              defaultValue={input?.example?.join(", ")}
+              placeholder="1, 224, 224, 3"
+              required
+            />
+          </label>
+        );
+      })}
+      <button>Use these shapes</button>
+      <ErrorNotice error={error} />
+    </Form>
+  );
+}

@@ -1,0 +1,76 @@
+import { api } from "../api";
+import { RowActions } from "../components/RowActions";
+import type { Model, Plan } from "../types";
+import { toStages } from "./draft";
+import type { Editor } from "./usePlan";
+
+interface Props {
+  model: Model;
+  plans: Plan[];
+  plan: Plan;
+  editor: Editor;
+  run: (work: () => Promise<unknown>) => void;
+}
+
+export function PlanMenu({ model, plans, plan, editor, run }: Props) {
+  const open = (id?: number | string) => location.assign(id ? `?plan=${id}` : location.pathname);
+  const create = (fields: object) =>
+    api<Plan>("POST", "plans/", { model: model.id, ...fields }).then((made) => open(made.id));
+  const stages = () => toStages(editor.draft);
+  const importFile = async (file: File) => {
+    const parsed = await file
+      .text()
+      .then((text) => JSON.parse(text) as Partial<Plan> & { version?: number })
+      .catch(() => Promise.reject(new Error(`“${file.name}” is not a plan: it is not JSON.`)));
+    if ((parsed.version ?? 1) !== 1) throw new Error("The plan is from a later Stagecut. Upgrade.");
+    await create({ name: file.name.slice(0, 200), stages: parsed.stages ?? parsed });
+  };
+  return (
+    <>
+      <select
+        aria-label="Plan"
+        value={plan.id}
+        onChange={(event) => open(event.currentTarget.value)}
+      >
+        {plans.map((option) => (
+          <option value={option.id}>{option.name}</option>
+        ))}
+      </select>
+      <details name="menu" class="popover">
+        <summary class="button" aria-label="Plan actions">
+          ⋯
+        </summary>
+        <div class="menu card list">
+          <button class="quiet" onClick={() => run(() => create({ cuts: [] }))}>
+            New plan
+          </button>
+          <button
+            class="quiet"
+            onClick={() =>
+              run(() => create({ name: `${plan.name.slice(0, 190)} copy`, stages: stages() }))
+            }
+          >
+            Duplicate
+          </button>
+          <a class="button quiet" href={`/api/v1/plans/${plan.id}/`} download="plan.json">
+            Export
+          </a>
+          <label class="button quiet">
+            Import
+            <input
+              class="visually-hidden"
+              type="file"
+              onChange={({ currentTarget: { files } }) => run(() => importFile(files![0]!))}
+            />
+          </label>
+          <RowActions
+            path={`plans/${plan.id}/`}
+            name={plan.name}
+            run={run}
+            onChange={() => location.reload()}
+          />
+        </div>
+      </details>
+    </>
+  );
+}

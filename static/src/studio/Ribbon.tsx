@@ -1,0 +1,135 @@
+import { useMemo, useState } from "preact/hooks";
+
+import { stageColour } from "../colours";
+import { bytes, shorten } from "../format";
+import { useSize } from "../hooks";
+import { addCut, bounds, canCut, moveCut, range, removeCut, snap } from "./draft";
+import { startDrag } from "./dragging";
+import type { Editor } from "./usePlan";
+
+const HEIGHT = 76;
+const SNAP_PIXELS = 9;
+const STEPS: Record<string, number> = {
+  ...{ ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 },
+  ...{ PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity },
+};
+
+interface Props {
+  editor: Editor;
+  crossing: number[];
+  /** The rows that the graph shows. */
+  inView: [number, number];
+  onShow: (position: number) => void;
+}
+
+export function Ribbon({ editor, crossing, inView, onShow }: Props) {
+  const { draft } = editor;
+  const { order } = draft;
+  const { ref, width } = useSize<HTMLDivElement>();
+  const [hovered, setHovered] = useState<number>();
+  const unit = width / order.length;
+  const reach = SNAP_PIXELS / unit;
+  const locate = (event: MouseEvent) =>
+    (event.clientX - ref.current!.getBoundingClientRect().left) / unit;
+
+  const free = useMemo(() => [...order.keys()].filter((at) => canCut(draft, at)), [draft]);
+  const bars = useMemo(() => {
+    const most = order.reduce((top, node) => Math.max(top, node.flops), 1);
+    const gap = unit > 4 ? Math.min(unit * 0.15, 12) : 0;
+    return order.map((node, index) => {
+      const height = Math.max(1.5, (node.flops / most) * (HEIGHT - 8)).toFixed(1);
+      const [left, wide] = [
+        (index * unit + gap).toFixed(1),
+        Math.max(1, unit - 2 * gap).toFixed(1),
+      ];
+      return `M${left} ${HEIGHT}v-${height}h${wide}v${height}z`;
+    });
+  }, [order, unit]);
+  const line = useMemo(() => {
+    const most = crossing.reduce((top, size) => Math.max(top, size), 1);
+    const y = (size: number) => (HEIGHT - 2 - (size / most) * (HEIGHT - 8)).toFixed(1);
+    return crossing.map((size, at) => `${(at * unit).toFixed(1)},${y(size)}`).join(" ");
+  }, [crossing, unit]);
+
+  const onKey = (event: KeyboardEvent, cut: number) => {
+    if (event.key === "Delete" || event.key === "Backspace") editor.commit(removeCut(draft, cut));
+    else if (event.key in STEPS) {
+      const positions = range(draft, cut);
+      const at = positions.indexOf(draft.cuts[cut]!) + STEPS[event.key]!;
+      const position = positions[Math.max(0, Math.min(positions.length - 1, at))]!;
+      editor.commit(moveCut(draft, cut, position));
+      onShow(position);
+    } else return;
+    event.preventDefault();
+  };
+
+  return (
+    <section class="ribbon" aria-label="The whole model">
+      <div class="legend muted">
+        <span class="grow">
+          {hovered === undefined
+            ? "Click to add a split. Drag a handle, or use the arrow keys; Delete removes it."
+            : `Split after ${shorten(order[hovered - 1]!.id, 60)}: ${bytes(crossing[hovered]!)} would cross`}
+        </span>
+        <span>Bars: FLOPs of each node</span>
+        <span>Line: bytes that cross a split there</span>
+      </div>
+      <div class="track" ref={ref}>
+        <svg
+          width={width}
+          height={HEIGHT}
+          aria-hidden="true"
+          onPointerMove={(event) => setHovered(snap(free, locate(event), reach, crossing))}
+          onPointerLeave={() => setHovered(undefined)}
+          onClick={(event) => {
+            const position = snap(free, locate(event), reach, crossing);
+            if (position === undefined) return;
+            editor.commit(addCut(draft, position));
+            setHovered(undefined);
+            onShow(position);
+          }}
+        >
+          {draft.targets.map((_, stage) => {
+            const [start, end] = bounds(draft, stage);
+            return (
+              <g fill={stageColour(stage)}>
+                <rect x={start * unit} width={(end - start) * unit} height={HEIGHT} opacity={0.1} />
+                <path d={bars.slice(start, end).join("")} />
+              </g>
+            );
+          })}
+          <polyline class="crossing" points={line} />
+          {hovered !== undefined && (
+            <line class="ghost" x1={hovered * unit} x2={hovered * unit} y2={HEIGHT} />
+          )}
+        </svg>
+        <div
+          class="in-view"
+          style={{ left: `${inView[0] * unit}px`, width: `${(inView[1] - inView[0]) * unit}px` }}
+        />
+        {draft.cuts.map((position, cut) => (
+          <div
+            class="handle"
+            role="slider"
+            tabIndex={0}
+            style={{ left: `${position * unit}px` }}
+            aria-label={`Split ${cut + 1}`}
+            aria-valuemin={1}
+            aria-valuemax={order.length - 1}
+            aria-valuenow={position}
+            aria-valuetext={`after ${order[position - 1]!.id}`}
+            onKeyDown={(event) => onKey(event, cut)}
+            onPointerDown={(event) => {
+              const preview: Editor["preview"] = (next) => {
+                editor.preview(next);
+                if (next && "cuts" in next) onShow(next.cuts[cut]!);
+              };
+              onShow(position);
+              startDrag(event, { editor: { ...editor, preview }, cut, crossing, locate, reach });
+            }}
+          />
+        ))}
+      </div>
+    </section>
+  );
+}

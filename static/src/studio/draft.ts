@@ -1,0 +1,128 @@
+/**
+ * A plan while it is edited: an order of the nodes, and the positions at which it is cut.
+ * Every valid plan is such a thing, for the order that lists its stages one after another.
+ */
+import type { Graph, GraphNode, Stage } from "../types";
+
+export interface Draft {
+  order: GraphNode[];
+  /** Each is the index of a stage's first node. */
+  cuts: number[];
+  targets: string[];
+}
+
+export const isInput = (node: GraphNode) => node.op === "Input" && !node.reads.length;
+
+export function fromStages(graph: Graph, stages: Stage[]): Draft {
+  const inputs = new Map(graph.nodes.filter(isInput).map((node) => [node.id, node]));
+  const read = new Set(graph.nodes.flatMap((node) => node.inputs));
+  const order = [...inputs.values()].filter((node) => !read.has(node.id));
+  const starts = stages.map((stage) => {
+    const [start, own] = [order.length, new Set(stage.nodes)];
+    for (const node of graph.nodes) {
+      if (!own.has(node.id) || isInput(node)) continue;
+      // An input stands just before its first reader.
+      for (const parent of node.inputs) {
+        if (inputs.has(parent)) order.push(inputs.get(parent)!);
+        inputs.delete(parent);
+      }
+      order.push(node);
+    }
+    return start;
+  });
+  return { order, cuts: starts.slice(1), targets: stages.map((stage) => stage.target) };
+}
+
+export function bounds({ order, cuts }: Draft, stage: number): [number, number] {
+  return [cuts[stage - 1] ?? 0, cuts[stage] ?? order.length];
+}
+
+export function toStages(draft: Draft): Stage[] {
+  return draft.targets.map((target, stage) => ({
+    target,
+    nodes: draft.order.slice(...bounds(draft, stage)).map((node) => node.id),
+  }));
+}
+
+export const stageAt = ({ cuts }: Draft, index: number) =>
+  cuts.filter((cut) => cut <= index).length;
+
+export function canCut({ order, cuts }: Draft, position: number): boolean {
+  const before = order[position - 1];
+  return !!before && position < order.length && !isInput(before) && !cuts.includes(position);
+}
+
+export function addCut(draft: Draft, position: number): Draft {
+  if (!canCut(draft, position)) return draft;
+  const stage = stageAt(draft, position);
+  return {
+    ...draft,
+    cuts: draft.cuts.toSpliced(stage, 0, position),
+    targets: draft.targets.toSpliced(stage, 0, draft.targets[stage]!),
+  };
+}
+
+export function removeCut(draft: Draft, cut: number): Draft {
+  return {
+    ...draft,
+    cuts: draft.cuts.toSpliced(cut, 1),
+    targets: draft.targets.toSpliced(cut + 1, 1),
+  };
+}
+
+/** The positions that a cut can take without passing its neighbours. */
+export function range(draft: Draft, cut: number): number[] {
+  const [first, last] = [bounds(draft, cut)[0] + 1, bounds(draft, cut + 1)[1] - 1];
+  return Array.from({ length: last - first + 1 }, (_, offset) => first + offset).filter(
+    (position) => position === draft.cuts[cut] || canCut(draft, position),
+  );
+}
+
+export function moveCut(draft: Draft, cut: number, position: number): Draft {
+  return position === draft.cuts[cut] ? draft : { ...draft, cuts: draft.cuts.with(cut, position) };
+}
+
+/** The narrowest position within `reach` of the pointer, or else the nearest. */
+export function snap(positions: number[], wanted: number, reach: number, crossing: number[]) {
+  const distance = (position: number) => Math.abs(position - wanted);
+  const near = positions.filter((position) => distance(position) <= reach);
+  const better = (a: number, b: number) =>
+    (near.length ? crossing[a]! - crossing[b]! : 0) || distance(a) - distance(b);
+  const candidates = near.length ? near : positions;
+  return candidates.length ? candidates.reduce((a, b) => (better(a, b) <= 0 ? a : b)) : undefined;
+}
+
+/** The bytes that would cross a cut at each position. */
+export function crossingBytes(order: GraphNode[]): number[] {
+  const lastReader = new Map<string, number>();
+  order.forEach((node, index) => node.reads.forEach((tensor) => lastReader.set(tensor, index)));
+  const change = new Array<number>(order.length + 1).fill(0);
+  order.forEach((node, index) => {
+    for (const tensor of isInput(node) ? [] : node.outputs) {
+      change[index + 1]! += tensor.bytes ?? 0;
+      change[(lastReader.get(tensor.id) ?? index) + 1]! -= tensor.bytes ?? 0;
+    }
+  });
+  let total = 0;
+  return change.map((step) => (total += step));
+}
+
+/** The draft with one node in another stage, or the reason why it cannot go there. */
+export function moveNode(graph: Graph, draft: Draft, id: string, to: number): Draft | string {
+  const stageOf = new Map(draft.order.map((node, index) => [node.id, stageAt(draft, index)]));
+  stageOf.set(id, to);
+  const operations = graph.nodes.filter((node) => !isInput(node));
+  for (const input of graph.nodes.filter(isInput)) stageOf.set(input.id, 0);
+  for (const node of operations) {
+    const late = node.inputs.find((parent) => stageOf.get(parent)! > stageOf.get(node.id)!);
+    if (late) return `The edge from “${late}” to “${node.id}” would run backwards.`;
+  }
+  const stages = draft.targets.map((target, stage) => ({
+    target,
+    nodes: operations.filter((node) => stageOf.get(node.id) === stage).map((node) => node.id),
+  }));
+  return fromStages(
+    graph,
+    stages.filter((stage) => stage.nodes.length),
+  );
+}

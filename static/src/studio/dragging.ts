@@ -1,0 +1,32 @@
+import { type Draft, moveCut, range, snap } from "./draft";
+import type { Editor } from "./usePlan";
+
+interface Drag {
+  editor: Editor;
+  cut: number;
+  crossing: number[];
+  /** The position under the pointer, with its fraction. */
+  locate: (event: PointerEvent) => number;
+  /** How far, in positions, a narrow place attracts the split. Alt turns that off. */
+  reach: number;
+}
+
+export function startDrag(start: PointerEvent, { editor, cut, crossing, locate, reach }: Drag) {
+  if (start.button !== 0) return;
+  const origin = editor.draft;
+  const positions = range(origin, cut);
+  const offset = origin.cuts[cut]! - locate(start);
+  const listening = new AbortController();
+  let current: Draft = origin;
+  const on = (
+    type: "pointermove" | "pointerup" | "pointercancel",
+    act: (e: PointerEvent) => void,
+  ) => window.addEventListener(type, act, { signal: listening.signal });
+
+  on("pointermove", (event) => {
+    const position = snap(positions, locate(event) + offset, event.altKey ? 0 : reach, crossing)!;
+    if (position !== current.cuts[cut]) editor.preview((current = moveCut(origin, cut, position)));
+  });
+  on("pointerup", () => (listening.abort(), editor.commit(current)));
+  on("pointercancel", () => (listening.abort(), editor.preview(null)));
+}

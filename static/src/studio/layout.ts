@@ -1,0 +1,54 @@
+/**
+ * A row for each node, in the plan's order, so that every split is a level line which crosses
+ * exactly the edges that it cuts. A node holds its lane until its last reader has been drawn.
+ */
+import type { GraphNode } from "../types";
+
+export const NODE_WIDTH = 216;
+export const NODE_HEIGHT = 38;
+export const ROW = 62;
+const LANE = NODE_WIDTH + 24;
+
+export interface Edge {
+  from: number;
+  to: number;
+  path: string;
+}
+
+export interface Layout {
+  xs: number[];
+  edges: Edge[];
+  width: number;
+}
+
+export const rowTop = (index: number) => index * ROW + (ROW - NODE_HEIGHT) / 2;
+
+export function layOut(order: GraphNode[]): Layout {
+  const indexOf = new Map(order.map((node, index) => [node.id, index]));
+  const parents = order.map((node) => node.inputs.map((id) => indexOf.get(id)!));
+  const lastReader = order.map((_, index) => index);
+  parents.forEach((own, index) => own.forEach((parent) => (lastReader[parent] = index)));
+
+  const heldUntil: number[] = [];
+  const lanes: number[] = [];
+  parents.forEach((own, index) => {
+    const ending = own.filter((parent) => lastReader[parent] === index).map((p) => lanes[p]!);
+    const free = heldUntil.findIndex((until) => until < index);
+    const lane = ending.length ? Math.min(...ending) : free >= 0 ? free : heldUntil.length;
+    heldUntil[lane] = lastReader[index]!;
+    lanes.push(lane);
+  });
+
+  const xs = lanes.map((lane) => lane * LANE);
+  const edges = parents.flatMap((own, to) =>
+    own.map((from) => {
+      const [x1, x2] = [xs[from]! + NODE_WIDTH / 2, xs[to]! + NODE_WIDTH / 2];
+      const [end, bend] = [rowTop(to), rowTop(to - 1) + NODE_HEIGHT];
+      const middle = (bend + end) / 2;
+      const turn =
+        x1 === x2 ? `V${end}` : `V${bend}C${x1} ${middle + 6} ${x2} ${middle - 6} ${x2} ${end}`;
+      return { from, to, path: `M${x1} ${rowTop(from) + NODE_HEIGHT}${turn}` };
+    }),
+  );
+  return { xs, edges, width: (heldUntil.length - 1) * LANE + NODE_WIDTH };
+}

@@ -1,0 +1,206 @@
+/** What the API sends. */
+
+export interface Page<T> {
+  count: number;
+  next: string | null;
+  previous: string | null;
+  results: T[];
+}
+
+export interface Tensor {
+  id: string;
+  shape: (number | null)[] | null;
+  example: number[] | null;
+  dtype: string;
+  kind: "value" | "mask" | "control";
+  bytes: number | null;
+}
+
+export interface GraphNode {
+  id: string;
+  op: string;
+  group: string;
+  inputs: string[];
+  reads: string[];
+  outputs: Tensor[];
+  params: number;
+  flops: number;
+  attrs: Record<string, unknown>;
+}
+
+export interface Graph {
+  format: string;
+  params: number;
+  flops: number;
+  inputs: (Tensor & { name: string })[];
+  nodes: GraphNode[];
+  runnable: boolean;
+  blockers: { code: string; detail: string; nodes: string[] }[];
+  repairs: string[];
+  notes: string[];
+  shapes_needed: string[];
+  signatures: string[];
+}
+
+export interface Model {
+  id: number;
+  name: string;
+  state: "importing" | "needs_input" | "ready";
+  job: number | null;
+  zoo: string;
+  untrained: boolean;
+  options: { signature?: string };
+  facts: {
+    format?: string;
+    nodes?: number;
+    params?: number;
+    flops?: number;
+    runnable?: boolean;
+    shapes_needed?: string[];
+  };
+  created_at: string;
+}
+
+export interface Dataset {
+  id: number;
+  name: string;
+  size: number;
+  facts: { arrays: { name: string; shape: number[]; dtype: string }[] };
+  created_at: string;
+}
+
+export interface Stage {
+  nodes: string[];
+  target: string;
+}
+
+export interface Plan {
+  id: number;
+  name: string;
+  stages: Stage[];
+}
+
+export interface Target {
+  name: string;
+  label: string;
+  formats: string[];
+}
+
+export interface StageEstimate {
+  target: string;
+  node_count: number;
+  params: number;
+  weight_bytes: number;
+  flops: number;
+  time_ms: number | null;
+  obstacles: { reason: string; nodes: string[] }[];
+}
+
+export interface SplitEstimate {
+  bytes: number;
+  tensors: (Tensor & { source: number; sinks: number[] })[];
+}
+
+export interface Estimate {
+  basis: string;
+  stages: StageEstimate[];
+  splits: SplitEstimate[];
+  throughput: number | null;
+  latency_ms: number | null;
+  plan: { stages: Stage[] };
+}
+
+export interface Verification {
+  passed: boolean;
+  max_abs_error: number;
+  max_relative_error: number;
+  relative_tolerance: number;
+  reference: string;
+  inputs: string;
+  notes: string[];
+  tensors: {
+    id: string;
+    stage: number;
+    role: string;
+    passed: boolean;
+    scale: number | null;
+    max_abs_error: number | null;
+    relative_error: number | null;
+  }[];
+}
+
+export interface Manifest {
+  stages: (Stage & { file: string; bytes: number; inputs: string[]; outputs: string[] })[];
+  verification: Verification;
+}
+
+export interface Measured {
+  throughput: number;
+  latency_ms: { p50: number; p95: number; p99: number; count: number };
+  loaded_latency_ms: { p50: number };
+  latencies_ms: number[];
+}
+
+export interface Span {
+  stage: number;
+  batch: number;
+  action: string;
+  start_ms: number;
+  end_ms: number;
+}
+
+export interface Benchmark extends Measured {
+  basis: string;
+  summary: string;
+  batch_size: number;
+  cores: number;
+  speedup: number;
+  predicted_throughput: number;
+  prediction_basis: string;
+  verification: Verification;
+  timeline: Span[];
+  baselines: (Measured & { name: string; label: string; peak_memory_bytes: number })[];
+  stages: {
+    target: string;
+    cores: number[];
+    compute_ms: number;
+    transfer_ms: number;
+    waiting_ms: number;
+    predicted_ms: number;
+    peak_memory_bytes: number;
+    memory_above_idle_bytes: number;
+  }[];
+}
+
+export type JobState = "queued" | "running" | "succeeded" | "failed" | "cancelled";
+
+export interface Job {
+  id: number;
+  kind: string;
+  state: JobState;
+  progress: number;
+  message: string;
+  model: number | null;
+  model_name: string;
+  plan: number | null;
+  params: Record<string, unknown>;
+  result: unknown;
+  error: { code: string; detail: string; data: { verification?: Verification } } | null;
+  artifacts: { name: string; url: string; size: number }[];
+  cancel_requested: boolean;
+  waiting_for: string | null;
+  created_at: string;
+  seconds: number | null;
+}
+
+export interface JobEvent {
+  seq: number;
+  type: "queued" | "started" | "progress" | "notice" | "metric" | "finished";
+  at: string;
+  message?: string;
+  progress?: number;
+  state?: JobState;
+  series?: string;
+  round?: number;
+  throughput?: number;
+}

@@ -1,0 +1,107 @@
+import os
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from keras import layers
+
+import partitioner
+from partitioner import Plan
+from tests.support.custom_layers import Forgetful
+from tests.support.models import assert_close, noise, refusal
+
+
+@pytest.fixture(scope="module")
+def bundle(zoo, tmp_path_factory):
+    model, folder = zoo("multi-input"), tmp_path_factory.mktemp("bundle")
+    plan = Plan.from_cuts(model, ["a", "b", "flatten"], ["xla", "litert", "onnxruntime", "tf"])
+    return folder, partitioner.split(model, plan, folder)
+
+
+def test_the_script_gives_the_unsplit_result_where_stagecut_cannot_be_imported(zoo, bundle, tmp_path):
+    image, features = noise(3, 28, 28, 1), noise(3, 26, 26, 32)
+    np.savez(tmp_path / "in.npz", features=features, image=image)
+    (tmp_path / "partitioner.py").write_text("raise ImportError('not installed')")
+    subprocess.run(
+        [sys.executable, bundle[0] / "run.py", "in.npz", "out.npz"],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(tmp_path)},
+        check=True,
+    )
+    assert partitioner.SplitLayer  # registers the marker for Keras' loader
+    expected = keras.saving.load_model(zoo("multi-input").source.path)([image, features])
+    assert_close(np.load(tmp_path / "out.npz")["classes"], expected)
+
+
+def test_stage_files_are_in_their_targets_own_formats(bundle):
+    folder, manifest = bundle
+    files = [stage["file"] for stage in manifest["stages"]]
+    assert files == ["stage_1.keras", "stage_2.tflite", "stage_3.onnx", "stage_4.keras"]
+    assert keras.saving.load_model(folder / files[0]).output_shape == (None, 26, 26, 32)
+    details = Interpreter(str(folder / files[1])).get_input_details()
+    assert details[0]["shape_signature"].tolist() == [-1, 26, 26, 32]
+
+
+def test_every_boundary_is_compared_against_keras_own_loader(bundle):
+    verification = bundle[1]["verification"]
+    assert [tensor["id"] for tensor in verification["tensors"]] == ["a", "b", "flatten", "classes"]
+    assert verification["max_abs_error"] <= verification["tolerance"]
+    assert verification["reference"] == "the unsplit model as Keras loads it"
+
+
+def test_a_wrong_boundary_fails_although_the_saturated_output_is_right(tmp_path):
+    x = keras.Input((4,))
+    saturated = keras.Model(x, layers.Activation("sigmoid")(Forgetful(name="wrong")(x)))
+    model = partitioner.load(saturated)
+    error = refusal(partitioner.split, model, Plan.from_cuts(model, ["wrong"]), tmp_path / "out")
+    assert error.code == "verification_failed"
+    assert "'wrong', from stage 1" in error.detail
+    assert [t["passed"] for t in error.data["verification"]["tensors"]] == [False, True]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_model_that_stays_random_is_told_so(tmp_path):
+    x = keras.Input((64,))
+    model = keras.Model(x, layers.Dropout(0.5, name="always")(x, training=True))
+    assert "'always' draws random numbers" in refusal(partitioner.split, model, None, tmp_path).detail
+
+
+def test_a_target_that_cannot_convert_names_the_stage_and_the_op(tmp_path):
+    x = keras.Input((4,))
+    model = partitioner.load(keras.Model(x, keras.ops.erfinv(x)))
+    error = refusal(partitioner.split, model, Plan.whole(model, "onnxruntime"), tmp_path)
+    assert "Stage 1 could not be written for ONNX Runtime" in error.detail
+    assert "Erfinv" in error.detail
+
+
+def test_only_an_earlier_bundle_is_ever_overwritten(zoo, tmp_path):
+    model = zoo("fc")
+    (tmp_path / "notes.txt").write_text("mine")
+    partitioner.split(model, None, tmp_path)
+    partitioner.split(model, Plan.whole(model), tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        *("manifest.json", "notes.txt", "run.py", "sample_inputs.npz", "stage_1.keras")
+    ]
+    (tmp_path / "manifest.json").unlink()
+    assert "would be overwritten" in refusal(partitioner.split, model, None, tmp_path).detail
+
+
+@pytest.mark.parametrize(
+    ("inputs", "advice"),
+    [
+        ({"image": noise(1, 28, 28, 1)}, "inputs are ['image', 'features']"),
+        ([noise(1, 28, 28), noise(1, 26, 26, 32)], "takes the shape (None, 28, 28, 1)"),
+        ([np.full((1, 28, 28, 1), "a"), noise(1, 26, 26, 32)], "cannot hold"),
+    ],
+)
+def test_inputs_that_do_not_fit_say_what_would(bundle, inputs, advice):
+    assert advice in refusal(partitioner.run, bundle[0], inputs).detail
+
+
+def test_a_changed_stage_file_is_not_run(zoo, tmp_path):
+    partitioner.split(zoo("fc"), None, tmp_path)
+    (tmp_path / "stage_2.keras").write_bytes(b"other")
+    assert "stage_2.keras has changed" in refusal(partitioner.run, tmp_path, noise(1, 28, 28, 1)).detail

@@ -1,0 +1,57 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from partitioner.cli.commands import cli
+from tests.support.models import noise
+from tests.support.site import stagecut
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_the_installed_command_prints_only_json_on_standard_output():
+    result = stagecut("inspect", "zoo:fc", "--json")
+    graph = json.loads(result.stdout)
+    assert [node["id"] for node in graph["nodes"]] == ["image", "flatten", "dense1", "dense2", "classes"]
+    assert graph["nodes"][2]["inputs"] == ["flatten"]
+    assert graph["runnable"]
+
+
+def test_plan_split_and_run_work_together(zoo, tmp_path):
+    model, plan, bundle = zoo("multi-output").source.path, tmp_path / "plan.json", tmp_path / "out"
+    assert invoke("plan", model, "--cut", "a", "--target", "litert", "--out", plan).exit_code == 0
+    assert "Verified against" in invoke("split", model, "--plan", plan, "--out", bundle).stdout
+    np.savez(tmp_path / "in.npz", noise(5, 28, 28, 1))
+    invoke("run", bundle, "--inputs", tmp_path / "in.npz", "--out", tmp_path / "out.npz")
+    outputs = np.load(tmp_path / "out.npz")
+    assert {name: outputs[name].shape for name in outputs} == {"classes": (5, 10), "binary": (5, 2)}
+    assert list(outputs) == ["classes", "binary"]
+
+
+def test_bench_prints_a_table(zoo):
+    text = invoke("bench", zoo("fc").source.path, "--seconds", "0.2").stdout
+    assert "the unsplit model on TensorFlow" in text
+    assert "Waiting ms" in text
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (["--cut", "dense9"], "Did you mean"),
+        (["--cut", "dense1", "--stages", "2"], "only one of"),
+        (["--stages", "0"], "from 1 to 64"),
+        (["--target", "gpu"], "no target 'gpu'"),
+        (["--input-shape", "image=1,2"], "does not fit"),
+        (["--input-shape", "image"], "NAME=1,32,32,3"),
+        (["--inputs", "missing.npz"], "no file 'missing.npz'"),
+    ],
+)
+def test_a_mistake_exits_2_and_leaves_nothing(zoo, tmp_path, options, advice):
+    result = invoke("split", zoo("fc").source.path, *options, "--out", tmp_path / "out")
+    assert result.exit_code == 2
+    assert advice in result.stderr
+    assert list(tmp_path.iterdir()) == []

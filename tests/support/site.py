@@ -1,0 +1,133 @@
+"""`stagecut up` as a real process, and a client for its API."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+from websockets.sync.client import connect
+
+ROOT = Path(__file__).parents[2]
+PASSWORD = "a test password"
+STAGECUT = [sys.executable, "-m", "webapp.cli"]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def stagecut(*arguments, **options):
+    command = [*STAGECUT, *map(str, arguments)]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    return subprocess.run(command, capture_output=True, text=True, env=environment, **options)
+
+
+class Site:
+    def __init__(self, folder, password=PASSWORD, port=0, **settings):
+        self.folder, self.port = folder, port
+        inherited = {k: v for k, v in os.environ.items() if k not in ("DATABASE_URL", "BROKER_URL")}
+        self._environment = {
+            **inherited,
+            "PYTHONPATH": str(ROOT),
+            "STAGECUT_ADMIN_PASSWORD": password or "",
+            "STAGECUT_CUSTOM_MODULES": "tests.support.custom_layers",
+            **{f"STAGECUT_{name}": str(value) for name, value in settings.items()},
+        }
+
+    def __enter__(self):
+        self.log = self.folder / "server.log"
+        with self.log.open("w") as output:
+            self.process = subprocess.Popen(
+                [*STAGECUT, "up", "--port", str(self.port), "--data-dir", self.folder / "data"],
+                env=self._environment,
+                stdout=output,
+                stderr=output,
+                # A background shell would pass on that it ignores Ctrl-C.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        wait_for(lambda: "Ctrl-C" in self.log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log.read_text()
+        self.port = int(re.search(r"127\.0\.0\.1:(\d+)", self.log.read_text())[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        httpx.get(f"{self.url}/healthz", timeout=60, trust_env=False).raise_for_status()
+        return self
+
+    def __exit__(self, *_):
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait(60)
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def worker(self):
+        return wait_for(lambda: psutil.Process(self.process.pid).children())[0]
+
+    def model_processes(self):
+        """The children of the worker's fork server."""
+        return [child for server in self.worker().children() for child in server.children()]
+
+    def client(self, user):
+        made = stagecut("token", user, "--create-user", "--data-dir", self.folder / "data")
+        assert made.returncode == 0, made.stderr
+        return Client(self.url, made.stdout.strip())
+
+
+class Client(httpx.Client):
+    def __init__(self, url, token):
+        self.authorization = {"Authorization": f"Bearer {token}"}
+        self.socket_url = url.replace("http", "ws") + "/ws/jobs/{}/?after={}"
+        super().__init__(
+            base_url=f"{url}/api/v1/", headers=self.authorization, timeout=60, trust_env=False
+        )
+
+    def create(self, path, files=None, **body):
+        response = self.post(path, files=files, data=body) if files else self.post(path, json=body)
+        assert response.status_code == 201, response.text
+        return response.json()
+
+    def job(self, job_id):
+        return self.get(f"jobs/{job_id}/").json()
+
+    def events(self, job_id, after=0):
+        url = self.socket_url.format(job_id, after)
+        with connect(url, additional_headers=self.authorization, proxy=None) as socket:
+            yield from map(json.loads, socket)
+
+    def until(self, job_id, event_type):
+        return next(event for event in self.events(job_id) if event["type"] == event_type)
+
+    def finished(self, job_id, state="succeeded"):
+        self.until(job_id, "finished")
+        job = self.job(job_id)
+        assert job["state"] == state, job["error"]
+        return job
+
+    def imported(self, model):
+        """Import a zoo model by name, or a file, and return its id."""
+        if isinstance(model, Path):
+            made = self.create("models/", files={"file": (model.name, model.read_bytes())})
+        else:
+            made = self.create("models/", zoo=model)
+        self.finished(made["job"])
+        return made["id"]
+
+    def start(self, kind, model_id, params=None, **plan):
+        plan_id = self.create("plans/", model=model_id, **plan)["id"]
+        return self.create("jobs/", kind=kind, plan=plan_id, params=params or {})["id"]

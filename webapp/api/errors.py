@@ -1,0 +1,58 @@
+"""Every error is an object with a stable `code` and a `detail` that says what to do."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.core.exceptions import RequestDataTooBig
+from django.http import Http404, HttpRequest, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from rest_framework import exceptions
+from rest_framework.response import Response
+from rest_framework.views import exception_handler
+
+from partitioner.errors import StagecutError
+
+_CONFLICTS = ("model_not_ready", "job_finished", "in_use")
+_DETAILS = {
+    "not_authenticated": "Sign in, or send the header 'Authorization: Bearer TOKEN'. The account "
+    "page and `stagecut token` make tokens.",
+    "not_found": "There is no such object of yours. Check the id.",
+}
+
+
+def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
+    if isinstance(error, StagecutError):
+        return Response(error.to_dict(), status=409 if error.code in _CONFLICTS else 400)
+    if isinstance(error, RequestDataTooBig | RecursionError):
+        detail = "The request is too large or nests too deeply. Send files as multipart uploads."
+        return Response({"code": "limit_exceeded", "detail": detail}, status=400)
+    if isinstance(error, Http404):
+        error = exceptions.NotFound()
+    response = exception_handler(error, context)
+    if response is None:
+        return None
+    if isinstance(error, exceptions.ValidationError):
+        detail = " ".join(_sentences(error.detail, ""))
+        response.data = {"code": "invalid_request", "detail": detail, "fields": error.detail}
+    else:
+        code = response.data["detail"].code
+        response.data = {"code": code, "detail": _DETAILS.get(code, response.data["detail"])}
+    return response
+
+
+def _sentences(detail: Any, field: str) -> Iterator[str]:
+    if isinstance(detail, dict):
+        for key, value in detail.items():
+            inner = field if key == "non_field_errors" else f"{field}.{key}".lstrip(".")
+            yield from _sentences(value, inner)
+    elif isinstance(detail, list):
+        for item in detail:
+            yield from _sentences(item, field)
+    else:
+        yield f"{field}: {detail}" if field else str(detail)
+
+
+@csrf_exempt
+def unknown_route(_: HttpRequest) -> JsonResponse:
+    detail = "There is no such route. Routes end in a slash, and /api/docs/ lists them."
+    return JsonResponse({"code": "not_found", "detail": detail}, status=404)

@@ -1,0 +1,37 @@
+"""The Celery app, as far as the web process needs it: it sends one task, by name."""
+
+import logging
+
+from celery import Celery
+from django.conf import settings
+
+IMPORT_QUEUE, COMPUTE_QUEUE = QUEUES = ("imports", "compute")
+WAKE_TASK = "stagecut.wake"
+
+logger = logging.getLogger(__name__)
+
+app = Celery("stagecut", broker=settings.BROKER_URL, fixups=[])
+app.conf.update(
+    accept_content=["json"],
+    task_ignore_result=True,
+    task_publish_retry=False,
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    broker_transport_options={"polling_interval": 0.1} if "sqla+" in settings.BROKER_URL else {},
+    worker_enable_remote_control=False,
+    worker_hijack_root_logger=False,
+)
+
+
+def wake(queue: str) -> None:
+    """A lost message only costs time, as workers also look for queued jobs on each heartbeat."""
+    try:
+        app.send_task(WAKE_TASK, args=[queue], queue=queue)
+    except Exception:
+        logger.warning("The broker cannot be reached", exc_info=True)
+
+
+def prepare_broker() -> None:
+    """The embedded broker makes its tables on first use, which two processes must not race for."""
+    for queue in QUEUES:
+        wake(queue)

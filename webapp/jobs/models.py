@@ -1,0 +1,118 @@
+from datetime import timedelta
+from typing import Any, Self
+
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from webapp.library.models import Model
+from webapp.ownership import Owned, OwnedQuerySet
+from webapp.plans.models import SavedPlan
+
+
+class JobState(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
+
+
+class JobQuerySet(OwnedQuerySet["Job"]):
+    def unfinished(self) -> Self:
+        return self.filter(state__in=UNFINISHED)
+
+
+class Job(Owned):
+    """A job outlives its model and plan, so it keeps a copy of what it needs from them."""
+
+    kind = models.CharField(max_length=20)
+    queue = models.CharField(max_length=20)
+    trigger = models.CharField(max_length=20)
+    model = models.ForeignKey(Model, models.SET_NULL, null=True, related_name="jobs")
+    model_name = models.CharField(max_length=200)
+    plan = models.ForeignKey(SavedPlan, models.SET_NULL, null=True, related_name="jobs")
+    plan_document = models.JSONField(null=True)
+    params = models.JSONField(default=dict)
+
+    state = models.CharField(max_length=20, choices=JobState, default=JobState.QUEUED)
+    progress = models.FloatField(default=0)
+    message = models.TextField(blank=True)
+    cancel_requested = models.BooleanField(default=False)
+    attempt = models.PositiveIntegerField(default=0)
+    worker = models.CharField(max_length=200, blank=True)
+    last_seq = models.PositiveIntegerField(default=0)
+    heartbeat_at = models.DateTimeField(null=True)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    result = models.JSONField(null=True)
+    error = models.JSONField(null=True)
+    trace = models.TextField(blank=True, help_text="For administrators only.")
+
+    objects = JobQuerySet.as_manager()
+
+    class Meta(Owned.Meta):
+        indexes = (models.Index(fields=("state", "queue")), models.Index(fields=("owner", "-id")))
+
+    def __str__(self) -> str:
+        return f"Job {self.pk}: {self.kind} {self.model_name}"
+
+    @property
+    def seconds(self) -> float | None:
+        if self.started_at is None:
+            return None
+        return ((self.finished_at or timezone.now()) - self.started_at).total_seconds()
+
+
+class Event(models.Model):
+    """Numbered per job, so that a client can ask for exactly what it has not seen."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="events")
+    seq = models.PositiveIntegerField()
+    type = models.CharField(max_length=20)
+    data = models.JSONField()
+    at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ("seq",)
+        constraints = (models.UniqueConstraint(fields=("job", "seq"), name="one_event_per_number"),)
+
+    def __str__(self) -> str:
+        return f"{self.seq}: {self.type}"
+
+    def to_message(self) -> dict[str, Any]:
+        return {**self.data, "seq": self.seq, "type": self.type, "at": self.at.isoformat()}
+
+
+class Artifact(models.Model):
+    job = models.ForeignKey(Job, models.CASCADE, related_name="artifacts")
+    name = models.CharField(max_length=200)
+    sha256 = models.CharField(max_length=64, db_index=True)
+    size = models.BigIntegerField()
+
+    class Meta:
+        ordering = ("id",)
+        constraints = (
+            models.UniqueConstraint(fields=("job", "name"), name="one_artifact_per_name"),
+        )
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Worker(models.Model):
+    name = models.CharField(max_length=200, unique=True)
+    cores = models.PositiveIntegerField()
+    heartbeat_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def stale_before() -> Any:
+    """Whatever last beat before this moment is taken for dead."""
+    return timezone.now() - timedelta(seconds=settings.STALE_SECONDS)

@@ -1,0 +1,1 @@
+"""The models and data sets that users have brought."""

@@ -1,0 +1,103 @@
+from typing import Any
+
+from django.db import transaction
+from django.db.models import OuterRef, Subquery
+from django.http import HttpResponseBase
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from partitioner import zoo
+from partitioner.plan.summary import summarise_plan
+from webapp import storage
+from webapp.api.owned import OwnedViewSet
+from webapp.jobs import lifecycle
+from webapp.jobs.api import trigger_of
+from webapp.jobs.models import Job
+from webapp.library.models import Model
+from webapp.library.serializers import ModelSerializer, NewModel, ReadingOptions, ZooEntry
+from webapp.plans.serializers import PlanDraft
+
+_READING = ("input_shapes", "signature", "outputs")
+_IMPORTS = Job.objects.filter(model=OuterRef("pk"), kind="import").order_by("-id")
+
+
+class ModelViewSet(mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewSet):
+    queryset = Model.objects.annotate(import_job=Subquery(_IMPORTS.values("id")[:1]))
+    serializer_class = ModelSerializer
+    filterset_fields = ("state", "zoo", "name")
+
+    @extend_schema(request=NewModel, responses={201: ModelSerializer})
+    def create(self, request: Request) -> Response:
+        """Upload a model or pick one from the zoo. Reading it is a job."""
+        values = _validated(NewModel, request)
+        upload = values.get("file")
+        model = Model(
+            owner_id=request.user.pk,
+            name=values.get("name") or (upload.name[:200] if upload else values["zoo"]),
+            zoo=values.get("zoo", ""),
+            untrained="zoo" in values and not values["pretrained"],
+            file=storage.store(upload) if upload else "",
+        )
+        return self._import(request, model, values, 201)
+
+    @extend_schema(request=ReadingOptions, responses={201: ModelSerializer, 202: ModelSerializer})
+    @action(detail=True, methods=["post"], url_path="import")
+    def read_again(self, request: Request, pk: str) -> Response:
+        """Read the model again with input shapes or weights.
+
+        Another signature or other outputs give another graph, so they make a new model.
+        """
+        model, values = self.get_object(), _validated(ReadingOptions, request)
+        if not (values.get("signature") or values.get("outputs")):
+            return self._import(request, model, {**model.options, **values}, 202)
+        name = f"{model.name} ({values.get('signature') or 'other outputs'})"[:200]
+        copy = Model(owner=model.owner, name=name, file=model.file, weights=model.weights)
+        return self._import(request, copy, values, 201)
+
+    def _import(self, request: Request, model: Model, values: Any, status: int) -> Response:
+        params = {key: values[key] for key in _READING if values.get(key)}
+        if "weights" in values:
+            model.weights = storage.store(values["weights"])
+        with transaction.atomic():
+            model.save()
+            lifecycle.submit(model, "import", params, trigger_of(request))
+        return Response(ModelSerializer(self.get_queryset().get(pk=model.pk)).data, status)
+
+    def perform_destroy(self, instance: Model) -> None:
+        with transaction.atomic():
+            for job in Job.objects.filter(model=instance).unfinished():
+                lifecycle.cancel(job)
+            instance.delete()
+
+    @extend_schema(responses=dict)
+    @action(detail=True)
+    def graph(self, request: Request, pk: str) -> HttpResponseBase:
+        """The graph, as `stagecut inspect --json` gives it."""
+        model = self.get_object()
+        model.require_ready()
+        return storage.send(model.graph_file, "application/json")
+
+    @extend_schema(request=PlanDraft, responses=dict)
+    @action(detail=True, methods=["post"])
+    def estimate(self, request: Request, pk: str) -> Response:
+        """What a plan would cost and what would cross its splits. Nothing is saved."""
+        graph = self.get_object().graph
+        plan = PlanDraft.to_plan(_validated(PlanDraft, request), graph)
+        return Response({**summarise_plan(graph, plan), "plan": plan.to_dict()})
+
+
+def _validated(serializer_class: Any, request: Request) -> Any:
+    serializer = serializer_class(data=request.data)
+    serializer.is_valid(raise_exception=True)
+    return serializer.validated_data
+
+
+class ZooViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
+    serializer_class = ZooEntry
+    filter_backends = ()
+
+    def get_queryset(self) -> Any:
+        return list(zoo.MODELS.values())

@@ -1,0 +1,37 @@
+"""Stored files go when the last row that names them does."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.apps import apps
+from django.db import transaction
+from django.db.models import Q
+from django.db.models.signals import post_delete
+
+from webapp import storage
+
+_FILE_FIELDS = {
+    "library.Model": ("file", "weights", "graph_file"),
+    "library.Dataset": ("file",),
+    "jobs.Artifact": ("sha256",),
+}
+
+
+def release(digests: Iterable[str]) -> None:
+    for digest in filter(None, digests):
+        named = (
+            apps.get_model(label).objects.filter(Q(*((f, digest) for f in fields), _connector="OR"))
+            for label, fields in _FILE_FIELDS.items()
+        )
+        if not any(rows.exists() for rows in named):
+            storage.path_of(digest).unlink(missing_ok=True)
+
+
+def _release_files_of(instance: Any, **_: Any) -> None:
+    digests = [getattr(instance, field) for field in _FILE_FIELDS[instance._meta.label]]
+    transaction.on_commit(lambda: release(digests))
+
+
+def connect() -> None:
+    for label in _FILE_FIELDS:
+        post_delete.connect(_release_files_of, sender=label)

@@ -1,0 +1,60 @@
+import json
+from functools import lru_cache
+
+from django.db import models
+
+from partitioner.errors import StagecutError
+from partitioner.graph.graph import Graph
+from webapp import storage
+from webapp.ownership import Owned
+
+
+class ModelState(models.TextChoices):
+    IMPORTING = "importing"
+    NEEDS_INPUT = "needs_input"
+    READY = "ready"
+
+
+@lru_cache(maxsize=8)
+def _read_graph(digest: str) -> Graph:
+    return Graph.from_dict(json.loads(storage.path_of(digest).read_bytes()))
+
+
+class Model(Owned):
+    """A neural network. `file`, `weights` and `graph_file` are digests of stored files."""
+
+    name = models.CharField(max_length=200)
+    state = models.CharField(max_length=20, choices=ModelState, default=ModelState.IMPORTING)
+    zoo = models.CharField(max_length=50, blank=True)
+    untrained = models.BooleanField(default=False)
+    file = models.CharField(max_length=64, blank=True)
+    weights = models.CharField(max_length=64, blank=True)
+    graph_file = models.CharField(max_length=64, blank=True)
+    options = models.JSONField(default=dict, help_text="Input shapes, signature and outputs.")
+    facts = models.JSONField(default=dict, help_text="What lists show without opening the graph.")
+
+    def __str__(self) -> str:
+        return self.name
+
+    def require_ready(self) -> None:
+        if self.state != ModelState.READY:
+            raise StagecutError(
+                "model_not_ready", f"'{self.name}' is not imported yet. Wait for its import job."
+            )
+
+    @property
+    def graph(self) -> Graph:
+        self.require_ready()
+        return _read_graph(self.graph_file)
+
+
+class Dataset(Owned):
+    """Arrays to verify or train with."""
+
+    name = models.CharField(max_length=200)
+    file = models.CharField(max_length=64)
+    size = models.BigIntegerField()
+    facts = models.JSONField(default=dict)
+
+    def __str__(self) -> str:
+        return self.name

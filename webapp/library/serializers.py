@@ -1,0 +1,73 @@
+from pathlib import Path
+from typing import Any
+
+from rest_framework import serializers
+
+from partitioner import zoo
+from partitioner.formats.detect import require_kind
+from webapp.api.owned import StrictSerializer
+from webapp.library.models import Model
+
+
+class ModelSerializer(serializers.ModelSerializer[Model]):
+    job = serializers.IntegerField(
+        source="import_job", read_only=True, allow_null=True, help_text="The latest import job."
+    )
+
+    class Meta:
+        model = Model
+        fields = (
+            "id",
+            "name",
+            "state",
+            "job",
+            "zoo",
+            "untrained",
+            "options",
+            "facts",
+            "created_at",
+        )
+        read_only_fields = ("state", "zoo", "untrained", "options", "facts")
+
+
+class ReadingOptions(StrictSerializer):
+    weights = serializers.FileField(required=False, help_text="Weights for an architecture JSON.")
+    input_shapes = serializers.JSONField(required=False, help_text='{"NAME": [1, 32, 32, 3]}')
+    signature = serializers.CharField(required=False, max_length=200)
+    outputs = serializers.ListField(child=serializers.CharField(), required=False)
+
+    def validate_weights(self, upload: Any) -> Any:
+        return _recognised(upload)
+
+    def validate_input_shapes(self, shapes: Any) -> Any:
+        size = serializers.IntegerField(min_value=1, max_value=2**31)
+        return serializers.DictField(child=serializers.ListField(child=size)).run_validation(shapes)
+
+
+class NewModel(ReadingOptions):
+    file = serializers.FileField(required=False, allow_empty_file=True)
+    zoo = serializers.CharField(required=False)
+    pretrained = serializers.BooleanField(default=False, help_text="Download ImageNet weights.")
+    name = serializers.CharField(required=False, max_length=200)
+
+    def validate_file(self, upload: Any) -> Any:
+        return _recognised(upload)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if ("file" in attrs) == ("zoo" in attrs):
+            raise serializers.ValidationError("Send either a multipart 'file' or a 'zoo' name.")
+        if "zoo" in attrs:
+            zoo.get(attrs["zoo"], "imagenet" if attrs["pretrained"] else None)
+        return attrs
+
+
+class ZooEntry(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    summary = serializers.CharField()
+    application = serializers.CharField(allow_null=True, help_text="Set if it can be pretrained.")
+
+
+def _recognised(upload: Any) -> Any:
+    """A file that is plainly no model is refused at once, before anything is stored."""
+    require_kind(Path(upload.temporary_file_path()), upload.name)
+    return upload

@@ -1,0 +1,41 @@
+"""Pages are one shell each. Their content comes through the same API that scripts use."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib.auth.decorators import login_required
+from django.db import DatabaseError, connection
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404, render
+
+from webapp.jobs.models import Job
+from webapp.library.models import Model
+
+
+def _shell(request: HttpRequest, name: str, title: str, **context: Any) -> HttpResponse:
+    return render(request, "page.html", {"page": name, "title": title, **context})
+
+
+def page(name: str, title: str) -> Callable[[HttpRequest], HttpResponse]:
+    return login_required(lambda request: _shell(request, name, title))
+
+
+@login_required
+def studio(request: HttpRequest, pk: int) -> HttpResponse:
+    model = get_object_or_404(Model.objects.visible_to(request.user), pk=pk)
+    return _shell(request, "studio", model.name, object_id=pk)
+
+
+@login_required
+def job(request: HttpRequest, pk: int) -> HttpResponse:
+    found = get_object_or_404(Job.objects.visible_to(request.user), pk=pk)
+    return _shell(request, "job", str(found), object_id=pk)
+
+
+def health(_: HttpRequest) -> JsonResponse:
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT 1")
+    except DatabaseError:
+        return JsonResponse({"status": "no database"}, status=503)
+    return JsonResponse({"status": "ok"})

@@ -1,0 +1,1 @@
+"""Saved plans, and the targets that their stages run on."""

@@ -1,0 +1,114 @@
+"""`stagecut up`: the web server in this process, and a worker beside it."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+
+import click
+import uvicorn
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connection
+from filelock import FileLock, Timeout
+
+from partitioner.errors import StagecutError
+from webapp.accounts.provisioning import first_account_path
+from webapp.jobs.broker import prepare_broker
+
+_WORKER_GRACE_SECONDS = 8
+
+
+def migrate() -> None:
+    with FileLock(settings.DATA_DIR / "migrate.lock"):
+        call_command("migrate", verbosity=0, interactive=False)
+
+
+def serve(host: str, port: int) -> None:
+    with _only_server(), _listening(host, port) as listener:
+        migrate()
+        prepare_broker()
+        setup_path = first_account_path(os.environ.get("STAGECUT_ADMIN_PASSWORD"))
+        connection.close()
+        shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
+            host, f"[{host}]" if ":" in host else host
+        )
+        settings.ALLOWED_HOSTS.append(shown)
+        address = f"http://{shown}:{listener.getsockname()[1]}"
+        config = uvicorn.Config(
+            "webapp.asgi:application",
+            log_level="warning",
+            lifespan="off",
+            timeout_graceful_shutdown=2,
+        )
+        config.load()
+        click.echo(f"Stagecut is at {address}/ with its data in {settings.DATA_DIR}")
+        if setup_path:
+            click.echo(f"Create the first account with this one-time link: {address}{setup_path}")
+        click.echo("Press Ctrl-C to stop.")
+        # uvicorn raises the signal again once it has stopped, and the worker must still be ended.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with contextlib.suppress(KeyboardInterrupt), _worker():
+            uvicorn.Server(config).run([listener])
+
+
+@contextlib.contextmanager
+def _only_server() -> Iterator[None]:
+    lock = FileLock(settings.DATA_DIR / "up.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise StagecutError(
+            "already_running",
+            f"Stagecut is already running on the data folder '{settings.DATA_DIR}'. Stop that one, "
+            "or choose another folder with --data-dir.",
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        raise StagecutError(
+            "port_unavailable",
+            f"Cannot listen on {host} port {port}: {os.strerror(error.errno or 0).lower()}. "
+            "Choose another with --port or --host.",
+        ) from None
+    # Accepted sockets inherit this. Without it, each small response waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextlib.contextmanager
+def _worker() -> Iterator[None]:
+    """Keep one worker running. It stops when its standard input closes, as it does if we die."""
+    stopping = threading.Event()
+
+    def supervise() -> None:
+        while not stopping.is_set():
+            command = [sys.executable, "-Pm", "worker", "--stop-with-stdin"]
+            with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as worker:
+                while worker.poll() is None and not stopping.wait(0.2):
+                    pass
+                try:
+                    worker.communicate(timeout=_WORKER_GRACE_SECONDS)
+                except subprocess.TimeoutExpired:
+                    worker.kill()
+            stopping.wait(1)
+
+    supervisor = threading.Thread(target=supervise, daemon=True)
+    supervisor.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        supervisor.join()

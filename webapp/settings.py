@@ -1,0 +1,163 @@
+"""Settings come from the environment. The defaults need no other service."""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+import dj_database_url
+import django_stubs_ext
+
+from partitioner import limits
+from webapp.datadir import prepare_data_dir, secret_key
+
+django_stubs_ext.monkeypatch()
+
+
+def _setting(name: str, default: str = "") -> str:
+    return os.environ.get(f"STAGECUT_{name}", default)
+
+
+def _listed(name: str) -> list[str]:
+    return [item.strip() for item in _setting(name).split(",") if item.strip()]
+
+
+DATA_DIR = prepare_data_dir()
+CUSTOM_MODULES = _listed("CUSTOM_MODULES")
+HEARTBEAT_SECONDS = float(_setting("HEARTBEAT_SECONDS", "2"))
+STALE_SECONDS = float(_setting("STALE_SECONDS", "30"))
+MAX_ATTEMPTS = 3
+# A model and its weights may come in one request.
+MAX_REQUEST_BYTES = limits.MAX_FILE_BYTES + limits.MAX_CONFIG_BYTES
+
+DEBUG = _setting("DEBUG") == "1"
+SECRET_KEY = _setting("SECRET_KEY") or secret_key(DATA_DIR)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_listed("ALLOWED_HOSTS")]
+
+INSTALLED_APPS = [
+    "webapp.accounts",
+    "webapp.library",
+    "webapp.plans",
+    "webapp.jobs",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "rest_framework",
+    "django_filters",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "webapp.middleware.content_security_policy",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "webapp.urls"
+ASGI_APPLICATION = "webapp.asgi.application"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+_database: dict[str, Any] = {
+    "ENGINE": "django.db.backends.sqlite3",
+    "NAME": DATA_DIR / "db.sqlite3",
+}
+if os.environ.get("DATABASE_URL"):
+    _database = dict(dj_database_url.config())
+if _database["ENGINE"].endswith("sqlite3"):
+    # Only all three together keep several writers from meeting "database is locked".
+    _database["OPTIONS"] = {
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;",
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 30,
+    }
+DATABASES = {"default": _database}
+BROKER_URL = os.environ.get("BROKER_URL") or f"sqla+sqlite:///{DATA_DIR / 'broker.sqlite3'}"
+
+# A wheel carries these inside the package; a checkout has them at its top.
+_package = Path(__file__).parent
+_in_wheel = (_package / "assets").is_dir()
+_plotly = importlib.util.find_spec("plotly")
+assert _plotly is not None
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_package / "assets/templates" if _in_wheel else _package.parent / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [
+    _package / "assets/static" if _in_wheel else _package.parent / "static/dist",
+    ("plotly", Path(str(_plotly.origin)).parent / "package_data"),
+]
+WHITENOISE_USE_FINDERS = True
+WHITENOISE_MAX_AGE = 0
+
+MEDIA_ROOT = DATA_DIR / "files"
+FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.TemporaryFileUploadHandler"]
+FILE_UPLOAD_TEMP_DIR = DATA_DIR / "tmp"
+FILE_UPLOAD_PERMISSIONS = 0o600
+# A plan for the largest model lists 100,000 node ids.
+DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 1024**2
+
+LOGIN_URL = "login"
+LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "/"
+# Cookies ignore ports, and other Django sites often live on localhost.
+SESSION_COOKIE_NAME = "stagecut_session"
+CSRF_COOKIE_NAME = "stagecut_csrf"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword")
+]
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "webapp.accounts.authentication.BearerAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_PAGINATION_CLASS": "webapp.api.paging.Paging",
+    "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "webapp.api.errors.handle_exception",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Stagecut API",
+    "VERSION": "1",
+    "COMPONENT_SPLIT_REQUEST": True,
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
+    "ENUM_NAME_OVERRIDES": {
+        "JobState": "webapp.jobs.models.JobState",
+        "ModelState": "webapp.library.models.ModelState",
+    },
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["console"], "level": _setting("LOG_LEVEL", "WARNING")},
+    "loggers": {"django.request": {"level": "ERROR"}},
+}

@@ -1,0 +1,61 @@
+"""Files, stored under the SHA-256 of their content. A name is only ever a whole file's."""
+
+import hashlib
+import uuid
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.core.files import File
+from django.core.files.storage import default_storage
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
+
+_CHUNK_BYTES = 1 << 20
+
+
+def _name(digest: str) -> str:
+    return f"{digest[:2]}/{digest}"
+
+
+def path_of(digest: str) -> Path:
+    return Path(default_storage.path(_name(digest)))
+
+
+def store(file: "File[Any]") -> str:
+    """Keep the file, and return its digest."""
+    hashed = hashlib.sha256()
+    for chunk in file.chunks(_CHUNK_BYTES):
+        hashed.update(chunk)
+    target = path_of(hashed.hexdigest())
+    aside = f"incoming/{uuid.uuid4().hex}"
+    try:
+        default_storage.save(aside, file)
+        target.parent.mkdir(exist_ok=True)
+        Path(default_storage.path(aside)).replace(target)
+    finally:
+        default_storage.delete(aside)
+    return hashed.hexdigest()
+
+
+def store_path(path: Path) -> str:
+    with path.open("rb") as file:
+        return store(File(file))
+
+
+def send(digest: str, content_type: str, download_name: str | None = None) -> StreamingHttpResponse:
+    """Under ASGI, Django would read an ordinary FileResponse into memory whole."""
+    path = path_of(digest)
+
+    async def chunks() -> AsyncIterator[bytes]:
+        with path.open("rb") as file:
+            while chunk := await sync_to_async(file.read, thread_sensitive=False)(_CHUNK_BYTES):
+                yield chunk
+
+    response = StreamingHttpResponse(chunks(), content_type=content_type)
+    response["Content-Length"] = path.stat().st_size
+    response["Cache-Control"] = "private, no-cache"
+    if download_name:
+        response["Content-Disposition"] = content_disposition_header(True, download_name) or ""
+    return response

@@ -1,0 +1,1 @@
+"""The Celery worker. It coordinates; model code runs in child processes."""

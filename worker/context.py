@@ -1,0 +1,72 @@
+"""What a job kind is given, and what it hands back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+
+import partitioner
+from partitioner.errors import StagecutError
+from partitioner.formats.base import Source
+from partitioner.progress import Progress
+from webapp import storage
+from webapp.jobs.models import Job
+from webapp.library.models import Dataset, Model
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`on_success` runs in the transaction that finishes the job, or not at all."""
+
+    result: dict[str, Any]
+    artifacts: dict[str, Path] = field(default_factory=dict)
+    on_success: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    job: Job
+    progress: Progress
+    folder: Path
+
+    @property
+    def record(self) -> Model:
+        if self.job.model is None:
+            raise StagecutError("model_deleted", "The job's model was deleted. Import it again.")
+        return self.job.model
+
+    def source(self, options: dict[str, Any]) -> Source:
+        record = self.record
+        return Source(
+            self.link(record.file, "model"),
+            record.name,
+            self.link(record.weights, "weights") if record.weights else None,
+            {name: tuple(shape) for name, shape in options.get("input_shapes", {}).items()},
+            options.get("signature"),
+            tuple(options.get("outputs", ())),
+            tuple(settings.CUSTOM_MODULES),
+        )
+
+    def model(self) -> partitioner.Model:
+        return partitioner.Model(self.source(self.record.options), self.record.graph)
+
+    def plan(self) -> partitioner.Plan:
+        return partitioner.Plan.from_dict(self.job.plan_document)
+
+    def dataset(self, pk: int) -> Path:
+        dataset = Dataset.objects.filter(owner=self.job.owner_id, pk=pk).first()
+        if dataset is None:
+            raise StagecutError(
+                "dataset_deleted", "The job's data set was deleted. Upload it again."
+            )
+        return self.link(dataset.file, f"dataset-{pk}")
+
+    def link(self, digest: str, name: str) -> Path:
+        """A stored file alone in a folder, since readers look at what lies beside a model."""
+        path = self.folder / f"stored-{name}" / name
+        if not path.exists():
+            path.parent.mkdir()
+            path.symlink_to(storage.path_of(digest))
+        return path

@@ -1,0 +1,12 @@
+"""What each kind of job does: a thin call into the library."""
+
+from collections.abc import Callable
+
+from worker.context import Context, Outcome
+from worker.kinds import benchmark, importing, partition
+
+KINDS: dict[str, Callable[[Context], Outcome]] = {
+    "import": importing.run,
+    "partition": partition.run,
+    "benchmark": benchmark.run,
+}

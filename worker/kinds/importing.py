@@ -1,0 +1,60 @@
+import json
+from typing import Any
+
+from django.core.files.base import ContentFile
+
+from partitioner import formats, zoo
+from partitioner.errors import StagecutError
+from partitioner.graph.graph import Graph
+from partitioner.model import read
+from partitioner.plan.plan import Plan
+from webapp import storage
+from webapp.library.cleanup import release
+from webapp.library.models import Model, ModelState
+from webapp.plans.models import SavedPlan
+from worker.context import Context, Outcome
+
+
+def run(context: Context) -> Outcome:
+    record, progress, options = context.record, context.progress, context.job.params
+    if record.zoo and not record.file:
+        path = context.folder / "zoo.keras"
+        with progress.span(0, 0.5):
+            zoo.build(record.zoo, path, None if record.untrained else "imagenet", progress)
+        record.file = storage.store_path(path)
+        Model.objects.filter(pk=record.pk).update(file=record.file)
+    with progress.span(0.5, 1):
+        graph = read(context.source(options), progress).graph
+    try:
+        plan = Plan.from_markers(graph)
+    except StagecutError as error:
+        progress.notice(f"The first plan has one stage. {error.detail}")
+        plan = Plan.whole(graph)
+    fields = {**graph_fields(graph), "options": options}
+
+    def publish() -> None:
+        if Model.objects.filter(pk=record.pk).update(**fields) and not record.plans.exists():
+            name = "Marked splits" if len(plan.stages) > 1 else "Plan 1"
+            SavedPlan.objects.create(
+                owner_id=record.owner_id, model=record, name=name, document=plan.to_dict()
+            )
+        release([record.graph_file, fields["graph_file"]])
+
+    result = {**fields["facts"], "model": record.pk, "repairs": list(graph.repairs)}
+    return Outcome(result, on_success=publish)
+
+
+def graph_fields(graph: Graph) -> dict[str, Any]:
+    """The fields of a model that has been read."""
+    return {
+        "state": ModelState.READY,
+        "graph_file": storage.store(ContentFile(json.dumps(graph.to_dict()).encode())),
+        "facts": {
+            "format": formats.get(graph.format).label,
+            "nodes": len(graph.nodes),
+            "params": graph.params,
+            "flops": graph.flops,
+            "runnable": not graph.blockers,
+            "shapes_needed": graph.shapes_needed,
+        },
+    }

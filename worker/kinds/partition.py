@@ -1,0 +1,21 @@
+import zipfile
+
+import partitioner
+from partitioner.bundle.manifest import MANIFEST_NAME
+from worker.context import Context, Outcome
+
+
+def run(context: Context) -> Outcome:
+    folder, archive = context.folder / "bundle", context.folder / "bundle.zip"
+    params = context.job.params
+    inputs = context.dataset(params["inputs"]) if "inputs" in params else None
+    with context.progress.span(0, 0.95):
+        manifest = partitioner.split(
+            context.model(), context.plan(), folder, inputs=inputs, progress=context.progress
+        )
+    context.progress.update(0.95, "Packing the bundle")
+    # Stored, not deflated: weights hardly compress.
+    with zipfile.ZipFile(archive, "w") as packed:
+        for path in sorted(folder.iterdir()):
+            packed.write(path, path.name)
+    return Outcome(manifest, {archive.name: archive, MANIFEST_NAME: folder / MANIFEST_NAME})
