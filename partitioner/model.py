@@ -61,7 +61,7 @@ def load(
     try:
         if isinstance(model, str):
             source = replace(source, name=model.removeprefix(zoo.PREFIX))
-            zoo.build(source.name, source.path, weights and str(weights), progress)
+            zoo.build(source.name, source.path, str(weights) if weights else None, progress)
         else:
             source = _save_keras_model(model, source)
         loaded = read(source, progress)

@@ -47,4 +47,4 @@ def _erfc(graph: Any, node: Any, name: str, _: Any) -> Any:
     return node
 
 
-_HANDLERS = {"Erfc": (_erfc, [])}
+_HANDLERS: dict[str, Any] = {"Erfc": (_erfc, [])}

@@ -1,5 +1,6 @@
 """`stagecut up` as a real process, and a client for its API."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+from websockets.exceptions import ConnectionClosedOK
 from websockets.sync.client import connect
 
 ROOT = Path(__file__).parents[2]
@@ -108,7 +110,9 @@ class Client(httpx.Client):
     def events(self, job_id, after=0):
         url = self.socket_url.format(job_id, after)
         with connect(url, additional_headers=self.authorization, proxy=None) as socket:
-            yield from map(json.loads, socket)
+            with contextlib.suppress(ConnectionClosedOK):
+                while True:
+                    yield json.loads(socket.recv(timeout=120))
 
     def until(self, job_id, event_type):
         return next(event for event in self.events(job_id) if event["type"] == event_type)

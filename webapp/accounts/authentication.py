@@ -20,6 +20,6 @@ class BearerAuthentication(TokenAuthentication):
 
 
 class BearerScheme(TokenScheme):  # type: ignore[no-untyped-call]
-    target_class = BearerAuthentication
+    target_class = f"{__name__}.BearerAuthentication"
     name = "bearerToken"
     priority = 0

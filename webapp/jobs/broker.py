@@ -4,6 +4,7 @@ import logging
 
 from celery import Celery
 from django.conf import settings
+from kombu.transport.sqlalchemy import Transport as SqlTransport
 
 IMPORT_QUEUE, COMPUTE_QUEUE = QUEUES = ("imports", "compute")
 WAKE_TASK = "stagecut.wake"
@@ -17,10 +18,13 @@ app.conf.update(
     task_publish_retry=False,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
-    broker_transport_options={"polling_interval": 0.1} if "sqla+" in settings.BROKER_URL else {},
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
 )
+if settings.BROKER_URL.startswith("sqla+sqlite"):
+    # This transport hands all its options to SQLAlchemy, so the interval cannot be one of them.
+    SqlTransport.polling_interval = 0.1
+    app.conf.broker_transport_options = {"connect_args": {"timeout": 30}}
 
 
 def wake(queue: str) -> None:

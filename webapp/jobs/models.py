@@ -53,7 +53,7 @@ class Job(Owned):
     error = models.JSONField(null=True)
     trace = models.TextField(blank=True, help_text="For administrators only.")
 
-    objects = JobQuerySet.as_manager()
+    objects = JobQuerySet.as_manager()  # type: ignore[misc]
 
     class Meta(Owned.Meta):
         indexes = (models.Index(fields=("state", "queue")), models.Index(fields=("owner", "-id")))

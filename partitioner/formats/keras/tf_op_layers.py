@@ -58,9 +58,9 @@ _ON_DIMENSIONS: dict[str, Callable[..., Any]] = {
     "floordiv": lambda x, y: np.floor_divide(x, y, dtype=object),
     "floor_div": lambda x, y: np.floor_divide(x, y, dtype=object),
     "cast": lambda x, dtype: x,
-    "stack": lambda values, axis=0: np.array([np.asarray(v).item() for v in values], dtype=object),
+    "stack": lambda values, **_: np.array([np.asarray(v).item() for v in values], dtype=object),
     "concat": lambda values, axis: np.concatenate([np.asarray(v, dtype=object) for v in values]),
-    "unstack": lambda x, num=None, axis=0: list(x),
+    "unstack": lambda x, **_: list(x),
     "getitem": FUNCTIONS["getitem"],
     "strided_slice": FUNCTIONS["strided_slice"],
 }

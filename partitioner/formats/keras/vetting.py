@@ -62,7 +62,7 @@ def builtin_layer(name: str) -> type | None:
     return _classes().get(("layers", name))
 
 
-def operation_class(entry: dict[str, Any]) -> type | None:
+def operation_class(entry: dict[str, Any]) -> Any:
     name = entry["class_name"]
     if entry.get("module"):
         return _operations().get((entry["module"], name))
@@ -125,13 +125,13 @@ class Vetter:
         return {"class_name": "function", "config": custom, "module": "builtins"}
 
     def _vet_object(self, entry: dict[str, Any], key: str) -> Any:
-        name, config = str(entry["class_name"]), entry.get("config")
+        name, config = str(entry["class_name"]), entry.get("config") or {}
         if name in (*_PLAIN_DATA, "__keras_tensor__"):
             return entry
         if name == "function":
             return self._vet_function(str(config), entry.get("registered_name"))
         if name in ("Lambda", "__lambda__"):
-            raise lambda_blocker(str((config or {}).get("name", key)))
+            raise lambda_blocker(str(config.get("name", key)))
         if name in ("Functional", "Sequential"):
             layers = [{**layer, **self._vet_member(layer)} for layer in config["layers"]]
             module = "keras" if name == "Sequential" else "keras.src.models.functional"
@@ -141,12 +141,12 @@ class Vetter:
         )
         builtin = self._builtin(_RENAMED.get(name, name), key)
         if builtin and is_keras:
-            return {**builtin, "config": self.vet(config or {}), "registered_name": None}
+            return {**builtin, "config": self.vet(config), "registered_name": None}
         custom = self.custom_name(name, entry.get("registered_name"))
         if custom is None:
             raise unknown_object("class", name)
         built = {"build_config": entry["build_config"]} if entry.get("build_config") else {}
-        checked = self.vet(config or {})
+        checked = self.vet(config)
         return {"class_name": name, "registered_name": custom, "config": checked, **built}
 
     def _vet_member(self, layer: dict[str, Any]) -> dict[str, Any]:

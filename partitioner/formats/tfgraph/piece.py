@@ -34,13 +34,14 @@ def make_piece(
     fed = {}
     for index, tensor in enumerate(inputs):
         name = port_name("input", index)
-        fed[tensor.id] = f"^{name}" if tensor.kind == "control" else name
+        fed[tensor.id] = f"^{name}/arrived" if tensor.kind == "control" else name
     for node in graph_def.node:
         node.input[:] = [fed.get(protos.tensor_id(ref), ref) for ref in node.input]
     for index, tensor in enumerate(inputs):
-        graph_def.node.append(
-            protos.placeholder(port_name("input", index), tensor.dtype, tensor.shape)
-        )
+        name = port_name("input", index)
+        graph_def.node.append(protos.placeholder(name, tensor.dtype, tensor.shape))
+        if tensor.kind == "control":
+            graph_def.node.append(protos.identity(f"{name}/arrived", name, tensor.dtype))
     for index, tensor in enumerate(outputs):
         name = port_name("output", index)
         graph_def.node.append(

@@ -48,7 +48,8 @@ def assemble(nodes: list[Any], origin: Any) -> Any:
     graph_def = tf.compat.v1.GraphDef(versions=origin.versions)
     graph_def.node.extend(nodes)
     graph_def.library.function.extend(called_functions(nodes, functions_of(origin)))
-    for node in graph_def.node:
+    inner = (node for function in graph_def.library.function for node in function.node_def)
+    for node in (*graph_def.node, *inner):
         # Placement and colocation speak of the author's machine, and of nodes that may be gone.
         node.device = ""
         for key in ("_class", "_output_shapes"):

@@ -23,6 +23,7 @@ from partitioner.formats.tfgraph import protos
 from partitioner.formats.tfgraph.control_flow import inner_tensors
 from partitioner.formats.tfgraph.frozen import load_frozen
 from partitioner.formats.tfgraph.layout import to_channels_last
+from partitioner.formats.tfgraph.loaded import Loaded
 from partitioner.formats.tfgraph.piece import GraphPiece, make_piece
 from partitioner.formats.tfgraph.saved_model import load_saved_model
 from partitioner.formats.tfgraph.vetting import op_is_stateful
@@ -54,7 +55,7 @@ class GraphModel:
             key for key, tensor in tensors.items() if tensor.dtype in ("resource", "variant")
         }
         self._operators = OperatorGraph(
-            self._read_operators([port.tensor for port in loaded.outputs]),
+            self._read_operators(loaded),
             loaded.inputs,
             loaded.outputs,
             {n.name: _weight(n) for n in self._graph_def.node if _holds_values(n)},
@@ -119,7 +120,9 @@ class GraphModel:
         sized = {k: replace(t, example=inferred.get(k, t).example) for k, t in tensors.items()}
         return probe_shapes(sized, fed, visible, self.evaluate, always=not inferred)
 
-    def _read_operators(self, results: list[str]) -> list[Operator]:
+    def _read_operators(self, loaded: Loaded) -> list[Operator]:
+        results = [port.tensor for port in loaded.outputs]
+        blocked = {name for blocker in loaded.blockers for name in blocker.nodes}
         fed = {port.tensor for port in self._inputs}
         written: dict[str, dict[str, None]] = {}
         references = [*results, *(ref for node in self._graph_def.node for ref in node.input)]
@@ -133,7 +136,7 @@ class GraphModel:
                 tuple(protos.tensor_id(r) for r in node.input if r[:1] != "^" or r[1:] not in fed),
                 tuple(written[node.name]),
                 node,
-                varies=op_is_stateful(node.op) or node.op in ("Enter", "Switch"),
+                varies=op_is_stateful(node.op) or node.op in ("Enter", "Switch") or node.name in blocked,
                 attrs=_attributes(node),
             )
             for node in self._graph_def.node

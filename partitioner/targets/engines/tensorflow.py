@@ -11,6 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 
 class TensorFlowEngine:
@@ -35,8 +36,7 @@ class TensorFlowEngine:
     def _trace(self, *specs: tuple[Any, Any]) -> Any:
         function = tf.function(self._compute, jit_compile=self._compile, autograph=False)
         traced = function.get_concrete_function(*(tf.TensorSpec(*spec) for spec in specs))
-        if crashes_when_fused(traced.graph):
-            tf.config.optimizer.set_experimental_options({"remapping": False})
+        avoid_fusion_crash(traced.graph)
         return traced
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
@@ -54,15 +54,14 @@ def use_cpu_threads(threads: int | None) -> None:
             tf.config.threading.set_inter_op_parallelism_threads(threads)
 
 
-def crashes_when_fused(graph: Any) -> bool:
+def avoid_fusion_crash(graph: Any) -> None:
     """TensorFlow's oneDNN pass takes a Pad that is added to a convolution for that one's input."""
     pending = [op for op in graph.get_operations() if op.type in ("Pad", "PadV2")]
     while pending:
         for reader in pending.pop().outputs[0].consumers():
             if reader.type in ("Add", "AddV2", "AddN"):
-                return True
+                tf.config.optimizer.set_experimental_options({"remapping": False})
             pending += [reader] if reader.type == "Identity" else []
-    return False
 
 
 def port_name(side: str, index: int) -> str:
@@ -70,9 +69,18 @@ def port_name(side: str, index: int) -> str:
 
 
 def call_graph(graph_def: Any, inputs: Sequence[Any], output_count: int) -> list[Any]:
-    fed = {port_name("input", index): value for index, value in enumerate(inputs)}
-    wanted = [f"{port_name('output', index)}:0" for index in range(output_count)]
-    return list(tf.graph_util.import_graph_def(graph_def, fed, wanted, name=""))
+    def compute(*values: Any) -> Any:
+        fed = {port_name("input", index): value for index, value in enumerate(values)}
+        wanted = [f"{port_name('output', index)}:0" for index in range(output_count)]
+        return tf.graph_util.import_graph_def(graph_def, fed, wanted, name="")
+
+    for function in graph_def.library.function:
+        if not context.context().has_function(function.signature.name):
+            context.context().add_function_def(function)
+    # tf.function would add control edges of its own, which break TensorFlow 1's loops.
+    wrapped = tf.compat.v1.wrap_function(compute, [tf.TensorSpec(x.shape, x.dtype) for x in inputs])
+    avoid_fusion_crash(wrapped.graph)
+    return list(wrapped(*inputs))
 
 
 def import_custom_objects(module: str) -> Any:

@@ -112,7 +112,7 @@ def test_unknown_dimensions_are_asked_for_and_stay_dynamic(tmp_path):
         lambda x, path: tf.io.write_file(path, "written"),
         lambda x, path: tf.io.read_file(path),
         lambda x, path: tf.numpy_function(print, [x], [], stateful=False),
-        lambda x, path: tf.function(lambda: tf.io.write_file(path, "written"))(),
+        lambda x, path: tf.function(lambda: (tf.io.write_file(path, "written"), 1)[1])(),
     ],
 )
 def test_file_and_python_ops_are_shown_and_never_run(reach, tmp_path):

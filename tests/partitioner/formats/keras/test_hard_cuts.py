@@ -183,9 +183,9 @@ def test_a_stateful_rnn_keeps_its_state_or_is_refused(tmp_path):
 
 @pytest.mark.parametrize("target", ["tf", "litert", "onnxruntime"])
 def test_dynamic_dimensions_stay_dynamic(target, tmp_path):
-    x = keras.Input((None, None, 2))
+    x = keras.Input((None, None, 2), name="image")
     original = keras.Model(x, layers.Conv2D(2, 1)(layers.Conv2D(3, 3, strides=2)(x)))
-    model = partitioner.load(original, input_shapes={x.name: (1, 8, 8, 2)})
+    model = partitioner.load(original, input_shapes={"image": (1, 8, 8, 2)})
     partitioner.split(model, node_per_stage(model.graph, target), tmp_path)
     other = noise(4, 11, 15, 2)
     assert_close(partitioner.run(tmp_path, other), original(other))

@@ -182,6 +182,12 @@ PATTERNS = {
 CASES = {**LAYERS, **PATTERNS}
 
 
+@pytest.fixture(autouse=True)
+def tf_keras_as_tf_keras(monkeypatch):
+    """A few of its layers reach their own package through `tf.keras`, which is Keras 3."""
+    monkeypatch.setattr(tf.compat.v2, "keras", tf_keras)
+
+
 def build(sample, body):
     tf_keras.backend.clear_session()
     x = tf_keras.Input(sample.shape[1:], dtype="string" if sample.dtype == object else sample.dtype.name)

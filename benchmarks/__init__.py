@@ -1,0 +1,1 @@
+"""Speed and memory goals, as ratios to a baseline in the same run."""

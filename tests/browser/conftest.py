@@ -1,0 +1,66 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.site import PASSWORD
+
+expect.set_options(timeout=120_000)
+
+
+def find_chromium(playwright):
+    names = (os.environ.get("STAGECUT_CHROMIUM"), "chromium", "chromium-browser", "google-chrome")
+    found = next(filter(None, (shutil.which(name) for name in names if name)), None)
+    own = Path(playwright.chromium.executable_path)
+    if not found and not own.exists():
+        subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=False)
+    return found or (own if own.exists() else None)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        chromium = find_chromium(playwright)
+        if chromium is None:
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up("Chromium was not found and could not be installed. Set STAGECUT_CHROMIUM.")
+        with playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"]) as opened:
+            yield opened
+
+
+@pytest.fixture
+def visitor(browser):
+    """A page that has not signed in. Any error in its scripts fails the test."""
+    with browser.new_context(viewport={"width": 1280, "height": 720}) as context:
+        page, problems = context.new_page(), []
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("console", lambda m: m.type == "error" and problems.append(m.text))
+        yield page
+    assert [text for text in problems if "status of 4" not in text] == []
+
+
+@pytest.fixture
+def page(visitor, site):
+    visitor.goto(site.url)
+    visitor.get_by_label("Username").fill("admin")
+    visitor.get_by_label("Password").fill(PASSWORD)
+    visitor.get_by_role("button", name="Sign in").click()
+    expect(visitor.get_by_role("heading", name="Library")).to_be_visible()
+    return visitor
+
+
+@pytest.fixture
+def studio(page, site, owner):
+    """Opens a model in the studio, and returns its id."""
+
+    def open_model(model):
+        model_id = owner.imported(model)
+        page.goto(f"{site.url}/models/{model_id}/")
+        page.wait_for_selector("[data-graph-ready]")
+        return model_id
+
+    return open_model

@@ -1,0 +1,109 @@
+import zipfile
+
+import keras
+import tf_keras
+from playwright.sync_api import expect
+
+from tests.support.site import wait_for
+
+
+def last_nodes(owner, model_id):
+    plan = owner.get("plans/", params={"model": model_id}).json()["results"][0]
+    return [stage["nodes"][-1] for stage in plan["stages"]]
+
+
+def centre(locator):
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def test_splits_are_added_moved_and_removed_by_mouse_and_keyboard(page, studio, owner):
+    model_id = studio("lenet5")
+
+    def saved(*nodes):
+        wait_for(lambda: last_nodes(owner, model_id) == [*nodes, "classes"], 30)
+
+    page.locator(".track svg").click()
+    saved("conv2")
+    page.get_by_role("slider").press("ArrowRight")
+    saved("pool2")
+    x, y = centre(page.locator("[data-node-id=conv1]"))
+    page.mouse.click(x, y + 31)
+    saved("conv1", "pool2")
+    x, y = centre(page.locator(".split span").first)
+    page.mouse.move(x, y)
+    page.mouse.down()
+    page.mouse.move(x, y + 62, steps=4)
+    page.mouse.up()
+    saved("pool1", "pool2")
+    page.get_by_role("slider").last.press("Delete")
+    saved("pool1")
+    page.keyboard.press("Control+z")
+    saved("pool1", "pool2")
+    page.get_by_role("button", name="Redo").click()
+    saved("pool1")
+    page.get_by_role("button", name="Remove split 1").click()
+    saved()
+
+
+def test_a_skip_is_shown_and_a_backward_move_is_refused(page, studio):
+    studio("skip-connection")
+    expect(page.locator(".boundary").nth(1)).to_contain_text("from stage 1 to 2 and 3")
+    page.locator("[data-node-id=a]").click()
+    expect(page.get_by_label("Selected node")).to_contain_text("26 × 26 × 32")  # noqa: RUF001
+    page.get_by_label("Stage of this node").select_option("2")
+    expect(page.get_by_role("alert")).to_contain_text("from “a” to “b” would run backwards")
+
+
+def test_an_upload_is_partitioned_and_downloaded_and_its_names_stay_text(page, tmp_path):
+    name = "<img src=x onerror=alert(1)>"
+    x = keras.Input((4,))
+    keras.Model(x, keras.layers.Dense(2)(keras.layers.Dense(3, name=name)(x))).save(tmp_path / "m.keras")
+    page.get_by_label("Choose a file").set_input_files(tmp_path / "m.keras")
+    page.get_by_role("button", name="Balance").click(timeout=120_000)
+    expect(page.locator(".boundary")).to_contain_text(name)
+    page.get_by_role("button", name="Partition", exact=True).click()
+    expect(page.locator(".headline")).to_contain_text("Verified against")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download the stages").click()
+    assert "stage_2.keras" in zipfile.ZipFile(download.value.path()).namelist()
+    expect(page.locator("main img")).to_have_count(0)
+
+
+def test_bad_uploads_are_explained_where_they_happen(page):
+    def upload(content):
+        file = {"name": "model.h5", "mimeType": "application/octet-stream", "buffer": content}
+        page.get_by_label("Choose a file").set_input_files(file)
+
+    upload(b"version https://git-lfs.github.com/spec/v1")
+    expect(page.get_by_role("alert")).to_contain_text("git lfs pull")
+    upload(b"\x89HDF\r\n\x1a\n and no more")
+    expect(page.locator(".importing [role=alert]")).to_contain_text("truncated")
+
+
+def test_a_blocked_node_is_marked_with_its_remedy(page, studio, tmp_path):
+    steps = [tf_keras.layers.Dense(2, input_shape=(3,)), tf_keras.layers.Lambda(lambda x: -x, name="own")]
+    tf_keras.Sequential(steps).save(tmp_path / "m.h5")
+    studio(tmp_path / "m.h5")
+    expect(page.locator(".node.blocked")).to_have_attribute("data-node-id", "own")
+    expect(page.locator(".model-notices")).to_contain_text("STAGECUT_CUSTOM_MODULES")
+    expect(page.get_by_role("button", name="Benchmark", exact=True)).to_be_disabled()
+
+
+def test_the_studio_asks_for_an_open_shape(page, studio, tmp_path):
+    x = keras.Input((None, None, 3), name="image")
+    keras.Model(x, keras.layers.Conv2D(2, 3)(x)).save(tmp_path / "m.keras")
+    studio(tmp_path / "m.keras")
+    page.get_by_label("batch first").fill("1 x 16 x 16 x 3")
+    page.get_by_role("button", name="Use these shapes").click()
+    expect(page.locator(".total")).to_contain_text("samples/s")
+
+
+def test_a_job_is_cancelled_from_the_drawer(page, studio):
+    studio("fc")
+    page.get_by_label("Benchmark options").click()
+    page.get_by_label("Seconds at full load").fill("300")
+    page.get_by_role("button", name="Benchmark", exact=True).click()
+    expect(page.locator(".js-plotly-plot")).to_have_count(1)  # it fills in while the job runs
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator("[data-job-state=cancelled]")).to_be_visible()

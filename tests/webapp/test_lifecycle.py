@@ -1,0 +1,61 @@
+from datetime import timedelta
+
+import pytest
+from django.core.management import call_command
+from django.utils import timezone
+
+from webapp.jobs import lifecycle
+from webapp.jobs.models import Job, JobState
+from webapp.library.models import Model
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture
+def job(django_user_model):
+    model = Model.objects.create(owner=django_user_model.objects.create(username="u"), name="m")
+    return lifecycle.submit(model, "partition", {}, "api")
+
+
+def lose_worker():
+    Job.objects.update(heartbeat_at=timezone.now() - timedelta(hours=1))
+    lifecycle.reap()
+
+
+def test_a_job_is_claimed_once_and_only_from_its_queue(job):
+    assert lifecycle.claim("imports", "a") is None
+    assert lifecycle.claim("compute", "a").pk == job.pk
+    assert lifecycle.claim("compute", "b") is None
+
+
+def test_a_worker_that_was_given_up_can_no_longer_write(job):
+    lost = lifecycle.claim("compute", "a")
+    lifecycle.reap()
+    assert not lifecycle.should_stop(lost)
+    lose_worker()
+    current = lifecycle.claim("compute", "b")
+    assert lifecycle.should_stop(lost)
+    assert not lifecycle.report(lost, "notice", {})
+    assert not lifecycle.finish(lost, JobState.SUCCEEDED)
+    assert lifecycle.finish(current, JobState.SUCCEEDED, result={"loss": float("nan")})
+    assert Job.objects.get().result == {"loss": None}
+    assert [event.type for event in job.events.all()] == ["queued", "started"] * 2 + ["finished"]
+
+
+def test_requeueing_is_bounded(job, settings):
+    for _ in range(settings.MAX_ATTEMPTS):
+        assert lifecycle.claim("compute", "a")
+        lose_worker()
+    assert Job.objects.get().error["code"] == "worker_lost"
+
+
+def test_a_cancelled_job_is_not_run_again(job):
+    lifecycle.cancel(lifecycle.claim("compute", "a"))
+    lose_worker()
+    assert Job.objects.get().state == JobState.CANCELLED
+
+
+def test_migrations_and_the_api_schema_are_complete(tmp_path):
+    call_command("makemigrations", check=True, dry_run=True)
+    call_command("spectacular", validate=True, fail_on_warn=True, file=tmp_path / "schema.yaml")
+    assert "/api/v1/jobs/{id}/cancel/" in (tmp_path / "schema.yaml").read_text()
