@@ -11,6 +11,7 @@ from partitioner.errors import StagecutError
 from partitioner.model import Model, load
 from partitioner.pipeline.benchmark import benchmark
 from partitioner.plan.plan import Plan, Stage
+from partitioner.training.train import train
 
 if TYPE_CHECKING:
     from partitioner.formats.keras.marker import SplitLayer
@@ -25,6 +26,7 @@ __all__ = [
     "load",
     "run",
     "split",
+    "train",
 ]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import default_storage
 from django.http import StreamingHttpResponse
@@ -21,6 +22,10 @@ def _name(digest: str) -> str:
 
 def path_of(digest: str) -> Path:
     return Path(default_storage.path(_name(digest)))
+
+
+def checkpoint_folder(job_id: int) -> Path:
+    return Path(settings.DATA_DIR) / "checkpoints" / f"job-{job_id}"
 
 
 def store(file: "File[Any]") -> str:

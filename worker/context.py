@@ -61,7 +61,7 @@ class Context:
             raise StagecutError(
                 "dataset_deleted", "The job's data set was deleted. Upload it again."
             )
-        return self.link(dataset.file, f"dataset-{pk}")
+        return self.link(dataset.file, "data")
 
     def link(self, digest: str, name: str) -> Path:
         """A stored file alone in a folder, since readers look at what lies beside a model."""

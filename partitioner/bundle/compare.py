@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from partitioner import targets
 from partitioner.graph.graph import Graph
 
 FLOAT32_TOLERANCE = 1e-4
@@ -12,9 +13,14 @@ FLOAT32_TOLERANCE = 1e-4
 _COARSER_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 
 
-def relative_tolerance(graph: Graph) -> float:
+def stage_tolerances(graph: Graph, target_names: Iterable[str]) -> list[float]:
+    """A stage is held to the coarsest precision of the model, of itself, or of a stage before."""
     dtypes = {tensor.dtype for tensor in graph.tensors.values()}
-    return max(FLOAT32_TOLERANCE, *(_COARSER_TOLERANCES.get(dtype, 0.0) for dtype in dtypes))
+    tolerances = []
+    for name in target_names:
+        dtypes.add(targets.get(name).precision)
+        tolerances.append(max(_COARSER_TOLERANCES.get(d, FLOAT32_TOLERANCE) for d in dtypes))
+    return tolerances
 
 
 def compare(expected: Any, actual: Any, tolerance: float) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def _export(model: OpenModel, stage: WiredStage, stem: Path) -> Exported:
     target = targets.get(stage.target)
     piece = model.cut(stage)
     try:
-        exported: Exported = pkgutil.resolve_name(target.exporter)(piece, stem)
+        exported: Exported = pkgutil.resolve_name(target.exporter)(piece, stem, target)
     except Exception as error:
         if is_out_of_memory(error) or isinstance(error, OSError):
             raise

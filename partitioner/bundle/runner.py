@@ -36,7 +36,9 @@ def call_stage(
     engine: Any, stage: Mapping[str, Any], tensors: Mapping[str, Any], values: Mapping[str, Any]
 ) -> dict[str, Any]:
     inputs = [as_dtype(values[key], tensors[key]["dtype"]) for key in stage["inputs"]]
-    return dict(zip(stage["outputs"], engine(inputs), strict=True))
+    outputs = zip(stage["outputs"], engine(inputs), strict=True)
+    # A stage that computes in 16 bits hands on the model's own type.
+    return {key: as_dtype(value, tensors[key]["dtype"]) for key, value in outputs}
 
 
 def as_dtype(value: Any, dtype: str) -> Any:

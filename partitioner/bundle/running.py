@@ -13,7 +13,7 @@ from partitioner.bundle.compare import compare, worst
 from partitioner.bundle.runner import Pipeline, save_arrays, storable
 from partitioner.bundle.samples import Feeds
 from partitioner.errors import StagecutError, summarise
-from partitioner.processes.child import is_out_of_memory
+from partitioner.processes.child import PeerGoneError, is_out_of_memory
 from partitioner.progress import Progress
 from partitioner.targets.engines import engine_class
 
@@ -27,7 +27,7 @@ def check_bundle(
     progress: Progress,
     folder: Path,
     trials: Sequence[tuple[Feeds, Path]],
-    tolerance: float,
+    tolerances: Sequence[float],
     modules: Sequence[str],
 ) -> list[dict[str, Any]]:
     """Chain the saved stages, and compare every tensor that leaves one."""
@@ -41,12 +41,18 @@ def check_bundle(
         progress.update(0.4 + 0.6 * number / len(trials), "Comparing with the unsplit model")
         values = _run(pipeline, feeds)
         with np.load(path) as stored:
-            for position, (_, key) in enumerate(leaving):
-                expected = stored[str(position)]
+            for position, (stage, key) in enumerate(leaving):
+                expected, tolerance = stored[str(position)], tolerances[stage]
                 results[position].append(compare(expected, storable(values[key]), tolerance))
                 varies[position] |= _varies(expected, tolerance)
     return [
-        {"id": key, "stage": stage, "varies": varied, **worst(found)}
+        {
+            "id": key,
+            "stage": stage,
+            "tolerance": tolerances[stage],
+            "varies": varied,
+            **worst(found),
+        }
         for (stage, key), found, varied in zip(leaving, results, varies, strict=True)
     ]
 
@@ -83,6 +89,8 @@ def blaming(index: int, target: str) -> Iterator[None]:
     """Turn a runtime's exception into a failure of this stage."""
     try:
         yield
+    except (StagecutError, PeerGoneError, OSError):
+        raise
     except Exception as error:
         if is_out_of_memory(error):
             raise

@@ -87,11 +87,11 @@ def generate(graph: Graph, batch_size: int, seed: int = 0) -> Feeds:
             raise limits.too_large(
                 f"'{port.name}' would take", size, limits.MAX_SAMPLE_BYTES, "bytes"
             )
-        feeds[tensor.id] = _values(tensor, shape, _hints(graph, tensor), random)
+        feeds[tensor.id] = _values(tensor, shape, input_hints(graph, tensor), random)
     return feeds
 
 
-def _hints(graph: Graph, tensor: Tensor) -> dict[str, Any]:
+def input_hints(graph: Graph, tensor: Tensor) -> dict[str, Any]:
     """What the first layers to read an input's values expect of them."""
     hints: dict[str, Any] = {}
     pending, seen = [tensor.id], set()
@@ -128,10 +128,3 @@ def _values(
     if padding is not None and len(shape) > 1 and shape[1] > 1:
         values[::2, (shape[1] + 1) // 2 :] = padding
     return values
-
-
-def describe_arrays(path: str) -> list[dict[str, Any]]:
-    return [
-        {"name": name, "shape": list(array.shape), "dtype": array.dtype.name}
-        for name, array in read_arrays(path).items()
-    ]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from partitioner.bundle import samples
-from partitioner.bundle.compare import relative_tolerance
+from partitioner.bundle.compare import stage_tolerances
 from partitioner.bundle.manifest import (
     BUNDLE_VERSION,
     MANIFEST_NAME,
@@ -85,7 +85,7 @@ def write_bundle(
         write_manifest(folder, manifest)
         if not trials:
             return manifest
-        tolerance = relative_tolerance(graph)
+        tolerances = stage_tolerances(graph, (stage.target for stage in stages))
         with progress.span(0.7, 1):
             tensors = call(
                 progress,
@@ -94,11 +94,11 @@ def write_bundle(
                 {
                     "folder": folder,
                     "trials": trials,
-                    "tolerance": tolerance,
+                    "tolerances": tolerances,
                     "modules": source.modules,
                 },
             )
-    manifest["verification"] = conclude(graph, tensors, tolerance, exported["reference"], kind)
+    manifest["verification"] = conclude(graph, tensors, tolerances[-1], exported["reference"], kind)
     require_passed(graph, stages, manifest["verification"])
     for note in (*manifest["notes"], *manifest["verification"]["notes"]):
         progress.notice(note)

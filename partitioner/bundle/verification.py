@@ -50,6 +50,6 @@ def require_passed(graph: Graph, stages: list[WiredStage], verification: dict[st
         "verification_failed",
         f"The split does not match the unsplit model: '{failed['id']}', from stage "
         f"{stage.index + 1} on {targets.get(stage.target).label}, {failed['problem']} (the limit "
-        f"is {verification['relative_tolerance']:g}). {remedy}",
+        f"is {failed['tolerance']:g}). {remedy}",
         {"verification": verification},
     )

@@ -10,6 +10,7 @@ from partitioner.bundle.runner import save_arrays
 from partitioner.cli import text
 from partitioner.cli.console import reporting
 from partitioner.cli.options import import_option, with_model, with_plan
+from partitioner.cli.training import train_model
 from partitioner.model import Model
 from partitioner.pipeline.benchmark import DEFAULT_SECONDS, benchmark
 from partitioner.plan.plan import Plan
@@ -25,6 +26,9 @@ def cli() -> None:
 
     MODEL is a file, a folder or zoo:NAME.
     """
+
+
+cli.add_command(train_model)
 
 
 @cli.command("inspect")

@@ -102,3 +102,29 @@ def benchmark_text(result: dict[str, Any]) -> str:
             ),
         )
     )
+
+
+def training_text(result: dict[str, Any]) -> str:
+    history = result["history"]
+    epochs = [
+        (number, *(f"{value:.4g}" for value in row))
+        for number, row in enumerate(zip(*history.values(), strict=True), 1)
+    ]
+    stages = [
+        (
+            stage["stage"] + 1,
+            stage["replica"] + 1,
+            stage["target"],
+            *(f"{stage[key]:.2f}" for key in ("busy_ms", "waiting_ms")),
+            megabytes(stage["peak_memory_bytes"]),
+            f"saved about {megabytes(price['estimated_saved_bytes'])}, "
+            f"cost {price['measured_extra_ms']:.2f} ms a step"
+            if (price := stage["recomputation"])
+            else "",
+        )
+        for stage in result["stages"]
+    ]
+    header = ("Stage", "Replica", "Target", "Busy ms", "Waiting ms", "Peak", "Recomputation")
+    rate = f"{result['samples_per_second'] or 0:,.1f} samples/s ({result['basis']})"
+    pace = f"{rate} in {result['micro_batches']} micro-batch(es). {result['summary']}"
+    return "\n\n".join((table(("Epoch", *history), epochs), table(header, stages), pace))

@@ -44,10 +44,10 @@ def members(archive: zipfile.ZipFile, name: str) -> dict[PurePosixPath, zipfile.
     return found
 
 
-def check_expansion(archive: zipfile.ZipFile, packed_bytes: int, name: str) -> None:
+def check_expansion(archive: zipfile.ZipFile, packed_bytes: int, name: str, most: int) -> None:
     expanded = sum(info.file_size for info in archive.infolist())
     by_ratio = max(limits.EXPANSION_GRACE_BYTES, packed_bytes * limits.MAX_EXPANSION_RATIO)
-    allowed = min(limits.MAX_EXPANDED_BYTES, by_ratio)
+    allowed = min(most, by_ratio)
     if expanded > allowed:
         raise limits.too_large(f"'{name}' would expand to", expanded, allowed, "bytes")
 
@@ -62,7 +62,7 @@ def unpack(path: Path, name: str) -> Path:
                 raise limits.too_large(
                     f"'{name}' holds", count, limits.MAX_ARCHIVE_ENTRIES, "files"
                 )
-            check_expansion(archive, path.stat().st_size, name)
+            check_expansion(archive, path.stat().st_size, name, limits.MAX_EXPANDED_BYTES)
             for relative, info in members(archive, name).items():
                 target = folder / relative
                 target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Unique names."""
+"""Names that are unique, and that frameworks accept."""
 
 
 class NamePool:
@@ -15,3 +15,9 @@ class NamePool:
             name = f"{wanted}{self._separator}{self._repeats[wanted]}"
         self._repeats[name] = 1
         return name
+
+
+def keras_name(text: str) -> str:
+    """A name that Keras, HDF5 and TensorFlow's name scopes all accept."""
+    plain = "".join(c if c.isascii() and (c.isalnum() or c in "_.-") else "_" for c in text)
+    return plain if plain[:1].isalnum() else f"x{plain}"

@@ -46,6 +46,15 @@ class Inbox:
             values.update(zip(tensors, arrays, strict=False))
         return tag, values
 
+    def receive_sums(self) -> dict[str, Any]:
+        """Copies that outlive their slots. A tensor that comes from several senders is summed."""
+        values: dict[str, Any] = {}
+        for channel, tensors in self._channels:
+            for key, array in zip(tensors, channel.receive()[1], strict=True):
+                values[key] = values[key] + array if key in values else array.copy()
+            channel.release()
+        return values
+
     def release(self) -> None:
         for channel, _ in self._channels:
             channel.release()

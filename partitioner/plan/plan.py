@@ -126,7 +126,9 @@ def _graph(model: Graph | HasGraph) -> Graph:
 
 
 def _per_stage(graph: Graph, targets: Targets, count: int) -> list[str]:
-    given: list[str | None] = [targets] if isinstance(targets, str) else [*(targets or ())] or [None]
+    given: list[str | None] = (
+        [targets] if isinstance(targets, str) else [*(targets or ())] or [None]
+    )
     if len(given) not in (1, count):
         raise StagecutError(
             "invalid_plan",

@@ -1,7 +1,7 @@
 """The targets that a stage can run on. Each names its exporter, so nothing heavy loads here."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from partitioner import formats
 from partitioner.errors import StagecutError, name_some
@@ -27,6 +27,10 @@ class Target:
     speed: Speed
     keeps_state: bool = False
     missing_dtypes: tuple[str, ...] = ()
+    trains: bool = False
+    compiles: bool = False
+    precision: str = "float32"
+    device: str = "cpu"
 
     def obstacles(self, graph: Graph, node_ids: Iterable[str]) -> dict[str, list[str]]:
         """The nodes that this target is known not to run, by reason."""
@@ -47,27 +51,32 @@ class Target:
 
 
 _TENSORFLOW = ("keras", "tfgraph")
+_TF = Target(
+    "tf",
+    "TensorFlow",
+    _TENSORFLOW,
+    "partitioner.targets.tensorflow:export",
+    Speed(80e9, 10e9, 15e-6, 250e-6),
+    keeps_state=True,
+    trains=True,
+)
+_TF_KERAS = replace(_TF, formats=("keras",))
 
 TARGETS = {
     target.name: target
     for target in (
-        Target(
-            "tf",
-            "TensorFlow",
-            _TENSORFLOW,
-            "partitioner.targets.tensorflow:export",
-            Speed(80e9, 10e9, 15e-6, 250e-6),
-            keeps_state=True,
-        ),
-        Target(
-            "xla",
-            "XLA",
-            _TENSORFLOW,
-            "partitioner.targets.tensorflow:export_for_xla",
-            Speed(60e9, 4e9, 2e-6, 250e-6),
-            keeps_state=True,
+        _TF,
+        replace(
+            _TF,
+            name="xla",
+            label="XLA",
+            speed=Speed(60e9, 4e9, 2e-6, 250e-6),
             missing_dtypes=("string",),
+            compiles=True,
         ),
+        replace(_TF_KERAS, name="tf-bf16", label="TensorFlow bfloat16", precision="bfloat16"),
+        replace(_TF_KERAS, name="tf-fp16", label="TensorFlow float16", precision="float16"),
+        replace(_TF, name="tf-gpu", label="TensorFlow on a GPU", device="gpu"),
         Target(
             "litert",
             "LiteRT",

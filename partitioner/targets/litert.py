@@ -9,13 +9,14 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from partitioner.errors import name_some
 from partitioner.formats.base import Piece, TensorFlowPiece
+from partitioner.targets import Target
 from partitioner.targets.exported import Exported
 from partitioner.targets.tracing import as_function, port_names
 
 _ONE_AT_A_TIME = "LiteRT needs a fixed batch for loops, so this stage runs one sample at a time."
 
 
-def export(piece: Piece, stem: Path) -> Exported:
+def export(piece: Piece, stem: Path, target: Target) -> Exported:
     if not isinstance(piece, TensorFlowPiece):
         return Exported(piece.save(stem), "litert")
     path = stem.with_suffix(".tflite")

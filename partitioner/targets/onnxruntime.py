@@ -9,13 +9,15 @@ import onnx
 from partitioner.errors import name_some
 from partitioner.formats.base import Piece, TensorFlowPiece
 from partitioner.formats.onnx.files import write_model
+from partitioner.targets import Target
+from partitioner.targets.engines.onnxruntime import OnnxRuntimeEngine
 from partitioner.targets.exported import Exported
 from partitioner.targets.tracing import as_function, port_names
 
 OPSET = 18
 
 
-def export(piece: Piece, stem: Path) -> Exported:
+def export(piece: Piece, stem: Path, target: Target) -> Exported:
     if not isinstance(piece, TensorFlowPiece):
         return Exported(piece.save(stem), "onnxruntime")
     import tf2onnx  # slow to import, and ONNX models do without
@@ -30,6 +32,7 @@ def export(piece: Piece, stem: Path) -> Exported:
     path = stem.with_suffix(".onnx")
     write_model(model, path)
     names = {**port_names(piece), "outputs": [value.name for value in model.graph.output]}
+    OnnxRuntimeEngine(path, names)  # tf2onnx can write graphs that are not valid
     return Exported(path, "onnxruntime", names)
 
 

@@ -1,4 +1,4 @@
-"""Builds a zoo model with seeded weights. This runs in a child process."""
+"""Builds the zoo's models with seeded weights, and fetches its data. This runs in a child process."""
 
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 
 from partitioner.errors import StagecutError, summarise
 from partitioner.progress import Progress
+from partitioner.training.data.table import Table, store_arrays
 from partitioner.zoo import Entry, architectures
 
 SEED = 0
@@ -16,6 +17,20 @@ SEED = 0
 def save_model(progress: Progress, entry: Entry, path: Path, weights: str | None) -> None:
     progress.update(0.05, f"Building {entry.name}")
     make_model(entry, weights).save(path)
+
+
+def download_data(progress: Progress, name: str, folder: Path) -> dict[str, Any]:
+    progress.update(0, f"Downloading {name}, unless Keras has it already")
+    try:
+        (x, y), (x_test, y_test) = getattr(keras.datasets, name.replace("-", "_")).load_data()
+    except Exception as error:
+        raise StagecutError(
+            "download_failed",
+            f"'{name}' could not be downloaded: {summarise(error, 200)} Check the connection, or "
+            "use 'fashion-mnist-sample' or 'synthetic', which work offline.",
+        ) from None
+    arrays = {"x_train": x, "y_train": y.ravel(), "x_test": x_test, "y_test": y_test.ravel()}
+    return Table("builtin", store_arrays(arrays, folder)).to_dict()
 
 
 def make_model(entry: Entry, weights: str | None = None, **options: Any) -> Any:

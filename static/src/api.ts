@@ -45,12 +45,14 @@ export interface Upload<T> {
 /** Through XMLHttpRequest, because fetch does not report the progress of an upload. */
 export function upload<T>(
   path: string,
-  fields: Record<string, File | string>,
+  fields: Record<string, File | string | string[]>,
   onProgress: (fraction: number) => void = () => {},
 ): Upload<T> {
   const request = new XMLHttpRequest();
   const form = new FormData();
-  for (const [name, value] of Object.entries(fields)) form.append(name, value);
+  for (const [name, values] of Object.entries(fields)) {
+    for (const value of [values].flat()) form.append(name, value);
+  }
   const done = new Promise<boolean>((resolve, reject) => {
     request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     request.onload = () => resolve(true);

@@ -65,7 +65,20 @@ export interface Dataset {
   id: number;
   name: string;
   size: number;
-  facts: { arrays: { name: string; shape: number[]; dtype: string }[] };
+  ignore_columns: string[];
+  facts: {
+    kind: string;
+    arrays: { name: string; shape: number[]; dtype: string; low: number; high: number }[];
+    classes: string[];
+    notes: string[];
+    preview: {
+      columns?: string[];
+      label_column?: string;
+      shown?: string[];
+      rows?: string[][];
+      images?: { label: string; url: string }[];
+    };
+  };
   created_at: string;
 }
 
@@ -172,6 +185,32 @@ export interface Benchmark extends Measured {
   }[];
 }
 
+export interface Training {
+  basis: string;
+  summary: string;
+  history: Record<string, (number | null)[]>;
+  samples_per_second: number | null;
+  steps: number;
+  skipped_steps: number;
+  batch_size: number;
+  micro_batches: number;
+  schedule: string;
+  replicas: number;
+  bubble: number;
+  timeline: Span[];
+  stages: {
+    stage: number;
+    replica: number;
+    target: string;
+    cores: number[];
+    busy_ms: number;
+    waiting_ms: number;
+    peak_memory_bytes: number;
+    memory_above_idle_bytes: number;
+    recomputation: { measured_extra_ms: number; estimated_saved_bytes: number } | null;
+  }[];
+}
+
 export type JobState = "queued" | "running" | "succeeded" | "failed" | "cancelled";
 
 export interface Job {
@@ -189,6 +228,8 @@ export interface Job {
   artifacts: { name: string; url: string; size: number }[];
   cancel_requested: boolean;
   waiting_for: string | null;
+  resumable: boolean;
+  trained_model: number | null;
   created_at: string;
   seconds: number | null;
 }
@@ -203,4 +244,7 @@ export interface JobEvent {
   series?: string;
   round?: number;
   throughput?: number;
+  epoch?: number;
+  values?: Record<string, number | null>;
+  samples_per_second?: number;
 }

@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.site import PASSWORD
 
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=60_000)
 
 
 def find_chromium(playwright):
@@ -28,7 +28,9 @@ def browser():
         if chromium is None:
             give_up = pytest.fail if os.environ.get("CI") else pytest.skip
             give_up("Chromium was not found and could not be installed. Set STAGECUT_CHROMIUM.")
-        with playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"]) as opened:
+        with playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-quic"]
+        ) as opened:
             yield opened
 
 

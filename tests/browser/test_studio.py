@@ -58,7 +58,9 @@ def test_a_skip_is_shown_and_a_backward_move_is_refused(page, studio):
 def test_an_upload_is_partitioned_and_downloaded_and_its_names_stay_text(page, tmp_path):
     name = "<img src=x onerror=alert(1)>"
     x = keras.Input((4,))
-    keras.Model(x, keras.layers.Dense(2)(keras.layers.Dense(3, name=name)(x))).save(tmp_path / "m.keras")
+    keras.Model(x, keras.layers.Dense(2)(keras.layers.Dense(3, name=name)(x))).save(
+        tmp_path / "m.keras"
+    )
     page.get_by_label("Choose a file").set_input_files(tmp_path / "m.keras")
     page.get_by_role("button", name="Balance").click(timeout=120_000)
     expect(page.locator(".boundary")).to_contain_text(name)
@@ -82,7 +84,10 @@ def test_bad_uploads_are_explained_where_they_happen(page):
 
 
 def test_a_blocked_node_is_marked_with_its_remedy(page, studio, tmp_path):
-    steps = [tf_keras.layers.Dense(2, input_shape=(3,)), tf_keras.layers.Lambda(lambda x: -x, name="own")]
+    steps = [
+        tf_keras.layers.Dense(2, input_shape=(3,)),
+        tf_keras.layers.Lambda(lambda x: -x, name="own"),
+    ]
     tf_keras.Sequential(steps).save(tmp_path / "m.h5")
     studio(tmp_path / "m.h5")
     expect(page.locator(".node.blocked")).to_have_attribute("data-node-id", "own")

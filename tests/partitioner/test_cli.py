@@ -16,7 +16,13 @@ def invoke(*arguments):
 def test_the_installed_command_prints_only_json_on_standard_output():
     result = stagecut("inspect", "zoo:fc", "--json")
     graph = json.loads(result.stdout)
-    assert [node["id"] for node in graph["nodes"]] == ["image", "flatten", "dense1", "dense2", "classes"]
+    assert [node["id"] for node in graph["nodes"]] == [
+        "image",
+        "flatten",
+        "dense1",
+        "dense2",
+        "classes",
+    ]
     assert graph["nodes"][2]["inputs"] == ["flatten"]
     assert graph["runnable"]
 

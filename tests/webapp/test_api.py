@@ -25,7 +25,9 @@ def model(owner):
 
 @pytest.fixture(scope="module")
 def partition(owner, model):
-    return owner.finished(owner.start("partition", model, cuts=["a", "b"], targets=["tf", "litert", "xla"]))
+    return owner.finished(
+        owner.start("partition", model, cuts=["a", "b"], targets=["tf", "litert", "xla"])
+    )
 
 
 def npz(**arrays):
@@ -97,7 +99,9 @@ def test_a_killed_stage_fails_the_job_by_name(site, owner, model):
     owner.until(job_id, "metric")
     processes = sorted(site.model_processes(), key=lambda process: process.pid)
     processes[1].kill()
-    assert "Stage 2 of the pipeline was ended" in owner.finished(job_id, "failed")["error"]["detail"]
+    assert (
+        "Stage 2 of the pipeline was ended" in owner.finished(job_id, "failed")["error"]["detail"]
+    )
     assert not any(map(is_alive, processes))
 
 
@@ -106,8 +110,13 @@ def test_a_bad_file_leaves_no_model_and_no_stored_file(site, owner, zoo):
     refused = owner.post("models/", files={"file": ("m.h5", b"<!doctype html><html>")})
     assert (refused.status_code, refused.json()["code"]) == (400, "unsupported_file")
     half = zoo("fc").source.path.read_bytes()[:9000]
-    job = owner.finished(owner.create("models/", files={"file": ("m.keras", half)})["job"], "failed")
-    assert "'m.keras' looks like a zip archive or .keras file, but it is truncated" in job["error"]["detail"]
+    job = owner.finished(
+        owner.create("models/", files={"file": ("m.keras", half)})["job"], "failed"
+    )
+    assert (
+        "'m.keras' looks like a zip archive or .keras file, but it is truncated"
+        in job["error"]["detail"]
+    )
     assert owner.get("models/").json()["count"] == before
     wait_for(lambda: not list(site.folder.rglob(hashlib.sha256(half).hexdigest())), 10)
 
@@ -126,7 +135,10 @@ def test_an_open_shape_is_asked_for_and_then_used(owner, tmp_path):
 def test_an_architecture_is_uploaded_with_its_weights(owner, tmp_path):
     original = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
     original.save_weights(tmp_path / "m.weights.h5")
-    files = {"file": ("m.json", original.to_json()), "weights": ("w", (tmp_path / "m.weights.h5").read_bytes())}
+    files = {
+        "file": ("m.json", original.to_json()),
+        "weights": ("w", (tmp_path / "m.weights.h5").read_bytes()),
+    }
     assert owner.finished(owner.create("models/", files=files)["job"])["result"]["runnable"]
 
 
@@ -139,7 +151,12 @@ def test_an_architecture_is_uploaded_with_its_weights(owner, tmp_path):
         ("plans/", {"stages": [{"nodes": ["a"]}]}, "invalid_plan", "No stage holds"),
         ("plans/", {"cuts": ["a"], "targets": ["gpu"]}, "unknown_target", "'litert'"),
         ("jobs/", {"kind": "dance"}, "invalid_request", "kind"),
-        ("jobs/", {"kind": "benchmark", "params": {"batchsize": 2}}, "invalid_request", "batch_size"),
+        (
+            "jobs/",
+            {"kind": "benchmark", "params": {"batchsize": 2}},
+            "invalid_request",
+            "batch_size",
+        ),
         ("jobs/", {"kind": "benchmark", "params": {"seconds": -1}}, "invalid_parameter", "seconds"),
     ],
 )
@@ -159,14 +176,23 @@ def test_a_stranger_finds_nothing(owner, stranger, model, partition):
     own_plan = stranger.create("plans/", model=own_model)["id"]
     objects = (f"models/{model}/", f"plans/{plan}/", f"datasets/{dataset}/")
     attempts = [
-        *(stranger.request(method, path) for path in objects for method in ("GET", "PATCH", "DELETE")),
-        *(stranger.get(path) for path in (f"models/{model}/graph/", f"jobs/{job}/", f"jobs/{job}/events/")),
+        *(
+            stranger.request(method, path)
+            for path in objects
+            for method in ("GET", "PATCH", "DELETE")
+        ),
+        *(
+            stranger.get(path)
+            for path in (f"models/{model}/graph/", f"jobs/{job}/", f"jobs/{job}/events/")
+        ),
         stranger.get(partition["artifacts"][0]["url"]),
         *(stranger.post(f"models/{model}/{action}/", json={}) for action in ("estimate", "import")),
         stranger.post(f"jobs/{job}/cancel/"),
         stranger.post("plans/", json={"model": model}),
         stranger.post("jobs/", json={"kind": "partition", "plan": plan}),
-        stranger.post("jobs/", json={"kind": "partition", "plan": own_plan, "params": {"inputs": dataset}}),
+        stranger.post(
+            "jobs/", json={"kind": "partition", "plan": own_plan, "params": {"inputs": dataset}}
+        ),
     ]
     assert {response.status_code for response in attempts} == {404}
     assert [row["id"] for row in stranger.get("models/").json()["results"]] == [own_model]
@@ -188,7 +214,10 @@ def test_without_signing_in_there_is_nothing(site, owner, model, partition):
 def test_a_cookie_opens_a_socket_only_from_the_sites_own_pages(site, owner, partition):
     with httpx.Client(base_url=site.url, trust_env=False) as browser:
         csrf = browser.get("/accounts/login/").cookies["stagecut_csrf"]
-        browser.post("/accounts/login/", data={"username": "admin", "password": PASSWORD, "csrfmiddlewaretoken": csrf})
+        browser.post(
+            "/accounts/login/",
+            data={"username": "admin", "password": PASSWORD, "csrfmiddlewaretoken": csrf},
+        )
         assert "skip-connection" in browser.get("/admin/jobs/job/?state=succeeded").text
         assert "finished" in browser.get(f"/admin/jobs/job/{partition['id']}/change/").text
         cookie = {"Cookie": f"stagecut_session={browser.cookies['stagecut_session']}"}

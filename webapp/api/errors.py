@@ -12,7 +12,7 @@ from rest_framework.views import exception_handler
 
 from partitioner.errors import StagecutError
 
-_CONFLICTS = ("model_not_ready", "job_finished", "in_use")
+_CONFLICTS = ("model_not_ready", "no_checkpoint")
 _DETAILS = {
     "not_authenticated": "Sign in, or send the header 'Authorization: Bearer TOKEN'. The account "
     "page and `stagecut token` make tokens.",

@@ -17,7 +17,7 @@ from webapp import storage
 from webapp.api.owned import OwnedViewSet
 from webapp.jobs import lifecycle
 from webapp.jobs.models import Job
-from webapp.jobs.serializers import JobSerializer, JobSummary, NewJob
+from webapp.jobs.serializers import JobSerializer, JobSummary, NewJob, Resumption
 
 
 def trigger_of(request: Request) -> str:
@@ -56,7 +56,17 @@ class JobViewSet(OwnedViewSet):
         new = NewJob(data=request.data, context=self.get_serializer_context())
         new.is_valid(raise_exception=True)
         kind, plan, params = (new.validated_data[key] for key in ("kind", "plan", "params"))
-        job = lifecycle.submit(plan.model, kind, params, trigger_of(request), plan)
+        copy = {"plan": plan, "plan_document": plan.document}
+        job = lifecycle.submit(plan.model, kind, params, trigger_of(request), **copy)
+        return Response(self.get_serializer(job).data, 201)
+
+    @extend_schema(request=Resumption, responses={201: JobSerializer})
+    @action(detail=True, methods=["post"])
+    def resume(self, request: Request, pk: str) -> Response:
+        """Start a new job from a stopped training job's last checkpoint."""
+        changes = Resumption(data=request.data)
+        changes.is_valid(raise_exception=True)
+        job = lifecycle.resume(self.get_object(), changes.validated_data, trigger_of(request))
         return Response(self.get_serializer(job).data, 201)
 
     @extend_schema(request=None, responses={202: JobSerializer})

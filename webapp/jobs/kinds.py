@@ -9,14 +9,10 @@ from partitioner.graph.graph import Graph
 from partitioner.pipeline.benchmark import DEFAULT_SECONDS, check_benchmark
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import require_supported, wire
-from webapp.api.owned import OwnedField, StrictSerializer
+from webapp.api.owned import OwnedField
+from webapp.jobs.params import JobParams
+from webapp.jobs.training_params import TrainParams
 from webapp.library.models import Dataset
-
-
-class JobParams(StrictSerializer):
-    def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:
-        """Raise a StagecutError for what is sure to fail."""
-        raise NotImplementedError
 
 
 class PartitionParams(JobParams):
@@ -38,4 +34,8 @@ class BenchmarkParams(JobParams):
         check_benchmark(graph, plan, params.get("batch_size"), params["seconds"])
 
 
-KINDS: dict[str, type[JobParams]] = {"partition": PartitionParams, "benchmark": BenchmarkParams}
+KINDS: dict[str, type[JobParams]] = {
+    "partition": PartitionParams,
+    "benchmark": BenchmarkParams,
+    "train": TrainParams,
+}

@@ -10,16 +10,15 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from partitioner.errors import StagecutError
+from partitioner.training import checkpoints
 from webapp.jobs import broker
 from webapp.jobs.models import Artifact, Event, Job, JobState, stale_before
 from webapp.library.models import Model, ModelState
-from webapp.plans.models import SavedPlan
+from webapp.storage import checkpoint_folder
 
 
 @transaction.atomic
-def submit(
-    model: Model, kind: str, params: dict[str, Any], trigger: str, plan: SavedPlan | None = None
-) -> Job:
+def submit(model: Model, kind: str, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
     job = Job.objects.create(
         owner_id=model.owner_id,
         kind=kind,
@@ -27,13 +26,29 @@ def submit(
         trigger=trigger,
         model=model,
         model_name=model.name,
-        plan=plan,
-        plan_document=plan and plan.document,
         params=params,
+        **fields,
     )
     _record(job, _as_seen(job), "queued", {})
     transaction.on_commit(lambda: broker.wake(job.queue))
     return job
+
+
+def can_resume(job: Job) -> bool:
+    stopped = job.state in (JobState.FAILED, JobState.CANCELLED)
+    return stopped and job.model_id is not None and checkpoints.exists(checkpoint_folder(job.pk))
+
+
+def resume(job: Job, changes: dict[str, Any], trigger: str) -> Job:
+    """A new job that goes on from this one's last checkpoint."""
+    if job.model is None or not can_resume(job):
+        raise StagecutError(
+            "no_checkpoint",
+            "Only a training job that failed or was cancelled after a checkpoint can be resumed, "
+            "while its model exists. Start a new job.",
+        )
+    same = {"plan": job.plan, "plan_document": job.plan_document, "resumes": job}
+    return submit(job.model, job.kind, {**job.params, **changes}, trigger, **same)
 
 
 def claim(queue: str, worker: str) -> Job | None:

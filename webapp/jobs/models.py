@@ -37,6 +37,7 @@ class Job(Owned):
     plan = models.ForeignKey(SavedPlan, models.SET_NULL, null=True, related_name="jobs")
     plan_document = models.JSONField(null=True)
     params = models.JSONField(default=dict)
+    resumes = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
 
     state = models.CharField(max_length=20, choices=JobState, default=JobState.QUEUED)
     progress = models.FloatField(default=0)
@@ -50,6 +51,7 @@ class Job(Owned):
     finished_at = models.DateTimeField(null=True)
 
     result = models.JSONField(null=True)
+    trained_model = models.ForeignKey(Model, models.SET_NULL, null=True, related_name="+")
     error = models.JSONField(null=True)
     trace = models.TextField(blank=True, help_text="For administrators only.")
 

@@ -6,6 +6,7 @@ from rest_framework import serializers
 
 from partitioner.plan.plan import Plan
 from webapp.api.owned import OwnedField, StrictSerializer
+from webapp.jobs import lifecycle
 from webapp.jobs.kinds import KINDS
 from webapp.jobs.models import Artifact, Job, JobState, Worker, stale_before
 from webapp.plans.models import SavedPlan
@@ -24,6 +25,12 @@ class NewJob(StrictSerializer):
         params.check(saved.model.graph, Plan.from_dict(saved.document), values)
         plain = {k: v.pk if isinstance(v, models.Model) else v for k, v in values.items()}
         return {**attrs, "params": plain}
+
+
+class Resumption(StrictSerializer):
+    epochs = serializers.IntegerField(required=False, min_value=1, max_value=100_000)
+    learning_rate = serializers.FloatField(required=False, min_value=0, max_value=1e9)
+    global_clipnorm = serializers.FloatField(required=False, min_value=0, max_value=1e9)
 
 
 class ArtifactSerializer(serializers.ModelSerializer[Artifact]):
@@ -53,9 +60,20 @@ class JobSummary(serializers.ModelSerializer[Job]):
 
 class JobSerializer(JobSummary):
     waiting_for = serializers.SerializerMethodField()
+    resumable = serializers.SerializerMethodField()
 
     class Meta(JobSummary.Meta):
-        fields = (*JobSummary.Meta.fields, "waiting_for", "result")
+        fields = (
+            *JobSummary.Meta.fields,
+            "waiting_for",
+            "resumable",
+            "resumes",
+            "trained_model",
+            "result",
+        )
+
+    def get_resumable(self, job: Job) -> bool:
+        return lifecycle.can_resume(job)
 
     def get_waiting_for(self, job: Job) -> str | None:
         if job.state != JobState.QUEUED:

@@ -1,12 +1,14 @@
 """Stored files go when the last row that names them does."""
 
+import shutil
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from django.apps import apps
 from django.db import transaction
 from django.db.models import Q
-from django.db.models.signals import post_delete
+from django.db.models.signals import post_delete, pre_delete
 
 from webapp import storage
 
@@ -32,6 +34,19 @@ def _release_files_of(instance: Any, **_: Any) -> None:
     transaction.on_commit(lambda: release(digests))
 
 
+def _remove_checkpoints(instance: Any, **_: Any) -> None:
+    """A job can only be resumed while both it and its model exist."""
+    ids = (
+        [instance.pk] if instance._meta.label == "jobs.Job" else [j.pk for j in instance.jobs.all()]
+    )
+    for pk in ids:
+        transaction.on_commit(
+            partial(shutil.rmtree, storage.checkpoint_folder(pk), ignore_errors=True)
+        )
+
+
 def connect() -> None:
+    for label in ("jobs.Job", "library.Model"):
+        pre_delete.connect(_remove_checkpoints, sender=label)
     for label in _FILE_FIELDS:
         post_delete.connect(_release_files_of, sender=label)

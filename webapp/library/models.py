@@ -54,6 +54,8 @@ class Dataset(Owned):
     name = models.CharField(max_length=200)
     file = models.CharField(max_length=64)
     size = models.BigIntegerField()
+    label_column = models.CharField(max_length=200, blank=True)
+    ignore_columns = models.JSONField(default=list)
     facts = models.JSONField(default=dict)
 
     def __str__(self) -> str:

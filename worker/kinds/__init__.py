@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from worker.context import Context, Outcome
-from worker.kinds import benchmark, importing, partition
+from worker.kinds import benchmark, importing, partition, train
 
 KINDS: dict[str, Callable[[Context], Outcome]] = {
     "import": importing.run,
     "partition": partition.run,
     "benchmark": benchmark.run,
+    "train": train.run,
 }

@@ -13,7 +13,7 @@ from partitioner.formats.keras.architecture import LayerSpec, is_model
 from partitioner.formats.keras.blocked import EXPORT_INSTEAD, BlockedError, unknown_object
 from partitioner.formats.keras.keras2_config import Note, modernise
 from partitioner.formats.keras.vetting import Vetter, builtin_layer, lambda_blocker, operation_class
-from partitioner.graph.naming import NamePool
+from partitioner.graph.naming import NamePool, keras_name
 from partitioner.processes.child import is_out_of_memory
 
 
@@ -135,12 +135,6 @@ class LayerFactory:
         note(f"replaced {spec.class_name} with patches and EinsumDense")
         behaviour = Behaviour(spec.class_name, keras2_calls.locally_connected(spec.config, build))
         return behaviour
-
-
-def keras_name(text: str) -> str:
-    """A name that Keras, HDF5 and TensorFlow's name scopes all accept."""
-    plain = "".join(c if c.isascii() and (c.isalnum() or c in "_.-") else "_" for c in text)
-    return plain if plain[:1].isalnum() else f"x{plain}"
 
 
 def as_blocker(error: Exception, spec: LayerSpec) -> BlockedError:

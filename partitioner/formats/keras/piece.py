@@ -7,10 +7,9 @@ from typing import Any
 
 import keras
 
-from partitioner.formats.keras.layers import keras_name
 from partitioner.formats.keras.program import Step, replay
 from partitioner.graph.graph import Tensor
-from partitioner.graph.naming import NamePool
+from partitioner.graph.naming import NamePool, keras_name
 from partitioner.graph.order import ancestors_first
 
 

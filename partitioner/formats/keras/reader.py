@@ -14,7 +14,7 @@ import numpy as np
 from partitioner.errors import StagecutError
 from partitioner.formats.base import Arrays, Source, damaged
 from partitioner.formats.keras import marker as _registers_split_layer  # noqa: F401
-from partitioner.formats.keras.architecture import flatten
+from partitioner.formats.keras.architecture import LayerSpec, flatten
 from partitioner.formats.keras.blocked import BlockedError
 from partitioner.formats.keras.describe import describe
 from partitioner.formats.keras.layers import LayerFactory
@@ -45,6 +45,7 @@ class KerasModel:
         except _MALFORMED as error:
             reason = f"its list of layers is inconsistent ({type(error).__name__}: {error})"
             raise damaged(source.name, "a Keras model", reason[:300]) from None
+        self._root = architecture.root
         nodes, notes = describe(self.program, source.input_shapes)
         blockers = list(self.program.blockers)
         if self._saved.weights is None:
@@ -124,6 +125,43 @@ class KerasModel:
             ports = zip(self.graph.outputs, keras.tree.flatten(results), strict=True)
             values.update((port.tensor, result) for port, result in ports)
         return {tensor: np.asarray(values[tensor]) for tensor in tensors}
+
+    @cached_property
+    def layers_by_node(self) -> dict[str, Any]:
+        behaviours = {key: step.behaviour for key, step in self.program.steps.items()}
+        layers = {key: behaviour.layer for key, behaviour in behaviours.items() if behaviour}
+        return {key: x for key, x in layers.items() if isinstance(x, keras.layers.Layer)}
+
+    def as_plain_keras(self) -> Any:
+        """The whole model with its present weights, in a form that needs nothing of Stagecut.
+
+        It keeps its nesting where Keras can load the original, and is rebuilt flat otherwise.
+        """
+        original = None if self._has_split_layers() else self._as_keras_loads_it
+        if original is not None:
+            self._copy_weights(self._root, original)
+            return original
+        inputs = {port.tensor: self.program.symbols[port.tensor] for port in self.graph.inputs}
+        outputs = [port.tensor for port in self.graph.outputs]
+        model = build_model(self._root.name, self.program.steps.values(), inputs, outputs)
+        sides = ((self._root.inputs, model.inputs), (self._root.outputs, model.outputs))
+        if not any(isinstance(declared, dict) for declared, _ in sides):
+            return model
+        packed = (
+            dict(zip(sorted(d), t, strict=True)) if isinstance(d, dict) else t for d, t in sides
+        )
+        return keras.Model(*packed, name=model.name)
+
+    def _has_split_layers(self) -> bool:
+        return "SplitLayer" in str(self._saved.config)
+
+    def _copy_weights(self, spec: LayerSpec, model: Any) -> None:
+        for child in spec.children or ():
+            layer = getattr(self._factory.made.get(child), "layer", None)
+            if child.children is not None:
+                self._copy_weights(child, model.get_layer(child.name))
+            elif layer is not None and getattr(layer, "weights", None):
+                model.get_layer(child.name).set_weights([w.numpy() for w in layer.weights])
 
     def cut(self, stage: WiredStage) -> KerasPiece:
         tensors = self.graph.tensors

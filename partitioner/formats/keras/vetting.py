@@ -29,6 +29,12 @@ _OPS_THAT_TAKE_CODE = (
     *("Map", "Scan", "AssociativeScan", "WhileLoop", "ForiLoop", "Cond", "Switch", "VectorizedMap"),
 )
 _PLAIN_DATA = ("__tensor__", "__numpy__", "__bytes__", "__slice__", "__ellipsis__")
+# Keras ships these with its applications, and does not list them among its layers.
+_IN_APPLICATIONS = {
+    "LayerScale": "convnext",
+    "StochasticDepth": "convnext",
+    "CustomScaleLayer": "inception_resnet_v2",
+}
 _RENAMED = {
     "OrthogonalInitializer": "Orthogonal",
     "STFTInitializer": "STFT",
@@ -139,6 +145,9 @@ class Vetter:
         is_keras = str(entry.get("module") or "keras").startswith(
             ("keras", "tf_keras", "tensorflow")
         )
+        if name in _IN_APPLICATIONS and is_keras:
+            module = f"keras.src.applications.{_IN_APPLICATIONS[name]}"
+            return {"class_name": name, "module": module, "config": self.vet(config)}
         builtin = self._builtin(_RENAMED.get(name, name), key)
         if builtin and is_keras:
             return {**builtin, "config": self.vet(config), "registered_name": None}

@@ -136,7 +136,9 @@ class GraphModel:
                 tuple(protos.tensor_id(r) for r in node.input if r[:1] != "^" or r[1:] not in fed),
                 tuple(written[node.name]),
                 node,
-                varies=op_is_stateful(node.op) or node.op in ("Enter", "Switch") or node.name in blocked,
+                varies=op_is_stateful(node.op)
+                or node.op in ("Enter", "Switch")
+                or node.name in blocked,
                 attrs=_attributes(node),
             )
             for node in self._graph_def.node

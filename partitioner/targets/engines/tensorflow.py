@@ -16,12 +16,14 @@ from tensorflow.python.eager import context
 
 class TensorFlowEngine:
     def __init__(self, path: Path, options: dict[str, Any], threads: int | None = None) -> None:
-        use_cpu_threads(threads)
+        use_device(options.get("device", "cpu"), threads)
+        self._device = "/GPU:0" if options.get("device") == "gpu" else "/CPU:0"
         self._compile = bool(options.get("xla"))
         if path.suffix == ".keras":
             # Keras walks a model recursively, a frame for each layer in depth.
             sys.setrecursionlimit(max(sys.getrecursionlimit(), 200_000))
-            self._model = keras.saving.load_model(path, compile=False)
+            with tf.device(self._device):
+                self._model = keras.saving.load_model(path, compile=False)
             self._compute = self._call_model
         else:
             graph_def = tf.compat.v1.GraphDef.FromString(path.read_bytes())
@@ -40,16 +42,20 @@ class TensorFlowEngine:
         return traced
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        tensors = [tf.convert_to_tensor(value) for value in inputs]
-        function = self._for_shapes(*((tuple(t.shape), t.dtype) for t in tensors))
-        return [np.asarray(result) for result in function(*tensors)]
+        with tf.device(self._device):
+            tensors = [tf.convert_to_tensor(value) for value in inputs]
+            function = self._for_shapes(*((tuple(t.shape), t.dtype) for t in tensors))
+            return [np.asarray(result) for result in function(*tensors)]
 
 
-def use_cpu_threads(threads: int | None) -> None:
-    """Only takes effect before TensorFlow's first op."""
+def use_device(device: str, threads: int | None) -> None:
+    """With `threads`, this process runs one stage, and has not run any op yet."""
+    if device == "gpu" and not tf.config.list_physical_devices("GPU"):
+        raise RuntimeError("the stage is placed on a GPU, and TensorFlow sees none.")
     if threads:
         with contextlib.suppress(RuntimeError):
-            tf.config.set_visible_devices([], "GPU")
+            if device != "gpu":
+                tf.config.set_visible_devices([], "GPU")
             tf.config.threading.set_intra_op_parallelism_threads(threads)
             tf.config.threading.set_inter_op_parallelism_threads(threads)
 

@@ -9,7 +9,7 @@ interface Props<T> {
   hint: string;
   path: string;
   /** The form to send for these files. It may throw, to refuse them. */
-  fields: (files: File[]) => Promise<Record<string, File | string>>;
+  fields: (files: File[]) => Promise<Record<string, File | string | string[]>>;
   onDone: (created: T) => void;
 }
 

@@ -5,6 +5,13 @@ import type { Span } from "../types";
 export const stageAxis = { autorange: "reversed", type: "category", showgrid: false };
 export const stageLabel = (index: number) => `Stage ${index + 1}`;
 
+const INITIALS: Record<string, string> = {
+  forward: "F",
+  backward: "B",
+  "forward and backward": "FB",
+};
+const isOverhead = (span: Span) => span.action === "transfer" || span.action === "update";
+
 export function Timeline({ spans, note }: { spans: Span[]; note: string }) {
   const stages = new Set(spans.map((span) => span.stage)).size;
   const bars = {
@@ -13,7 +20,9 @@ export function Timeline({ spans, note }: { spans: Span[]; note: string }) {
     y: spans.map((span) => stageLabel(span.stage)),
     base: spans.map((span) => span.start_ms),
     x: spans.map((span) => span.end_ms - span.start_ms),
-    text: spans.map((span) => (span.action === "transfer" ? "" : span.batch)),
+    text: spans.map((span) =>
+      isOverhead(span) ? "" : `${INITIALS[span.action] ?? ""}${span.batch}`,
+    ),
     textposition: "inside",
     insidetextanchor: "middle",
     textangle: 0,
@@ -22,7 +31,8 @@ export function Timeline({ spans, note }: { spans: Span[]; note: string }) {
     ),
     hoverinfo: "text",
     marker: {
-      color: spans.map((span) => (span.action === "transfer" ? NEUTRAL : stageColour(span.stage))),
+      color: spans.map((span) => (isOverhead(span) ? NEUTRAL : stageColour(span.stage))),
+      opacity: spans.map((span) => (span.action === "backward" ? 0.6 : 1)),
       line: { color: "rgba(255,255,255,0.7)", width: 1 },
     },
   };

@@ -5,7 +5,7 @@ import { useLoaded, usePolling, useQuery } from "../hooks";
 import { isActive } from "../jobs/useJob";
 import type { Job, Page } from "../types";
 
-const KINDS = ["import", "partition", "benchmark"];
+const KINDS = ["import", "partition", "benchmark", "train"];
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
 export function Jobs() {

@@ -4,16 +4,19 @@ import { listAll } from "../api";
 import { Form, textOf } from "../components/basics";
 import { useLoaded } from "../hooks";
 import type { Dataset } from "../types";
+import { TrainMenu } from "./TrainMenu";
 
 type Params = Record<string, unknown>;
 
 interface Props {
   disabled: boolean;
+  trainable: boolean;
+  stageCount: number;
   onStart: (kind: string, params: Params) => void;
 }
 
 /** Each button starts its job with defaults that work. The arrow beside it holds the options. */
-export function JobButtons({ disabled, onStart }: Props) {
+export function JobButtons({ disabled, trainable, stageCount, onStart }: Props) {
   const { value: datasets = [] } = useLoaded(() => listAll<Dataset>("datasets/"));
   const button = (kind: string, label: string, primary: boolean, options: ComponentChildren) => (
     <Form
@@ -69,6 +72,14 @@ export function JobButtons({ disabled, onStart }: Props) {
             <input name="seconds" type="number" min={0.1} max={600} step="any" placeholder="5" />
           </label>
         </>,
+      )}
+      {trainable && (
+        <TrainMenu
+          datasets={datasets}
+          stageCount={stageCount}
+          disabled={disabled}
+          onStart={(params) => onStart("train", params)}
+        />
       )}
     </>
   );

@@ -102,7 +102,7 @@ function Crossing(props: { index: number; split?: SplitEstimate; onRemove: () =>
       <ul class="muted">
         {split?.tensors.map((tensor) => (
           <li>
-            <code>{tensor.id}</code> <span class="nowrap">{shape(tensor.shape)}</span>
+            <code>{tensor.id}</code> <span class="nowrap">({shape(tensor.shape)})</span>
             {tensor.dtype !== "float32" && ` ${tensor.dtype}`}
             {(tensor.source !== index || tensor.sinks.some((sink) => sink !== index + 1)) &&
               `, from stage ${tensor.source + 1} to ${tensor.sinks.map((s) => s + 1).join(" and ")}`}

@@ -99,7 +99,12 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
         <button onClick={balance} title="Move the splits so that the stages take equally long">
           Balance
         </button>
-        <JobButtons disabled={!graph.runnable || action.busy} onStart={start} />
+        <JobButtons
+          stageCount={draft.targets.length}
+          trainable={graph.format === "keras"}
+          disabled={!graph.runnable || action.busy}
+          onStart={start}
+        />
       </div>
       <ErrorNotice error={action.error ?? editor.error} />
       <Ribbon

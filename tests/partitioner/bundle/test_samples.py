@@ -14,7 +14,9 @@ def graph_of(tmp_path, inputs, outputs):
 def test_generated_inputs_keep_to_vocabularies_and_hold_padding(tmp_path):
     tokens, series = keras.Input((40,), name="tokens"), keras.Input((None, 3), name="series")
     embedded = layers.Embedding(7, 3)(layers.Reshape((20, 2))(tokens))
-    feeds = generate(graph_of(tmp_path, [tokens, series], [embedded, layers.Masking(-1)(series)]), 4)
+    feeds = generate(
+        graph_of(tmp_path, [tokens, series], [embedded, layers.Masking(-1)(series)]), 4
+    )
     assert set(feeds["tokens"].ravel()) == set(range(7))
     assert feeds["tokens"].dtype == "float32"
     assert not feeds["tokens"][0, 20:].any()

@@ -21,7 +21,9 @@ def bundle(zoo, tmp_path_factory):
     return folder, partitioner.split(model, plan, folder)
 
 
-def test_the_script_gives_the_unsplit_result_where_stagecut_cannot_be_imported(zoo, bundle, tmp_path):
+def test_the_script_gives_the_unsplit_result_where_stagecut_cannot_be_imported(
+    zoo, bundle, tmp_path
+):
     image, features = noise(3, 28, 28, 1), noise(3, 26, 26, 32)
     np.savez(tmp_path / "in.npz", features=features, image=image)
     (tmp_path / "partitioner.py").write_text("raise ImportError('not installed')")
@@ -66,7 +68,9 @@ def test_a_wrong_boundary_fails_although_the_saturated_output_is_right(tmp_path)
 def test_a_model_that_stays_random_is_told_so(tmp_path):
     x = keras.Input((64,))
     model = keras.Model(x, layers.Dropout(0.5, name="always")(x, training=True))
-    assert "'always' draws random numbers" in refusal(partitioner.split, model, None, tmp_path).detail
+    assert (
+        "'always' draws random numbers" in refusal(partitioner.split, model, None, tmp_path).detail
+    )
 
 
 def test_a_target_that_cannot_convert_names_the_stage_and_the_op(tmp_path):
@@ -75,6 +79,13 @@ def test_a_target_that_cannot_convert_names_the_stage_and_the_op(tmp_path):
     error = refusal(partitioner.split, model, Plan.whole(model, "onnxruntime"), tmp_path)
     assert "Stage 1 could not be written for ONNX Runtime" in error.detail
     assert "Erfinv" in error.detail
+
+
+def test_an_invalid_graph_from_the_converter_is_blamed_on_its_stage(tmp_path):
+    x = keras.Input((3, 4))
+    model = partitioner.load(keras.Model(x, x[:, 1:, ..., :2]))  # tf2onnx miscounts this ellipsis
+    error = refusal(partitioner.split, model, Plan.whole(model, "onnxruntime"), tmp_path)
+    assert (error.code, error.data) == ("conversion_failed", {"stage": 0})
 
 
 def test_only_an_earlier_bundle_is_ever_overwritten(zoo, tmp_path):
@@ -104,4 +115,7 @@ def test_inputs_that_do_not_fit_say_what_would(bundle, inputs, advice):
 def test_a_changed_stage_file_is_not_run(zoo, tmp_path):
     partitioner.split(zoo("fc"), None, tmp_path)
     (tmp_path / "stage_2.keras").write_bytes(b"other")
-    assert "stage_2.keras has changed" in refusal(partitioner.run, tmp_path, noise(1, 28, 28, 1)).detail
+    assert (
+        "stage_2.keras has changed"
+        in refusal(partitioner.run, tmp_path, noise(1, 28, 28, 1)).detail
+    )

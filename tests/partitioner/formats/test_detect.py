@@ -48,7 +48,9 @@ def as_file(tmp_path, content):
 
 
 @pytest.mark.parametrize(("kind", "format_name"), KINDS.items())
-def test_formats_are_known_by_content_loose_or_zipped_as_people_do(files, kind, format_name, tmp_path):
+def test_formats_are_known_by_content_loose_or_zipped_as_people_do(
+    files, kind, format_name, tmp_path
+):
     entries = {
         f"My Model\\MODEL.{kind.upper()}": files[kind],
         "My Model\\README.txt": b"notes",
@@ -61,7 +63,9 @@ def test_formats_are_known_by_content_loose_or_zipped_as_people_do(files, kind, 
 
 
 def test_an_architecture_finds_its_weights_in_the_same_zip(files, tmp_path):
-    content = zipped({"a/model.json": files["json"], "a/w.h5": files["weights.h5"], "a/x.json": '{"a": 1}'})
+    content = zipped(
+        {"a/model.json": files["json"], "a/w.h5": files["weights.h5"], "a/x.json": '{"a": 1}'}
+    )
     assert open_here(as_file(tmp_path, content)).graph.blockers == ()
 
 
@@ -113,7 +117,9 @@ def test_limits_refuse_before_the_work_is_done(files, tmp_path, monkeypatch):
         sparse.truncate(limits.MAX_FILE_BYTES + 1)
     assert refusal(partitioner.load, tmp_path / "huge").code == "limit_exceeded"
     config = json.loads(files["json"])
-    layers = [{"class_name": "ReLU", "config": {"name": f"r{n}"}} for n in range(limits.MAX_NODES + 1)]
+    layers = [
+        {"class_name": "ReLU", "config": {"name": f"r{n}"}} for n in range(limits.MAX_NODES + 1)
+    ]
     assert "nodes" in refused(json.dumps({**config, "config": {"layers": layers}}).encode())
     for _ in range(limits.MAX_NESTING + 1):
         config = {"class_name": "Sequential", "config": {"layers": [config]}}
@@ -139,6 +145,18 @@ def test_damaged_files_give_a_graph_or_a_message(files, kind, rounds, tmp_path):
             outcomes.append(partitioner.load(as_file(tmp_path, content)).graph.format)
         except partitioner.StagecutError as error:
             outcomes.append(error.code)
-    expected = {"corrupt_file", "unsupported_file", "weights_mismatch", "limit_exceeded", "unsafe_file"}
-    others = {"cyclic_graph", "empty_model", "architecture_needed", "shape_needed", "unsupported_input"}
+    expected = {
+        "corrupt_file",
+        "unsupported_file",
+        "weights_mismatch",
+        "limit_exceeded",
+        "unsafe_file",
+    }
+    others = {
+        "cyclic_graph",
+        "empty_model",
+        "architecture_needed",
+        "shape_needed",
+        "unsupported_input",
+    }
     assert set(outcomes) <= {*KINDS.values(), *expected, *others}

@@ -7,7 +7,14 @@ import pytest
 
 import partitioner
 from partitioner import Plan
-from tests.support.models import assert_close, node_per_stage, noise, open_here, refusal, split_and_run
+from tests.support.models import (
+    assert_close,
+    node_per_stage,
+    noise,
+    open_here,
+    refusal,
+    split_and_run,
+)
 
 TIED = """
 tied (float[N, 4] x) => (float[N, 4] y, float[M] flat) {
@@ -53,7 +60,9 @@ def test_stages_are_valid_onnx_and_equal_the_original(text, tmp_path):
     model = partitioner.load(path)
     manifest, outputs = split_and_run(model, node_per_stage(model.graph), sample, tmp_path)
     assert_close(outputs, oracle(path, sample))
-    assert_close(list(partitioner.run(tmp_path / "bundle", -sample[:2]).values()), oracle(path, -sample[:2]))
+    assert_close(
+        list(partitioner.run(tmp_path / "bundle", -sample[:2]).values()), oracle(path, -sample[:2])
+    )
     for stage in manifest["stages"]:
         onnx.checker.check_model(tmp_path / "bundle" / stage["file"])
     assert model.graph.params in (16, 17)

@@ -44,7 +44,9 @@ def options_of(row):
 
 def reference_of(row):
     arrays = np.load(FOLDER / row["reference"]["file"])
-    return ([arrays[key] for key in sorted(arrays) if key.startswith(side)] for side in ("in", "out"))
+    return (
+        [arrays[key] for key in sorted(arrays) if key.startswith(side)] for side in ("in", "out")
+    )
 
 
 @needs_shared
@@ -53,7 +55,9 @@ def test_cut_in_two_and_in_three(row, tmp_path):
     inputs, expected = reference_of(row)
     model = partitioner.load(FOLDER / row["name"], **options_of(row))
     for count in (2, 3):
-        assert_close(split_and_run(model, Plan.balanced(model, count), inputs, tmp_path)[1], expected)
+        assert_close(
+            split_and_run(model, Plan.balanced(model, count), inputs, tmp_path)[1], expected
+        )
 
 
 @needs_shared
@@ -70,7 +74,10 @@ def test_keras_files_cut_at_every_position(row):
 @needs_shared
 @each([row for row in shared_models() if "message_names" in row])
 def test_the_others_give_their_message(row, tmp_path):
-    assert row["message_names"] in refusal(partitioner.split, FOLDER / row["name"], None, tmp_path).detail
+    assert (
+        row["message_names"]
+        in refusal(partitioner.split, FOLDER / row["name"], None, tmp_path).detail
+    )
 
 
 @pytest.mark.parametrize(("family", "size"), FAMILIES.items())

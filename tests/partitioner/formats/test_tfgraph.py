@@ -7,7 +7,14 @@ import tensorflow as tf
 
 import partitioner
 from partitioner import Plan
-from tests.support.models import assert_close, node_per_stage, noise, open_here, refusal, split_and_run
+from tests.support.models import (
+    assert_close,
+    node_per_stage,
+    noise,
+    open_here,
+    refusal,
+    split_and_run,
+)
 
 v1 = tf.compat.v1
 
@@ -35,7 +42,9 @@ def check(path, sample, expected, tmp_path, target=None, **options):
     return model.graph, manifest
 
 
-@pytest.mark.parametrize(("text", "target"), [(False, "litert"), (True, "xla"), (False, "onnxruntime")])
+@pytest.mark.parametrize(
+    ("text", "target"), [(False, "litert"), (True, "xla"), (False, "onnxruntime")]
+)
 def test_constants_travel_with_each_of_their_users(text, target, tmp_path):
     def body(x):
         weights = tf.transpose(tf.constant(noise(4, 4))) * 0.5
@@ -50,13 +59,18 @@ def test_constants_travel_with_each_of_their_users(text, target, tmp_path):
 
 def test_a_control_dependency_crosses_and_still_guards(tmp_path):
     def body(x):
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_min(x) > -99, data=[x])]):
+        with tf.control_dependencies(
+            [tf.raw_ops.Assert(condition=tf.reduce_min(x) > -99, data=[x])]
+        ):
             return x * 2
 
     path, expected = frozen(tmp_path, noise(3, 4), body)
     _, manifest = check(path, noise(3, 4), expected, tmp_path)
     assert manifest["tensors"]["^Assert"]["kind"] == "control"
-    assert "assertion failed" in refusal(partitioner.run, tmp_path / "bundle", np.full((1, 4), -100.0)).detail
+    assert (
+        "assertion failed"
+        in refusal(partitioner.run, tmp_path / "bundle", np.full((1, 4), -100.0)).detail
+    )
 
 
 def branching(x):
@@ -142,7 +156,10 @@ def test_a_saved_model_offers_its_signatures_from_a_folder_or_a_zip(tmp_path):
     graph, _ = check(folder, noise(3, 4), score(noise(3, 4)), tmp_path)
     assert graph.signatures == ("embed", "serving_default")
     assert [port.name for port in (*graph.inputs, *graph.outputs)] == ["x", "score"]
-    archive, ids = shutil.make_archive(tmp_path / "m", "zip", tmp_path, folder.name), np.int32([[4, 0, 2]])
+    archive, ids = (
+        shutil.make_archive(tmp_path / "m", "zip", tmp_path, folder.name),
+        np.int32([[4, 0, 2]]),
+    )
     graph, _ = check(archive, ids, embed(ids), tmp_path, signature="embed")
     assert [node.attrs["vocabulary"] for node in graph.nodes if node.op == "GatherV2"] == [5]
     assert "'embed', 'serving_default'" in refusal(open_here, folder, signature="nope").detail

@@ -12,7 +12,9 @@ from tests.support.models import assert_close, node_per_stage, noise, randomise,
 def residual_net():
     x = keras.Input((8, 8, 3))
     a = layers.Conv2D(8, 3, padding="same", activation="relu")(x)
-    pooled = layers.GlobalAveragePooling2D()(layers.Add()([a, layers.Conv2D(8, 3, padding="same")(a)]))
+    pooled = layers.GlobalAveragePooling2D()(
+        layers.Add()([a, layers.Conv2D(8, 3, padding="same")(a)])
+    )
     return randomise(keras.Model(x, layers.Dense(4)(pooled)))
 
 
@@ -52,16 +54,27 @@ def test_each_stage_holds_only_its_own_weights(half, tmp_path):
         converter.target_spec.supported_types = [tf.float16]
     graph, manifest, output, expected = cut_everywhere(converter, noise(3, 8, 8, 3), tmp_path)
     assert_close(output, expected)
-    assert [node.op for node in graph.operations] == ["CONV_2D", "CONV_2D", "ADD", "MEAN", "FULLY_CONNECTED"]
+    assert [node.op for node in graph.operations] == [
+        "CONV_2D",
+        "CONV_2D",
+        "ADD",
+        "MEAN",
+        "FULLY_CONNECTED",
+    ]
     assert manifest["stages"][2]["bytes"] < 1000 < manifest["stages"][1]["bytes"]
 
 
 def test_a_loop_takes_its_subgraphs_along(tmp_path):
     @tf.function(input_signature=[tf.TensorSpec((2, 4))])
     def looping(x):
-        return tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, tf.tanh(y) * 2), (0, x + 1))[1] * 3
+        return (
+            tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, tf.tanh(y) * 2), (0, x + 1))[1]
+            * 3
+        )
 
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([looping.get_concrete_function()], tf.Module())
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [looping.get_concrete_function()], tf.Module()
+    )
     graph, _, output, expected = cut_everywhere(converter, noise(2, 4), tmp_path)
     assert "WHILE" in [node.op for node in graph.nodes]
     assert_close(output, expected)

@@ -23,7 +23,11 @@ def test_each_stage_is_a_process_of_its_own_on_its_own_cores(result):
 def test_the_figures_agree_with_each_other(result):
     latency, (baseline,) = result["latency_ms"], result["baselines"]
     assert 0 < latency["p50"] <= latency["p95"] <= latency["p99"]
-    assert min(result["throughput_by_round"]) <= result["throughput"] <= max(result["throughput_by_round"])
+    assert (
+        min(result["throughput_by_round"])
+        <= result["throughput"]
+        <= max(result["throughput_by_round"])
+    )
     assert result["speedup"] == pytest.approx(result["throughput"] / baseline["throughput"])
     assert result["input_shapes"]["image"] == [8, 28, 28, 1]
     for stage in result["stages"]:

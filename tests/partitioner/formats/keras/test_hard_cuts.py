@@ -95,7 +95,7 @@ def dict_inputs():
 
 def ops_and_pinned_arguments():
     def body(x):
-        y = ops.concatenate([x + x, 2 - x[:, ::-1, ..., :2] * 2], axis=-1)
+        y = ops.concatenate([x + x, 2 - x[:, ::-1][..., :2] * 2], axis=-1)
         y = layers.Dropout(0.5)(keras.activations.relu(y), training=False)
         first, second = ops.split(layers.BatchNormalization()(y, training=False), 2, axis=1)
         return ops.mean(first * second + np.ones(6, "float32"), axis=1)
@@ -163,7 +163,9 @@ def test_a_shared_layer_is_a_node_for_each_call_and_counted_once():
 
 def test_a_bfloat16_boundary(tmp_path):
     def body(x):
-        return layers.Dense(2, dtype="float32")(layers.Dense(4, dtype="mixed_bfloat16", name="low")(x))
+        return layers.Dense(2, dtype="float32")(
+            layers.Dense(4, dtype="mixed_bfloat16", name="low")(x)
+        )
 
     original, inputs = functional(VECTOR, body)
     model = partitioner.load(original)
@@ -174,9 +176,13 @@ def test_a_bfloat16_boundary(tmp_path):
 
 def test_a_stateful_rnn_keeps_its_state_or_is_refused(tmp_path):
     x = keras.Input((6, 4), batch_size=3)
-    model = partitioner.load(keras.Model(x, layers.Dense(2)(layers.LSTM(3, stateful=True, name="rnn")(x))))
+    model = partitioner.load(
+        keras.Model(x, layers.Dense(2)(layers.LSTM(3, stateful=True, name="rnn")(x)))
+    )
     # Verification calls the stages twice, and the second call depends on the first.
-    assert partitioner.split(model, Plan.from_cuts(model, ["rnn"]), tmp_path)["verification"]["passed"]
+    assert partitioner.split(model, Plan.from_cuts(model, ["rnn"]), tmp_path)["verification"][
+        "passed"
+    ]
     error = refusal(partitioner.split, model, Plan.whole(model, "litert"), tmp_path)
     assert "'rnn': its state would be lost" in error.detail
 

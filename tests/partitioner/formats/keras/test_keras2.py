@@ -190,7 +190,9 @@ def tf_keras_as_tf_keras(monkeypatch):
 
 def build(sample, body):
     tf_keras.backend.clear_session()
-    x = tf_keras.Input(sample.shape[1:], dtype="string" if sample.dtype == object else sample.dtype.name)
+    x = tf_keras.Input(
+        sample.shape[1:], dtype="string" if sample.dtype == object else sample.dtype.name
+    )
     model = randomise(tf_keras.Model(x, body(x)))
     for layer in model.layers:
         layer.finalize_state()
@@ -224,7 +226,9 @@ def test_stages_equal_tf_keras(name, suffix, tmp_path):
 
 
 def test_the_cases_cover_every_built_in_layer():
-    classes = {c.__name__ for c in vars(old).values() if inspect.isclass(c) and issubclass(c, old.Layer)}
+    classes = {
+        c.__name__ for c in vars(old).values() if inspect.isclass(c) and issubclass(c, old.Layer)
+    }
     abstract = {"Layer", "InputLayer", "Wrapper", "AbstractRNNCell"}
     inside_rnn = {"LSTMCell", "GRUCell", "SimpleRNNCell", "StackedRNNCells"}
     need_code = {"Lambda", "DenseFeatures"}
@@ -232,7 +236,9 @@ def test_the_cases_cover_every_built_in_layer():
 
 
 def test_repairs_are_listed_with_their_layers(tmp_path):
-    original = build(SERIES, lambda x: old.LSTM(2, recurrent_activation="hard_sigmoid", name="rnn")(x))
+    original = build(
+        SERIES, lambda x: old.LSTM(2, recurrent_activation="hard_sigmoid", name="rnn")(x)
+    )
     original.save(tmp_path / "model.h5")
     repairs = check(tmp_path / "model.h5", original, SERIES, tmp_path).repairs
     assert "Kept Keras 2's definition of hard_sigmoid, in 'rnn'." in repairs
@@ -249,11 +255,16 @@ def test_architecture_json_with_a_weights_file(weights, tmp_path):
     assert open_here(tmp_path / "model.json").graph.blockers[0].code == "weights_needed"
     assert "architecture" in refusal(open_here, tmp_path / weights).detail
     build(VECTOR, lambda x: old.Dense(2)(x)).save_weights(tmp_path / weights)
-    assert refusal(open_here, tmp_path / "model.json", weights=tmp_path / weights).code == "weights_mismatch"
+    assert (
+        refusal(open_here, tmp_path / "model.json", weights=tmp_path / weights).code
+        == "weights_mismatch"
+    )
 
 
 def test_a_sequential_as_keras_2_0_wrote_it(tmp_path):
-    original = randomise(tf_keras.Sequential([old.GRU(3, reset_after=False, input_shape=(6, 4)), old.Dense(2)]))
+    original = randomise(
+        tf_keras.Sequential([old.GRU(3, reset_after=False, input_shape=(6, 4)), old.Dense(2)])
+    )
     original.save(tmp_path / "model.h5")
 
     def age(layers, config):
@@ -267,18 +278,32 @@ def test_a_sequential_as_keras_2_0_wrote_it(tmp_path):
 
 def test_tensorflow_op_layers(tmp_path):
     def op_layer(op, inputs, attributes, constants):
-        node = {"name": op, "op": op, "input": inputs, "attr": {"T": {"type": "DT_FLOAT"}, **attributes}}
+        node = {
+            "name": op,
+            "op": op,
+            "input": inputs,
+            "attr": {"T": {"type": "DT_FLOAT"}, **attributes},
+        }
         layer = tf_keras.src.engine.base_layer.TensorFlowOpLayer(node, op, constants)
         return lambda *tensors: layer(list(tensors))
 
     def body(x):
         integers = {"type": "DT_INT32"}
-        masks = {"Index": integers, "begin_mask": {"i": "1"}, "end_mask": {"i": "1"}, "shrink_axis_mask": {"i": "2"}}
+        masks = {
+            "Index": integers,
+            "begin_mask": {"i": "1"},
+            "end_mask": {"i": "1"},
+            "shrink_axis_mask": {"i": "2"},
+        }
         limits = {1: np.int32([0, 2]), 2: np.int32([0, 3]), 3: np.int32([1, 1])}
         row = op_layer("StridedSlice", list("abcd"), masks, limits)(x)
         flipped = op_layer("Sub", list("ab"), {}, {0: np.float32(1)})(row)
-        joined = op_layer("ConcatV2", list("abc"), {"N": {"i": "2"}, "Tidx": integers}, {2: np.int32(1)})(row, flipped)
-        return op_layer("Mean", list("ab"), {"keep_dims": {"b": True}, "Tidx": integers}, {1: np.int32(1)})(joined), joined
+        joined = op_layer(
+            "ConcatV2", list("abc"), {"N": {"i": "2"}, "Tidx": integers}, {2: np.int32(1)}
+        )(row, flipped)
+        return op_layer(
+            "Mean", list("ab"), {"keep_dims": {"b": True}, "Tidx": integers}, {1: np.int32(1)}
+        )(joined), joined
 
     original = build(SERIES, body)
     original.save(tmp_path / "model.h5")
@@ -298,7 +323,9 @@ def test_cudnn_layers_equal_tf_keras_conversion(name, gates, tmp_path):
     original.load_weights(path)
 
     def to_cudnn(layers, _):
-        layers[1].update(class_name=f"CuDNN{name}", config={"name": "rnn", "units": 3, "trainable": True})
+        layers[1].update(
+            class_name=f"CuDNN{name}", config={"name": "rnn", "units": 3, "trainable": True}
+        )
 
     edit_config(path, to_cudnn)
     check(path, original, SERIES, tmp_path)

@@ -35,7 +35,9 @@ def random_model(rng):
         tensors.append(rng.choice(moves)(tensors[first], rng.choice(tensors)))
         unread[len(tensors) - 1] = tensors[-1]
     ends = [*unread.values(), rng.choice(tensors[2:])]
-    return randomise(keras.Model([tokens, series], [layers.GlobalAveragePooling1D()(x) for x in ends]))
+    return randomise(
+        keras.Model([tokens, series], [layers.GlobalAveragePooling1D()(x) for x in ends])
+    )
 
 
 def random_plan(graph, rng):
@@ -55,4 +57,6 @@ def test_saved_stages_equal_the_original(seed, tmp_path):
     original, inputs = random_model(rng), [padded_tokens(), noise(3, 6, 4)]
     original.save(tmp_path / "model.keras")
     opened = open_here(tmp_path / "model.keras")
-    assert_close(run_here(opened, random_plan(opened.graph, rng), inputs, tmp_path), original(inputs))
+    assert_close(
+        run_here(opened, random_plan(opened.graph, rng), inputs, tmp_path), original(inputs)
+    )

@@ -18,13 +18,18 @@ from tests.support.models import CUSTOM, assert_close, noise, open_here, refusal
 
 def around(layer, api=keras):
     x = api.Input((4,), name="x")
-    return api.Model(x, api.layers.Dense(2, name="after")(layer(api.layers.Dense(4, name="before")(x))))
+    return api.Model(
+        x, api.layers.Dense(2, name="after")(layer(api.layers.Dense(4, name="before")(x)))
+    )
 
 
 def edited(tmp_path, change):
     """A small .keras file whose middle layer's entry has been changed."""
     around(layers.Dense(4, name="middle")).save(tmp_path / "plain.keras")
-    with zipfile.ZipFile(tmp_path / "plain.keras") as plain, zipfile.ZipFile(tmp_path / "m.keras", "w") as out:
+    with (
+        zipfile.ZipFile(tmp_path / "plain.keras") as plain,
+        zipfile.ZipFile(tmp_path / "m.keras", "w") as out,
+    ):
         config = json.loads(plain.read("config.json"))
         change(config["config"]["layers"][2])
         for name in plain.namelist():
@@ -36,7 +41,7 @@ def edited(tmp_path, change):
 def test_lambda_bytecode_is_shown_and_never_run(api, suffix, tmp_path):
     witness = str(tmp_path / "ran")
     doubler = api.layers.Lambda(
-        lambda x, path: (open(path, "w").close(), x * 2)[1],  # noqa: PTH123, SIM115
+        lambda x, path: (open(path, "w").close(), x * 2)[1],  # noqa: PTH123
         arguments={"path": witness},
         name="doubler",
     )
@@ -53,7 +58,9 @@ def test_a_named_module_supplies_a_lambdas_function(tmp_path):
     original = around(tf_keras.layers.Lambda(lambda x: x * 2, name="doubler"), tf_keras)
     original.save(tmp_path / "model.h5")
     model, inputs = partitioner.load(tmp_path / "model.h5", modules=[CUSTOM]), noise(2, 4)
-    _, outputs = split_and_run(model, Plan.from_cuts(model, ["doubler"]), inputs, tmp_path, modules=[CUSTOM])
+    _, outputs = split_and_run(
+        model, Plan.from_cuts(model, ["doubler"]), inputs, tmp_path, modules=[CUSTOM]
+    )
     assert_close(outputs, original(inputs))
 
 
@@ -97,7 +104,9 @@ def test_a_layer_of_absurd_size_is_stopped_by_the_memory_limit(tmp_path):
 
 def test_an_early_keras_3_file(tmp_path):
     old_name = {"module": "keras.initializers", "class_name": "OrthogonalInitializer", "config": {}}
-    path = edited(tmp_path, lambda e: e["config"].update(kernel_initializer=old_name, dtype="float32"))
+    path = edited(
+        tmp_path, lambda e: e["config"].update(kernel_initializer=old_name, dtype="float32")
+    )
     graph = open_here(path).graph
     assert graph.blockers == ()
     assert graph.repairs == ("Renamed OrthogonalInitializer to Orthogonal, in 'middle'.",)

@@ -1,0 +1,98 @@
+"""Pipeline training against Keras' `fit` on the same cores."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import partitioner
+from benchmarks.goals import at_least, at_most
+from partitioner.pipeline.memory import MemoryMeter
+from partitioner.processes.children import call
+from partitioner.progress import Progress
+
+ROUNDS = 3
+FIT: dict[str, Any] = {"loss": "sparse_categorical_crossentropy", "optimizer": "adam"}
+
+
+def write(_: Progress, folder: Path, heavy: bool) -> None:
+    import keras
+    from keras import layers
+
+    if heavy:
+        shape: tuple[int, ...] = (2048,)
+        steps = [layers.Dense(2048, activation="relu") for _ in range(24)]
+    else:
+        shape = (32, 32, 3)
+        convolutions = [layers.Conv2D(32, 3, padding="same", activation="relu") for _ in range(6)]
+        steps = [*convolutions, layers.GlobalAveragePooling2D()]
+    head = layers.Dense(10, activation="softmax")
+    keras.Sequential([keras.Input(shape), *steps, head]).save(folder / "model.keras")
+    random, count = np.random.default_rng(0), 64 if heavy else 1536
+    np.savez(
+        folder / "data.npz", x=random.random((count, *shape), "float32"), y=np.arange(count) % 10
+    )
+
+
+def keras_fit(_: Progress, folder: Path, batch_size: int) -> dict[str, float]:
+    """Timed from the end of the second step, as the pipeline is."""
+    import keras
+
+    meter, data, ends = MemoryMeter(), np.load(folder / "data.npz"), []
+    model = keras.saving.load_model(folder / "model.keras")
+    model.compile(metrics=["accuracy"], **FIT)
+    clock = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_: ends.append(time.monotonic())
+    )
+    model.fit(data["x"], data["y"], batch_size=batch_size, verbose=0, callbacks=[clock])
+    return {
+        "samples_per_second": batch_size * (len(ends) - 2) / (ends[-1] - ends[1]),
+        **meter.report(),
+    }
+
+
+def _contest(heavy: bool, stages: int, batch_size: int, rounds: int) -> list[tuple[Any, Any]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        call(Progress(), "Building", f"{__name__}:write", {"folder": folder, "heavy": heavy})
+        model = partitioner.load(folder / "model.keras")
+        plan, data = partitioner.Plan.balanced(model, stages), folder / "data.npz"
+        return [
+            (
+                partitioner.train(
+                    model, plan, data, folder / "out.keras", batch_size=batch_size, **FIT
+                ),
+                call(
+                    Progress(),
+                    "fit",
+                    f"{__name__}:keras_fit",
+                    {"folder": folder, "batch_size": batch_size},
+                ),
+            )
+            for _ in range(rounds)
+        ]
+
+
+def speed() -> None:
+    runs = _contest(heavy=False, stages=2, batch_size=64, rounds=ROUNDS)
+    rates = [[side["samples_per_second"] for side in run] for run in runs]
+    figures = ", ".join(f"{ours:.0f} / {theirs:.0f}" for ours, theirs in rates)
+    detail = f"samples/s {figures}; {runs[0][0]['micro_batches']} micro-batches"
+    ratio = statistics.median(ours / theirs for ours, theirs in rates)
+    at_least("Seven-layer convolutional net, two stages / Keras fit", ratio, 1.0, detail)
+
+
+def memory() -> None:
+    ((ours, theirs),) = _contest(heavy=True, stages=4, batch_size=16, rounds=1)
+    stages = [stage["memory_above_idle_bytes"] / 1e6 for stage in ours["stages"]]
+    unsplit = theirs["memory_above_idle_bytes"] / 1e6
+    detail = f"{', '.join(f'{size:.0f}' for size in stages)} and {unsplit:.0f} MB above idle"
+    at_most("100 M weights, fullest of four stages / Keras fit", max(stages) / unsplit, 0.4, detail)
+
+
+def main() -> None:
+    speed()
+    memory()

@@ -1,0 +1,93 @@
+"""Training schedules as data: for each stage, a list of (action, micro-batch).
+
+    GPipe    stage 1  F1 F2 F3 F4 .. .. B1 B2 B3 B4      1F1B    F1 F2 .. B1 F3 B2 F4 B3 .. B4
+             stage 2  .. F1 F2 F3 F4 B1 B2 B3 B4 ..              .. F1 B1 F2 B2 F3 B3 F4 B4 ..
+
+Both take equally long. 1F1B holds the activations of fewer micro-batches at once.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from itertools import accumulate
+from typing import Literal, NamedTuple
+
+from partitioner.errors import StagecutError
+
+
+class Work(NamedTuple):
+    action: Literal["forward", "backward"]
+    micro_batch: int
+
+    def __str__(self) -> str:
+        return f"{self.action[0].upper()}{self.micro_batch + 1}"
+
+
+Schedule = list[list[Work]]
+Edges = Collection[tuple[int, int]]
+
+
+def _after_warm_up(warm_up: int, count: int) -> list[Work]:
+    order = [Work("forward", index) for index in range(min(warm_up, count))]
+    for index in range(count):
+        if index + warm_up < count:
+            order.append(Work("forward", index + warm_up))
+        order.append(Work("backward", index))
+    return order
+
+
+def gpipe(stages: int, micro_batches: int) -> Schedule:
+    return [_after_warm_up(micro_batches, micro_batches) for _ in range(stages)]
+
+
+def one_forward_one_backward(stages: int, micro_batches: int) -> Schedule:
+    return [_after_warm_up(stages - 1 - stage, micro_batches) for stage in range(stages)]
+
+
+SCHEDULES: dict[str, Callable[[int, int], Schedule]] = {
+    "1f1b": one_forward_one_backward,
+    "gpipe": gpipe,
+}
+
+
+def most_in_flight(order: list[Work]) -> int:
+    """How many micro-batches a stage holds between their forward and backward passes."""
+    return max(accumulate(1 if work.action == "forward" else -1 for work in order), default=0)
+
+
+def dry_run(schedule: Schedule, forward: Edges, backward: Edges, capacity: int) -> None:
+    """Play a schedule on channels of this capacity, and raise if it would ever stand still.
+
+    An edge is (sender, receiver). As in the stage loop, a piece of work first receives and then
+    sends, and either half may block.
+    """
+    edges = {"forward": forward, "backward": backward}
+    sent: dict[tuple[str, int, int], list[int]] = {}
+    taken: Counter[tuple[str, int, int]] = Counter()
+    halves = [0] * len(schedule)
+
+    def advance(stage: int) -> bool:
+        position, sending = divmod(halves[stage], 2)
+        if position == len(schedule[stage]):
+            return False
+        action, number = schedule[stage][position]
+        own = [(action, *edge) for edge in edges[action] if edge[0 if sending else 1] == stage]
+        queues = [sent.setdefault(key, [])[taken[key] :] for key in own]
+        if not all(len(q) < capacity if sending else q[:1] == [number] for q in queues):
+            return False
+        for key in own:
+            sent[key] += [number] if sending else []
+            taken[key] += not sending
+        halves[stage] += 1
+        return True
+
+    while any([advance(stage) for stage in range(len(schedule))]):  # noqa: C419  (every stage moves)
+        pass
+    if any(done < 2 * len(order) for done, order in zip(halves, schedule, strict=True)):
+        rows = (
+            f"stage {stage + 1}: "
+            + " ".join(f"[{w}]" if n == halves[stage] // 2 else str(w) for n, w in enumerate(order))
+            for stage, order in enumerate(schedule)
+        )
+        raise StagecutError(
+            "deadlock", "The schedule deadlocks at the marked steps.\n" + "\n".join(rows)
+        )

@@ -1,0 +1,1 @@
+"""Training across stages, to the same weights as unsplit training."""

@@ -1,0 +1,84 @@
+"""Checkpoints: a folder with a file for each process, and a pointer that moves once it is whole."""
+
+import json
+import os
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from partitioner.errors import StagecutError
+
+CHECKPOINT_VERSION = 1
+_POINTER = "checkpoint.json"
+
+
+@dataclass
+class Position:
+    """Where a run stands. With the seed, `epoch` and `step` fix the order of the data."""
+
+    epoch: int = 0
+    step: int = 0
+    total_steps: int = 0
+    loss_scale: float = 1.0
+    steps_at_scale: int = 0
+    skipped_steps: int = 0
+    seen: int = 0
+    loss_sums: dict[str, float] = field(default_factory=dict)
+    history: dict[str, list[float]] = field(default_factory=dict)
+    # The folder of the checkpoint that holds this position.
+    saved_in: str = ""
+
+
+def state_file(folder: Path, saved_in: str, replica: int, stage: int) -> Path:
+    return folder / saved_in / f"stage_{stage + 1}_replica_{replica + 1}.npz"
+
+
+def exists(folder: Path) -> bool:
+    return (folder / _POINTER).exists()
+
+
+def commit(folder: Path, position: Position, fingerprint: str) -> None:
+    document = {"version": CHECKPOINT_VERSION, "fingerprint": fingerprint, **asdict(position)}
+    aside = folder / f"{_POINTER}.new"
+    with aside.open("w") as file:
+        json.dump(document, file)
+        file.flush()
+        os.fsync(file.fileno())
+    aside.replace(folder / _POINTER)
+    _remove_steps(folder, but=position.saved_in)
+
+
+def latest(folder: Path, fingerprint: str) -> Position:
+    try:
+        document = json.loads((folder / _POINTER).read_bytes())
+        version, found = document.pop("version"), document.pop("fingerprint")
+        position = Position(**document) if version == CHECKPOINT_VERSION else None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        raise StagecutError(
+            "no_checkpoint", f"'{folder}' holds no checkpoint to resume from. Start afresh."
+        ) from None
+    if position is None:
+        raise StagecutError(
+            "unsupported_version", "The checkpoint is from a later Stagecut. Upgrade."
+        )
+    if found != fingerprint:
+        raise StagecutError(
+            "checkpoint_mismatch",
+            "The checkpoint belongs to another model, plan, data set or options. Only the epochs, "
+            "the learning rate, clipping, the schedule and recomputation may change on resuming.",
+        )
+    return position
+
+
+def remove(folder: Path) -> None:
+    """Only what a run wrote: the folder may be the user's."""
+    (folder / _POINTER).unlink(missing_ok=True)
+    _remove_steps(folder)
+    if folder.is_dir() and not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def _remove_steps(folder: Path, but: str = "") -> None:
+    for path in folder.glob("checkpoint-step-*"):
+        if path.name != but:
+            shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,91 @@
+"""What is refused, chosen or pointed out before a training run starts."""
+
+from collections.abc import Sequence
+
+from partitioner import formats, targets
+from partitioner.errors import StagecutError, name_some
+from partitioner.graph.graph import Graph
+from partitioner.plan.plan import Plan
+from partitioner.plan.summary import summarise_plan
+from partitioner.plan.wiring import require_supported, wire
+from partitioner.training.fit import Fit
+
+MOST_PROCESSES = 32
+# A backward pass does about twice a forward pass's work.
+TRAINING_WORK = 3.0
+_MICRO_BATCH_OVERHEAD_SECONDS = 1.2e-3
+_FEWEST_SAMPLES_FOR_STATISTICS = 8
+
+
+def check_training(graph: Graph, plan: Plan, fit: Fit) -> None:
+    if graph.format != "keras":
+        raise StagecutError(
+            "unsupported_on_target",
+            f"{formats.get(graph.format).label} models are frozen for inference and cannot be "
+            "trained. Give the Keras model that this one was exported from.",
+        )
+    stages = wire(graph, plan)
+    require_supported(graph, stages)
+    for stage in stages:
+        if not targets.get(stage.target).trains:
+            able = [target.name for target in targets.TARGETS.values() if target.trains]
+            raise StagecutError(
+                "unsupported_on_target",
+                f"Stage {stage.index + 1} is on {targets.get(stage.target).label}, which cannot "
+                f"train. Choose {name_some(able, 10)}.",
+                {"stage": stage.index},
+            )
+    if stateful := [node.id for node in graph.nodes if node.attrs.get("stateful")]:
+        raise StagecutError(
+            "unsupported_on_target",
+            f"{name_some(stateful)} keeps a state for each row of a batch, which micro-batches "
+            "would mix up. Train the model with stateful=False.",
+        )
+    if len(stages) * fit.replicas > MOST_PROCESSES:
+        raise StagecutError(
+            "invalid_parameter",
+            f"Stages times replicas may be {MOST_PROCESSES} at most. Use fewer.",
+        )
+    fit.objectives(graph)
+    fit.recomputing(len(stages))
+    frozen_nodes(graph, fit.freeze)
+
+
+def frozen_nodes(graph: Graph, names: Sequence[str]) -> list[str]:
+    found = []
+    for name in names:
+        inside = [node.id for node in graph.nodes if node.id.startswith(f"{name}/")]
+        found += inside or [graph.node(name).id]
+    return found
+
+
+def recomputing_stages(graph: Graph, plan: Plan, fit: Fit) -> frozenset[int]:
+    """XLA cannot hand a loop's activations from one compiled pass to another."""
+    looping = {
+        stage.index
+        for stage in wire(graph, plan)
+        if targets.get(stage.target).compiles
+        and any("return_sequences" in graph.by_id[node].attrs for node in stage.nodes)
+    }
+    return frozenset(looping | fit.recomputing(len(plan.stages)))
+
+
+def stage_seconds(graph: Graph, plan: Plan, batch_size: int) -> list[float]:
+    estimates = summarise_plan(graph, plan, batch_size)["stages"]
+    return [TRAINING_WORK * (stage["time_ms"] or 1.0) / 1e3 for stage in estimates]
+
+
+def choose_micro_batches(graph: Graph, plan: Plan, fit: Fit) -> int:
+    """More micro-batches shrink the bubble, and each one costs a fixed overhead."""
+    samples = max(1, fit.batch_size // fit.replicas)
+    if fit.micro_batches:
+        return min(fit.micro_batches, -(-fit.batch_size // fit.replicas))
+    seconds = stage_seconds(graph, plan, samples)
+    normalises = any(node.op == "BatchNormalization" for node in graph.nodes)
+    most = max(1, samples // _FEWEST_SAMPLES_FOR_STATISTICS) if normalises else samples
+
+    def step_seconds(count: int) -> float:
+        each = [whole / count + _MICRO_BATCH_OVERHEAD_SECONDS for whole in seconds]
+        return sum(each) + (count - 1) * max(each)
+
+    return min((n for n in range(1, min(most, 64) + 1) if samples % n == 0), key=step_seconds)

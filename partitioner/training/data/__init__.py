@@ -1,0 +1,1 @@
+"""Training data: read into arrays on disk, checked against a model, and served in batches."""

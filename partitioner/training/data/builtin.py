@@ -1,0 +1,86 @@
+"""The data sets that are known by name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from partitioner import zoo
+from partitioner.bundle.samples import generate
+from partitioner.errors import StagecutError
+from partitioner.graph.graph import Graph
+from partitioner.processes.children import call
+from partitioner.progress import Progress
+from partitioner.training import names
+from partitioner.training.data.table import Column, Table, store_arrays
+from partitioner.training.fit import Objective
+
+SYNTHETIC, SAMPLE = "synthetic", "fashion-mnist-sample"
+_SYNTHETIC_BYTES = 200e6
+
+
+@dataclass(frozen=True)
+class Builtin:
+    name: str
+    summary: str
+    image: tuple[int, ...] = ()
+    classes: int = 10
+    counts: tuple[int, int] = (60_000, 10_000)
+
+    def outline(self) -> Table:
+        """Enough to check a model against, without reading or downloading anything."""
+        columns = [
+            Column(f"{side}_{part}", "", (count, *shape), "uint8", 0, high)
+            for part, count in zip(("train", "test"), self.counts, strict=True)
+            for side, shape, high in (("x", self.image, 255), ("y", (), self.classes - 1))
+        ]
+        return Table(self.kind, tuple(columns))
+
+    @property
+    def kind(self) -> str:
+        return "cifar" if self.name.startswith("cifar") else "builtin"
+
+
+BUILTINS = {
+    entry.name: entry
+    for entry in (
+        Builtin(SAMPLE, "7,000 images of clothes; works offline", (28, 28), counts=(6000, 1000)),
+        Builtin(SYNTHETIC, "Random values shaped for any model; only good for timing"),
+        Builtin("mnist", "Handwritten digits; downloaded on first use", (28, 28)),
+        Builtin("fashion-mnist", "Images of clothes; downloaded on first use", (28, 28)),
+        Builtin("cifar10", "Photos in 10 classes; downloaded", (32, 32, 3), 10, (50_000, 10_000)),
+        Builtin(
+            "cifar100", "Photos in 100 classes; downloaded", (32, 32, 3), 100, (50_000, 10_000)
+        ),
+    )
+}
+
+
+def read_builtin(name: str, folder: Path, progress: Progress) -> Table:
+    if name == SAMPLE:
+        with np.load(Path(zoo.__file__).with_name(f"{SAMPLE}.npz")) as arrays:
+            return Table("builtin", store_arrays(arrays, folder))
+    task = "partitioner.zoo.building:download_data"
+    facts = call(progress, f"Downloading {name}", task, {"name": name, "folder": folder})
+    return Table.from_dict({**facts, "kind": BUILTINS[name].kind})
+
+
+def make_synthetic(graph: Graph, objectives: Sequence[Objective], folder: Path) -> Table:
+    sample_bytes = sum(graph.tensors[port.tensor].nbytes for port in graph.inputs)
+    count = int(np.clip(_SYNTHETIC_BYTES // max(1, sample_bytes), 16, 1024))
+    batch = graph.fixed_batch or count
+    drawn = [generate(graph, batch, seed) for seed in range(max(1, count // batch))]
+    arrays = {p.name: np.concatenate([feeds[p.tensor] for feeds in drawn]) for p in graph.inputs}
+    count, random = batch * len(drawn), np.random.default_rng(0)
+    for objective in objectives:
+        shape = graph.tensors[objective.tensor].example
+        if shape is None:
+            raise StagecutError("invalid_data", f"The shape of '{objective.output}' is not known.")
+        labels: Any = random.random((count, *shape[1:]), "float32")
+        if "categorical" in objective.loss:
+            labels = labels.argmax(axis=-1)
+        arrays[objective.output] = labels > 0.5 if objective.loss == names.BINARY_LOSS else labels
+    note = "The data is random: timings are real, and loss and accuracy mean nothing."
+    return Table("synthetic", store_arrays(arrays, folder), notes=(note,))

@@ -1,0 +1,73 @@
+"""Everything that the processes of one training run must agree on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from partitioner.graph.graph import Tensor
+from partitioner.plan.wiring import Link, WiredStage, links
+from partitioner.training.data.binding import Binding
+from partitioner.training.fit import Fit, Objective
+
+
+@dataclass(frozen=True)
+class StageFacts:
+    """What was learnt while a stage was written. Weights are named `layer/number`."""
+
+    file: Path
+    trainable: tuple[str, ...]
+    # For each array of batch statistics: its momentum, to the power of its calls in this stage.
+    decays: dict[str, float]
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    fit: Fit
+    micro_batches: int
+    recomputing: frozenset[int]
+    stages: list[WiredStage]
+    facts: list[StageFacts]
+    tensors: dict[str, Tensor]
+    differentiable: frozenset[str]
+    objectives: list[Objective]
+    names_outputs: bool
+    mask_models: dict[str, Path]
+    binding: Binding
+    data_folder: Path
+    checkpoint_folder: Path
+    fingerprint: str
+    modules: tuple[str, ...]
+
+    @cached_property
+    def forward_links(self) -> list[Link]:
+        """Model inputs and labels need no link, as each stage reads them from the data."""
+        return [link for link in links(self.stages, ()) if link.source is not None]
+
+    @cached_property
+    def backward_links(self) -> list[Link]:
+        mirrored = (
+            Link(link.sink, link.source, tuple(t for t in link.tensors if t in self.differentiable))
+            for link in self.forward_links
+        )
+        return [link for link in mirrored if link.tensors]
+
+    @property
+    def capacity(self) -> int:
+        return len(self.stages) + 1
+
+    @property
+    def ranks(self) -> list[tuple[int, int]]:
+        """(replica, stage) of each process. The first one leads."""
+        return [(r, s) for r in range(self.fit.replicas) for s in range(len(self.stages))]
+
+    def shared_weights(self, first: int, second: int) -> list[str]:
+        """What two stages, or two copies of one, must keep equal."""
+        mine, theirs = ({*self.facts[s].trainable, *self.facts[s].decays} for s in (first, second))
+        return sorted(mine & theirs)
+
+    def objectives_of(self, stage: int) -> list[Objective]:
+        return [o for o in self.objectives if o.tensor in self.stages[stage].outputs]
+
+    def label(self, objective: Objective, name: str) -> str:
+        """A figure's key in the history, as Keras would name it."""
+        return f"{objective.output}_{name}" if self.names_outputs else name

@@ -1,0 +1,180 @@
+"""The forward and backward passes of one stage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from partitioner import targets
+from partitioner.formats.keras.masks import mask_of, with_mask
+from partitioner.targets.engines.tensorflow import avoid_fusion_crash
+from partitioner.training.job import TrainingJob
+from partitioner.training.objective import Criterion
+
+
+@dataclass
+class Kept:
+    """What a forward pass leaves for its backward pass: a tape, or the state to repeat it from."""
+
+    inputs: list[Any]
+    lessons: Any
+    tape: Any = None
+    results: Any = None
+    state: Any = None
+
+
+class Passes:
+    """`lessons` are, for each criterion, its labels, sample weights and batch total; then the
+    micro-batch's share of the batch. Gradients add up in `gradients` until they are applied."""
+
+    def __init__(
+        self, job: TrainingJob, index: int, model: Any, criteria: Sequence[Criterion]
+    ) -> None:
+        stage = job.stages[index]
+        self._model, self._criteria = model, criteria
+        self._outputs = [job.tensors[key] for key in stage.outputs]
+        leaving = {
+            key for link in job.forward_links if link.source == index for key in link.tensors
+        }
+        self.sent = [key for key in stage.outputs if key in leaving]
+        self.awaited = [key for key in self.sent if key in job.differentiable]
+        self.returned = [key for key in stage.inputs if key in job.differentiable]
+        self._watched = [stage.inputs.index(key) for key in self.returned]
+        self.weights = model.trainable_weights
+        self.gradients = [
+            tf.Variable(tf.zeros(w.shape, w.dtype), trainable=False) for w in self.weights
+        ]
+        self.loss_scale = tf.Variable(1.0, trainable=False)
+        # Seeds and batch statistics: whatever a forward pass changes.
+        self.state = [
+            variable
+            for layer in model._flatten_layers()
+            for variable in (
+                *(generator.state for generator in layer._seed_generators),
+                *(layer._non_trainable_variables if layer.trainable else ()),
+            )
+        ]
+        options = {"autograph": False, "reduce_retracing": True}
+        compiled = {**options, "jit_compile": targets.get(stage.target).compiles}
+        self._forward = tf.function(self._compute, **compiled)
+        self._forward_with_state = tf.function(self._compute_with_state, **compiled)
+        self._both = tf.function(self._compute_both, **compiled)
+        self._add = tf.function(self._accumulate, **options)
+
+    def evaluate(self, inputs: list[Any], lessons: Any) -> tuple[list[Any], Any]:
+        sent, losses = self._forward(inputs, lessons, False, True)
+        return sent, losses
+
+    def forward(
+        self, inputs: list[Any], lessons: Any, recompute: bool
+    ) -> tuple[list[Any], Any, Kept]:
+        if recompute:
+            sent, losses, state = self._forward_with_state(inputs, lessons)
+            return sent, losses, Kept(inputs, lessons, state=state)
+        with tf.GradientTape() as tape:
+            tape.watch([inputs[position] for position in self._watched])
+            results = self._forward(inputs, lessons, True, True)
+        return *results, Kept(inputs, lessons, tape, results)
+
+    def backward(self, kept: Kept, incoming: list[Any]) -> list[Any]:
+        """Returns the gradients of the tensors in `returned`."""
+        if kept.tape is None:
+            return list(self._both(kept.inputs, kept.lessons, incoming, kept.state)[0])
+        upstream, own = self._differentiate(kept.tape, kept.inputs, kept.results, incoming)
+        self._add(own)
+        return upstream
+
+    def forward_and_backward(self, inputs: list[Any], lessons: Any) -> tuple[list[Any], Any]:
+        """One graph for both, where a stage sends nothing on and need wait for nothing."""
+        upstream, losses = self._both(inputs, lessons, [], None)
+        return upstream, losses
+
+    def _compute(self, inputs: list[Any], lessons: Any, training: bool, observe: bool) -> Any:
+        """The tensors to send, and the losses: the total, then each criterion's own."""
+        results = self._model(inputs if len(inputs) > 1 else inputs[0], training=training)
+        values = {}
+        for tensor, value in zip(self._outputs, keras.tree.flatten(results), strict=True):
+            if value.dtype.name != tensor.dtype:  # a 16-bit stage hands on the model's own type
+                value = with_mask(tf.cast(value, tensor.dtype), mask_of(value))
+            values[tensor.id] = value
+        avoid_fusion_crash(tf.compat.v1.get_default_graph())
+        *taught, share = lessons
+        extra = [tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in self._model.losses]
+        total, own = share * sum(extra, tf.constant(0.0)), []
+        for criterion, (labels, weights, count) in zip(self._criteria, taught, strict=True):
+            output = values[criterion.objective.tensor]
+            own.append(criterion.share_of_loss(labels, output, weights, count))
+            total += criterion.objective.weight * own[-1]
+            if observe:
+                criterion.observe(labels, output)
+        return [values[key] for key in self.sent], [total, *own]
+
+    def _compute_with_state(self, inputs: list[Any], lessons: Any) -> Any:
+        state = [tf.identity(variable.value) for variable in self.state]
+        return *self._compute(inputs, lessons, True, True), state
+
+    def _compute_both(self, inputs: list[Any], lessons: Any, incoming: Any, state: Any) -> Any:
+        """With `state`, this repeats an earlier pass: the same dropout masks, and no new effect."""
+        if state is not None:
+            present = [tf.identity(variable.value) for variable in self.state]
+            self.set_state(state)
+        with tf.GradientTape() as tape:
+            tape.watch([inputs[position] for position in self._watched])
+            results = self._compute(inputs, lessons, True, state is None)
+        upstream, own = self._differentiate(tape, inputs, results, incoming)
+        self._accumulate(own)
+        if state is not None:
+            self.set_state(present)
+        return upstream, results[1]
+
+    def set_state(self, values: Sequence[Any]) -> None:
+        for variable, value in zip(self.state, values, strict=True):
+            variable.assign(value)
+
+    def _differentiate(self, tape: Any, inputs: list[Any], results: Any, incoming: Any) -> Any:
+        sent, losses = results
+        watched = [inputs[position] for position in self._watched]
+        if not watched and not self.weights:
+            return [], []
+        upstream, own = tape.gradient(
+            [losses[0], *(sent[self.sent.index(key)] for key in self.awaited)],
+            [watched, [weight.value for weight in self.weights]],
+            output_gradients=[tf.convert_to_tensor(self.loss_scale), *incoming],
+        )
+        pairs = zip(upstream, watched, strict=True)
+        return [tf.zeros_like(x) if g is None else tf.convert_to_tensor(g) for g, x in pairs], own
+
+    def _accumulate(self, gradients: Sequence[Any]) -> None:
+        for total, gradient in zip(self.gradients, gradients, strict=False):
+            if isinstance(gradient, tf.IndexedSlices):
+                total.scatter_add(gradient)
+            elif gradient is not None:
+                total.assign_add(gradient, read_value=False)
+
+    def activation_bytes(self, inputs: list[Any], lessons: Any, incoming: list[Any]) -> int:
+        """The size of the forward tensors that the backward pass reads, counted in its graph."""
+        forward_ops: set[Any] = set()
+
+        def both(inputs: list[Any], lessons: Any, incoming: list[Any]) -> Any:
+            with tf.GradientTape() as tape:
+                tape.watch([inputs[position] for position in self._watched])
+                results = self._compute(inputs, lessons, True, False)
+            forward_ops.update(tf.compat.v1.get_default_graph().get_operations())
+            self._differentiate(tape, inputs, results, incoming)
+
+        graph = (
+            tf.function(both, autograph=False)
+            .get_concrete_function(inputs, lessons, incoming)
+            .graph
+        )
+        free = ("Placeholder", "Const", "ReadVariableOp", "Identity", "Reshape")
+        kept = {
+            tensor.name: tensor
+            for op in graph.get_operations()
+            if op not in forward_ops and not op.type.startswith("Shape")
+            for tensor in op.inputs
+            if tensor.op in forward_ops and tensor.op.type not in free and tensor.dtype.is_floating
+        }
+        return sum((t.shape.num_elements() or 0) * t.dtype.size for t in kept.values())

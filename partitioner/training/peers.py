@@ -1,0 +1,77 @@
+"""How the processes of a run are connected, and what they do together."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from partitioner.pipeline.channel import End, Receiver, Sender, open_channel
+from partitioner.pipeline.ports import Ends, connect
+from partitioner.training.job import TrainingJob
+
+
+@dataclass
+class Connections:
+    forward: Ends
+    backward: Ends
+    to_peers: dict[int, End] = field(default_factory=dict)
+    from_peers: dict[int, End] = field(default_factory=dict)
+
+
+def connect_ranks(job: TrainingJob, owner: ExitStack) -> list[Connections]:
+    """Besides the pipeline: the leader with everyone, and any two that share a weight."""
+    connections = []
+    for _ in range(job.fit.replicas):
+        forward, backward = (
+            connect(links, len(job.stages), job.capacity, owner)
+            for links in (job.forward_links, job.backward_links)
+        )
+        connections += [Connections(forward[s], backward[s]) for s in range(len(job.stages))]
+    for (a, (_, first)), (b, (_, second)) in permutations(enumerate(job.ranks), 2):
+        if 0 in (a, b) or job.shared_weights(first, second):
+            connections[a].to_peers[b], connections[b].from_peers[a] = open_channel(1, owner)
+    return connections
+
+
+class Peers:
+    def __init__(self, job: TrainingJob, rank: int, connections: Connections) -> None:
+        self._rank, self._count = rank, len(job.ranks)
+        self._senders = {peer: Sender(end) for peer, end in connections.to_peers.items()}
+        self._receivers = {peer: Receiver(end) for peer, end in connections.from_peers.items()}
+        stage = job.ranks[rank][1]
+        shared = {peer: job.shared_weights(stage, job.ranks[peer][1]) for peer in self._senders}
+        self._shared = {peer: names for peer, names in sorted(shared.items()) if names}
+        self.shared_names = sorted({name for names in self._shared.values() for name in names})
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every process's value, in rank order, for every process. It is also a barrier."""
+        if self._rank:
+            self._senders[0].send(value)
+            return list(self._take(0))
+        values = [value, *(self._take(peer) for peer in range(1, self._count))]
+        for sender in self._senders.values():
+            sender.send(values)
+        return values
+
+    def _take(self, peer: int) -> Any:
+        value, _ = self._receivers[peer].receive()
+        self._receivers[peer].release()
+        return value
+
+    def combine(
+        self, own: Mapping[str, Any], use: Callable[[str, list[tuple[int, Any]]], None]
+    ) -> None:
+        """Hand `use` each shared array's copies in rank order, so that all reach the same bits."""
+        for peer, names in self._shared.items():
+            self._senders[peer].send(None, [np.asarray(own[name]) for name in names])
+        copies = {name: {self._rank: np.asarray(own[name])} for name in self.shared_names}
+        for peer, names in self._shared.items():
+            for name, array in zip(names, self._receivers[peer].receive()[1], strict=True):
+                copies[name][peer] = array
+        for name, by_rank in copies.items():
+            use(name, sorted(by_rank.items()))
+        for peer in self._shared:
+            self._receivers[peer].release()

@@ -1,0 +1,108 @@
+"""Writes the stages to train. This runs in a child process, which ends before training starts."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from partitioner import targets
+from partitioner.errors import StagecutError
+from partitioner.formats.base import Source
+from partitioner.formats.keras.piece import build_model
+from partitioner.formats.keras.reader import KerasModel
+from partitioner.formats.opening import open_model
+from partitioner.plan.wiring import WiredStage
+from partitioner.progress import Progress
+from partitioner.targets.tensorflow import export
+
+
+def open_keras(source: Source) -> KerasModel:
+    model = open_model(source)
+    assert isinstance(model, KerasModel)
+    return model
+
+
+def named_weights(layers: Sequence[Any]) -> dict[str, Any]:
+    """Layer names are unique in the whole model, so these names hold across stages."""
+    return {f"{layer.name}/{n}": w for layer in layers for n, w in enumerate(layer.weights)}
+
+
+def write_stages(
+    progress: Progress,
+    source: Source,
+    stages: Sequence[WiredStage],
+    frozen: Sequence[str],
+    outputs: Sequence[str],
+    folder: Path,
+) -> dict[str, Any]:
+    progress.update(0, "Opening the model")
+    model = open_keras(source)
+    layers = model.layers_by_node
+    for node_id in frozen:
+        if node_id in layers:
+            layers[node_id].trainable = False
+    differentiable: set[str] = set()
+    for node in model.graph.operations:
+        trains = node.id in layers and layers[node.id].trainable_weights
+        if trains or differentiable.intersection(node.reads):
+            differentiable.update(t.id for t in node.outputs if "float" in t.dtype)
+    if not differentiable.intersection(outputs):
+        raise StagecutError(
+            "nothing_to_train", "No trainable weight affects the loss. Freeze fewer layers."
+        )
+    written = []
+    for stage in stages:
+        progress.update(0.3 + 0.7 * stage.index / len(stages), f"Writing stage {stage.index + 1}")
+        target = targets.get(stage.target)
+        if target.device == "gpu" and not tf.config.list_physical_devices("GPU"):
+            raise StagecutError(
+                "unsupported_on_target",
+                f"Stage {stage.index + 1} is placed on a GPU, and TensorFlow sees none. Choose 'tf'.",
+            )
+        calls = Counter(layers[node] for node in stage.nodes if node in layers)
+        weights = named_weights(list(calls))
+        name_of = {id(weight): name for name, weight in weights.items()}
+        written.append(
+            {
+                "file": str(
+                    export(model.cut(stage), folder / f"stage_{stage.index + 1}", target).path
+                ),
+                "trainable": [name for name, weight in weights.items() if weight.trainable],
+                "decays": {
+                    name_of[id(statistic)]: inner.momentum**count
+                    for layer, count in calls.items()
+                    for inner in layer._flatten_layers()
+                    if isinstance(inner, keras.layers.BatchNormalization) and inner.trainable
+                    for statistic in (inner.moving_mean, inner.moving_variance)
+                },
+            }
+        )
+    masks = _write_mask_models(model, outputs, folder)
+    digest = hashlib.sha256()
+    for weight in named_weights(list(layers.values())).values():
+        digest.update(weight.numpy().tobytes())
+    return {
+        "stages": written,
+        "differentiable": sorted(differentiable),
+        "masks": masks,
+        "weights_digest": digest.hexdigest(),
+    }
+
+
+def _write_mask_models(model: KerasModel, outputs: Sequence[str], folder: Path) -> dict[str, str]:
+    """Keras averages a masked loss over the valid positions of the whole batch.
+
+    The first backward pass starts before the last micro-batch is seen, so the stage with the loss
+    counts them beforehand, with a small model from the inputs to the mask.
+    """
+    program, paths = model.program, {}
+    inputs = {port.tensor: program.symbols[port.tensor] for port in program.inputs}
+    for number, tensor in enumerate(outputs):
+        if mask := program.output_masks.get(tensor):
+            paths[tensor] = str(folder / f"mask_{number}.keras")
+            build_model("mask", program.steps.values(), inputs, [mask]).save(paths[tensor])
+    return paths

@@ -1,0 +1,67 @@
+"""From one stage's summed gradients to its new weights."""
+
+from collections.abc import Collection
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from partitioner.training.fit import Fit
+from partitioner.training.passes import Passes
+
+
+def make_optimizer(fit: Fit) -> Any:
+    given = {key: getattr(fit, key) for key in ("learning_rate", "weight_decay")}
+    given["momentum"] = fit.momentum or None
+    options = {key: float(value) for key, value in given.items() if value is not None}
+    return type(keras.optimizers.get(fit.optimizer))(**options)
+
+
+class Updater:
+    def __init__(self, passes: Passes, fit: Fit, owned: Collection[int]) -> None:
+        """`owned` are the ids of the weights that this process speaks for. A weight with copies
+        elsewhere has one owner, so that its penalty and its part of the norm count once."""
+        self._passes = passes
+        pairs = list(zip(passes.weights, passes.gradients, strict=True))
+        self._owned = [(weight, total) for weight, total in pairs if id(weight) in owned]
+        self._penalised = [(w, total, w.regularizer) for w, total in self._owned if w.regularizer]
+        # Left in place, they would be added to the loss of every micro-batch.
+        for weight in passes.weights:
+            weight.regularizer = None
+        self.optimizer = make_optimizer(fit)
+        self.optimizer.build(passes.weights)
+        self._add_penalty = tf.function(self._penalise, autograph=False)
+        self.squared_norm = tf.function(self._squared_norm, autograph=False)
+        self.apply = tf.function(self._apply, autograph=False)
+
+    def penalty(self) -> float:
+        return float(sum(regularizer(w) for w, _, regularizer in self._penalised))
+
+    def add_penalty(self) -> float:
+        return float(self._add_penalty()) if self._penalised else 0.0
+
+    def _penalise(self) -> Any:
+        with tf.GradientTape() as tape:
+            penalty = tf.add_n([regularizer(w) for w, _, regularizer in self._penalised])
+        gradients = tape.gradient(penalty, [w.value for w, _, _ in self._penalised])
+        for (_, total, _), gradient in zip(self._penalised, gradients, strict=True):
+            if gradient is not None:
+                total.assign_add(gradient * self._passes.loss_scale)
+        return penalty
+
+    def _squared_norm(self) -> Any:
+        halves = [tf.cast(tf.nn.l2_loss(total), tf.float32) for _, total in self._owned]
+        return 2 * sum(halves, tf.constant(0.0))
+
+    def _apply(self, factor: Any) -> None:
+        """`factor` undoes loss scaling and clips. Without one, the gradients go as they are."""
+        gradients = [
+            total if factor is None else total * tf.cast(factor, total.dtype)
+            for total in self._passes.gradients
+        ]
+        self.optimizer.apply([tf.convert_to_tensor(g) for g in gradients], self._passes.weights)
+        self.discard()
+
+    def discard(self) -> None:
+        for total in self._passes.gradients:
+            total.assign(tf.zeros(total.shape, total.dtype), read_value=False)

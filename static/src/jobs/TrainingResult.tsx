@@ -1,0 +1,182 @@
+import { api } from "../api";
+import { NEUTRAL, PIPELINE } from "../colours";
+import { ErrorNotice, Form, StageName, Stat, Table, textOf } from "../components/basics";
+import { Chart, titled } from "../components/Chart";
+import { bytes, figure, milliseconds, plural } from "../format";
+import { useAction } from "../hooks";
+import type { Job, JobEvent, Training } from "../types";
+import { Timeline } from "./Timeline";
+
+/** Plotly reads a few HTML tags in labels, and these names come from the model file. */
+const asText = (name: string) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
+
+export function TrainingResult({ job, events }: { job: Job; events: JobEvent[] }) {
+  const result = job.result as Training | null;
+  return (
+    <div class="stack">
+      {job.resumable && <Resume job={job} />}
+      {result && <Outcome job={job} result={result} />}
+      <div class="charts">
+        <Curves events={events} history={result?.history} />
+        {result && result.timeline.length > 0 && (
+          <Timeline
+            spans={result.timeline}
+            note={`one ${result.basis} step; F is forward, B backward, grey the update, and gaps are bubbles`}
+          />
+        )}
+      </div>
+      {result && <StageTable result={result} />}
+    </div>
+  );
+}
+
+function Resume({ job }: { job: Job }) {
+  const { run, error } = useAction();
+  const resume = (values: FormData) => {
+    const rate = textOf(values, "rate");
+    run(async () => {
+      const next = await api<Job>(
+        "POST",
+        `jobs/${job.id}/resume/`,
+        rate ? { learning_rate: rate } : {},
+      );
+      location.assign(`/jobs/${next.id}/`);
+    });
+  };
+  return (
+    <Form class="row" onSubmit={resume}>
+      <button class="primary">Resume from the last checkpoint</button>
+      <input
+        name="rate"
+        type="number"
+        step="any"
+        min={0}
+        aria-label="New learning rate"
+        placeholder="Same learning rate"
+      />
+      <ErrorNotice error={error} />
+    </Form>
+  );
+}
+
+function Outcome({ job, result }: { job: Job; result: Training }) {
+  return (
+    <>
+      <p class="headline">{result.summary}</p>
+      <div class="row">
+        <a class="button primary" href={job.artifacts[0]!.url}>
+          Download the trained model ({bytes(job.artifacts[0]!.size)})
+        </a>
+        {job.trained_model && (
+          <a class="button" href={`/models/${job.trained_model}/`}>
+            Open the trained model
+          </a>
+        )}
+      </div>
+      <div class="card stats">
+        <Stat
+          label="Speed"
+          value={`${figure(result.samples_per_second ?? 0)} samples/s`}
+          note={`${result.basis}, after warm-up`}
+        />
+        <Stat
+          label="Schedule"
+          value={`${result.schedule.toUpperCase()}, ${result.micro_batches} micro-batches`}
+          note={`batches of ${result.batch_size}, ${plural(result.replicas, "replica")}`}
+        />
+        <Stat
+          label="Bubble"
+          value={`${Math.round(result.bubble * 100)}%`}
+          note={`${result.basis} waiting`}
+        />
+        <Stat
+          label="Steps"
+          value={result.steps.toLocaleString("en")}
+          note={
+            result.skipped_steps ? `${result.skipped_steps} skipped to find the loss scale` : ""
+          }
+        />
+      </div>
+    </>
+  );
+}
+
+function Curves({ events, history }: { events: JobEvent[]; history?: Training["history"] }) {
+  // After a restart from a checkpoint, the steps that were done again replace their first try.
+  const points: JobEvent[] = [];
+  for (const event of events.filter(({ type }) => type === "metric")) {
+    while (points.length && points.at(-1)!.epoch! > event.epoch!) points.pop();
+    points.push(event);
+  }
+  const steps = points.filter(({ series }) => series === "step");
+  const epochs = history
+    ? history.loss!.map((_, index) => ({
+        epoch: index + 1,
+        values: Object.fromEntries(
+          Object.entries(history).map(([name, all]) => [name, all[index]]),
+        ),
+      }))
+    : points.filter(({ series }) => series === "epoch");
+  if (!steps.length && !epochs.length) return null;
+
+  const lines = (wanted: (name: string) => boolean) => {
+    const of = (rows: typeof epochs, mode: string, suffix: string) =>
+      Object.keys(rows[0]?.values ?? {})
+        .filter(wanted)
+        .map((name) => ({
+          mode,
+          name: asText(name) + suffix,
+          x: rows.map((row) => row.epoch),
+          y: rows.map((row) => row.values![name]),
+          ...(suffix && { line: { color: NEUTRAL, width: 1 } }),
+        }));
+    return [...of(epochs, "lines+markers", ""), ...of(steps, "lines", ", running")];
+  };
+  const layout = { colorway: [PIPELINE, "#c2410c", "#0f766e", "#be185d"], showlegend: true };
+  const metrics = lines((name) => !name.endsWith("loss"));
+  const x = { ...titled("Epoch"), rangemode: "tozero" };
+  const speed = {
+    x: steps.map((step) => step.epoch),
+    y: steps.map((step) => step.samples_per_second),
+    line: { color: PIPELINE },
+  };
+  return (
+    <>
+      <Chart title="Loss" data={lines((name) => name.endsWith("loss"))} x={x} layout={layout} />
+      {metrics.length > 0 && <Chart title="Metrics" data={metrics} x={x} layout={layout} />}
+      <Chart
+        wide={metrics.length > 0}
+        height={metrics.length ? 150 : 240}
+        title="Samples a second"
+        note="measured"
+        data={[speed]}
+        x={x}
+        y={{ rangemode: "tozero" }}
+      />
+    </>
+  );
+}
+
+function StageTable({ result }: { result: Training }) {
+  return (
+    <div class="card">
+      <Table
+        columns={[
+          ...["Stage", "Replica", "Target", "Core", "Busy>", "Waiting>", "Peak memory>"],
+          ...["Above an idle process>", "Recomputation"],
+        ]}
+        rows={result.stages.map(({ recomputation: price, ...stage }) => [
+          <StageName index={stage.stage} />,
+          stage.replica + 1,
+          stage.target,
+          stage.cores.join(", "),
+          ...[stage.busy_ms, stage.waiting_ms].map(milliseconds),
+          ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
+          price
+            ? `saved ${bytes(price.estimated_saved_bytes)} (estimated), cost ${milliseconds(price.measured_extra_ms)} a step (measured)`
+            : "none",
+        ])}
+      />
+    </div>
+  );
+}

@@ -1,0 +1,34 @@
+import re
+
+from playwright.sync_api import expect
+
+
+def test_lenet5_in_two_stages_passes_80_percent_watched_live(page, studio):
+    studio("lenet5")
+    page.get_by_role("button", name="Balance").click()
+    expect(page.get_by_role("slider")).to_have_count(1)
+    page.get_by_text("Train ▾").click()
+    page.get_by_label(re.compile("^Data")).select_option("fashion-mnist-sample")
+    page.get_by_label("Epochs").fill("6")
+    page.get_by_role("button", name="Start training").click()
+    expect(page.locator(".chart", has_text="Loss").locator(".trace").first).to_be_attached()
+    expect(page.locator("[data-job-state=running]")).to_be_visible()
+    expect(page.locator(".headline")).to_contain_text("After 6 epoch", timeout=300_000)
+    assert (
+        float(re.search(r"val_accuracy ([\d.]+\d)", page.locator(".headline").inner_text())[1])
+        > 0.8
+    )
+    expect(page.locator(".chart", has_text="Timeline").locator(".point").first).to_be_attached()
+    page.get_by_role("link", name="Open the trained model").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("trained")
+    expect(page.get_by_role("slider")).to_have_count(1)
+
+
+def test_a_csv_upload_is_previewed_and_its_label_column_changed(page):
+    page.get_by_role("link", name="Data sets").click()
+    file = {"name": "sizes.csv", "mimeType": "text/csv", "buffer": b"a;b;c\n1,5;2;3\n4;5;6\n"}
+    page.get_by_label("Choose a file").set_input_files(file)
+    card = page.locator("section", has_text="sizes.csv")
+    expect(card).to_contain_text("from 3 to 6")
+    card.get_by_label("Labels from").select_option("a")
+    expect(card).to_contain_text("from 1.5 to 4")

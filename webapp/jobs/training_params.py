@@ -1,0 +1,114 @@
+"""The parameters of a train job: `stagecut train`'s options in snake case."""
+
+from dataclasses import fields
+from typing import Any
+
+from rest_framework import serializers
+
+from partitioner.errors import name_some
+from partitioner.graph.graph import Graph
+from partitioner.plan.plan import Plan
+from partitioner.training.checks import check_training
+from partitioner.training.data.binding import bind
+from partitioner.training.data.builtin import BUILTINS, SYNTHETIC
+from partitioner.training.data.reading import as_resized
+from partitioner.training.data.table import Table
+from partitioner.training.fit import Fit
+from webapp import storage
+from webapp.api.owned import OwnedField
+from webapp.jobs.params import JobParams
+from webapp.library.datasets_api import CSV_OPTIONS, survey_file
+from webapp.library.models import Dataset
+
+
+class DataField(OwnedField):
+    def to_internal_value(self, data: Any) -> Any:
+        if not isinstance(data, str) or data.isdecimal():
+            return super().to_internal_value(data)
+        if data not in BUILTINS:
+            known = name_some(list(BUILTINS), 10)
+            raise serializers.ValidationError(f"Give an uploaded data set's id, or one of {known}.")
+        return data
+
+
+class OneOrMany(serializers.JSONField):
+    """One value, a list of them, or an object by output name."""
+
+    def __init__(self, child: Any, lists_by_name: bool = False) -> None:
+        super().__init__(required=False)
+        self._child, self._lists_by_name = child, lists_by_name
+
+    def _listed(self, data: Any) -> list[Any]:
+        return [self._child.run_validation(v) for v in (data if isinstance(data, list) else [data])]
+
+    def to_internal_value(self, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return self._listed(data)
+        read = self._listed if self._lists_by_name else self._child.run_validation
+        return {name: read(value) for name, value in data.items()}
+
+
+def _optional(field: Any, **options: Any) -> Any:
+    return field(required=False, **options)
+
+
+def _names() -> Any:
+    return serializers.ListField(child=serializers.CharField(), required=False)
+
+
+class TrainParams(JobParams):
+    data = DataField(queryset=Dataset.objects.all())  # type: ignore[assignment]
+    loss = OneOrMany(serializers.CharField())
+    loss_weights = OneOrMany(serializers.FloatField())
+    metrics = OneOrMany(serializers.CharField(), lists_by_name=True)
+    from_logits = _optional(serializers.BooleanField)
+    optimizer = _optional(serializers.CharField)
+    learning_rate = _optional(serializers.FloatField)
+    momentum = _optional(serializers.FloatField)
+    weight_decay = _optional(serializers.FloatField)
+    global_clipnorm = _optional(serializers.FloatField)
+    freeze = _names()
+    batch_size = _optional(serializers.IntegerField, max_value=65536)
+    epochs = _optional(serializers.IntegerField, max_value=100_000)
+    shuffle = _optional(serializers.BooleanField)
+    no_shuffle = _optional(serializers.BooleanField)
+    seed = _optional(serializers.IntegerField)
+    validation_split = _optional(serializers.FloatField)
+    label_column = _optional(serializers.CharField)
+    ignore_columns = _names()
+    raw_pixels = _optional(serializers.BooleanField)
+    flip = _optional(serializers.BooleanField)
+    standardise = _optional(serializers.BooleanField)
+    micro_batches = _optional(serializers.IntegerField)
+    schedule = _optional(serializers.CharField)
+    replicas = _optional(serializers.IntegerField)
+    recompute = _optional(serializers.JSONField, help_text="true, or stage numbers from 1.")
+    checkpoint_seconds = _optional(serializers.FloatField)
+
+    def validate_recompute(self, value: Any) -> Any:
+        numbers = serializers.ListField(child=serializers.IntegerField())
+        return value if isinstance(value, bool) else numbers.run_validation(value)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.pop("no_shuffle", False):
+            attrs["shuffle"] = False
+        # The job keeps the data set's choices, so that changing them later does not change it.
+        kept = {key: value for key in CSV_OPTIONS if (value := getattr(attrs["data"], key, None))}
+        return {**kept, **attrs}
+
+    def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:
+        fit, data = fit_of(params), params["data"]
+        check_training(graph, plan, fit)
+        if data == SYNTHETIC:
+            return
+        if not isinstance(data, Dataset):
+            table = BUILTINS[data].outline()
+        elif any((params.get(key) or None) != (getattr(data, key) or None) for key in CSV_OPTIONS):
+            table = survey_file(storage.path_of(data.file), data.name, params)
+        else:
+            table = Table.from_dict(data.facts)
+        bind(as_resized(table, graph), graph, fit)
+
+
+def fit_of(params: dict[str, Any]) -> Fit:
+    return Fit(**{field.name: params[field.name] for field in fields(Fit) if field.name in params})
