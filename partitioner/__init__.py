@@ -11,19 +11,28 @@ from partitioner.errors import StagecutError
 from partitioner.model import Model, load
 from partitioner.pipeline.benchmark import benchmark
 from partitioner.plan.plan import Plan, Stage
+from partitioner.targets.custom import CustomTarget
 from partitioner.training.train import train
+from partitioner.tuning.autosplit import Proposal, auto_split
+from partitioner.tuning.offload import offload
+from partitioner.tuning.profile import profile
 
 if TYPE_CHECKING:
     from partitioner.formats.keras.marker import SplitLayer
 
 __all__ = [
+    "CustomTarget",
     "Model",
     "Plan",
+    "Proposal",
     "SplitLayer",
     "Stage",
     "StagecutError",
+    "auto_split",
     "benchmark",
     "load",
+    "offload",
+    "profile",
     "run",
     "split",
     "train",

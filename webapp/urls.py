@@ -31,6 +31,7 @@ urlpatterns = [
     path("jobs/", pages.page("jobs", "Jobs"), name="jobs"),
     path("jobs/<int:pk>/", pages.job, name="job"),
     path("datasets/", pages.page("datasets", "Data sets"), name="datasets"),
+    path("targets/", pages.page("targets", "Targets"), name="targets"),
     path("account/", pages.page("account", "Account"), name="account"),
     path("accounts/login/", auth.LoginView.as_view(), name="login"),
     path("accounts/logout/", auth.LogoutView.as_view(), name="logout"),

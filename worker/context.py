@@ -55,7 +55,10 @@ class Context:
     def plan(self) -> partitioner.Plan:
         return partitioner.Plan.from_dict(self.job.plan_document)
 
-    def dataset(self, pk: int) -> Path:
+    def dataset(self, pk: int | str) -> Path | str:
+        """An upload's path. A built-in set's name stays as it is."""
+        if isinstance(pk, str):
+            return pk
         dataset = Dataset.objects.filter(owner=self.job.owner_id, pk=pk).first()
         if dataset is None:
             raise StagecutError(
@@ -65,7 +68,7 @@ class Context:
 
     def link(self, digest: str, name: str) -> Path:
         """A stored file alone in a folder, since readers look at what lies beside a model."""
-        path = self.folder / f"stored-{name}" / name
+        path = self.folder / f"{name}-{digest[:16]}" / name
         if not path.exists():
             path.parent.mkdir()
             path.symlink_to(storage.path_of(digest))

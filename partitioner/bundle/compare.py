@@ -7,19 +7,26 @@ import numpy as np
 
 from partitioner import targets
 from partitioner.graph.graph import Graph
+from partitioner.plan.wiring import WiredStage
 
 FLOAT32_TOLERANCE = 1e-4
 # A model that computes in 16 bits rounds differently wherever a runtime fuses two ops.
 _COARSER_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
+# Quantisation may move single values far, so this one is for the root mean square of the error.
+INT8_TOLERANCE = 0.25
 
 
-def stage_tolerances(graph: Graph, target_names: Iterable[str]) -> list[float]:
+def stage_tolerances(graph: Graph, stages: Iterable[WiredStage]) -> list[float]:
     """A stage is held to the coarsest precision of the model, of itself, or of a stage before."""
-    dtypes = {tensor.dtype for tensor in graph.tensors.values()}
+    tolerance = max(
+        _COARSER_TOLERANCES.get(t.dtype, FLOAT32_TOLERANCE) for t in graph.tensors.values()
+    )
     tolerances = []
-    for name in target_names:
-        dtypes.add(targets.get(name).precision)
-        tolerances.append(max(_COARSER_TOLERANCES.get(d, FLOAT32_TOLERANCE) for d in dtypes))
+    for stage in stages:
+        precision = targets.get(stage.target).precision
+        own = INT8_TOLERANCE if precision == "int8" else _COARSER_TOLERANCES.get(precision, 0.0)
+        tolerance = max(tolerance, own, _COARSER_TOLERANCES["float16"] * bool(stage.halved))
+        tolerances.append(tolerance)
     return tolerances
 
 
@@ -44,6 +51,8 @@ def compare(expected: Any, actual: Any, tolerance: float) -> dict[str, Any]:
     error = float(np.abs(found - wanted).max(initial=0))
     scale = float(np.abs(wanted).max(initial=0))
     relative = error / scale if scale else float(error > 0)
+    if tolerance == INT8_TOLERANCE and scale:
+        exact, relative = False, float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
     passed = bool(np.array_equal(expected, actual)) if exact else relative <= tolerance
     result = {"passed": passed, "max_abs_error": error, "relative_error": relative, "scale": scale}
     return result if passed else {**result, "problem": f"is off by {relative:.2g} of its scale"}

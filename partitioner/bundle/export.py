@@ -24,16 +24,23 @@ def export_stages(
     stages: Sequence[WiredStage],
     folder: Path,
     trials: Sequence[tuple[Feeds, Path]],
+    calibration: Feeds,
 ) -> dict[str, Any]:
     """For each trial, also write what the unsplit model gives at every boundary."""
     progress.update(0, "Opening the model")
     model = open_model(source)
     entries, notes = [], []
+    quantised = [stage for stage in stages if targets.get(stage.target).precision == "int8"]
+    unknown = [
+        *dict.fromkeys(t for stage in quantised for t in stage.inputs if t not in calibration)
+    ]
+    seen = {**calibration, **(_evaluate(model, calibration, unknown) if unknown else {})}
     for stage in stages:
         label = targets.get(stage.target).label
         message = f"Writing stage {stage.index + 1} of {len(stages)} for {label}"
         progress.update(0.15 + 0.75 * stage.index / len(stages), message)
-        exported = _export(model, stage, folder / f"stage_{stage.index + 1}")
+        ranges = [seen[tensor] for tensor in stage.inputs] if stage in quantised else []
+        exported = _export(model, stage, folder / f"stage_{stage.index + 1}", ranges)
         notes += [f"Stage {stage.index + 1}: {note}" for note in exported.notes]
         entries.append(
             {
@@ -45,6 +52,8 @@ def export_stages(
                 "options": exported.options,
                 "inputs": stage.inputs,
                 "outputs": stage.outputs,
+                "halved": stage.halved,
+                "custom": stage.custom and stage.custom.to_dict(),
                 "nodes": stage.nodes,
             }
         )
@@ -56,11 +65,11 @@ def export_stages(
     return {"stages": entries, "notes": notes, "reference": model.reference if trials else None}
 
 
-def _export(model: OpenModel, stage: WiredStage, stem: Path) -> Exported:
+def _export(model: OpenModel, stage: WiredStage, stem: Path, calibration: list[Any]) -> Exported:
     target = targets.get(stage.target)
     piece = model.cut(stage)
     try:
-        exported: Exported = pkgutil.resolve_name(target.exporter)(piece, stem, target)
+        exported: Exported = pkgutil.resolve_name(target.exporter)(piece, stem, target, calibration)
     except Exception as error:
         if is_out_of_memory(error) or isinstance(error, OSError):
             raise

@@ -37,8 +37,11 @@ def call_stage(
 ) -> dict[str, Any]:
     inputs = [as_dtype(values[key], tensors[key]["dtype"]) for key in stage["inputs"]]
     outputs = zip(stage["outputs"], engine(inputs), strict=True)
-    # A stage that computes in 16 bits hands on the model's own type.
-    return {key: as_dtype(value, tensors[key]["dtype"]) for key, value in outputs}
+    # A stage that computes in 16 bits hands on the model's own type, unless the plan halves it.
+    return {
+        key: as_dtype(value, "float16" if key in stage.get("halved", ()) else tensors[key]["dtype"])
+        for key, value in outputs
+    }
 
 
 def as_dtype(value: Any, dtype: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from partitioner import targets
-from partitioner.bundle.compare import compare, worst
+from partitioner.bundle.compare import FLOAT32_TOLERANCE, compare, worst
 from partitioner.bundle.runner import Pipeline, save_arrays, storable
 from partitioner.bundle.samples import Feeds
 from partitioner.errors import StagecutError, summarise
@@ -28,15 +28,16 @@ def check_bundle(
     folder: Path,
     trials: Sequence[tuple[Feeds, Path]],
     tolerances: Sequence[float],
+    labels: Any,
     modules: Sequence[str],
-) -> list[dict[str, Any]]:
+) -> dict[str, Any]:
     """Chain the saved stages, and compare every tensor that leaves one."""
     progress.update(0, "Loading the saved stages in a fresh process")
     import_modules(modules)
     pipeline = Pipeline(folder, engine_class)
     leaving = [(i, key) for i, s in enumerate(pipeline.manifest["stages"]) for key in s["outputs"]]
     results: list[list[dict[str, Any]]] = [[] for _ in leaving]
-    varies = [False] * len(leaving)
+    varies, accuracy = [False] * len(leaving), None
     for number, (feeds, path) in enumerate(trials):
         progress.update(0.4 + 0.6 * number / len(trials), "Comparing with the unsplit model")
         values = _run(pipeline, feeds)
@@ -44,8 +45,13 @@ def check_bundle(
             for position, (stage, key) in enumerate(leaving):
                 expected, tolerance = stored[str(position)], tolerances[stage]
                 results[position].append(compare(expected, storable(values[key]), tolerance))
-                varies[position] |= _varies(expected, tolerance)
-    return [
+                varies[position] |= _varies(expected, FLOAT32_TOLERANCE)
+                is_lossy = (
+                    tolerance > FLOAT32_TOLERANCE and expected.ndim > 1 and expected.shape[-1] > 1
+                )
+                if number == 0 and is_lossy and key == pipeline.manifest["outputs"][0]["id"]:
+                    accuracy = _accuracy(expected, storable(values[key]), labels)
+    tensors = [
         {
             "id": key,
             "stage": stage,
@@ -55,6 +61,18 @@ def check_bundle(
         }
         for (stage, key), found, varied in zip(leaving, results, varies, strict=True)
     ]
+    return {"tensors": tensors, "accuracy": accuracy}
+
+
+def _accuracy(expected: Any, actual: Any, labels: Any) -> dict[str, Any]:
+    """What a lower precision costs in top-1 answers."""
+    before, after = expected.argmax(axis=-1), actual.argmax(axis=-1)
+    return {
+        "samples": len(before),
+        "agreement": float(np.mean(before == after)),
+        "unsplit": None if labels is None else float(np.mean(before == labels)),
+        "split": None if labels is None else float(np.mean(after == labels)),
+    }
 
 
 def _varies(expected: Any, tolerance: float) -> bool:

@@ -15,7 +15,7 @@ from partitioner.bundle.runner import match_inputs
 from partitioner.errors import StagecutError, name_some, summarise
 from partitioner.formats.archives import ZIP_FAULTS
 from partitioner.graph.examples import show_shape
-from partitioner.graph.graph import Graph, Tensor
+from partitioner.graph.graph import Graph, Port, Tensor
 
 Feeds = dict[str, Any]
 Samples = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any] | np.ndarray[Any, Any]
@@ -50,6 +50,10 @@ def read_arrays(samples: Samples) -> dict[str, Any]:
             f"The sample inputs cannot be read: {summarise(ValueError(cause), 150)}. Save plain "
             "arrays with numpy.savez.",
         ) from None
+
+
+def describe_ports(graph: Graph, ports: Sequence[Port]) -> list[dict[str, Any]]:
+    return [{"name": port.name, **graph.tensors[port.tensor].to_dict()} for port in ports]
 
 
 def as_feeds(ports: Sequence[Mapping[str, Any]], samples: Samples) -> Feeds:

@@ -7,27 +7,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from partitioner import targets
 from partitioner.bundle import samples
-from partitioner.bundle.compare import stage_tolerances
-from partitioner.bundle.manifest import (
-    BUNDLE_VERSION,
-    MANIFEST_NAME,
-    SAMPLE_NAME,
-    Manifest,
-    read_manifest,
-    write_manifest,
-)
+from partitioner.bundle.calibration import read_calibration
+from partitioner.bundle.manifest import MANIFEST_NAME, SAMPLE_NAME, Manifest, read_manifest
 from partitioner.bundle.runner import save_arrays
-from partitioner.bundle.samples import Feeds, Samples
+from partitioner.bundle.samples import Samples
 from partitioner.bundle.script import SCRIPT_NAME, write_script
-from partitioner.bundle.verification import conclude, require_passed
+from partitioner.bundle.writing import write_bundle
 from partitioner.errors import StagecutError
-from partitioner.graph.graph import Graph, Port
+from partitioner.graph.graph import Graph
 from partitioner.model import Model, PathLike, load
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import require_supported, wire
 from partitioner.processes.children import call
 from partitioner.progress import Progress
+from partitioner.training.data.reading import Data
+from partitioner.tuning.profile import settle_auto
 
 
 def split(
@@ -36,79 +32,66 @@ def split(
     out: PathLike,
     *,
     inputs: Samples | None = None,
+    calibration: Data | None = None,
     progress: Progress | None = None,
 ) -> Manifest:
     """Write a file for each stage into the folder `out`, and return the manifest.
 
     The files are verified against the unsplit model, on `inputs` or on generated ones. If they do
     not match, a StagecutError is raised and nothing is written. Without a plan, the model's own
-    split markers are followed.
+    split markers are followed. int8 stages are calibrated on the labelled data set `calibration`,
+    which also shows the accuracy lost, or else on `inputs`.
     """
     progress = progress or Progress()
     loaded = load(model, progress=progress)
     graph = loaded.graph
-    plan = plan or Plan.from_markers(graph)
-    require_supported(graph, wire(graph, plan))
-    if inputs is not None:
-        feeds = [samples.as_feeds(_ports(graph, graph.inputs), inputs)]
-    else:
-        # A second call with another batch size tests dynamic shapes and kept state.
-        feeds = [samples.generate(graph, size, seed=size) for size in (2, 1)]
+    plan = (plan or Plan.from_markers(graph)).checked(graph)
+    check_split(graph, plan, inputs is not None or calibration is not None)
+    given = (
+        []
+        if inputs is None
+        else [samples.as_feeds(samples.describe_ports(graph, graph.inputs), inputs)]
+    )
+    rows = None if calibration is None else read_calibration(calibration, graph, progress)
+    given = [rows.judged, *given] if rows else given
+    # A second call with another batch size tests dynamic shapes and kept state.
+    feeds = given or [samples.generate(graph, size, seed=size) for size in (2, 1)]
     with _written_aside(Path(out)) as folder:
-        kind = "generated" if inputs is None else "given"
-        return write_bundle(loaded, plan, folder, feeds, kind, progress)
-
-
-def write_bundle(
-    model: Model, plan: Plan, folder: Path, feeds: Sequence[Feeds], kind: str, progress: Progress
-) -> Manifest:
-    """The bundle is verified on each of `feeds`. With none, it is only written."""
-    graph, source = model.graph, model.source
-    stages = wire(graph, plan)
-    with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
-        trials = [(trial, Path(scratch) / f"{number}.npz") for number, trial in enumerate(feeds)]
-        with progress.span(0, 0.7 if trials else 1):
-            arguments = {"source": source, "stages": stages, "folder": folder, "trials": trials}
-            exported = call(
-                progress, "Cutting", "partitioner.bundle.export:export_stages", arguments
-            )
-        crossing = dict.fromkeys(key for s in stages for key in (*s.inputs, *s.outputs))
-        manifest = {
-            "version": BUNDLE_VERSION,
-            "model": {"name": graph.name, "format": graph.format},
-            "inputs": _ports(graph, graph.inputs),
-            "outputs": _ports(graph, graph.outputs),
-            "stages": exported["stages"],
-            "tensors": {key: graph.tensors[key].to_dict() for key in crossing},
-            "notes": exported["notes"],
-        }
-        write_manifest(folder, manifest)
-        if not trials:
-            return manifest
-        tolerances = stage_tolerances(graph, (stage.target for stage in stages))
-        with progress.span(0.7, 1):
-            tensors = call(
+        with progress.span(0, 0.05):
+            plan = settle_auto(loaded, plan, graph.fixed_batch or 1, False, progress)
+        with progress.span(0.05, 1):
+            manifest = write_bundle(
+                loaded,
+                plan,
+                folder,
                 progress,
-                "Verifying",
-                "partitioner.bundle.running:check_bundle",
-                {
-                    "folder": folder,
-                    "trials": trials,
-                    "tolerances": tolerances,
-                    "modules": source.modules,
-                },
+                calibration=rows.feeds if rows else feeds[0],
+                verify_on=feeds,
+                labels=rows and rows.labels,
+                kind="given" if given else "generated",
             )
-    manifest["verification"] = conclude(graph, tensors, tolerances[-1], exported["reference"], kind)
-    require_passed(graph, stages, manifest["verification"])
-    for note in (*manifest["notes"], *manifest["verification"]["notes"]):
-        progress.notice(note)
-    write_manifest(folder, manifest)
-    write_script(folder, (stage["engine"] for stage in manifest["stages"]))
-    # Generated even where the user gave samples: those may be private, and bundles travel.
-    if not graph.shapes_needed:
-        sample = samples.generate(graph, 1)
-        save_arrays(folder / SAMPLE_NAME, {port.name: sample[port.tensor] for port in graph.inputs})
+        write_script(folder, (stage["engine"] for stage in manifest["stages"]))
+        # Generated even where the user gave samples: those may be private, and bundles travel.
+        if not graph.shapes_needed:
+            sample = samples.generate(graph, 1)
+            save_arrays(
+                folder / SAMPLE_NAME, {port.name: sample[port.tensor] for port in graph.inputs}
+            )
     return manifest
+
+
+def check_split(graph: Graph, plan: Plan, has_data: bool) -> None:
+    stages = wire(graph, plan)
+    require_supported(graph, stages)
+    if has_data:
+        return
+    samples.require_shapes(graph)
+    if any(targets.get(stage.target).precision == "int8" for stage in stages):
+        raise StagecutError(
+            "calibration_needed",
+            "An int8 stage takes its ranges from real data. Give a labelled data set "
+            "(--calibration) or sample inputs (--inputs).",
+        )
 
 
 def run(
@@ -126,10 +109,6 @@ def run(
         arguments = {"folder": folder, "feeds": feeds, "out": out, "modules": tuple(modules)}
         call(progress or Progress(), "Running", "partitioner.bundle.running:run_bundle", arguments)
         return samples.read_arrays(out)
-
-
-def _ports(graph: Graph, ports: Sequence[Port]) -> list[dict[str, Any]]:
-    return [{"name": port.name, **graph.tensors[port.tensor].to_dict()} for port in ports]
 
 
 @contextmanager

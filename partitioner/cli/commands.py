@@ -1,4 +1,4 @@
-"""`stagecut inspect`, `plan`, `split`, `run` and `bench`."""
+"""`stagecut inspect`, `split`, `run` and `bench`."""
 
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,10 @@ from partitioner.cli import text
 from partitioner.cli.console import reporting
 from partitioner.cli.options import import_option, with_model, with_plan
 from partitioner.cli.training import train_model
+from partitioner.cli.tuning import profile_model, write_plan
 from partitioner.model import Model
-from partitioner.pipeline.benchmark import DEFAULT_SECONDS, benchmark
+from partitioner.pipeline.benchmark import BASELINES, DEFAULT_SECONDS, benchmark
+from partitioner.pipeline.trace import write_trace
 from partitioner.plan.plan import Plan
 from partitioner.progress import Progress
 
@@ -28,7 +30,8 @@ def cli() -> None:
     """
 
 
-cli.add_command(train_model)
+for _command in (write_plan, profile_model, train_model):
+    cli.add_command(_command)
 
 
 @cli.command("inspect")
@@ -39,28 +42,16 @@ def inspect_model(model: Model, progress: Progress) -> dict[str, Any]:
     return model.graph.to_dict()
 
 
-@cli.command("plan")
-@reporting(text.plan_text)
-@with_model
-@with_plan
-@click.option("--out", required=True, type=_FILE, help="The plan file to write.")
-def write_plan(model: Model, plan: Plan, out: Path, progress: Progress) -> dict[str, Any]:
-    """Write a plan file."""
-    plan.save(out)
-    return plan.to_dict()
-
-
 @cli.command("split")
 @reporting(text.manifest_text)
 @with_model
 @with_plan
 @click.option("--inputs", type=_FILE, help="An .npz of sample inputs to verify with.")
+@click.option("--calibration", metavar="FILE|NAME", help="A labelled data set for int8 stages.")
 @click.option("--out", required=True, type=Path, metavar="DIR", help="The folder to write.")
-def split_model(
-    model: Model, plan: Plan, inputs: Path | None, out: Path, progress: Progress
-) -> dict[str, Any]:
+def split_model(model: Model, plan: Plan, **options: Any) -> dict[str, Any]:
     """Write a verified file for each stage."""
-    return bundles.split(model, plan, out, inputs=inputs, progress=progress)
+    return bundles.split(model, plan, **options)
 
 
 @cli.command("run")
@@ -85,6 +76,12 @@ def run_bundle(
 @with_plan
 @click.option("--batch-size", type=int, help="Samples in each call.  [default: 1]")
 @click.option("--seconds", default=DEFAULT_SECONDS, show_default=True, help="Time at full load.")
-def bench(model: Model, plan: Plan, progress: Progress, **options: Any) -> dict[str, Any]:
+@click.option("--baselines", type=click.Choice(BASELINES), default="all", show_default=True)
+@click.option("--sweep", multiple=True, type=int, metavar="N", help="A further batch size.")
+@click.option("--trace", type=_FILE, help="Write the timeline for Perfetto.")
+def bench(model: Model, plan: Plan, trace: Path | None, **options: Any) -> dict[str, Any]:
     """Measure the pipeline beside the unsplit model."""
-    return benchmark(model, plan, progress=progress, **options)
+    result = benchmark(model, plan, **options)
+    if trace:
+        write_trace(result, trace)
+    return result

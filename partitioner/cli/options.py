@@ -11,6 +11,7 @@ from partitioner.errors import StagecutError
 from partitioner.model import Model, load
 from partitioner.plan.plan import Plan
 from partitioner.progress import Progress
+from partitioner.tuning.autosplit import auto_split
 
 import_option = click.option(
     "--import",
@@ -68,40 +69,54 @@ def with_model(command: Command) -> Command:
     return run
 
 
+plan_options = stacked(
+    click.option("--plan", "plan_file", metavar="FILE", help="A saved plan."),
+    click.option("--cut", "cuts", multiple=True, metavar="NODE", help="End a stage here."),
+    click.option("--stages", type=int, metavar="N", help="Let Stagecut choose the cuts."),
+    click.option(
+        "--target",
+        "targets",
+        multiple=True,
+        metavar="NAME[,SETTING=X]",
+        help="Once for all stages, or once for each: litert, or litert,memory=64MB,link=wifi.",
+    ),
+    click.option(
+        "--half-transfer", multiple=True, type=int, metavar="N", help="Cross split N in float16."
+    ),
+)
+
+
+def choose_plan(
+    model: Model, options: dict[str, Any], progress: Progress, training: bool = False
+) -> Plan:
+    """Takes the PLAN options out of `options`."""
+    keys = ("plan_file", "cuts", "stages", "targets", "half_transfer")
+    plan_file, cuts, stages, targets, halved = (options.pop(key) for key in keys)
+    if sum((plan_file is not None, bool(cuts), stages is not None)) > 1:
+        raise StagecutError("invalid_plan", "Give only one of --plan, --cut and --stages.")
+    if plan_file is not None:
+        plan = Plan.load(plan_file).with_targets(model, targets).checked(model)
+    elif stages is not None:
+        purpose: dict[str, Any] = {
+            "training": training,
+            "batch_size": options.get("batch_size") or 1,
+        }
+        with progress.span(0, 0):
+            plan = auto_split(model, stages, targets, seconds=3, progress=progress, **purpose).plan
+    elif cuts:
+        plan = Plan.from_cuts(model, cuts, targets)
+    else:
+        plan = Plan.from_markers(model, targets)
+    return plan.with_half_transfer(halved)
+
+
 def with_plan(command: Command) -> Command:
     """Turn the PLAN options into a `plan` argument."""
 
-    @stacked(
-        click.option("--plan", "plan_file", metavar="FILE", help="A saved plan."),
-        click.option("--cut", "cuts", multiple=True, metavar="NODE", help="End a stage here."),
-        click.option("--stages", type=int, metavar="N", help="Let Stagecut choose the cuts."),
-        click.option(
-            "--target",
-            "targets",
-            multiple=True,
-            metavar="NAME",
-            help="Once for all stages, or once for each.",
-        ),
-    )
+    @plan_options
     @functools.wraps(command)
-    def run(
-        model: Model,
-        plan_file: str | None,
-        cuts: tuple[str, ...],
-        stages: int | None,
-        targets: tuple[str, ...],
-        **options: Any,
-    ) -> Any:
-        if sum((plan_file is not None, bool(cuts), stages is not None)) > 1:
-            raise StagecutError("invalid_plan", "Give only one of --plan, --cut and --stages.")
-        if plan_file is not None:
-            plan = Plan.load(plan_file).with_targets(model, targets).checked(model)
-        elif stages is not None:
-            plan = Plan.balanced(model, stages, targets)
-        elif cuts:
-            plan = Plan.from_cuts(model, cuts, targets)
-        else:
-            plan = Plan.from_markers(model, targets)
-        return command(model=model, plan=plan, **options)
+    def run(model: Model, progress: Progress, **options: Any) -> Any:
+        plan = choose_plan(model, options, progress, training="optimizer" in options)
+        return command(model=model, plan=plan, progress=progress, **options)
 
     return run

@@ -46,12 +46,70 @@ def graph_text(graph: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def plan_text(plan: dict[str, Any]) -> str:
+def plan_text(report: dict[str, Any]) -> str:
+    estimate = report["estimate"]
     rows = [
-        (number, stage["target"], len(stage["nodes"]), stage["nodes"][-1])
-        for number, stage in enumerate(plan["stages"], 1)
+        (
+            number,
+            stage.get("custom", {}).get("name", stage["target"]),
+            len(stage["nodes"]),
+            stage["nodes"][-1],
+            f"{cost['time_ms'] or 0:.3g}",
+            megabytes(cost["memory_bytes"]),
+        )
+        for number, (stage, cost) in enumerate(
+            zip(report["stages"], estimate["stages"], strict=True), 1
+        )
     ]
-    return table(("Stage", "Target", "Nodes", "Last node"), rows)
+    lines = [table(("Stage", "Target", "Nodes", "Last node", "Time ms", "Memory"), rows), ""]
+    if estimate["throughput"]:
+        lines.append(
+            f"{estimate['throughput']:,.1f} samples/s, {estimate['latency_ms']:.3g} ms "
+            f"({estimate['basis']})."
+        )
+    if "proven_optimal" in report:
+        lines.append(
+            ("Proven" if report["proven_optimal"] else "Not proven")
+            + " optimal under the cost model."
+        )
+    curve = [f"{p['stages']}: {p['throughput'] or 0:,.0f}" for p in report.get("curve", ())]
+    lines += [f"Samples/s by stage count: {', '.join(curve)}"] if curve else []
+    lines += [
+        f"{trial['basis'].capitalize()}, cut after {trial['cuts']}: "
+        f"{trial['throughput']:,.1f} samples/s" + " (kept)" * trial["kept"]
+        for trial in report.get("measured", ())
+    ]
+    lines += [
+        f"Left behind, as {g['reason']}: {', '.join(g['nodes'])}"
+        for g in report.get("left_on_fallback", ())
+    ]
+    return "\n".join([*lines, *report.get("advice", ())])
+
+
+def profile_text(result: dict[str, Any]) -> str:
+    able = [target for target in result["targets"] if not target["failure"]]
+    columns = [
+        (f"{t['target']} {key[:-3]} ms", t[key])
+        for t in able
+        for key in ("forward_ms", "backward_ms")
+        if t[key]
+    ]
+    rows = [
+        (node, *(f"{times[n]:.4f}" for _, times in columns))
+        for n, node in enumerate(result["nodes"])
+    ]
+    totals = (
+        f"{t['target']}: {t['failure'] or format(t['total_ms'], '.3g') + ' ms'}"
+        for t in result["targets"]
+    )
+    return "\n".join(
+        (
+            table(("Node", *(name for name, _ in columns)), rows),
+            "",
+            result["basis"].capitalize(),
+            *totals,
+        )
+    )
 
 
 def manifest_text(manifest: dict[str, Any]) -> str:
@@ -64,8 +122,19 @@ def manifest_text(manifest: dict[str, Any]) -> str:
         f"{table(('File', 'Target', 'Nodes', 'Size', 'Gives'), rows)}\n\n"
         f"Verified against {check['reference']}: the largest error in {len(check['tensors'])} "
         f"tensor(s) is {check['max_relative_error']:.1e} of its scale (limit "
-        f"{check['relative_tolerance']:g})."
+        f"{check['relative_tolerance']:g}).{_accuracy_text(check['accuracy'])}"
     )
+
+
+def _accuracy_text(accuracy: dict[str, Any] | None) -> str:
+    if accuracy is None:
+        return ""
+    text = (
+        f" The top answer agrees on {accuracy['agreement']:.1%} of {accuracy['samples']} samples."
+    )
+    if accuracy["unsplit"] is None:
+        return text
+    return f"{text} Accuracy goes from {accuracy['unsplit']:.1%} to {accuracy['split']:.1%}."
 
 
 def outputs_text(result: dict[str, Any]) -> str:
@@ -86,7 +155,7 @@ def benchmark_text(result: dict[str, Any]) -> str:
     ]
     totals = [
         (
-            run.get("label", "the pipeline"),
+            run.get("label", f"the pipeline ({result['basis']})"),
             f"{run['throughput']:,.1f}",
             *(f"{run['latency_ms'][key]:.2f}" for key in ("p50", "p95", "p99")),
         )
@@ -96,10 +165,12 @@ def benchmark_text(result: dict[str, Any]) -> str:
     return "\n\n".join(
         (
             result["summary"],
-            table(stage_header, stages),
-            table(
-                (result["basis"].capitalize(), "Samples/s", "p50 ms", "p95 ms", "p99 ms"), totals
+            *(
+                f"Batches of {p['batch_size']}, {p['name']}: {p['throughput']:,.1f} samples/s"
+                for p in result["sweep"]
             ),
+            table(stage_header, stages),
+            table(("Measured", "Samples/s", "p50 ms", "p95 ms", "p99 ms"), totals),
         )
     )
 

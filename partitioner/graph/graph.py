@@ -1,5 +1,6 @@
 """The graph that every format is read into."""
 
+import hashlib
 import math
 import re
 from dataclasses import asdict, dataclass, field
@@ -154,6 +155,14 @@ class Graph:
     def operations(self) -> tuple[Node, ...]:
         """The nodes that compute, which are all but the inputs."""
         return tuple(node for node in self.nodes if not node.is_input)
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for two graphs that differ only in the values of their weights."""
+        shapes = [
+            (node.op, node.reads, node.outputs, node.flops, node.params) for node in self.nodes
+        ]
+        return hashlib.sha256(repr((self.format, shapes)).encode()).hexdigest()
 
     @property
     def params(self) -> int:

@@ -10,12 +10,19 @@ def available_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def share_cores(loads: Sequence[float], cores: Sequence[int]) -> list[list[int]]:
-    """Spare cores go to the busiest stages. With too few, the lightest stages share one."""
+def share_cores(
+    loads: Sequence[float], cores: Sequence[int], wanted: Sequence[int | None] = ()
+) -> list[list[int]]:
+    """Spare cores go to the busiest stages, up to what each has `wanted`.
+
+    With too few cores, the lightest stages share one.
+    """
     if len(loads) <= len(cores):
         counts = [1] * len(loads)
+        limits = [limit or len(cores) for limit in wanted or [None] * len(loads)]
         for _ in range(len(cores) - len(loads)):
-            counts[max(range(len(loads)), key=lambda i: loads[i] / counts[i])] += 1
+            if open_to_more := [i for i in range(len(loads)) if counts[i] < limits[i]]:
+                counts[max(open_to_more, key=lambda i: loads[i] / counts[i])] += 1
         remaining = iter(cores)
         return [[next(remaining) for _ in range(count)] for count in counts]
     carried = dict.fromkeys(cores, 0.0)

@@ -13,7 +13,7 @@ import numpy as np
 
 from partitioner.bundle.samples import Feeds
 from partitioner.pipeline.ports import Ends, Inbox, Outbox
-from partitioner.pipeline.serving import STOP, TIMED, TRACED, UNTIMED
+from partitioner.pipeline.serving import STOP, TIMED, TRACED, UNTIMED, sleep_until
 from partitioner.progress import Progress
 
 _ROUND_SECONDS = 1.0
@@ -25,33 +25,35 @@ _MOST_LATENCIES_SHOWN = 500
 
 @dataclass(frozen=True)
 class Feed:
-    """The caller's side of one pipeline. `window` batches are kept in flight."""
+    """The caller's side of one contender. `window` batches are kept in flight on each lane."""
 
     name: str
-    ends: Ends
+    lanes: list[Ends]
     window: int
 
 
 class _Client:
     def __init__(self, feed: Feed, feeds: Feeds) -> None:
         self.name = feed.name
-        self._window, self._feeds = feed.window, feeds
-        self._inbox, self._outbox = Inbox(feed.ends.incoming), Outbox(feed.ends.outgoing)
-        self._in_flight: deque[float] = deque()
+        self._window, self._feeds = feed.window * len(feed.lanes), feeds
+        self._lanes = [(Inbox(ends.incoming), Outbox(ends.outgoing)) for ends in feed.lanes]
+        self._in_flight: deque[tuple[float, Inbox]] = deque()
         self._sent = 0
         self.rounds: list[tuple[int, float]] = []
         self.latencies: list[float] = []
         self.loaded_latencies: list[float] = []
 
     def _send(self, mode: int) -> None:
-        self._in_flight.append(time.monotonic())
-        self._outbox.send((mode, self._sent), self._feeds)
+        inbox, outbox = self._lanes[self._sent % len(self._lanes)]
+        self._in_flight.append((now := time.monotonic(), inbox))
+        outbox.send((mode, self._sent, now), self._feeds)
         self._sent += 1
 
     def _collect(self) -> float:
-        self._inbox.receive()
-        self._inbox.release()
-        return time.monotonic() - self._in_flight.popleft()
+        sent_at, inbox = self._in_flight.popleft()
+        sleep_until(inbox.receive()[0][2])
+        inbox.release()
+        return time.monotonic() - sent_at
 
     def one_at_a_time(self, seconds: float) -> list[float]:
         latencies: list[float] = []
@@ -61,7 +63,7 @@ class _Client:
             latencies.append(self._collect())
         return latencies
 
-    def at_full_load(self, seconds: float, traced: int) -> None:
+    def at_full_load(self, seconds: float, traced: int, mode: int = TIMED) -> None:
         """The clock runs only while the pipeline is full, so filling and draining do not count."""
         for _ in range(self._window):
             self._send(UNTIMED)
@@ -71,25 +73,33 @@ class _Client:
         start, batches = time.monotonic(), 0
         while batches < 2 * self._window or time.monotonic() < start + seconds:
             self.loaded_latencies.append(self._collect())
-            self._send(TRACED if batches < traced else TIMED)
+            self._send(TRACED if batches < traced else mode)
             batches += 1
         self.rounds.append((batches, time.monotonic() - start))
+        if mode == UNTIMED:
+            self.rounds, self.loaded_latencies = [], []
         while self._in_flight:
             self._collect()
 
     def stop(self) -> None:
-        self._outbox.send((STOP, self._sent))
-        self._inbox.receive()
+        for inbox, outbox in self._lanes:
+            outbox.send((STOP, self._sent, 0))
+            inbox.receive()
 
 
 def drive(
-    progress: Progress, pipelines: Sequence[Feed], feeds: Feeds, batch_size: int, seconds: float
+    progress: Progress,
+    pipelines: Sequence[Feed],
+    feeds: Feeds,
+    batch_size: int,
+    seconds: float,
+    live: bool,
 ) -> dict[str, Any]:
     clients = [_Client(feed, feeds) for feed in pipelines]
     progress.update(0, "Loading and warming up the stages")
     for client in clients:
-        client.one_at_a_time(0)
-        client.one_at_a_time(0.2)
+        client.at_full_load(0, 0, UNTIMED)
+        client.one_at_a_time(0.1)
     rounds = max(_FEWEST_ROUNDS, round(seconds / _ROUND_SECONDS))
     for number in range(rounds):
         progress.update(0.15 + 0.85 * number / rounds, f"Measuring, round {number + 1} of {rounds}")
@@ -98,7 +108,8 @@ def drive(
             client.latencies += client.one_at_a_time(seconds / rounds / 4)
             batches, elapsed = client.rounds[-1]
             throughput = batches * batch_size / elapsed
-            progress.metric(series=client.name, round=number + 1, throughput=throughput)
+            if live:
+                progress.metric(series=client.name, round=number + 1, throughput=throughput)
     for client in clients:
         client.stop()
     return {client.name: _measurements(client, batch_size) for client in clients}

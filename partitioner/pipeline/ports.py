@@ -40,11 +40,13 @@ class Inbox:
             channel.wait()
 
     def receive(self) -> tuple[Any, dict[str, Any]]:
-        tag, values = None, dict[str, Any]()
+        """The greatest of the tags, and views of the tensors."""
+        tags, values = [], dict[str, Any]()
         for channel, tensors in self._channels:
             tag, arrays = channel.receive()
+            tags.append(tag)
             values.update(zip(tensors, arrays, strict=False))
-        return tag, values
+        return max(tags), values
 
     def receive_sums(self) -> dict[str, Any]:
         """Copies that outlive their slots. A tensor that comes from several senders is summed."""

@@ -5,19 +5,25 @@ from typing import Any
 
 from partitioner import targets
 from partitioner.pipeline.measure import Contender
+from partitioner.plan.plan import Plan
 
 # Rounds of one pipeline differ by about this much, so a smaller gap proves nothing.
 _SAME_WITHIN = 0.05
 
 
 def compose(
-    contenders: Sequence[Contender], measured: dict[str, Any], estimates: Sequence[float]
+    contenders: Sequence[Contender], measured: dict[str, Any], estimates: Sequence[dict[str, Any]]
 ) -> dict[str, Any]:
     """The first contender is the plan's pipeline, and the second its main baseline."""
     pipeline = measured[contenders[0].name]
     timeline = _timeline([stage.pop("trace") for stage in pipeline["stages"]])
     stages = [
-        {"target": entry["target"], **stage, "predicted_ms": estimate / len(stage["cores"])}
+        {
+            "target": entry["target"],
+            **stage,
+            "predicted_ms": estimate["time_ms"],
+            "predicted_memory_bytes": estimate["memory_bytes"],
+        }
         for entry, stage, estimate in zip(
             contenders[0].manifest["stages"], pipeline["stages"], estimates, strict=True
         )
@@ -30,8 +36,37 @@ def compose(
         "baselines": baselines,
         "speedup": speedup,
         "timeline": timeline,
-        "summary": _sentence(stages, speedup, baselines[0]),
+        "summary": _sentence(stages, speedup, baselines[0]) + _stronger(pipeline, baselines),
     }
+
+
+def notices(result: dict[str, Any], plan: Plan) -> list[str]:
+    stages, notes = result["stages"], []
+    if len(stages) > result["cores"]:
+        notes.append(
+            f"{len(stages)} stages ran on {result['cores']} core(s), so some shared one, and their "
+            "compute times include waiting for it."
+        )
+    if plan.is_emulated:
+        notes.append(
+            "Links and slower devices are emulated by waiting. The baselines have neither."
+        )
+    for number, (stage, planned) in enumerate(zip(stages, plan.stages, strict=True), 1):
+        limit = planned.custom and planned.custom.memory_limit
+        if limit and stage["memory_above_idle_bytes"] > limit:
+            notes.append(
+                f"Stage {number} took {stage['memory_above_idle_bytes'] / 1e6:.3g} MB with its "
+                f"runtime, which is over its limit of {limit / 1e6:.3g} MB."
+            )
+    return notes
+
+
+def _stronger(pipeline: dict[str, Any], baselines: list[dict[str, Any]]) -> str:
+    best = max(baselines, key=lambda baseline: baseline["throughput"])
+    ratio = best["throughput"] / pipeline["throughput"]
+    if best is baselines[0] or ratio < 1 + _SAME_WITHIN:
+        return ""
+    return f" Without splitting, {best['label']} reached {ratio:.2f} times its throughput."
 
 
 def _baseline(contender: Contender, measured: dict[str, Any]) -> dict[str, Any]:
@@ -39,7 +74,7 @@ def _baseline(contender: Contender, measured: dict[str, Any]) -> dict[str, Any]:
     return {
         "name": contender.name,
         "label": contender.label,
-        "target": contender.manifest["stages"][0]["target"],
+        "target": contender.target,
         **{key: value for key, value in measured.items() if key != "stages"},
         **{
             key: sum(process[key] for process in processes)
@@ -60,8 +95,12 @@ def _timeline(traces: list[list[list[float]]]) -> list[dict[str, Any]]:
             "end_ms": (end - origin) * 1e3,
         }
         for stage, trace in enumerate(traces)
-        for batch, started, computed, sent in trace
-        for action, start, end in (("compute", started, computed), ("transfer", computed, sent))
+        for batch, arrived, started, computed, sent in trace
+        for action, start, end in (
+            ("transfer", arrived, started),
+            ("compute", started, computed),
+            ("transfer", computed, sent),
+        )
     ]
 
 

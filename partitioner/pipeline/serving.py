@@ -14,9 +14,10 @@ from partitioner.pipeline.cores import available_cores
 from partitioner.pipeline.memory import MemoryMeter
 from partitioner.pipeline.ports import Ends, Inbox, Outbox
 from partitioner.progress import Progress
+from partitioner.targets.custom import CustomTarget
 from partitioner.targets.engines import engine_class
 
-# A message's tag is (mode, batch number).
+# A message's tag is (mode, batch number, the time at which an emulated link delivers it).
 STOP, UNTIMED, TIMED, TRACED = range(4)
 
 
@@ -28,11 +29,22 @@ class _Totals:
     waiting: float = 0.0
 
 
+def sleep_until(moment: float) -> None:
+    if (left := moment - time.monotonic()) > 1e-5:
+        time.sleep(left)
+
+
+def _bytes(values: dict[str, Any]) -> int:
+    return sum(array.nbytes for array in values.values())
+
+
 def serve_stage(
     _: Progress, folder: Path, manifest: Manifest, index: int, ends: Ends, modules: Sequence[str]
 ) -> dict[str, Any]:
     meter = MemoryMeter()
     stage = manifest["stages"][index]
+    custom = CustomTarget.from_dict(stage["target"], stage["custom"] or {"name": ""})
+    latency = custom.latency_ms / 1e3
     import_modules(modules)
     cores = available_cores()
     with blaming(index, stage["target"]):
@@ -44,18 +56,22 @@ def serve_stage(
     finished = clock()
     while True:
         inbox.wait()
-        arrived = clock()
-        (mode, batch), values = inbox.receive()
+        (mode, batch, due), values = inbox.receive()
         if mode == STOP:
-            outbox.send((STOP, batch))
+            outbox.send((STOP, batch, 0))
             break
+        sleep_until(due + latency)
+        arrived = clock()
+        sleep_until(arrived + custom.seconds_per_byte * _bytes(values))
         started = clock()
         with blaming(index, stage["target"]):
             results = call_stage(engine, stage, manifest["tensors"], values)
+        sleep_until(started + (clock() - started) * custom.slowdown)
         computed = clock()
         outbox.wait()
         admitted = clock()
-        outbox.send((mode, batch), results)
+        sleep_until(admitted + custom.seconds_per_byte * _bytes(results))
+        outbox.send((mode, batch, clock() + latency), results)
         inbox.release()
         previous, finished = finished, clock()
         if mode != UNTIMED:
@@ -64,7 +80,7 @@ def serve_stage(
             totals.transfer += (started - arrived) + (finished - admitted)
             totals.waiting += (arrived - previous) + (admitted - computed)
         if mode == TRACED:
-            trace.append((batch, started, computed, finished))
+            trace.append((batch, arrived, started, computed, finished))
     milliseconds = 1e3 / max(1, totals.batches)
     return {
         "pid": os.getpid(),

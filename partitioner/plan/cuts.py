@@ -7,19 +7,21 @@ from partitioner.graph.graph import Graph
 from partitioner.graph.order import ancestors_first
 
 
-def groups_from_cuts(graph: Graph, cuts: Sequence[str]) -> list[list[str]]:
+def groups_from_cuts(graph: Graph, cuts: Sequence[str | Sequence[str]]) -> list[list[str]]:
+    """A cut is one node, or several where a stage ends in more than one branch."""
     marked = {marker.name: marker.source for marker in graph.markers}
     placed = {node.id for node in graph.nodes if node.is_input}
     groups = []
-    for cut in [cuts] if isinstance(cuts, str) else cuts:
-        node = graph.node(marked.get(cut, cut))
-        if node.is_input:
+    for ends in [cuts] if isinstance(cuts, str) else cuts:
+        names = [ends] if isinstance(ends, str) else list(ends)
+        nodes, cut = [graph.node(marked.get(name, name)).id for name in names], names[-1]
+        if all(graph.by_id[node].is_input for node in nodes):
             raise _impossible(cut, "it is a model input, so the stage would compute nothing")
-        if node.id in placed:
+        if placed.issuperset(nodes):
             raise _impossible(
                 cut, "an earlier cut already includes it; give cuts in order, from input to output"
             )
-        group = ancestors_first([node.id], lambda key: graph.parents(graph.by_id[key]), placed)
+        group = ancestors_first(nodes, lambda key: graph.parents(graph.by_id[key]), placed)
         placed.update(group)
         groups.append(group)
         if len(placed) == len(graph.nodes):

@@ -2,20 +2,23 @@
 
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from partitioner import targets as catalogue
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
-from partitioner.plan import balance, cuts, markers
-from partitioner.plan.validate import check_assignment, place_inputs
+from partitioner.plan import cuts, markers
+from partitioner.plan.costs import CostModel
+from partitioner.plan.planner import Placed, Planner, Request
+from partitioner.plan.validate import check_assignment, check_stage_count, place_inputs
+from partitioner.targets.custom import CustomTarget, as_custom
 
 PLAN_VERSION = 1
 
-Targets = str | Sequence[str] | None
+Targets = str | CustomTarget | Sequence[str | CustomTarget] | None
 
 
 class HasGraph(Protocol):
@@ -25,10 +28,27 @@ class HasGraph(Protocol):
 
 @dataclass(frozen=True)
 class Stage:
-    """Without a target, a stage runs on the runtime of the model's own format."""
+    """Without a target, a stage runs on the runtime of the model's own format.
+
+    `custom` describes the machine that it is meant for. With `half_transfer`, the float32 tensors
+    that it hands to later stages travel as float16.
+    """
 
     nodes: tuple[str, ...]
     target: str | None = None
+    custom: CustomTarget | None = None
+    half_transfer: bool = False
+
+    def on(self, target: CustomTarget) -> "Stage":
+        return replace(self, target=target.target, custom=None if target.is_plain else target)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "nodes": list(self.nodes),
+            "target": self.target,
+            **({"custom": self.custom.to_dict()} if self.custom else {}),
+            **({"half_transfer": True} if self.half_transfer else {}),
+        }
 
 
 @dataclass(frozen=True)
@@ -44,11 +64,14 @@ class Plan:
         return cls._assemble(graph, cuts.groups_from_cuts(graph, nodes), targets)
 
     @classmethod
-    def balanced(cls, model: Graph | HasGraph, stages: int, targets: Targets = None) -> "Plan":
-        """Cut into `stages` stages of about equal work."""
+    def balanced(
+        cls, model: Graph | HasGraph, stages: int, targets: Targets = None, *, seconds: float = 2.0
+    ) -> "Plan":
+        """The stages with the highest estimated throughput. `auto_split` has more to offer."""
         graph = _graph(model)
-        names = _per_stage(graph, targets, max(stages, 1))
-        return cls._assemble(graph, balance.balanced_groups(graph, stages, names), names)
+        costs = CostModel(graph, graph.fixed_batch or 1)
+        planner = Planner(Request(costs, per_stage(graph, targets, stages)))
+        return cls.from_placed(graph, planner.placed(planner.best(seconds)))
 
     @classmethod
     def from_markers(cls, model: Graph | HasGraph, targets: Targets = None) -> "Plan":
@@ -57,21 +80,41 @@ class Plan:
         return cls._assemble(graph, markers.marked_groups(graph), targets)
 
     @classmethod
-    def whole(cls, model: Graph | HasGraph, target: str | None = None) -> "Plan":
+    def whole(cls, model: Graph | HasGraph, target: str | CustomTarget | None = None) -> "Plan":
         """The unsplit model, as a plan of one stage."""
         return cls.from_cuts(model, [], target)
 
     @classmethod
-    def _assemble(cls, graph: Graph, groups: list[list[str]], targets: Targets) -> "Plan":
+    def from_placed(cls, model: Graph | HasGraph, placed: Placed) -> "Plan":
+        """From a list of (nodes, target)."""
+        return cls._assemble(_graph(model), *map(list, zip(*placed, strict=True)))
+
+    @classmethod
+    def _assemble(cls, graph: Graph, groups: list[Any], targets: Targets) -> "Plan":
         plan = cls(tuple(Stage(tuple(group)) for group in groups))
         return plan.with_targets(graph, targets).checked(graph)
+
+    @property
+    def is_emulated(self) -> bool:
+        return any(stage.custom and stage.custom.is_emulated for stage in self.stages)
 
     def with_targets(self, model: Graph | HasGraph, targets: Targets) -> "Plan":
         """The same cuts with other targets: one for all stages, or one for each."""
         if not targets:
             return self
-        names = _per_stage(_graph(model), targets, len(self.stages))
-        return Plan(tuple(Stage(s.nodes, n) for s, n in zip(self.stages, names, strict=True)))
+        chosen = per_stage(_graph(model), targets, len(self.stages))
+        return Plan(tuple(stage.on(own) for stage, own in zip(self.stages, chosen, strict=True)))
+
+    def with_half_transfer(self, numbers: Collection[int]) -> "Plan":
+        """The same plan, with float16 transfer after the stages of these numbers, from 1."""
+        if not set(numbers) <= set(range(1, len(self.stages))):
+            raise StagecutError(
+                "invalid_plan", f"The plan has {len(self.stages) - 1} split(s), numbered from 1."
+            )
+        numbered = enumerate(self.stages, 1)
+        return Plan(
+            tuple(replace(s, half_transfer=s.half_transfer or n in numbers) for n, s in numbered)
+        )
 
     def checked(self, model: Graph | HasGraph) -> "Plan":
         """This plan with its nodes in order and every target named, if it fits the model."""
@@ -80,16 +123,15 @@ class Plan:
         groups = place_inputs(graph, stage_of, len(self.stages))
         return Plan(
             tuple(
-                Stage(tuple(group), catalogue.choose(stage.target, graph.format).name)
+                replace(stage, nodes=tuple(group)).on(
+                    per_stage(graph, stage.custom or stage.target, 1)[0]
+                )
                 for group, stage in zip(groups, self.stages, strict=True)
             )
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "version": PLAN_VERSION,
-            "stages": [{"nodes": list(s.nodes), "target": s.target} for s in self.stages],
-        }
+        return {"version": PLAN_VERSION, "stages": [stage.to_dict() for stage in self.stages]}
 
     @classmethod
     def from_dict(cls, data: Any) -> "Plan":
@@ -125,27 +167,31 @@ def _graph(model: Graph | HasGraph) -> Graph:
     return model if isinstance(model, Graph) else model.graph
 
 
-def _per_stage(graph: Graph, targets: Targets, count: int) -> list[str]:
-    given: list[str | None] = (
-        [targets] if isinstance(targets, str) else [*(targets or ())] or [None]
-    )
+def per_stage(graph: Graph, targets: Targets, count: int) -> list[CustomTarget]:
+    check_stage_count(count)
+    default = catalogue.choose(None, graph.format).name
+    given = [targets] if isinstance(targets, str | CustomTarget) else [*(targets or [default])]
     if len(given) not in (1, count):
         raise StagecutError(
             "invalid_plan",
             f"The plan has {count} stage(s) but {len(given)} targets. "
             "Give one target for all stages, or one for each.",
         )
-    names = [catalogue.choose(name, graph.format).name for name in given]
-    return names * count if len(names) == 1 else names
+    chosen = [as_custom(target) for target in given]
+    for target in chosen:
+        catalogue.choose(target.target, graph.format)
+    return chosen * count if len(chosen) == 1 else chosen
 
 
 def _read_stage(number: int, data: Any) -> Stage:
     nodes = data.get("nodes") if isinstance(data, dict) else None
     if not isinstance(nodes, list) or not all(isinstance(node, str) for node in nodes):
         raise _malformed(f"stage {number} has no list of node ids")
-    if not isinstance(data.get("target"), str | None):
+    target = data.get("target")
+    if not isinstance(target, str | None):
         raise _malformed(f"the target of stage {number} is not a name")
-    return Stage(tuple(nodes), data.get("target"))
+    custom = CustomTarget.from_dict(target or "", data["custom"]) if data.get("custom") else None
+    return Stage(tuple(nodes), target, custom, data.get("half_transfer") is True)
 
 
 def _malformed(reason: str) -> StagecutError:

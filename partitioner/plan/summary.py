@@ -5,55 +5,84 @@ from typing import Any
 
 from partitioner import targets
 from partitioner.graph.graph import Graph
-from partitioner.plan.estimate import SHARED_MEMORY_BYTES_PER_SECOND, node_seconds
+from partitioner.plan.costs import TRAINING_CALL_SECONDS, CostModel
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import Link, WiredStage, links, wire
 
+PROFILED, UNPROFILED = "estimated from a profile", "estimated from FLOPs and bytes"
 
-def summarise_plan(graph: Graph, plan: Plan, batch_size: int = 1) -> dict[str, Any]:
-    """Times assume one core a stage, and are None while the model's shapes are unknown."""
-    wired = wire(graph, plan)
-    all_links = links(wired, [port.tensor for port in graph.outputs])
-    stages = [_stage(graph, stage, batch_size) for stage in wired]
-    seconds = [stage["seconds"] for stage in stages]
+
+def summarise_plan(
+    graph: Graph,
+    plan: Plan,
+    batch_size: int = 1,
+    training: bool = False,
+    micro_batches: int = 1,
+    threads: Sequence[int] | None = None,
+) -> dict[str, Any]:
+    """Each stage is taken to have cores of its own. Times are None while shapes are unknown."""
+    costs, wired = CostModel(graph, graph.fixed_batch or batch_size, training), wire(graph, plan)
+    halved = {tensor for stage in wired for tensor in stage.halved}
+    stages = [_stage(costs, s, halved, threads[s.index] if threads else None) for s in wired]
+    times = [stage["time_ms"] for stage in stages]
+    period = max(times)
+    if training:  # the pipeline fills and drains in every step, and each micro-batch is a call
+        extra = (micro_batches - 1) * TRAINING_CALL_SECONDS * 1e3
+        period = (sum(times) + (micro_batches - 1) * max(times)) / micro_batches
+        period += extra * (len(times) + micro_batches - 1) / micro_batches
     sized = not graph.shapes_needed and not graph.blockers
-    for stage in stages:
-        stage["time_ms"] = stage.pop("seconds") * 1e3
-        if not sized:
-            stage["time_ms"] = None
+    totals = {
+        "throughput": costs.batch_size * 1e3 / period,
+        "latency_ms": sum(times) + sum(stage["link_latency_ms"] for stage in stages),
+        "bubble": 1 - sum(times) / len(times) / period,
+    }
+    all_links = links(wired, [port.tensor for port in graph.outputs])
     return {
-        "basis": "estimated",
-        "stages": stages,
-        "splits": [_split(graph, all_links, after) for after in range(len(wired) - 1)],
-        "throughput": (graph.fixed_batch or batch_size) / max(seconds) if sized else None,
-        "latency_ms": sum(seconds) * 1e3 if sized else None,
+        "basis": PROFILED if all(stage["profiled"] for stage in stages) else UNPROFILED,
+        "batch_size": costs.batch_size,
+        "stages": stages if sized else [{**stage, "time_ms": None} for stage in stages],
+        "splits": [_split(graph, all_links, halved, after) for after in range(len(wired) - 1)],
+        **(totals if sized else dict.fromkeys(totals)),
     }
 
 
-def _stage(graph: Graph, stage: WiredStage, batch_size: int) -> dict[str, Any]:
-    target = targets.get(stage.target)
-    nodes = [graph.by_id[key] for key in stage.nodes]
+def _stage(
+    costs: CostModel, stage: WiredStage, halved: set[str], threads: int | None
+) -> dict[str, Any]:
+    graph = costs.graph
+    nodes = [graph.by_id[key] for key in stage.nodes if not graph.by_id[key].is_input]
+    options = []
+    for choice in costs.choices(stage.placement):
+        rates = costs.rates(choice, threads)
+        obstacles = targets.get(choice.target).obstacles(graph, stage.nodes)
+        options.append(
+            (rates.call + sum(rates.nodes[n.id] for n in nodes), choice, rates, obstacles)
+        )
+    compute, choice, rates, obstacles = min(
+        options, key=lambda option: (bool(option[3]), option[0])
+    )
+    crossing = (*stage.inputs, *stage.outputs)
+    moved = sum(costs.moved_bytes(graph.tensors[key]) / (1 + (key in halved)) for key in crossing)
     weights = {weight.id: weight for node in nodes for weight in node.weights}.values()
-    moved = sum(graph.tensors[tensor].nbytes for tensor in (*stage.inputs, *stage.outputs))
-    calls = batch_size if graph.fixed_batch is None else 1
-    compute = sum(node_seconds(graph, n, target, batch_size) for n in nodes if not n.is_input)
+    memory = costs.memory_bytes(nodes, choice.target)
     return {
-        "target": stage.target,
-        "node_count": len(nodes),
+        "target": choice.target,
+        "profiled": rates.profiled,
+        "node_count": len(stage.nodes),
         "params": sum(weight.count for weight in weights),
         "weight_bytes": sum(weight.nbytes for weight in weights),
         "flops": sum(node.flops for node in nodes),
-        "seconds": target.speed.call_seconds
-        + compute
-        + moved * calls / SHARED_MEMORY_BYTES_PER_SECOND,
-        "obstacles": [
-            {"reason": reason, "nodes": blocked}
-            for reason, blocked in target.obstacles(graph, stage.nodes).items()
-        ],
+        "time_ms": (compute + moved * rates.per_byte) * 1e3,
+        "transfer_ms": moved * rates.per_byte * 1e3,
+        "link_latency_ms": rates.latency * 1e3,
+        "memory_bytes": memory,
+        "memory_limit": choice.memory_limit,
+        "fits": memory <= (choice.memory_limit or memory),
+        "obstacles": [{"reason": reason, "nodes": found} for reason, found in obstacles.items()],
     }
 
 
-def _split(graph: Graph, all_links: Sequence[Link], after: int) -> dict[str, Any]:
+def _split(graph: Graph, all_links: Sequence[Link], halved: set[str], after: int) -> dict[str, Any]:
     crossing: dict[str, dict[str, Any]] = {}
     for link in all_links:
         if link.source is not None and link.sink is not None and link.source <= after < link.sink:
@@ -62,5 +91,5 @@ def _split(graph: Graph, all_links: Sequence[Link], after: int) -> dict[str, Any
                 crossing.setdefault(tensor, entry)["sinks"].append(link.sink)
     return {
         "tensors": list(crossing.values()),
-        "bytes": sum(graph.tensors[tensor].nbytes for tensor in crossing),
+        "bytes": sum(graph.tensors[key].nbytes // (1 + (key in halved)) for key in crossing),
     }

@@ -1,8 +1,10 @@
 """A plan moved to a model that was rebuilt from the one it was made for."""
 
+from dataclasses import replace
+
 from partitioner.graph.graph import Graph
 from partitioner.graph.naming import keras_name
-from partitioner.plan.plan import Plan, Stage
+from partitioner.plan.plan import Plan
 
 
 def carry_over(plan: Plan, graph: Graph) -> Plan:
@@ -14,7 +16,7 @@ def carry_over(plan: Plan, graph: Graph) -> Plan:
         parents = (stage_of.get(parent, 0) for parent in graph.parents(node))
         stage_of[node.id] = max([earlier.get(node.id, 0), *parents])
     stages = (
-        Stage(tuple(node for node, own in stage_of.items() if own == index), stage.target)
+        replace(stage, nodes=tuple(node for node, own in stage_of.items() if own == index))
         for index, stage in enumerate(plan.stages)
     )
     return Plan(tuple(stage for stage in stages if stage.nodes)).checked(graph)

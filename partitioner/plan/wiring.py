@@ -7,6 +7,8 @@ from partitioner import targets
 from partitioner.errors import StagecutError, name_some
 from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan
+from partitioner.targets.availability import why_unavailable
+from partitioner.targets.custom import CustomTarget
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,13 @@ class WiredStage:
     nodes: tuple[str, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    custom: CustomTarget | None = None
+    # The outputs that travel as float16.
+    halved: tuple[str, ...] = ()
+
+    @property
+    def placement(self) -> CustomTarget:
+        return self.custom or CustomTarget(self.target, self.target)
 
 
 @dataclass(frozen=True)
@@ -41,9 +50,18 @@ def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
             for tensor in node.outputs
             if tensor.id in results or any(r.id not in own for r in graph.consumers[tensor.id])
         )
-        target = targets.choose(stage.target, graph.format).name
+        leaving = tuple(outputs)
+        halved = [t for t in leaving if t not in results and graph.tensors[t].dtype == "float32"]
         wired.append(
-            WiredStage(index, target, stage.nodes, tuple(dict.fromkeys(inputs)), tuple(outputs))
+            WiredStage(
+                index,
+                str(stage.target),
+                stage.nodes,
+                tuple(dict.fromkeys(inputs)),
+                leaving,
+                stage.custom,
+                tuple(halved) if stage.half_transfer else (),
+            )
         )
     return wired
 
@@ -63,11 +81,23 @@ def links(stages: Sequence[WiredStage], results: Sequence[str]) -> list[Link]:
     return [Link(source, sink, tuple(tensors)) for (source, sink), tensors in carried.items()]
 
 
+def require_available(name: str, allow_auto: bool = True) -> targets.Target:
+    target = targets.get(name)
+    reason = why_unavailable(target)
+    if reason or (name == targets.AUTO and not allow_auto):
+        raise StagecutError(
+            "unsupported_on_target",
+            f"'{name}' cannot be used here: {reason or 'it is no one runtime'}. "
+            "Choose another target.",
+        )
+    return target
+
+
 def require_supported(graph: Graph, stages: Sequence[WiredStage]) -> None:
     """Refuse, before any work starts, a model or a target that cannot run."""
     graph.require_runnable()
     for stage in stages:
-        target = targets.get(stage.target)
+        target = require_available(stage.target)
         for reason, nodes in target.obstacles(graph, stage.nodes).items():
             raise StagecutError(
                 "unsupported_on_target",

@@ -1,4 +1,4 @@
-"""The targets that a stage can run on. Each names its exporter, so nothing heavy loads here."""
+"""The built-in targets. Each names its exporter, so nothing heavy loads here."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from partitioner import formats
 from partitioner.errors import StagecutError, name_some
 from partitioner.graph.graph import Graph, Node
+
+AUTO = "auto"
 
 
 @dataclass(frozen=True)
@@ -22,15 +24,19 @@ class Speed:
 class Target:
     name: str
     label: str
+    runtime: str
     formats: tuple[str, ...]
     exporter: str
     speed: Speed
-    keeps_state: bool = False
-    missing_dtypes: tuple[str, ...] = ()
-    trains: bool = False
-    compiles: bool = False
     precision: str = "float32"
     device: str = "cpu"
+    keeps_state: bool = False
+    trains: bool = False
+    missing_dtypes: tuple[str, ...] = ()
+
+    @property
+    def compiles(self) -> bool:
+        return self.runtime == "xla"
 
     def obstacles(self, graph: Graph, node_ids: Iterable[str]) -> dict[str, list[str]]:
         """The nodes that this target is known not to run, by reason."""
@@ -45,53 +51,59 @@ class Target:
         if node.attrs.get("stateful") and not self.keeps_state:
             return "its state would be lost between calls, as conversion freezes variables"
         for tensor in (*node.outputs, *(graph.tensors[key] for key in node.reads)):
-            if tensor.dtype in self.missing_dtypes:
+            if tensor.dtype in self.missing_dtypes and not node.is_input:
                 return f"the runtime has no kernels for {tensor.dtype} tensors"
         return None
 
 
-_TENSORFLOW = ("keras", "tfgraph")
+_TRACEABLE = ("keras", "tfgraph")
 _TF = Target(
     "tf",
     "TensorFlow",
-    _TENSORFLOW,
+    "tensorflow",
+    _TRACEABLE,
     "partitioner.targets.tensorflow:export",
     Speed(80e9, 10e9, 15e-6, 250e-6),
     keeps_state=True,
     trains=True,
 )
-_TF_KERAS = replace(_TF, formats=("keras",))
+_LITERT = Target(
+    "litert",
+    "LiteRT",
+    "litert",
+    (*_TRACEABLE, "tflite"),
+    "partitioner.targets.litert:export",
+    Speed(100e9, 60e9, 1e-6, 20e-6),
+    missing_dtypes=("string", "bfloat16", "float16", "float64"),
+)
+_ONNX = Target(
+    "onnxruntime",
+    "ONNX Runtime",
+    "onnxruntime",
+    (*_TRACEABLE, "onnx"),
+    "partitioner.targets.onnxruntime:export",
+    Speed(100e9, 60e9, 2e-6, 30e-6),
+    missing_dtypes=("string", "bfloat16"),
+)
+_MIXED, _CONVERTED = replace(_TF, formats=("keras",)), replace(_LITERT, formats=_TRACEABLE)
+_XLA = replace(_TF, speed=Speed(60e9, 4e9, 2e-6, 250e-6), missing_dtypes=("string",))
 
 TARGETS = {
     target.name: target
     for target in (
         _TF,
-        replace(
-            _TF,
-            name="xla",
-            label="XLA",
-            speed=Speed(60e9, 4e9, 2e-6, 250e-6),
-            missing_dtypes=("string",),
-            compiles=True,
-        ),
-        replace(_TF_KERAS, name="tf-bf16", label="TensorFlow bfloat16", precision="bfloat16"),
-        replace(_TF_KERAS, name="tf-fp16", label="TensorFlow float16", precision="float16"),
+        replace(_MIXED, name="tf-bf16", label="TensorFlow bfloat16", precision="bfloat16"),
+        replace(_MIXED, name="tf-fp16", label="TensorFlow float16", precision="float16"),
         replace(_TF, name="tf-gpu", label="TensorFlow on a GPU", device="gpu"),
-        Target(
-            "litert",
-            "LiteRT",
-            (*_TENSORFLOW, "tflite"),
-            "partitioner.targets.litert:export",
-            Speed(100e9, 60e9, 1e-6, 20e-6),
-            missing_dtypes=("string", "bfloat16", "float16", "float64"),
-        ),
-        Target(
-            "onnxruntime",
-            "ONNX Runtime",
-            (*_TENSORFLOW, "onnx"),
-            "partitioner.targets.onnxruntime:export",
-            Speed(100e9, 60e9, 2e-6, 30e-6),
-            missing_dtypes=("string", "bfloat16"),
+        replace(_XLA, name="xla", label="XLA", runtime="xla"),
+        _LITERT,
+        replace(_CONVERTED, name="litert-fp16", label="LiteRT float16", precision="float16"),
+        replace(_CONVERTED, name="litert-int8", label="LiteRT int8", precision="int8"),
+        _ONNX,
+        replace(_ONNX, name="tensorrt", label="TensorRT", runtime="tensorrt", device="gpu"),
+        # It stands for another target, and is replaced before anything is exported.
+        replace(
+            _TF, name=AUTO, label="Fastest in float32", runtime=AUTO, formats=(*formats.FORMATS,)
         ),
     )
 }
@@ -107,7 +119,13 @@ def get(name: str) -> Target:
 
 
 def for_format(format_name: str) -> list[Target]:
-    return [target for target in TARGETS.values() if format_name in target.formats]
+    return [t for t in TARGETS.values() if format_name in t.formats and t.name != AUTO]
+
+
+def exact_targets(format_name: str, training: bool = False) -> list[Target]:
+    """Those that keep float32 results on this machine's cores."""
+    exact = (t for t in for_format(format_name) if (t.precision, t.device) == ("float32", "cpu"))
+    return [target for target in exact if target.trains or not training]
 
 
 def choose(name: str | None, format_name: str) -> Target:
@@ -117,7 +135,7 @@ def choose(name: str | None, format_name: str) -> Target:
     if format_name not in target.formats:
         raise StagecutError(
             "unsupported_on_target",
-            f"{model_format.label} models are cut in their own format, which {target.label} does "
-            f"not run. Choose {name_some([t.name for t in for_format(format_name)])}.",
+            f"{model_format.label} models cannot run on {target.label}. "
+            f"Choose {name_some([t.name for t in for_format(format_name)], 20)}.",
         )
     return target

@@ -1,7 +1,9 @@
-"""The `litert` target."""
+"""The LiteRT targets."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
@@ -16,26 +18,29 @@ from partitioner.targets.tracing import as_function, port_names
 _ONE_AT_A_TIME = "LiteRT needs a fixed batch for loops, so this stage runs one sample at a time."
 
 
-def export(piece: Piece, stem: Path, target: Target) -> Exported:
+def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] = ()) -> Exported:
+    """`calibration` is a batch of the stage's inputs, from which int8 ranges are taken."""
     if not isinstance(piece, TensorFlowPiece):
         return Exported(piece.save(stem), "litert")
     path = stem.with_suffix(".tflite")
     try:
-        path.write_bytes(_convert(piece, None))
+        path.write_bytes(_convert(piece, None, target.precision, calibration))
         return Exported(path, "litert", port_names(piece))
     except ConverterError as error:
         batched = all(t.shape and t.shape[0] is None for t in (*piece.inputs, *piece.outputs))
         if not batched or "TensorList" not in str(error):
             raise _explain(error) from None
     try:
-        path.write_bytes(_convert(piece, 1))
+        path.write_bytes(_convert(piece, 1, target.precision, calibration))
     except ConverterError as error:
         raise _explain(error) from None
     options = {**port_names(piece), "one_sample_at_a_time": True}
     return Exported(path, "litert", options, (_ONE_AT_A_TIME,))
 
 
-def _convert(piece: TensorFlowPiece, batch: int | None) -> bytes:
+def _convert(
+    piece: TensorFlowPiece, batch: int | None, precision: str, calibration: Sequence[Any]
+) -> bytes:
     function = as_function(piece, batch).get_concrete_function()
     frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
     names = port_names(piece)["outputs"]
@@ -47,6 +52,18 @@ def _convert(piece: TensorFlowPiece, batch: int | None) -> bytes:
     converter = tf.lite.TFLiteConverter.from_concrete_functions(
         [named.get_concrete_function()], tf.Module()
     )
+    if precision != "float32":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if precision == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    if precision == "int8":
+        # The stage still takes and gives float32, so that any target can be its neighbour.
+        fed = dict(zip(port_names(piece)["inputs"], calibration, strict=True))
+        rows = range(len(calibration[0])) if batch else [None]
+        converter.representative_dataset = lambda: (
+            {name: x if row is None else x[row : row + 1] for name, x in fed.items()}
+            for row in rows
+        )
     return bytes(converter.convert())
 
 

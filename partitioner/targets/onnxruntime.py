@@ -1,5 +1,6 @@
-"""The `onnxruntime` target."""
+"""The `onnxruntime` and `tensorrt` targets."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ from partitioner.targets.exported import Exported
 from partitioner.targets.tracing import as_function, port_names
 
 OPSET = 18
+_TENSORRT_PROVIDERS = ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
 
 
-def export(piece: Piece, stem: Path, target: Target) -> Exported:
+def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] = ()) -> Exported:
+    options = {"providers": _TENSORRT_PROVIDERS} if target.runtime == "tensorrt" else {}
     if not isinstance(piece, TensorFlowPiece):
-        return Exported(piece.save(stem), "onnxruntime")
+        return Exported(piece.save(stem), "onnxruntime", options)
     import tf2onnx  # slow to import, and ONNX models do without
 
     function = as_function(piece)
@@ -33,7 +36,7 @@ def export(piece: Piece, stem: Path, target: Target) -> Exported:
     write_model(model, path)
     names = {**port_names(piece), "outputs": [value.name for value in model.graph.output]}
     OnnxRuntimeEngine(path, names)  # tf2onnx can write graphs that are not valid
-    return Exported(path, "onnxruntime", names)
+    return Exported(path, "onnxruntime", {**names, **options})
 
 
 def _is_standard(node: Any) -> bool:

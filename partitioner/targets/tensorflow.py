@@ -1,6 +1,6 @@
 """The TensorFlow targets: a stage stays in its own format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from partitioner.targets.engines.tensorflow import port_name
 from partitioner.targets.exported import Exported
 
 
-def export(piece: Piece, stem: Path, target: Target) -> Exported:
+def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] = ()) -> Exported:
     options: dict[str, Any] = {"xla": target.compiles, "device": target.device}
     if piece.format == "tfgraph" and isinstance(piece, TensorFlowPiece):
         options["inputs"] = [port_name("input", index) for index in range(len(piece.inputs))]

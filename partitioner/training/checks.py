@@ -11,9 +11,6 @@ from partitioner.plan.wiring import require_supported, wire
 from partitioner.training.fit import Fit
 
 MOST_PROCESSES = 32
-# A backward pass does about twice a forward pass's work.
-TRAINING_WORK = 3.0
-_MICRO_BATCH_OVERHEAD_SECONDS = 1.2e-3
 _FEWEST_SAMPLES_FOR_STATISTICS = 8
 
 
@@ -70,22 +67,17 @@ def recomputing_stages(graph: Graph, plan: Plan, fit: Fit) -> frozenset[int]:
     return frozenset(looping | fit.recomputing(len(plan.stages)))
 
 
-def stage_seconds(graph: Graph, plan: Plan, batch_size: int) -> list[float]:
-    estimates = summarise_plan(graph, plan, batch_size)["stages"]
-    return [TRAINING_WORK * (stage["time_ms"] or 1.0) / 1e3 for stage in estimates]
-
-
 def choose_micro_batches(graph: Graph, plan: Plan, fit: Fit) -> int:
-    """More micro-batches shrink the bubble, and each one costs a fixed overhead."""
-    samples = max(1, fit.batch_size // fit.replicas)
     if fit.micro_batches:
         return min(fit.micro_batches, -(-fit.batch_size // fit.replicas))
-    seconds = stage_seconds(graph, plan, samples)
+    return best_micro_batches(graph, plan, max(1, fit.batch_size // fit.replicas))
+
+
+def best_micro_batches(graph: Graph, plan: Plan, samples: int) -> int:
+    """More micro-batches shrink the bubble, and each one costs a fixed overhead."""
     normalises = any(node.op == "BatchNormalization" for node in graph.nodes)
     most = max(1, samples // _FEWEST_SAMPLES_FOR_STATISTICS) if normalises else samples
-
-    def step_seconds(count: int) -> float:
-        each = [whole / count + _MICRO_BATCH_OVERHEAD_SECONDS for whole in seconds]
-        return sum(each) + (count - 1) * max(each)
-
-    return min((n for n in range(1, min(most, 64) + 1) if samples % n == 0), key=step_seconds)
+    counts = [count for count in range(1, min(most, 64) + 1) if samples % count == 0]
+    return max(
+        counts, key=lambda n: summarise_plan(graph, plan, samples, True, n)["throughput"] or -n
+    )

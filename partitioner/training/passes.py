@@ -93,6 +93,8 @@ class Passes:
 
     def _compute(self, inputs: list[Any], lessons: Any, training: bool, observe: bool) -> Any:
         """The tensors to send, and the losses: the total, then each criterion's own."""
+        # Otherwise the backward function would also compute gradients that nobody asks for.
+        inputs = [x if n in self._watched else tf.stop_gradient(x) for n, x in enumerate(inputs)]
         results = self._model(inputs if len(inputs) > 1 else inputs[0], training=training)
         values = {}
         for tensor, value in zip(self._outputs, keras.tree.flatten(results), strict=True):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from partitioner import targets
 from partitioner.errors import StagecutError
@@ -58,19 +57,13 @@ def write_stages(
     for stage in stages:
         progress.update(0.3 + 0.7 * stage.index / len(stages), f"Writing stage {stage.index + 1}")
         target = targets.get(stage.target)
-        if target.device == "gpu" and not tf.config.list_physical_devices("GPU"):
-            raise StagecutError(
-                "unsupported_on_target",
-                f"Stage {stage.index + 1} is placed on a GPU, and TensorFlow sees none. Choose 'tf'.",
-            )
         calls = Counter(layers[node] for node in stage.nodes if node in layers)
         weights = named_weights(list(calls))
         name_of = {id(weight): name for name, weight in weights.items()}
+        exported = export(model.cut(stage), folder / f"stage_{stage.index + 1}", target)
         written.append(
             {
-                "file": str(
-                    export(model.cut(stage), folder / f"stage_{stage.index + 1}", target).path
-                ),
+                "file": str(exported.path),
                 "trainable": [name for name, weight in weights.items() if weight.trainable],
                 "decays": {
                     name_of[id(statistic)]: inner.momentum**count

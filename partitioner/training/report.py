@@ -23,6 +23,8 @@ def notices(job: TrainingJob, cores: int, start: Position, has_checkpoint: bool)
         notes.append(
             f"Stage {stage + 1} recomputes, as XLA cannot keep a recurrent layer's activations."
         )
+    if any(stage.halved or stage.placement.is_emulated for stage in job.stages):
+        notes.append("Training neither emulates links and slower devices, nor halves transfers.")
     if start.saved_in:
         notes.append(
             f"Resuming from the checkpoint at epoch {start.epoch + 1}, step {start.step + 1}."

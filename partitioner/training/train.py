@@ -15,6 +15,7 @@ from partitioner.model import Model, PathLike, load
 from partitioner.pipeline.cores import available_cores, share_cores
 from partitioner.pipeline.schedule import SCHEDULES, dry_run
 from partitioner.plan.plan import Plan
+from partitioner.plan.summary import summarise_plan
 from partitioner.plan.wiring import wire
 from partitioner.processes.children import Children, call
 from partitioner.progress import Progress
@@ -26,6 +27,7 @@ from partitioner.training.data.table import Table
 from partitioner.training.fit import Fit
 from partitioner.training.job import StageFacts, TrainingJob
 from partitioner.training.peers import connect_ranks
+from partitioner.tuning.profile import settle_auto
 
 _MAY_CHANGE_ON_RESUMING = (
     *("epochs", "learning_rate", "global_clipnorm", "schedule", "recompute", "checkpoint_seconds"),
@@ -54,6 +56,8 @@ def train(
     graph, out = loaded.graph, _writable(out)
     plan = (plan or Plan.from_markers(graph)).checked(graph)
     checks.check_training(graph, plan, fit)
+    with progress.span(0, 0):
+        plan = settle_auto(loaded, plan, fit.batch_size, True, progress)
     saves = Path(checkpoint_dir or f"{out}.checkpoints").absolute()
     # Beside the result, since the system's temporary folder may be held in memory.
     with tempfile.TemporaryDirectory(prefix=".stagecut-", dir=out.parent) as scratch:
@@ -67,7 +71,8 @@ def train(
         notes = report.notices(job, len(cores), start, checkpoints.exists(saves))
         for note in notes:
             progress.notice(note)
-        loads = checks.stage_seconds(graph, plan, fit.batch_size) * fit.replicas
+        estimates = summarise_plan(graph, plan, fit.batch_size, training=True)["stages"]
+        loads = [stage["time_ms"] or 1.0 for stage in estimates] * fit.replicas
         with progress.span(0.08, 0.97):
             processes = _run(job, start, share_cores(loads, cores), progress)
         end = checkpoints.latest(saves, job.fingerprint)

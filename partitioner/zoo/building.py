@@ -1,4 +1,4 @@
-"""Builds the zoo's models with seeded weights, and fetches its data. This runs in a child process."""
+"""Builds the zoo's models with seeded weights and fetches its data, in a child process."""
 
 from pathlib import Path
 from typing import Any

@@ -31,3 +31,8 @@ export function duration(seconds: number | null): string {
 /** Keeps the end, which is what tells `block1/conv` from `block1/norm`. */
 export const shorten = (text: string, most: number) =>
   text.length > most ? `…${text.slice(1 - most)}` : text;
+
+export const percent = (fraction: number) => `${(100 * fraction).toFixed(1)}%`;
+
+/** Plotly reads a few HTML tags in labels, and names come from model files. */
+export const chartText = (name: string) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;");

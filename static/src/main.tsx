@@ -6,6 +6,7 @@ import { JobPage } from "./pages/JobPage";
 import { Jobs } from "./pages/Jobs";
 import { Library } from "./pages/Library";
 import { StudioPage } from "./pages/StudioPage";
+import { TargetsPage } from "./pages/TargetsPage";
 import "./styles/base.css";
 import "./styles/pages.css";
 import "./styles/studio.css";
@@ -18,6 +19,7 @@ const pages = {
   jobs: <Jobs />,
   job: <JobPage id={id} />,
   datasets: <Datasets />,
+  targets: <TargetsPage />,
   account: <Account />,
 };
 root.replaceChildren();

@@ -82,9 +82,29 @@ export interface Dataset {
   created_at: string;
 }
 
-export interface Stage {
-  nodes: string[];
+export interface TargetSettings {
+  name: string;
+  threads: number | null;
+  memory_limit: number | null;
+  bandwidth_mbps: number | null;
+  latency_ms: number;
+  slowdown: number;
+}
+
+export interface SavedTarget extends TargetSettings {
+  id: number;
   target: string;
+}
+
+/** Everything about a stage but its nodes. */
+export interface Placement {
+  target: string;
+  custom?: TargetSettings;
+  half_transfer?: boolean;
+}
+
+export interface Stage extends Placement {
+  nodes: string[];
 }
 
 export interface Plan {
@@ -97,6 +117,11 @@ export interface Target {
   name: string;
   label: string;
   formats: string[];
+  runtime: string;
+  precision: string;
+  device: string;
+  trains: boolean;
+  unavailable: string | null;
 }
 
 export interface StageEstimate {
@@ -106,6 +131,10 @@ export interface StageEstimate {
   weight_bytes: number;
   flops: number;
   time_ms: number | null;
+  transfer_ms: number;
+  memory_bytes: number;
+  memory_limit: number | null;
+  fits: boolean;
   obstacles: { reason: string; nodes: string[] }[];
 }
 
@@ -120,7 +149,37 @@ export interface Estimate {
   splits: SplitEstimate[];
   throughput: number | null;
   latency_ms: number | null;
-  plan: { stages: Stage[] };
+  bubble: number | null;
+}
+
+export interface Proposal {
+  stages: Stage[];
+  estimate: Estimate;
+  advice: string[];
+  objective?: string;
+  proven_optimal?: boolean;
+  curve?: { stages: number; throughput: number; latency_ms: number }[];
+  measured?: {
+    basis: string;
+    cuts: string[];
+    throughput: number;
+    latency_ms: number;
+    kept: boolean;
+  }[];
+  left_on_fallback?: { reason: string; nodes: string[] }[];
+}
+
+export interface Profile {
+  basis: string;
+  batch_size: number;
+  nodes: string[];
+  targets: {
+    target: string;
+    failure: string | null;
+    total_ms: number;
+    forward_ms: number[];
+    backward_ms: number[] | null;
+  }[];
 }
 
 export interface Verification {
@@ -129,6 +188,12 @@ export interface Verification {
   max_relative_error: number;
   relative_tolerance: number;
   reference: string;
+  accuracy?: {
+    samples: number;
+    agreement: number;
+    unsplit: number | null;
+    split: number | null;
+  } | null;
   inputs: string;
   notes: string[];
   tensors: {
@@ -168,6 +233,7 @@ export interface Benchmark extends Measured {
   batch_size: number;
   cores: number;
   speedup: number;
+  sweep: (Measured & { name: string; batch_size: number })[];
   predicted_throughput: number;
   prediction_basis: string;
   verification: Verification;
@@ -247,4 +313,9 @@ export interface JobEvent {
   epoch?: number;
   values?: Record<string, number | null>;
   samples_per_second?: number;
+}
+
+export interface BuiltinData {
+  name: string;
+  summary: string;
 }

@@ -29,6 +29,7 @@ def test_from_the_printed_link_to_a_dragged_split_and_its_charts(visitor, tmp_pa
 
         page.get_by_label("Benchmark options").click()
         page.get_by_label("Seconds at full load").fill("2")
+        page.get_by_label("Compare with").select_option("unsplit")
         page.get_by_role("button", name="Benchmark", exact=True).click()
         expect(page.locator("[data-job-state=running]")).to_be_visible()
         page.reload()

@@ -62,7 +62,7 @@ def test_an_upload_is_partitioned_and_downloaded_and_its_names_stay_text(page, t
         tmp_path / "m.keras"
     )
     page.get_by_label("Choose a file").set_input_files(tmp_path / "m.keras")
-    page.get_by_role("button", name="Balance").click(timeout=120_000)
+    page.locator(".track svg").click(timeout=120_000)
     expect(page.locator(".boundary")).to_contain_text(name)
     page.get_by_role("button", name="Partition", exact=True).click()
     expect(page.locator(".headline")).to_contain_text("Verified against")
@@ -108,6 +108,7 @@ def test_a_job_is_cancelled_from_the_drawer(page, studio):
     studio("fc")
     page.get_by_label("Benchmark options").click()
     page.get_by_label("Seconds at full load").fill("300")
+    page.get_by_label("Compare with").select_option("unsplit")
     page.get_by_role("button", name="Benchmark", exact=True).click()
     expect(page.locator(".js-plotly-plot")).to_have_count(1)  # it fills in while the job runs
     page.get_by_role("button", name="Cancel").click()

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 def test_lenet5_in_two_stages_passes_80_percent_watched_live(page, studio):
     studio("lenet5")
-    page.get_by_role("button", name="Balance").click()
+    page.locator(".track svg").click()
     expect(page.get_by_role("slider")).to_have_count(1)
     page.get_by_text("Train ▾").click()
     page.get_by_label(re.compile("^Data")).select_option("fashion-mnist-sample")

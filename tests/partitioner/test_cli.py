@@ -39,7 +39,9 @@ def test_plan_split_and_run_work_together(zoo, tmp_path):
 
 
 def test_bench_prints_a_table(zoo):
-    text = invoke("bench", zoo("fc").source.path, "--seconds", "0.2").stdout
+    text = invoke(
+        "bench", zoo("fc").source.path, "--seconds", "0.2", "--baselines", "unsplit"
+    ).stdout
     assert "the unsplit model on TensorFlow" in text
     assert "Waiting ms" in text
 
@@ -61,3 +63,22 @@ def test_a_mistake_exits_2_and_leaves_nothing(zoo, tmp_path, options, advice):
     assert result.exit_code == 2
     assert advice in result.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_plan_searches_and_explains_itself(zoo, tmp_path):
+    model, out = zoo("lenet5").source.path, tmp_path / "plan.json"
+    targets = ["--target", "litert,slowdown=4", "--target", "tf,link=wifi"]
+    assert "Proven optimal" in invoke("plan", model, "--stages", 2, *targets, "--out", out).stdout
+    assert json.loads(out.read_text())["stages"][1]["custom"]["bandwidth_mbps"] == 100
+    report = json.loads(
+        invoke("plan", model, "--stages", 2, "--for", "training", "--out", out, "--json").stdout
+    )
+    assert 0 < report["estimate"]["bubble"] < 1
+
+
+def test_train_takes_keras_names(zoo, tmp_path):
+    fit = ["--data", "synthetic", "--loss", "SparseCategoricalCrossentropy", "--optimizer", "SGD"]
+    options = [*fit, "--batch-size", 256, "--no-shuffle", "--out", tmp_path / "m.keras"]
+    text = invoke("train", zoo("fc").source.path, "--stages", 2, *options).stdout
+    assert "samples/s (measured)" in text
+    assert (tmp_path / "m.keras").exists()

@@ -44,7 +44,8 @@ def stagecut(*arguments, **options):
 class Site:
     def __init__(self, folder, password=PASSWORD, port=0, **settings):
         self.folder, self.port = folder, port
-        inherited = {k: v for k, v in os.environ.items() if k not in ("DATABASE_URL", "BROKER_URL")}
+        own = ("DATABASE_URL", "BROKER_URL", "STAGECUT_CACHE_DIR")
+        inherited = {k: v for k, v in os.environ.items() if k not in own}
         self._environment = {
             **inherited,
             "PYTHONPATH": str(ROOT),
@@ -109,10 +110,10 @@ class Client(httpx.Client):
 
     def events(self, job_id, after=0):
         url = self.socket_url.format(job_id, after)
-        with connect(url, additional_headers=self.authorization, proxy=None) as socket:
-            with contextlib.suppress(ConnectionClosedOK):
-                while True:
-                    yield json.loads(socket.recv(timeout=120))
+        opening = connect(url, additional_headers=self.authorization, proxy=None)
+        with opening as socket, contextlib.suppress(ConnectionClosedOK):
+            while True:
+                yield json.loads(socket.recv(timeout=120))
 
     def until(self, job_id, event_type):
         return next(event for event in self.events(job_id) if event["type"] == event_type)

@@ -81,7 +81,7 @@ def test_users_verify_with_their_own_samples(owner, model):
 
 
 def test_cancelling_ends_a_running_jobs_processes_and_drops_a_queued_one(site, owner, model):
-    running = owner.start("benchmark", model, {"seconds": 300})
+    running = owner.start("benchmark", model, {"seconds": 300, "baselines": "unsplit"})
     queued = owner.start("partition", model)
     owner.until(running, "metric")
     processes = site.model_processes()
@@ -95,7 +95,7 @@ def test_cancelling_ends_a_running_jobs_processes_and_drops_a_queued_one(site, o
 
 
 def test_a_killed_stage_fails_the_job_by_name(site, owner, model):
-    job_id = owner.start("benchmark", model, {"seconds": 300})
+    job_id = owner.start("benchmark", model, {"seconds": 300, "baselines": "unsplit"})
     owner.until(job_id, "metric")
     processes = sorted(site.model_processes(), key=lambda process: process.pid)
     processes[1].kill()

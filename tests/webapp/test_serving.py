@@ -9,7 +9,9 @@ from tests.support.site import Site, is_alive, stagecut, wait_for
 def test_a_killed_worker_is_replaced_and_ctrl_c_then_stops_everything(tmp_path):
     with Site(tmp_path, STALE_SECONDS=5, HEARTBEAT_SECONDS=0.5) as site:
         client = site.client("admin")
-        job_id = client.start("benchmark", client.imported("fc"), {"seconds": 300})
+        job_id = client.start(
+            "benchmark", client.imported("fc"), {"seconds": 300, "baselines": "unsplit"}
+        )
         first = client.until(job_id, "metric")
         orphans = site.descendants()
         site.worker().kill()

@@ -4,14 +4,14 @@ from typing import Any
 
 from rest_framework import serializers
 
-from partitioner.bundle.samples import require_shapes
+from partitioner.bundle.split import check_split
 from partitioner.graph.graph import Graph
-from partitioner.pipeline.benchmark import DEFAULT_SECONDS, check_benchmark
+from partitioner.pipeline.benchmark import BASELINES, DEFAULT_SECONDS, check_benchmark
 from partitioner.plan.plan import Plan
-from partitioner.plan.wiring import require_supported, wire
 from webapp.api.owned import OwnedField
 from webapp.jobs.params import JobParams
-from webapp.jobs.training_params import TrainParams
+from webapp.jobs.training_params import DataField, TrainParams
+from webapp.jobs.tuning_params import AutoSplitParams, OffloadParams, ProfileParams
 from webapp.library.models import Dataset
 
 
@@ -19,23 +19,29 @@ class PartitionParams(JobParams):
     inputs = OwnedField(
         queryset=Dataset.objects.all(), required=False, help_text="A data set to verify with."
     )
+    calibration = DataField(queryset=Dataset.objects.all(), required=False, help_text="For int8.")
 
     def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:
-        require_supported(graph, wire(graph, plan))
-        if "inputs" not in params:
-            require_shapes(graph)
+        check_split(graph, plan, has_data=bool(params))
 
 
 class BenchmarkParams(JobParams):
     batch_size = serializers.IntegerField(required=False, min_value=1, max_value=65536)
     seconds = serializers.FloatField(default=DEFAULT_SECONDS)
+    baselines = serializers.ChoiceField(BASELINES, default="all")
+    sweep = serializers.ListField(
+        child=serializers.IntegerField(min_value=1, max_value=65536), max_length=12, default=list
+    )
 
     def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:
-        check_benchmark(graph, plan, params.get("batch_size"), params["seconds"])
+        check_benchmark(graph, plan, **params)
 
 
 KINDS: dict[str, type[JobParams]] = {
     "partition": PartitionParams,
     "benchmark": BenchmarkParams,
     "train": TrainParams,
+    "profile": ProfileParams,
+    "autosplit": AutoSplitParams,
+    "offload": OffloadParams,
 }

@@ -1,3 +1,4 @@
+from dataclasses import asdict
 from typing import Any
 
 from django.db import models
@@ -5,6 +6,7 @@ from django.urls import reverse
 from rest_framework import serializers
 
 from partitioner.plan.plan import Plan
+from partitioner.targets.custom import CustomTarget
 from webapp.api.owned import OwnedField, StrictSerializer
 from webapp.jobs import lifecycle
 from webapp.jobs.kinds import KINDS
@@ -23,8 +25,15 @@ class NewJob(StrictSerializer):
             raise serializers.ValidationError({"params": params.errors})
         values, saved = params.validated_data, attrs["plan"]
         params.check(saved.model.graph, Plan.from_dict(saved.document), values)
-        plain = {k: v.pk if isinstance(v, models.Model) else v for k, v in values.items()}
-        return {**attrs, "params": plain}
+        return {**attrs, "params": {key: _plain(value) for key, value in values.items()}}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, CustomTarget):
+        return asdict(value)
+    return value.pk if isinstance(value, models.Model) else value
 
 
 class Resumption(StrictSerializer):

@@ -11,6 +11,7 @@ from rest_framework.response import Response
 
 from partitioner import zoo
 from partitioner.plan.summary import summarise_plan
+from partitioner.training.checks import best_micro_batches
 from webapp import storage
 from webapp.api.owned import OwnedViewSet
 from webapp.jobs import lifecycle
@@ -18,7 +19,7 @@ from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
 from webapp.library.models import Model
 from webapp.library.serializers import ModelSerializer, NewModel, ReadingOptions, ZooEntry
-from webapp.plans.serializers import PlanDraft
+from webapp.plans.serializers import EstimateRequest
 
 _READING = ("input_shapes", "signature", "outputs")
 _IMPORTS = Job.objects.filter(model=OuterRef("pk"), kind="import").order_by("-id")
@@ -80,17 +81,24 @@ class ModelViewSet(mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewS
         model.require_ready()
         return storage.send(model.graph_file, "application/json")
 
-    @extend_schema(request=PlanDraft, responses=dict)
+    @extend_schema(request=EstimateRequest, responses=dict)
     @action(detail=True, methods=["post"])
     def estimate(self, request: Request, pk: str) -> Response:
         """What a plan would cost and what would cross its splits. Nothing is saved."""
         graph = self.get_object().graph
-        plan = PlanDraft.to_plan(_validated(PlanDraft, request), graph)
-        return Response({**summarise_plan(graph, plan), "plan": plan.to_dict()})
+        values = _validated(EstimateRequest, request)
+        plan, batch, training = (
+            EstimateRequest.to_plan(values, graph),
+            values["batch_size"],
+            values["training"],
+        )
+        micro_batches = best_micro_batches(graph, plan, batch) if training else 1
+        estimate = summarise_plan(graph, plan, batch, training, micro_batches)
+        return Response({**estimate, "plan": plan.to_dict()})
 
 
 def _validated(serializer_class: Any, request: Request) -> Any:
-    serializer = serializer_class(data=request.data)
+    serializer = serializer_class(data=request.data, context={"request": request})
     serializer.is_valid(raise_exception=True)
     return serializer.validated_data
 

@@ -1,5 +1,6 @@
 from django.db import models
 
+from partitioner.targets.custom import CustomTarget
 from webapp.library.models import Model
 from webapp.ownership import Owned
 
@@ -15,3 +16,29 @@ class SavedPlan(Owned):
 
     def __str__(self) -> str:
         return self.name
+
+
+class SavedTarget(Owned):
+    SETTINGS = ("threads", "memory_limit", "bandwidth_mbps", "latency_ms", "slowdown")
+
+    name = models.CharField(max_length=100)
+    target = models.CharField(max_length=30)
+    threads = models.PositiveIntegerField(null=True, blank=True)
+    memory_limit = models.PositiveBigIntegerField(null=True, blank=True, help_text="Bytes.")
+    bandwidth_mbps = models.FloatField(null=True, blank=True)
+    latency_ms = models.FloatField(default=0, help_text="One way.")
+    slowdown = models.FloatField(default=1, help_text="Times slower than the worker's machine.")
+
+    class Meta(Owned.Meta):
+        verbose_name = "target"
+        constraints = (
+            models.UniqueConstraint(fields=("owner", "name"), name="one_target_per_name"),
+        )
+
+    def __str__(self) -> str:
+        return self.name
+
+    def as_custom(self) -> CustomTarget:
+        return CustomTarget(
+            self.name, self.target, **{key: getattr(self, key) for key in self.SETTINGS}
+        )

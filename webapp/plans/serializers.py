@@ -4,11 +4,23 @@ from rest_framework import serializers
 
 from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan
+from partitioner.targets.custom import CustomTarget
 from webapp.api.owned import OwnedField, StrictSerializer
 from webapp.library.models import Model
-from webapp.plans.models import SavedPlan
+from webapp.plans.models import SavedPlan, SavedTarget
 
 _WAYS = ("cuts", "stages", "stage_count")
+
+
+class TargetField(serializers.CharField):
+    """The name of one of the user's targets or of a built-in one, as `--target` takes it."""
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        name = super().run_validation(data)
+        saved = (
+            SavedTarget.objects.visible_to(self.context["request"].user).filter(name=name).first()
+        )
+        return saved.as_custom() if saved else CustomTarget.parse(name)
 
 
 class PlanDraft(StrictSerializer):
@@ -17,7 +29,7 @@ class PlanDraft(StrictSerializer):
     cuts = serializers.ListField(child=serializers.CharField(trim_whitespace=False), required=False)
     stages = serializers.JSONField(required=False, help_text="A plan file's list of stages.")
     stage_count = serializers.IntegerField(required=False, help_text="Let Stagecut choose cuts.")
-    targets = serializers.ListField(child=serializers.CharField(), required=False)
+    targets = serializers.ListField(child=TargetField(), required=False)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if sum(way in attrs for way in _WAYS) > 1:
@@ -35,6 +47,11 @@ class PlanDraft(StrictSerializer):
         if "cuts" in values:
             return Plan.from_cuts(graph, values["cuts"], targets)
         return Plan.from_markers(graph, targets)
+
+
+class EstimateRequest(PlanDraft):
+    batch_size = serializers.IntegerField(default=1, min_value=1, max_value=65536)
+    training = serializers.BooleanField(default=False)
 
 
 class PlanRequest(PlanDraft):
@@ -68,6 +85,8 @@ class PlanRequest(PlanDraft):
 class StageSerializer(serializers.Serializer[Any]):
     nodes = serializers.ListField(child=serializers.CharField())
     target = serializers.CharField()
+    custom = serializers.DictField(required=False, help_text="A copy of a saved target's settings.")
+    half_transfer = serializers.BooleanField(required=False)
 
 
 class PlanSerializer(serializers.ModelSerializer[SavedPlan]):

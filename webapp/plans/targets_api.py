@@ -1,19 +1,75 @@
 from typing import Any
 
-from rest_framework import mixins, serializers, viewsets
+from rest_framework import mixins, serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from partitioner import targets
+from partitioner.targets.availability import why_unavailable
+from partitioner.targets.custom import LINK_PRESETS
+from webapp.api.owned import OwnedViewSet
+from webapp.plans.models import SavedTarget
 
 
-class TargetSerializer(serializers.Serializer[Any]):
+class BuiltinTargetSerializer(serializers.Serializer[Any]):
     name = serializers.CharField()
     label = serializers.CharField()  # type: ignore[assignment]
+    runtime = serializers.CharField()
+    precision = serializers.CharField()
+    device = serializers.CharField()
+    trains = serializers.BooleanField()
     formats = serializers.ListField(child=serializers.CharField())
+    unavailable = serializers.SerializerMethodField(help_text="Why this machine cannot run it.")
+
+    def get_unavailable(self, target: targets.Target) -> str | None:
+        return why_unavailable(target)
 
 
-class TargetViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
+class TargetSerializer(serializers.ModelSerializer[SavedTarget]):
+    target = serializers.ChoiceField(
+        list(targets.TARGETS), help_text="Runtime, precision and device."
+    )
+    link = serializers.ChoiceField(
+        list(LINK_PRESETS),
+        write_only=True,
+        required=False,
+        help_text="Fills bandwidth and latency.",
+    )
+
+    class Meta:
+        model = SavedTarget
+        fields = ("id", "name", "target", "link", *SavedTarget.SETTINGS, "created_at")
+
+    def validate_name(self, name: str) -> str:
+        others = SavedTarget.objects.visible_to(self.context["request"].user)
+        if name in targets.TARGETS or others.filter(name=name).exclude(
+            pk=getattr(self.instance, "pk", 0)
+        ):
+            raise serializers.ValidationError("A target has this name already. Choose another.")
+        return name
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if link := attrs.pop("link", None):
+            attrs = {
+                **dict(zip(("bandwidth_mbps", "latency_ms"), LINK_PRESETS[link], strict=True)),
+                **attrs,
+            }
+        kept = ("name", "target", *SavedTarget.SETTINGS) if self.instance else ()
+        SavedTarget(**{**{key: getattr(self.instance, key) for key in kept}, **attrs}).as_custom()
+        return {**attrs, "owner": self.context["request"].user}
+
+
+class TargetViewSet(
+    mixins.CreateModelMixin, mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewSet
+):
+    """A plan keeps a copy of a target's settings, so changing one here changes no plan."""
+
+    queryset = SavedTarget.objects.all()
     serializer_class = TargetSerializer
-    filter_backends = ()
+    filterset_fields = ("name", "target")
 
-    def get_queryset(self) -> Any:
-        return list(targets.TARGETS.values())
+    @action(detail=False, serializer_class=BuiltinTargetSerializer, filter_backends=())
+    def builtin(self, request: Request) -> Response:
+        """The runtimes, precisions and devices that a stage or a saved target can name."""
+        return Response(BuiltinTargetSerializer(targets.TARGETS.values(), many=True).data)

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 
 from worker.context import Context, Outcome
-from worker.kinds import benchmark, importing, partition, train
+from worker.kinds import benchmark, importing, partition, train, tuning
 
 KINDS: dict[str, Callable[[Context], Outcome]] = {
     "import": importing.run,
     "partition": partition.run,
     "benchmark": benchmark.run,
     "train": train.run,
+    "profile": tuning.profile,
+    "autosplit": tuning.auto_split,
+    "offload": tuning.offload,
 }

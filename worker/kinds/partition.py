@@ -7,11 +7,10 @@ from worker.context import Context, Outcome
 
 def run(context: Context) -> Outcome:
     folder, archive = context.folder / "bundle", context.folder / "bundle.zip"
-    params = context.job.params
-    inputs = context.dataset(params["inputs"]) if "inputs" in params else None
+    data = {name: context.dataset(chosen) for name, chosen in context.job.params.items()}
     with context.progress.span(0, 0.95):
         manifest = partitioner.split(
-            context.model(), context.plan(), folder, inputs=inputs, progress=context.progress
+            context.model(), context.plan(), folder, progress=context.progress, **data
         )
     context.progress.update(0.95, "Packing the bundle")
     # Stored, not deflated: weights hardly compress.

@@ -28,7 +28,7 @@ def run(context: Context) -> Outcome:
         result = partitioner.train(
             model,
             context.plan(),
-            data if isinstance(data, str) else context.dataset(data),
+            context.dataset(data),
             out,
             checkpoint_dir=saves,
             # An attempt after a lost worker goes on where that one stopped.

@@ -17,6 +17,8 @@ class OnnxRuntimeEngine:
         settings.add_session_config_entry("session.force_spinning_stop", "1")
         providers = options.get("providers", ["CPUExecutionProvider"])
         self._session = onnxruntime.InferenceSession(str(path), settings, providers=providers)
+        if self._session.get_providers()[0] != providers[0]:  # it falls back without a word
+            raise RuntimeError(f"{providers[0]} could not be started.")
         self._present = [item.name for item in self._session.get_inputs()]
         self._inputs = options.get("inputs", self._present)
         self._outputs = options.get("outputs")

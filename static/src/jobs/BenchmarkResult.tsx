@@ -6,7 +6,15 @@ import type { Benchmark, JobEvent } from "../types";
 import { verdict } from "./PartitionResult";
 import { stageAxis, stageLabel, Timeline } from "./Timeline";
 
-export function BenchmarkResult({ result, metrics }: { result: Benchmark; metrics: JobEvent[] }) {
+export function BenchmarkResult({
+  result,
+  metrics,
+  trace,
+}: {
+  result: Benchmark;
+  metrics: JobEvent[];
+  trace?: string;
+}) {
   const { latency_ms: latency, basis } = result;
   const baseline = result.baselines[0]!;
   return (
@@ -26,7 +34,7 @@ export function BenchmarkResult({ result, metrics }: { result: Benchmark; metric
         <Stat
           label="Unsplit"
           value={`${figure(baseline.throughput)} samples/s`}
-          note={`${basis}; p50 ${milliseconds(baseline.latency_ms.p50)}`}
+          note={`measured; p50 ${milliseconds(baseline.latency_ms.p50)}`}
         />
         <Stat
           label="Predicted"
@@ -43,6 +51,7 @@ export function BenchmarkResult({ result, metrics }: { result: Benchmark; metric
         <Throughputs result={result} />
         <Latencies result={result} />
         <RoundsChart metrics={metrics} />
+        {result.sweep.length > 0 && <Sweep result={result} />}
       </div>
       <div class="card">
         <Table
@@ -59,7 +68,10 @@ export function BenchmarkResult({ result, metrics }: { result: Benchmark; metric
           ])}
         />
       </div>
-      <p class="muted">{verdict(result.verification)}</p>
+      <p class="muted">
+        {verdict(result.verification)} <a href={trace}>Download the trace</a> to open it in
+        Perfetto.
+      </p>
     </div>
   );
 }
@@ -115,7 +127,10 @@ function Throughputs({ result }: { result: Benchmark }) {
       colour: `${PIPELINE}55`,
     },
     ...result.baselines.map((baseline) => ({
-      label: capitalised(baseline.label.replace(/^the /, "")),
+      label:
+        baseline.name === "fastest"
+          ? baseline.label.replace("the unsplit model on", "Fastest runtime,")
+          : capitalised(baseline.label.replace(/^the /, "")),
       value: baseline.throughput,
       colour: NEUTRAL,
     })),
@@ -167,13 +182,12 @@ function Latencies({ result }: { result: Benchmark }) {
 export function RoundsChart({ metrics }: { metrics: JobEvent[] }) {
   const lines = [...new Set(metrics.map((metric) => metric.series!))].map((series, index) => {
     const own = metrics.filter((metric) => metric.series === series);
-    return {
-      mode: "lines+markers",
-      name: capitalised(series),
-      x: own.map((metric) => metric.round),
-      y: own.map((metric) => metric.throughput),
-      line: { color: index ? NEUTRAL : PIPELINE, dash: ["solid", "solid", "dash", "dot"][index] },
-    };
+    return seriesLine(
+      series,
+      index,
+      own.map((metric) => metric.round),
+      own.map((metric) => metric.throughput),
+    );
   });
   return (
     <Chart
@@ -184,4 +198,34 @@ export function RoundsChart({ metrics }: { metrics: JobEvent[] }) {
       y={{ ...titled("Samples a second"), rangemode: "tozero" }}
     />
   );
+}
+
+function Sweep({ result }: { result: Benchmark }) {
+  const lines = [...new Set(result.sweep.map((point) => point.name))].map((name, index) => {
+    const own = result.sweep.filter((point) => point.name === name);
+    return seriesLine(
+      name,
+      index,
+      own.map((point) => point.batch_size),
+      own.map((point) => point.throughput),
+    );
+  });
+  return (
+    <Chart
+      wide
+      title="By batch size"
+      note={result.basis}
+      data={lines}
+      x={{ ...titled("Samples in a batch"), type: "category" }}
+      y={{ ...titled("Samples a second"), rangemode: "tozero" }}
+    />
+  );
+}
+
+function seriesLine(name: string, index: number, x: unknown[], y: unknown[]) {
+  const line = {
+    color: index ? NEUTRAL : PIPELINE,
+    dash: ["solid", "solid", "dash", "dot"][index],
+  };
+  return { mode: "lines+markers", name: capitalised(name), x, y, line };
 }

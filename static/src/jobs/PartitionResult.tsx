@@ -1,5 +1,5 @@
 import { StageName, Table } from "../components/basics";
-import { bytes, plural, small } from "../format";
+import { bytes, percent, plural, small } from "../format";
 import type { Job, Manifest, Verification } from "../types";
 
 export function verdict(check: Verification): string {
@@ -11,10 +11,19 @@ export function verdict(check: Verification): string {
 }
 
 export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifest }) {
+  const { accuracy } = manifest.verification;
   const bundle = job.artifacts.find((artifact) => artifact.name.endsWith(".zip"));
   return (
     <div class="stack">
       <p class="headline">{verdict(manifest.verification)}</p>
+      {accuracy && (
+        <p class="notice">
+          At this precision, the top answer agrees with the unsplit model's on{" "}
+          {percent(accuracy.agreement)} of {plural(accuracy.samples, "sample")}.
+          {accuracy.unsplit !== null &&
+            ` Accuracy goes from ${percent(accuracy.unsplit)} to ${percent(accuracy.split!)}.`}
+        </p>
+      )}
       {bundle && (
         <div class="row">
           <a class="button primary" href={bundle.url}>

@@ -2,13 +2,10 @@ import { api } from "../api";
 import { NEUTRAL, PIPELINE } from "../colours";
 import { ErrorNotice, Form, StageName, Stat, Table, textOf } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
-import { bytes, figure, milliseconds, plural } from "../format";
+import { bytes, chartText, figure, milliseconds, plural } from "../format";
 import { useAction } from "../hooks";
 import type { Job, JobEvent, Training } from "../types";
 import { Timeline } from "./Timeline";
-
-/** Plotly reads a few HTML tags in labels, and these names come from the model file. */
-const asText = (name: string) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
 export function TrainingResult({ job, events }: { job: Job; events: JobEvent[] }) {
   const result = job.result as Training | null;
@@ -125,7 +122,7 @@ function Curves({ events, history }: { events: JobEvent[]; history?: Training["h
         .filter(wanted)
         .map((name) => ({
           mode,
-          name: asText(name) + suffix,
+          name: chartText(name) + suffix,
           x: rows.map((row) => row.epoch),
           y: rows.map((row) => row.values![name]),
           ...(suffix && { line: { color: NEUTRAL, width: 1 } }),

@@ -5,7 +5,7 @@ import { useLoaded, usePolling, useQuery } from "../hooks";
 import { isActive } from "../jobs/useJob";
 import type { Job, Page } from "../types";
 
-const KINDS = ["import", "partition", "benchmark", "train"];
+const KINDS = ["import", "partition", "benchmark", "train", "profile", "autosplit", "offload"];
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
 export function Jobs() {

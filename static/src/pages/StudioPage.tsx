@@ -7,17 +7,23 @@ import { JobStatus } from "../jobs/JobStatus";
 import { useJob } from "../jobs/useJob";
 import { ShapeForm } from "../studio/ModelNotices";
 import { Studio } from "../studio/Studio";
-import type { Graph, Job, Model, Plan, Target } from "../types";
+import type { Graph, Job, Model, Plan, SavedTarget, Target } from "../types";
 
 async function loadStudio(id: number) {
   const model = await api<Model>("GET", `models/${id}/`);
   if (model.state !== "ready") return { model };
-  const [graph, plans, targets] = await Promise.all([
+  const [graph, plans, saved, builtin] = await Promise.all([
     api<Graph>("GET", `models/${id}/graph/`),
     listAll<Plan>("plans/", `model=${id}`),
-    listAll<Target>("targets/"),
+    listAll<SavedTarget>("targets/"),
+    api<Target[]>("GET", "targets/builtin/"),
   ]);
   if (!plans.length) plans.push(await api<Plan>("POST", "plans/", { model: id, cuts: [] }));
+  const suited = builtin.filter((target) => target.formats.includes(graph.format));
+  const targets = {
+    builtin: suited,
+    saved: saved.filter((own) => suited.some(({ name }) => name === own.target)),
+  };
   return { model, ready: { graph, plans, targets } };
 }
 

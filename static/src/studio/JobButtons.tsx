@@ -1,9 +1,10 @@
 import type { ComponentChildren } from "preact";
 
-import { listAll } from "../api";
-import { Form, textOf } from "../components/basics";
+import { api, listAll } from "../api";
+import { Form } from "../components/basics";
 import { useLoaded } from "../hooks";
-import type { Dataset } from "../types";
+import type { BuiltinData, Dataset } from "../types";
+import { closeMenus, paramsOf } from "./forms";
 import { TrainMenu } from "./TrainMenu";
 
 type Params = Record<string, unknown>;
@@ -18,16 +19,14 @@ interface Props {
 /** Each button starts its job with defaults that work. The arrow beside it holds the options. */
 export function JobButtons({ disabled, trainable, stageCount, onStart }: Props) {
   const { value: datasets = [] } = useLoaded(() => listAll<Dataset>("datasets/"));
+  const { value: builtin = [] } = useLoaded(() => api<BuiltinData[]>("GET", "datasets/builtin/"));
+  const uploads = datasets.map((dataset) => <option value={dataset.id}>{dataset.name}</option>);
   const button = (kind: string, label: string, primary: boolean, options: ComponentChildren) => (
     <Form
       class="split-button"
       onSubmit={(values) => {
-        document.querySelector(".split-button details[open]")?.removeAttribute("open");
-        const given = [...values.keys()].filter((name) => textOf(values, name));
-        onStart(
-          kind,
-          Object.fromEntries(given.map((name) => [name, Number(textOf(values, name))])),
-        );
+        closeMenus();
+        onStart(kind, paramsOf(values));
       }}
     >
       <button class={primary ? "primary" : ""} disabled={disabled}>
@@ -47,16 +46,26 @@ export function JobButtons({ disabled, trainable, stageCount, onStart }: Props) 
         "partition",
         "Partition",
         false,
-        <label class="field">
-          Verify with
-          <select name="inputs">
-            <option value="">Generated inputs</option>
-            {datasets.map((dataset) => (
-              <option value={dataset.id}>{dataset.name}</option>
-            ))}
-          </select>
+        <>
+          <label class="field">
+            Verify with
+            <select name="inputs">
+              <option value="">Generated inputs</option>
+              {uploads}
+            </select>
+          </label>
+          <label class="field">
+            Calibrate int8 on
+            <select name="calibration">
+              <option value="">The same inputs</option>
+              {uploads}
+              {builtin.map(({ name }) => (
+                <option>{name}</option>
+              ))}
+            </select>
+          </label>
           <a href="/datasets/">Upload your own</a>
-        </label>,
+        </>,
       )}
       {button(
         "benchmark",
@@ -71,11 +80,23 @@ export function JobButtons({ disabled, trainable, stageCount, onStart }: Props) 
             Seconds at full load
             <input name="seconds" type="number" min={0.1} max={600} step="any" placeholder="5" />
           </label>
+          <label class="field">
+            Compare with
+            <select name="baselines">
+              <option value="all">Every runtime, and replicas</option>
+              <option value="unsplit">The unsplit model only (quicker)</option>
+            </select>
+          </label>
+          <label class="field">
+            Further batch sizes
+            <input name="sweep" placeholder="2, 8, 32" />
+          </label>
         </>,
       )}
       {trainable && (
         <TrainMenu
           datasets={datasets}
+          builtin={builtin}
           stageCount={stageCount}
           disabled={disabled}
           onStart={(params) => onStart("train", params)}

@@ -1,10 +1,21 @@
+import { useEffect } from "preact/hooks";
+
 import { capitalised } from "../format";
 import { JobResult } from "../jobs/JobResult";
 import { EventLog, JobStatus } from "../jobs/JobStatus";
+import type { ProposalActions } from "../jobs/TuningResults";
 import { useJob } from "../jobs/useJob";
 
-export function JobDrawer({ id, onClose }: { id: number; onClose: () => void }) {
+interface Props {
+  id: number;
+  proposals: ProposalActions;
+  onEnd: () => void;
+  onClose: () => void;
+}
+
+export function JobDrawer({ id, proposals, onEnd, onClose }: Props) {
   const live = useJob(id);
+  useEffect(() => void (live.job?.state === "succeeded" && onEnd()), [live.job?.state]);
   return (
     <section class="drawer" aria-label="Job">
       <div class="row">
@@ -18,7 +29,7 @@ export function JobDrawer({ id, onClose }: { id: number; onClose: () => void }) 
       </div>
       <div class="stack scrolling" tabIndex={0}>
         <JobStatus live={live} />
-        {live.job && <JobResult job={live.job} events={live.events} />}
+        {live.job && <JobResult job={live.job} events={live.events} proposals={proposals} />}
         <EventLog events={live.events} />
       </div>
     </section>

@@ -1,17 +1,20 @@
 import { stageColour } from "../colours";
 import { StageName } from "../components/basics";
 import { bytes, count, figure, milliseconds, plural, shape } from "../format";
-import type { Estimate, SplitEstimate, Target } from "../types";
-import { removeCut } from "./draft";
-import type { Editor } from "./usePlan";
+import type { Estimate, SplitEstimate } from "../types";
+import { changeStage, removeCut } from "./draft";
+import { type Targets, TargetSelect } from "./TargetSelect";
+import type { Editor, Workload } from "./usePlan";
 
 interface Props {
   editor: Editor;
   estimate?: Estimate;
-  targets: Target[];
+  targets: Targets;
+  workload: Workload;
+  onWorkload: (workload: Workload) => void;
 }
 
-export function StagePanel({ editor, estimate, targets }: Props) {
+export function StagePanel({ editor, estimate, targets, workload, onWorkload }: Props) {
   const { draft } = editor;
   const slowest = Math.max(...(estimate?.stages.map((stage) => stage.time_ms ?? 0) ?? []));
   return (
@@ -21,12 +24,42 @@ export function StagePanel({ editor, estimate, targets }: Props) {
           <>
             <strong>{figure(estimate.throughput)} samples/s</strong>,{" "}
             {milliseconds(estimate.latency_ms!)}
-            <span class="muted">{estimate.basis}, with a core for each stage</span>
+            <span class="muted">
+              {estimate.basis}
+              {workload.training && `; ${Math.round(100 * estimate.bubble!)}% bubble`}
+            </span>
           </>
         ) : (
           <span class="muted">{estimate && "No estimate until the model can run."}</span>
         )}
       </p>
+      <div class="workload row muted">
+        <select
+          aria-label="Estimate for"
+          value={String(workload.training)}
+          onChange={({ currentTarget: { value } }) =>
+            onWorkload({ training: value === "true", batch_size: value === "true" ? 32 : 1 })
+          }
+        >
+          <option value="false">Inference</option>
+          <option value="true">Training</option>
+        </select>
+        <label>
+          in batches of{" "}
+          <input
+            type="number"
+            min={1}
+            max={65536}
+            value={workload.batch_size}
+            onChange={(event) =>
+              onWorkload({
+                ...workload,
+                batch_size: Math.max(1, Math.round(Number(event.currentTarget.value))),
+              })
+            }
+          />
+        </label>
+      </div>
       {draft.targets.map((target, index) => {
         const stage = estimate?.stages[index];
         return (
@@ -36,21 +69,17 @@ export function StagePanel({ editor, estimate, targets }: Props) {
                 <strong class="grow">
                   <StageName index={index} />
                 </strong>
-                <select
+                <TargetSelect
                   aria-label={`Target of stage ${index + 1}`}
-                  value={target}
-                  onChange={({ currentTarget: { value } }) =>
-                    editor.commit({ ...draft, targets: draft.targets.with(index, value) })
-                  }
-                >
-                  {targets.map((option) => (
-                    <option value={option.name}>{option.label}</option>
-                  ))}
-                </select>
+                  targets={targets}
+                  placement={target}
+                  onPick={(picked) => editor.commit(changeStage(draft, index, picked))}
+                />
               </div>
               <div class="muted">
                 {stage &&
-                  `${plural(stage.node_count, "node")}, ${bytes(stage.weight_bytes)} of weights, ${count(stage.flops)} FLOPs`}
+                  `${plural(stage.node_count, "node")}, ${count(stage.flops)} FLOPs, ${bytes(stage.memory_bytes)} of memory`}
+                {stage && target.target === "auto" && `, on ${stage.target}`}
               </div>
               {stage?.time_ms && (
                 <div class="row">
@@ -65,6 +94,11 @@ export function StagePanel({ editor, estimate, targets }: Props) {
                   <span class="time">{milliseconds(stage.time_ms)}</span>
                 </div>
               )}
+              {stage && !stage.fits && (
+                <p class="notice error">
+                  This is over the target's memory limit of {bytes(stage.memory_limit!)}.
+                </p>
+              )}
               {stage?.obstacles.map(({ reason, nodes }) => (
                 <p class="notice error">
                   This target cannot run {nodes.slice(0, 3).join(", ")}
@@ -76,6 +110,10 @@ export function StagePanel({ editor, estimate, targets }: Props) {
               <Crossing
                 index={index}
                 split={estimate?.splits[index]}
+                halved={target.half_transfer ?? false}
+                onHalve={(half_transfer) =>
+                  editor.commit(changeStage(draft, index, { half_transfer }))
+                }
                 onRemove={() => editor.commit(removeCut(draft, index))}
               />
             )}
@@ -86,7 +124,13 @@ export function StagePanel({ editor, estimate, targets }: Props) {
   );
 }
 
-function Crossing(props: { index: number; split?: SplitEstimate; onRemove: () => void }) {
+function Crossing(props: {
+  index: number;
+  split?: SplitEstimate;
+  halved: boolean;
+  onHalve: (halved: boolean) => void;
+  onRemove: () => void;
+}) {
   const { index, split } = props;
   return (
     <div class="boundary">
@@ -95,6 +139,14 @@ function Crossing(props: { index: number; split?: SplitEstimate; onRemove: () =>
           Split {index + 1}
           {split && `: ${plural(split.tensors.length, "tensor")}, ${bytes(split.bytes)}`}
         </span>
+        <label class="muted nowrap" title="Send float32 tensors across this split as float16">
+          <input
+            type="checkbox"
+            checked={props.halved}
+            onChange={(event) => props.onHalve(event.currentTarget.checked)}
+          />{" "}
+          fp16
+        </label>
         <button class="quiet" aria-label={`Remove split ${index + 1}`} onClick={props.onRemove}>
           Remove
         </button>

@@ -4,7 +4,7 @@ import { api } from "../api";
 import { ErrorNotice, Form, textOf } from "../components/basics";
 import { count, plural } from "../format";
 import { useAction, useQuery } from "../hooks";
-import type { Estimate, Graph, Job, Model, Plan, Target } from "../types";
+import type { Graph, Job, Model, Plan } from "../types";
 import { crossingBytes, fromStages } from "./draft";
 import { GraphView } from "./GraphView";
 import { JobButtons } from "./JobButtons";
@@ -14,13 +14,15 @@ import { NodeDetails } from "./NodeDetails";
 import { PlanMenu } from "./PlanMenu";
 import { Ribbon } from "./Ribbon";
 import { StagePanel } from "./StagePanel";
+import type { Targets } from "./TargetSelect";
+import { TuningMenus } from "./TuningMenus";
 import { useEstimate, usePlan } from "./usePlan";
 
 interface Props {
   model: Model;
   graph: Graph;
   plans: Plan[];
-  targets: Target[];
+  targets: Targets;
   onImport: (model: Model) => void;
 }
 
@@ -30,7 +32,8 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
   const plan = plans.find(({ id }) => id === Number(planId)) ?? plans[0]!;
   const editor = usePlan(graph, plan);
   const { draft } = editor;
-  const estimate = useEstimate(model.id, draft);
+  const [workload, setWorkload] = useState({ batch_size: 1, training: false });
+  const estimate = useEstimate(model.id, draft, workload);
   const crossing = useMemo(() => crossingBytes(draft.order), [draft.order]);
   const [selected, setSelected] = useState<string>();
   const [focus, setFocus] = useState<{ position: number }>();
@@ -55,14 +58,6 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
     action.run(async () => {
       await editor.save();
       setJobId(String((await api<Job>("POST", "jobs/", { kind, plan: plan.id, params })).id));
-    });
-
-  const balance = () =>
-    action.run(async () => {
-      const own = draft.targets;
-      const body = { stage_count: Math.max(2, own.length), targets: own };
-      const proposal = await api<Estimate>("POST", `models/${model.id}/estimate/`, body);
-      editor.commit(fromStages(graph, proposal.plan.stages));
     });
 
   /** Each search goes on from the selected node, so Enter steps through the matches. */
@@ -96,9 +91,13 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
         <Form onSubmit={find}>
           <input name="node" type="search" aria-label="Find a node" placeholder="Find a node" />
         </Form>
-        <button onClick={balance} title="Move the splits so that the stages take equally long">
-          Balance
-        </button>
+        <TuningMenus
+          draft={draft}
+          targets={targets}
+          workload={workload}
+          disabled={!graph.runnable || action.busy}
+          onStart={start}
+        />
         <JobButtons
           stageCount={draft.targets.length}
           trainable={graph.format === "keras"}
@@ -130,7 +129,9 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
           <StagePanel
             editor={editor}
             estimate={estimate}
-            targets={targets.filter((target) => target.formats.includes(graph.format))}
+            targets={targets}
+            workload={workload}
+            onWorkload={setWorkload}
           />
           <p class="muted">
             {model.facts.format}
@@ -139,7 +140,20 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
           </p>
         </aside>
       </div>
-      {jobId && <JobDrawer key={jobId} id={Number(jobId)} onClose={() => setJobId("")} />}
+      {jobId && (
+        <JobDrawer
+          key={jobId}
+          id={Number(jobId)}
+          onClose={() => setJobId("")}
+          onEnd={
+            () => setWorkload((same) => ({ ...same })) /* a new profile changes the estimates */
+          }
+          proposals={{
+            preview: (stages) => editor.preview(stages && fromStages(graph, stages)),
+            apply: (stages) => (editor.commit(fromStages(graph, stages)), setJobId("")),
+          }}
+        />
+      )}
     </div>
   );
 }

@@ -1,7 +1,6 @@
-import { api } from "../api";
-import { Form, textOf } from "../components/basics";
-import { useLoaded } from "../hooks";
-import type { Dataset } from "../types";
+import { Form } from "../components/basics";
+import type { BuiltinData, Dataset } from "../types";
+import { closeMenus, paramsOf } from "./forms";
 
 const LOSSES = [
   ...["sparse_categorical_crossentropy", "categorical_crossentropy", "binary_crossentropy"],
@@ -20,39 +19,15 @@ const FLAGS = {
   flip: "Flip images at random",
 };
 
-/** `a, b` is a list, and `out1=a, out2=b` goes by output. */
-function listOrByOutput(text: string, read: (value: string) => unknown) {
-  const pairs = text.split(",").map((part) => part.split("=").map((piece) => piece.trim()));
-  if (!text.includes("=")) return pairs.map(([value]) => read(value!));
-  return Object.fromEntries(pairs.map(([name, value]) => [name!, read(value ?? "")]));
-}
-
-function paramsOf(values: FormData): Record<string, unknown> {
-  const params: Record<string, unknown> = { recompute: values.getAll("recompute").map(Number) };
-  for (const name of values.keys()) {
-    const text = textOf(values, name);
-    if (!text || name in params) continue;
-    if (NUMBERS.includes(name)) params[name] = Number(text);
-    else if (name in FLAGS) params[name] = true;
-    else if (name === "loss_weights") params[name] = listOrByOutput(text, Number);
-    else if (["loss", "metrics", "freeze"].includes(name))
-      params[name] = listOrByOutput(text, String);
-    else params[name] = text;
-  }
-  return params;
-}
-
 interface Props {
   datasets: Dataset[];
+  builtin: BuiltinData[];
   stageCount: number;
   disabled: boolean;
   onStart: (params: Record<string, unknown>) => void;
 }
 
-export function TrainMenu({ datasets, stageCount, disabled, onStart }: Props) {
-  const { value: builtin = [] } = useLoaded(() =>
-    api<{ name: string; summary: string }[]>("GET", "datasets/builtin/"),
-  );
+export function TrainMenu({ datasets, builtin, stageCount, disabled, onStart }: Props) {
   const field = (name: string, label: string, placeholder: string, list?: string) => (
     <label class="field">
       {label}
@@ -75,8 +50,8 @@ export function TrainMenu({ datasets, stageCount, disabled, onStart }: Props) {
       <Form
         class="menu wide card stack"
         onSubmit={(values) => {
-          document.querySelector("details[name=menu][open]")?.removeAttribute("open");
-          onStart(paramsOf(values));
+          closeMenus();
+          onStart({ ...paramsOf(values), recompute: values.getAll("recompute") });
         }}
       >
         <label class="field">

@@ -2,13 +2,13 @@
  * A plan while it is edited: an order of the nodes, and the positions at which it is cut.
  * Every valid plan is such a thing, for the order that lists its stages one after another.
  */
-import type { Graph, GraphNode, Stage } from "../types";
+import type { Graph, GraphNode, Placement, Stage } from "../types";
 
 export interface Draft {
   order: GraphNode[];
   /** Each is the index of a stage's first node. */
   cuts: number[];
-  targets: string[];
+  targets: Placement[];
 }
 
 export const isInput = (node: GraphNode) => node.op === "Input" && !node.reads.length;
@@ -30,7 +30,11 @@ export function fromStages(graph: Graph, stages: Stage[]): Draft {
     }
     return start;
   });
-  return { order, cuts: starts.slice(1), targets: stages.map((stage) => stage.target) };
+  return {
+    order,
+    cuts: starts.slice(1),
+    targets: stages.map(({ target, custom, half_transfer }) => ({ target, custom, half_transfer })),
+  };
 }
 
 export function bounds({ order, cuts }: Draft, stage: number): [number, number] {
@@ -39,7 +43,7 @@ export function bounds({ order, cuts }: Draft, stage: number): [number, number] 
 
 export function toStages(draft: Draft): Stage[] {
   return draft.targets.map((target, stage) => ({
-    target,
+    ...target,
     nodes: draft.order.slice(...bounds(draft, stage)).map((node) => node.id),
   }));
 }
@@ -118,11 +122,15 @@ export function moveNode(graph: Graph, draft: Draft, id: string, to: number): Dr
     if (late) return `The edge from “${late}” to “${node.id}” would run backwards.`;
   }
   const stages = draft.targets.map((target, stage) => ({
-    target,
+    ...target,
     nodes: operations.filter((node) => stageOf.get(node.id) === stage).map((node) => node.id),
   }));
   return fromStages(
     graph,
     stages.filter((stage) => stage.nodes.length),
   );
+}
+
+export function changeStage(draft: Draft, stage: number, change: Partial<Placement>): Draft {
+  return { ...draft, targets: draft.targets.with(stage, { ...draft.targets[stage]!, ...change }) };
 }

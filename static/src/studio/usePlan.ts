@@ -58,26 +58,34 @@ export function usePlan(graph: Graph, plan: Plan) {
 
 export type Editor = ReturnType<typeof usePlan>;
 
+export interface Workload {
+  batch_size: number;
+  training: boolean;
+}
+
 /** The server's estimate of a draft. During a drag, one request is in flight at a time. */
-export function useEstimate(modelId: number, draft: Draft): Estimate | undefined {
+export function useEstimate(
+  modelId: number,
+  draft: Draft,
+  workload: Workload,
+): Estimate | undefined {
   const [estimate, setEstimate] = useState<Estimate>();
-  const work = useRef({ wanted: draft, busy: false });
+  const work = useRef({ wanted: {}, busy: false });
   useEffect(() => {
     const state = work.current;
-    state.wanted = draft;
+    state.wanted = { stages: toStages(draft), ...workload };
     const ask = async () => {
       state.busy = true;
-      for (let asked: Draft | undefined; asked !== state.wanted;) {
+      for (let asked: object | undefined; asked !== state.wanted;) {
         asked = state.wanted;
-        const body = { stages: toStages(asked) };
         // Saving reports the same failure, where the user looks for it.
         setEstimate(
-          await api<Estimate>("POST", `models/${modelId}/estimate/`, body).catch(() => undefined),
+          await api<Estimate>("POST", `models/${modelId}/estimate/`, asked).catch(() => undefined),
         );
       }
       state.busy = false;
     };
     if (!state.busy) void ask();
-  }, [draft]);
+  }, [draft, workload]);
   return estimate?.stages.length === draft.targets.length ? estimate : undefined;
 }

@@ -10,7 +10,7 @@ from tests.support.models import refusal
 def result(zoo):
     model = zoo("multi-input")
     plan = Plan.from_markers(model, ["litert", "tf", "onnxruntime"])
-    return partitioner.benchmark(model, plan, batch_size=8, seconds=0.5)
+    return partitioner.benchmark(model, plan, batch_size=8, seconds=0.5, baselines="unsplit")
 
 
 def test_each_stage_is_a_process_of_its_own_on_its_own_cores(result):

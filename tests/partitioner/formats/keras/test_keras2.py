@@ -70,9 +70,18 @@ LAYERS = dict(
         one("IntegerLookup", TOKENS, vocabulary=[3, 5, 7]),
         one("StringLookup", WORDS, vocabulary=["a b"]),
         one("TextVectorization", WORDS, vocabulary=["a", "b"], output_sequence_length=3),
-        *(one(name, IMAGE) for name in ("ELU", "UnitNormalization", "Identity", "RandomFlip", "Masking")),
-        *(one(name, IMAGE, 0.2) for name in ("Dropout", "GaussianNoise", "GaussianDropout", "AlphaDropout")),
-        *(one(f"Random{name}", IMAGE, 0.2) for name in ("Rotation", "Zoom", "Contrast", "Brightness", "Height", "Width")),
+        *(
+            one(name, IMAGE)
+            for name in ("ELU", "UnitNormalization", "Identity", "RandomFlip", "Masking")
+        ),
+        *(
+            one(name, IMAGE, 0.2)
+            for name in ("Dropout", "GaussianNoise", "GaussianDropout", "AlphaDropout")
+        ),
+        *(
+            one(f"Random{name}", IMAGE, 0.2)
+            for name in ("Rotation", "Zoom", "Contrast", "Brightness", "Height", "Width")
+        ),
         *ranked("Conv{}", 4, 3, strides=2, padding="same"),
         *ranked("Conv{}Transpose", 3, 3, strides=2),
         *ranked("SeparableConv{}", 3, 3, depth_multiplier=2, ranks=("1D", "2D")),
@@ -97,14 +106,20 @@ LAYERS = dict(
         one("ConvLSTM1D", IMAGE, 2, 3),
         one("ConvLSTM2D", VOLUME, 2, 3, padding="same", return_sequences=True),
         one("ConvLSTM3D", noise(2, 2, 3, 3, 3, 2), 2, 2),
-        ("RNN", (SERIES, lambda x: old.RNN([old.LSTMCell(3), old.GRUCell(2), old.SimpleRNNCell(2)])(x))),
+        (
+            "RNN",
+            (SERIES, lambda x: old.RNN([old.LSTMCell(3), old.GRUCell(2), old.SimpleRNNCell(2)])(x)),
+        ),
         ("Bidirectional", (SERIES, lambda x: old.Bidirectional(old.GRU(2, return_state=True))(x))),
         ("TimeDistributed", (SERIES, lambda x: old.TimeDistributed(old.Dense(2))(x))),
         ("SpectralNormalization", (VECTOR, lambda x: old.SpectralNormalization(old.Dense(2))(x))),
-        ("MultiHeadAttention", (SERIES, lambda x: old.MultiHeadAttention(2, 3)(x, old.Dense(5)(x)))),
+        (
+            "MultiHeadAttention",
+            (SERIES, lambda x: old.MultiHeadAttention(2, 3)(x, old.Dense(5)(x))),
+        ),
         ("HashedCrossing", (TOKENS[:, :1], lambda x: old.HashedCrossing(5)([x, x + 1]))),
     ]
-)  # fmt: skip
+)
 
 
 def embedded(x):
@@ -163,22 +178,79 @@ PATTERNS = {
     "masked transformer": (TOKENS, masked_transformer),
     "masked transformer with dropout": (TOKENS, lambda x: masked_transformer(x, 0.1)),
     "initial state": (SERIES, encoder_decoder),
-    "time major": (SERIES, lambda x: old.LSTM(2, time_major=True, return_sequences=True)(tf.transpose(x, [1, 0, 2]))),
+    "time major": (
+        SERIES,
+        lambda x: old.LSTM(2, time_major=True, return_sequences=True)(tf.transpose(x, [1, 0, 2])),
+    ),
     "nested and frozen": (VECTOR, nested_and_frozen),
-    "wrapped model": (SERIES, lambda x: old.TimeDistributed(tf_keras.Sequential([old.Dense(3, activation="hard_sigmoid"), old.BatchNormalization(), old.Dense(2)]))(x)),
+    "wrapped model": (
+        SERIES,
+        lambda x: old.TimeDistributed(
+            tf_keras.Sequential(
+                [old.Dense(3, activation="hard_sigmoid"), old.BatchNormalization(), old.Dense(2)]
+            )
+        )(x),
+    ),
     "slashes": (VECTOR, lambda x: old.Dense(2, name="a/b")(old.Dense(3, name="a_b")(x))),
     "activations": (VECTOR, with_activations),
     "layer as activation": (VECTOR, lambda x: old.Dense(3, activation=old.LeakyReLU(0.3))(x)),
     "bilinear upsampling": (IMAGE, lambda x: old.UpSampling2D(2, interpolation="bilinear")(x)),
-    "causal and grouped": (SERIES, lambda x: old.Conv1D(4, 2, padding="causal", dilation_rate=2, groups=2)(x)),
-    "operators": (VECTOR, lambda x: [2 - x * 3, x / [1.0, 2.0, 3.0, 4.0], -(x**2), abs(x) // 0.3, x > 0]),
-    "slicing": (IMAGE, lambda x: [x[:, 1:-1:2, None, 0], x[:, ::-1], tf.slice(x, [0, 1, 0, 0], [-1, 2, -1, 1])]),
+    "causal and grouped": (
+        SERIES,
+        lambda x: old.Conv1D(4, 2, padding="causal", dilation_rate=2, groups=2)(x),
+    ),
+    "operators": (
+        VECTOR,
+        lambda x: [2 - x * 3, x / [1.0, 2.0, 3.0, 4.0], -(x**2), abs(x) // 0.3, x > 0],
+    ),
+    "slicing": (
+        IMAGE,
+        lambda x: [x[:, 1:-1:2, None, 0], x[:, ::-1], tf.slice(x, [0, 1, 0, 0], [-1, 2, -1, 1])],
+    ),
     "shape arithmetic": (SERIES, shape_arithmetic),
-    "joining": (SERIES, lambda x: [tf.concat(tf.split(x, [1, -1], axis=2)[::-1], axis=-1), tf.stack(tf.unstack(x, axis=1), axis=2), tf.add_n([x, x])]),
-    "reductions": (SERIES, lambda x: [tf.reduce_mean(x, [1, 2], keepdims=True), tf.math.reduce_std(x, 1), tf.argmax(x, 2), tf.norm(x, axis=1), tf.math.l2_normalize(x, -1), tf.cumsum(x, 1, exclusive=True, reverse=True)]),
-    "images": (IMAGE, lambda x: [tf.image.resize(x, (5, 11)), tf.nn.depth_to_space(x, 2), tf.nn.space_to_depth(x, 2), tf.pad(x, [[0, 0], [1, 2], [0, 0], [0, 0]], "REFLECT"), tf.pad(x, [[0, 0], [0, 0], [0, 0], [0, 3]]), tf.nn.bias_add(x, [1.0, 2.0, 3.0, 4.0])]),
-    "choosing": (SERIES, lambda x: [tf.where(x > 0, x, 0.1), tf.clip_by_value(x, -0.5, 0.5), tf.gather(x, [2, 0], axis=1), tf.one_hot(tf.cast(x * 2, tf.int32), 3), tf.tile(tf.squeeze(tf.expand_dims(x, 1), 1), [1, 2, 1]), tf.nn.gelu(x), tf.nn.swish(x)]),
-}  # fmt: skip
+    "joining": (
+        SERIES,
+        lambda x: [
+            tf.concat(tf.split(x, [1, -1], axis=2)[::-1], axis=-1),
+            tf.stack(tf.unstack(x, axis=1), axis=2),
+            tf.add_n([x, x]),
+        ],
+    ),
+    "reductions": (
+        SERIES,
+        lambda x: [
+            tf.reduce_mean(x, [1, 2], keepdims=True),
+            tf.math.reduce_std(x, 1),
+            tf.argmax(x, 2),
+            tf.norm(x, axis=1),
+            tf.math.l2_normalize(x, -1),
+            tf.cumsum(x, 1, exclusive=True, reverse=True),
+        ],
+    ),
+    "images": (
+        IMAGE,
+        lambda x: [
+            tf.image.resize(x, (5, 11)),
+            tf.nn.depth_to_space(x, 2),
+            tf.nn.space_to_depth(x, 2),
+            tf.pad(x, [[0, 0], [1, 2], [0, 0], [0, 0]], "REFLECT"),
+            tf.pad(x, [[0, 0], [0, 0], [0, 0], [0, 3]]),
+            tf.nn.bias_add(x, [1.0, 2.0, 3.0, 4.0]),
+        ],
+    ),
+    "choosing": (
+        SERIES,
+        lambda x: [
+            tf.where(x > 0, x, 0.1),
+            tf.clip_by_value(x, -0.5, 0.5),
+            tf.gather(x, [2, 0], axis=1),
+            tf.one_hot(tf.cast(x * 2, tf.int32), 3),
+            tf.tile(tf.squeeze(tf.expand_dims(x, 1), 1), [1, 2, 1]),
+            tf.nn.gelu(x),
+            tf.nn.swish(x),
+        ],
+    ),
+}
 CASES = {**LAYERS, **PATTERNS}
 
 

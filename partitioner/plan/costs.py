@@ -1,0 +1,114 @@
+"""The one cost model: what nodes and tensors cost on a target.
+
+A stage takes the sum of its nodes' times, a fixed time for the call, and the time to move every
+tensor that enters or leaves it. Moving and computing do not overlap.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from partitioner import targets
+from partitioner.graph.graph import Graph, Node, Tensor
+from partitioner.plan import profiles
+from partitioner.plan.profiles import Profile
+from partitioner.targets import Target
+from partitioner.targets.custom import CustomTarget
+
+_COPY_SECONDS_PER_BYTE = 1 / 10e9
+# Waking a process and passing it a message, for each batch.
+_HANDOVER_SECONDS = 120e-6
+TRAINING_CALL_SECONDS = 2e-3
+_BACKWARD_WORK = 2.0
+_ASSUMED_PARALLEL_SHARE = 0.85
+# A weight, its gradient, and two numbers of optimizer state.
+_TRAINING_COPIES = 4
+_WEIGHT_SIZES = {"litert-fp16": 0.5, "litert-int8": 0.25}
+
+
+def rough_seconds(graph: Graph, target: Target, samples: float) -> list[float]:
+    """From FLOPs and bytes alone: the arithmetic, and the traffic of tensors and weights."""
+    speed, seconds = target.speed, []
+    for node in graph.operations:
+        moved = samples * sum(t.nbytes for t in node.outputs) + sum(w.nbytes for w in node.weights)
+        arithmetic = samples * node.flops / speed.flops_per_second
+        seconds.append(speed.node_seconds + arithmetic + moved / speed.bytes_per_second)
+    return seconds
+
+
+@dataclass(frozen=True)
+class Rates:
+    """A target's prices. `latency` delays a batch, but does not keep the target busy."""
+
+    nodes: dict[str, float]
+    call: float
+    per_byte: float
+    latency: float
+    profiled: bool
+
+
+@dataclass(frozen=True)
+class CostModel:
+    graph: Graph
+    batch_size: int = 1
+    training: bool = False
+
+    @property
+    def samples(self) -> int:
+        """Sizes in the graph are for one sample, unless the model fixes its batch."""
+        return self.batch_size if self.graph.fixed_batch is None else 1
+
+    def profile(self, target: str) -> Profile | None:
+        return profiles.find(self.graph, target, self.batch_size, self.training)
+
+    def choices(self, custom: CustomTarget) -> list[CustomTarget]:
+        """What `auto` may stand for. Once some are profiled, guesses no longer compete."""
+        if custom.target != targets.AUTO:
+            return [custom]
+        names = [target.name for target in targets.exact_targets(self.graph.format, self.training)]
+        measured = [name for name in names if (p := self.profile(name)) and not p.failure]
+        label = custom.name if custom.name != targets.AUTO else None
+        return [replace(custom, name=label or name, target=name) for name in measured or names]
+
+    def rates(self, custom: CustomTarget, threads: int | None = None) -> Rates:
+        target, profile = targets.get(custom.target), self.profile(custom.target)
+        if profile and not profile.failure:
+            backward = profile.backward or [0.0] * len(profile.forward)
+            seconds = [sum(pair) for pair in zip(profile.forward, backward, strict=True)]
+            call, share = profile.call_seconds, profile.parallel_share
+        else:
+            work = 1 + _BACKWARD_WORK * self.training
+            seconds = [work * each for each in rough_seconds(self.graph, target, self.samples)]
+            call, share, profile = target.speed.call_seconds, _ASSUMED_PARALLEL_SHARE, None
+        pace = custom.slowdown * (1 - share + share / (threads or custom.threads or 1))
+        handover = TRAINING_CALL_SECONDS if self.training else _HANDOVER_SECONDS
+        return Rates(
+            {
+                node.id: each * pace
+                for node, each in zip(self.graph.operations, seconds, strict=True)
+            },
+            call * custom.slowdown + handover,
+            _COPY_SECONDS_PER_BYTE + custom.seconds_per_byte,
+            2 * custom.latency_ms / 1e3,
+            profile is not None,
+        )
+
+    def moved_bytes(self, tensor: Tensor) -> int:
+        """In training, a gradient of the same size comes back."""
+        return tensor.nbytes * self.samples * (2 if self.training else 1)
+
+    def held_bytes(self, node: Node, target: str) -> float:
+        """Memory that adds up over a stage: weights, and in training, kept activations."""
+        weights = sum(weight.nbytes for weight in node.weights) * _WEIGHT_SIZES.get(target, 1)
+        if not self.training:
+            return weights
+        return weights * _TRAINING_COPIES + self.samples * sum(t.nbytes for t in node.outputs)
+
+    def working_bytes(self, node: Node) -> int:
+        """Memory that a node needs only while it runs: its inputs and outputs."""
+        tensors = (*node.outputs, *(self.graph.tensors[key] for key in node.reads))
+        return self.samples * sum(tensor.nbytes for tensor in tensors)
+
+    def memory_bytes(self, nodes: Sequence[Node], target: str) -> int:
+        """Without the runtime's own footprint. A layer called twice counts twice."""
+        held = sum(self.held_bytes(node, target) for node in nodes)
+        return round(held + max(map(self.working_bytes, nodes)))

@@ -1,0 +1,179 @@
+"""A graph and its targets as a placement problem, and a solution as stages."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from partitioner import targets
+from partitioner.errors import StagecutError, name_some
+from partitioner.graph.graph import Graph, Node
+from partitioner.plan.costs import CostModel
+from partitioner.plan.search.problem import Device, Flow, Lineup, Problem
+from partitioner.plan.search.solve import Solution, solve
+from partitioner.plan.validate import check_stage_count
+from partitioner.targets.custom import CustomTarget
+
+# Runtimes fuse these into the node before, so a cut just ahead of one would undo that.
+_FUSED = (
+    "batchnormalization",
+    "fusedbatchnormv3",
+    "biasadd",
+    "relu",
+    "relu6",
+    "activation",
+    "clip",
+)
+
+Placed = list[tuple[list[str], CustomTarget]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """`slots` has a target for each stage. For latency, a slot may be left empty.
+
+    `pinned` are the node groups that fixed cuts leave, first to last.
+    """
+
+    costs: CostModel
+    slots: Sequence[CustomTarget]
+    for_latency: bool = False
+    keep_tied: bool = False
+    pinned: Sequence[Sequence[str]] = ()
+
+
+class Planner:
+    def __init__(self, request: Request) -> None:
+        check_stage_count(len(request.slots))
+        self._request, self._graph = request, request.costs.graph
+        self._nodes = self._graph.operations
+        self._unit = {node.id: index for index, node in enumerate(self._nodes)}
+        if len(request.slots) > len(self._nodes) and not request.for_latency:
+            raise StagecutError(
+                "invalid_plan",
+                f"The model has {len(self._nodes)} node(s) that compute, too few for "
+                f"{len(request.slots)} stages. Ask for fewer stages.",
+            )
+        options = [request.costs.choices(slot) for slot in request.slots]
+        self._choices = list(dict.fromkeys(choice for own in options for choice in own))
+        self._slots = [[self._choices.index(choice) for choice in own] for own in options]
+
+    def best(self, seconds: float, check: Callable[[], None] = lambda: None) -> Solution:
+        solution = solve(self.problem(), seconds, check)
+        if not solution.stages:
+            solution = solve(self.problem(fuse=False), seconds, check)
+        if not solution.stages:
+            raise self._nothing_fits(solution.proven)
+        return solution
+
+    def problem(self, fuse: bool = True) -> Problem:
+        request, graph = self._request, self._graph
+        level = {node: number for number, group in enumerate(request.pinned) for node in group}
+        order = [
+            (self._unit[parent], self._unit[node.id])
+            for node in self._nodes
+            for parent in graph.parents(node)
+            if parent in self._unit
+        ]
+        fused = [
+            (self._unit[parent], self._unit[node.id])
+            for node in (self._nodes if fuse else ())
+            if (parent := _fused_into(graph, node)) and level.get(parent) == level.get(node.id)
+        ]
+        return Problem(
+            [self._device(choice) for choice in self._choices],
+            Lineup.in_order(self._slots, optional=request.for_latency),
+            order,
+            self._flows(),
+            [request.costs.working_bytes(node) for node in self._nodes],
+            [level.get(node.id, 0) for node in self._nodes],
+            [*fused, *(self._weight_ties() if request.keep_tied else ())],
+            summed=request.for_latency,
+        )
+
+    def _device(self, choice: CustomTarget) -> Device:
+        costs = self._request.costs
+        rates = costs.rates(choice)
+        obstacles = targets.get(choice.target).obstacles(self._graph, self._unit)
+        barred = {node for nodes in obstacles.values() for node in nodes}
+        return Device(
+            [math.inf if node.id in barred else rates.nodes[node.id] for node in self._nodes],
+            [costs.held_bytes(node, choice.target) for node in self._nodes],
+            choice.memory_limit or math.inf,
+            rates.per_byte,
+            rates.call + rates.latency * self._request.for_latency,
+        )
+
+    def _flows(self) -> list[Flow]:
+        graph, results = self._graph, {port.tensor for port in self._graph.outputs}
+        flows = []
+        for key, tensor in graph.tensors.items():
+            touching = (graph.producers[key], *graph.consumers[key])
+            units = frozenset(self._unit[node.id] for node in touching if not node.is_input)
+            external = key in results or graph.producers[key].is_input
+            flows.append(Flow(units, self._request.costs.moved_bytes(tensor), external))
+        return flows
+
+    def _weight_ties(self) -> list[tuple[int, int]]:
+        users: dict[str, list[int]] = {}
+        for index, node in enumerate(self._nodes):
+            for weight in node.weights:
+                # A shared scalar, such as an epsilon, ties nothing.
+                users.setdefault(weight.id, []).extend([index] * (weight.count > 1))
+        return [pair for units in users.values() for pair in pairwise(units)]
+
+    def placed(self, solution: Solution) -> Placed:
+        return [
+            ([self._nodes[unit].id for unit in units], self._choices[device])
+            for device, units in solution.stages
+        ]
+
+    def _nothing_fits(self, proven: bool) -> StagecutError:
+        """Name the limit that stands in the way."""
+        request, costs = self._request, self._request.costs
+        devices = [self._device(choice) for choice in self._choices]
+        for unit, node in enumerate(self._nodes):
+            able = [
+                c for c, d in zip(self._choices, devices, strict=True) if d.times[unit] < math.inf
+            ]
+            if not able:
+                return _no_plan(f"none of the targets can run '{node.id}'. Add one that can.")
+            need = {choice: costs.memory_bytes([node], choice.target) for choice in able}
+            if all(size > (choice.memory_limit or size) for choice, size in need.items()):
+                roomiest = max(able, key=lambda choice: choice.memory_limit or 0)
+                return _no_plan(
+                    f"'{node.id}' alone needs {need[roomiest] / 1e6:.3g} MB, and the largest "
+                    f"memory limit, of '{roomiest.name}', is "
+                    f"{(roomiest.memory_limit or 0) / 1e6:.3g} MB. Raise it, or use a smaller "
+                    "batch or precision."
+                )
+        held = [
+            name
+            for name, on in (("tied nodes", request.keep_tied), ("pinned cuts", request.pinned))
+            if on
+        ]
+        also = f", with the {' and '.join(held)}" if held else ""
+        if limited := [slot for slot in request.slots if slot.memory_limit]:
+            total = sum(slot.memory_limit or 0 for slot in limited) / 1e6
+            whole = costs.memory_bytes(self._nodes, self._choices[0].target) / 1e6
+            return _no_plan(
+                f"the model needs about {whole:.3g} MB, and {'no' if proven else 'no tried'} cut "
+                "shares that out within the memory limits of "
+                f"{name_some([slot.name for slot in limited])} ({total:.3g} MB in all){also}. "
+                "Add a stage or raise a limit."
+            )
+        return _no_plan(
+            f"{len(request.slots)} stage(s) cannot be formed on these targets{also}. "
+            "Change their number."
+        )
+
+
+def _fused_into(graph: Graph, node: Node) -> str | None:
+    parents = graph.parents(node)
+    if node.op.lower() not in _FUSED or len(parents) != 1 or graph.by_id[parents[0]].is_input:
+        return None
+    return parents[0] if len(graph.consumers[node.reads[0]]) == 1 else None
+
+
+def _no_plan(reason: str) -> StagecutError:
+    return StagecutError("nothing_fits", f"No plan fits: {reason}")

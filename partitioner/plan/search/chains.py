@@ -1,0 +1,152 @@
+"""The dynamic program: the best chain of down-sets within a family."""
+
+import math
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from partitioner.plan.search.problem import Reduced
+
+_BLOCK = 512
+# Sums of the same times in another order differ in their last bits.
+_SLACK = 1 + 1e-9
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Each stage's device, and the down-set that is done after it."""
+
+    cost: float
+    stages: list[tuple[int, int]]
+
+
+class _Family:
+    """What can be computed for each down-set alone. They are sorted by their work."""
+
+    def __init__(self, reduced: Reduced, down_sets: Collection[int]) -> None:
+        self._reduced, count = reduced, len(reduced.members)
+        sets = sorted(down_sets)
+        packed = np.frombuffer(
+            b"".join(s.to_bytes(count // 8 + 1, "little") for s in sets), np.uint8
+        )
+        inside = np.unpackbits(packed.reshape(len(sets), -1), 1, count, "little").astype(bool)
+        barred = np.isinf(reduced.times)
+        times = np.where(barred, 0, reduced.times)
+        self.least = np.where(barred.all(axis=0), 0, reduced.times.min(axis=0))
+        rank = np.lexsort((inside.sum(axis=1), self._totals(inside, self.least[None])[0]))
+        self.sets, self.inside = [sets[index] for index in rank], inside[rank]
+        self.sizes = self.inside.sum(axis=1)
+        self.work = self._totals(self.inside, self.least[None])[0]
+        self.times, self.barred, self.held = (
+            self._totals(self.inside, values) for values in (times, barred, reduced.held)
+        )
+        levels = reduced.levels.astype(np.int8)
+        self.top_level = np.where(self.inside, levels, np.int8(0)).max(axis=1)
+        self.next_level = np.where(self.inside, np.int8(127), levels).min(axis=1)
+        # For each flow, how many of its groups are inside, or 0 where that is all of them.
+        self.partial = np.zeros((len(sets), len(reduced.flows)), np.uint16)
+        for column, flow in enumerate(reduced.flows):
+            held = self.inside[:, list(flow.units)].sum(axis=1)
+            self.partial[:, column] = held % (len(flow.units) + flow.external)
+        self.flow_sizes = np.array([flow.size for flow in reduced.flows])
+        self.frontier = self._totals(self.partial > 0, self.flow_sizes[None])[0]
+        limited = any(math.isfinite(device.memory) for device in reduced.problem.devices)
+        self.peaks = np.unique(reduced.working[reduced.working > 0] if limited else [])
+        self.at_peak = self._totals(self.inside, reduced.working[None] == self.peaks[:, None])
+
+    @staticmethod
+    def _totals(chosen: Any, values: Any) -> Any:
+        blocks = (chosen[start : start + 4096] for start in range(0, len(chosen), 4096))
+        return np.hstack([values.astype(float) @ block.T.astype(float) for block in blocks])
+
+    def loads(self, number: int, before: Any, after: Any) -> Any:
+        """The load of each stage from one of `before` to one of `after`; infinite if it is none."""
+        device = self._reduced.problem.devices[number]
+
+        def gained(totals: Any) -> Any:
+            return totals[after][None] - totals[before][:, None]
+
+        had, lacks = self.inside[before], ~self.inside[after]
+        doubtful = had.any(axis=0) & lacks.any(axis=0)
+        invalid = had[:, doubtful].astype("float32") @ lacks[:, doubtful].T.astype("float32") > 0
+        invalid |= (gained(self.sizes) <= 0) | (gained(self.barred[number]) > 0)
+        invalid |= self.next_level[before][:, None] != self.top_level[after][None]
+        if math.isfinite(device.memory):
+            room = device.memory - gained(self.held[number])
+            invalid |= room < 0
+            for peak, counts in zip(self.peaks, self.at_peak, strict=True):
+                invalid |= (room < peak) & (gained(counts) > 0)
+        load = gained(self.times[number]) + device.fixed
+        if device.per_byte:
+            load += device.per_byte * self._moved(before, after)
+        return np.where(invalid, np.inf, load)
+
+    def _moved(self, before: Any, after: Any) -> Any:
+        """Both frontiers, less what lies on both: once if the stage touches it, else twice."""
+        moved = self.frontier[before][:, None] + self.frontier[after][None]
+        first, second = self.partial[before], self.partial[after]
+        both = first.any(axis=0) & second.any(axis=0)
+        first, second, sizes = first[:, both], second[:, both], self.flow_sizes[both]
+        moved -= ((first > 0) * sizes) @ (second > 0).T.astype(float)
+        for count in np.unique(first[first > 0]):
+            used = (first == count).any(axis=0)
+            moved -= ((first[:, used] == count) * sizes[used]) @ (
+                second[:, used] == count
+            ).T.astype(float)
+        return moved
+
+
+def best_chain(
+    reduced: Reduced,
+    down_sets: Collection[int],
+    bound: float = math.inf,
+    deadline: float = math.inf,
+) -> Chain | None:
+    """None if no chain costs `bound` or less. Raises TimeoutError past the deadline."""
+    problem, family = reduced.problem, _Family(reduced, down_sets)
+    bound, size = bound * _SLACK + 1e-12, len(family.sets)
+    left = family.work[-1] - family.work
+    # How much of the least possible work each device can do in a unit of time.
+    timed = reduced.times > 0
+    speeds = np.where(timed, family.least / np.where(timed, reduced.times, 1), 0).max(axis=1)
+    moves = sorted(problem.lineup.moves)
+    capacity = dict.fromkeys(problem.lineup.finals, 0.0)
+    for source, sink, device in reversed(moves):
+        capacity[source] = max(capacity.get(source, 0), capacity[sink] + speeds[device])
+    sources = {source for source, _, _ in moves}
+    cost = {state: np.full(size, np.inf) for state in capacity}
+    origin = {state: np.zeros((size, 3), int) for state in capacity}
+    cost[0][0] = 0
+    for source, sink, device in moves:
+        ends = np.arange(size) if sink in sources else np.array([size - 1])
+        if not problem.summed and math.isfinite(bound):
+            ends = ends[left[ends] <= capacity[sink] * bound + 1e-9 * family.work[-1]]
+        starts = np.flatnonzero(np.isfinite(cost[source]))
+        most_work = (
+            speeds[device] * bound + 1e-9 * family.work[-1] if math.isfinite(bound) else bound
+        )
+        for before in np.split(starts, range(_BLOCK, len(starts), _BLOCK)) if len(starts) else ():
+            reachable = ends[
+                (ends > before[0]) & (family.work[ends] <= family.work[before[-1]] + most_work)
+            ]
+            for start in range(0, len(reachable), _BLOCK):
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                after = reachable[start : start + _BLOCK]
+                loads, so_far = family.loads(device, before, after), cost[source][before][:, None]
+                totals = so_far + loads if problem.summed else np.maximum(so_far, loads)
+                best = totals.min(axis=0)
+                better = (best < cost[sink][after]) & (best + problem.summed * left[after] <= bound)
+                cost[sink][after[better]] = best[better]
+                origin[sink][after[better]] = (source, device, 0)
+                origin[sink][after[better], 2] = before[totals.argmin(axis=0)[better]]
+    state, index = min(sorted(problem.lineup.finals), key=lambda final: cost[final][-1]), size - 1
+    chain = Chain(float(cost[state][index]), [])
+    while state and math.isfinite(chain.cost):
+        earlier, device, previous = map(int, origin[state][index])
+        chain.stages.insert(0, (device, family.sets[index]))
+        state, index = earlier, previous
+    return chain if chain.stages else None

@@ -1,0 +1,107 @@
+"""A good pipeline at once, then a better one or a proof, within a time budget."""
+
+import contextlib
+import math
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from partitioner.plan.search.chains import Chain, best_chain
+from partitioner.plan.search.families import DownSets
+from partitioner.plan.search.problem import Problem, Reduced
+
+_MOST_DOWN_SETS = 100_000
+# Down-sets times groups, which bounds the memory of the exact search.
+_MOST_CELLS = 40_000_000
+_MOST_PREFIXES = 2000
+_NEIGHBOURS = 400
+_ROUNDS_WITHOUT_GAIN = 25
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Each stage's device and units, or no stages where nothing fits."""
+
+    cost: float
+    stages: list[tuple[int, list[int]]]
+    proven: bool
+
+
+def solve(problem: Problem, seconds: float, check: Callable[[], None] = lambda: None) -> Solution:
+    """The first plan is found whatever the budget. `check` may raise to stop the search."""
+    started = time.monotonic()
+    need = max(problem.working, default=0)
+    binds = any(sum(device.held) + need > device.memory for device in problem.devices)
+    merged = Reduced(problem, merge_weighty=True)
+    finer = Reduced(problem, merge_weighty=False) if binds else merged
+    if len(finer.members) == len(merged.members):
+        return _search(merged, started + seconds, check)
+    # Where memory binds, an idle leaf may be better off on another device after all.
+    first = _search(merged, started + seconds / 2, check)
+    second = _search(finer, started + seconds, check, first.cost)
+    return second if second.stages else Solution(first.cost, first.stages, second.proven)
+
+
+def runners_up(problem: Problem, count: int) -> list[Solution]:
+    """The best few pipelines along one order, no two of which share their cuts."""
+    reduced = Reduced(problem, merge_weighty=False)
+    down_sets = DownSets(reduced)
+    family, found = _thinned(down_sets, down_sets.prefixes()), list[Solution]()
+    while len(found) < count and (chain := best_chain(reduced, family)):
+        found.append(_solution(reduced, chain, proven=False))
+        cuts = {done for _, done in chain.stages} - down_sets.level_ends
+        if not cuts:
+            break
+        family -= cuts
+    return found
+
+
+def _search(
+    reduced: Reduced, deadline: float, check: Callable[[], None], bound: float = math.inf
+) -> Solution:
+    if reduced.torn:
+        return Solution(math.inf, [], proven=True)
+    down_sets = DownSets(reduced)
+    best = best_chain(reduced, _thinned(down_sets, down_sets.prefixes()), bound)
+    if time.monotonic() > deadline:
+        return _solution(reduced, best, proven=False)
+    everything = down_sets.all(min(_MOST_DOWN_SETS, _MOST_CELLS // len(reduced.members)))
+    rng, stale = random.Random(0), 0
+    with contextlib.suppress(TimeoutError):
+        # One round before the exact search tightens the bound that prunes it.
+        while stale < (
+            _ROUNDS_WITHOUT_GAIN if everything is None else len(everything) > _MOST_PREFIXES
+        ):
+            check()
+            family = _thinned(down_sets, down_sets.prefixes(rng))
+            for _, done in best.stages[:-1] if best else ():
+                family |= down_sets.around(done, _NEIGHBOURS)
+            found = best_chain(reduced, family, best.cost if best else bound, deadline)
+            gained = found is not None and (best is None or found.cost < best.cost * (1 - 1e-9))
+            best, stale = (found, 0) if gained else (best, stale + 1)
+        if everything is not None:
+            found = best_chain(reduced, everything, best.cost if best else bound, deadline)
+            return _solution(reduced, found or best, proven=True)
+    return _solution(reduced, best, proven=False)
+
+
+def _thinned(down_sets: DownSets, prefixes: list[int]) -> set[int]:
+    return {*prefixes[:: -(-len(prefixes) // _MOST_PREFIXES)], *down_sets.level_ends}
+
+
+def _solution(reduced: Reduced, chain: Chain | None, proven: bool) -> Solution:
+    if chain is None:
+        return Solution(math.inf, [], proven)
+    stages, before = [], 0
+    for device, done in chain.stages:
+        added = done & ~before
+        units = (
+            u
+            for group, members in enumerate(reduced.members)
+            if added >> group & 1
+            for u in members
+        )
+        stages.append((device, sorted(units)))
+        before = done
+    return Solution(chain.cost, stages, proven)

@@ -1,0 +1,1 @@
+"""Finding the best split by measurement: profiles, auto-split and offload."""

@@ -1,0 +1,148 @@
+import { useEffect } from "preact/hooks";
+
+import { api } from "../api";
+import { NEUTRAL, PIPELINE, stageColour } from "../colours";
+import { ErrorNotice, StageName, Table } from "../components/basics";
+import { Chart, titled } from "../components/Chart";
+import { bytes, chartText, figure, milliseconds, plural, shorten } from "../format";
+import { useAction } from "../hooks";
+import type { Job, Plan, Profile, Proposal, Stage } from "../types";
+
+/** In the studio, a proposal is shown in place of the plan until it is applied or closed. */
+export interface ProposalActions {
+  preview: (stages: Stage[] | null) => void;
+  apply: (stages: Stage[]) => void;
+}
+
+export function ProposalResult({
+  job,
+  proposal,
+  actions,
+}: {
+  job: Job;
+  proposal: Proposal;
+  actions?: ProposalActions;
+}) {
+  const { stages, estimate, curve, measured = [] } = proposal;
+  const saving = useAction();
+  useEffect(() => (actions?.preview(stages), () => actions?.preview(null)), [job.id]);
+  const saveAsNew = () =>
+    saving.run(async () => {
+      const plan = await api<Plan>("POST", "plans/", {
+        model: job.model,
+        name: `From job ${job.id}`,
+        stages,
+      });
+      location.assign(`/models/${job.model}/?plan=${plan.id}`);
+    });
+  const proof = proposal.proven_optimal
+    ? "Proven optimal under the cost model."
+    : "The best that was found; not proven optimal.";
+  return (
+    <div class="stack">
+      <div class="row">
+        <p class="headline grow">
+          {plural(stages.length, "stage")}: {figure(estimate.throughput!)} samples/s and{" "}
+          {milliseconds(estimate.latency_ms!)}, {estimate.basis}. {curve && proof}
+        </p>
+        {actions && (
+          <button class="primary" onClick={() => actions.apply(stages)}>
+            Apply this preview
+          </button>
+        )}
+        {job.model && <button onClick={saveAsNew}>Save as a new plan</button>}
+      </div>
+      <ErrorNotice error={saving.error} />
+      {proposal.advice.map((sentence) => (
+        <p class="notice warning">{sentence}</p>
+      ))}
+      {proposal.left_on_fallback?.map(({ reason, nodes }) => (
+        <p class="notice">
+          {nodes.slice(0, 6).join(", ")}
+          {nodes.length > 6 && ` and ${nodes.length - 6} more`}: left on the fallback, as {reason}.
+        </p>
+      ))}
+      <div class="charts">
+        <div class={`card chart ${curve ? "" : "wide"}`}>
+          <Table
+            columns={["Stage", "Target", "Ends with", "Time>", "Memory>"]}
+            rows={stages.map((stage, index) => [
+              <StageName index={index} />,
+              stage.custom?.name ?? stage.target,
+              stage.nodes.at(-1),
+              milliseconds(estimate.stages[index]!.time_ms!),
+              bytes(estimate.stages[index]!.memory_bytes),
+            ])}
+          />
+        </div>
+        {curve && (
+          <Chart
+            title="Throughput by stage count"
+            note="estimated, with a core or device for each"
+            height={170}
+            data={[
+              {
+                mode: "lines+markers",
+                x: curve.map((point) => point.stages),
+                y: curve.map((point) => point.throughput),
+                line: { color: PIPELINE },
+              },
+            ]}
+            x={{ ...titled("Stages"), dtick: 1 }}
+            y={{ ...titled("Samples a second"), rangemode: "tozero" }}
+          />
+        )}
+      </div>
+      {measured.length > 0 && (
+        <div class="card">
+          <Table
+            columns={["Cut after", "Figures are", "Samples a second>", "Latency>", "Outcome"]}
+            rows={measured.map((trial) => [
+              trial.cuts.join(", ") || "nothing",
+              trial.basis,
+              figure(trial.throughput),
+              milliseconds(trial.latency_ms),
+              trial.kept ? "kept" : "slower",
+            ])}
+          />
+        </div>
+      )}
+    </div>
+  );
+}
+
+export function ProfileResult({ profile }: { profile: Profile }) {
+  const able = profile.targets.filter((target) => !target.failure);
+  const hovertext = profile.nodes.map((node) => chartText(shorten(node, 60)));
+  const bars = (name: string, y: number[], color: string) => ({
+    type: "bar",
+    name,
+    y,
+    hovertext,
+    marker: { color },
+  });
+  return (
+    <div class="stack">
+      <p class="headline">
+        A batch of {profile.batch_size} takes{" "}
+        {able.map(({ target, total_ms }) => `${milliseconds(total_ms)} on ${target}`).join(", ") ||
+          "no known time"}
+        , on one core. Estimates now use these times.
+      </p>
+      {able.map(({ target, forward_ms, backward_ms }, index) => (
+        <Chart
+          title={`Time of each node on ${target}`}
+          note={profile.basis}
+          height={180}
+          data={[
+            bars("Forward", forward_ms, stageColour(index)),
+            ...(backward_ms ? [bars("Backward", backward_ms, NEUTRAL)] : []),
+          ]}
+          x={titled("Node, in order")}
+          y={titled("Milliseconds")}
+          layout={{ barmode: "stack" }}
+        />
+      ))}
+    </div>
+  );
+}

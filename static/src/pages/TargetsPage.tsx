@@ -1,0 +1,181 @@
+import { useState } from "preact/hooks";
+
+import { api, listAll } from "../api";
+import { ErrorNotice, Form, Table, textOf } from "../components/basics";
+import { bytes, milliseconds } from "../format";
+import { useAction, useLoaded } from "../hooks";
+import type { SavedTarget, Target } from "../types";
+
+const LINKS = {
+  "same-machine": "Same machine",
+  gigabit: "Gigabit Ethernet",
+  wifi: "Wi-Fi",
+  "4g": "4G",
+};
+
+function bodyOf(values: FormData) {
+  const number = (name: string, unit = 1) =>
+    textOf(values, name) ? Number(textOf(values, name)) * unit : null;
+  const link = textOf(values, "link");
+  const memory = number("memory", 1e6);
+  return {
+    name: textOf(values, "name"),
+    target: textOf(values, "target"),
+    threads: number("threads"),
+    memory_limit: memory && Math.round(memory),
+    slowdown: number("slowdown") ?? 1,
+    ...(link
+      ? { link }
+      : { bandwidth_mbps: number("bandwidth"), latency_ms: number("latency") ?? 0 }),
+  };
+}
+
+export function TargetsPage() {
+  const { value: saved = [], error, reload } = useLoaded(() => listAll<SavedTarget>("targets/"));
+  const { value: builtin = [] } = useLoaded(() => api<Target[]>("GET", "targets/builtin/"));
+  const [editing, setEditing] = useState<SavedTarget>();
+  const action = useAction();
+  const save = (values: FormData) =>
+    action.run(async () => {
+      await (editing
+        ? api("PATCH", `targets/${editing.id}/`, bodyOf(values))
+        : api("POST", "targets/", bodyOf(values)));
+      setEditing(undefined);
+      reload();
+    });
+  return (
+    <div class="stack roomy">
+      <h1>Targets</h1>
+      <p class="muted">
+        Describe a device or server here, and choose it for a stage. Estimates and auto-split
+        respect its limits, and a benchmark emulates its link and speed. A plan keeps the settings
+        that it was given.
+      </p>
+      <TargetForm
+        key={`${editing?.id} ${saved.length}`}
+        builtin={builtin}
+        editing={editing}
+        onSubmit={save}
+      />
+      <ErrorNotice error={error ?? action.error} />
+      <div class="card">
+        <Table
+          columns={[
+            "Name",
+            "Runs on",
+            "Threads>",
+            "Memory limit>",
+            "Bandwidth>",
+            "Latency>",
+            "Slower by>",
+            "",
+          ]}
+          empty="No targets of your own yet. The built-in ones below run on the worker's machine."
+          rows={saved.map((own) => [
+            own.name,
+            own.target,
+            own.threads ?? "any",
+            own.memory_limit ? bytes(own.memory_limit) : "none",
+            own.bandwidth_mbps ? `${own.bandwidth_mbps} Mbit/s` : "local",
+            milliseconds(own.latency_ms),
+            `${own.slowdown} ×`,
+            <>
+              <button class="quiet" onClick={() => setEditing(own)}>
+                Edit
+              </button>
+              <button
+                class="quiet"
+                onClick={() => action.run(() => api("DELETE", `targets/${own.id}/`).then(reload))}
+              >
+                Delete
+              </button>
+            </>,
+          ])}
+        />
+      </div>
+      <h2>Built in</h2>
+      <div class="card">
+        <Table
+          columns={["Name", "Is", "Precision", "Device", "Trains", "Here"]}
+          rows={builtin.map((target) => [
+            <code class="nowrap">{target.name}</code>,
+            target.label,
+            target.precision,
+            target.device.toUpperCase(),
+            target.trains ? "yes" : "no",
+            target.unavailable ? `Unavailable: ${target.unavailable}` : "Available",
+          ])}
+        />
+      </div>
+    </div>
+  );
+}
+
+function TargetForm(props: {
+  builtin: Target[];
+  editing?: SavedTarget;
+  onSubmit: (values: FormData) => void;
+}) {
+  const { builtin, editing } = props;
+  const [preset, setPreset] = useState(editing ? "" : "same-machine");
+  const number = (
+    name: string,
+    label: string,
+    value: number | null | undefined,
+    placeholder: string,
+  ) => (
+    <label class="field">
+      {label}
+      <input
+        name={name}
+        type="number"
+        step="any"
+        min={0}
+        defaultValue={value?.toString()}
+        placeholder={placeholder}
+      />
+    </label>
+  );
+  return (
+    <Form class="card form-grid" onSubmit={props.onSubmit}>
+      <label class="field">
+        Name
+        <input name="name" defaultValue={editing?.name} placeholder="phone" required />
+      </label>
+      <label class="field">
+        Runtime, precision and device
+        <select name="target">
+          {builtin.map(({ name, label }) => (
+            <option value={name} selected={name === editing?.target}>
+              {label}
+            </option>
+          ))}
+        </select>
+      </label>
+      {number("threads", "Threads", editing?.threads, "Any")}
+      {number(
+        "memory",
+        "Memory limit in MB",
+        editing?.memory_limit && editing.memory_limit / 1e6,
+        "None",
+      )}
+      {number("slowdown", "Times slower than the worker", editing?.slowdown, "1")}
+      <label class="field">
+        Link
+        <select
+          name="link"
+          value={preset}
+          onChange={(event) => setPreset(event.currentTarget.value)}
+        >
+          {Object.entries(LINKS).map(([name, label]) => (
+            <option value={name}>{label}</option>
+          ))}
+          <option value="">Own figures</option>
+        </select>
+      </label>
+      {!preset && number("bandwidth", "Bandwidth in Mbit/s", editing?.bandwidth_mbps, "Local")}
+      {!preset && number("latency", "One-way latency in ms", editing?.latency_ms, "0")}
+      <button class="primary">{editing ? "Save the target" : "Add the target"}</button>
+    </Form>
+  );
+}
