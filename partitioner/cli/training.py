@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from partitioner.cli import text
-from partitioner.cli.console import reporting
+from partitioner.cli.console import Command, reporting
 from partitioner.cli.options import stacked, with_model, with_plan
 from partitioner.model import Model
 from partitioner.pipeline.schedule import SCHEDULES
@@ -31,7 +31,7 @@ def _by_output(convert: Callable[[str], Any], several: bool = False) -> Callable
     return parse
 
 
-def _repeated(flag: str, name: str, metavar: str, description: str, **more: Any) -> Any:
+def _repeated(flag: str, name: str, metavar: str, description: str, **more: Any) -> Callable[[Command], Command]:
     return click.option(flag, name, multiple=True, metavar=metavar, help=description, **more)
 
 

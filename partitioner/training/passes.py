@@ -76,7 +76,7 @@ class Passes:
         with tf.GradientTape() as tape:
             tape.watch([inputs[position] for position in self._watched])
             results = self._forward(inputs, lessons, True, True)
-        return *results, Kept(inputs, lessons, tape, results)
+        return results[0], results[1], Kept(inputs, lessons, tape, results)
 
     def backward(self, kept: Kept, incoming: list[Any]) -> list[Any]:
         """Returns the gradients of the tensors in `returned`."""
@@ -84,7 +84,7 @@ class Passes:
             return list(self._both(kept.inputs, kept.lessons, incoming, kept.state)[0])
         upstream, own = self._differentiate(kept.tape, kept.inputs, kept.results, incoming)
         self._add(own)
-        return upstream
+        return list(upstream)
 
     def forward_and_backward(self, inputs: list[Any], lessons: Any) -> tuple[list[Any], Any]:
         """One graph for both, where a stage sends nothing on and need wait for nothing."""

@@ -74,8 +74,8 @@ def auto_split(
     progress.update(0.6, "Searching")
     planner = Planner(request)
     solution = planner.best(seconds, progress.check)
-    plan, trials = Plan.from_placed(graph, planner.placed(solution)), []
-    first_choice = plan
+    plan = first_choice = Plan.from_placed(graph, planner.placed(solution))
+    trials: list[dict[str, Any]] = []
     if measure:
         others = [
             Plan.from_placed(graph, planner.placed(s))

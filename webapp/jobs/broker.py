@@ -23,7 +23,7 @@ app.conf.update(
 )
 if settings.BROKER_URL.startswith("sqla+sqlite"):
     # This transport hands all its options to SQLAlchemy, so the interval cannot be one of them.
-    SqlTransport.polling_interval = 0.1
+    SqlTransport.polling_interval = 0.25
     app.conf.broker_transport_options = {"connect_args": {"timeout": 30}}
 
 

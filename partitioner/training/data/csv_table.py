@@ -68,7 +68,7 @@ def read_csv(
 def _write_header(file: Any, rows: int, width: int) -> None:
     """NumPy pads the header so that the row count can grow in place."""
     header = {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
-    np.lib.format.write_array_header_1_0(file, header)  # type: ignore[no-untyped-call]
+    np.lib.format.write_array_header_1_0(file, header)
 
 
 def _index_of(column: str, header: list[str]) -> int:

@@ -57,7 +57,7 @@ def read_images(
         if shape:
             with (folder / column.file).open("wb") as file:
                 header = {"descr": "|u1", "fortran_order": False, "shape": column.shape}
-                np.lib.format.write_array_header_1_0(file, header)  # type: ignore[no-untyped-call]
+                np.lib.format.write_array_header_1_0(file, header)
                 for path in part:
                     progress.check()
                     image = opened(path).convert(_MODES[shape[2]])

@@ -71,7 +71,7 @@ def read_file(
         head = file.read(6)
     try:
         if head == b"\x93NUMPY":
-            return Table("npz", (survey("arr_0", shutil.copy(path, folder / "array.npy")),))
+            return Table("npz", (survey("arr_0", Path(shutil.copy(path, folder / "array.npy"))),))
         if not head.startswith(b"PK"):
             return read_csv(path, name, folder, fit.label_column, fit.ignore_columns)
         with zipfile.ZipFile(path) as archive:
