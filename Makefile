@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # uv would otherwise ignore the certificates and the package index that this machine gives pip.
-UV := UV_SYSTEM_CERTS=1 UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$${PIP_INDEX_URL:-$$($(BIN)/pip config get global.index-url 2>/dev/null)}}" $(BIN)/uv
+UV_SETTINGS := UV_SYSTEM_CERTS=1 UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$${PIP_INDEX_URL:-$$($(BIN)/pip config get global.index-url 2>/dev/null)}}"
+UV := $(UV_SETTINGS) $(BIN)/uv
 
-.PHONY: setup run test test-slow lint bundle check-bundle benchmarks lock
+.PHONY: setup run test test-slow test-production test-package lint bundle check-bundle benchmarks lock
 
 setup: .venv/.installed
 
@@ -24,6 +25,20 @@ test: setup
 test-slow: setup
 	$(BIN)/pytest -m slow $(ARGS)
 
+test-production: setup
+	STAGECUT_TEST_PRODUCTION=1 $(BIN)/pytest $(addprefix tests/webapp/test_,api.py faults.py team.py) $(ARGS)
+
+# The main job, from the wheel and then from this repository's last commit, in a new environment.
+test-package: setup
+	@set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(UV) build --quiet --wheel --no-build-isolation --python $(BIN)/python --out-dir "$$scratch"; \
+	$(UV) venv --quiet --python $(BIN)/python "$$scratch/env"; \
+	for source in "$$scratch"/*.whl "stagecut @ git+file://$(CURDIR)"; do \
+	  $(UV) pip install --quiet --python "$$scratch/env" --constraints requirements.lock \
+	    --reinstall-package stagecut "$$source"; \
+	  STAGECUT_TEST_COMMAND="$$scratch/env/bin/stagecut" $(BIN)/pytest tests/test_walkthrough.py; \
+	done
+
 node_modules/.package-lock.json: package-lock.json
 	npm ci
 
@@ -43,7 +58,7 @@ check-bundle: node_modules/.package-lock.json
 	{ diff -rq static/dist "$$fresh" || { echo "static/dist is out of date. Run: make bundle"; false; }; }
 
 benchmarks: setup
-	$(BIN)/python -m benchmarks $(ARGS)
+	@$(UV_SETTINGS) $(BIN)/python -m benchmarks $(ARGS)
 
 lock: setup
-	@$(UV) pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.lock
+	@$(UV) pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.lock

@@ -6,7 +6,7 @@ import sys
 
 from partitioner.pipeline.cores import available_cores
 
-NAMES = ("inference", "planner", "training", "importing")
+NAMES = ("inference", "planner", "training", "importing", "studio", "serving", "federated")
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or list(NAMES)

@@ -6,8 +6,10 @@ Importing this package loads no model framework: model code runs in child proces
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from partitioner.analysis.slicing import slice_layer
 from partitioner.bundle.split import run, split
 from partitioner.errors import StagecutError
+from partitioner.federated.federate import federate
 from partitioner.model import Model, load
 from partitioner.pipeline.benchmark import benchmark
 from partitioner.plan.plan import Plan, Stage
@@ -30,10 +32,12 @@ __all__ = [
     "StagecutError",
     "auto_split",
     "benchmark",
+    "federate",
     "load",
     "offload",
     "profile",
     "run",
+    "slice_layer",
     "split",
     "train",
 ]

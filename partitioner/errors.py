@@ -1,8 +1,6 @@
 """Failures that a user can cause and mend."""
 
-import difflib
 import re
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 
@@ -22,21 +20,19 @@ class StagecutError(Exception):
         return {"code": self.code, "detail": self.detail, "data": self.data}
 
 
-def name_some(names: Sequence[str], most: int = 5) -> str:
-    """Quote the first few names and count the rest."""
-    shown = ", ".join(f"'{name}'" for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
-
-
-def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence offering the nearest known names, or nothing."""
-    nearest = difflib.get_close_matches(name, list(known), n=3)
-    return f" Did you mean {name_some(nearest)}?" if nearest else ""
-
-
 def summarise(error: BaseException, most: int = 400) -> str:
     """A framework's exception as one short line, without colours or argument dumps."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     text = text.split("Arguments received by")[0].rsplit("Exception encountered:", 1)[-1]
     text = " ".join(text.split()) or type(error).__name__
     return text if len(text) <= most else text[:most] + "…"
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """HDF5, TensorFlow and SQLite each say so in an exception of their own."""
+    said = ("No space left on device", "database or disk is full", "Disk quota exceeded")
+    return any(words in str(error) for words in said)
+
+
+def disk_full() -> StagecutError:
+    return StagecutError("disk_full", "The disk is full. Free some space and try again.")

@@ -97,6 +97,17 @@ def read(source: Source, progress: Progress) -> Model:
     return Model(source, Graph.from_dict(graph))
 
 
+def keras_destination(out: PathLike) -> Path:
+    path = Path(out).absolute()
+    if path.suffix != ".keras" or path.is_dir():
+        raise StagecutError(
+            "invalid_parameter",
+            f"Keras only loads the result by a name that ends in .keras, not '{out}'.",
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
 def _existing(path: PathLike) -> Path:
     found = Path(path).expanduser()
     if not found.exists():

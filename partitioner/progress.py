@@ -12,7 +12,7 @@ class Progress:
         self._start, self._width = 0.0, 1.0
 
     def emit(self, kind: str, data: dict[str, Any]) -> None:
-        """Receive one event: `progress`, `notice` or `metric`."""
+        """Receive one event: `progress`, `notice` or `metric`. Other kinds are to be ignored."""
 
     def check(self) -> None:
         """Called several times a second while children work. Raise to stop them."""

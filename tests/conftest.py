@@ -7,7 +7,7 @@ import functools
 import pytest
 
 import partitioner
-from tests.support.site import Site
+from tests.support.production import make_site
 
 pytest.register_assert_rewrite("tests.support.models")
 
@@ -21,7 +21,7 @@ def zoo():
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
     """A real server and worker, shared by all tests. Each test makes its own objects."""
-    with Site(tmp_path_factory.mktemp("site")) as running:
+    with make_site(tmp_path_factory.mktemp("site")) as running:
         yield running
 
 

@@ -15,12 +15,12 @@ http = get_asgi_application()
 from channels.auth import AuthMiddlewareStack  # noqa: E402  (these need Django set up)
 
 from webapp.jobs.consumers import JobConsumer  # noqa: E402
-from webapp.middleware import refuse_huge_requests  # noqa: E402
+from webapp.middleware import guard_uploads  # noqa: E402
 
 _sockets = [
     path("ws/jobs/<int:job_id>/", JobConsumer.as_asgi()),
     re_path("", JobConsumer.as_asgi(), {"job_id": 0}),  # refused like any job that is not there
 ]
 application = ProtocolTypeRouter(
-    {"http": refuse_huge_requests(http), "websocket": AuthMiddlewareStack(URLRouter(_sockets))}
+    {"http": guard_uploads(http), "websocket": AuthMiddlewareStack(URLRouter(_sockets))}
 )

@@ -1,7 +1,8 @@
-"""Everything that a user makes is theirs alone. The rule lives in `visible_to`."""
+"""What a user makes is theirs alone. A shared model can be read, with its plans and jobs."""
 
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
+from django.apps import apps
 from django.conf import settings
 from django.db import models
 
@@ -9,11 +10,23 @@ _Row = TypeVar("_Row", bound=models.Model)
 
 
 class OwnedQuerySet(models.QuerySet[_Row]):
-    def visible_to(self, user: Any) -> Self:
+    def owned_by(self, user: Any) -> Self:
         return self.filter(owner=user) if user.is_authenticated else self.none()
+
+    def visible_to(self, user: Any) -> Self:
+        field = getattr(self.model, "SHARED_THROUGH", None)
+        if field is None or not user.is_authenticated:
+            return self.owned_by(user)
+        shares = apps.get_model("library.Model").readers.through.objects.filter(user=user)
+        return self.filter(
+            models.Q(owner=user) | models.Q(**{f"{field}__in": shares.values("model_id")})
+        )
 
 
 class Owned(models.Model):
+    # The field that holds the id of the model whose readers may see this row.
+    SHARED_THROUGH: ClassVar[str | None] = None
+
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
     created_at = models.DateTimeField(auto_now_add=True)
 

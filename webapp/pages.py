@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from django.contrib.auth.decorators import login_required
-from django.db import DatabaseError, connection
+from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import get_object_or_404, redirect, render
 
-from webapp.jobs.models import Job
+from webapp.jobs.models import Job, Worker
 from webapp.library.models import Model
 
 
@@ -22,7 +22,12 @@ def page(name: str, title: str) -> Callable[[HttpRequest], HttpResponse]:
 
 @login_required
 def studio(request: HttpRequest, pk: int) -> HttpResponse:
-    model = get_object_or_404(Model.objects.visible_to(request.user), pk=pk)
+    model = Model.objects.visible_to(request.user).filter(pk=pk).first()
+    if model is None:
+        # An import that fails takes its model along, perhaps before this page has opened.
+        wanted = request.GET.get("import", "")
+        own = Job.objects.owned_by(request.user).filter(kind="import", model=None)
+        return redirect("job", get_object_or_404(own, pk=wanted if wanted.isdecimal() else 0).pk)
     return _shell(request, "studio", model.name, object_id=pk)
 
 
@@ -34,8 +39,7 @@ def job(request: HttpRequest, pk: int) -> HttpResponse:
 
 def health(_: HttpRequest) -> JsonResponse:
     try:
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT 1")
+        workers = Worker.online().count()
     except DatabaseError:
         return JsonResponse({"status": "no database"}, status=503)
-    return JsonResponse({"status": "ok"})
+    return JsonResponse({"status": "ok", "workers": workers})

@@ -1,4 +1,4 @@
-"""`stagecut up`: the web server in this process, and a worker beside it."""
+"""The web server, alone or with a worker beside it."""
 
 import contextlib
 import os
@@ -12,47 +12,56 @@ from collections.abc import Iterator
 import click
 import uvicorn
 from django.conf import settings
-from django.core.management import call_command
 from django.db import connection
 from filelock import FileLock, Timeout
+from uvicorn.supervisors import Multiprocess
 
 from partitioner.errors import StagecutError
 from webapp.accounts.provisioning import first_account_path
+from webapp.database import migrated
 from webapp.jobs.broker import prepare_broker
 
 _WORKER_GRACE_SECONDS = 8
 
 
-def migrate() -> None:
-    with FileLock(settings.DATA_DIR / "migrate.lock"):
-        call_command("migrate", verbosity=0, interactive=False)
-
-
-def serve(host: str, port: int) -> None:
-    with _only_server(), _listening(host, port) as listener:
-        migrate()
-        prepare_broker()
-        setup_path = first_account_path(os.environ.get("STAGECUT_ADMIN_PASSWORD"))
+def serve(host: str, port: int, *, with_worker: bool, processes: int = 1) -> None:
+    with contextlib.ExitStack() as stack:
+        if with_worker:
+            stack.enter_context(_only_server())
+        listener = stack.enter_context(_listening(host, port))
+        with migrated():
+            prepare_broker()
+            setup_path = first_account_path(os.environ.get("STAGECUT_ADMIN_PASSWORD"))
         connection.close()
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
             host, f"[{host}]" if ":" in host else host
         )
         settings.ALLOWED_HOSTS.append(shown)
+        os.environ["STAGECUT_ALLOWED_HOSTS"] = ",".join(settings.ALLOWED_HOSTS)
         address = f"http://{shown}:{listener.getsockname()[1]}"
         config = uvicorn.Config(
             "webapp.asgi:application",
-            log_level="warning",
+            log_config=None,
             lifespan="off",
             timeout_graceful_shutdown=2,
+            timeout_worker_healthcheck=60,
+            workers=processes,
+            # Events are small, and compressing each for each socket costs more than it saves.
+            ws_per_message_deflate=False,
+            forwarded_allow_ips=settings.TRUSTED_PROXIES,
         )
-        config.load()
         click.echo(f"Stagecut is at {address}/ with its data in {settings.DATA_DIR}")
         if setup_path:
             click.echo(f"Create the first account with this one-time link: {address}{setup_path}")
         click.echo("Press Ctrl-C to stop.")
         # uvicorn raises the signal again once it has stopped, and the worker must still be ended.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with contextlib.suppress(KeyboardInterrupt), _worker():
+        stack.enter_context(contextlib.suppress(KeyboardInterrupt))
+        if with_worker:
+            stack.enter_context(_worker())
+        if processes > 1:
+            Multiprocess(config, sockets=[listener]).run()
+        else:
             uvicorn.Server(config).run([listener])
 
 

@@ -1,6 +1,7 @@
 """Files, stored under the SHA-256 of their content. A name is only ever a whole file's."""
 
 import hashlib
+import os
 import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
+from rest_framework.exceptions import NotFound
 
 _CHUNK_BYTES = 1 << 20
 
@@ -24,8 +26,16 @@ def path_of(digest: str) -> Path:
     return Path(default_storage.path(_name(digest)))
 
 
+def size_of(*digests: str) -> int:
+    return sum(path_of(digest).stat().st_size for digest in digests if digest)
+
+
 def checkpoint_folder(job_id: int) -> Path:
     return Path(settings.DATA_DIR) / "checkpoints" / f"job-{job_id}"
+
+
+def scratch_folder(job_id: int) -> Path:
+    return Path(settings.DATA_DIR) / "tmp" / f"job-{job_id}"
 
 
 def store(file: "File[Any]") -> str:
@@ -38,6 +48,8 @@ def store(file: "File[Any]") -> str:
     try:
         default_storage.save(aside, file)
         target.parent.mkdir(exist_ok=True)
+        with default_storage.open(aside) as written:
+            os.fsync(written.fileno())
         Path(default_storage.path(aside)).replace(target)
     finally:
         default_storage.delete(aside)
@@ -52,6 +64,8 @@ def store_path(path: Path) -> str:
 def send(digest: str, content_type: str, download_name: str | None = None) -> StreamingHttpResponse:
     """Under ASGI, Django would read an ordinary FileResponse into memory whole."""
     path = path_of(digest)
+    if not path.exists():
+        raise NotFound("The file is missing from the data folder. Run the job again.", "file_gone")
 
     async def chunks() -> AsyncIterator[bytes]:
         with path.open("rb") as file:

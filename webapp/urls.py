@@ -1,14 +1,15 @@
 from django.contrib import admin
 from django.contrib.auth import views as auth
 from django.urls import include, path, re_path
+from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.routers import SimpleRouter
 
 from webapp import pages
-from webapp.accounts.api import TokenViewSet
+from webapp.accounts.api import AccountView, TokenViewSet
 from webapp.accounts.views import set_up
 from webapp.api.errors import unknown_route
-from webapp.jobs.api import JobViewSet
+from webapp.jobs.api import JobViewSet, WorkerViewSet
 from webapp.library.api import ModelViewSet, ZooViewSet
 from webapp.library.datasets_api import DatasetViewSet
 from webapp.plans.api import PlanViewSet
@@ -21,6 +22,7 @@ router.register("datasets", DatasetViewSet, "dataset")
 router.register("plans", PlanViewSet, "plan")
 router.register("targets", TargetViewSet, "target")
 router.register("jobs", JobViewSet, "job")
+router.register("workers", WorkerViewSet, "worker")
 router.register("tokens", TokenViewSet, "token")
 
 admin.site.site_header = admin.site.site_title = "Stagecut admin"
@@ -29,17 +31,26 @@ urlpatterns = [
     path("", pages.page("library", "Library"), name="library"),
     path("models/<int:pk>/", pages.studio, name="studio"),
     path("jobs/", pages.page("jobs", "Jobs"), name="jobs"),
+    path("jobs/compare/", pages.page("compare", "Compare jobs"), name="compare"),
     path("jobs/<int:pk>/", pages.job, name="job"),
     path("datasets/", pages.page("datasets", "Data sets"), name="datasets"),
-    path("targets/", pages.page("targets", "Targets"), name="targets"),
+    path("targets/", pages.page("targets", "Targets and workers"), name="targets"),
     path("account/", pages.page("account", "Account"), name="account"),
     path("accounts/login/", auth.LoginView.as_view(), name="login"),
     path("accounts/logout/", auth.LogoutView.as_view(), name="logout"),
+    path(
+        "accounts/password/",
+        auth.PasswordChangeView.as_view(
+            template_name="accounts/password.html", success_url="/account/?changed=1"
+        ),
+    ),
+    path("favicon.ico", RedirectView.as_view(url="/static/icon.svg")),
     path("accounts/setup/<str:secret>/", set_up, name="setup"),
     path("admin/", admin.site.urls),
     path("healthz", pages.health),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs/", SpectacularSwaggerSplitView.as_view(url_name="schema"), name="docs"),
+    path("api/v1/account/", AccountView.as_view()),
     path("api/v1/", include(router.urls)),
     re_path("^api/v1/", unknown_route),
 ]

@@ -2,54 +2,98 @@
 
 import logging
 import os
+import secrets
+import shutil
 import socket
+import tempfile
 import threading
+import time
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from celery import signals
 from django.conf import settings
-from django.db import connection
+from django.db import DatabaseError, connection
+from django.db.models import Q
 from django.utils import timezone
 
 from partitioner.pipeline.cores import available_cores
 from partitioner.processes import launcher
-from webapp.jobs import broker, lifecycle
-from webapp.jobs.models import Job, JobState, Worker, stale_before
+from webapp.jobs import abilities, broker, lifecycle
+from webapp.jobs.models import Worker, stale_before
+from worker import presence
 from worker.runner import run_job
 
 logger = logging.getLogger(__name__)
 
-NAME = f"{socket.gethostname()}:{os.getpid()}"
+NAME = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+_SYSTEM_TEMP = tempfile.gettempdir()
 _stopping = threading.Event()
 # A worker runs one job of each queue at a time, so a long job never holds up an import.
 _lanes = {queue: threading.Lock() for queue in broker.QUEUES}
 _running: dict[str, int] = {}
+# Children are killed a little before other workers would take their job over.
+_LEASE_SECONDS = 0.8 * settings.STALE_SECONDS
+
+
+class _Heart:
+    beat_at = time.monotonic()
+    lapsed_at = 0.0
+
+    def cut_off_since(self, moment: float) -> bool:
+        return self.lapsed_at > moment or time.monotonic() - self.beat_at > _LEASE_SECONDS
+
+    def beat(self, began: float) -> None:
+        launcher.renew_lease(_LEASE_SECONDS - (time.monotonic() - began))
+        if time.monotonic() - self.beat_at > _LEASE_SECONDS:
+            self.lapsed_at = time.monotonic()
+        self.beat_at = began
+
+
+_heart = _Heart()
 
 
 @broker.app.task(name=broker.WAKE_TASK)  # type: ignore[untyped-decorator]
 def wake(queue: str) -> None:
+    _drain(queue)
+
+
+def _drain(queue: str) -> None:
     """Run queued jobs until there are none. A message that comes twice finds nothing to claim."""
     if not _lanes[queue].acquire(blocking=False):
         return
     try:
-        while not _stopping.is_set() and (job := lifecycle.claim(queue, NAME)):
+        while not _stopping.is_set() and (job := lifecycle.claim(queue, NAME, abilities.offered())):
             _running[queue] = job.pk
-            run_job(job, _stopping)
+            run_job(job, _stopping, partial(_heart.cut_off_since, time.monotonic()))
+    except DatabaseError:
+        logger.exception("The database failed. The job will be queued again.")
     finally:
         _running.pop(queue, None)
         _lanes[queue].release()
         connection.close()
 
 
+def _scratch_of(name: str) -> Path:
+    return Path(_SYSTEM_TEMP) / f"stagecut-worker-{name.rpartition(':')[2]}"
+
+
 def _beat() -> None:
-    facts = {"cores": len(available_cores()), "heartbeat_at": timezone.now()}
+    began, offered = time.monotonic(), abilities.offered()
+    facts = {"cores": len(available_cores()), "abilities": offered, "heartbeat_at": timezone.now()}
     Worker.objects.update_or_create(name=NAME, defaults=facts)
-    Worker.objects.filter(heartbeat_at__lt=stale_before()).delete()
     lifecycle.beat(NAME, list(_running.values()))
-    lifecycle.reap()
+    _heart.beat(began)
+    dead = presence.collect_dead()
+    Worker.objects.filter(Q(heartbeat_at__lt=stale_before()) | Q(name__in=dead)).delete()
+    lifecycle.reap(dead)
+    for name in dead:
+        shutil.rmtree(_scratch_of(name), ignore_errors=True)
+    # Not through the broker, which may have lost the message or be down.
     for queue, lane in _lanes.items():
-        if not lane.locked() and Job.objects.filter(state=JobState.QUEUED, queue=queue).exists():
-            broker.wake(queue)
+        if not lane.locked() and lifecycle.claimable(queue, offered).exists():
+            threading.Thread(target=_drain, args=[queue]).start()
 
 
 def _keep_beating() -> None:
@@ -73,6 +117,10 @@ def _keep_django_logging(**_: Any) -> None:
 
 
 def run_worker() -> None:
+    announcement = presence.announce(NAME)
+    # One folder holds all that a killed worker leaves, so that the next one can remove it.
+    _scratch_of(NAME).mkdir(mode=0o700)
+    tempfile.tempdir = str(_scratch_of(NAME))
     launcher.warm_up()
     threading.Thread(target=_keep_beating, daemon=True).start()
     # Celery warns of root because of pickled messages, which this worker does not accept.
@@ -91,4 +139,8 @@ def run_worker() -> None:
         ).start()
     finally:
         _stopping.set()
+        for lane in _lanes.values():
+            lane.acquire()
+        shutil.rmtree(_scratch_of(NAME), ignore_errors=True)
+        announcement.close()
         Worker.objects.filter(name=NAME).delete()

@@ -30,6 +30,8 @@ class JobProgress(Progress):
         self._cores: IO[str] | None = None
 
     def emit(self, kind: str, data: dict[str, Any]) -> None:
+        if kind == "alive":
+            return
         self._fraction = data["progress"] if kind == "progress" else self._fraction
         if not lifecycle.report(self._job, kind, data):
             raise StoppedError

@@ -1,16 +1,14 @@
 """The one place where a claimed job runs and ends."""
 
-import errno
 import logging
 import shutil
 import threading
 import traceback
-from pathlib import Path
+from collections.abc import Callable
 
-from django.conf import settings
-from django.db import transaction
+from django.db import InterfaceError, OperationalError, connection, transaction
 
-from partitioner.errors import StagecutError
+from partitioner.errors import StagecutError, disk_full, is_disk_full
 from webapp import storage
 from webapp.jobs import lifecycle
 from webapp.jobs.models import Artifact, Job, JobState
@@ -20,47 +18,63 @@ from worker.kinds import KINDS
 from worker.progress import JobProgress, StoppedError
 
 logger = logging.getLogger(__name__)
+_DATABASE_LOST = (OperationalError, InterfaceError)
 
 
-def run_job(job: Job, stopping: threading.Event) -> None:
-    progress = JobProgress(job, stopping)
-    # One folder for all attempts, so that the last one clears up after any that was killed.
-    job_folder: Path = settings.DATA_DIR / "tmp" / f"job-{job.pk}"
+def run_job(job: Job, stopping: threading.Event, was_cut_off: Callable[[], bool]) -> None:
+    about = {"job": job.pk, "kind": job.kind, "attempt": job.attempt}
+    logger.info("Job %s started", job.pk, extra=about)
     try:
-        folder = job_folder / str(job.attempt)
+        _attempt(job, JobProgress(job, stopping))
+    except StoppedError:
+        lifecycle.requeue(job, "The job's worker was stopped")
+    except Exception as error:
+        if was_cut_off() or (isinstance(error, _DATABASE_LOST) and not is_disk_full(error)):
+            connection.close()
+            lifecycle.requeue(job, "The job's worker lost touch with the database")
+        else:
+            lifecycle.finish(job, JobState.FAILED, error=_explained(job, error))
+    state = Job.objects.filter(pk=job.pk).values_list("state", flat=True).first()
+    logger.info("Job %s is %s", job.pk, state, extra={**about, "state": state})
+
+
+def _attempt(job: Job, progress: JobProgress) -> None:
+    # One folder for all attempts, so that the last one clears up after any that was killed.
+    job_folder = storage.scratch_folder(job.pk)
+    folder = job_folder / str(job.attempt)
+    try:
         folder.mkdir(parents=True, exist_ok=True)
         with progress.sharing_cores():
             _succeed(job, KINDS[job.kind](Context(job, progress, folder)))
-    except StoppedError:
-        job.cancel_requested = Job.objects.filter(pk=job.pk, cancel_requested=True).exists()
-        lifecycle.requeue(job, "The job's worker was stopped")
-    except StagecutError as error:
-        lifecycle.finish(job, JobState.FAILED, error=error)
-    except Exception as error:
-        logger.exception("Job %s failed unexpectedly", job.pk)
-        lifecycle.finish(job, JobState.FAILED, error=_unexpected(error))
     finally:
-        taken_over = Job.objects.filter(pk=job.pk, attempt__gt=job.attempt).exists()
-        shutil.rmtree(folder if taken_over else job_folder, ignore_errors=True)
+        # First of all, since a full disk must have room again before the failure can be recorded.
+        shutil.rmtree(folder, ignore_errors=True)
+        if not Job.objects.filter(pk=job.pk, attempt__gt=job.attempt).exists():
+            shutil.rmtree(job_folder, ignore_errors=True)
 
 
 def _succeed(job: Job, outcome: Outcome) -> None:
-    artifacts = [
-        Artifact(job=job, name=name, size=path.stat().st_size, sha256=storage.store_path(path))
-        for name, path in outcome.artifacts.items()
-    ]
-    with transaction.atomic():
-        won = lifecycle.finish(job, JobState.SUCCEEDED, result=outcome.result, artifacts=artifacts)
-        if won and outcome.on_success:
-            outcome.on_success()
-    release(artifact.sha256 for artifact in artifacts)
+    artifacts = []
+    try:
+        for name, path in outcome.artifacts.items():
+            size, digest = path.stat().st_size, storage.store_path(path)
+            artifacts.append(Artifact(job=job, name=name, size=size, sha256=digest))
+        with transaction.atomic():
+            state, result = JobState.SUCCEEDED, outcome.result
+            if (
+                lifecycle.finish(job, state, result=result, artifacts=artifacts)
+                and outcome.on_success
+            ):
+                outcome.on_success()
+    finally:
+        release(artifact.sha256 for artifact in artifacts)
 
 
-def _unexpected(error: Exception) -> StagecutError:
-    data = {"trace": traceback.format_exc()}
-    if getattr(error, "errno", None) == errno.ENOSPC:
-        return StagecutError(
-            "disk_full", "The disk is full. Free some space and run it again.", data
-        )
+def _explained(job: Job, error: Exception) -> StagecutError:
+    if isinstance(error, StagecutError):
+        return error
+    if is_disk_full(error):
+        return disk_full()
+    logger.exception("Job %s failed unexpectedly", job.pk, extra={"job": job.pk})
     detail = "Stagecut itself failed. An administrator can read the trace in the job history."
-    return StagecutError("internal_error", detail, data)
+    return StagecutError("internal_error", detail, {"trace": traceback.format_exc()})

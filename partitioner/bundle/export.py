@@ -9,7 +9,7 @@ from partitioner import targets
 from partitioner.bundle.manifest import sha256_of
 from partitioner.bundle.runner import save_arrays
 from partitioner.bundle.samples import Feeds
-from partitioner.errors import StagecutError, summarise
+from partitioner.errors import StagecutError, is_disk_full, summarise
 from partitioner.formats.base import OpenModel, Source
 from partitioner.formats.opening import open_model
 from partitioner.plan.wiring import WiredStage
@@ -30,16 +30,14 @@ def export_stages(
     progress.update(0, "Opening the model")
     model = open_model(source)
     entries, notes = [], []
-    quantised = [stage for stage in stages if targets.get(stage.target).precision == "int8"]
-    unknown = [
-        *dict.fromkeys(t for stage in quantised for t in stage.inputs if t not in calibration)
-    ]
+    sampled = [stage for stage in stages if targets.get(stage.target).takes_samples]
+    unknown = [*dict.fromkeys(t for stage in sampled for t in stage.inputs if t not in calibration)]
     seen = {**calibration, **(_evaluate(model, calibration, unknown) if unknown else {})}
     for stage in stages:
         label = targets.get(stage.target).label
         message = f"Writing stage {stage.index + 1} of {len(stages)} for {label}"
         progress.update(0.15 + 0.75 * stage.index / len(stages), message)
-        ranges = [seen[tensor] for tensor in stage.inputs] if stage in quantised else []
+        ranges = [seen[tensor] for tensor in stage.inputs] if stage in sampled else []
         exported = _export(model, stage, folder / f"stage_{stage.index + 1}", ranges)
         notes += [f"Stage {stage.index + 1}: {note}" for note in exported.notes]
         entries.append(
@@ -48,6 +46,8 @@ def export_stages(
                 "file": exported.path.name,
                 "bytes": exported.path.stat().st_size,
                 "sha256": sha256_of(exported.path),
+                "companions": {path.name: sha256_of(path) for path in exported.companions},
+                "report": exported.report,
                 "engine": exported.engine,
                 "options": exported.options,
                 "inputs": stage.inputs,
@@ -71,7 +71,7 @@ def _export(model: OpenModel, stage: WiredStage, stem: Path, calibration: list[A
     try:
         exported: Exported = pkgutil.resolve_name(target.exporter)(piece, stem, target, calibration)
     except Exception as error:
-        if is_out_of_memory(error) or isinstance(error, OSError):
+        if is_out_of_memory(error) or isinstance(error, OSError) or is_disk_full(error):
             raise
         raise StagecutError(
             "conversion_failed",

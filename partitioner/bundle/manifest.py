@@ -7,6 +7,7 @@ from typing import Any
 
 from partitioner.errors import StagecutError
 from partitioner.plan.wiring import WiredStage
+from partitioner.targets.custom import CustomTarget
 
 BUNDLE_VERSION = 1
 MANIFEST_NAME = "manifest.json"
@@ -35,8 +36,9 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{BUNDLE_VERSION}. Upgrade Stagecut.",
             )
         for stage in manifest["stages"]:
-            if sha256_of(folder / Path(stage["file"]).name) != stage["sha256"]:
-                raise ValueError(f"{stage['file']} has changed since it was verified")
+            for name, digest in {stage["file"]: stage["sha256"], **stage["companions"]}.items():
+                if sha256_of(folder / Path(name).name) != digest:
+                    raise ValueError(f"{name} has changed since it was verified")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise StagecutError(
             "invalid_bundle",
@@ -51,3 +53,7 @@ def wired_stages(manifest: Manifest) -> list[WiredStage]:
         WiredStage(index, s["target"], tuple(s["nodes"]), tuple(s["inputs"]), tuple(s["outputs"]))
         for index, s in enumerate(manifest["stages"])
     ]
+
+
+def placement_of(stage: dict[str, Any]) -> CustomTarget:
+    return CustomTarget.from_dict(stage["target"], stage["custom"] or {"name": stage["target"]})

@@ -12,7 +12,7 @@ from partitioner import targets
 from partitioner.bundle.compare import FLOAT32_TOLERANCE, compare, worst
 from partitioner.bundle.runner import Pipeline, save_arrays, storable
 from partitioner.bundle.samples import Feeds
-from partitioner.errors import StagecutError, summarise
+from partitioner.errors import StagecutError, is_disk_full, summarise
 from partitioner.processes.child import PeerGoneError, is_out_of_memory
 from partitioner.progress import Progress
 from partitioner.targets.engines import engine_class
@@ -110,7 +110,7 @@ def blaming(index: int, target: str) -> Iterator[None]:
     except (StagecutError, PeerGoneError, OSError):
         raise
     except Exception as error:
-        if is_out_of_memory(error):
+        if is_out_of_memory(error) or is_disk_full(error):
             raise
         raise StagecutError(
             "stage_failed",

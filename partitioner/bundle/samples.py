@@ -12,10 +12,11 @@ import numpy as np
 
 from partitioner import limits
 from partitioner.bundle.runner import match_inputs
-from partitioner.errors import StagecutError, name_some, summarise
+from partitioner.errors import StagecutError, summarise
 from partitioner.formats.archives import ZIP_FAULTS
 from partitioner.graph.examples import show_shape
 from partitioner.graph.graph import Graph, Port, Tensor
+from partitioner.wording import name_some
 
 Feeds = dict[str, Any]
 Samples = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any] | np.ndarray[Any, Any]

@@ -8,7 +8,12 @@ from pathlib import Path
 from partitioner.targets.engines import ENGINES
 
 SCRIPT_NAME = "run.py"
-_PACKAGES = {"tensorflow": "tensorflow", "litert": "ai-edge-litert", "onnxruntime": "onnxruntime"}
+_PACKAGES = {
+    "tensorflow": "tensorflow",
+    "litert": "ai-edge-litert",
+    "onnxruntime": "onnxruntime",
+    "smaug": "protobuf",
+}
 
 _HEADER = '''"""Runs the stages in this folder, one after another. Stagecut is not needed.
 

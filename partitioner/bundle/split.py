@@ -86,7 +86,8 @@ def check_split(graph: Graph, plan: Plan, has_data: bool) -> None:
     if has_data:
         return
     samples.require_shapes(graph)
-    if any(targets.get(stage.target).precision == "int8" for stage in stages):
+    converted = graph.format != "tflite"
+    if converted and any(targets.get(stage.target).precision == "int8" for stage in stages):
         raise StagecutError(
             "calibration_needed",
             "An int8 stage takes its ranges from real data. Give a labelled data set "
@@ -145,6 +146,7 @@ def _is_bundle_file(path: Path) -> bool:
     stage = path.match("stage_[0-9]*.*") and path.suffix in (
         ".keras",
         ".pb",
+        ".pbtxt",
         ".tflite",
         ".onnx",
         ".data",

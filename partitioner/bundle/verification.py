@@ -3,9 +3,10 @@
 from typing import Any
 
 from partitioner import targets
-from partitioner.errors import StagecutError, name_some
+from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.plan.wiring import WiredStage
+from partitioner.wording import name_some
 
 
 def conclude(

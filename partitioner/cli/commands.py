@@ -10,8 +10,8 @@ from partitioner.bundle.runner import save_arrays
 from partitioner.cli import text
 from partitioner.cli.console import reporting
 from partitioner.cli.options import import_option, with_model, with_plan
-from partitioner.cli.training import train_model
-from partitioner.cli.tuning import profile_model, write_plan
+from partitioner.cli.training import federate_model, train_model
+from partitioner.cli.tuning import profile_model, slice_model, write_plan
 from partitioner.model import Model
 from partitioner.pipeline.benchmark import BASELINES, DEFAULT_SECONDS, benchmark
 from partitioner.pipeline.trace import write_trace
@@ -30,7 +30,7 @@ def cli() -> None:
     """
 
 
-for _command in (write_plan, profile_model, train_model):
+for _command in (write_plan, profile_model, train_model, federate_model, slice_model):
     cli.add_command(_command)
 
 

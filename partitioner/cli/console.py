@@ -22,6 +22,9 @@ _FAILURES = (
     "process_failed",
     "process_died",
     "loss_diverged",
+    "process_hung",
+    "neighbour_lost",
+    "node_lost",
 )
 
 

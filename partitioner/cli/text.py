@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from partitioner.graph.examples import show_shape
+from partitioner.wording import plural
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -27,11 +28,12 @@ def graph_text(graph: dict[str, Any]) -> str:
             " ".join(show_shape(t["shape"]) for t in node["outputs"] if t["kind"] == "value"),
             f"{node['params']:,}",
             f"{node['flops']:,}",
+            _field_text(node["receptive_field"]),
         )
         for node in graph["nodes"]
     ]
     lines = [
-        table(("Node", "Op", "Output", "Parameters", "FLOPs"), rows),
+        table(("Node", "Op", "Output", "Parameters", "FLOPs", "Receptive field"), rows),
         "",
         f"{graph['name']}: {len(rows)} nodes, {graph['params']:,} parameters, "
         f"{graph['flops']:,} FLOPs a sample (estimated)",
@@ -44,6 +46,16 @@ def graph_text(graph: dict[str, Any]) -> str:
     lines += [f"Needed: --input-shape {name}=..." for name in graph["shapes_needed"]]
     lines += [f"Cannot run: {blocker['detail']}" for blocker in graph["blockers"]]
     return "\n".join(lines)
+
+
+def _field_text(field: dict[str, Any] | None) -> str:
+    if field is None:
+        return ""
+    size, stride, padding = (
+        "x".join("?" if value is None else str(value) for value in field[key])
+        for key in ("size", "stride", "padding")
+    )
+    return f"{size}, stride {stride}, padding {padding} {field['conflict'] or ''}"
 
 
 def plan_text(report: dict[str, Any]) -> str:
@@ -120,9 +132,21 @@ def manifest_text(manifest: dict[str, Any]) -> str:
     check = manifest["verification"]
     return (
         f"{table(('File', 'Target', 'Nodes', 'Size', 'Gives'), rows)}\n\n"
-        f"Verified against {check['reference']}: the largest error in {len(check['tensors'])} "
-        f"tensor(s) is {check['max_relative_error']:.1e} of its scale (limit "
-        f"{check['relative_tolerance']:g}).{_accuracy_text(check['accuracy'])}"
+        f"Verified against {check['reference']}: the largest error in "
+        f"{plural(len(check['tensors']), 'tensor')} is {check['max_relative_error']:.1e} of its "
+        f"scale (limit {check['relative_tolerance']:g}).{_accuracy_text(check['accuracy'])}"
+    ) + "".join(_report_text(n, s["report"]) for n, s in enumerate(manifest["stages"], 1))
+
+
+def _report_text(number: int, report: dict[str, Any] | None) -> str:
+    if report is None:
+        return ""
+    left = ", ".join(operator["op"] for operator in report["cpu_operators"]) or "nothing"
+    return (
+        f"\nStage {number} on {report['hardware']}: {report['time_ms']:.3g} ms "
+        f"({report['basis']}), "
+        f"{report['sram_bytes']:,} bytes of SRAM and {report['flash_bytes']:,} of flash. "
+        f"On the CPU: {left}."
     )
 
 
@@ -197,5 +221,25 @@ def training_text(result: dict[str, Any]) -> str:
     ]
     header = ("Stage", "Replica", "Target", "Busy ms", "Waiting ms", "Peak", "Recomputation")
     rate = f"{result['samples_per_second'] or 0:,.1f} samples/s ({result['basis']})"
-    pace = f"{rate} in {result['micro_batches']} micro-batch(es). {result['summary']}"
+    pace = f"{rate} in {plural(result['micro_batches'], 'micro-batch')}. {result['summary']}"
     return "\n\n".join((table(("Epoch", *history), epochs), table(header, stages), pace))
+
+
+def federation_text(result: dict[str, Any]) -> str:
+    history, seconds = result["history"], result["round_seconds"]
+    rounds = [
+        (number, *("" if value is None else f"{value:.4g}" for value in row))
+        for number, row in enumerate(zip(*history.values(), strict=True), 1)
+    ]
+    pace = (
+        f"Set-up took {result['setup_seconds']:.1f} s, and a round {seconds['mean']:.2f} s "
+        f"± {seconds['standard_deviation']:.2f} ({result['basis']})."
+    )
+    return f"{table(('Round', *history), rounds)}\n\n{result['summary']} {pace}"
+
+
+def slicing_text(result: dict[str, Any]) -> str:
+    return (
+        f"'{result['node']}' is now {', '.join(result['parts'])}. The outputs match the original's "
+        f"within {result['verification']['relative_error']:.1e} of their scale."
+    )

@@ -1,4 +1,4 @@
-"""`stagecut train`."""
+"""`stagecut train` and `stagecut federate`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +9,8 @@ import click
 from partitioner.cli import text
 from partitioner.cli.console import Command, reporting
 from partitioner.cli.options import stacked, with_model, with_plan
+from partitioner.federated.federate import federate
+from partitioner.federated.federation import PARTITIONS, PRESETS, SERVER_OPTIMIZERS
 from partitioner.model import Model
 from partitioner.pipeline.schedule import SCHEDULES
 from partitioner.plan.plan import Plan
@@ -31,19 +33,20 @@ def _by_output(convert: Callable[[str], Any], several: bool = False) -> Callable
     return parse
 
 
-def _repeated(flag: str, name: str, metavar: str, description: str, **more: Any) -> Callable[[Command], Command]:
+def _repeated(
+    flag: str, name: str, metavar: str, description: str, **more: Any
+) -> Callable[[Command], Command]:
     return click.option(flag, name, multiple=True, metavar=metavar, help=description, **more)
 
 
 fit_options = stacked(
-    click.option("--data", required=True, metavar="FILE|NAME", help="A file or a built-in set."),
     _repeated("--loss", "loss", "[OUTPUT=]NAME", "Keras' name.", callback=_by_output(str)),
     _repeated("--loss-weight", "loss_weights", "[OUTPUT=]X", "", callback=_by_output(float)),
     _repeated(
         "--metric", "metrics", "[OUTPUT=]NAME", "Keras' name.", callback=_by_output(str, True)
     ),
     click.option("--from-logits", is_flag=True, help="The outputs have no softmax or sigmoid."),
-    click.option("--optimizer", default="adam", show_default=True),
+    click.option("--optimizer", help="[default: adam; for clients, sgd]"),
     click.option("--learning-rate", type=float, help="Keras' default if left out."),
     click.option("--momentum", type=float),
     click.option("--weight-decay", type=float),
@@ -56,8 +59,12 @@ fit_options = stacked(
     click.option("--label-column", metavar="NAME", help="Of a CSV file."),
     _repeated("--ignore-column", "ignore_columns", "NAME", "Of a CSV file."),
     click.option("--raw-pixels", is_flag=True, help="Do not divide integer pixels by 255."),
+    click.option("--crop", is_flag=True, help="Crop larger images to the model's size."),
     click.option("--flip", is_flag=True, help="Mirror training images at random."),
     click.option("--standardise", is_flag=True, help="Give each image zero mean and unit spread."),
+    click.option("--checkpoint-dir", type=Path, help="[default: OUT.checkpoints, until success]"),
+    click.option("--resume", is_flag=True, help="Go on from the last checkpoint."),
+    click.option("--out", required=True, type=Path, help="The .keras file to write."),
 )
 
 
@@ -65,6 +72,7 @@ fit_options = stacked(
 @reporting(text.training_text)
 @with_model
 @with_plan
+@click.option("--data", required=True, metavar="FILE|NAME", help="A file or a built-in set.")
 @fit_options
 @click.option("--epochs", default=1, show_default=True)
 @click.option("--micro-batches", type=int, help="Chosen for you if left out.")
@@ -72,12 +80,41 @@ fit_options = stacked(
 @click.option("--replicas", default=1, show_default=True, help="Copies of the pipeline.")
 @click.option("--recompute", is_flag=True, help="Recompute activations in every stage.")
 @_repeated("--recompute-stage", "recompute_stages", "N", "Recompute in this stage.", type=int)
-@click.option("--checkpoint-dir", type=Path, help="[default: OUT.checkpoints, until success]")
 @click.option("--checkpoint-seconds", default=60.0, show_default=True)
-@click.option("--resume", is_flag=True, help="Go on from the last checkpoint.")
-@click.option("--out", required=True, type=Path, help="The .keras file to write.")
 def train_model(
     model: Model, plan: Plan, recompute: bool, recompute_stages: tuple[int, ...], **options: Any
 ) -> dict[str, Any]:
     """Train the model as a pipeline, to the same weights as unsplit training."""
-    return train(model, plan, recompute=recompute or recompute_stages, **options)
+    return train(model, plan, recompute=recompute or recompute_stages, **_given(options))
+
+
+@click.command("federate")
+@reporting(text.federation_text)
+@with_model
+@with_plan
+@click.option("--data", metavar="FILE|NAME", help="A file or a built-in set.")
+@click.option("--preset", type=click.Choice(list(PRESETS)), help="A known task's options.")
+@click.option("--clients", type=int, help="[default: 10]")
+@click.option("--rounds", type=int, help="[default: 10]")
+@click.option("--clients-per-round", type=int, help="[default: all]")
+@click.option("--partition", type=click.Choice(PARTITIONS), help="[default: iid]")
+@click.option("--alpha", type=float, help="The smaller, the more skewed.  [default: 0.5]")
+@click.option("--client-column", metavar="NAME", help="The column or array that names clients.")
+@click.option("--drop-out", type=float, help="The chance that a sampled client never answers.")
+@click.option("--server-optimizer", type=click.Choice(SERVER_OPTIMIZERS), help="[default: sgd]")
+@click.option("--server-learning-rate", type=float, help="[default: 1 for sgd, else 0.01]")
+@click.option("--server-momentum", type=float)
+@click.option("--average-statistics", is_flag=True, help="Average batch statistics too.")
+@click.option("--workers", type=int, help="Clients that train at once.  [default: one a core]")
+@click.option("--epochs", "--local-epochs", type=int, help="A client's, each round.  [default: 1]")
+@click.option("--micro-batches", type=int, help="[default: 1]")
+@fit_options
+def federate_model(model: Model, plan: Plan, data: str | None, **options: Any) -> dict[str, Any]:
+    """Train over simulated clients. With several stages, the first is theirs."""
+    return federate(model, plan, data, **_given(options))
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """Defaults are the library's to choose, since a preset may change them."""
+    source = click.get_current_context().get_parameter_source
+    return {k: v for k, v in options.items() if source(k) != click.core.ParameterSource.DEFAULT}

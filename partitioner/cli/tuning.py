@@ -1,10 +1,13 @@
-"""`stagecut plan` and `stagecut profile`."""
+"""`stagecut plan`, `profile` and `slice`."""
 
+import contextlib
+import json
 from pathlib import Path
 from typing import Any
 
 import click
 
+from partitioner.analysis.slicing import WAYS, slice_layer
 from partitioner.cli import text
 from partitioner.cli.console import reporting
 from partitioner.cli.options import choose_plan, plan_options, with_model
@@ -24,6 +27,13 @@ _batch_size = click.option(
 )
 
 
+def _nodes_of(cut: str) -> list[str]:
+    with contextlib.suppress(ValueError):
+        if isinstance(nodes := json.loads(cut), list) and nodes:
+            return [str(node) for node in nodes]
+    return [cut]
+
+
 @click.command("plan")
 @reporting(text.plan_text)
 @with_model
@@ -32,7 +42,13 @@ _batch_size = click.option(
 @_batch_size
 @click.option("--objective", type=click.Choice(["throughput", "latency"]), default="throughput")
 @click.option("--keep-tied", is_flag=True, help="Keep nodes that share weights together.")
-@click.option("--pin", multiple=True, metavar="NODE", help="A cut that --stages must keep.")
+@click.option(
+    "--pin",
+    multiple=True,
+    metavar="NODE",
+    callback=lambda _, __, cuts: [_nodes_of(cut) for cut in cuts],
+    help="A cut that --stages must keep: a node, or a JSON list of nodes.",
+)
 @click.option("--seconds", default=10.0, show_default=True, help="The search's time budget.")
 @click.option("--profile", is_flag=True, help="Measure the targets first.")
 @click.option("--measure", is_flag=True, help="Run the few best plans, and keep the winner.")
@@ -99,3 +115,15 @@ def profile_model(
     return profile(
         model, names, batch_size=batch_size or (32 if training else 1), training=training, **options
     )
+
+
+@click.command("slice")
+@reporting(text.slicing_text)
+@with_model
+@click.option("--node", required=True, help="A dense layer or matrix product.")
+@click.option("--parts", default=2, show_default=True)
+@click.option("--by", type=click.Choice(WAYS), default="columns", show_default=True)
+@click.option("--out", required=True, type=Path, help="The .keras file to write.")
+def slice_model(model: Model, **options: Any) -> dict[str, Any]:
+    """Slice a layer that is too big for any target into parts that can go to different stages."""
+    return slice_layer(model, **options)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from partitioner import limits
-from partitioner.errors import StagecutError, name_some
+from partitioner.errors import StagecutError
 from partitioner.formats.archives import child_named, is_clutter, unpack
 from partitioner.formats.keras.hdf5 import SIGNATURE as HDF5_SIGNATURE
 from partitioner.formats.keras.hdf5 import holds_architecture
+from partitioner.wording import name_some
 
 _MOST_ARCHIVE_LEVELS = 3
 _SUPPORTED = "Stagecut reads Keras, SavedModel, frozen TensorFlow graph, ONNX and TFLite files."

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from partitioner.errors import StagecutError, name_some
+from partitioner.errors import StagecutError
 from partitioner.graph.graph import Shape
+from partitioner.wording import name_some
 
 # One unknown dimension is a sequence length, for which any value gives a fair test.
 ASSUMED_LENGTH = 32

@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from partitioner.errors import StagecutError, name_some, suggest
+from partitioner.analysis.receptive import receptive_fields
+from partitioner.errors import StagecutError
+from partitioner.wording import name_some, suggest
 
 GRAPH_VERSION = 1
 INPUT_OP = "Input"
@@ -211,6 +213,7 @@ class Graph:
         def port(item: Port) -> dict[str, Any]:
             return {"name": item.name, **self.tensors[item.tensor].to_dict()}
 
+        fields = receptive_fields(self)
         return {
             "version": GRAPH_VERSION,
             "name": self.name,
@@ -226,7 +229,10 @@ class Graph:
             "shapes_needed": self.shapes_needed,
             "signatures": list(self.signatures),
             "markers": [asdict(marker) for marker in self.markers],
-            "nodes": [self._node_to_dict(node) for node in self.nodes],
+            "nodes": [
+                {**self._node_to_dict(node), "receptive_field": fields.get(node.id)}
+                for node in self.nodes
+            ],
         }
 
     def _node_to_dict(self, node: Node) -> dict[str, Any]:
@@ -241,7 +247,6 @@ class Graph:
             "weights": [asdict(weight) for weight in node.weights],
             "flops": node.flops,
             "attrs": node.attrs,
-            "receptive_field": None,
         }
 
     @classmethod

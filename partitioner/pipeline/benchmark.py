@@ -15,7 +15,7 @@ from partitioner.pipeline.contenders import (
     stronger_baselines,
     unsplit_contender,
 )
-from partitioner.pipeline.cores import available_cores, period
+from partitioner.pipeline.cores import available_cores, cores_of, period
 from partitioner.pipeline.measure import Contender, measure
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
@@ -68,7 +68,7 @@ def benchmark(
             measured = measure(contenders, feeds, batch_size, seconds, modules, progress)
         with progress.span(0.85, 1):
             swept = _sweep(loaded, contenders[:3], sorted(set(sweep)), seconds / 3, progress)
-    (shares,) = contenders[0].lanes
+    shares = [cores_of(stage) for stage in measured["pipeline"]["stages"]]
     estimate = summarise_plan(graph, plan, batch_size, threads=[len(share) for share in shares])
     times = [
         stage["time_ms"] * len(share)

@@ -11,7 +11,7 @@ import os
 import socket
 import struct
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,10 @@ class End:
     signals: Descriptor
     memory: Descriptor
     capacity: int
+
+
+# Takes a capacity, and gives the sending and the receiving end.
+OpenChannel = Callable[[int], tuple[End, End]]
 
 
 def open_channel(capacity: int, owner: contextlib.ExitStack) -> tuple[End, End]:
@@ -58,6 +62,10 @@ class _Mapped:
     def _map(self, size: int) -> None:
         if size > len(self._memory):
             self._memory = mmap.mmap(self._descriptor, size)
+
+    def close(self) -> None:
+        self._socket.close()
+        os.close(self._descriptor)
 
     def _read(self, size: int) -> bytes:
         try:

@@ -36,11 +36,14 @@ def pipeline_contender(
     manifest = write_bundle(model, plan, folder, progress, calibration=feeds, verify_on=[feeds])
     estimates = summarise_plan(model.graph, plan, batch_size)["stages"]
     wanted = [stage.custom.threads if stage.custom else None for stage in plan.stages]
-    shares = share_cores([stage["time_ms"] for stage in estimates], available_cores(), wanted)
+    loads = [stage["time_ms"] for stage in estimates]
+    shares = share_cores(loads, available_cores(), wanted)
     # A batch for each stage, one waiting, and those that are on their way over a link.
     delay = sum(stage["link_latency_ms"] for stage in estimates)
-    travelling = min(_MOST_IN_FLIGHT, math.ceil(2 * delay / max(s["time_ms"] for s in estimates)))
-    return Contender(name, f"the {name}", folder, manifest, [shares], len(shares) + 1 + travelling)
+    travelling = min(_MOST_IN_FLIGHT, math.ceil(2 * delay / max(loads)))
+    remote = sum(bool(stage.custom and stage.custom.resource) for stage in plan.stages)
+    window = len(shares) + 1 + travelling + 2 * remote
+    return Contender(name, f"the {name}", folder, manifest, [shares], window, loads)
 
 
 def unsplit_contender(

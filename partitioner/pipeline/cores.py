@@ -1,7 +1,8 @@
 """Which cores each stage gets."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 
 def available_cores() -> list[int]:
@@ -34,9 +35,14 @@ def share_cores(
     return shares
 
 
-def period(loads: Sequence[float], shares: Sequence[Sequence[int]]) -> float:
+def cores_of(process: Mapping[str, Any]) -> list[tuple[str | None, int]]:
+    """The cores that a finished process ran on, told apart from those of other machines."""
+    return [(process.get("machine"), core) for core in process["cores"]]
+
+
+def period(loads: Sequence[float], shares: Sequence[Sequence[Hashable]]) -> float:
     """The time of the busiest core, if a stage's work spreads evenly over its cores."""
-    carried: dict[int, float] = {}
+    carried: dict[Hashable, float] = {}
     for load, share in zip(loads, shares, strict=True):
         for core in share:
             carried[core] = carried.get(core, 0.0) + load / len(share)

@@ -1,11 +1,10 @@
 """All the channels of one process, taken together."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from partitioner.pipeline.channel import End, Receiver, Sender, open_channel
+from partitioner.pipeline.channel import End, OpenChannel, Receiver, Sender
 from partitioner.plan.wiring import Link
 
 _Ends = list[tuple[End, tuple[str, ...]]]
@@ -20,12 +19,12 @@ class Ends:
 
 
 def connect(
-    links: Sequence[Link], stage_count: int, capacity: int, owner: ExitStack
+    links: Sequence[Link], stage_count: int, capacity: int, open_channel: OpenChannel
 ) -> dict[int | None, Ends]:
     """The ends for each stage, and under None those for the caller."""
     ends = {index: Ends() for index in (None, *range(stage_count))}
     for link in links:
-        sender, receiver = open_channel(capacity, owner)
+        sender, receiver = open_channel(capacity)
         ends[link.source].outgoing.append((sender, link.tensors))
         ends[link.sink].incoming.append((receiver, link.tensors))
     return ends

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from partitioner import targets
+from partitioner.pipeline.cores import cores_of
 from partitioner.pipeline.measure import Contender
 from partitioner.plan.plan import Plan
+from partitioner.wording import plural
 
 # Rounds of one pipeline differ by about this much, so a smaller gap proves nothing.
 _SAME_WITHIN = 0.05
@@ -42,12 +44,23 @@ def compose(
 
 def notices(result: dict[str, Any], plan: Plan) -> list[str]:
     stages, notes = result["stages"], []
-    if len(stages) > result["cores"]:
+    cores = len({core for stage in stages for core in cores_of(stage)})
+    if len(stages) > cores:
         notes.append(
-            f"{len(stages)} stages ran on {result['cores']} core(s), so some shared one, and their "
-            "compute times include waiting for it."
+            f"{len(stages)} stages ran on {plural(cores, 'core')}, so some shared one, "
+            "and their compute times include waiting for it."
         )
-    if plan.is_emulated:
+    if len({stage.get("machine") for stage in stages} - {None}):
+        notes.append(
+            "Stages ran on a Ray cluster, where time on the network counts as waiting. The "
+            "baselines ran on this machine alone."
+        )
+    if any(targets.get(stage["target"]).emulated for stage in stages):
+        notes.append(
+            "Accelerator stages are emulated on this machine, so their measured time is the "
+            "emulator's. Only the estimate speaks of the hardware."
+        )
+    if any(stage.custom and stage.custom.is_emulated for stage in plan.stages):
         notes.append(
             "Links and slower devices are emulated by waiting. The baselines have neither."
         )
@@ -117,7 +130,7 @@ def _sentence(stages: list[dict[str, Any]], speedup: float, baseline: dict[str, 
         range(len(stages)), key=lambda i: stages[i]["compute_ms"] + stages[i]["transfer_ms"]
     )
     slowest = stages[index]
-    sharing = [str(i + 1) for i, s in enumerate(stages) if s["cores"] == slowest["cores"]]
+    sharing = [str(i + 1) for i, s in enumerate(stages) if cores_of(s) == cores_of(slowest)]
     if len(sharing) > 1:
         limit = f"Stages {' and '.join(sharing)} share a core and limit the pipeline"
     else:

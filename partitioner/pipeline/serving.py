@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from partitioner.bundle.manifest import Manifest
+from partitioner.bundle.manifest import Manifest, placement_of
 from partitioner.bundle.runner import call_stage
 from partitioner.bundle.running import blaming, import_modules
 from partitioner.pipeline.cores import available_cores
 from partitioner.pipeline.memory import MemoryMeter
 from partitioner.pipeline.ports import Ends, Inbox, Outbox
+from partitioner.processes.clock import now
 from partitioner.progress import Progress
-from partitioner.targets.custom import CustomTarget
 from partitioner.targets.engines import engine_class
 
 # A message's tag is (mode, batch number, the time at which an emulated link delivers it).
@@ -30,7 +30,7 @@ class _Totals:
 
 
 def sleep_until(moment: float) -> None:
-    if (left := moment - time.monotonic()) > 1e-5:
+    if (left := moment - now()) > 1e-5:
         time.sleep(left)
 
 
@@ -39,11 +39,16 @@ def _bytes(values: dict[str, Any]) -> int:
 
 
 def serve_stage(
-    _: Progress, folder: Path, manifest: Manifest, index: int, ends: Ends, modules: Sequence[str]
+    progress: Progress,
+    folder: Path,
+    manifest: Manifest,
+    index: int,
+    ends: Ends,
+    modules: Sequence[str],
 ) -> dict[str, Any]:
     meter = MemoryMeter()
     stage = manifest["stages"][index]
-    custom = CustomTarget.from_dict(stage["target"], stage["custom"] or {"name": ""})
+    custom = placement_of(stage)
     latency = custom.latency_ms / 1e3
     import_modules(modules)
     cores = available_cores()
@@ -51,29 +56,28 @@ def serve_stage(
         engine = engine_class(stage["engine"])(folder / stage["file"], stage["options"], len(cores))
     inbox, outbox = Inbox(ends.incoming), Outbox(ends.outgoing)
     totals, trace = _Totals(), []
-    # One clock for all processes, so that their timelines line up.
-    clock = time.monotonic
-    finished = clock()
+    finished = now()
     while True:
         inbox.wait()
+        progress.check()
         (mode, batch, due), values = inbox.receive()
         if mode == STOP:
             outbox.send((STOP, batch, 0))
             break
         sleep_until(due + latency)
-        arrived = clock()
+        arrived = now()
         sleep_until(arrived + custom.seconds_per_byte * _bytes(values))
-        started = clock()
+        started = now()
         with blaming(index, stage["target"]):
             results = call_stage(engine, stage, manifest["tensors"], values)
-        sleep_until(started + (clock() - started) * custom.slowdown)
-        computed = clock()
+        sleep_until(started + (now() - started) * custom.slowdown)
+        computed = now()
         outbox.wait()
-        admitted = clock()
+        admitted = now()
         sleep_until(admitted + custom.seconds_per_byte * _bytes(results))
-        outbox.send((mode, batch, clock() + latency), results)
+        outbox.send((mode, batch, now() + latency), results)
         inbox.release()
-        previous, finished = finished, clock()
+        previous, finished = finished, now()
         if mode != UNTIMED:
             totals.batches += 1
             totals.compute += computed - started

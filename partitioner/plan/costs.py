@@ -22,11 +22,13 @@ _BACKWARD_WORK = 2.0
 _ASSUMED_PARALLEL_SHARE = 0.85
 # A weight, its gradient, and two numbers of optimizer state.
 _TRAINING_COPIES = 4
-_WEIGHT_SIZES = {"litert-fp16": 0.5, "litert-int8": 0.25}
+_WEIGHT_SIZES = {"litert-fp16": 0.5, "smaug-smv": 0.5, "litert-int8": 0.25, "ethos-u": 0.25}
 
 
 def rough_seconds(graph: Graph, target: Target, samples: float) -> list[float]:
     """From FLOPs and bytes alone: the arithmetic, and the traffic of tensors and weights."""
+    if target.node_seconds:
+        return [samples * target.node_seconds(graph, node) for node in graph.operations]
     speed, seconds = target.speed, []
     for node in graph.operations:
         moved = samples * sum(t.nbytes for t in node.outputs) + sum(w.nbytes for w in node.weights)
@@ -78,7 +80,8 @@ class CostModel:
         else:
             work = 1 + _BACKWARD_WORK * self.training
             seconds = [work * each for each in rough_seconds(self.graph, target, self.samples)]
-            call, share, profile = target.speed.call_seconds, _ASSUMED_PARALLEL_SHARE, None
+            share = 0.0 if target.emulated else _ASSUMED_PARALLEL_SHARE
+            call, profile = target.speed.call_seconds, None
         pace = custom.slowdown * (1 - share + share / (threads or custom.threads or 1))
         handover = TRAINING_CALL_SECONDS if self.training else _HANDOVER_SECONDS
         return Rates(

@@ -15,6 +15,7 @@ from partitioner.plan.costs import CostModel
 from partitioner.plan.planner import Placed, Planner, Request
 from partitioner.plan.validate import check_assignment, check_stage_count, place_inputs
 from partitioner.targets.custom import CustomTarget, as_custom
+from partitioner.wording import plural
 
 PLAN_VERSION = 1
 
@@ -96,7 +97,11 @@ class Plan:
 
     @property
     def is_emulated(self) -> bool:
-        return any(stage.custom and stage.custom.is_emulated for stage in self.stages)
+        return any(
+            (stage.custom and stage.custom.is_emulated)
+            or (stage.target and catalogue.get(stage.target).emulated)
+            for stage in self.stages
+        )
 
     def with_targets(self, model: Graph | HasGraph, targets: Targets) -> "Plan":
         """The same cuts with other targets: one for all stages, or one for each."""
@@ -109,7 +114,8 @@ class Plan:
         """The same plan, with float16 transfer after the stages of these numbers, from 1."""
         if not set(numbers) <= set(range(1, len(self.stages))):
             raise StagecutError(
-                "invalid_plan", f"The plan has {len(self.stages) - 1} split(s), numbered from 1."
+                "invalid_plan",
+                f"The plan has {plural(len(self.stages) - 1, 'split')}, numbered from 1.",
             )
         numbered = enumerate(self.stages, 1)
         return Plan(
@@ -174,7 +180,7 @@ def per_stage(graph: Graph, targets: Targets, count: int) -> list[CustomTarget]:
     if len(given) not in (1, count):
         raise StagecutError(
             "invalid_plan",
-            f"The plan has {count} stage(s) but {len(given)} targets. "
+            f"The plan has {plural(count, 'stage')} but {len(given)} targets. "
             "Give one target for all stages, or one for each.",
         )
     chosen = [as_custom(target) for target in given]

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from partitioner import targets
-from partitioner.errors import StagecutError, name_some
+from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph, Node
 from partitioner.plan.costs import CostModel
 from partitioner.plan.search.problem import Device, Flow, Lineup, Problem
 from partitioner.plan.search.solve import Solution, solve
 from partitioner.plan.validate import check_stage_count
 from partitioner.targets.custom import CustomTarget
+from partitioner.wording import name_some, plural
 
 # Runtimes fuse these into the node before, so a cut just ahead of one would undo that.
 _FUSED = (
@@ -51,7 +52,7 @@ class Planner:
         if len(request.slots) > len(self._nodes) and not request.for_latency:
             raise StagecutError(
                 "invalid_plan",
-                f"The model has {len(self._nodes)} node(s) that compute, too few for "
+                f"The model has {plural(len(self._nodes), 'computing node')}, too few for "
                 f"{len(request.slots)} stages. Ask for fewer stages.",
             )
         options = [request.costs.choices(slot) for slot in request.slots]
@@ -145,7 +146,8 @@ class Planner:
                     f"'{node.id}' alone needs {need[roomiest] / 1e6:.3g} MB, and the largest "
                     f"memory limit, of '{roomiest.name}', is "
                     f"{(roomiest.memory_limit or 0) / 1e6:.3g} MB. Raise it, or use a smaller "
-                    "batch or precision."
+                    "batch or precision. A dense layer can be sliced into parts: select it in "
+                    "the studio, or use `stagecut slice`."
                 )
         held = [
             name
@@ -163,7 +165,7 @@ class Planner:
                 "Add a stage or raise a limit."
             )
         return _no_plan(
-            f"{len(request.slots)} stage(s) cannot be formed on these targets{also}. "
+            f"{plural(len(request.slots), 'stage')} cannot be formed on these targets{also}. "
             "Change their number."
         )
 

@@ -1,5 +1,7 @@
 """Measured times for a graph's nodes, and the folder that keeps them."""
 
+import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -36,10 +38,19 @@ class Profile:
         return self.call_seconds + sum(self.forward) + sum(self.backward or ())
 
 
+@functools.cache
+def _processor() -> str:
+    """Not the host's name: a web server must find what its workers measured."""
+    with contextlib.suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        return next(line for line in lines if line.startswith("model name"))
+    return platform.machine()
+
+
 def _path(graph: Graph, target: str, batch_size: int, training: bool) -> Path:
     """Times depend on the graph and the machine, and not on the values of the weights."""
     folder = os.environ.get("STAGECUT_CACHE_DIR") or platformdirs.user_cache_dir("stagecut")
-    key = [PROFILE_VERSION, graph.digest, target, batch_size, training, platform.node()]
+    key = [PROFILE_VERSION, graph.digest, target, batch_size, training, _processor()]
     return Path(folder) / "profiles" / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.json"
 
 

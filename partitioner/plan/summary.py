@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from partitioner import targets
-from partitioner.graph.graph import Graph
+from partitioner.graph.graph import Graph, Node
 from partitioner.plan.costs import TRAINING_CALL_SECONDS, CostModel
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import Link, WiredStage, links, wire
+from partitioner.targets.custom import CustomTarget
 
 PROFILED, UNPROFILED = "estimated from a profile", "estimated from FLOPs and bytes"
+_SMAUG_BASIS = "SMAUG's documented MACs, scratchpads and tiling"
 
 
 def summarise_plan(
@@ -38,12 +40,21 @@ def summarise_plan(
     }
     all_links = links(wired, [port.tensor for port in graph.outputs])
     return {
-        "basis": PROFILED if all(stage["profiled"] for stage in stages) else UNPROFILED,
+        "basis": _basis(stages),
         "batch_size": costs.batch_size,
         "stages": stages if sized else [{**stage, "time_ms": None} for stage in stages],
         "splits": [_split(graph, all_links, halved, after) for after in range(len(wired) - 1)],
         **(totals if sized else dict.fromkeys(totals)),
     }
+
+
+def _basis(stages: list[dict[str, Any]]) -> str:
+    modelled = [stage for stage in stages if targets.get(stage["target"]).node_seconds]
+    others = [stage for stage in stages if stage not in modelled]
+    basis = PROFILED if all(stage["profiled"] for stage in others) else UNPROFILED
+    if not modelled:
+        return basis
+    return f"{basis if others else 'estimated'}{', and' * bool(others)} from {_SMAUG_BASIS}"
 
 
 def _stage(
@@ -65,6 +76,7 @@ def _stage(
     moved = sum(costs.moved_bytes(graph.tensors[key]) / (1 + (key in halved)) for key in crossing)
     weights = {weight.id: weight for node in nodes for weight in node.weights}.values()
     memory = costs.memory_bytes(nodes, choice.target)
+    fits = memory <= (choice.memory_limit or memory)
     return {
         "target": choice.target,
         "profiled": rates.profiled,
@@ -77,9 +89,29 @@ def _stage(
         "link_latency_ms": rates.latency * 1e3,
         "memory_bytes": memory,
         "memory_limit": choice.memory_limit,
-        "fits": memory <= (choice.memory_limit or memory),
+        "fits": fits,
+        "heaviest": [] if fits else _heaviest(costs, nodes, choice),
         "obstacles": [{"reason": reason, "nodes": found} for reason, found in obstacles.items()],
     }
+
+
+def _heaviest(costs: CostModel, nodes: list[Node], choice: CustomTarget) -> list[dict[str, Any]]:
+    """The few nodes that take most of the memory, and whether each would fit on its own."""
+    sizes = {node.id: costs.memory_bytes([node], choice.target) for node in nodes}
+    return [
+        {"node": key, "bytes": sizes[key], "fits_alone": sizes[key] <= (choice.memory_limit or 0)}
+        for key in sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+    ]
+
+
+def node_times(graph: Graph, plan: Plan, batch_size: int, training: bool) -> dict[str, float]:
+    """Each node's estimated milliseconds on its stage's target."""
+    costs, times = CostModel(graph, graph.fixed_batch or batch_size, training), {}
+    for stage in wire(graph, plan):
+        options = (costs.rates(choice).nodes for choice in costs.choices(stage.placement))
+        own = ({key: 1e3 * rates.get(key, 0.0) for key in stage.nodes} for rates in options)
+        times |= min(own, key=lambda option: sum(option.values()))
+    return times
 
 
 def _split(graph: Graph, all_links: Sequence[Link], halved: set[str], after: int) -> dict[str, Any]:

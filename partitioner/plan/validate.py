@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from partitioner import limits
-from partitioner.errors import StagecutError, name_some
+from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
+from partitioner.wording import name_some
 
 
 def check_stage_count(count: int) -> None:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from partitioner import targets
-from partitioner.errors import StagecutError, name_some
+from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan
 from partitioner.targets.availability import why_unavailable
 from partitioner.targets.custom import CustomTarget
+from partitioner.wording import name_some
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ def require_supported(graph: Graph, stages: Sequence[WiredStage]) -> None:
     """Refuse, before any work starts, a model or a target that cannot run."""
     graph.require_runnable()
     for stage in stages:
-        target = require_available(stage.target)
+        remote = stage.placement.resource
+        target = targets.get(stage.target) if remote else require_available(stage.target)
         for reason, nodes in target.obstacles(graph, stage.nodes).items():
             raise StagecutError(
                 "unsupported_on_target",

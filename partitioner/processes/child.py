@@ -1,7 +1,6 @@
 """The life of one child: set up, run one task, answer."""
 
 import ctypes
-import errno
 import faulthandler
 import json
 import os
@@ -19,8 +18,8 @@ from typing import Any
 
 import psutil
 
-from partitioner.errors import StagecutError, summarise
-from partitioner.processes import request
+from partitioner.errors import StagecutError, is_disk_full, summarise
+from partitioner.processes import clock, request
 from partitioner.progress import Progress
 
 LOG_NAME = "output.log"
@@ -36,10 +35,18 @@ class PeerGoneError(Exception):
 class _ProgressToParent(Progress):
     def __init__(self, link: socket.socket) -> None:
         super().__init__()
-        self._link = link
+        self._link, self._lock = link, threading.Lock()
+        self._checked_at = time.monotonic()
+
+    def check(self) -> None:
+        """Shows the parent that work goes on, where there is nothing to report."""
+        if time.monotonic() - self._checked_at > 1:
+            self._checked_at = time.monotonic()
+            self.emit("alive", {})
 
     def emit(self, kind: str, data: dict[str, Any]) -> None:
-        self._link.sendall(json.dumps([kind, data]).encode() + b"\n")
+        with self._lock:
+            self._link.sendall(json.dumps([kind, data]).encode() + b"\n")
 
 
 def serve_request(link: socket.socket, parent: int) -> None:
@@ -54,7 +61,7 @@ def serve_request(link: socket.socket, parent: int) -> None:
     except StagecutError as error:
         progress.emit("error", error.to_dict())
     except Exception as error:
-        code = "disk_full" if getattr(error, "errno", None) == errno.ENOSPC else "process_failed"
+        code = "disk_full" if is_disk_full(error) else "process_failed"
         code = "out_of_memory" if is_out_of_memory(error) else code
         progress.emit(
             "crash", {"code": code, "cause": summarise(error), "trace": traceback.format_exc(-20)}
@@ -84,6 +91,8 @@ def _settle(surroundings: request.Surroundings) -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
     faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGUSR1)
+    clock.shift(surroundings.clock_offset)
     os.environ["TMPDIR"] = tempfile.tempdir = surroundings.scratch
     os.chdir(surroundings.directory)
     sys.path[:] = surroundings.import_path

@@ -2,22 +2,17 @@
 
 import contextlib
 import json
-import os
 import selectors
-import shutil
-import signal
-import socket
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from partitioner.errors import StagecutError
-from partitioner.processes import launcher, request
-from partitioner.processes.child import LOG_NAME
-from partitioner.processes.fork_server import STATUS
+from partitioner.processes import request
+from partitioner.processes.handle import Child
+from partitioner.processes.watchdog import Watchdog
 from partitioner.progress import Progress
 
 _POLL_SECONDS = 0.1
@@ -26,60 +21,6 @@ _REMEDIES = {
     "smaller batches or more stages.",
     "disk_full": "Free some disk space and try again.",
 }
-
-
-class Child:
-    def __init__(self, label: str) -> None:
-        self.label = label
-        self.scratch = Path(tempfile.mkdtemp(prefix="stagecut-"))
-        self.pid: int | None = None
-        self.result: Any = None
-        self.answered = False
-        self.unread = bytearray()
-        self.link, theirs = socket.socketpair()
-        self.status, status_writer = socket.socketpair()
-        with theirs, status_writer:
-            launcher.fork(theirs, status_writer.fileno())
-
-    def read_status(self) -> int | None:
-        try:
-            return int(STATUS.unpack(request.read_exactly(self.status, STATUS.size))[0])
-        except (EOFError, TimeoutError, ConnectionError):
-            return None
-
-    def death(self) -> StagecutError:
-        self.status.settimeout(2)
-        code, self.pid = self.read_status(), None
-        how = "ended unexpectedly"
-        if code is not None and code < 0:
-            how = f"was ended by {signal.Signals(-code).name}"
-        if code == -signal.SIGKILL:
-            how += ", which the system also sends when memory runs out"
-        log = self.scratch / LOG_NAME
-        output = log.read_bytes()[-4000:].decode(errors="replace") if log.exists() else ""
-        return StagecutError(
-            "process_died",
-            f"{self.label} {how}. Try again; if it repeats, check the file and the free memory.",
-            {"trace": output},
-        )
-
-    def end(self) -> None:
-        self.status.settimeout(0)
-        with contextlib.suppress(BlockingIOError, ProcessLookupError):
-            # Once the exit code has arrived, the id may belong to someone else.
-            if self.pid is not None and self.read_status() is not None:
-                self.pid = None
-        if self.pid is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
-
-    def clean_up(self) -> None:
-        if self.pid is not None:
-            self.status.settimeout(10)
-            self.read_status()
-        self.link.close()
-        self.status.close()
-        shutil.rmtree(self.scratch, ignore_errors=True)
 
 
 class Children:
@@ -106,8 +47,11 @@ class Children:
         *,
         cores: Sequence[int] | None = None,
         memory_bytes: int | None = None,
+        memory_limit: int | None = None,
+        clock_offset: float = 0.0,
     ) -> Child:
-        child = Child(label)
+        """An allocation past `memory_bytes` fails. `memory_limit` is a target's, and is watched."""
+        child = Child(label, memory_limit)
         self._children.append(child)
         with selectors.DefaultSelector() as selector:
             selector.register(child.status, selectors.EVENT_READ)
@@ -121,7 +65,12 @@ class Children:
                 f"{sys.executable} -c 'import tensorflow, keras, ai_edge_litert.interpreter'",
             )
         surroundings = request.Surroundings(
-            str(child.scratch), str(Path.cwd()), sys.path, tuple(cores or ()), memory_bytes
+            str(child.scratch),
+            str(Path.cwd()),
+            sys.path,
+            tuple(cores or ()),
+            memory_bytes,
+            clock_offset,
         )
         # A child that is already gone is reported by `wait`, with the reason.
         with contextlib.suppress(ConnectionError):
@@ -129,10 +78,11 @@ class Children:
             request.send(child.link, (task, arguments))
         return child
 
-    def wait(self, seconds: float | None = None) -> None:
+    def wait(self, seconds: float | None = None, *, silence_counts: bool = True) -> None:
         """Relay events until every child has answered. The first failure is raised."""
         deadline = None if seconds is None else time.monotonic() + seconds
         abandoned: list[Child] = []
+        watchdog = Watchdog(silence_counts)
         with selectors.DefaultSelector() as selector:
             for child in self._children:
                 if not child.answered:
@@ -140,9 +90,11 @@ class Children:
             while selector.get_map():
                 self._progress.check()
                 for key, _ in selector.select(_POLL_SECONDS):
+                    watchdog.hear()
                     self._read(key.data, abandoned)
                     if key.data.answered:
                         selector.unregister(key.fileobj)
+                watchdog.look([child for child in self._children if not child.answered])
                 if deadline is not None and time.monotonic() > deadline:
                     raise StagecutError(
                         "timed_out",
@@ -150,7 +102,11 @@ class Children:
                         "stopped. Check that this is the right file.",
                     )
         if abandoned:
-            raise StagecutError("process_died", f"{abandoned[0].label} lost its neighbours.")
+            raise StagecutError(
+                "neighbour_lost",
+                f"{abandoned[0].label} lost its connection to another stage. Check the "
+                "network between the nodes, and try again.",
+            )
 
     def _read(self, child: Child, abandoned: list[Child]) -> None:
         try:

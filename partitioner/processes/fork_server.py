@@ -8,17 +8,23 @@ inherits the whole environment, secrets included.
 import contextlib
 import gc
 import importlib
+import math
 import os
 import select
 import signal
 import socket
 import struct
 import sys
+import time
 
 from partitioner.processes.child import serve_request
+from partitioner.processes.request import read_exactly
 
 # Sent twice on a child's status pipe: its process id, then its exit code.
 STATUS = struct.Struct("i")
+# The parent's two requests. A lease is followed by the moment at which it lapses.
+FORK, LEASE = b"F", b"L"
+MOMENT = struct.Struct("d")
 PRELOADED = ("tensorflow", "keras", "ai_edge_litert.interpreter")
 
 
@@ -32,9 +38,13 @@ def serve(control: socket.socket) -> None:
     signal.set_wakeup_fd(wake_write)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     status_pipes: dict[int, int] = {}
+    lapses = math.inf
     try:
         while True:
-            ready = select.select([control.fileno(), wake_read], [], [])[0]
+            ready = select.select([control.fileno(), wake_read], [], [], 0.5)[0]
+            if not ready and time.monotonic() > lapses:
+                for pid in status_pipes:
+                    os.kill(pid, signal.SIGKILL)
             if wake_read in ready:
                 os.read(wake_read, 4096)
                 _reap(status_pipes)
@@ -42,6 +52,9 @@ def serve(control: socket.socket) -> None:
                 message, descriptors, _, _ = socket.recv_fds(control, 1, 2)
                 if not message:
                     return
+                if message == LEASE:
+                    (lapses,) = MOMENT.unpack(read_exactly(control, MOMENT.size))
+                    continue
                 link, status = descriptors
                 inherited = [control.fileno(), wake_read, wake_write, status]
                 pid = _fork(link, [*inherited, *status_pipes.values()])

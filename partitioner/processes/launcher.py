@@ -5,7 +5,10 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
+
+from partitioner.processes.fork_server import FORK, LEASE, MOMENT
 
 # Only these reach model code. The database, the broker and the site's secrets do not.
 _KEPT_NAMES = {"PATH", "HOME", "LANG", "TZ", "TMPDIR", "USER", "SSL_CERT_FILE", "SSL_CERT_DIR"}
@@ -42,9 +45,16 @@ def warm_up() -> None:
         _control()
 
 
+def renew_lease(seconds: float) -> None:
+    """Children are killed unless this is called again in time. A parent that is frozen or cut off
+    then leaves nothing running beside whoever takes over its work."""
+    with _lock:
+        _control().sendall(LEASE + MOMENT.pack(time.monotonic() + seconds))
+
+
 def fork(link: socket.socket, status_pipe: int) -> None:
     with _lock:
-        socket.send_fds(_control(), [b"."], [link.fileno(), status_pipe])
+        socket.send_fds(_control(), [FORK], [link.fileno(), status_pipe])
 
 
 def _control() -> socket.socket:

@@ -30,6 +30,7 @@ class Surroundings:
     import_path: list[str]
     cores: tuple[int, ...] | None
     memory_bytes: int | None
+    clock_offset: float
 
 
 def send(link: socket.socket, value: Any) -> None:

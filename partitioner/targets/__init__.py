@@ -1,11 +1,14 @@
 """The built-in targets. Each names its exporter, so nothing heavy loads here."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from partitioner import formats
-from partitioner.errors import StagecutError, name_some
+from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph, Node
+from partitioner.targets.smaug import hardware
+from partitioner.wording import name_some
 
 AUTO = "auto"
 
@@ -33,6 +36,15 @@ class Target:
     keeps_state: bool = False
     trains: bool = False
     missing_dtypes: tuple[str, ...] = ()
+    # For hardware that is not here: its stages are exported for it, and run on a stand-in.
+    emulated: bool = False
+    # The target's own knowledge of a node: why it cannot run, and its seconds for one sample.
+    node_obstacle: Callable[[Graph, Node], str | None] | None = None
+    node_seconds: Callable[[Graph, Node], float] | None = None
+
+    @property
+    def takes_samples(self) -> bool:
+        return self.precision == "int8" or self.emulated
 
     @property
     def compiles(self) -> bool:
@@ -53,7 +65,7 @@ class Target:
         for tensor in (*node.outputs, *(graph.tensors[key] for key in node.reads)):
             if tensor.dtype in self.missing_dtypes and not node.is_input:
                 return f"the runtime has no kernels for {tensor.dtype} tensors"
-        return None
+        return self.node_obstacle(graph, node) if self.node_obstacle and not node.is_input else None
 
 
 _TRACEABLE = ("keras", "tfgraph")
@@ -88,6 +100,37 @@ _ONNX = Target(
 _MIXED, _CONVERTED = replace(_TF, formats=("keras",)), replace(_LITERT, formats=_TRACEABLE)
 _XLA = replace(_TF, speed=Speed(60e9, 4e9, 2e-6, 250e-6), missing_dtypes=("string",))
 
+
+def _smaug(backend: str, label: str, precision: str) -> Target:
+    return Target(
+        f"smaug-{backend.lower()}",
+        label,
+        "smaug",
+        ("keras",),
+        "partitioner.targets.smaug.export:export",
+        # Only the call's time is taken from here.
+        Speed(1, 1, 0, 0),
+        precision,
+        "accelerator",
+        emulated=True,
+        node_obstacle=partial(hardware.obstacle, backend),
+        node_seconds=partial(hardware.seconds, backend),
+    )
+
+
+_ETHOS_U = replace(
+    _LITERT,
+    name="ethos-u",
+    label="Arm Ethos-U55",
+    runtime="vela",
+    exporter="partitioner.targets.ethos_u:export",
+    # 256 multiply-adds a cycle at 500 MHz, and weights from flash. Vela's own estimate is better.
+    speed=Speed(256e9, 0.5e9, 1e-6, 0),
+    precision="int8",
+    device="accelerator",
+    emulated=True,
+)
+
 TARGETS = {
     target.name: target
     for target in (
@@ -101,6 +144,9 @@ TARGETS = {
         replace(_CONVERTED, name="litert-int8", label="LiteRT int8", precision="int8"),
         _ONNX,
         replace(_ONNX, name="tensorrt", label="TensorRT", runtime="tensorrt", device="gpu"),
+        _smaug("Reference", "SMAUG Reference", "float32"),
+        _smaug("SMV", "SMAUG SMV", "float16"),
+        _ETHOS_U,
         # It stands for another target, and is replaced before anything is exported.
         replace(
             _TF, name=AUTO, label="Fastest in float32", runtime=AUTO, formats=(*formats.FORMATS,)

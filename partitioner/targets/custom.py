@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from partitioner import targets
-from partitioner.errors import StagecutError, name_some
+from partitioner.errors import StagecutError
+from partitioner.wording import name_some
 
 # Megabits a second and one-way milliseconds: typical figures, not measurements.
 LINK_PRESETS: dict[str, tuple[float | None, float]] = {
@@ -15,7 +16,7 @@ LINK_PRESETS: dict[str, tuple[float | None, float]] = {
     "wifi": (100.0, 3.0),
     "4g": (15.0, 25.0),
 }
-_SETTINGS = ("threads", "memory", "link", "bandwidth", "latency", "slowdown")
+_SETTINGS = ("threads", "memory", "link", "bandwidth", "latency", "slowdown", "resource")
 _UNITS = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _RANGES = {
     "threads": (1, 1024),
@@ -29,7 +30,8 @@ _RANGES = {
 @dataclass(frozen=True)
 class CustomTarget:
     """The link joins the target to whoever calls the pipeline, and carries all that enters or
-    leaves its stage. `slowdown` is how many times slower than this machine it computes."""
+    leaves its stage. `slowdown` is how many times slower than this machine it computes.
+    `resource` names a Ray resource, and the stage then runs on a node that has it."""
 
     name: str
     target: str
@@ -38,9 +40,14 @@ class CustomTarget:
     bandwidth_mbps: float | None = None
     latency_ms: float = 0.0
     slowdown: float = 1.0
+    resource: str | None = None
 
     def __post_init__(self) -> None:
         targets.get(self.target)
+        if self.resource is not None and not re.fullmatch(r"[\w.:-]{1,100}", str(self.resource)):
+            raise _invalid(
+                f"The resource of '{self.name}' may hold letters, digits and . : _ - only."
+            )
         for name, (low, high) in _RANGES.items():
             value = getattr(self, name)
             if value is None and name not in ("latency_ms", "slowdown"):
@@ -64,6 +71,18 @@ class CustomTarget:
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if key != "target"}
 
+    def to_text(self) -> str:
+        """What `parse` reads back as the same settings."""
+        settings = {
+            "threads": self.threads,
+            "memory": self.memory_limit,
+            "bandwidth": self.bandwidth_mbps,
+            "latency": self.latency_ms,
+            "slowdown": self.slowdown != 1 and self.slowdown,
+            "resource": self.resource,
+        }
+        return ",".join([self.target, *(f"{k}={v}" for k, v in settings.items() if v)])
+
     @classmethod
     def from_dict(cls, target: str, settings: Any) -> "CustomTarget":
         try:
@@ -77,7 +96,8 @@ class CustomTarget:
     def parse(cls, text: str) -> "CustomTarget":
         """`litert`, or with settings, `litert,memory=64MB,link=wifi,slowdown=4`."""
         target, *parts = (part.strip() for part in text.split(","))
-        given = {key: value for key, _, value in (part.lower().partition("=") for part in parts)}
+        written = {key.lower(): value for key, _, value in (p.partition("=") for p in parts)}
+        given = {key: value.lower() for key, value in written.items()}
         link = given.get("link", "same-machine").replace("wi-fi", "wifi")
         if set(given) - set(_SETTINGS) or link not in LINK_PRESETS:
             raise _invalid(
@@ -95,6 +115,7 @@ class CustomTarget:
                 float(given["bandwidth"]) if "bandwidth" in given else bandwidth,
                 float(given.get("latency", latency)),
                 float(given.get("slowdown", 1)),
+                written.get("resource"),
             )
         except (ValueError, TypeError):
             raise _invalid(

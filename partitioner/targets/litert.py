@@ -9,11 +9,11 @@ import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from partitioner.errors import name_some
 from partitioner.formats.base import Piece, TensorFlowPiece
 from partitioner.targets import Target
 from partitioner.targets.exported import Exported
 from partitioner.targets.tracing import as_function, port_names
+from partitioner.wording import name_some
 
 _ONE_AT_A_TIME = "LiteRT needs a fixed batch for loops, so this stage runs one sample at a time."
 
@@ -24,21 +24,21 @@ def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] 
         return Exported(piece.save(stem), "litert")
     path = stem.with_suffix(".tflite")
     try:
-        path.write_bytes(_convert(piece, None, target.precision, calibration))
+        path.write_bytes(convert(piece, None, target.precision, calibration))
         return Exported(path, "litert", port_names(piece))
     except ConverterError as error:
         batched = all(t.shape and t.shape[0] is None for t in (*piece.inputs, *piece.outputs))
         if not batched or "TensorList" not in str(error):
-            raise _explain(error) from None
+            raise explain(error) from None
     try:
-        path.write_bytes(_convert(piece, 1, target.precision, calibration))
+        path.write_bytes(convert(piece, 1, target.precision, calibration))
     except ConverterError as error:
-        raise _explain(error) from None
+        raise explain(error) from None
     options = {**port_names(piece), "one_sample_at_a_time": True}
     return Exported(path, "litert", options, (_ONE_AT_A_TIME,))
 
 
-def _convert(
+def convert(
     piece: TensorFlowPiece, batch: int | None, precision: str, calibration: Sequence[Any]
 ) -> bytes:
     function = as_function(piece, batch).get_concrete_function()
@@ -67,7 +67,7 @@ def _convert(
     return bytes(converter.convert())
 
 
-def _explain(error: Exception) -> ValueError:
+def explain(error: Exception) -> ValueError:
     """The converter's message runs to pages. The ops that it names are what matters."""
     ops = list(dict.fromkeys(re.findall(r"error: 'tf\.(\w+)' op", str(error))))
     if ops:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from partitioner.errors import name_some
 from partitioner.formats.base import Piece, TensorFlowPiece
 from partitioner.formats.onnx.files import write_model
 from partitioner.targets import Target
 from partitioner.targets.engines.onnxruntime import OnnxRuntimeEngine
 from partitioner.targets.exported import Exported
 from partitioner.targets.tracing import as_function, port_names
+from partitioner.wording import name_some
 
 OPSET = 18
 _TENSORRT_PROVIDERS = ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from partitioner.formats.base import Source
+from partitioner.formats.keras.reader import open_keras
 from partitioner.progress import Progress
-from partitioner.training.prepare import named_weights, open_keras
+from partitioner.training.prepare import named_weights
 
 
 def assemble_model(progress: Progress, source: Source, states: Sequence[Path], out: Path) -> None:

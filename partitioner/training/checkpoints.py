@@ -3,9 +3,12 @@
 import json
 import os
 import shutil
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
+from partitioner.bundle.runner import save_arrays
 from partitioner.errors import StagecutError
 
 CHECKPOINT_VERSION = 1
@@ -31,6 +34,13 @@ class Position:
 
 def state_file(folder: Path, saved_in: str, replica: int, stage: int) -> Path:
     return folder / saved_in / f"stage_{stage + 1}_replica_{replica + 1}.npz"
+
+
+def write_state(path: Path, arrays: Mapping[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_arrays(path, arrays)
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 def exists(folder: Path) -> bool:
@@ -64,8 +74,8 @@ def latest(folder: Path, fingerprint: str) -> Position:
     if found != fingerprint:
         raise StagecutError(
             "checkpoint_mismatch",
-            "The checkpoint belongs to another model, plan, data set or options. Only the epochs, "
-            "the learning rate, clipping, the schedule and recomputation may change on resuming.",
+            "The checkpoint belongs to another model, plan, data set or options. Only the epochs "
+            "or rounds, learning rate, clipping, schedule and recomputation may change.",
         )
     return position
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from partitioner import formats, targets
-from partitioner.errors import StagecutError, name_some
+from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
 from partitioner.plan.wiring import require_supported, wire
 from partitioner.training.fit import Fit
+from partitioner.wording import name_some
 
 MOST_PROCESSES = 32
 _FEWEST_SAMPLES_FOR_STATISTICS = 8

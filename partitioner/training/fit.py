@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from partitioner.errors import StagecutError, name_some
+from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.pipeline.schedule import SCHEDULES
 from partitioner.training import names
+from partitioner.wording import name_some
 
 _LOWEST = {
     **dict.fromkeys(("batch_size", "epochs", "replicas", "micro_batches"), 1),
@@ -56,6 +57,7 @@ class Fit:
     label_column: str | None = None
     ignore_columns: Sequence[str] = ()
     raw_pixels: bool = False
+    crop: bool = False
     flip: bool = False
     standardise: bool = False
 

@@ -1,6 +1,6 @@
 """Everything that the processes of one training run must agree on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -64,6 +64,25 @@ class TrainingJob:
         """What two stages, or two copies of one, must keep equal."""
         mine, theirs = ({*self.facts[s].trainable, *self.facts[s].decays} for s in (first, second))
         return sorted(mine & theirs)
+
+    def with_replicas(self, count: int) -> "TrainingJob":
+        return replace(self, fit=replace(self.fit, replicas=count))
+
+    def files_of(self, stage: int) -> list[Path]:
+        """What a stage's process reads. It gets no inputs or labels that are not its own."""
+        objectives, feeds = self.objectives_of(stage), []
+        masks = [path for o in objectives if (path := self.mask_models.get(o.tensor))]
+        for part in filter(None, (self.binding.training, self.binding.validation)):
+            feeds += [
+                f for key, f in part.inputs.items() if masks or key in self.stages[stage].inputs
+            ]
+            feeds += [
+                f[o.output]
+                for f in (part.labels, part.weights)
+                for o in objectives
+                if o.output in f
+            ]
+        return [self.facts[stage].file, *masks, *(self.data_folder / feed.file for feed in feeds)]
 
     def objectives_of(self, stage: int) -> list[Objective]:
         return [o for o in self.objectives if o.tensor in self.stages[stage].outputs]

@@ -4,25 +4,23 @@ import math
 import os
 import statistics
 import time
-import uuid
 from typing import Any
 
 import numpy as np
 
 from partitioner import targets
-from partitioner.bundle.running import blaming, import_modules
 from partitioner.errors import StagecutError
 from partitioner.pipeline.cores import available_cores
 from partitioner.pipeline.memory import MemoryMeter
 from partitioner.pipeline.schedule import SCHEDULES, most_in_flight
 from partitioner.progress import Progress
-from partitioner.targets.engines.tensorflow import use_device
 from partitioner.training import checkpoints
 from partitioner.training.checkpoints import Position
 from partitioner.training.data.batches import epoch_order
 from partitioner.training.job import TrainingJob
 from partitioner.training.peers import Connections
-from partitioner.training.stage import StageTrainer
+from partitioner.training.saving import Line, Saver
+from partitioner.training.stage import StageTrainer, added, running_stage
 
 _WARM_UP_STEPS = 2
 _REPORT_SECONDS = 0.5
@@ -31,16 +29,18 @@ _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE_SCALE = 2.0**15, 2000
 
 
 def train_stage(
-    progress: Progress, job: TrainingJob, rank: int, connections: Connections, start: Position
+    progress: Progress,
+    job: TrainingJob,
+    rank: int,
+    connections: Connections,
+    start: Position,
+    keeper: Line | None,
 ) -> dict[str, Any]:
     meter = MemoryMeter()
-    stage = job.stages[job.ranks[rank][1]]
-    import_modules(job.modules)
-    with blaming(stage.index, stage.target):
-        use_device(targets.get(stage.target).device, len(available_cores()))
-        loop = _Loop(
-            progress if rank == 0 else Progress(), job, StageTrainer(job, rank, connections), start
-        )
+    with running_stage(job, rank):
+        trainer = StageTrainer(job, rank, connections)
+        saver = Saver(job, rank, trainer.peers, keeper)
+        loop = _Loop(progress if rank == 0 else Progress(), job, trainer, saver, start)
         loop.run()
         measured = {"pid": os.getpid(), "cores": available_cores(), **meter.report()}
         return {**measured, **loop.timings(), "recomputation": loop.price_recomputation()}
@@ -48,10 +48,15 @@ def train_stage(
 
 class _Loop:
     def __init__(
-        self, progress: Progress, job: TrainingJob, trainer: StageTrainer, at: Position
+        self,
+        progress: Progress,
+        job: TrainingJob,
+        trainer: StageTrainer,
+        saver: Saver,
+        at: Position,
     ) -> None:
         self._progress, self._job, self._trainer, self._at = progress, job, trainer, at
-        self._leads = (trainer.replica, trainer.index) == (0, 0)
+        self._saver = saver
         self._scales_loss = any(targets.get(s.target).precision == "float16" for s in job.stages)
         self._steps_an_epoch = math.ceil(len(job.binding.training) / job.fit.batch_size)
         self._began = self._saved_at = self._reported_at = time.monotonic()
@@ -82,6 +87,7 @@ class _Loop:
     def _step(self, rows: Any) -> None:
         at, trainer = self._at, self._trainer
         started = time.monotonic()
+        self._progress.check()
         sums = trainer.learn(rows, at.epoch)
         wishes = {
             "save": started - self._saved_at >= self._job.fit.checkpoint_seconds,
@@ -90,11 +96,11 @@ class _Loop:
             >= max(_REPORT_SECONDS, (started - self._began) / 100),
         }
         gathered = trainer.peers.gather([sums, wishes])
-        totals, wishes = _added([own for own, _ in gathered]), gathered[0][1]
+        totals, wishes = added([own for own, _ in gathered]), gathered[0][1]
         norm = math.sqrt(totals.pop("squared_norm")) / at.loss_scale
         self._update(totals["loss"], norm)
         at.step, at.total_steps, at.seen = at.step + 1, at.total_steps + 1, at.seen + len(rows)
-        at.loss_sums = _added([at.loss_sums, {k: v * len(rows) for k, v in totals.items()}])
+        at.loss_sums = added([at.loss_sums, {k: v * len(rows) for k, v in totals.items()}])
         self._time_step(len(rows), time.monotonic() - started, totals["loss"])
         if wishes["report"]:
             self._report()
@@ -138,14 +144,14 @@ class _Loop:
         spans = self._trainer.spans
         busy = sum(end - start for *_, start, end in spans)
         step = {"steps": 1, "samples": samples, "seconds": seconds, "busy": busy}
-        self._timed = _added([self._timed, step])
-        self._recent = _added([self._recent, step, {"loss": loss * samples}])
+        self._timed = added([self._timed, step])
+        self._recent = added([self._recent, step, {"loss": loss * samples}])
         if samples == self._job.fit.batch_size or not self._timeline:
             self._timeline = spans
 
     def _report(self) -> None:
         at, recent, epochs = self._at, self._recent, self._job.fit.epochs
-        metrics = self._metrics()
+        metrics = self._trainer.pooled_metrics(self._trainer.peers)
         done = at.epoch + at.step / self._steps_an_epoch
         message = f"Epoch {at.epoch + 1} of {epochs}, step {at.step} of {self._steps_an_epoch}"
         self._progress.update(done / epochs, message)
@@ -155,24 +161,10 @@ class _Loop:
         recent.clear()
         self._reported_at = time.monotonic()
 
-    def _metrics(self) -> dict[str, float]:
-        """Keras' metrics are sums and counts, so those of replicas add up."""
-        trainer = self._trainer
-        own = {k: [v.numpy().tolist() for v in m.variables] for k, m in trainer.metrics.items()}
-        everyone = trainer.peers.gather(own)
-        results = {}
-        for name, metric in trainer.metrics.items():
-            copies = zip(*(state[name] for state in everyone if name in state), strict=True)
-            sums = [np.sum(c, 0, v.dtype) for c, v in zip(copies, metric.variables, strict=True)]
-            results[name] = float(metric.stateless_result(sums))
-        return {
-            name: value for part in trainer.peers.gather(results) for name, value in part.items()
-        }
-
     def _closing_figures(self, loss_sums: dict[str, float], samples: int) -> dict[str, float]:
         figures = {
             **{name: total / samples for name, total in loss_sums.items()},
-            **self._metrics(),
+            **self._trainer.pooled_metrics(self._trainer.peers),
         }
         for metric in self._trainer.metrics.values():
             metric.reset_state()
@@ -184,10 +176,11 @@ class _Loop:
         if part := self._job.binding.validation:
             sums = {"loss": trainer.updater.penalty() * len(part)}
             for rows in np.split(np.arange(part.start, part.stop), range(size, len(part), size)):
-                sums = _added(
+                self._progress.check()
+                sums = added(
                     [sums, {k: v * len(rows) for k, v in trainer.assess(part, rows).items()}]
                 )
-            held_out = self._closing_figures(_added(trainer.peers.gather(sums)), len(part))
+            held_out = self._closing_figures(added(trainer.peers.gather(sums)), len(part))
             figures |= {f"val_{name}": value for name, value in held_out.items()}
         for name, value in figures.items():
             at.history.setdefault(name, []).append(value)
@@ -196,17 +189,8 @@ class _Loop:
         self._progress.metric(series="epoch", epoch=at.epoch, values=figures)
 
     def _checkpoint(self) -> None:
-        job, trainer = self._job, self._trainer
-        # A new name each time, so that nothing is written over the last good checkpoint.
-        name = trainer.peers.gather(
-            f"checkpoint-step-{self._at.total_steps}-{uuid.uuid4().hex[:6]}"
-        )[0]
-        path = checkpoints.state_file(job.checkpoint_folder, name, trainer.replica, trainer.index)
-        if not all(trainer.peers.gather(trainer.save(path))):
+        if not self._saver.save(self._at, self._trainer.save):
             raise self._diverged("weights")
-        self._at.saved_in = name
-        if self._leads:
-            checkpoints.commit(job.checkpoint_folder, self._at, job.fingerprint)
         self._saved_at = time.monotonic()
 
     def timings(self) -> dict[str, Any]:
@@ -231,7 +215,8 @@ class _Loop:
             started = time.monotonic()
             trainer.passes.backward(trainer.passes.forward(inputs, lessons, recompute)[2], incoming)
             seconds[recompute].append(time.monotonic() - started)
-        extra = statistics.median(seconds[True][1:]) - statistics.median(seconds[False][1:])
+        # One graph for both passes can beat two, and then recomputing costs nothing.
+        extra = max(0, statistics.median(seconds[True][1:]) - statistics.median(seconds[False][1:]))
         order = SCHEDULES[job.fit.schedule](len(job.stages), job.micro_batches)[trainer.index]
         # The micro-batch that is being recomputed has its activations all the same.
         spared = most_in_flight(order) - 1
@@ -240,11 +225,3 @@ class _Loop:
             "estimated_saved_bytes": spared
             * trainer.passes.activation_bytes(inputs, lessons, incoming),
         }
-
-
-def _added(parts: list[dict[str, float]]) -> dict[str, float]:
-    totals: dict[str, float] = {}
-    for part in parts:
-        for name, value in part.items():
-            totals[name] = totals.get(name, 0.0) + value
-    return totals

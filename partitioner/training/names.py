@@ -1,6 +1,7 @@
 """Keras' names for losses, optimizers and metrics, checked without loading Keras."""
 
-from partitioner.errors import StagecutError, name_some, suggest
+from partitioner.errors import StagecutError
+from partitioner.wording import name_some, suggest
 
 SPARSE_LOSS, CATEGORICAL_LOSS = "sparse_categorical_crossentropy", "categorical_crossentropy"
 BINARY_LOSS = "binary_crossentropy"

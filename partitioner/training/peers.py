@@ -1,38 +1,43 @@
 """How the processes of a run are connected, and what they do together."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import permutations
 from typing import Any
 
 import numpy as np
 
-from partitioner.pipeline.channel import End, Receiver, Sender, open_channel
+from partitioner.pipeline.channel import End, OpenChannel, Receiver, Sender
 from partitioner.pipeline.ports import Ends, connect
 from partitioner.training.job import TrainingJob
 
 
 @dataclass
 class Connections:
-    forward: Ends
-    backward: Ends
+    forward: Ends = field(default_factory=Ends)
+    backward: Ends = field(default_factory=Ends)
     to_peers: dict[int, End] = field(default_factory=dict)
     from_peers: dict[int, End] = field(default_factory=dict)
 
 
-def connect_ranks(job: TrainingJob, owner: ExitStack) -> list[Connections]:
-    """Besides the pipeline: the leader with everyone, and any two that share a weight."""
+def connect_ranks(job: TrainingJob, open_channel: OpenChannel) -> list[Connections]:
     connections = []
     for _ in range(job.fit.replicas):
         forward, backward = (
-            connect(links, len(job.stages), job.capacity, owner)
+            connect(links, len(job.stages), job.capacity, open_channel)
             for links in (job.forward_links, job.backward_links)
         )
         connections += [Connections(forward[s], backward[s]) for s in range(len(job.stages))]
+    return connect_peers(job, connections, open_channel)
+
+
+def connect_peers(
+    job: TrainingJob, connections: list[Connections], open_channel: OpenChannel
+) -> list[Connections]:
+    """The leader with everyone, and any two that share a weight."""
     for (a, (_, first)), (b, (_, second)) in permutations(enumerate(job.ranks), 2):
         if 0 in (a, b) or job.shared_weights(first, second):
-            connections[a].to_peers[b], connections[b].from_peers[a] = open_channel(1, owner)
+            connections[a].to_peers[b], connections[b].from_peers[a] = open_channel(1)
     return connections
 
 

@@ -12,17 +12,10 @@ from partitioner import targets
 from partitioner.errors import StagecutError
 from partitioner.formats.base import Source
 from partitioner.formats.keras.piece import build_model
-from partitioner.formats.keras.reader import KerasModel
-from partitioner.formats.opening import open_model
+from partitioner.formats.keras.reader import KerasModel, open_keras
 from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
 from partitioner.targets.tensorflow import export
-
-
-def open_keras(source: Source) -> KerasModel:
-    model = open_model(source)
-    assert isinstance(model, KerasModel)
-    return model
 
 
 def named_weights(layers: Sequence[Any]) -> dict[str, Any]:

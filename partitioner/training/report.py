@@ -4,14 +4,13 @@ from typing import Any
 
 from partitioner.training.checkpoints import Position
 from partitioner.training.job import TrainingJob
+from partitioner.wording import plural
 
 
 def notices(job: TrainingJob, cores: int, start: Position, has_checkpoint: bool) -> list[str]:
     notes, fit = list(job.binding.notes), job.fit
-    if len(job.ranks) > cores:
-        notes.append(
-            f"{len(job.ranks)} processes share {cores} core(s), so they wait for each other."
-        )
+    if len(job.ranks) > cores and not any(stage.placement.resource for stage in job.stages):
+        notes.append(f"{len(job.ranks)} processes share {plural(cores, 'core')}, and take turns.")
     parts = job.micro_batches * fit.replicas
     if parts > 1 and any(facts.decays for facts in job.facts):
         notes.append(
@@ -82,7 +81,7 @@ def compose(job: TrainingJob, end: Position, processes: list[dict[str, Any]]) ->
 def _sentence(stages: list[dict[str, Any]], bubble: float, end: Position) -> str:
     shown = [name for name in end.history if name.endswith("accuracy") or name == "loss"]
     figures = ", ".join(f"{name} {end.history[name][-1]:.3g}" for name in shown)
-    sentence = f"After {end.epoch} epoch(s): {figures}."
+    sentence = f"After {plural(end.epoch, 'epoch')}: {figures}."
     if len({stage["stage"] for stage in stages}) == 1:
         return sentence
     slowest = max(stages, key=lambda stage: stage["busy_ms"])["stage"] + 1

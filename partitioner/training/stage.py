@@ -1,7 +1,7 @@
 """One stage's part of a training step: its schedule, then the update that all stages agree on."""
 
-import os
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from partitioner.bundle.runner import save_arrays
+from partitioner import targets
+from partitioner.bundle.running import blaming, import_modules
+from partitioner.pipeline.cores import available_cores
 from partitioner.pipeline.ports import Inbox, Outbox
 from partitioner.pipeline.schedule import SCHEDULES
+from partitioner.processes.clock import now
+from partitioner.targets.engines.tensorflow import use_device
+from partitioner.training import checkpoints
 from partitioner.training.data.batches import Reader, share_out
 from partitioner.training.data.binding import Part
 from partitioner.training.job import TrainingJob
@@ -25,6 +30,15 @@ from partitioner.training.updates import Updater
 _REPLICA_SEED_STRIDE = 2**24
 
 
+@contextmanager
+def running_stage(job: TrainingJob, rank: int) -> Iterator[None]:
+    stage = job.stages[job.ranks[rank][1]]
+    import_modules(job.modules)
+    with blaming(stage.index, stage.target):
+        use_device(targets.get(stage.target).device, len(available_cores()))
+        yield
+
+
 class StageTrainer:
     def __init__(self, job: TrainingJob, rank: int, connections: Connections) -> None:
         self._job, self._rank = job, rank
@@ -32,10 +46,9 @@ class StageTrainer:
         self._stage, self._facts = job.stages[self.index], job.facts[self.index]
         keras.utils.set_random_seed(job.fit.seed + self.index)
         model = keras.saving.load_model(self._facts.file, compile=False)
-        for layer in model._flatten_layers():
-            for generator in layer._seed_generators:
-                offset = np.array([0, self.replica * _REPLICA_SEED_STRIDE], generator.state.dtype)
-                generator.state.assign_add(offset)
+        self.seeds = [g.state for layer in model._flatten_layers() for g in layer._seed_generators]
+        for seed in self.seeds:
+            seed.assign_add(np.array([0, self.replica * _REPLICA_SEED_STRIDE], seed.dtype))
         self.weights = named_weights(model.layers)
         self.criteria = [self._criterion(objective) for objective in job.objectives_of(self.index)]
         self.passes = Passes(job, self.index, model, self.criteria)
@@ -88,40 +101,40 @@ class StageTrainer:
                     self._backward(number, kept.pop(number))
                 continue
             self._activations[0].wait()
-            started = time.monotonic()
+            started = now()
             inputs = self._inputs(part, own[number], epoch)
             lessons = self._lessons(part, own[number], len(rows), totals)
             if not self.passes.sent and order[position + 1] == ("backward", number):
                 upstream, loss = self.passes.forward_and_backward(inputs, lessons)
                 self._send(self._returns[1], self.passes.returned, upstream)
-                self.spans.append(("forward and backward", number, started, time.monotonic()))
+                self.spans.append(("forward and backward", number, started, now()))
             else:
                 sent, loss, kept[number] = self.passes.forward(inputs, lessons, self.recomputes)
                 self._send(self._activations[1], self.passes.sent, sent)
-                self.spans.append(("forward", number, started, time.monotonic()))
+                self.spans.append(("forward", number, started, now()))
             losses.append(loss)
-        started = time.monotonic()
+        started = now()
         summed = self._named_sums(losses, self.updater.add_penalty())
         self._share_gradients(statistics, [len(share) for share in shares])
         summed["squared_norm"] = float(self.updater.squared_norm())
-        self.spans.append(("update", 0, started, time.monotonic()))
+        self.spans.append(("update", 0, started, now()))
         return summed
 
     def _backward(self, number: int, kept: Kept) -> None:
         inbox, outbox = self._returns
         inbox.wait()
-        started = time.monotonic()
+        started = now()
         received = inbox.receive_sums()
         incoming = [tf.convert_to_tensor(received[key]) for key in self.passes.awaited]
         self._send(outbox, self.passes.returned, self.passes.backward(kept, incoming))
-        self.spans.append(("backward", number, started, time.monotonic()))
+        self.spans.append(("backward", number, started, now()))
         if self.recomputes and number == 0 and self.last_backward is None:
             self.last_backward = kept.inputs, kept.lessons, incoming
 
     def update(self, factor: float) -> None:
-        started = time.monotonic()
+        started = now()
         self.updater.apply(None if factor == 1 else tf.constant(factor, tf.float32))
-        self.spans.append(("update", 0, started, time.monotonic()))
+        self.spans.append(("update", 0, started, now()))
 
     def assess(self, part: Part, rows: Any) -> dict[str, float]:
         """Forward passes alone, in inference mode."""
@@ -209,6 +222,17 @@ class StageTrainer:
             for name, metric in criterion.metrics.items()
         }
 
+    def pooled_metrics(self, peers: Peers) -> dict[str, float]:
+        """Keras' metrics are sums and counts, so those of replicas add up."""
+        own = {k: [v.numpy().tolist() for v in m.variables] for k, m in self.metrics.items()}
+        everyone = peers.gather(own)
+        results = {}
+        for name, metric in self.metrics.items():
+            copies = zip(*(state[name] for state in everyone if name in state), strict=True)
+            sums = [np.sum(c, 0, v.dtype) for c, v in zip(copies, metric.variables, strict=True)]
+            results[name] = float(metric.stateless_result(sums))
+        return {name: value for part in peers.gather(results) for name, value in part.items()}
+
     def _saved_variables(self) -> dict[str, Any]:
         """Replicas hold the same weights and optimizer state, so only the first saves those."""
         counters = [variable for metric in self.metrics.values() for variable in metric.variables]
@@ -220,13 +244,10 @@ class StageTrainer:
 
     def save(self, path: Path) -> bool:
         """Returns whether the weights are still finite."""
-        path.parent.mkdir(parents=True, exist_ok=True)
         variables = self._saved_variables()
-        save_arrays(
+        checkpoints.write_state(
             path, {k: v for k, v in variables.items() if not self.replica or k.startswith("own/")}
         )
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
         return all(np.isfinite(weight.numpy()).all() for weight in self.passes.weights)
 
     def restore(self, first_replica: Path, own: Path) -> None:
@@ -235,3 +256,11 @@ class StageTrainer:
             for key, variable in self._saved_variables().items():
                 variable.assign((private if key.startswith("own/") else common)[key])
         self.updater.optimizer.learning_rate = rate
+
+
+def added(parts: list[dict[str, float]]) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for part in parts:
+        for name, value in part.items():
+            totals[name] = totals.get(name, 0.0) + value
+    return totals

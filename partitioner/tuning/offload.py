@@ -15,6 +15,7 @@ from partitioner.processes.children import call
 from partitioner.progress import Progress
 from partitioner.targets.custom import CustomTarget
 from partitioner.tuning.autosplit import Proposal
+from partitioner.wording import plural
 
 # These amplify rounding errors, or need a range that 16 bits do not have.
 _SENSITIVE = (
@@ -51,10 +52,12 @@ def offload(
     )
     for reason, nodes in target.obstacles(graph, graph.by_id).items():
         reasons.update(dict.fromkeys(nodes, reason))
+    # SMAUG stores 16 bits, but computes in 32.
+    rounds_throughout = target.precision.endswith("float16") and not target.emulated
     for node in graph.operations:
         if node.id in excluded or node.op in exclude:
             reasons[node.id] = "it is excluded"
-        elif target.precision.endswith("float16") and _is_sensitive(node):
+        elif rounds_throughout and _is_sensitive(node):
             reasons.setdefault(node.id, "it needs float32 to stay accurate")
     segments = largest_segments(graph, reasons, min_segment)
     plan = Plan.from_placed(graph, [(nodes, fast if taken else slow) for nodes, taken in segments])
@@ -66,7 +69,7 @@ def offload(
     share = sum(graph.by_id[node].flops for node in moved) / max(1, graph.flops)
     sentence = (
         f"{len(moved)} of {len(graph.operations)} nodes, with {share:.0%} of the FLOPs, go to "
-        f"{targets.get(fast.target).label} in {sum(taken for _, taken in segments)} segment(s)."
+        f"{targets.get(fast.target).label} in {plural(sum(own for _, own in segments), 'segment')}."
     )
     report = {
         **plan.to_dict(),

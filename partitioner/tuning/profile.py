@@ -123,6 +123,8 @@ def _profile_or_failure(
 
 def _measure(model: Model, name: str, batch: int, training: bool, progress: Progress) -> Profile:
     graph, cores = model.graph, available_cores()
+    if targets.get(name).emulated:
+        return Profile([], failure="It is only emulated here, so there is nothing to measure.")
     whole = Plan.whole(graph, name)
     require_supported(graph, wire(graph, whole))
     count = min(MOST_SEGMENTS, max(1, len(graph.operations) // 2))

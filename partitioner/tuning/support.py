@@ -19,6 +19,8 @@ from partitioner.targets.engines import engine_class
 
 # Room is left for inputs that are larger than the sample's.
 _SAFE_FLOAT16 = float(np.finfo("float16").max) / 4
+# Every quantised stage starts and ends with these.
+_EDGES = {"QUANTIZE", "DEQUANTIZE"}
 
 
 def find_unsupported(progress: Progress, source: Source, name: str, feeds: Feeds) -> dict[str, str]:
@@ -27,18 +29,28 @@ def find_unsupported(progress: Progress, source: Source, name: str, feeds: Feeds
     graph = model.graph
     values = {**feeds, **model.evaluate(feeds, [t.id for n in graph.operations for t in n.outputs])}
     kinds: dict[object, list[Node]] = {}
-    for node in graph.operations:
+    known = {key for keys in target.obstacles(graph, graph.by_id).values() for key in keys}
+    for node in (node for node in graph.operations if node.id not in known):
         dtypes = tuple(graph.tensors[key].dtype for key in node.reads)
-        kinds.setdefault((node.op, node.attrs.get("activation"), dtypes), []).append(node)
+        # An accelerator's limits also depend on sizes and settings.
+        detail = target.emulated and (repr(node.attrs), [values[t].shape for t in node.reads])
+        kind = node.op, node.attrs.get("activation"), dtypes, str(detail)
+        kinds.setdefault(kind, []).append(node)
     reasons = {}
     for number, (first, *_) in enumerate(groups := list(kinds.values())):
         progress.update(number / len(groups), f"Trying {first.op} on {target.label}")
-        stage = WiredStage(0, name, (first.id,), first.reads, tuple(t.id for t in first.outputs))
+        wanted = (t.id for t in first.outputs if t.kind != "mask" or graph.consumers[t.id])
+        stage = WiredStage(0, name, (first.id,), first.reads, tuple(wanted))
         inputs = [as_dtype(values[key], graph.tensors[key].dtype) for key in first.reads]
         try:
             stem = Path(tempfile.mkdtemp()) / "node"
             exported = pkgutil.resolve_name(target.exporter)(model.cut(stage), stem, target, inputs)
             engine_class(exported.engine)(exported.path, exported.options)(inputs)
+            if (
+                left := {op["op"] for op in (exported.report or {}).get("cpu_operators", ())}
+                - _EDGES
+            ):
+                raise ValueError(f"the compiler leaves {', '.join(sorted(left))} on the CPU")
         except Exception as error:
             reasons.update({node.id: summarise(error, 150) for node in groups[number]})
     for node in graph.operations if target.precision == "float16" else ():

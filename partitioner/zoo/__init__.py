@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from partitioner.errors import StagecutError, name_some, suggest
+from partitioner.errors import StagecutError
 from partitioner.processes.children import call
 from partitioner.progress import Progress
+from partitioner.wording import name_some, suggest
 
 PREFIX = "zoo:"
 

@@ -147,12 +147,13 @@ def lstm_attention() -> Any:
     memory, *state = encoder(
         layers.Embedding(vocabulary, width, mask_zero=True, name="source_embedding")(source)
     )
+    # Recurrent layers neither pass masks on, nor see one beside an initial state.
+    masks = [keras.ops.not_equal(target, 0), keras.ops.not_equal(source, 0)]
     decoded = layers.LSTM(width, return_sequences=True, name="decoder")(
         layers.Embedding(vocabulary, width, mask_zero=True, name="target_embedding")(target),
         initial_state=state,
+        mask=masks[0],
     )
-    # Recurrent layers do not pass masks on, so attention is told of the padding directly.
-    masks = [keras.ops.not_equal(target, 0), keras.ops.not_equal(source, 0)]
     context = layers.AdditiveAttention(name="attention")([decoded, memory], mask=masks)
     joined = layers.Concatenate(name="concatenate")([decoded, context])
     return keras.Model(

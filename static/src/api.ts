@@ -23,7 +23,10 @@ export async function api<T>(method: string, path: string, body?: unknown): Prom
     method,
     headers: { "Content-Type": "application/json", "X-CSRFToken": csrfToken() },
     body: body === undefined ? undefined : JSON.stringify(body),
-  }).catch(() => Promise.reject(new Error(UNREACHABLE)));
+  }).catch(() => {
+    window.dispatchEvent(new Event("unreachable"));
+    return Promise.reject(new Error(UNREACHABLE));
+  });
   return parse<T>(response.status, await response.text());
 }
 

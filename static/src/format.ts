@@ -36,3 +36,12 @@ export const percent = (fraction: number) => `${(100 * fraction).toFixed(1)}%`;
 
 /** Plotly reads a few HTML tags in labels, and names come from model files. */
 export const chartText = (name: string) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
+
+const KINDS: Record<string, string> = { autosplit: "Auto-split" };
+export const kindName = (kind: string) => KINDS[kind] ?? capitalised(kind);
+
+export const pair = (values: (number | null)[]) => values.map((own) => own ?? "?").join(" × ");
+export const cores = (own: { cores: number[]; machine?: string }) =>
+  own.cores.join(", ") + (own.machine ? ` on ${own.machine}` : "");
+export const some = (names: string[], most = 3) =>
+  names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");

@@ -13,6 +13,7 @@ export function useLoaded<T>(load: () => Promise<T>, keys: unknown[] = []) {
     );
   }, keys);
   useEffect(reload, [reload]);
+  useWindowEvent("reconnected", () => state.error && reload());
   return { ...state, reload };
 }
 
@@ -28,6 +29,16 @@ export function useAction() {
       .finally(() => setBusy(false));
   };
   return { run, error, busy };
+}
+
+export function useWindowEvent<E extends Event>(type: string, handle: (event: E) => unknown) {
+  const latest = useRef(handle);
+  latest.current = handle;
+  useEffect(() => {
+    const listener = (event: Event) => void latest.current(event as E);
+    window.addEventListener(type, listener);
+    return () => window.removeEventListener(type, listener);
+  }, [type]);
 }
 
 export function usePolling(poll: () => void, active: boolean) {

@@ -1,5 +1,7 @@
 import { render } from "preact";
 
+import { Connection } from "./components/Connection";
+import { Compare } from "./pages/Compare";
 import { Account } from "./pages/Account";
 import { Datasets } from "./pages/Datasets";
 import { JobPage } from "./pages/JobPage";
@@ -10,6 +12,7 @@ import { TargetsPage } from "./pages/TargetsPage";
 import "./styles/base.css";
 import "./styles/pages.css";
 import "./styles/studio.css";
+import "./styles/graph.css";
 
 const root = document.getElementById("app")!;
 const id = Number(root.dataset.objectId);
@@ -18,9 +21,16 @@ const pages = {
   studio: <StudioPage id={id} />,
   jobs: <Jobs />,
   job: <JobPage id={id} />,
+  compare: <Compare />,
   datasets: <Datasets />,
   targets: <TargetsPage />,
   account: <Account />,
 };
 root.replaceChildren();
-render(pages[root.dataset.page as keyof typeof pages], root);
+render(
+  <>
+    <Connection />
+    {pages[root.dataset.page as keyof typeof pages]}
+  </>,
+  root,
+);

@@ -16,6 +16,14 @@ export interface Tensor {
   bytes: number | null;
 }
 
+export interface ReceptiveField {
+  size: [number, number];
+  stride: [number, number];
+  padding: [number | null, number | null];
+  whole_input: boolean;
+  conflict: string | null;
+}
+
 export interface GraphNode {
   id: string;
   op: string;
@@ -26,6 +34,7 @@ export interface GraphNode {
   params: number;
   flops: number;
   attrs: Record<string, unknown>;
+  receptive_field: ReceptiveField | null;
 }
 
 export interface Graph {
@@ -49,6 +58,9 @@ export interface Model {
   job: number | null;
   zoo: string;
   untrained: boolean;
+  owner: string;
+  read_only: boolean;
+  readers: string[];
   options: { signature?: string };
   facts: {
     format?: string;
@@ -89,6 +101,7 @@ export interface TargetSettings {
   bandwidth_mbps: number | null;
   latency_ms: number;
   slowdown: number;
+  resource?: string | null;
 }
 
 export interface SavedTarget extends TargetSettings {
@@ -135,6 +148,7 @@ export interface StageEstimate {
   memory_bytes: number;
   memory_limit: number | null;
   fits: boolean;
+  heaviest: { node: string; bytes: number; fits_alone: boolean }[];
   obstacles: { reason: string; nodes: string[] }[];
 }
 
@@ -150,6 +164,13 @@ export interface Estimate {
   throughput: number | null;
   latency_ms: number | null;
   bubble: number | null;
+  node_ms?: Record<string, number>;
+  client?: {
+    compute_ms_per_sample: number | null;
+    weight_bytes: number;
+    up_bytes_per_sample: number;
+    down_bytes_per_sample: number;
+  };
 }
 
 export interface Proposal {
@@ -207,8 +228,30 @@ export interface Verification {
   }[];
 }
 
+export interface CompilerReport {
+  basis: string;
+  hardware: string;
+  time_ms: number;
+  sram_bytes: number;
+  flash_bytes: number;
+  cpu_operators: { op: string; tensor: string }[];
+}
+
+export interface Slicing {
+  node: string;
+  parts: string[];
+  verification: { relative_error: number; relative_tolerance: number };
+}
+
 export interface Manifest {
-  stages: (Stage & { file: string; bytes: number; inputs: string[]; outputs: string[] })[];
+  stages: (Stage & {
+    file: string;
+    bytes: number;
+    inputs: string[];
+    outputs: string[];
+    companions: Record<string, string>;
+    report: CompilerReport | null;
+  })[];
   verification: Verification;
 }
 
@@ -242,6 +285,7 @@ export interface Benchmark extends Measured {
   stages: {
     target: string;
     cores: number[];
+    machine?: string;
     compute_ms: number;
     transfer_ms: number;
     waiting_ms: number;
@@ -269,12 +313,39 @@ export interface Training {
     replica: number;
     target: string;
     cores: number[];
+    machine?: string;
     busy_ms: number;
     waiting_ms: number;
     peak_memory_bytes: number;
     memory_above_idle_bytes: number;
     recomputation: { measured_extra_ms: number; estimated_saved_bytes: number } | null;
   }[];
+}
+
+export interface Division {
+  sizes: number[];
+  by_class: number[][] | null;
+}
+
+export interface Federated {
+  basis: string;
+  summary: string;
+  history: Training["history"];
+  samples_per_second: number;
+  setup_seconds: number;
+  round_seconds: { first: number; mean: number; standard_deviation: number };
+  clients: number;
+  clients_per_round: number;
+  workers: number;
+  division: Division;
+  classes: string[];
+}
+
+export interface Worker {
+  name: string;
+  cores: number;
+  abilities: string[];
+  heartbeat_at: string;
 }
 
 export type JobState = "queued" | "running" | "succeeded" | "failed" | "cancelled";
@@ -295,12 +366,13 @@ export interface Job {
   cancel_requested: boolean;
   waiting_for: string | null;
   resumable: boolean;
-  trained_model: number | null;
+  read_only: boolean;
+  new_model: number | null;
   created_at: string;
   seconds: number | null;
 }
 
-export interface JobEvent {
+export interface JobEvent extends Partial<Division> {
   seq: number;
   type: "queued" | "started" | "progress" | "notice" | "metric" | "finished";
   at: string;

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.site import PASSWORD
+from tests.support.site import PASSWORD, give_up
 
 expect.set_options(timeout=60_000)
 
@@ -26,7 +26,6 @@ def browser():
     with sync_playwright() as playwright:
         chromium = find_chromium(playwright)
         if chromium is None:
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
             give_up("Chromium was not found and could not be installed. Set STAGECUT_CHROMIUM.")
         with playwright.chromium.launch(
             executable_path=chromium, args=["--disable-quic"]

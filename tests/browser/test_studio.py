@@ -1,4 +1,5 @@
 import zipfile
+from xml.etree import ElementTree
 
 import keras
 import tf_keras
@@ -52,8 +53,9 @@ def test_a_skip_is_shown_and_a_backward_move_is_refused(page, studio):
     expect(page.locator(".boundary").last).to_contain_text("from stage 1 to 3")
     page.locator("[data-node-id=a]").click()
     expect(page.get_by_label("Selected node")).to_contain_text("26 × 26 × 32")  # noqa: RUF001
-    page.get_by_label("Stage of this node").select_option("2")
+    page.get_by_label("Move to stage").select_option("2")
     expect(page.get_by_role("alert")).to_contain_text("from “a” to “b” would run backwards")
+    expect(page.locator(".edge.refused")).to_have_count(1)
 
 
 def test_an_upload_is_partitioned_and_downloaded_and_its_names_stay_text(page, tmp_path):
@@ -70,6 +72,11 @@ def test_an_upload_is_partitioned_and_downloaded_and_its_names_stay_text(page, t
     with page.expect_download() as download:
         page.get_by_role("link", name="Download the stages").click()
     assert "stage_2.keras" in zipfile.ZipFile(download.value.path()).namelist()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Export SVG").click()
+    picture = ElementTree.parse(download.value.path())
+    assert name in [title.text for title in picture.findall(".//{*}title")]
+    assert picture.find(".//{*}img") is None
     expect(page.locator("main img")).to_have_count(0)
 
 
@@ -81,7 +88,7 @@ def test_bad_uploads_are_explained_where_they_happen(page):
     upload(b"version https://git-lfs.github.com/spec/v1")
     expect(page.get_by_role("alert")).to_contain_text("git lfs pull")
     upload(b"\x89HDF\r\n\x1a\n and no more")
-    expect(page.locator(".importing [role=alert]")).to_contain_text("truncated")
+    expect(page.get_by_role("alert")).to_contain_text("truncated")
 
 
 def test_a_blocked_node_is_marked_with_its_remedy(page, studio, tmp_path):
@@ -112,5 +119,5 @@ def test_a_job_is_cancelled_from_the_drawer(page, studio):
     page.get_by_label("Compare with").select_option("unsplit")
     page.get_by_role("button", name="Benchmark", exact=True).click()
     expect(page.locator(".js-plotly-plot")).to_have_count(1)  # it fills in while the job runs
-    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("button", name="Cancel", exact=True).click()
     expect(page.locator("[data-job-state=cancelled]")).to_be_visible()

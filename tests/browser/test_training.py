@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 
@@ -8,8 +9,8 @@ def test_lenet5_in_two_stages_passes_80_percent_watched_live(page, studio):
     page.locator(".track svg").click()
     expect(page.get_by_role("slider")).to_have_count(1)
     page.get_by_text("Train ▾").click()
-    page.get_by_label(re.compile("^Data")).select_option("fashion-mnist-sample")
-    page.get_by_label("Epochs").fill("6")
+    page.get_by_role("combobox", name="Data").select_option("fashion-mnist-sample")
+    page.get_by_label("Epochs", exact=True).fill("6")
     page.get_by_role("button", name="Start training").click()
     expect(page.locator(".chart", has_text="Loss").locator(".trace").first).to_be_attached()
     expect(page.locator("[data-job-state=running]")).to_be_visible()
@@ -32,3 +33,26 @@ def test_a_csv_upload_is_previewed_and_its_label_column_changed(page):
     expect(card).to_contain_text("from 3 to 6")
     card.get_by_label("Labels from").select_option("a")
     expect(card).to_contain_text("from 1.5 to 4")
+
+
+@pytest.mark.slow
+def test_lenet5_passes_75_percent_over_20_skewed_clients_watched_live(page, studio):
+    studio("lenet5")
+    page.locator(".track svg").click()
+    page.get_by_label("Estimate for").select_option("federated")
+    expect(page.locator(".client")).to_contain_text("25.1 KB up")
+    page.get_by_role("slider").press("ArrowRight")
+    expect(page.locator(".client")).to_contain_text("6.27 KB up")
+    page.get_by_text("Federate ▾").click()
+    page.get_by_role("combobox", name="Data", exact=True).select_option("fashion-mnist-sample")
+    page.get_by_label("Clients", exact=True).fill("20")
+    page.get_by_label("Rounds", exact=True).fill("30")
+    page.get_by_label("Divide the data").select_option("dirichlet")
+    page.get_by_label("Clients' learning rate").fill("0.1")
+    page.get_by_role("button", name="Start the rounds").click()
+    for title in ("Who holds what", "Central test metrics", "Bytes for each client"):
+        expect(page.locator(".chart", has_text=title).locator(".trace").first).to_be_attached()
+    expect(page.locator("[data-job-state=running]")).to_be_visible()
+    headline = page.locator(".headline")
+    expect(headline).to_contain_text("20 simulated clients", timeout=400_000)
+    assert float(re.search(r"val_accuracy ([\d.]+\d)", headline.inner_text())[1]) > 0.75

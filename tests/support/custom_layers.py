@@ -1,8 +1,10 @@
 """A module such as an operator would name."""
 
 import os
+import time
 
 import keras
+import tensorflow as tf
 
 
 class Scale(keras.layers.Layer):
@@ -24,6 +26,29 @@ class Penalised(keras.layers.Layer):
     def call(self, x):
         self.add_loss(0.5 * keras.ops.mean(keras.ops.square(x)))
         return x
+
+
+class Unruly(keras.layers.Layer):
+    """In training it never returns. If it is greedy, it takes a gigabyte first."""
+
+    def __init__(self, greedy=False, **options):
+        super().__init__(**options)
+        self.greedy = greedy
+
+    def _misbehave(self, x):
+        held = b"x" * (2**30 if self.greedy else 1)
+        time.sleep(3600 * bool(held))
+        return x
+
+    def call(self, x, training=False):
+        if not training:
+            return x
+        return x + tf.stop_gradient(
+            tf.ensure_shape(tf.numpy_function(self._misbehave, [x], x.dtype), x.shape)
+        )
+
+    def get_config(self):
+        return {**super().get_config(), "greedy": self.greedy}
 
 
 def double(x):

@@ -1,4 +1,4 @@
-"""`stagecut up` as a real process, and a client for its API."""
+"""Stagecut as real processes, and a client for its API."""
 
 import contextlib
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 from websockets.exceptions import ConnectionClosedOK
 from websockets.sync.client import connect
 
@@ -41,55 +42,89 @@ def stagecut(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, env=environment, **options)
 
 
+def give_up(reason):
+    """For what this machine lacks. In CI, nothing may be lacking."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 class Site:
-    def __init__(self, folder, password=PASSWORD, port=0, **settings):
-        self.folder, self.port = folder, port
-        own = ("DATABASE_URL", "BROKER_URL", "STAGECUT_CACHE_DIR")
-        inherited = {k: v for k, v in os.environ.items() if k not in own}
-        self._environment = {
-            **inherited,
-            "PYTHONPATH": str(ROOT),
+    """`stagecut up`."""
+
+    command = ("up",)
+
+    def __init__(self, folder, password=PASSWORD, port=0, program=STAGECUT, **settings):
+        self.folder, self.port, self.program = folder, port, program
+        self.data, self.log = folder / "data", folder / "server.log"
+        own = ("DATABASE_URL", "BROKER_URL", "STAGECUT_CACHE_DIR", "PYTHONPATH")
+        self.environment = {
+            **{name: value for name, value in os.environ.items() if name not in own},
+            **({"PYTHONPATH": str(ROOT)} if program is STAGECUT else {}),
+            "STAGECUT_DATA_DIR": str(self.data),
             "STAGECUT_ADMIN_PASSWORD": password or "",
-            "STAGECUT_CUSTOM_MODULES": "tests.support.custom_layers",
+            "STAGECUT_CUSTOM_MODULES": "tests.support.custom_layers" * (program is STAGECUT),
             **{f"STAGECUT_{name}": str(value) for name, value in settings.items()},
         }
+        self.process = None
 
-    def __enter__(self):
-        self.log = self.folder / "server.log"
-        with self.log.open("w") as output:
-            self.process = subprocess.Popen(
-                [*STAGECUT, "up", "--port", str(self.port), "--data-dir", self.folder / "data"],
-                env=self._environment,
+    def spawn(self, *arguments, program=None):
+        with self.log.open("a") as output:
+            return subprocess.Popen(
+                [*(program or self.program), *map(str, arguments)],
+                env=self.environment,
+                cwd=self.folder,
                 stdout=output,
                 stderr=output,
                 # A background shell would pass on that it ignores Ctrl-C.
                 preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
-        wait_for(lambda: "Ctrl-C" in self.log.read_text() or self.process.poll() is not None)
+
+    def run(self, *arguments):
+        command, options = [*self.program, *arguments], {"capture_output": True, "text": True}
+        done = subprocess.run(command, env=self.environment, cwd=self.folder, **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def heal(self):
+        """Start whatever is not running, as a service manager would."""
+        if self.process and self.process.poll() is None:
+            return
+        self.log.touch()
+        starts = self.log.read_text().count("Ctrl-C")
+        self.process = self.spawn(*self.command, "--port", self.port)
+        wait_for(lambda: self.log.read_text().count("Ctrl-C") > starts or self.process.poll())
         assert self.process.poll() is None, self.log.read_text()
-        self.port = int(re.search(r"127\.0\.0\.1:(\d+)", self.log.read_text())[1])
+        self.port = int(re.findall(r"at http://127\.0\.0\.1:(\d+)", self.log.read_text())[-1])
         self.url = f"http://127.0.0.1:{self.port}"
         httpx.get(f"{self.url}/healthz", timeout=60, trust_env=False).raise_for_status()
+
+    def __enter__(self):
+        self.heal()
         return self
 
     def __exit__(self, *_):
         self.process.send_signal(signal.SIGINT)
         self.process.wait(60)
 
+    def web_processes(self):
+        return [psutil.Process(self.process.pid)]
+
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def workers(self):
+        return wait_for(lambda: list(filter(is_alive, psutil.Process(self.process.pid).children())))
+
     def worker(self):
-        return wait_for(lambda: psutil.Process(self.process.pid).children())[0]
+        """The one with a job, if any has."""
+        return max(self.workers(), key=lambda worker: len(worker.children(recursive=True)))
 
     def model_processes(self):
-        """The children of the worker's fork server."""
-        return [child for server in self.worker().children() for child in server.children()]
+        """The children of the workers' fork servers."""
+        servers = (server for worker in self.workers() for server in worker.children())
+        return [child for server in servers for child in server.children()]
 
     def client(self, user):
-        made = stagecut("token", user, "--create-user", "--data-dir", self.folder / "data")
-        assert made.returncode == 0, made.stderr
-        return Client(self.url, made.stdout.strip())
+        return Client(self.url, self.run("token", user, "--create-user"))
 
 
 class Client(httpx.Client):

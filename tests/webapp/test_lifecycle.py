@@ -2,10 +2,13 @@ from datetime import timedelta
 
 import pytest
 from django.core.management import call_command
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from webapp.jobs import lifecycle
-from webapp.jobs.models import Job, JobState
+from webapp.jobs.models import Job, JobState, Worker
+from webapp.jobs.serializers import JobSerializer
 from webapp.library.models import Model
 
 pytestmark = pytest.mark.django_db
@@ -59,3 +62,25 @@ def test_migrations_and_the_api_schema_are_complete(tmp_path):
     call_command("makemigrations", check=True, dry_run=True)
     call_command("spectacular", validate=True, fail_on_warn=True, file=tmp_path / "schema.yaml")
     assert "/api/v1/jobs/{id}/cancel/" in (tmp_path / "schema.yaml").read_text()
+
+
+def test_a_job_waits_for_a_worker_that_can_run_it(job):
+    Job.objects.all().delete()
+    plan = {"stages": [{"nodes": [], "target": "tf-gpu"}]}
+    needy = lifecycle.submit(job.model, "benchmark", {}, "api", plan_document=plan)
+    Worker.objects.create(name="a", cores=1, abilities=["tf"], heartbeat_at=timezone.now())
+    assert "a worker that can run 'tf-gpu'" in JobSerializer().get_waiting_for(needy)
+    assert lifecycle.claim("compute", "a", ["tf"]) is None
+    assert lifecycle.claim("compute", "b", ["tf", "tf-gpu"]).pk == needy.pk
+
+
+@pytest.mark.parametrize("path", ["/api/v1/jobs/", "/api/v1/models/", "/admin/jobs/job/"])
+def test_lists_take_as_many_queries_for_many_rows_as_for_one(admin_client, admin_user, path):
+    counts = []
+    for more in (1, 30):
+        for _ in range(more):
+            lifecycle.submit(Model.objects.create(owner=admin_user, name="m"), "import", {}, "api")
+        with CaptureQueriesContext(connection) as queries:
+            assert admin_client.get(path).status_code == 200
+        counts.append(len(queries))
+    assert counts[0] == counts[1]

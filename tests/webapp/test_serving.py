@@ -1,30 +1,44 @@
 """`stagecut up` and its worker, as real processes."""
 
+import json
+import sqlite3
+
 import psutil
 import pytest
 
 from tests.support.site import Site, is_alive, stagecut, wait_for
 
 
-def test_a_killed_worker_is_replaced_and_ctrl_c_then_stops_everything(tmp_path):
-    with Site(tmp_path, STALE_SECONDS=5, HEARTBEAT_SECONDS=0.5) as site:
+def test_ctrl_c_stops_everything_and_only_loopback_is_served(tmp_path):
+    with Site(tmp_path, LOG_FORMAT="json", LOG_LEVEL="info") as site:
         client = site.client("admin")
-        job_id = client.start(
-            "benchmark", client.imported("fc"), {"seconds": 300, "baselines": "unsplit"}
-        )
-        first = client.until(job_id, "metric")
-        orphans = site.descendants()
-        site.worker().kill()
-        wait_for(lambda: not any(map(is_alive, orphans)), 30)
-        later = client.events(job_id, after=first["seq"])
-        assert next(event for event in later if event["type"] == "started")["attempt"] == 2
-        assert any(event["type"] == "metric" for event in later)
+        params = {"seconds": 300, "baselines": "unsplit"}
+        client.until(client.start("benchmark", client.imported("fc"), params), "metric")
+        site.run("worker", "--check")
         family = site.descendants()
         listening = psutil.Process(site.process.pid).net_connections()
         assert {c.laddr.ip for c in listening if c.status == "LISTEN"} == {"127.0.0.1"}
     assert site.process.returncode == 0
     assert "Traceback" not in site.log.read_text()
     wait_for(lambda: not any(map(is_alive, family)), 30)
+    assert stagecut("worker", "--check", "--data-dir", site.data).returncode == 1
+    records = [json.loads(line) for line in site.log.read_text().splitlines() if line[:1] == "{"]
+    assert [(r["job"], r["state"]) for r in records if "state" in r] == [
+        (1, "succeeded"),
+        (2, "queued"),
+    ]
+
+
+def test_production_settings_pass_djangos_deployment_check(tmp_path):
+    output = Site(tmp_path, HTTPS=1).run("manage", "check", "--deploy", "--fail-level", "WARNING")
+    assert "no issues" in output
+
+
+def test_a_database_of_a_later_version_is_left_alone(tmp_path):
+    Site(tmp_path).run("token", "ada", "--create-user")
+    with sqlite3.connect(tmp_path / "data/db.sqlite3") as database:
+        database.execute("INSERT INTO django_migrations VALUES (999, 'jobs', '9999_later', 0)")
+    assert "a later Stagecut" in stagecut("up", "--port", 0, "--data-dir", tmp_path / "data").stderr
 
 
 @pytest.mark.parametrize("clash", ["port", "folder", "file"])

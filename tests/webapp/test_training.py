@@ -39,7 +39,7 @@ def test_a_killed_stage_is_named_and_the_job_resumes_to_the_same_model(
     params = {"data": flowers["id"], "epochs": 40, "batch_size": 8, "learning_rate": 0.01}
     whole = owner.finished(owner.start("train", model, params, cuts=["cut"]))
     assert whole["result"]["history"]["accuracy"][-1] == 1
-    (plan,) = owner.get("plans/", params={"model": whole["trained_model"]}).json()["results"]
+    (plan,) = owner.get("plans/", params={"model": whole["new_model"]}).json()["results"]
     assert plan["stages"] == owner.get(f"plans/{whole['plan']}/").json()["stages"]
     assert owner.post(f"jobs/{whole['id']}/resume/").status_code == 409
 

@@ -14,7 +14,7 @@ class BearerAuthentication(TokenAuthentication):
         token = Token.find(key)
         if token is None:
             raise AuthenticationFailed(
-                "The token is unknown or has been revoked. Make a new one on the account page."
+                "The token is unknown, expired or revoked. Make a new one on the account page."
             )
         return token.owner, token
 

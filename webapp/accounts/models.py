@@ -3,6 +3,7 @@ import secrets
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
@@ -22,22 +23,26 @@ class Token(Owned):
     name = models.CharField(max_length=100)
     prefix = models.CharField(max_length=_SHOWN_CHARACTERS, editable=False)
     digest = models.CharField(max_length=64, unique=True, editable=False)
+    read_only = models.BooleanField(default=False)
+    expires_at = models.DateTimeField(null=True, blank=True)
     last_used_at = models.DateTimeField(null=True, editable=False)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.prefix}…)"
 
     @classmethod
-    def issue(cls, owner: Any, name: str) -> tuple["Token", str]:
+    def issue(cls, owner: Any, **fields: Any) -> tuple["Token", str]:
         secret = f"sc_{secrets.token_urlsafe(32)}"
         prefix, digest = secret[:_SHOWN_CHARACTERS], digest_of(secret)
-        return cls.objects.create(owner=owner, name=name, prefix=prefix, digest=digest), secret
+        return cls.objects.create(owner=owner, prefix=prefix, digest=digest, **fields), secret
 
     @classmethod
     def find(cls, secret: str) -> "Token | None":
         usable = cls.objects.select_related("owner").filter(owner__is_active=True)
-        token: Token | None = usable.filter(digest=digest_of(secret)).first()
         now = timezone.now()
+        token: Token | None = (
+            usable.filter(digest=digest_of(secret)).exclude(expires_at__lte=now).first()
+        )
         # At most one write a minute, however hard a script polls.
         if token and (not token.last_used_at or now - token.last_used_at > timedelta(minutes=1)):
             cls.objects.filter(pk=token.pk).update(last_used_at=now)
@@ -51,3 +56,14 @@ class SetupLink(models.Model):
 
     def __str__(self) -> str:
         return "Set-up link"
+
+
+class Allowance(models.Model):
+    """One user's limits. An empty one falls back on the site's."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE)
+    storage_bytes = models.PositiveBigIntegerField(null=True, blank=True)
+    queued_jobs = models.PositiveIntegerField(null=True, blank=True)
+
+    def __str__(self) -> str:
+        return "Limits"

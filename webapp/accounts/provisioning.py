@@ -36,4 +36,4 @@ def issue_token(username: str, create_user: bool) -> str:
         except ValidationError as error:
             raise StagecutError("invalid_parameter", " ".join(error.messages)) from None
         user.save()
-    return Token.issue(user, "command line")[1]
+    return Token.issue(user, name="command line")[1]

@@ -18,6 +18,6 @@ def set_up(request: HttpRequest, secret: str) -> HttpResponse:
     if not form.is_valid():
         return render(request, "accounts/setup.html", {"form": form})
     form.instance.is_staff = form.instance.is_superuser = True
-    login(request, form.save())
+    login(request, form.save(), "django.contrib.auth.backends.ModelBackend")
     link.delete()
     return redirect("library")

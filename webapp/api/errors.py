@@ -3,16 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
-from django.core.exceptions import RequestDataTooBig
+from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent
 from django.http import Http404, HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
-from partitioner.errors import StagecutError
+from partitioner.errors import StagecutError, disk_full, is_disk_full
 
-_CONFLICTS = ("model_not_ready", "no_checkpoint")
+_STATUSES = {
+    **dict.fromkeys(("model_not_ready", "no_checkpoint", "key_reused", "wrong_state"), 409),
+    "storage_limit": 413,
+    "queue_limit": 429,
+    "disk_full": 507,
+}
 _DETAILS = {
     "not_authenticated": "Sign in, or send the header 'Authorization: Bearer TOKEN'. The account "
     "page and `stagecut token` make tokens.",
@@ -21,9 +26,11 @@ _DETAILS = {
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
+    if is_disk_full(error):
+        error = disk_full()
     if isinstance(error, StagecutError):
-        return Response(error.to_dict(), status=409 if error.code in _CONFLICTS else 400)
-    if isinstance(error, RequestDataTooBig | RecursionError):
+        return Response(error.to_dict(), status=_STATUSES.get(error.code, 400))
+    if isinstance(error, RequestDataTooBig | TooManyFieldsSent | RecursionError | OverflowError):
         detail = "The request is too large or nests too deeply. Send files as multipart uploads."
         return Response({"code": "limit_exceeded", "detail": detail}, status=400)
     if isinstance(error, Http404):
@@ -56,3 +63,17 @@ def _sentences(detail: Any, field: str) -> Iterator[str]:
 def unknown_route(_: HttpRequest) -> JsonResponse:
     detail = "There is no such route. Routes end in a slash, and /api/docs/ lists them."
     return JsonResponse({"code": "not_found", "detail": detail}, status=404)
+
+
+def describe_errors(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    """A hook on the OpenAPI schema: any call may fail, always in this shape."""
+    text = {"type": "string"}
+    result["components"]["schemas"]["Error"] = {
+        "type": "object",
+        "properties": {"code": text, "detail": text},
+        "required": ["code", "detail"],
+    }
+    content = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
+    for operation in (o for path in result["paths"].values() for o in path.values()):
+        operation["responses"]["4XX"] = {"description": "Refused", "content": content}
+    return result

@@ -1,10 +1,13 @@
-"""API building blocks that show users nothing but their own objects."""
+"""API building blocks that show users what they may see, and let them change only their own."""
 
 from typing import Any
 
 from django.db.models import QuerySet
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.exceptions import NotFound
+from rest_framework.request import Request
+
+from webapp.api.permissions import require_owner
 
 
 class OwnedViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Any]):
@@ -22,11 +25,28 @@ class OwnedField(serializers.PrimaryKeyRelatedField[Any]):
 
     def to_internal_value(self, data: Any) -> Any:
         everything: Any = self.get_queryset()
-        key = serializers.IntegerField().run_validation(data)
-        found = everything.visible_to(self.context["request"].user).filter(pk=key).first()
+        key, request = serializers.IntegerField().run_validation(data), self.context["request"]
+        found = everything.visible_to(request.user).filter(pk=key).first()
         if found is None:
             raise NotFound
+        require_owner(request, found)
         return found
+
+
+class ReadOnlyFlag(serializers.BooleanField):
+    """True for what another user has shared."""
+
+    def __init__(self) -> None:
+        super().__init__(source="owner_id", read_only=True, help_text=self.__doc__)
+
+    def to_representation(self, value: Any) -> bool:
+        return bool(value != self.context["request"].user.pk)
+
+
+def validated(serializer_class: Any, request: Request) -> Any:
+    serializer = serializer_class(data=request.data, context={"request": request})
+    serializer.is_valid(raise_exception=True)
+    return serializer.validated_data
 
 
 class StrictSerializer(serializers.Serializer[Any]):

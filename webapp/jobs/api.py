@@ -1,23 +1,34 @@
 import mimetypes
 from typing import Any
 
-from django.http import HttpResponseBase
-from django.shortcuts import get_object_or_404
-from django.utils.text import slugify
-from django_filters import FilterSet, NumberFilter
+from django.http import Http404, HttpResponse, HttpResponseBase
+from django.urls import reverse
+from django.utils.http import content_disposition_header
+from django_filters import FilterSet, IsoDateTimeFilter, NumberFilter
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import serializers
+from rest_framework import mixins, serializers, viewsets
 from rest_framework.decorators import action
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from partitioner.errors import StagecutError
 from webapp import storage
-from webapp.api.owned import OwnedViewSet
+from webapp.api.owned import OwnedViewSet, validated
 from webapp.jobs import lifecycle
-from webapp.jobs.models import Job
-from webapp.jobs.serializers import JobSerializer, JobSummary, NewJob, Resumption
+from webapp.jobs.commands import command_line, curl_call
+from webapp.jobs.idempotency import submit_once
+from webapp.jobs.models import UNFINISHED, Artifact, Job, Worker
+from webapp.jobs.serializers import (
+    Equivalents,
+    JobSerializer,
+    JobSummary,
+    NewJob,
+    Resumption,
+    WorkerSerializer,
+)
+from webapp.jobs.tables import as_csv
 
 
 def trigger_of(request: Request) -> str:
@@ -27,6 +38,8 @@ def trigger_of(request: Request) -> str:
 class JobFilter(FilterSet):  # type: ignore[misc]
     model = NumberFilter()
     plan = NumberFilter()
+    created_after = IsoDateTimeFilter("created_at", "gte")
+    created_before = IsoDateTimeFilter("created_at", "lt")
 
     class Meta:
         model = Job
@@ -40,7 +53,14 @@ class _AnyAccept(DefaultContentNegotiation):
         return renderers[0], renderers[0].media_type
 
 
-class JobViewSet(OwnedViewSet):
+_KEY = OpenApiParameter(
+    "Idempotency-Key",
+    location=OpenApiParameter.HEADER,
+    description="A request sent again with the same key gets the first job, and starts no other.",
+)
+
+
+class JobViewSet(mixins.DestroyModelMixin, OwnedViewSet):
     queryset = Job.objects.prefetch_related("artifacts").defer("plan_document", "trace")
     filterset_class = JobFilter
 
@@ -51,22 +71,60 @@ class JobViewSet(OwnedViewSet):
         found = super().filter_queryset(queryset)
         return found.defer("result") if self.action == "list" else found
 
-    @extend_schema(request=NewJob, responses={201: JobSerializer})
+    @extend_schema(request=NewJob, responses={201: JobSerializer}, parameters=[_KEY])
     def create(self, request: Request) -> Response:
-        new = NewJob(data=request.data, context=self.get_serializer_context())
-        new.is_valid(raise_exception=True)
-        kind, plan, params = (new.validated_data[key] for key in ("kind", "plan", "params"))
-        copy = {"plan": plan, "plan_document": plan.document}
-        job = lifecycle.submit(plan.model, kind, params, trigger_of(request), **copy)
+        def submit(**fields: Any) -> Job:
+            new = validated(NewJob, request)
+            fields |= {"plan": new["plan"], "plan_document": new["plan"].document}
+            return lifecycle.submit(
+                new["plan"].model, new["kind"], new["params"], trigger_of(request), **fields
+            )
+
+        return Response(self.get_serializer(submit_once(request, submit)).data, 201)
+
+    def perform_destroy(self, instance: Job) -> None:
+        if instance.state in UNFINISHED:
+            raise StagecutError("wrong_state", "The job has not finished. Cancel it first.")
+        instance.delete()
+
+    @extend_schema(request=NewJob, responses=Equivalents)
+    @action(detail=False, methods=["post"])
+    def command(self, request: Request) -> Response:
+        """Check a job without starting it, and give its command line and API call."""
+        new = validated(NewJob, request)
+        model, url = new["plan"].model, request.build_absolute_uri(reverse("job-list"))
+        line = command_line(new["kind"], model, new["plan"].document, new["params"])
+        body = {
+            "kind": new["kind"],
+            "plan": new["plan"].pk,
+            "params": request.data.get("params", {}),
+        }
+        return Response({"command": line, "curl": curl_call(url, body)})
+
+    @extend_schema(request=None, responses={201: JobSerializer})
+    @action(detail=True, methods=["post"])
+    def rerun(self, request: Request, pk: str) -> Response:
+        """Start a new job with the same parameters, on the plan as it was then."""
+        job = lifecycle.rerun(self.get_object(), trigger_of(request))
         return Response(self.get_serializer(job).data, 201)
+
+    @extend_schema(responses={(200, "text/csv"): OpenApiTypes.STR})
+    @action(detail=True, content_negotiation_class=_AnyAccept)
+    def csv(self, request: Request, pk: str) -> HttpResponseBase:
+        """The result's main table."""
+        job = self.get_object()
+        if job.result is None:
+            raise StagecutError("wrong_state", "The job has no result. Wait for it to succeed.")
+        disposition = content_disposition_header(True, job.file_name("result.csv")) or ""
+        headers = {"Content-Disposition": disposition}
+        return HttpResponse(as_csv(job), "text/csv; charset=utf-8", headers=headers)
 
     @extend_schema(request=Resumption, responses={201: JobSerializer})
     @action(detail=True, methods=["post"])
     def resume(self, request: Request, pk: str) -> Response:
         """Start a new job from a stopped training job's last checkpoint."""
-        changes = Resumption(data=request.data)
-        changes.is_valid(raise_exception=True)
-        job = lifecycle.resume(self.get_object(), changes.validated_data, trigger_of(request))
+        changes = validated(Resumption, request)
+        job = lifecycle.resume(self.get_object(), changes, trigger_of(request))
         return Response(self.get_serializer(job).data, 201)
 
     @extend_schema(request=None, responses={202: JobSerializer})
@@ -90,8 +148,21 @@ class JobViewSet(OwnedViewSet):
         detail=True, url_path=r"artifacts/(?P<name>[^/]+)", content_negotiation_class=_AnyAccept
     )
     def artifact(self, request: Request, pk: str, name: str) -> HttpResponseBase:
-        job = self.get_object()
-        artifact = get_object_or_404(job.artifacts, name=name)
-        content_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
-        download = f"{slugify(job.model_name.replace('.', '-'))[:60] or 'model'}-{job.pk}-{name}"
-        return storage.send(artifact.sha256, content_type, download)
+        own = {artifact.name: artifact for artifact in self.get_object().artifacts.all()}
+        if name not in own:
+            raise Http404
+        return send_artifact(own[name])
+
+
+def send_artifact(artifact: Artifact) -> HttpResponseBase:
+    content_type = mimetypes.guess_type(artifact.name)[0] or "application/octet-stream"
+    return storage.send(artifact.sha256, content_type, artifact.job.file_name(artifact.name))
+
+
+class WorkerViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Worker]):
+    """The workers that are online."""
+
+    serializer_class = WorkerSerializer
+
+    def get_queryset(self) -> Any:
+        return Worker.online()

@@ -4,13 +4,14 @@ from typing import Any
 
 from rest_framework import serializers
 
+from partitioner.analysis.slicing import WAYS, check_slicing
 from partitioner.bundle.split import check_split
 from partitioner.graph.graph import Graph
 from partitioner.pipeline.benchmark import BASELINES, DEFAULT_SECONDS, check_benchmark
 from partitioner.plan.plan import Plan
 from webapp.api.owned import OwnedField
 from webapp.jobs.params import JobParams
-from webapp.jobs.training_params import DataField, TrainParams
+from webapp.jobs.training_params import DataField, FederateParams, TrainParams
 from webapp.jobs.tuning_params import AutoSplitParams, OffloadParams, ProfileParams
 from webapp.library.models import Dataset
 
@@ -37,11 +38,22 @@ class BenchmarkParams(JobParams):
         check_benchmark(graph, plan, **params)
 
 
+class SliceParams(JobParams):
+    node = serializers.CharField(trim_whitespace=False)
+    parts = serializers.IntegerField(default=2)
+    by = serializers.ChoiceField(WAYS, default="columns")
+
+    def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:
+        check_slicing(graph, **params)
+
+
 KINDS: dict[str, type[JobParams]] = {
     "partition": PartitionParams,
     "benchmark": BenchmarkParams,
     "train": TrainParams,
+    "federate": FederateParams,
     "profile": ProfileParams,
     "autosplit": AutoSplitParams,
     "offload": OffloadParams,
+    "slice": SliceParams,
 }

@@ -1,17 +1,19 @@
 """Every change of a job's state. Each is one conditional UPDATE, so that races have one winner."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from partitioner.errors import StagecutError
 from partitioner.training import checkpoints
-from webapp.jobs import broker
+from webapp.accounts import limits
+from webapp.jobs import abilities, broker
 from webapp.jobs.models import Artifact, Event, Job, JobState, stale_before
 from webapp.library.models import Model, ModelState
 from webapp.storage import checkpoint_folder
@@ -19,7 +21,13 @@ from webapp.storage import checkpoint_folder
 
 @transaction.atomic
 def submit(model: Model, kind: str, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
+    # One submission of a user at a time, so that two cannot both take the last place.
+    User.objects.select_for_update(no_key=True).get(pk=model.owner_id)
+    limits.require_queue_room(model.owner_id)
+    limits.require_storage(model.owner_id)
+    needs = abilities.needed(kind, fields.get("plan_document"), params)
     job = Job.objects.create(
+        needs=f",{','.join(needs)},",
         owner_id=model.owner_id,
         kind=kind,
         queue=broker.IMPORT_QUEUE if kind == "import" else broker.COMPUTE_QUEUE,
@@ -44,23 +52,42 @@ def resume(job: Job, changes: dict[str, Any], trigger: str) -> Job:
     if job.model is None or not can_resume(job):
         raise StagecutError(
             "no_checkpoint",
-            "Only a training job that failed or was cancelled after a checkpoint can be resumed, "
+            "Only training that failed or was cancelled after a checkpoint can be resumed, "
             "while its model exists. Start a new job.",
         )
+    if "rounds" in changes and job.kind != "federate":
+        raise StagecutError("invalid_parameter", "Only a federated job has rounds. Give epochs.")
     same = {"plan": job.plan, "plan_document": job.plan_document, "resumes": job}
     return submit(job.model, job.kind, {**job.params, **changes}, trigger, **same)
 
 
-def claim(queue: str, worker: str) -> Job | None:
-    """The oldest queued job, now running on `worker` and on no other."""
-    while job := Job.objects.filter(state=JobState.QUEUED, queue=queue).order_by("id").first():
+def rerun(job: Job, trigger: str) -> Job:
+    """A new job with this one's parameters, and its plan as it was then."""
+    if job.model is None:
+        raise StagecutError("wrong_state", "The job's model was deleted. Import it again.")
+    same = {"plan": job.plan, "plan_document": job.plan_document}
+    return submit(job.model, job.kind, job.params, trigger, **same)
+
+
+def claimable(queue: str, offered: Collection[str]) -> QuerySet[Job]:
+    jobs = Job.objects.filter(state=JobState.QUEUED, queue=queue).order_by("id")
+    for missing in set(abilities.ALL) - set(offered):
+        jobs = jobs.exclude(needs__contains=f",{missing},")
+    return jobs
+
+
+def claim(queue: str, worker: str, offered: Collection[str] = abilities.ALL) -> Job | None:
+    """The oldest queued job that `worker` can do, now running there and nowhere else."""
+    while job := claimable(queue, offered).first():
         now = timezone.now()
         running = {"state": JobState.RUNNING, "attempt": job.attempt + 1, "worker": worker}
         timing = {"heartbeat_at": now, "started_at": now}
         if _record(
             job, _as_seen(job), "started", {"attempt": job.attempt + 1}, **running, **timing
         ):
-            job.refresh_from_db()
+            # Not read again: by now a later attempt might hold the row.
+            for name, value in {**running, **timing}.items():
+                setattr(job, name, value)
             return job
     return None
 
@@ -125,7 +152,7 @@ def cancel(job: Job) -> None:
 
 
 def requeue(job: Job, reason: str) -> None:
-    if job.cancel_requested:
+    if Job.objects.filter(pk=job.pk, cancel_requested=True).exists():
         finish(job, JobState.CANCELLED)
     elif job.attempt >= settings.MAX_ATTEMPTS:
         detail = (
@@ -137,8 +164,9 @@ def requeue(job: Job, reason: str) -> None:
         _record(job, _as_seen(job), "queued", data, state=JobState.QUEUED, progress=0, message="")
 
 
-def reap() -> None:
-    for job in Job.objects.filter(state=JobState.RUNNING, heartbeat_at__lt=stale_before()):
+def reap(dead_workers: Collection[str] = ()) -> None:
+    lost = Q(heartbeat_at__lt=stale_before()) | Q(worker__in=dead_workers)
+    for job in Job.objects.filter(lost, state=JobState.RUNNING):
         requeue(job, "The job's worker stopped answering")
 
 

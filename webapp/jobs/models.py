@@ -4,6 +4,7 @@ from typing import Any, Self
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
+from django.utils.text import slugify
 
 from webapp.library.models import Model
 from webapp.ownership import Owned, OwnedQuerySet
@@ -29,6 +30,8 @@ class JobQuerySet(OwnedQuerySet["Job"]):
 class Job(Owned):
     """A job outlives its model and plan, so it keeps a copy of what it needs from them."""
 
+    SHARED_THROUGH = "model_id"
+
     kind = models.CharField(max_length=20)
     queue = models.CharField(max_length=20)
     trigger = models.CharField(max_length=20)
@@ -37,6 +40,9 @@ class Job(Owned):
     plan = models.ForeignKey(SavedPlan, models.SET_NULL, null=True, related_name="jobs")
     plan_document = models.JSONField(null=True)
     params = models.JSONField(default=dict)
+    needs = models.TextField(blank=True, help_text="What its worker must offer, as ,a,b,")
+    idempotency_key = models.CharField(max_length=200, blank=True)
+    request_digest = models.CharField(max_length=64, blank=True)
     resumes = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
 
     state = models.CharField(max_length=20, choices=JobState, default=JobState.QUEUED)
@@ -51,7 +57,7 @@ class Job(Owned):
     finished_at = models.DateTimeField(null=True)
 
     result = models.JSONField(null=True)
-    trained_model = models.ForeignKey(Model, models.SET_NULL, null=True, related_name="+")
+    new_model = models.ForeignKey(Model, models.SET_NULL, null=True, related_name="+")
     error = models.JSONField(null=True)
     trace = models.TextField(blank=True, help_text="For administrators only.")
 
@@ -59,9 +65,19 @@ class Job(Owned):
 
     class Meta(Owned.Meta):
         indexes = (models.Index(fields=("state", "queue")), models.Index(fields=("owner", "-id")))
+        constraints = (
+            models.UniqueConstraint(
+                fields=("owner", "idempotency_key"),
+                condition=~models.Q(idempotency_key=""),
+                name="one_job_per_key",
+            ),
+        )
 
     def __str__(self) -> str:
         return f"Job {self.pk}: {self.kind} {self.model_name}"
+
+    def file_name(self, name: str) -> str:
+        return f"{slugify(self.model_name.replace('.', '-'))[:60] or 'model'}-{self.pk}-{name}"
 
     @property
     def seconds(self) -> float | None:
@@ -109,10 +125,22 @@ class Artifact(models.Model):
 class Worker(models.Model):
     name = models.CharField(max_length=200, unique=True)
     cores = models.PositiveIntegerField()
+    abilities = models.JSONField(default=list, help_text="Its targets, and 'ray' with a cluster.")
     heartbeat_at = models.DateTimeField()
+
+    class Meta:
+        ordering = ("name",)
 
     def __str__(self) -> str:
         return self.name
+
+    @classmethod
+    def online(cls) -> models.QuerySet["Worker"]:
+        return cls.objects.filter(heartbeat_at__gte=stale_before())
+
+    @classmethod
+    def abilities_online(cls) -> set[str]:
+        return {name for own in cls.online().values_list("abilities", flat=True) for name in own}
 
 
 def stale_before() -> Any:

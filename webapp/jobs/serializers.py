@@ -6,11 +6,14 @@ from django.urls import reverse
 from rest_framework import serializers
 
 from partitioner.plan.plan import Plan
+from partitioner.targets.availability import offered_elsewhere
 from partitioner.targets.custom import CustomTarget
-from webapp.api.owned import OwnedField, StrictSerializer
+from partitioner.wording import name_some, plural
+from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer
 from webapp.jobs import lifecycle
+from webapp.jobs.abilities import CLUSTER
 from webapp.jobs.kinds import KINDS
-from webapp.jobs.models import Artifact, Job, JobState, Worker, stale_before
+from webapp.jobs.models import Artifact, Job, JobState, Worker
 from webapp.plans.models import SavedPlan
 
 
@@ -24,7 +27,8 @@ class NewJob(StrictSerializer):
         if not params.is_valid():
             raise serializers.ValidationError({"params": params.errors})
         values, saved = params.validated_data, attrs["plan"]
-        params.check(saved.model.graph, Plan.from_dict(saved.document), values)
+        with offered_elsewhere(Worker.abilities_online()):
+            params.check(saved.model.graph, Plan.from_dict(saved.document), values)
         return {**attrs, "params": {key: _plain(value) for key, value in values.items()}}
 
 
@@ -38,6 +42,7 @@ def _plain(value: Any) -> Any:
 
 class Resumption(StrictSerializer):
     epochs = serializers.IntegerField(required=False, min_value=1, max_value=100_000)
+    rounds = serializers.IntegerField(required=False, min_value=1, max_value=100_000)
     learning_rate = serializers.FloatField(required=False, min_value=0, max_value=1e9)
     global_clipnorm = serializers.FloatField(required=False, min_value=0, max_value=1e9)
 
@@ -57,12 +62,13 @@ class ArtifactSerializer(serializers.ModelSerializer[Artifact]):
 class JobSummary(serializers.ModelSerializer[Job]):
     artifacts = ArtifactSerializer(many=True, read_only=True)
     seconds = serializers.FloatField(read_only=True, allow_null=True)
+    read_only = ReadOnlyFlag()  # type: ignore[assignment]
 
     class Meta:
         model = Job
         fields: tuple[str, ...] = (
             *("id", "kind", "state", "progress", "message", "model", "model_name", "plan"),
-            *("params", "error", "artifacts", "cancel_requested", "trigger"),
+            *("params", "error", "artifacts", "cancel_requested", "trigger", "read_only"),
             *("created_at", "started_at", "finished_at", "seconds"),
         )
 
@@ -77,7 +83,7 @@ class JobSerializer(JobSummary):
             "waiting_for",
             "resumable",
             "resumes",
-            "trained_model",
+            "new_model",
             "result",
         )
 
@@ -87,7 +93,26 @@ class JobSerializer(JobSummary):
     def get_waiting_for(self, job: Job) -> str | None:
         if job.state != JobState.QUEUED:
             return None
-        if not Worker.objects.filter(heartbeat_at__gte=stale_before()).exists():
+        offers = list(Worker.online().values_list("abilities", flat=True))
+        if not offers:
             return "Waiting for a worker to start."
+        missing = min((set(job.needs.split(",")) - {"", *own} for own in offers), key=len)
+        if CLUSTER in missing:
+            return "Waiting for a worker that has a Ray cluster (STAGECUT_RAY_ADDRESS)."
+        if missing:
+            return f"Waiting for a worker that can run {name_some(sorted(missing))}."
         ahead = Job.objects.unfinished().filter(queue=job.queue, pk__lt=job.pk).count()
-        return f"Waiting for {ahead} earlier job(s) to finish." if ahead else "About to start."
+        return f"Waiting for {plural(ahead, 'earlier job')} to end." if ahead else "About to start."
+
+
+class WorkerSerializer(serializers.ModelSerializer[Worker]):
+    abilities = serializers.ListField(child=serializers.CharField())
+
+    class Meta:
+        model = Worker
+        fields = ("name", "cores", "abilities", "heartbeat_at")
+
+
+class Equivalents(serializers.Serializer[Any]):
+    command = serializers.CharField(help_text="The same job without a server.")
+    curl = serializers.CharField()

@@ -1,11 +1,11 @@
-"""The parameters of a train job: `stagecut train`'s options in snake case."""
+"""The parameters of train and federate jobs: their commands' options in snake case."""
 
-from dataclasses import fields
+from dataclasses import replace
 from typing import Any
 
 from rest_framework import serializers
 
-from partitioner.errors import name_some
+from partitioner.federated.federation import check_federation, read_options
 from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan
 from partitioner.training.checks import check_training
@@ -14,6 +14,7 @@ from partitioner.training.data.builtin import BUILTINS, SYNTHETIC
 from partitioner.training.data.reading import as_resized
 from partitioner.training.data.table import Table
 from partitioner.training.fit import Fit
+from partitioner.wording import name_some
 from webapp import storage
 from webapp.api.owned import OwnedField
 from webapp.jobs.params import JobParams
@@ -56,7 +57,7 @@ def _names() -> Any:
     return serializers.ListField(child=serializers.CharField(), required=False)
 
 
-class TrainParams(JobParams):
+class _FitParams(JobParams):
     data = DataField(queryset=Dataset.objects.all())  # type: ignore[assignment]
     loss = OneOrMany(serializers.CharField())
     loss_weights = OneOrMany(serializers.FloatField())
@@ -77,9 +78,22 @@ class TrainParams(JobParams):
     label_column = _optional(serializers.CharField)
     ignore_columns = _names()
     raw_pixels = _optional(serializers.BooleanField)
+    crop = _optional(serializers.BooleanField)
     flip = _optional(serializers.BooleanField)
     standardise = _optional(serializers.BooleanField)
     micro_batches = _optional(serializers.IntegerField)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.pop("no_shuffle", False):
+            attrs["shuffle"] = False
+        # The job keeps the data set's choices, so that changing them later does not change it.
+        kept = {
+            key: value for key in CSV_OPTIONS if (value := getattr(attrs.get("data"), key, None))
+        }
+        return {**kept, **attrs}
+
+
+class TrainParams(_FitParams):
     schedule = _optional(serializers.CharField)
     replicas = _optional(serializers.IntegerField)
     recompute = _optional(serializers.JSONField, help_text="true, or stage numbers from 1.")
@@ -89,26 +103,45 @@ class TrainParams(JobParams):
         numbers = serializers.ListField(child=serializers.IntegerField())
         return value if isinstance(value, bool) else numbers.run_validation(value)
 
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        if attrs.pop("no_shuffle", False):
-            attrs["shuffle"] = False
-        # The job keeps the data set's choices, so that changing them later does not change it.
-        kept = {key: value for key in CSV_OPTIONS if (value := getattr(attrs["data"], key, None))}
-        return {**kept, **attrs}
+    def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:
+        fit = Fit(**{key: value for key, value in params.items() if key != "data"})
+        check_training(graph, plan, fit)
+        _check_data(graph, params["data"], fit)
+
+
+class FederateParams(_FitParams):
+    data = DataField(queryset=Dataset.objects.all(), required=False)
+    preset = _optional(serializers.CharField)
+    clients = _optional(serializers.IntegerField)
+    rounds = _optional(serializers.IntegerField)
+    clients_per_round = _optional(serializers.IntegerField)
+    partition = _optional(serializers.CharField)
+    alpha = _optional(serializers.FloatField)
+    client_column = _optional(serializers.CharField)
+    drop_out = _optional(serializers.FloatField)
+    server_optimizer = _optional(serializers.CharField)
+    server_learning_rate = _optional(serializers.FloatField)
+    server_momentum = _optional(serializers.FloatField)
+    average_statistics = _optional(serializers.BooleanField)
+    workers = _optional(serializers.IntegerField)
 
     def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:
-        fit, data = fit_of(params), params["data"]
-        check_training(graph, plan, fit)
-        if data == SYNTHETIC:
-            return
-        if not isinstance(data, Dataset):
-            table = BUILTINS[data].outline()
-        elif any((params.get(key) or None) != (getattr(data, key) or None) for key in CSV_OPTIONS):
-            table = survey_file(storage.path_of(data.file), data.name, params)
-        else:
-            table = Table.from_dict(data.facts)
-        bind(as_resized(table, graph), graph, fit)
+        data, federation, fit = read_options(params)
+        check_federation(graph, plan, fit)
+        if federation.client_column not in (None, *fit.ignore_columns):
+            fit = replace(fit, ignore_columns=[*fit.ignore_columns, str(federation.client_column)])
+        _check_data(graph, data, fit)
 
 
-def fit_of(params: dict[str, Any]) -> Fit:
-    return Fit(**{field.name: params[field.name] for field in fields(Fit) if field.name in params})
+def _check_data(graph: Graph, data: Dataset | str, fit: Fit) -> None:
+    if data == SYNTHETIC:
+        return
+    if not isinstance(data, Dataset):
+        table = BUILTINS[data].outline()
+    elif data.facts["kind"] == "csv" and any(
+        (getattr(fit, key) or None) != (getattr(data, key) or None) for key in CSV_OPTIONS
+    ):
+        table = survey_file(storage.path_of(data.file), data.name, vars(fit))
+    else:
+        table = Table.from_dict(data.facts)
+    bind(as_resized(table, graph), graph, fit)

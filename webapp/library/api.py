@@ -10,10 +10,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from partitioner import zoo
-from partitioner.plan.summary import summarise_plan
+from partitioner.federated.costs import client_costs
+from partitioner.plan.summary import node_times, summarise_plan
 from partitioner.training.checks import best_micro_batches
 from webapp import storage
-from webapp.api.owned import OwnedViewSet
+from webapp.accounts import limits
+from webapp.api.owned import OwnedViewSet, validated
 from webapp.jobs import lifecycle
 from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
@@ -26,15 +28,21 @@ _IMPORTS = Job.objects.filter(model=OuterRef("pk"), kind="import").order_by("-id
 
 
 class ModelViewSet(mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewSet):
-    queryset = Model.objects.annotate(import_job=Subquery(_IMPORTS.values("id")[:1]))
+    queryset = (
+        Model.objects.annotate(import_job=Subquery(_IMPORTS.values("id")[:1]))
+        .select_related("owner")
+        .prefetch_related("readers")
+    )
     serializer_class = ModelSerializer
     filterset_fields = ("state", "zoo", "name")
 
     @extend_schema(request=NewModel, responses={201: ModelSerializer})
     def create(self, request: Request) -> Response:
         """Upload a model or pick one from the zoo. Reading it is a job."""
-        values = _validated(NewModel, request)
+        values = validated(NewModel, request)
         upload = values.get("file")
+        limits.require_queue_room(request.user.pk)
+        limits.require_storage(request.user.pk, upload.size if upload else 0)
         model = Model(
             owner_id=request.user.pk,
             name=values.get("name") or (upload.name[:200] if upload else values["zoo"]),
@@ -51,7 +59,7 @@ class ModelViewSet(mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewS
 
         Another signature or other outputs give another graph, so they make a new model.
         """
-        model, values = self.get_object(), _validated(ReadingOptions, request)
+        model, values = self.get_object(), validated(ReadingOptions, request)
         if not (values.get("signature") or values.get("outputs")):
             return self._import(request, model, {**model.options, **values}, 202)
         name = f"{model.name} ({values.get('signature') or 'other outputs'})"[:200]
@@ -61,11 +69,12 @@ class ModelViewSet(mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewS
     def _import(self, request: Request, model: Model, values: Any, status: int) -> Response:
         params = {key: values[key] for key in _READING if values.get(key)}
         if "weights" in values:
+            limits.require_storage(request.user.pk, values["weights"].size)
             model.weights = storage.store(values["weights"])
         with transaction.atomic():
             model.save()
             lifecycle.submit(model, "import", params, trigger_of(request))
-        return Response(ModelSerializer(self.get_queryset().get(pk=model.pk)).data, status)
+        return Response(self.get_serializer(self.get_queryset().get(pk=model.pk)).data, status)
 
     def perform_destroy(self, instance: Model) -> None:
         with transaction.atomic():
@@ -86,7 +95,7 @@ class ModelViewSet(mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewS
     def estimate(self, request: Request, pk: str) -> Response:
         """What a plan would cost and what would cross its splits. Nothing is saved."""
         graph = self.get_object().graph
-        values = _validated(EstimateRequest, request)
+        values = validated(EstimateRequest, request)
         plan, batch, training = (
             EstimateRequest.to_plan(values, graph),
             values["batch_size"],
@@ -94,13 +103,11 @@ class ModelViewSet(mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewS
         )
         micro_batches = best_micro_batches(graph, plan, batch) if training else 1
         estimate = summarise_plan(graph, plan, batch, training, micro_batches)
+        if values["node_times"]:
+            estimate["node_ms"] = node_times(graph, plan, batch, training)
+        if training:
+            estimate["client"] = client_costs(graph, plan, batch, estimate)
         return Response({**estimate, "plan": plan.to_dict()})
-
-
-def _validated(serializer_class: Any, request: Request) -> Any:
-    serializer = serializer_class(data=request.data, context={"request": request})
-    serializer.is_valid(raise_exception=True)
-    return serializer.validated_data
 
 
 class ZooViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):

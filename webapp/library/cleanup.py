@@ -12,7 +12,7 @@ from django.db.models.signals import post_delete, pre_delete
 
 from webapp import storage
 
-_FILE_FIELDS = {
+FILE_FIELDS = {
     "library.Model": ("file", "weights", "graph_file"),
     "library.Dataset": ("file",),
     "jobs.Artifact": ("sha256",),
@@ -23,14 +23,14 @@ def release(digests: Iterable[str]) -> None:
     for digest in filter(None, digests):
         named = (
             apps.get_model(label).objects.filter(Q(*((f, digest) for f in fields), _connector="OR"))
-            for label, fields in _FILE_FIELDS.items()
+            for label, fields in FILE_FIELDS.items()
         )
         if not any(rows.exists() for rows in named):
             storage.path_of(digest).unlink(missing_ok=True)
 
 
 def _release_files_of(instance: Any, **_: Any) -> None:
-    digests = [getattr(instance, field) for field in _FILE_FIELDS[instance._meta.label]]
+    digests = [getattr(instance, field) for field in FILE_FIELDS[instance._meta.label]]
     transaction.on_commit(lambda: release(digests))
 
 
@@ -48,5 +48,5 @@ def _remove_checkpoints(instance: Any, **_: Any) -> None:
 def connect() -> None:
     for label in ("jobs.Job", "library.Model"):
         pre_delete.connect(_remove_checkpoints, sender=label)
-    for label in _FILE_FIELDS:
+    for label in FILE_FIELDS:
         post_delete.connect(_release_files_of, sender=label)

@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from django.conf import settings
+from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -14,6 +15,7 @@ from partitioner.training.data.reading import read_file
 from partitioner.training.data.table import Table
 from partitioner.training.fit import Fit
 from webapp import storage
+from webapp.accounts import limits
 from webapp.api.owned import OwnedViewSet
 from webapp.library.models import Dataset
 
@@ -38,6 +40,7 @@ class DatasetSerializer(serializers.ModelSerializer[Dataset]):
 
     def create(self, validated_data: dict[str, Any]) -> Dataset:
         upload = validated_data.pop("file")
+        limits.require_storage(self.context["request"].user.pk, upload.size)
         table = survey_file(Path(upload.temporary_file_path()), upload.name, validated_data)
         fields = {"name": upload.name[:200], "facts": table.to_dict(), **validated_data}
         dataset: Dataset = Dataset.objects.create(
@@ -70,7 +73,8 @@ class DatasetViewSet(
     serializer_class = DatasetSerializer
     filterset_fields = ("name",)
 
-    @action(detail=False, serializer_class=BuiltinSerializer, filter_backends=())
+    @extend_schema(responses=BuiltinSerializer(many=True))
+    @action(detail=False, filter_backends=(), pagination_class=None)
     def builtin(self, request: Request) -> Response:
         """The data sets that a job can name without an upload."""
         return Response(BuiltinSerializer(BUILTINS.values(), many=True).data)

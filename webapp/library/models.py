@@ -1,6 +1,8 @@
 import json
 from functools import lru_cache
+from typing import Any
 
+from django.conf import settings
 from django.db import models
 
 from partitioner.errors import StagecutError
@@ -23,7 +25,11 @@ def _read_graph(digest: str) -> Graph:
 class Model(Owned):  # type: ignore[django-manager-missing]
     """A neural network. `file`, `weights` and `graph_file` are digests of stored files."""
 
+    SHARED_THROUGH = "pk"
+
     name = models.CharField(max_length=200)
+    readers = models.ManyToManyField(settings.AUTH_USER_MODEL, blank=True, related_name="+")
+    size = models.BigIntegerField(default=0, help_text="Bytes of its file and weights.")
     state = models.CharField(max_length=20, choices=ModelState, default=ModelState.IMPORTING)
     zoo = models.CharField(max_length=50, blank=True)
     untrained = models.BooleanField(default=False)
@@ -35,6 +41,10 @@ class Model(Owned):  # type: ignore[django-manager-missing]
 
     def __str__(self) -> str:
         return self.name
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.size = storage.size_of(self.file, self.weights)
+        super().save(*args, **kwargs)
 
     def require_ready(self) -> None:
         if self.state != ModelState.READY:

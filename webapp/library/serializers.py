@@ -1,11 +1,12 @@
 from pathlib import Path
 from typing import Any
 
+from django.contrib.auth.models import User
 from rest_framework import serializers
 
 from partitioner import zoo
 from partitioner.formats.detect import require_kind
-from webapp.api.owned import StrictSerializer
+from webapp.api.owned import ReadOnlyFlag, StrictSerializer
 from webapp.library.models import Model
 
 
@@ -14,20 +15,32 @@ class ModelSerializer(serializers.ModelSerializer[Model]):
         source="import_job", read_only=True, allow_null=True, help_text="The latest import job."
     )
 
+    owner = serializers.CharField(source="owner.username", read_only=True)
+    read_only = ReadOnlyFlag()  # type: ignore[assignment]
+    readers = serializers.SlugRelatedField(
+        "username",
+        many=True,
+        required=False,
+        queryset=User.objects.filter(is_active=True),
+        error_messages={"does_not_exist": "There is no user '{value}'. Check the spelling."},
+        help_text="Users who may read the model, its plans and its jobs.",
+    )
+
     class Meta:
         model = Model
         fields = (
-            "id",
-            "name",
-            "state",
-            "job",
-            "zoo",
-            "untrained",
-            "options",
-            "facts",
-            "created_at",
+            *("id", "name", "state", "job", "zoo", "untrained", "options", "facts", "size"),
+            *("owner", "read_only", "readers", "created_at"),
         )
-        read_only_fields = ("state", "zoo", "untrained", "options", "facts")
+        read_only_fields = ("state", "zoo", "untrained", "options", "facts", "size")
+
+    def update(self, instance: Model, validated_data: dict[str, Any]) -> Model:
+        """Saving the whole row could undo what an import has written meanwhile."""
+        if "readers" in validated_data:
+            instance.readers.set(validated_data["readers"])
+        instance.name = validated_data.get("name", instance.name)
+        instance.save(update_fields=["name"])
+        return instance
 
 
 class ReadingOptions(StrictSerializer):

@@ -6,6 +6,8 @@ from webapp.ownership import Owned
 
 
 class SavedPlan(Owned):
+    SHARED_THROUGH = "model_id"
+
     model = models.ForeignKey(Model, models.CASCADE, related_name="plans")
     name = models.CharField(max_length=200)
     document = models.JSONField(help_text="The plan, as a plan file holds it.")
@@ -19,7 +21,7 @@ class SavedPlan(Owned):
 
 
 class SavedTarget(Owned):
-    SETTINGS = ("threads", "memory_limit", "bandwidth_mbps", "latency_ms", "slowdown")
+    SETTINGS = ("threads", "memory_limit", "bandwidth_mbps", "latency_ms", "slowdown", "resource")
 
     name = models.CharField(max_length=100)
     target = models.CharField(max_length=30)
@@ -28,6 +30,7 @@ class SavedTarget(Owned):
     bandwidth_mbps = models.FloatField(null=True, blank=True)
     latency_ms = models.FloatField(default=0, help_text="One way.")
     slowdown = models.FloatField(default=1, help_text="Times slower than the worker's machine.")
+    resource = models.CharField(max_length=100, blank=True, help_text="A Ray resource.")
 
     class Meta(Owned.Meta):
         verbose_name = "target"
@@ -39,6 +42,5 @@ class SavedTarget(Owned):
         return self.name
 
     def as_custom(self) -> CustomTarget:
-        return CustomTarget(
-            self.name, self.target, **{key: getattr(self, key) for key in self.SETTINGS}
-        )
+        chosen = {key: getattr(self, key) for key in self.SETTINGS}
+        return CustomTarget(self.name, self.target, **{**chosen, "resource": self.resource or None})

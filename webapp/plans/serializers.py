@@ -52,6 +52,7 @@ class PlanDraft(StrictSerializer):
 class EstimateRequest(PlanDraft):
     batch_size = serializers.IntegerField(default=1, min_value=1, max_value=65536)
     training = serializers.BooleanField(default=False)
+    node_times = serializers.BooleanField(default=False, help_text="Add each node's time.")
 
 
 class PlanRequest(PlanDraft):

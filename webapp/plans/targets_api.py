@@ -1,14 +1,16 @@
 from typing import Any
 
+from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from partitioner import targets
-from partitioner.targets.availability import why_unavailable
+from partitioner.targets.availability import offered_elsewhere, why_unavailable
 from partitioner.targets.custom import LINK_PRESETS
 from webapp.api.owned import OwnedViewSet
+from webapp.jobs.models import Worker
 from webapp.plans.models import SavedTarget
 
 
@@ -20,7 +22,7 @@ class BuiltinTargetSerializer(serializers.Serializer[Any]):
     device = serializers.CharField()
     trains = serializers.BooleanField()
     formats = serializers.ListField(child=serializers.CharField())
-    unavailable = serializers.SerializerMethodField(help_text="Why this machine cannot run it.")
+    unavailable = serializers.SerializerMethodField(help_text="Why no worker can run it.")
 
     def get_unavailable(self, target: targets.Target) -> str | None:
         return why_unavailable(target)
@@ -69,7 +71,9 @@ class TargetViewSet(
     serializer_class = TargetSerializer
     filterset_fields = ("name", "target")
 
-    @action(detail=False, serializer_class=BuiltinTargetSerializer, filter_backends=())
+    @extend_schema(responses=BuiltinTargetSerializer(many=True))
+    @action(detail=False, filter_backends=(), pagination_class=None)
     def builtin(self, request: Request) -> Response:
         """The runtimes, precisions and devices that a stage or a saved target can name."""
-        return Response(BuiltinTargetSerializer(targets.TARGETS.values(), many=True).data)
+        with offered_elsewhere(Worker.abilities_online()):
+            return Response(BuiltinTargetSerializer(targets.TARGETS.values(), many=True).data)

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 
 from worker.context import Context, Outcome
-from worker.kinds import benchmark, importing, partition, train, tuning
+from worker.kinds import benchmark, importing, partition, slicing, train, tuning
 
 KINDS: dict[str, Callable[[Context], Outcome]] = {
     "import": importing.run,
     "partition": partition.run,
     "benchmark": benchmark.run,
-    "train": train.run,
+    "train": train.train,
+    "federate": train.federate,
+    "slice": slicing.run,
     "profile": tuning.profile,
     "autosplit": tuning.auto_split,
     "offload": tuning.offload,

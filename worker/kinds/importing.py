@@ -22,7 +22,7 @@ def run(context: Context) -> Outcome:
         with progress.span(0, 0.5):
             zoo.build(record.zoo, path, None if record.untrained else "imagenet", progress)
         record.file = storage.store_path(path)
-        Model.objects.filter(pk=record.pk).update(file=record.file)
+        Model.objects.filter(pk=record.pk).update(file=record.file, size=path.stat().st_size)
     with progress.span(0.5, 1):
         graph = read(context.source(options), progress).graph
     try:

@@ -78,6 +78,9 @@ def _recurrent(layer: Any, time_major: bool, note: Note) -> Apply:
             note("transposed around time_major, which Keras 3 has removed")
             if mask_of(inputs) is not None:
                 raise untranslatable("a masked recurrent layer with time_major=True")
+        if kwargs.get("mask") is None and mask_of(inputs) is not None:
+            # Keras 3 would not pass it on by itself once there is an initial state.
+            kwargs["mask"] = mask_of(inputs)
         outputs = keras.tree.flatten(layer(swap(inputs), **kwargs))
         if layer.return_sequences:
             for index in range(2 if getattr(layer, "merge_mode", "") is None else 1):

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from partitioner.errors import name_some, summarise
+from partitioner.errors import summarise
 from partitioner.formats.keras import keras2_calls, tf_op_layers
 from partitioner.formats.keras.architecture import LayerSpec, is_model
 from partitioner.formats.keras.blocked import EXPORT_INSTEAD, BlockedError, unknown_object
@@ -15,6 +15,7 @@ from partitioner.formats.keras.keras2_config import Note, modernise
 from partitioner.formats.keras.vetting import Vetter, builtin_layer, lambda_blocker, operation_class
 from partitioner.graph.naming import NamePool, keras_name
 from partitioner.processes.child import is_out_of_memory
+from partitioner.wording import name_some
 
 
 @dataclass

@@ -18,6 +18,7 @@ class KerasPiece:
     model: Any
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
+    steps: Sequence[Step]
     format: str = "keras"
 
     def save(self, stem: Path) -> Path:

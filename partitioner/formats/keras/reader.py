@@ -24,6 +24,7 @@ from partitioner.formats.keras.saved import read_saved
 from partitioner.formats.keras.tracing import trace
 from partitioner.formats.keras.vetting import Vetter
 from partitioner.formats.keras.weights import load_weights
+from partitioner.formats.opening import open_model
 from partitioner.graph.graph import Blocker, Graph
 from partitioner.plan.wiring import WiredStage
 
@@ -141,9 +142,13 @@ class KerasModel:
         if original is not None:
             self._copy_weights(self._root, original)
             return original
+        return self.rebuilt(list(self.program.steps.values()))
+
+    def rebuilt(self, steps: Sequence[Step]) -> Any:
+        """A flat model of these steps, with the original's inputs and outputs."""
         inputs = {port.tensor: self.program.symbols[port.tensor] for port in self.graph.inputs}
         outputs = [port.tensor for port in self.graph.outputs]
-        model = build_model(self._root.name, self.program.steps.values(), inputs, outputs)
+        model = build_model(self._root.name, steps, inputs, outputs)
         sides = ((self._root.inputs, model.inputs), (self._root.outputs, model.outputs))
         if not any(isinstance(declared, dict) for declared, _ in sides):
             return model
@@ -166,9 +171,15 @@ class KerasModel:
     def cut(self, stage: WiredStage) -> KerasPiece:
         tensors = self.graph.tensors
         inputs = {tensor: tensors[tensor] for tensor in stage.inputs}
-        steps = (self.program.steps[node] for node in stage.nodes)
+        steps = [self.program.steps[node] for node in stage.nodes]
         model = build_model(f"stage_{stage.index + 1}", steps, inputs, stage.outputs)
-        return KerasPiece(model, list(inputs.values()), [tensors[t] for t in stage.outputs])
+        return KerasPiece(model, list(inputs.values()), [tensors[t] for t in stage.outputs], steps)
+
+
+def open_keras(source: Source) -> KerasModel:
+    model = open_model(source)
+    assert isinstance(model, KerasModel)
+    return model
 
 
 def _for_inference(step: Step) -> Step:

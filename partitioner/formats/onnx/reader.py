@@ -195,6 +195,13 @@ def _operator(node: Any) -> Operator:
         for attribute in node.attribute
         if attribute.name in ("kernel_shape", "strides", "dilations", "pads")
     }
+    for attribute in node.attribute:
+        if attribute.name == "auto_pad" and attribute.s != b"NOTSET":
+            attrs["padding"] = attribute.s.decode(errors="replace").lower()
+        elif attribute.name == "axis":
+            attrs["axis"] = attribute.i
+        elif attribute.name == "perm":
+            attrs["perm"] = list(attribute.ints)
     if is_random := node.op_type.startswith(_RANDOM):
         attrs["random"] = True
     name = node.name or next(iter(writes), node.op_type)

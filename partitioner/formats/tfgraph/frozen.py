@@ -4,12 +4,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from partitioner.errors import StagecutError, name_some, suggest
+from partitioner.errors import StagecutError
 from partitioner.formats.base import Source
 from partitioner.formats.tfgraph import protos
 from partitioner.formats.tfgraph.loaded import Loaded
 from partitioner.formats.tfgraph.vetting import OLD_VARIABLES, find_blockers
 from partitioner.graph.graph import Port
+from partitioner.wording import name_some, suggest
 
 _NEVER_OUTPUTS = (
     *("NoOp", "Const", "Placeholder", "PlaceholderWithDefault", "Assert", "Assign", "VarHandleOp"),

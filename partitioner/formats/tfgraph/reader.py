@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from partitioner.errors import name_some
 from partitioner.formats.base import Arrays, Source, damaged
 from partitioner.formats.detect import kind_of
 from partitioner.formats.operators import (
@@ -20,6 +19,7 @@ from partitioner.formats.operators import (
 )
 from partitioner.formats.probing import probe_shapes
 from partitioner.formats.tfgraph import protos
+from partitioner.formats.tfgraph.attributes import attributes
 from partitioner.formats.tfgraph.control_flow import inner_tensors
 from partitioner.formats.tfgraph.frozen import load_frozen
 from partitioner.formats.tfgraph.layout import to_channels_last
@@ -30,6 +30,7 @@ from partitioner.formats.tfgraph.vetting import op_is_stateful
 from partitioner.graph.examples import example_shapes, known
 from partitioner.graph.graph import Graph, Shape, Tensor, Weight
 from partitioner.plan.wiring import WiredStage
+from partitioner.wording import name_some
 
 
 class GraphModel:
@@ -51,11 +52,13 @@ class GraphModel:
             if not loaded.blockers:
                 raise damaged(source.name, "a TensorFlow graph", error) from None
             tensors = {}
+        # The rewrite has added nodes.
+        self._nodes = {node.name: node for node in self._graph_def.node}
         handles = {
             key for key, tensor in tensors.items() if tensor.dtype in ("resource", "variant")
         }
         self._operators = OperatorGraph(
-            self._read_operators(loaded),
+            self._read_operators(loaded, tensors),
             loaded.inputs,
             loaded.outputs,
             {n.name: _weight(n) for n in self._graph_def.node if _holds_values(n)},
@@ -120,7 +123,7 @@ class GraphModel:
         sized = {k: replace(t, example=inferred.get(k, t).example) for k, t in tensors.items()}
         return probe_shapes(sized, fed, visible, self.evaluate, always=not inferred)
 
-    def _read_operators(self, loaded: Loaded) -> list[Operator]:
+    def _read_operators(self, loaded: Loaded, tensors: dict[str, Tensor]) -> list[Operator]:
         results = [port.tensor for port in loaded.outputs]
         blocked = {name for blocker in loaded.blockers for name in blocker.nodes}
         fed = {port.tensor for port in self._inputs}
@@ -139,7 +142,7 @@ class GraphModel:
                 varies=op_is_stateful(node.op)
                 or node.op in ("Enter", "Switch")
                 or node.name in blocked,
-                attrs=_attributes(node),
+                attrs=attributes(node, self._nodes, tensors),
             )
             for node in self._graph_def.node
             if node.name not in fed
@@ -186,16 +189,6 @@ def _weight(node: Any) -> Weight:
     tensor = node.attr["value"].tensor
     count = math.prod(max(dim.size, 0) for dim in tensor.tensor_shape.dim)
     return Weight(node.name, count, len(tensor.tensor_content) or count * 4)
-
-
-def _attributes(node: Any) -> dict[str, Any]:
-    lists = ("strides", "ksize", "dilations", "explicit_paddings")
-    found: dict[str, Any] = {key: list(node.attr[key].list.i) for key in lists if key in node.attr}
-    if "padding" in node.attr:
-        found["padding"] = node.attr["padding"].s.decode(errors="replace").lower()
-    if node.op.startswith(("Random", "TruncatedNormal", "Multinomial")):
-        found["random"] = True
-    return {key: value for key, value in found.items() if value}
 
 
 def _flops(operator: Operator, shapes: Shapes) -> int:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from partitioner.errors import StagecutError, name_some
+from partitioner.errors import StagecutError
 from partitioner.formats.archives import child_named
 from partitioner.formats.base import Source, damaged, unsafe
 from partitioner.formats.tfgraph import protos
@@ -20,6 +20,7 @@ from partitioner.formats.tfgraph.loaded import Loaded
 from partitioner.formats.tfgraph.vetting import OLD_VARIABLES, READS_VARIABLES, find_blockers
 from partitioner.graph.graph import Port
 from partitioner.graph.naming import NamePool
+from partitioner.wording import name_some
 
 _VARIABLE_OPS = (*READS_VARIABLES, *OLD_VARIABLES, "DisableCopyOnRead")
 _RESTORING_OPS = (*_VARIABLE_OPS, "RestoreV2", "Assign", "AssignVariableOp")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from partitioner.errors import StagecutError, name_some, summarise
+from partitioner.errors import StagecutError, summarise
 from partitioner.formats.base import Arrays, Source, damaged
 from partitioner.formats.operators import (
     Operator,
@@ -24,6 +24,7 @@ from partitioner.graph.graph import Blocker, Graph, Port, Tensor, Weight
 from partitioner.graph.naming import NamePool
 from partitioner.plan.wiring import WiredStage
 from partitioner.targets.engines.litert import LiteRtEngine
+from partitioner.wording import name_some
 
 _SHARED_STATE = ("CALL_ONCE", "VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE", "HASHTABLE")
 

@@ -11,6 +11,7 @@ ENGINES = {
     "tensorflow": "partitioner.targets.engines.tensorflow:TensorFlowEngine",
     "litert": "partitioner.targets.engines.litert:LiteRtEngine",
     "onnxruntime": "partitioner.targets.engines.onnxruntime:OnnxRuntimeEngine",
+    "smaug": "partitioner.targets.engines.smaug:SmaugEngine",
 }
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from partitioner.bundle.samples import input_hints
-from partitioner.errors import name_some
 from partitioner.graph.examples import fits, show_shape
 from partitioner.graph.graph import Graph, Port
 from partitioner.training import names
 from partitioner.training.data.table import Column, Table, bad_data
 from partitioner.training.fit import Fit, Objective, last_activation
+from partitioner.wording import name_some
 
 _TRAINING = ("{}", "{}_train", "train_{}")
 _VALIDATION = ("{}_val", "val_{}", "{}_valid", "{}_test", "test_{}")
@@ -151,7 +151,8 @@ class _Binder:
             )
         feed = Feed(column.file, given, tensor.dtype)
         example = (tensor.example or ())[1:]
-        if self._table.kind == "cifar" and len(example) == 3 and max(example[:2]) < given[0]:
+        crops = (self._fit.crop or self._table.kind == "cifar") and len(example) == len(given) == 3
+        if crops and example[:2] != given[:2] and example[0] <= given[0] and example[1] <= given[1]:
             self.notes.append("Images are cropped: at random for training, centrally otherwise.")
             feed, given = replace(feed, crop=(example[0], example[1])), (*example[:2], given[2])
         if not fits(wanted, given):
@@ -182,8 +183,7 @@ class _Binder:
             if fits(tuple(wanted), shape):
                 if given:
                     self.notes.append(
-                        f"Samples of '{column.name}' are reshaped from {show_shape(given)} to "
-                        f"{show_shape(shape)}."
+                        f"Samples are reshaped from {show_shape(given)} to {show_shape(shape)}."
                     )
                 return shape
         raise bad_data(

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from partitioner.errors import name_some, suggest
 from partitioner.training.data.csv_layout import Layout, find_layout, to_number
-from partitioner.training.data.table import Table, bad_data, survey
+from partitioner.training.data.table import Column, Table, bad_data, survey
+from partitioner.wording import name_some, suggest
 
 _USUAL_LABELS = ("label", "target", "class", "y")
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")
@@ -20,17 +20,23 @@ _PREVIEW_ROWS, _PREVIEW_COLUMNS = 5, 12
 
 
 def read_csv(
-    path: Path, name: str, folder: Path, label_column: str | None, ignore_columns: Sequence[str]
+    path: Path,
+    name: str,
+    folder: Path,
+    label_column: str | None,
+    ignore_columns: Sequence[str],
+    group_column: str | None = None,
 ) -> Table:
     layout = find_layout(path, name)
     header, notes = layout.header, []
+    group = _index_of(group_column, header) if group_column else None
     if label_column is None:
         usual = [n for n, title in enumerate(header) if title.lower() in _USUAL_LABELS]
-        label = usual[0] if usual else len(header) - 1
+        label = usual[0] if usual else len(header) - 1 - (group == len(header) - 1)
         notes.append(f"The labels are taken from the column '{header[label]}'.")
     else:
         label = _index_of(label_column, header)
-    left_out = {label, *(_index_of(column, header) for column in ignore_columns)}
+    left_out = {label, group, *(_index_of(column, header) for column in ignore_columns)}
     if unnamed := {n for n, title in enumerate(header) if not title or title == "Unnamed: 0"}:
         notes.append("Columns without a name, such as a row index, are left out.")
     features = [n for n in range(len(header)) if n not in left_out | unnamed]
@@ -61,8 +67,20 @@ def read_csv(
         "shown": [header[n] for n in shown],
         "rows": [[cells[n] for n in shown] for _, cells in islice(layout.rows(), _PREVIEW_ROWS)],
     }
-    columns = survey("x", folder / "features.npy"), survey("y", folder / "labels.npy")
-    return Table("csv", columns, classes, tuple(notes), preview)
+    columns = [survey("x", folder / "features.npy"), survey("y", folder / "labels.npy")]
+    if group is not None:
+        columns.append(_groups(layout, group, str(group_column), folder))
+    return Table("csv", tuple(columns), classes, tuple(notes), preview)
+
+
+def _groups(layout: Layout, column: int, name: str, folder: Path) -> Column:
+    numbers, groups = dict[str, int](), array.array("q")
+    for line, cells in layout.rows():
+        if not cells[column]:
+            raise bad_data(f"Line {line} has no '{name}'. Fill it in or remove the row.")
+        groups.append(numbers.setdefault(cells[column], len(numbers)))
+    np.save(folder / "groups.npy", np.asarray(groups))
+    return survey(name, folder / "groups.npy")
 
 
 def _write_header(file: Any, rows: int, width: int) -> None:

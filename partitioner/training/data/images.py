@@ -13,6 +13,7 @@ from partitioner.errors import summarise
 from partitioner.formats.archives import members
 from partitioner.progress import Progress
 from partitioner.training.data.table import Column, Table, bad_data, survey
+from partitioner.wording import plural
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
@@ -64,7 +65,7 @@ def read_images(
                     file.write(image.resize(shape[1::-1], Image.Resampling.BILINEAR).tobytes())
     notes = [f"Images are resized to {shape[0]} x {shape[1]}."] if shape else []
     if len(files) > len(paths):
-        notes.append(f"{len(files) - len(paths)} file(s) that are not images are left out.")
+        notes.append(f"Left out as no image: {plural(len(files) - len(paths), 'file')}.")
     sampled = paths[:: -(-len(paths) // _PREVIEWS)]
     preview = [{"label": path.parent.name, "url": _thumbnail(opened(path))} for path in sampled]
     return Table("images", tuple(columns), tuple(classes), tuple(notes), {"images": preview})

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from partitioner.errors import StagecutError, name_some, suggest
+from partitioner.errors import StagecutError
 from partitioner.formats.archives import ZIP_FAULTS, check_expansion, members
 from partitioner.formats.base import damaged
 from partitioner.graph.graph import Graph
@@ -19,11 +19,20 @@ from partitioner.training.data.images import ImageShape, read_images
 from partitioner.training.data.npz import read_npz
 from partitioner.training.data.table import Table, bad_data, store_arrays, survey
 from partitioner.training.fit import Fit
+from partitioner.wording import name_some, suggest
 
 Data = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any]
 
 
-def read_data(data: Data, folder: Path, graph: Graph, fit: Fit, progress: Progress) -> Table:
+def read_data(
+    data: Data,
+    folder: Path,
+    graph: Graph,
+    fit: Fit,
+    progress: Progress,
+    group_column: str | None = None,
+) -> Table:
+    """`group_column` is a column of a CSV file to keep as an array of its own."""
     if isinstance(data, Mapping):
         return Table("npz", store_arrays(data, folder))
     if not isinstance(data, str | os.PathLike):
@@ -40,7 +49,7 @@ def read_data(data: Data, folder: Path, graph: Graph, fit: Fit, progress: Progre
             f"There is no file or built-in data set '{data}'.{suggest(str(data), BUILTINS)} Zip a "
             f"folder of images first. The built-in sets are {name_some(list(BUILTINS), 10)}.",
         )
-    table = read_file(path, path.name, folder, fit, image_shape(graph), progress)
+    table = read_file(path, path.name, folder, fit, image_shape(graph), progress, group_column)
     if table.kind == "images" and image_shape(graph) is None:
         raise bad_data(
             f"'{path.name}' holds images, and the model's input is not an image of known size with "
@@ -65,7 +74,13 @@ def as_resized(table: Table, graph: Graph) -> Table:
 
 
 def read_file(
-    path: Path, name: str, folder: Path, fit: Fit, shape: ImageShape | None, progress: Progress
+    path: Path,
+    name: str,
+    folder: Path,
+    fit: Fit,
+    shape: ImageShape | None,
+    progress: Progress,
+    group_column: str | None = None,
 ) -> Table:
     with path.open("rb") as file:
         head = file.read(6)
@@ -73,7 +88,7 @@ def read_file(
         if head == b"\x93NUMPY":
             return Table("npz", (survey("arr_0", Path(shutil.copy(path, folder / "array.npy"))),))
         if not head.startswith(b"PK"):
-            return read_csv(path, name, folder, fit.label_column, fit.ignore_columns)
+            return read_csv(path, name, folder, fit.label_column, fit.ignore_columns, group_column)
         with zipfile.ZipFile(path) as archive:
             check_expansion(archive, path.stat().st_size, name, shutil.disk_usage(folder).free)
             files = members(archive, name)

@@ -1,5 +1,6 @@
 import { useEffect, useState } from "preact/hooks";
 
+import { SERIES } from "../colours";
 import { useSize } from "../hooks";
 import { ErrorNotice } from "./basics";
 
@@ -50,6 +51,7 @@ export function Chart({ title, note, wide, height = 240, data, x, y, layout }: P
       legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
       xaxis: { ...axis, ...x },
       yaxis: { ...axis, ticklabelstandoff: 6, ...y },
+      colorway: SERIES,
       ...layout,
     };
     loadPlotly()

@@ -1,30 +1,38 @@
 import { api } from "../api";
+import { textOf } from "./basics";
+import { DialogButton } from "./Dialog";
 
 interface Props {
   path: string;
   name: string;
   /** What else deleting takes with it. */
   warning?: string;
-  run: (work: () => Promise<unknown>) => void;
   onChange: () => void;
 }
 
-export function RowActions({ path, name, warning = "", run, onChange }: Props) {
-  const rename = () => {
-    const chosen = prompt("New name", name);
-    if (chosen) run(() => api("PATCH", path, { name: chosen }).then(onChange));
-  };
-  const remove = () => {
-    if (confirm(`Delete “${name}”? ${warning}`)) run(() => api("DELETE", path).then(onChange));
-  };
+export function RowActions(props: Props) {
+  const { path, name, onChange } = props;
   return (
     <>
-      <button class="quiet" aria-label={`Rename ${name}`} onClick={rename}>
-        Rename
-      </button>
-      <button class="quiet" aria-label={`Delete ${name}`} onClick={remove}>
-        Delete
-      </button>
+      <DialogButton
+        verb="Rename"
+        subject={name}
+        onConfirm={(values) => api("PATCH", path, { name: textOf(values, "name") }).then(onChange)}
+      >
+        <label class="field">
+          New name
+          <input name="name" defaultValue={name} maxLength={200} required />
+        </label>
+      </DialogButton>
+      <DeleteButton {...props} />
     </>
+  );
+}
+
+export function DeleteButton({ path, name, warning, onChange }: Props) {
+  return (
+    <DialogButton verb="Delete" subject={name} onConfirm={() => api("DELETE", path).then(onChange)}>
+      <p>{warning} This cannot be undone.</p>
+    </DialogButton>
   );
 }

@@ -66,10 +66,12 @@ export function Table(props: { columns: string[]; rows: ComponentChildren[][]; e
 export function Form(props: {
   class?: string;
   onSubmit: (values: FormData) => void;
+  onInput?: (values: FormData) => void;
   children: ComponentChildren;
 }) {
   return (
     <form
+      onInput={(event) => props.onInput?.(new FormData(event.currentTarget))}
       class={props.class}
       onSubmit={(event) => {
         event.preventDefault();

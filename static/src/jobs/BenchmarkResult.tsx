@@ -1,7 +1,7 @@
 import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { StageName, Stat, Table } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
-import { bytes, capitalised, figure, milliseconds, plural } from "../format";
+import { bytes, capitalised, cores, figure, milliseconds, plural } from "../format";
 import type { Benchmark, JobEvent } from "../types";
 import { verdict } from "./PartitionResult";
 import { stageAxis, stageLabel, Timeline } from "./Timeline";
@@ -62,15 +62,15 @@ export function BenchmarkResult({
           rows={result.stages.map((stage, index) => [
             <StageName index={index} />,
             stage.target,
-            stage.cores.join(", "),
+            cores(stage),
             ...[stage.compute_ms, stage.transfer_ms, stage.waiting_ms].map(milliseconds),
             ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
           ])}
         />
       </div>
       <p class="muted">
-        {verdict(result.verification)} <a href={trace}>Download the trace</a> to open it in
-        Perfetto.
+        {verdict(result.verification)}{" "}
+        {trace && <a href={trace}>Download the trace for Perfetto</a>}
       </p>
     </div>
   );

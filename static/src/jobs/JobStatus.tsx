@@ -6,7 +6,7 @@ import type { JobEvent } from "../types";
 import { isActive, type LiveJob } from "./useJob";
 
 export function JobStatus({ live }: { live: LiveJob }) {
-  const { job, events, disconnected, reload } = live;
+  const { job, events, reload } = live;
   const cancel = useAction();
   if (!job) return <ErrorNotice error={live.error} />;
   const latest = events.findLast((event) => event.type === "progress");
@@ -21,7 +21,7 @@ export function JobStatus({ live }: { live: LiveJob }) {
               {job.waiting_for ?? latest?.message ?? job.message}
             </span>
             <button
-              disabled={job.cancel_requested}
+              disabled={job.cancel_requested || job.read_only}
               onClick={() => cancel.run(() => api("POST", `jobs/${job.id}/cancel/`).then(reload))}
             >
               {job.cancel_requested ? "Cancelling…" : "Cancel"}
@@ -31,15 +31,20 @@ export function JobStatus({ live }: { live: LiveJob }) {
           <span class="muted">{duration(job.seconds)}</span>
         )}
       </div>
-      {disconnected && <p class="notice warning">The connection was lost. Reconnecting…</p>}
       <ErrorNotice error={job.error?.detail ?? cancel.error} />
-      {events
-        .filter((event) => event.type === "notice")
-        .map((event) => (
-          <p class="notice">{event.message}</p>
-        ))}
     </div>
   );
+}
+
+export function Notices({ events }: { events: JobEvent[] }) {
+  const messages = events.filter(({ type }) => type === "notice").map(({ message }) => message);
+  return messages.length ? (
+    <ul class="notice notes">
+      {[...new Set(messages)].slice(0, 20).map((message) => (
+        <li>{message}</li>
+      ))}
+    </ul>
+  ) : null;
 }
 
 export function EventLog({ events }: { events: JobEvent[] }) {

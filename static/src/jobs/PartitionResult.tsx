@@ -1,6 +1,6 @@
-import { StageName, Table } from "../components/basics";
-import { bytes, percent, plural, small } from "../format";
-import type { Job, Manifest, Verification } from "../types";
+import { StageName, Stat, Table } from "../components/basics";
+import { bytes, milliseconds, percent, plural, small } from "../format";
+import type { CompilerReport, Job, Manifest, Verification } from "../types";
 
 export function verdict(check: Verification): string {
   return (
@@ -40,7 +40,7 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
           rows={manifest.stages.map((stage, index) => [
             <StageName index={index} />,
             stage.target,
-            <code>{stage.file}</code>,
+            <code>{[stage.file, ...Object.keys(stage.companions)].join("\n")}</code>,
             stage.inputs.join(", "),
             stage.outputs.join(", "),
             stage.nodes.length,
@@ -48,8 +48,38 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
           ])}
         />
       </div>
+      {manifest.stages.map(
+        ({ report }, index) => report && <Compiled index={index} report={report} />,
+      )}
       <VerificationTable verification={manifest.verification} />
     </div>
+  );
+}
+
+function Compiled({ index, report }: { index: number; report: CompilerReport }) {
+  return (
+    <section class="card stack">
+      <h2>
+        <StageName index={index} /> on {report.hardware.replaceAll("_", " ")}
+      </h2>
+      <div class="stats">
+        <Stat
+          label="Time for one sample"
+          value={milliseconds(report.time_ms)}
+          note={report.basis}
+        />
+        <Stat label="SRAM" value={bytes(report.sram_bytes)} note="as compiled" />
+        <Stat label="Flash" value={bytes(report.flash_bytes)} note="as compiled" />
+      </div>
+      <Table
+        columns={["Stays on the CPU", "Gives"]}
+        empty="No operator stays on the CPU."
+        rows={report.cpu_operators.map(({ op, tensor }) => [
+          <span class="nowrap">{op}</span>,
+          tensor,
+        ])}
+      />
+    </section>
   );
 }
 

@@ -1,17 +1,16 @@
-import { api } from "../api";
 import { NEUTRAL, PIPELINE } from "../colours";
-import { ErrorNotice, Form, StageName, Stat, Table, textOf } from "../components/basics";
+import { StageName, Stat, Table } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
-import { bytes, chartText, figure, milliseconds, plural } from "../format";
-import { useAction } from "../hooks";
+import { bytes, chartText, cores, figure, milliseconds, plural } from "../format";
 import type { Job, JobEvent, Training } from "../types";
+import { NewModel, Resume } from "./NewModel";
 import { Timeline } from "./Timeline";
 
 export function TrainingResult({ job, events }: { job: Job; events: JobEvent[] }) {
   const result = job.result as Training | null;
   return (
     <div class="stack">
-      {job.resumable && <Resume job={job} />}
+      <Resume job={job} />
       {result && <Outcome job={job} result={result} />}
       <div class="charts">
         <Curves events={events} history={result?.history} />
@@ -27,49 +26,11 @@ export function TrainingResult({ job, events }: { job: Job; events: JobEvent[] }
   );
 }
 
-function Resume({ job }: { job: Job }) {
-  const { run, error } = useAction();
-  const resume = (values: FormData) => {
-    const rate = textOf(values, "rate");
-    run(async () => {
-      const next = await api<Job>(
-        "POST",
-        `jobs/${job.id}/resume/`,
-        rate ? { learning_rate: rate } : {},
-      );
-      location.assign(`/jobs/${next.id}/`);
-    });
-  };
-  return (
-    <Form class="row" onSubmit={resume}>
-      <button class="primary">Resume from the last checkpoint</button>
-      <input
-        name="rate"
-        type="number"
-        step="any"
-        min={0}
-        aria-label="New learning rate"
-        placeholder="Same learning rate"
-      />
-      <ErrorNotice error={error} />
-    </Form>
-  );
-}
-
 function Outcome({ job, result }: { job: Job; result: Training }) {
   return (
     <>
       <p class="headline">{result.summary}</p>
-      <div class="row">
-        <a class="button primary" href={job.artifacts[0]!.url}>
-          Download the trained model ({bytes(job.artifacts[0]!.size)})
-        </a>
-        {job.trained_model && (
-          <a class="button" href={`/models/${job.trained_model}/`}>
-            Open the trained model
-          </a>
-        )}
-      </div>
+      <NewModel job={job} adjective="trained" />
       <div class="card stats">
         <Stat
           label="Speed"
@@ -78,7 +39,7 @@ function Outcome({ job, result }: { job: Job; result: Training }) {
         />
         <Stat
           label="Schedule"
-          value={`${result.schedule.toUpperCase()}, ${result.micro_batches} micro-batches`}
+          value={`${result.schedule.toUpperCase()}, ${result.micro_batches} micro-batch${result.micro_batches > 1 ? "es" : ""}`}
           note={`batches of ${result.batch_size}, ${plural(result.replicas, "replica")}`}
         />
         <Stat
@@ -129,7 +90,7 @@ function Curves({ events, history }: { events: JobEvent[]; history?: Training["h
         }));
     return [...of(epochs, "lines+markers", ""), ...of(steps, "lines", ", running")];
   };
-  const layout = { colorway: [PIPELINE, "#c2410c", "#0f766e", "#be185d"], showlegend: true };
+  const layout = { showlegend: true };
   const metrics = lines((name) => !name.endsWith("loss"));
   const x = { ...titled("Epoch"), rangemode: "tozero" };
   const speed = {
@@ -166,7 +127,7 @@ function StageTable({ result }: { result: Training }) {
           <StageName index={stage.stage} />,
           stage.replica + 1,
           stage.target,
-          stage.cores.join(", "),
+          cores(stage),
           ...[stage.busy_ms, stage.waiting_ms].map(milliseconds),
           ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
           price

@@ -4,7 +4,7 @@ import { api } from "../api";
 import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { ErrorNotice, StageName, Table } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
-import { bytes, chartText, figure, milliseconds, plural, shorten } from "../format";
+import { bytes, chartText, figure, milliseconds, plural, shorten, some } from "../format";
 import { useAction } from "../hooks";
 import type { Job, Plan, Profile, Proposal, Stage } from "../types";
 
@@ -50,7 +50,7 @@ export function ProposalResult({
             Apply this preview
           </button>
         )}
-        {job.model && <button onClick={saveAsNew}>Save as a new plan</button>}
+        {job.model && !job.read_only && <button onClick={saveAsNew}>Save as a new plan</button>}
       </div>
       <ErrorNotice error={saving.error} />
       {proposal.advice.map((sentence) => (
@@ -58,8 +58,7 @@ export function ProposalResult({
       ))}
       {proposal.left_on_fallback?.map(({ reason, nodes }) => (
         <p class="notice">
-          {nodes.slice(0, 6).join(", ")}
-          {nodes.length > 6 && ` and ${nodes.length - 6} more`}: left on the fallback, as {reason}.
+          {some(nodes, 6)}: left on the fallback, as {reason}.
         </p>
       ))}
       <div class="charts">
@@ -133,12 +132,19 @@ export function ProfileResult({ profile }: { profile: Profile }) {
         <Chart
           title={`Time of each node on ${target}`}
           note={profile.basis}
-          height={180}
+          height={220}
           data={[
             bars("Forward", forward_ms, stageColour(index)),
             ...(backward_ms ? [bars("Backward", backward_ms, NEUTRAL)] : []),
           ]}
-          x={titled("Node, in order")}
+          x={
+            profile.nodes.length > 40
+              ? titled("Node, in order; point at a bar for its name")
+              : {
+                  tickvals: [...profile.nodes.keys()],
+                  ticktext: profile.nodes.map((node) => chartText(shorten(node, 16))),
+                }
+          }
           y={titled("Milliseconds")}
           layout={{ barmode: "stack" }}
         />

@@ -1,38 +1,85 @@
 import { useState } from "preact/hooks";
 
 import { api, listAll } from "../api";
-import { ErrorNotice, Form, Table, textOf } from "../components/basics";
-import { moment } from "../format";
-import { useAction, useLoaded } from "../hooks";
+import { ErrorNotice, Form, Stat, Table, textOf } from "../components/basics";
+import { Choice, Field } from "../components/fields";
+import { bytes, moment } from "../format";
+import { useAction, useLoaded, useQuery } from "../hooks";
 
 interface Token {
   id: number;
   name: string;
   prefix: string;
   secret: string | null;
+  read_only: boolean;
+  expires_at: string | null;
   created_at: string;
   last_used_at: string | null;
 }
 
+interface Limits {
+  username: string;
+  storage_used: number;
+  storage_limit: number;
+  queue_limit: number;
+}
+
+const LIFETIMES = {
+  "": "Never",
+  "1 day": "In a day",
+  "30 days": "In 30 days",
+  "365 days": "In a year",
+};
+
+function tokenFields(values: FormData) {
+  const days = parseInt(textOf(values, "lifetime"));
+  return {
+    name: textOf(values, "name") || "unnamed",
+    read_only: textOf(values, "access") === "read",
+    expires_at: days ? new Date(Date.now() + days * 86_400_000).toISOString() : null,
+  };
+}
+
 export function Account() {
+  const { value: account } = useLoaded(() => api<Limits>("GET", "account/"));
+  const [changed] = useQuery("changed");
   const { value: tokens, error, reload } = useLoaded(() => listAll<Token>("tokens/"));
   const [fresh, setFresh] = useState<Token>();
   const action = useAction();
   const create = (values: FormData) =>
     action.run(async () => {
-      setFresh(await api<Token>("POST", "tokens/", { name: textOf(values, "name") }));
+      setFresh(await api<Token>("POST", "tokens/", tokenFields(values)));
       reload();
     });
   return (
     <div class="stack roomy">
-      <h1>API tokens</h1>
-      <Form class="row" onSubmit={create}>
-        <input
-          name="name"
-          aria-label="What the token is for"
-          placeholder="What it is for"
-          required
+      <div class="row">
+        <h1 class="grow">Account</h1>
+        <a class="button" href="/accounts/password/">
+          Change the password
+        </a>
+      </div>
+      {changed && <p class="notice">Your password is changed.</p>}
+      {account && (
+        <div class="card stats">
+          <Stat label="Signed in as" value={account.username} />
+          <Stat
+            label="Files"
+            value={bytes(account.storage_used)}
+            note={`of ${bytes(account.storage_limit)}`}
+          />
+          <Stat label="Jobs that may wait" value={String(account.queue_limit)} />
+        </div>
+      )}
+      <h2>API tokens</h2>
+      <Form class="card form-grid" onSubmit={create}>
+        <Field name="name" label="What the token is for" placeholder="nightly benchmarks" />
+        <Choice
+          name="access"
+          label="It can"
+          options={{ write: "Read and write", read: "Only read" }}
         />
+        <Choice name="lifetime" label="It expires" options={LIFETIMES} />
         <button class="primary">Create a token</button>
       </Form>
       <ErrorNotice error={error ?? action.error} />
@@ -44,12 +91,13 @@ export function Account() {
       )}
       <div class="card">
         <Table
-          columns={["Name", "Starts with", "Created", "Last used", ""]}
+          columns={["Name", "Starts with", "Can", "Expires", "Last used", ""]}
           empty="No tokens yet. A script needs one to use the API."
           rows={(tokens ?? []).map((token) => [
             token.name,
             <code>{token.prefix}</code>,
-            moment(token.created_at),
+            token.read_only ? "read" : "read and write",
+            token.expires_at ? moment(token.expires_at) : "Never",
             token.last_used_at ? moment(token.last_used_at) : "Never",
             <button
               class="quiet"

@@ -83,7 +83,7 @@ function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange: () => 
             </select>
           </label>
         )}
-        <RowActions path={path} name={dataset.name} run={run} onChange={onChange} />
+        <RowActions path={path} name={dataset.name} onChange={onChange} />
       </div>
       <ErrorNotice error={error} />
       <ul class="muted">

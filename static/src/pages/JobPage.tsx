@@ -1,33 +1,61 @@
-import { capitalised, moment } from "../format";
+import { api } from "../api";
+import { ErrorNotice } from "../components/basics";
+import { DeleteButton } from "../components/RowActions";
+import { kindName, moment } from "../format";
+import { useAction } from "../hooks";
 import { JobResult } from "../jobs/JobResult";
-import { EventLog, JobStatus } from "../jobs/JobStatus";
-import { useJob } from "../jobs/useJob";
+import { EventLog, JobStatus, Notices } from "../jobs/JobStatus";
+import { isActive, useJob } from "../jobs/useJob";
+import type { Job } from "../types";
+
+export const rerun = ({ id }: Job) =>
+  api<Job>("POST", `jobs/${id}/rerun/`).then((again) => location.assign(`/jobs/${again.id}/`));
+
+export const canRerun = (job: Job) =>
+  !!job.model && !job.read_only && !isActive(job) && job.kind !== "import";
 
 export function JobPage({ id }: { id: number }) {
   const live = useJob(id);
   const { job, events } = live;
+  const { run, error } = useAction();
   return (
     <div class="stack">
       {job && (
         <div class="row">
           <h1>
-            {capitalised(job.kind)}: {job.model_name}
+            {kindName(job.kind)}: {job.model_name}
           </h1>
           <span class="grow muted">
-            Job {job.id}, {moment(job.created_at)}
+            Job {id}, {moment(job.created_at)}
           </span>
+          {!isActive(job) && !job.read_only && (
+            <DeleteButton
+              path={`jobs/${id}/`}
+              name={`job ${id}`}
+              warning="Its result, downloads and checkpoints go with it."
+              onChange={() => location.assign("/jobs/")}
+            />
+          )}
+          {canRerun(job) && <button onClick={() => run(() => rerun(job))}>Run again</button>}
+          {job.result !== null && (
+            <a class="button" href={`/api/v1/jobs/${id}/csv/`}>
+              CSV
+            </a>
+          )}
+          <a class="button" href={`/api/v1/jobs/${id}/`} download={`job-${id}.json`}>
+            JSON
+          </a>
           {job.model && (
             <a class="button" href={`/models/${job.model}/${job.plan ? `?plan=${job.plan}` : ""}`}>
               Open in the studio
             </a>
           )}
-          <a class="button" href={`/api/v1/jobs/${job.id}/`} download={`job-${job.id}.json`}>
-            JSON
-          </a>
         </div>
       )}
+      <ErrorNotice error={error} />
       <JobStatus live={live} />
       {job && <JobResult job={job} events={events} />}
+      <Notices events={events} />
       <EventLog events={events} />
     </div>
   );

@@ -1,17 +1,32 @@
+import { useState } from "preact/hooks";
+
 import { api } from "../api";
 import { ErrorNotice, StateBadge, Table } from "../components/basics";
-import { capitalised, duration, moment } from "../format";
-import { useLoaded, usePolling, useQuery } from "../hooks";
+import { kindName, duration, moment } from "../format";
+import { useAction, useLoaded, usePolling, useQuery } from "../hooks";
 import { isActive } from "../jobs/useJob";
 import type { Job, Page } from "../types";
+import { canRerun, rerun } from "./JobPage";
 
-const KINDS = ["import", "partition", "benchmark", "train", "profile", "autosplit", "offload"];
+const KINDS = [
+  "import",
+  "partition",
+  "benchmark",
+  "train",
+  "federate",
+  "profile",
+  "autosplit",
+  "offload",
+  "slice",
+];
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
 export function Jobs() {
   const [kind, setKind] = useQuery("kind");
   const [state, setState] = useQuery("state");
   const [page, setPage] = useQuery("page");
+  const [ticked, setTicked] = useState<number[]>([]);
+  const action = useAction();
   const number = Number(page) || 1;
   const query = new URLSearchParams({ kind, state, page: String(number) }).toString();
   const { value, error, reload } = useLoaded(
@@ -28,7 +43,7 @@ export function Jobs() {
     >
       <option value="">Any {label.toLowerCase()}</option>
       {options.map((option) => (
-        <option value={option}>{capitalised(option)}</option>
+        <option value={option}>{kindName(option)}</option>
       ))}
     </select>
   );
@@ -37,24 +52,51 @@ export function Jobs() {
     <div class="stack">
       <div class="row">
         <h1 class="grow">Jobs</h1>
+        <button
+          disabled={ticked.length < 2}
+          title="Tick two or more finished jobs"
+          onClick={() => location.assign(`/jobs/compare/?jobs=${ticked.join()}`)}
+        >
+          Compare {ticked.length || ""}
+        </button>
         {filter("Kind", KINDS, kind, setKind)}
         {filter("State", STATES, state, setState)}
       </div>
-      <ErrorNotice error={error} />
+      <ErrorNotice error={error ?? action.error} />
       {value && (
         <div class="card">
           <Table
-            columns={["Job", "Model", "State", "Detail", "Submitted", "Duration>"]}
+            columns={["Job", "Model", "State", "Detail", "Submitted", "Duration>", ""]}
             empty="No jobs here. Open a model in the library, then partition or benchmark it."
             rows={value.results.map((job) => [
-              <a class="nowrap" href={`/jobs/${job.id}/`}>
-                {capitalised(job.kind)} {job.id}
-              </a>,
+              <span class="row">
+                <input
+                  type="checkbox"
+                  aria-label={`Compare job ${job.id}`}
+                  disabled={job.state !== "succeeded"}
+                  checked={ticked.includes(job.id)}
+                  onChange={({ currentTarget: { checked } }) =>
+                    setTicked(checked ? [...ticked, job.id] : ticked.filter((id) => id !== job.id))
+                  }
+                />
+                <a class="nowrap" href={`/jobs/${job.id}/`}>
+                  {kindName(job.kind)} {job.id}
+                </a>
+              </span>,
               job.model_name,
               <StateBadge state={job.state} />,
               <span class="clipped muted">{job.error?.detail ?? job.message}</span>,
               <span class="nowrap">{moment(job.created_at)}</span>,
               duration(job.seconds),
+              canRerun(job) && (
+                <button
+                  class="quiet"
+                  aria-label={`Run job ${job.id} again`}
+                  onClick={() => action.run(() => rerun(job))}
+                >
+                  Run again
+                </button>
+              ),
             ])}
           />
         </div>

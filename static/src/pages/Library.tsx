@@ -1,5 +1,7 @@
 import { api, listAll } from "../api";
-import { ErrorNotice, Table } from "../components/basics";
+import { ErrorNotice, Table, textOf } from "../components/basics";
+import { DialogButton } from "../components/Dialog";
+import { Field } from "../components/fields";
 import { DropZone } from "../components/DropZone";
 import { RowActions } from "../components/RowActions";
 import { count, moment } from "../format";
@@ -12,7 +14,7 @@ interface ZooEntry {
   application: string | null;
 }
 
-const open = (model: Model) => location.assign(`/models/${model.id}/`);
+const open = (model: Model) => location.assign(`/models/${model.id}/?import=${model.job}`);
 
 async function modelFields(files: File[]): Promise<Record<string, File>> {
   if (files.length === 1) return { file: files[0]! };
@@ -49,36 +51,63 @@ function standing({ state, facts, untrained }: Model): string {
 
 function OwnModels() {
   const { value: models, error, reload } = useLoaded(() => listAll<Model>("models/"));
-  const action = useAction();
   usePolling(reload, models?.some((model) => model.state === "importing") ?? false);
   if (!models?.length) return <ErrorNotice error={error} />;
   return (
     <section class="stack">
       <h2>Your models</h2>
-      <ErrorNotice error={action.error} />
       <div class="card">
         <Table
           columns={["Name", "Format", "Nodes>", "Parameters>", "FLOPs>", "Added>", ""]}
           rows={models.map((model) => [
             <>
               <a href={`/models/${model.id}/`}>{model.name}</a>{" "}
-              {standing(model) && <span class="badge">{standing(model)}</span>}
+              {standing(model) && <span class="badge">{standing(model)}</span>}{" "}
+              {!model.read_only && model.readers.length > 0 && <span class="badge">shared</span>}
             </>,
             model.facts.format,
             model.facts.nodes?.toLocaleString("en"),
             ...[model.facts.params, model.facts.flops].map((value) => (value ? count(value) : "")),
             moment(model.created_at),
-            <RowActions
-              path={`models/${model.id}/`}
-              name={model.name}
-              warning="Its plans go with it. Its jobs and their downloads stay."
-              run={action.run}
-              onChange={reload}
-            />,
+            model.read_only ? (
+              <span class="muted">Shared by {model.owner}</span>
+            ) : (
+              <>
+                <Share model={model} onChange={reload} />
+                <RowActions
+                  path={`models/${model.id}/`}
+                  name={model.name}
+                  warning="Its plans go with it. Its jobs and their downloads stay."
+                  onChange={reload}
+                />
+              </>
+            ),
           ])}
         />
       </div>
     </section>
+  );
+}
+
+function Share({ model, onChange }: { model: Model; onChange: () => void }) {
+  const share = (values: FormData) => {
+    const readers = textOf(values, "readers")
+      .split(/[\s,]+/)
+      .filter(Boolean);
+    return api("PATCH", `models/${model.id}/`, { readers }).then(onChange);
+  };
+  return (
+    <DialogButton verb="Share" subject={model.name} onConfirm={share}>
+      <p>
+        They can see the model, its plans and its results, and download them. They can change
+        nothing.
+      </p>
+      <Field
+        name="readers"
+        label="User names, separated by commas"
+        value={model.readers.join(", ")}
+      />
+    </DialogButton>
   );
 }
 

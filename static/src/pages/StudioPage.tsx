@@ -1,8 +1,9 @@
+import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 
 import { api, listAll } from "../api";
 import { ErrorNotice } from "../components/basics";
-import { useLoaded } from "../hooks";
+import { useLoaded, useQuery } from "../hooks";
 import { JobStatus } from "../jobs/JobStatus";
 import { useJob } from "../jobs/useJob";
 import { ShapeForm } from "../studio/ModelNotices";
@@ -18,6 +19,7 @@ async function loadStudio(id: number) {
     listAll<SavedTarget>("targets/"),
     api<Target[]>("GET", "targets/builtin/"),
   ]);
+  if (!plans.length && model.read_only) throw new Error("The model's owner has no plan for it.");
   if (!plans.length) plans.push(await api<Plan>("POST", "plans/", { model: id, cuts: [] }));
   const suited = builtin.filter((target) => target.formats.includes(graph.format));
   const targets = {
@@ -30,6 +32,10 @@ async function loadStudio(id: number) {
 export function StudioPage({ id }: { id: number }) {
   const { value, error, reload } = useLoaded(() => loadStudio(id));
   const [reading, setReading] = useState<number | null>(null);
+  const [importJob, setImportJob] = useQuery("import");
+  useEffect(() => void (value?.ready && setImportJob("")), [value]);
+  // An import that fails takes its model along, and only its job can say why.
+  if (!value && error && importJob) return <Importing name="a model" job={Number(importJob)} />;
   if (!value) return <ErrorNotice error={error} />;
   const { model, ready } = value;
   const onImport = (changed: Model) =>
@@ -41,19 +47,31 @@ export function StudioPage({ id }: { id: number }) {
     else if (job.error?.code === "shape_needed") reload();
   };
   return (
-    <div class="card stack importing">
-      <h1>Importing {model.name}</h1>
-      <ImportStatus key={jobId} id={jobId} onEnd={onEnd} />
+    <Importing name={model.name} job={jobId} back={ready && location.href} onEnd={onEnd}>
       {model.state === "needs_input" && (
         <ShapeForm model={model} names={model.facts.shapes_needed ?? []} onImport={onImport} />
       )}
-      <a href={ready ? location.href : "/"}>Back to the {ready ? "studio" : "library"}</a>
-    </div>
+    </Importing>
   );
 }
 
-function ImportStatus({ id, onEnd }: { id: number; onEnd: (job: Job) => void }) {
-  const live = useJob(id);
-  useEffect(() => live.job && onEnd(live.job), [live.job?.state]);
-  return <JobStatus live={live} />;
+interface Props {
+  name: string;
+  job: number;
+  back?: string;
+  onEnd?: (job: Job) => void;
+  children?: ComponentChildren;
+}
+
+function Importing({ name, job, back, onEnd, children }: Props) {
+  const live = useJob(job);
+  useEffect(() => live.job && onEnd?.(live.job), [live.job?.id, live.job?.state]);
+  return (
+    <div class="card stack importing">
+      <h1>Importing {name}</h1>
+      <JobStatus live={live} />
+      {children}
+      <a href={back ?? "/"}>Back to the {back ? "studio" : "library"}</a>
+    </div>
+  );
 }

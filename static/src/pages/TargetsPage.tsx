@@ -2,9 +2,10 @@ import { useState } from "preact/hooks";
 
 import { api, listAll } from "../api";
 import { ErrorNotice, Form, Table, textOf } from "../components/basics";
+import { Field, NumberField } from "../components/fields";
 import { bytes, milliseconds } from "../format";
-import { useAction, useLoaded } from "../hooks";
-import type { SavedTarget, Target } from "../types";
+import { useAction, useLoaded, usePolling } from "../hooks";
+import type { SavedTarget, Target, Worker } from "../types";
 
 const LINKS = {
   "same-machine": "Same machine",
@@ -24,6 +25,7 @@ function bodyOf(values: FormData) {
     threads: number("threads"),
     memory_limit: memory && Math.round(memory),
     slowdown: number("slowdown") ?? 1,
+    resource: textOf(values, "resource"),
     ...(link
       ? { link }
       : { bandwidth_mbps: number("bandwidth"), latency_ms: number("latency") ?? 0 }),
@@ -45,7 +47,7 @@ export function TargetsPage() {
     });
   return (
     <div class="stack roomy">
-      <h1>Targets</h1>
+      <h1>Targets and workers</h1>
       <p class="muted">
         Describe a device or server here, and choose it for a stage. Estimates and auto-split
         respect its limits, and a benchmark emulates its link and speed. A plan keeps the settings
@@ -73,7 +75,7 @@ export function TargetsPage() {
           empty="No targets of your own yet. The built-in ones below run on the worker's machine."
           rows={saved.map((own) => [
             own.name,
-            own.target,
+            own.target + (own.resource ? ` at ${own.resource}` : ""),
             own.threads ?? "any",
             own.memory_limit ? bytes(own.memory_limit) : "none",
             own.bandwidth_mbps ? `${own.bandwidth_mbps} Mbit/s` : "local",
@@ -93,21 +95,46 @@ export function TargetsPage() {
           ])}
         />
       </div>
-      <h2>Built in</h2>
+      <Workers />
+      <h2>Built-in targets</h2>
       <div class="card">
         <Table
-          columns={["Name", "Is", "Precision", "Device", "Trains", "Here"]}
+          columns={["Name", "Is", "Precision", "Device", "Trains", "State"]}
           rows={builtin.map((target) => [
             <code class="nowrap">{target.name}</code>,
             target.label,
             target.precision,
-            target.device.toUpperCase(),
+            target.device.length > 3 ? `${target.device}, emulated` : target.device.toUpperCase(),
             target.trains ? "yes" : "no",
             target.unavailable ? `Unavailable: ${target.unavailable}` : "Available",
           ])}
         />
       </div>
     </div>
+  );
+}
+
+function Workers() {
+  const { value: workers, reload } = useLoaded(() => listAll<Worker>("workers/"));
+  usePolling(reload, true);
+  return (
+    <>
+      <h2>Workers</h2>
+      <div class="card">
+        <Table
+          columns={["Name", "Cores>", "Last heard from", "Can run"]}
+          empty={
+            workers && "No worker is online, so jobs will wait. Start one with: stagecut worker"
+          }
+          rows={(workers ?? []).map(({ name, cores, heartbeat_at, abilities }) => [
+            <span class="nowrap">{name}</span>,
+            cores,
+            <span class="nowrap">{new Date(heartbeat_at).toLocaleTimeString()}</span>,
+            abilities.join(", "),
+          ])}
+        />
+      </div>
+    </>
   );
 }
 
@@ -123,19 +150,7 @@ function TargetForm(props: {
     label: string,
     value: number | null | undefined,
     placeholder: string,
-  ) => (
-    <label class="field">
-      {label}
-      <input
-        name={name}
-        type="number"
-        step="any"
-        min={0}
-        defaultValue={value?.toString()}
-        placeholder={placeholder}
-      />
-    </label>
-  );
+  ) => <NumberField {...{ name, label, value, placeholder }} />;
   return (
     <Form class="card form-grid" onSubmit={props.onSubmit}>
       <label class="field">
@@ -175,6 +190,12 @@ function TargetForm(props: {
       </label>
       {!preset && number("bandwidth", "Bandwidth in Mbit/s", editing?.bandwidth_mbps, "Local")}
       {!preset && number("latency", "One-way latency in ms", editing?.latency_ms, "0")}
+      <Field
+        name="resource"
+        label="Ray resource, to run elsewhere"
+        value={editing?.resource ?? ""}
+        placeholder="None"
+      />
       <button class="primary">{editing ? "Save the target" : "Add the target"}</button>
     </Form>
   );

@@ -1,8 +1,8 @@
-import { useEffect } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 
-import { capitalised } from "../format";
+import { kindName } from "../format";
 import { JobResult } from "../jobs/JobResult";
-import { EventLog, JobStatus } from "../jobs/JobStatus";
+import { EventLog, JobStatus, Notices } from "../jobs/JobStatus";
 import type { ProposalActions } from "../jobs/TuningResults";
 import { useJob } from "../jobs/useJob";
 
@@ -16,20 +16,40 @@ interface Props {
 export function JobDrawer({ id, proposals, onEnd, onClose }: Props) {
   const live = useJob(id);
   useEffect(() => void (live.job?.state === "succeeded" && onEnd()), [live.job?.state]);
+  const [size, setSize] = useState<"small" | "medium" | "large">("medium");
   return (
-    <section class="drawer" aria-label="Job">
+    <section class={`drawer ${size}`} aria-label="Job">
       <div class="row">
-        <h2 class="grow">
-          {capitalised(live.job?.kind ?? "job")} {id}
+        <h2>
+          {kindName(live.job?.kind ?? "job")} {id}
         </h2>
-        <a href={`/jobs/${id}/`}>Open as a page</a>
+        <div class="grow">
+          <JobStatus live={live} />
+        </div>
+        <a class="button quiet" href={`/jobs/${id}/`}>
+          Open as a page
+        </a>
+        <button
+          class="quiet"
+          disabled={size === "large"}
+          onClick={() => setSize(size === "small" ? "medium" : "large")}
+        >
+          Larger
+        </button>
+        <button
+          class="quiet"
+          disabled={size === "small"}
+          onClick={() => setSize(size === "large" ? "medium" : "small")}
+        >
+          Smaller
+        </button>
         <button class="quiet" onClick={onClose}>
           Close
         </button>
       </div>
       <div class="stack scrolling" tabIndex={0}>
-        <JobStatus live={live} />
         {live.job && <JobResult job={live.job} events={live.events} proposals={proposals} />}
+        <Notices events={live.events} />
         <EventLog events={live.events} />
       </div>
     </section>

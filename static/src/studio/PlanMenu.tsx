@@ -2,6 +2,7 @@ import { api } from "../api";
 import { RowActions } from "../components/RowActions";
 import type { Model, Plan } from "../types";
 import { toStages } from "./draft";
+import { closeMenus, Menu } from "./Menu";
 import type { Editor } from "./usePlan";
 
 interface Props {
@@ -13,9 +14,15 @@ interface Props {
 }
 
 export function PlanMenu({ model, plans, plan, editor, run }: Props) {
-  const open = (id?: number | string) => location.assign(id ? `?plan=${id}` : location.pathname);
+  const open = (id: number | string) => editor.save().then(() => location.assign(`?plan=${id}`));
   const create = (fields: object) =>
     api<Plan>("POST", "plans/", { model: model.id, ...fields }).then((made) => open(made.id));
+  const link = `${location.origin}${location.pathname}?plan=${plan.id}`;
+  // The clipboard is only there on secure origins.
+  const copyLink = async () => {
+    if (!window.isSecureContext) throw new Error(`Copy the link from here: ${link}`);
+    await navigator.clipboard.writeText(link);
+  };
   const stages = () => toStages(editor.draft);
   const importFile = async (file: File) => {
     const parsed = await file
@@ -30,17 +37,14 @@ export function PlanMenu({ model, plans, plan, editor, run }: Props) {
       <select
         aria-label="Plan"
         value={plan.id}
-        onChange={(event) => open(event.currentTarget.value)}
+        onChange={({ currentTarget: { value } }) => run(() => open(value))}
       >
         {plans.map((option) => (
           <option value={option.id}>{option.name}</option>
         ))}
       </select>
-      <details name="menu" class="popover">
-        <summary class="button" aria-label="Plan actions">
-          ⋯
-        </summary>
-        <div class="menu card list">
+      {!model.read_only && (
+        <Menu text="⋯" label="Plan actions" class="list">
           <button class="quiet" onClick={() => run(() => create({ cuts: [] }))}>
             New plan
           </button>
@@ -51,6 +55,13 @@ export function PlanMenu({ model, plans, plan, editor, run }: Props) {
             }
           >
             Duplicate
+          </button>
+          <button
+            class="quiet"
+            title="It opens for you, and for those you have shared the model with"
+            onClick={() => run(() => copyLink().then(closeMenus))}
+          >
+            Copy link
           </button>
           <a class="button quiet" href={`/api/v1/plans/${plan.id}/`} download="plan.json">
             Export
@@ -66,11 +77,10 @@ export function PlanMenu({ model, plans, plan, editor, run }: Props) {
           <RowActions
             path={`plans/${plan.id}/`}
             name={plan.name}
-            run={run}
             onChange={() => location.reload()}
           />
-        </div>
-      </details>
+        </Menu>
+      )}
     </>
   );
 }

@@ -5,6 +5,7 @@ import { bytes, shorten } from "../format";
 import { useSize } from "../hooks";
 import { addCut, bounds, canCut, moveCut, range, removeCut, snap } from "./draft";
 import { startDrag } from "./dragging";
+import { largest, type Overlay } from "./overlays";
 import type { Editor } from "./usePlan";
 
 const HEIGHT = 76;
@@ -17,12 +18,13 @@ const STEPS: Record<string, number> = {
 interface Props {
   editor: Editor;
   crossing: number[];
-  /** The rows that the graph shows. */
+  overlay: Overlay;
+  /** The positions that the graph shows. */
   inView: [number, number];
   onShow: (position: number) => void;
 }
 
-export function Ribbon({ editor, crossing, inView, onShow }: Props) {
+export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
   const { draft } = editor;
   const { order } = draft;
   const { ref, width } = useSize<HTMLDivElement>();
@@ -33,22 +35,26 @@ export function Ribbon({ editor, crossing, inView, onShow }: Props) {
     (event.clientX - ref.current!.getBoundingClientRect().left) / unit;
 
   const free = useMemo(() => [...order.keys()].filter((at) => canCut(draft, at)), [draft]);
+  // Where several nodes fall on one pixel, it shows the largest bar and the narrowest place.
+  const step = Math.ceil(1 / Math.max(unit, 1e-3));
   const bars = useMemo(() => {
-    const most = order.reduce((top, node) => Math.max(top, node.flops), 1);
+    const most = largest(overlay.values) || 1;
     const gap = unit > 4 ? Math.min(unit * 0.15, 12) : 0;
-    return order.map((node, index) => {
-      const height = Math.max(1.5, (node.flops / most) * (HEIGHT - 8)).toFixed(1);
-      const [left, wide] = [
-        (index * unit + gap).toFixed(1),
-        Math.max(1, unit - 2 * gap).toFixed(1),
-      ];
-      return `M${left} ${HEIGHT}v-${height}h${wide}v${height}z`;
+    return order.map((_, index) => {
+      if (index % step) return "";
+      const share = largest(overlay.values.slice(index, index + step)) / most;
+      const height = Math.max(1.5, share * (HEIGHT - 8)).toFixed(1);
+      const wide = Math.max(1, step * unit - 2 * gap).toFixed(1);
+      return `M${(index * unit + gap).toFixed(1)} ${HEIGHT}v-${height}h${wide}v${height}z`;
     });
-  }, [order, unit]);
+  }, [overlay, unit]);
   const line = useMemo(() => {
-    const most = crossing.reduce((top, size) => Math.max(top, size), 1);
-    const y = (size: number) => (HEIGHT - 2 - (size / most) * (HEIGHT - 8)).toFixed(1);
-    return crossing.map((size, at) => `${(at * unit).toFixed(1)},${y(size)}`).join(" ");
+    const most = largest(crossing) || 1;
+    const y = (at: number) =>
+      HEIGHT - 2 - (Math.min(...crossing.slice(at, at + step)) / most) * (HEIGHT - 8);
+    return crossing
+      .flatMap((_, at) => (at % step ? [] : `${(at * unit).toFixed(1)},${y(at).toFixed(1)}`))
+      .join(" ");
   }, [crossing, unit]);
 
   const onKey = (event: KeyboardEvent, cut: number) => {
@@ -71,7 +77,7 @@ export function Ribbon({ editor, crossing, inView, onShow }: Props) {
             ? "Click to add a split. Drag a handle, or use the arrow keys; Delete removes it."
             : `Split after ${shorten(order[hovered - 1]!.id, 60)}: ${bytes(crossing[hovered]!)} would cross`}
         </span>
-        <span>Bars: FLOPs of each node</span>
+        <span>Bars: {overlay.label} of each node</span>
         <span>Line: bytes that cross a split there</span>
       </div>
       <div class="track" ref={ref}>
@@ -79,7 +85,9 @@ export function Ribbon({ editor, crossing, inView, onShow }: Props) {
           width={width}
           height={HEIGHT}
           aria-hidden="true"
-          onPointerMove={(event) => setHovered(snap(free, locate(event), reach, crossing))}
+          onPointerMove={(event) =>
+            event.buttons || setHovered(snap(free, locate(event), reach, crossing))
+          }
           onPointerLeave={() => setHovered(undefined)}
           onClick={(event) => {
             const position = snap(free, locate(event), reach, crossing);

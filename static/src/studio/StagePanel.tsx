@@ -1,7 +1,7 @@
 import { stageColour } from "../colours";
 import { StageName } from "../components/basics";
-import { bytes, count, figure, milliseconds, plural, shape } from "../format";
-import type { Estimate, SplitEstimate } from "../types";
+import { bytes, count, figure, milliseconds, pair, plural, shape, shorten } from "../format";
+import type { Estimate, ReceptiveField, SplitEstimate } from "../types";
 import { changeStage, removeCut } from "./draft";
 import { type Targets, TargetSelect } from "./TargetSelect";
 import type { Editor, Workload } from "./usePlan";
@@ -12,9 +12,10 @@ interface Props {
   targets: Targets;
   workload: Workload;
   onWorkload: (workload: Workload) => void;
+  onReveal: (node: string) => void;
 }
 
-export function StagePanel({ editor, estimate, targets, workload, onWorkload }: Props) {
+export function StagePanel({ editor, estimate, targets, workload, onWorkload, onReveal }: Props) {
   const { draft } = editor;
   const slowest = Math.max(...(estimate?.stages.map((stage) => stage.time_ms ?? 0) ?? []));
   return (
@@ -36,13 +37,18 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload }: 
       <div class="workload row muted">
         <select
           aria-label="Estimate for"
-          value={String(workload.training)}
+          value={workload.federated ? "federated" : workload.training ? "training" : ""}
           onChange={({ currentTarget: { value } }) =>
-            onWorkload({ training: value === "true", batch_size: value === "true" ? 32 : 1 })
+            onWorkload({
+              training: !!value,
+              federated: value === "federated",
+              batch_size: value ? 32 : 1,
+            })
           }
         >
-          <option value="false">Inference</option>
-          <option value="true">Training</option>
+          <option value="">Inference</option>
+          <option value="training">Training</option>
+          <option value="federated">Federated</option>
         </select>
         <label>
           in batches of{" "}
@@ -60,6 +66,7 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload }: 
           />
         </label>
       </div>
+      {workload.federated && estimate?.client && <ClientCosts client={estimate.client} />}
       {draft.targets.map((target, index) => {
         const stage = estimate?.stages[index];
         return (
@@ -96,13 +103,16 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload }: 
               )}
               {stage && !stage.fits && (
                 <p class="notice error">
-                  This is over the target's memory limit of {bytes(stage.memory_limit!)}.
+                  This is over the target's memory limit of {bytes(stage.memory_limit!)}. Most goes
+                  to{" "}
+                  <NodeLinks nodes={stage.heaviest.map(({ node }) => node)} onReveal={onReveal} />.
+                  {stage.heaviest[0]?.fits_alone === false &&
+                    " The first does not fit on its own; a dense layer can be sliced in its details."}
                 </p>
               )}
               {stage?.obstacles.map(({ reason, nodes }) => (
                 <p class="notice error">
-                  This target cannot run {nodes.slice(0, 3).join(", ")}
-                  {nodes.length > 3 && ` and ${nodes.length - 3} more`}: {reason}.
+                  This target cannot run <NodeLinks nodes={nodes} onReveal={onReveal} />: {reason}.
                 </p>
               ))}
             </div>
@@ -110,6 +120,7 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload }: 
               <Crossing
                 index={index}
                 split={estimate?.splits[index]}
+                field={draft.order[draft.cuts[index]! - 1]!.receptive_field}
                 halved={target.half_transfer ?? false}
                 onHalve={(half_transfer) =>
                   editor.commit(changeStage(draft, index, { half_transfer }))
@@ -124,9 +135,38 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload }: 
   );
 }
 
+function NodeLinks({ nodes, onReveal }: { nodes: string[]; onReveal: (node: string) => void }) {
+  return (
+    <>
+      {nodes.slice(0, 3).map((node, index) => (
+        <>
+          {index > 0 && ", "}
+          <button class="link" onClick={() => onReveal(node)}>
+            {shorten(node, 32)}
+          </button>
+        </>
+      ))}
+      {nodes.length > 3 && ` and ${nodes.length - 3} more`}
+    </>
+  );
+}
+
+function ClientCosts({ client }: { client: NonNullable<Estimate["client"]> }) {
+  const { up_bytes_per_sample: up, down_bytes_per_sample: down } = client;
+  return (
+    <p class="notice client">
+      <strong>A client, estimated:</strong> {milliseconds(client.compute_ms_per_sample ?? 0)} of
+      compute
+      {up > 0 && `, ${bytes(up)} up and ${bytes(down)} down`} for each sample, and{" "}
+      {bytes(client.weight_bytes)} of weights each way in a round.
+    </p>
+  );
+}
+
 function Crossing(props: {
   index: number;
   split?: SplitEstimate;
+  field: ReceptiveField | null;
   halved: boolean;
   onHalve: (halved: boolean) => void;
   onRemove: () => void;
@@ -160,6 +200,11 @@ function Crossing(props: {
               `, from stage ${tensor.source + 1} to ${tensor.sinks.map((s) => s + 1).join(" and ")}`}
           </li>
         ))}
+        {props.field && (
+          <li>
+            Receptive field {pair(props.field.size)}, stride {pair(props.field.stride)}
+          </li>
+        )}
       </ul>
     </div>
   );

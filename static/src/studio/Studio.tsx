@@ -1,22 +1,27 @@
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 
 import { api } from "../api";
-import { ErrorNotice, Form, textOf } from "../components/basics";
+import { ErrorNotice } from "../components/basics";
 import { count, plural } from "../format";
-import { useAction, useQuery } from "../hooks";
+import { useAction, useQuery, useWindowEvent } from "../hooks";
 import type { Graph, Job, Model, Plan } from "../types";
 import { crossingBytes, fromStages } from "./draft";
+import { shade } from "./Drawing";
+import { GraphTools } from "./GraphTools";
 import { GraphView } from "./GraphView";
 import { JobButtons } from "./JobButtons";
 import { JobDrawer } from "./JobDrawer";
+import type { Launcher } from "./JobForm";
 import { ModelNotices } from "./ModelNotices";
-import { NodeDetails } from "./NodeDetails";
+import { makeOverlay, type OverlayName } from "./overlays";
 import { PlanMenu } from "./PlanMenu";
 import { Ribbon } from "./Ribbon";
+import { Selection } from "./Selection";
 import { StagePanel } from "./StagePanel";
 import type { Targets } from "./TargetSelect";
 import { TuningMenus } from "./TuningMenus";
-import { useEstimate, usePlan } from "./usePlan";
+import { useEstimate, usePlan, type Workload } from "./usePlan";
+import { useView } from "./useView";
 
 interface Props {
   model: Model;
@@ -30,49 +35,60 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
   const [planId] = useQuery("plan");
   const [jobId, setJobId] = useQuery("job");
   const plan = plans.find(({ id }) => id === Number(planId)) ?? plans[0]!;
-  const editor = usePlan(graph, plan);
+  const editor = usePlan(graph, plan, model.read_only);
   const { draft } = editor;
-  const [workload, setWorkload] = useState({ batch_size: 1, training: false });
-  const estimate = useEstimate(model.id, draft, workload);
-  const crossing = useMemo(() => crossingBytes(draft.order), [draft.order]);
-  const [selected, setSelected] = useState<string>();
-  const [focus, setFocus] = useState<{ position: number }>();
+  const view = useView(draft);
+  const [workload, setWorkload] = useState<Workload>({ batch_size: 1, training: false });
+  const [overlayName, setOverlayName] = useState<OverlayName>();
   const [inView, setInView] = useState<[number, number]>([0, 0]);
+  const [starting, setStarting] = useState(false);
+  const estimate = useEstimate(model.id, draft, workload, overlayName === "time");
+  const crossing = useMemo(() => crossingBytes(draft.order), [draft.order]);
+  const overlay = useMemo(
+    () => makeOverlay(overlayName ?? "flops", draft.order, estimate),
+    [overlayName, draft.order, estimate?.node_ms],
+  );
   const action = useAction();
 
-  const stopped = [...graph.blockers, ...(estimate?.stages.flatMap((s) => s.obstacles) ?? [])];
-  const stoppedIds = stopped.flatMap(({ nodes }) => nodes);
-  const blocked = useMemo(() => new Set(stoppedIds), [stoppedIds.join("\n")]);
+  const stages = estimate?.stages ?? [];
+  const stopped = [
+    ...[...graph.blockers, ...stages.flatMap(({ obstacles }) => obstacles)].flatMap(
+      ({ nodes }) => nodes,
+    ),
+    ...stages.flatMap(({ heaviest }) => heaviest.map(({ node }) => node)),
+  ];
+  const picture = useMemo(
+    () => ({
+      draft,
+      layout: view.layout,
+      shading: overlayName && shade(overlay, view.layout),
+      blocked: new Set(stopped),
+    }),
+    [draft, view.layout, overlay, stopped.join("\n")],
+  );
 
-  useEffect(() => {
-    const onKey = (event: KeyboardEvent) => {
-      const typing = event.target instanceof HTMLInputElement;
-      if (typing || !(event.ctrlKey || event.metaKey) || event.key.toLowerCase() !== "z") return;
-      (event.shiftKey ? editor.redo : editor.undo)?.();
-    };
-    window.addEventListener("keydown", onKey);
-    return () => window.removeEventListener("keydown", onKey);
-  }, [editor]);
+  useWindowEvent("keydown", (event: KeyboardEvent) => {
+    const typing = event.target instanceof HTMLInputElement && event.target.type !== "checkbox";
+    if (typing || !(event.ctrlKey || event.metaKey)) return;
+    const key = event.key.toLowerCase();
+    if (key === "z" || key === "y") (event.shiftKey || key === "y" ? editor.redo : editor.undo)?.();
+  });
 
-  const start = (kind: string, params: object) =>
-    action.run(async () => {
-      await editor.save();
-      setJobId(String((await api<Job>("POST", "jobs/", { kind, plan: plan.id, params })).id));
-    });
-
-  /** Each search goes on from the selected node, so Enter steps through the matches. */
-  const find = (values: FormData) =>
-    action.run(() => {
-      const wanted = textOf(values, "node").toLowerCase();
-      const matches = [...draft.order.entries()].filter(([, node]) =>
-        `${node.id} ${node.op}`.toLowerCase().includes(wanted),
-      );
-      const next = matches[(matches.findIndex(([, n]) => n.id === selected) + 1) % matches.length];
-      if (!next) return Promise.reject(new Error(`No node's name or operation holds “${wanted}”.`));
-      setSelected(next[1].id);
-      setFocus({ position: next[0] + 0.5 });
-      return Promise.resolve();
-    });
+  const send = async <T,>(path: string, kind: string, params: object) => {
+    await editor.save();
+    return api<T>("POST", path, { kind, plan: plan.id, params });
+  };
+  const launcher: Launcher = {
+    disabled: !graph.runnable || model.read_only || starting,
+    plan: JSON.stringify([draft.cuts, draft.targets]),
+    describe: (kind, params) => send("jobs/command/", kind, params),
+    start: async (kind, params) => {
+      setStarting(true);
+      const job = await send<Job>("jobs/", kind, params).finally(() => setStarting(false));
+      setJobId(String(job.id));
+    },
+  };
+  const saveState = editor.error ? "Not saved" : editor.saving ? "Saving…" : "Saved";
 
   return (
     <div class="studio">
@@ -85,46 +101,53 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
         <button class="quiet" disabled={!editor.redo} onClick={editor.redo}>
           Redo
         </button>
-        <span class="grow muted" role="status">
-          {editor.error ? "Not saved" : editor.saving ? "Saving…" : "Saved"}
+        <span class="grow muted nowrap" role="status">
+          {model.read_only
+            ? `Shared by ${model.owner}. You can try changes, and none is saved.`
+            : editor.previewing && jobId
+              ? "Preview"
+              : saveState}
         </span>
-        <Form onSubmit={find}>
-          <input name="node" type="search" aria-label="Find a node" placeholder="Find a node" />
-        </Form>
-        <TuningMenus
-          draft={draft}
-          targets={targets}
-          workload={workload}
-          disabled={!graph.runnable || action.busy}
-          onStart={start}
-        />
-        <JobButtons
-          stageCount={draft.targets.length}
-          trainable={graph.format === "keras"}
-          disabled={!graph.runnable || action.busy}
-          onStart={start}
-        />
+        {!model.read_only && (
+          <>
+            <TuningMenus draft={draft} targets={targets} workload={workload} launcher={launcher} />
+            <JobButtons
+              launcher={launcher}
+              stageCount={draft.targets.length}
+              trainable={graph.format === "keras"}
+            />
+          </>
+        )}
       </div>
       <ErrorNotice error={action.error ?? editor.error} />
       <Ribbon
         editor={editor}
         crossing={crossing}
+        overlay={overlay}
         inView={inView}
-        onShow={(position) => setFocus({ position })}
+        onShow={view.show}
       />
       <div class="workspace">
-        <GraphView
-          editor={editor}
-          crossing={crossing}
-          estimate={estimate}
-          blocked={blocked}
-          selected={selected}
-          focus={focus}
-          onSelect={setSelected}
-          onView={setInView}
-        />
+        <div class="canvas">
+          <GraphTools
+            picture={picture}
+            view={view}
+            overlay={overlayName}
+            onOverlay={setOverlayName}
+          />
+          <GraphView
+            editor={editor}
+            view={view}
+            picture={picture}
+            crossing={crossing}
+            estimate={estimate}
+            onView={setInView}
+          />
+        </div>
         <aside class="side stack" aria-label="The plan">
-          {selected && <NodeDetails key={selected} graph={graph} editor={editor} id={selected} />}
+          {view.selected.length > 0 && (
+            <Selection graph={graph} editor={editor} view={view} launcher={launcher} />
+          )}
           <ModelNotices model={model} graph={graph} onImport={onImport} />
           <StagePanel
             editor={editor}
@@ -132,6 +155,7 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
             targets={targets}
             workload={workload}
             onWorkload={setWorkload}
+            onReveal={view.reveal}
           />
           <p class="muted">
             {model.facts.format}
@@ -149,8 +173,8 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
             () => setWorkload((same) => ({ ...same })) /* a new profile changes the estimates */
           }
           proposals={{
-            preview: (stages) => editor.preview(stages && fromStages(graph, stages)),
-            apply: (stages) => (editor.commit(fromStages(graph, stages)), setJobId("")),
+            preview: (proposed) => editor.preview(proposed && fromStages(graph, proposed)),
+            apply: (proposed) => (editor.commit(fromStages(graph, proposed)), setJobId("")),
           }}
         />
       )}

@@ -18,10 +18,18 @@ export function TargetSelect({ targets, placement, onPick, ...attributes }: Prop
   const pick = (name: string) => {
     const saved = targets.saved.find((own) => own.name === name);
     if (!saved) return onPick?.({ target: name, custom: undefined });
-    const { target, threads, memory_limit, bandwidth_mbps, latency_ms, slowdown } = saved;
+    const { target, threads, memory_limit, bandwidth_mbps, latency_ms, slowdown, resource } = saved;
     onPick?.({
       target,
-      custom: { name, threads, memory_limit, bandwidth_mbps, latency_ms, slowdown },
+      custom: {
+        name,
+        threads,
+        memory_limit,
+        bandwidth_mbps,
+        latency_ms,
+        slowdown,
+        resource: resource || null,
+      },
     });
   };
   const known = [...targets.builtin, ...targets.saved].some(({ name }) => name === chosen);

@@ -1,43 +1,28 @@
-import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 
-import { Form } from "../components/basics";
+import { Advanced, Check, Choice, Field, NumberField } from "../components/fields";
 import type { Placement } from "../types";
 import { type Draft, toStages } from "./draft";
-import { closeMenus, paramsOf } from "./forms";
+import { JobForm, type Launcher, paramsOf } from "./JobForm";
+import { Menu } from "./Menu";
 import { type Targets, TargetSelect } from "./TargetSelect";
 import type { Workload } from "./usePlan";
+
+const MOST_STAGES = 16;
 
 interface Props {
   draft: Draft;
   targets: Targets;
   workload: Workload;
-  disabled: boolean;
-  onStart: (kind: string, params: object) => void;
+  launcher: Launcher;
 }
 
-export function TuningMenus({ draft, targets, workload, disabled, onStart }: Props) {
-  const [wanted, setWanted] = useState<number>();
+export function TuningMenus({ draft, targets, workload, launcher }: Props) {
+  const [wanted, setWanted] = useState<string>();
   const [picked, setPicked] = useState<Record<string, Placement>>({});
-  const count = wanted ?? Math.max(2, draft.targets.length);
-  const form = (
-    kind: string,
-    label: string,
-    more: (values: FormData) => object,
-    fields: ComponentChildren,
-  ) => (
-    <Form class="stack" onSubmit={(values) => (closeMenus(), onStart(kind, more(values)))}>
-      {fields}
-      <button class={kind === "autosplit" ? "primary" : ""} disabled={disabled}>
-        {label}
-      </button>
-    </Form>
-  );
-  const check = (name: string, label: string, value?: number) => (
-    <label class="row">
-      <input type="checkbox" name={name} value={value ?? "on"} /> {label}
-    </label>
-  );
+  const typed = wanted ?? String(Math.max(2, draft.targets.length));
+  const count = Math.min(MOST_STAGES, Math.max(1, Math.floor(Number(typed))));
+  const purpose = { batch_size: workload.batch_size, training: workload.training };
   const select = (name: string, label: string, initial: Placement) => (
     <label class="field">
       {label}
@@ -51,7 +36,7 @@ export function TuningMenus({ draft, targets, workload, disabled, onStart }: Pro
   );
   const searching = (values: FormData) => ({
     ...paramsOf(values),
-    ...workload,
+    ...purpose,
     targets: values.getAll("targets"),
     pin: values.getAll("pin").map((cut) =>
       toStages(draft)
@@ -59,79 +44,71 @@ export function TuningMenus({ draft, targets, workload, disabled, onStart }: Pro
         .flatMap(({ nodes }) => nodes),
     ),
   });
+  const accelerator = targets.builtin.find(({ name }) => name === "litert") ?? targets.builtin[0]!;
   return (
-    <details name="menu" class="popover">
-      <summary class="button">Auto-split ▾</summary>
-      <div class="menu wide card stack">
-        {form(
-          "autosplit",
-          "Find the best split",
-          searching,
-          <div class="fields">
-            <label class="field">
-              Stages
-              <input
-                name="stages"
-                type="number"
-                min={1}
-                max={16}
-                value={count}
-                onInput={(event) =>
-                  setWanted(Math.min(16, Number(event.currentTarget.value)) || undefined)
-                }
-              />
-            </label>
-            <label class="field">
-              Aim for
-              <select name="objective">
-                <option value="throughput">Highest throughput</option>
-                <option value="latency">Lowest latency</option>
-              </select>
-            </label>
-            {Array.from({ length: count }, (_, index) =>
-              select(
-                "targets",
-                `Stage ${index + 1} runs on`,
-                draft.targets[index] ?? draft.targets.at(-1)!,
-              ),
-            )}
-            {check("profile", "Profile the targets first")}
-            {!workload.training && check("measure", "Measure the best few")}
-            {check("keep_tied", "Keep tied nodes together")}
-            {draft.cuts.map((_, cut) => check("pin", `Keep split ${cut + 1}`, cut))}
-          </div>,
-        )}
-        <details>
-          <summary>Offload to an accelerator or a lower precision</summary>
-          {form(
-            "offload",
-            "Propose segments",
-            paramsOf,
-            <div class="fields">
-              {select("accelerator", "Offload to", {
-                target: (
-                  targets.builtin.find(({ name }) => name === "litert") ?? targets.builtin[0]!
-                ).name,
-              })}
-              {select("fallback", "Leave the rest on", draft.targets[0]!)}
-              <label class="field">
-                Fewest nodes in a segment
-                <input name="min_segment" type="number" min={1} placeholder="3" />
-              </label>
-              <label class="field">
-                Nodes or ops to keep off
-                <input name="exclude" placeholder="None" />
-              </label>
-            </div>,
+    <Menu text="Auto-split ▾">
+      <JobForm
+        kind="autosplit"
+        label="Find the best split"
+        launcher={launcher}
+        toParams={searching}
+      >
+        <div class="fields">
+          <label class="field">
+            Stages
+            <input
+              name="stages"
+              type="number"
+              min={1}
+              max={MOST_STAGES}
+              value={typed}
+              onInput={(event) => setWanted(event.currentTarget.value)}
+            />
+          </label>
+          <Choice
+            name="objective"
+            label="Aim for"
+            options={{ throughput: "Highest throughput", latency: "Lowest latency" }}
+          />
+          {Array.from({ length: count }, (_, index) =>
+            select(
+              "targets",
+              `Stage ${index + 1} runs on`,
+              draft.targets[index] ?? draft.targets.at(-1)!,
+            ),
           )}
-        </details>
-        {form(
-          "profile",
-          "Profile this plan's targets, for better estimates",
-          () => ({ ...workload, refresh: true }),
-          null,
-        )}
-      </div>
-    </details>
+        </div>
+        <Advanced>
+          <Check name="profile" label="Profile the targets first" />
+          {!workload.training && <Check name="measure" label="Measure the best few" />}
+          <Check name="keep_tied" label="Keep tied nodes together" />
+          {draft.cuts.map((_, cut) => (
+            <Check name="pin" label={`Keep split ${cut + 1}`} value={cut} />
+          ))}
+          <NumberField name="seconds" label="Seconds to search" placeholder="10" />
+        </Advanced>
+      </JobForm>
+      <details class="section">
+        <summary>Offload to an accelerator or a lower precision</summary>
+        <JobForm kind="offload" label="Propose segments" launcher={launcher} secondary>
+          <div class="fields">
+            {select("accelerator", "Offload to", { target: accelerator.name })}
+            {select("fallback", "Leave the rest on", draft.targets[0]!)}
+            <NumberField name="min_segment" label="Fewest nodes in a segment" placeholder="3" />
+            <Field name="exclude" label="Nodes or ops to keep off" placeholder="None" />
+          </div>
+        </JobForm>
+      </details>
+      <details class="section">
+        <summary>Profile, for better estimates</summary>
+        <JobForm
+          kind="profile"
+          label="Profile this plan's targets"
+          launcher={launcher}
+          toParams={() => ({ ...purpose, refresh: true })}
+          secondary
+        />
+      </details>
+    </Menu>
   );
 }

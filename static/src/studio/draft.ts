@@ -111,15 +111,24 @@ export function crossingBytes(order: GraphNode[]): number[] {
   return change.map((step) => (total += step));
 }
 
-/** The draft with one node in another stage, or the reason why it cannot go there. */
-export function moveNode(graph: Graph, draft: Draft, id: string, to: number): Draft | string {
+export interface Refusal {
+  reason: string;
+  edge: [string, string];
+}
+
+/** The draft with some nodes in another stage, or the reason why they cannot go there. */
+export function moveNodes(graph: Graph, draft: Draft, ids: string[], to: number): Draft | Refusal {
   const stageOf = new Map(draft.order.map((node, index) => [node.id, stageAt(draft, index)]));
-  stageOf.set(id, to);
+  for (const id of ids) stageOf.set(id, to);
   const operations = graph.nodes.filter((node) => !isInput(node));
   for (const input of graph.nodes.filter(isInput)) stageOf.set(input.id, 0);
   for (const node of operations) {
     const late = node.inputs.find((parent) => stageOf.get(parent)! > stageOf.get(node.id)!);
-    if (late) return `The edge from “${late}” to “${node.id}” would run backwards.`;
+    if (late)
+      return {
+        reason: `The edge from “${late}” to “${node.id}” would run backwards.`,
+        edge: [late, node.id],
+      };
   }
   const stages = draft.targets.map((target, stage) => ({
     ...target,
@@ -133,4 +142,19 @@ export function moveNode(graph: Graph, draft: Draft, id: string, to: number): Dr
 
 export function changeStage(draft: Draft, stage: number, change: Partial<Placement>): Draft {
   return { ...draft, targets: draft.targets.with(stage, { ...draft.targets[stage]!, ...change }) };
+}
+
+/** The chain around a node, from one fork or join to the next. */
+export function branchOf(graph: Graph, id: string): string[] {
+  const parents = new Map(graph.nodes.map((node) => [node.id, node.inputs]));
+  const readers = new Map(graph.nodes.map((node) => [node.id, [] as string[]]));
+  for (const node of graph.nodes) node.inputs.forEach((own) => readers.get(own)!.push(node.id));
+  const branch = [id];
+  for (const onward of [parents, readers]) {
+    for (let next = onward.get(id)!; next.length === 1; next = onward.get(next[0]!)!) {
+      if (parents.get(next[0]!)!.length !== 1 || readers.get(next[0]!)!.length > 1) break;
+      branch.push(next[0]!);
+    }
+  }
+  return branch;
 }

@@ -1,10 +1,11 @@
 /**
- * A row for each node, in the plan's order, so that every split is a level line which crosses
+ * A row for each node or collapsed block, in the plan's order, so that every split is a level line which crosses
  * exactly the edges that it cuts. A node holds its lane until its last reader has been drawn.
  */
 import type { GraphNode } from "../types";
+import type { Row } from "./blocks";
 
-export const NODE_WIDTH = 216;
+export const NODE_WIDTH = 232;
 export const NODE_HEIGHT = 38;
 export const ROW = 62;
 const LANE = NODE_WIDTH + 24;
@@ -16,6 +17,9 @@ export interface Edge {
 }
 
 export interface Layout {
+  rows: Row[];
+  /** The row of each position, and after the last, the number of rows. */
+  rowOf: number[];
   xs: number[];
   edges: Edge[];
   width: number;
@@ -23,10 +27,16 @@ export interface Layout {
 
 export const rowTop = (index: number) => index * ROW + (ROW - NODE_HEIGHT) / 2;
 
-export function layOut(order: GraphNode[]): Layout {
-  const indexOf = new Map(order.map((node, index) => [node.id, index]));
-  const parents = order.map((node) => node.inputs.map((id) => indexOf.get(id)!));
-  const lastReader = order.map((_, index) => index);
+export function layOut(order: GraphNode[], rows: Row[]): Layout {
+  const rowOf = rows.flatMap(({ start, end }, row) => new Array<number>(end - start).fill(row));
+  const indexOf = new Map(order.map((node, index) => [node.id, rowOf[index]!]));
+  const parents = rows.map(({ start, end }, row) => {
+    const read = order
+      .slice(start, end)
+      .flatMap((node) => node.inputs.map((id) => indexOf.get(id)!));
+    return [...new Set(read)].filter((parent) => parent !== row);
+  });
+  const lastReader = rows.map((_, index) => index);
   parents.forEach((own, index) => own.forEach((parent) => (lastReader[parent] = index)));
 
   const heldUntil: number[] = [];
@@ -50,5 +60,11 @@ export function layOut(order: GraphNode[]): Layout {
       return { from, to, path: `M${x1} ${rowTop(from) + NODE_HEIGHT}${turn}` };
     }),
   );
-  return { xs, edges, width: (heldUntil.length - 1) * LANE + NODE_WIDTH };
+  return {
+    rows,
+    rowOf: [...rowOf, rows.length],
+    xs,
+    edges,
+    width: (heldUntil.length - 1) * LANE + NODE_WIDTH,
+  };
 }

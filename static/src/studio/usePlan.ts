@@ -1,11 +1,12 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 
 import { api } from "../api";
+import { useWindowEvent } from "../hooks";
 import type { Estimate, Graph, Plan } from "../types";
 import { type Draft, fromStages, toStages } from "./draft";
 
 /** One plan being edited. It saves itself, and remembers its past for undo. */
-export function usePlan(graph: Graph, plan: Plan) {
+export function usePlan(graph: Graph, plan: Plan, readOnly: boolean) {
   const [history, setHistory] = useState(() => ({
     drafts: [fromStages(graph, plan.stages)],
     at: 0,
@@ -18,7 +19,7 @@ export function usePlan(graph: Graph, plan: Plan) {
   // Saves go one after another, so an old one never lands on top of a newer one.
   const save = () => {
     const attempt = saved.current.queue.then(async () => {
-      if (saved.current.draft === committed) return;
+      if (readOnly || saved.current.draft === committed) return;
       setStatus({ saving: true });
       const stages = toStages(committed);
       await api("PATCH", `plans/${plan.id}/`, { stages });
@@ -35,10 +36,13 @@ export function usePlan(graph: Graph, plan: Plan) {
     return () => clearTimeout(timer);
   }, [status, committed]);
 
+  useWindowEvent("beforeunload", (event) => status.error && event.preventDefault());
+
   const step = (by: number) =>
     history.drafts[history.at + by] && (() => setHistory({ ...history, at: history.at + by }));
   return {
     draft: previewed ?? committed,
+    previewing: previewed !== null,
     /** Shows a draft during a drag, without saving or remembering it. */
     preview,
     commit(draft: Draft) {
@@ -61,6 +65,8 @@ export type Editor = ReturnType<typeof usePlan>;
 export interface Workload {
   batch_size: number;
   training: boolean;
+  /** Training, seen from one client. */
+  federated?: boolean;
 }
 
 /** The server's estimate of a draft. During a drag, one request is in flight at a time. */
@@ -68,12 +74,16 @@ export function useEstimate(
   modelId: number,
   draft: Draft,
   workload: Workload,
+  node_times: boolean,
 ): Estimate | undefined {
   const [estimate, setEstimate] = useState<Estimate>();
   const work = useRef({ wanted: {}, busy: false });
+  const [reconnections, setReconnections] = useState(0);
+  useWindowEvent("reconnected", () => setReconnections(reconnections + 1));
   useEffect(() => {
+    const { batch_size, training } = workload;
     const state = work.current;
-    state.wanted = { stages: toStages(draft), ...workload };
+    state.wanted = { stages: toStages(draft), batch_size, training, node_times };
     const ask = async () => {
       state.busy = true;
       for (let asked: object | undefined; asked !== state.wanted;) {
@@ -86,6 +96,6 @@ export function useEstimate(
       state.busy = false;
     };
     if (!state.busy) void ask();
-  }, [draft, workload]);
+  }, [draft, workload, node_times, reconnections]);
   return estimate?.stages.length === draft.targets.length ? estimate : undefined;
 }

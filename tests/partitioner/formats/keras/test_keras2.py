@@ -178,6 +178,7 @@ PATTERNS = {
     "masked transformer": (TOKENS, masked_transformer),
     "masked transformer with dropout": (TOKENS, lambda x: masked_transformer(x, 0.1)),
     "initial state": (SERIES, encoder_decoder),
+    "initial state and a mask": (TOKENS, lambda x: encoder_decoder(embedded(x))),
     "time major": (
         SERIES,
         lambda x: old.LSTM(2, time_major=True, return_sequences=True)(tf.transpose(x, [1, 0, 2])),

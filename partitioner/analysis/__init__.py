@@ -1,0 +1,1 @@
+"""What can be learnt from a graph, and rewritten in it."""

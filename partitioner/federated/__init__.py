@@ -1,0 +1,1 @@
+"""Federated averaging and split learning over simulated clients."""

@@ -1,0 +1,49 @@
+"""What one client computes and sends."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from partitioner.graph.graph import Graph, dtype_bytes
+from partitioner.plan.plan import Plan
+from partitioner.plan.wiring import wire
+from partitioner.training.job import TrainingJob
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Bytes that a client sends and receives for each example. Weights come on top."""
+
+    up: int
+    down: int
+
+
+def traffic_of(job: TrainingJob) -> Traffic:
+    """Activations and the server's labels go up, and gradients come down."""
+    up = {key for link in job.forward_links if link.source == 0 for key in link.tensors}
+    down = {key for link in job.backward_links if link.sink == 0 for key in link.tensors}
+    part, own = job.binding.training, job.objectives_of(0)
+    outputs = [objective.output for objective in job.objectives if objective not in own]
+    feeds = [kind[key] for kind in (part.labels, part.weights) for key in outputs if key in kind]
+    labels = sum(math.prod(feed.shape) * dtype_bytes(feed.dtype) for feed in feeds)
+    sent, returned = (sum(job.tensors[key].nbytes for key in keys) for keys in (up, down))
+    return Traffic(sent + labels, returned)
+
+
+def client_costs(
+    graph: Graph, plan: Plan, batch_size: int, estimate: dict[str, Any]
+) -> dict[str, Any]:
+    """From a training estimate. Weights travel once a round, and tensors for every sample."""
+    own, client = estimate["stages"][0], wire(graph, plan)[0]
+    crossing = [
+        graph.tensors[key]
+        for key in client.outputs
+        if any(reader.id not in client.nodes for reader in graph.consumers[key])
+    ]
+    compute = own["time_ms"] and (own["time_ms"] - own["transfer_ms"]) / batch_size
+    return {
+        "compute_ms_per_sample": compute,
+        "weight_bytes": own["weight_bytes"],
+        "up_bytes_per_sample": sum(tensor.nbytes for tensor in crossing),
+        "down_bytes_per_sample": sum(t.nbytes for t in crossing if "float" in t.dtype),
+    }

@@ -1,0 +1,1 @@
+"""The SMAUG targets. docs/accelerators.md lists the faults that the export works round."""

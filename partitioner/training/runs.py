@@ -1,0 +1,150 @@
+"""What training and federated runs share, in the calling process: set-up, start and result."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from partitioner.bundle.manifest import sha256_of
+from partitioner.model import Model, PathLike, keras_destination
+from partitioner.pipeline.executors import executor_for
+from partitioner.pipeline.executors.base import Executor, Process
+from partitioner.pipeline.schedule import SCHEDULES, dry_run
+from partitioner.plan.plan import Plan
+from partitioner.plan.wiring import wire
+from partitioner.processes.children import call
+from partitioner.progress import Progress
+from partitioner.training import checkpoints, checks
+from partitioner.training.checkpoints import Position
+from partitioner.training.data.binding import bind
+from partitioner.training.data.table import Table
+from partitioner.training.fit import Fit
+from partitioner.training.job import StageFacts, TrainingJob
+from partitioner.training.saving import Line
+
+RESULT_NAME = "trained.keras"
+_MAY_CHANGE_ON_RESUMING = (
+    *("epochs", "learning_rate", "global_clipnorm", "schedule", "recompute", "checkpoint_seconds"),
+)
+
+
+@contextmanager
+def workspace(out: PathLike, checkpoint_dir: PathLike | None) -> Iterator[tuple[Path, Path]]:
+    """A scratch folder, whose RESULT_NAME becomes `out`, and the folder for checkpoints."""
+    path = keras_destination(out)
+    saves = Path(checkpoint_dir or f"{path}.checkpoints").absolute()
+    # Beside the result, since the system's temporary folder may be held in memory.
+    with tempfile.TemporaryDirectory(prefix=".stagecut-", dir=path.parent) as scratch:
+        yield Path(scratch), saves
+        shutil.move(Path(scratch) / RESULT_NAME, path)
+    if checkpoint_dir is None:
+        checkpoints.remove(saves)
+
+
+def prepare_job(
+    model: Model, plan: Plan, fit: Fit, table: Table, folder: Path, saves: Path, progress: Progress
+) -> TrainingJob:
+    graph = model.graph
+    binding, objectives, stages = bind(table, graph, fit), fit.objectives(graph), wire(graph, plan)
+    written = call(
+        progress,
+        "Cutting",
+        "partitioner.training.prepare:write_stages",
+        {
+            "source": model.source,
+            "stages": stages,
+            "frozen": checks.frozen_nodes(graph, fit.freeze),
+            "outputs": [objective.tensor for objective in objectives],
+            "folder": folder,
+        },
+    )
+    micro_batches = checks.choose_micro_batches(graph, plan, fit)
+    fixed = {k: v for k, v in asdict(fit).items() if k not in _MAY_CHANGE_ON_RESUMING}
+    contents = [sha256_of(folder / column.file) for column in table.columns]
+    identity = [fixed, micro_batches, plan.to_dict(), contents, written["weights_digest"]]
+    job = TrainingJob(
+        fit=fit,
+        micro_batches=micro_batches,
+        recomputing=checks.recomputing_stages(graph, plan, fit),
+        stages=stages,
+        facts=[
+            StageFacts(Path(s["file"]), tuple(s["trainable"]), s["decays"])
+            for s in written["stages"]
+        ],
+        tensors={key: graph.tensors[key] for s in stages for key in (*s.inputs, *s.outputs)},
+        differentiable=frozenset(written["differentiable"]),
+        objectives=objectives,
+        names_outputs=len(graph.outputs) > 1,
+        mask_models={tensor: Path(path) for tensor, path in written["masks"].items()},
+        binding=binding,
+        data_folder=folder,
+        checkpoint_folder=saves,
+        fingerprint=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest(),
+        modules=model.source.modules,
+    )
+    forward, backward = (
+        [(link.source or 0, link.sink or 0) for link in links]
+        for links in (job.forward_links, job.backward_links)
+    )
+    # A short last batch has fewer micro-batches.
+    short = len(binding.training) % fit.batch_size // fit.replicas
+    for count in {micro_batches, *(min(micro_batches, n) for n in (short, short + 1))}:
+        dry_run(SCHEDULES[fit.schedule](len(stages), count), forward, backward, job.capacity)
+    return job
+
+
+def executor_of(job: TrainingJob, progress: Progress) -> Executor:
+    return executor_for((stage.placement.resource for stage in job.stages), progress)
+
+
+def run_ranks(
+    executor: Executor,
+    job: TrainingJob,
+    task: str,
+    arguments: Sequence[dict[str, Any]],
+    start: Position,
+    shares: Sequence[Sequence[int]],
+    copy_name: str,
+) -> list[dict[str, Any]]:
+    """Run `task` for each rank, with that rank's `arguments` and cores."""
+    spread = any(stage.placement.resource for stage in job.stages)
+    processes, kept = [], list[Line]()
+    for rank, (replica, index) in enumerate(job.ranks):
+        keeper = None
+        if spread:
+            (asks, heard), (answers, told) = executor.channel(1), executor.channel(1)
+            keeper = asks, told
+            kept.append((answers, heard))
+        placement = job.stages[index].placement
+        saved = (job.checkpoint_folder / start.saved_in).glob(f"stage_{index + 1}_*.npz")
+        process = Process(
+            f"Stage {index + 1}" + f" of {copy_name} {replica + 1}" * (job.fit.replicas > 1),
+            task,
+            {"job": job, "rank": rank, "start": start, "keeper": keeper, **arguments[rank]},
+            cores=shares[rank],
+            group="stages",
+            threads=placement.threads,
+            memory_limit=placement.memory_limit,
+            resource=placement.resource,
+            files=[*job.files_of(index), *(saved if start.saved_in else ())],
+        )
+        processes.append(process)
+    if spread:
+        keeping = {"folder": job.checkpoint_folder, "fingerprint": job.fingerprint, "lines": kept}
+        processes.append(Process("Saving", "partitioner.training.saving:keep", keeping))
+    return executor.run(processes)[: len(job.ranks)]
+
+
+def assemble(model: Model, job: TrainingJob, progress: Progress) -> Position:
+    """Write the last checkpoint as one Keras model, and return where it stands."""
+    saves = job.checkpoint_folder
+    end = checkpoints.latest(saves, job.fingerprint)
+    states = [checkpoints.state_file(saves, end.saved_in, 0, s.index) for s in job.stages]
+    arguments = {"source": model.source, "states": states, "out": job.data_folder / RESULT_NAME}
+    call(progress, "Saving", "partitioner.training.assemble:assemble_model", arguments)
+    return end

@@ -1,0 +1,21 @@
+"""Pieces of sentences."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+def plural(count: int, noun: str) -> str:
+    ending = "" if count == 1 else "es" if noun.endswith(("ch", "s")) and noun != "epoch" else "s"
+    return f"{count:,} {noun}{ending}"
+
+
+def name_some(names: Sequence[str], most: int = 5) -> str:
+    """Quote the first few names and count the rest."""
+    shown = ", ".join(f"'{name}'" for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence offering the nearest known names, or nothing."""
+    nearest = difflib.get_close_matches(name, list(known), n=3)
+    return f" Did you mean {name_some(nearest)}?" if nearest else ""

@@ -1,0 +1,119 @@
+import { PIPELINE } from "../colours";
+import { Stat } from "../components/basics";
+import { Chart, titled } from "../components/Chart";
+import { bytes, chartText, figure, plural } from "../format";
+import type { Division, Federated, Job, JobEvent } from "../types";
+import { NewModel, Resume } from "./NewModel";
+
+type History = Federated["history"];
+
+const LABELS: Record<string, string> = {
+  loss: "clients' training",
+  bytes_up: "up",
+  bytes_down: "down",
+};
+
+/** A round that was run again after a restart replaces its first try. */
+function liveHistory(events: JobEvent[]): History {
+  const history: History = {};
+  for (const { round, values } of events.filter(({ series }) => series === "round")) {
+    for (const [name, value] of Object.entries(values!)) (history[name] ??= [])[round! - 1] = value;
+  }
+  return history;
+}
+
+export function FederatedResult({ job, events }: { job: Job; events: JobEvent[] }) {
+  const result = job.result as Federated | null;
+  const history = result?.history ?? liveHistory(events);
+  const division = result?.division ?? events.findLast(({ series }) => series === "division");
+  const chart = (title: string, note: string, wanted: (name: string) => boolean) => {
+    const data = Object.keys(history)
+      .filter(wanted)
+      .map((name) => ({
+        mode: history[name]!.length > 40 ? "lines" : "lines+markers",
+        name: chartText(LABELS[name] ?? name.replace("val_", "test ")),
+        x0: 1,
+        y: history[name],
+      }));
+    const [x, y] = [{ ...titled("Round"), tickformat: ",d" }, { rangemode: "tozero" }];
+    return (
+      data.length > 0 && <Chart title={title} note={note} height={200} data={data} x={x} y={y} />
+    );
+  };
+  return (
+    <div class="stack">
+      <Resume job={job} />
+      {result && <Outcome job={job} result={result} />}
+      <div class="charts">
+        {chart("Loss", "measured", (name) => name.endsWith("loss"))}
+        {chart("Central test metrics", Object.keys(history).filter(isMetric).join(", "), isMetric)}
+        {chart("Seconds a round", "measured, without the test", (name) => name === "seconds")}
+        {chart("Bytes for each client", "counted from tensor sizes", (name) =>
+          name.startsWith("bytes_"),
+        )}
+        {division && <Holdings division={division as Division} classes={result?.classes ?? []} />}
+      </div>
+    </div>
+  );
+}
+
+const isMetric = (name: string) => name.startsWith("val_") && !name.endsWith("loss");
+
+function Outcome({ job, result }: { job: Job; result: Federated }) {
+  const { round_seconds: seconds, history } = result;
+  const total = (name: string) => history[name]!.reduce((sum: number, own) => sum + (own ?? 0), 0);
+  const mean = (name: string) => bytes(total(name) / history[name]!.length);
+  return (
+    <>
+      <p class="headline">{result.summary}</p>
+      <NewModel job={job} adjective="trained" />
+      <div class="card stats">
+        <Stat
+          label="A round"
+          value={`${figure(seconds.mean)} s ± ${figure(seconds.standard_deviation)}`}
+          note={`${result.basis}; the first took ${figure(seconds.first)} s`}
+        />
+        <Stat label="Set-up" value={`${figure(result.setup_seconds)} s`} note={result.basis} />
+        <Stat
+          label="Simulated clients"
+          value={`${result.clients_per_round} of ${result.clients} a round`}
+          note={`on ${plural(result.workers, "worker")}; ${total("dropped")} dropped out, ${total("non_finite")} not finite`}
+        />
+        <Stat
+          label="A client sends"
+          value={mean("bytes_up")}
+          note={`a round, and gets ${mean("bytes_down")}; counted`}
+        />
+      </div>
+    </>
+  );
+}
+
+function Holdings({
+  division: { sizes, by_class },
+  classes,
+}: {
+  division: Division;
+  classes: string[];
+}) {
+  const width = by_class?.[0]!.length ?? 0;
+  const data = by_class
+    ? by_class[0]!.map((_, label) => ({
+        type: "bar",
+        name: chartText(classes[label] ?? `class ${label}`),
+        x0: 1,
+        y: by_class.map((held) => held[label]),
+        marker: { color: `hsl(${(label * 360) / width}, 50%, ${label % 2 ? 42 : 68}%)` },
+      }))
+    : [{ type: "bar", x0: 1, y: sizes, marker: { color: PIPELINE } }];
+  return (
+    <Chart
+      wide
+      title="Who holds what"
+      note={`samples of ${plural(sizes.length, "simulated client")}${by_class ? ", by class" : ""}`}
+      data={data}
+      x={{ ...titled("Client"), tickformat: ",d" }}
+      layout={{ barmode: "stack", showlegend: width > 0 && width <= 12 }}
+    />
+  );
+}

@@ -1,0 +1,129 @@
+import { api } from "../api";
+import { SERIES } from "../colours";
+import { ErrorNotice, Table } from "../components/basics";
+import { Chart, titled } from "../components/Chart";
+import { bytes, duration, figure, kindName, milliseconds, small } from "../format";
+import { useLoaded, useQuery } from "../hooks";
+import type { Benchmark, Federated, Job, Manifest, Proposal, Training } from "../types";
+
+const MOST_JOBS = 8;
+
+type Result = Partial<
+  Omit<Benchmark & Training & Federated & Proposal, "stages"> & {
+    stages: { target: string; peak_memory_bytes?: number }[];
+    verification: Manifest["verification"];
+  }
+>;
+
+const resultOf = (job: Job) => (job.result ?? {}) as Result;
+const nameOf = (job: Job) => `${kindName(job.kind)} ${job.id}`;
+const rate = (own: Result) => own.throughput ?? own.samples_per_second ?? own.estimate?.throughput;
+const latency = (own: Result) => own.latency_ms?.p50 ?? own.estimate?.latency_ms;
+const basis = (own: Result) => own.basis ?? own.estimate?.basis;
+const shown = (value: number | null | undefined, show: (value: number) => string) =>
+  value === null || value === undefined ? undefined : show(value);
+
+const FACTS: Record<string, (own: Result, job: Job) => string | undefined> = {
+  Model: (_, job) => job.model_name,
+  Stages: (own) => own.stages?.map(({ target }) => target).join(" → "),
+  "Figures are": basis,
+  "Samples a second": (own) => shown(rate(own), figure),
+  "Against unsplit": (own) => shown(own.speedup, (ratio) => `${figure(ratio)} ×`),
+  Latency: (own) => shown(latency(own), milliseconds),
+  "Latency, p99": (own) => shown(own.latency_ms?.p99, milliseconds),
+  "Batch size": (own) => shown(own.batch_size, String),
+  "Largest peak memory": (own) =>
+    shown(
+      Math.max(0, ...(own.stages ?? []).map((stage) => stage.peak_memory_bytes ?? 0)) || null,
+      bytes,
+    ),
+  "Largest relative error": (own) => shown(own.verification?.max_relative_error, small),
+  "Final loss": (own) => shown(own.history?.loss?.at(-1), figure),
+  "Final test accuracy": (own) => shown(own.history?.val_accuracy?.at(-1), figure),
+  Duration: (_, job) => duration(job.seconds),
+};
+
+export function Compare() {
+  const [wanted] = useQuery("jobs");
+  const ids = [...new Set(wanted.match(/\d+/g))].slice(0, MOST_JOBS);
+  const { value: jobs = [], error } = useLoaded(() =>
+    Promise.all(ids.map((id) => api<Job>("GET", `jobs/${id}/`))),
+  );
+  const options = [...new Set(jobs.flatMap((job) => Object.keys(job.params)))];
+  const rows = [
+    ...Object.entries(FACTS).map(([name, of]) => [
+      name,
+      ...jobs.map((job) => of(resultOf(job), job)),
+    ]),
+    ...options
+      .map((name) => [
+        `Option ${name}`,
+        ...jobs.map((job) => JSON.stringify(job.params[name])?.slice(0, 80)),
+      ])
+      .filter(([, ...cells]) => new Set(cells).size > 1),
+  ].filter(([, ...cells]) => cells.some(Boolean));
+
+  const bars = (title: string, of: (own: Result) => number | null | undefined) => {
+    const able = jobs.filter((job) => of(resultOf(job)));
+    const data = {
+      type: "bar",
+      orientation: "h",
+      y: able.map((job) => `${nameOf(job)} (${basis(resultOf(job))?.split(" ")[0]})`),
+      x: able.map((job) => of(resultOf(job))),
+      text: able.map((job) => figure(of(resultOf(job))!)),
+      marker: { color: able.map(colour) },
+    };
+    return able.length > 1 && <Chart title={title} data={[data]} y={{ autorange: "reversed" }} />;
+  };
+  const colour = (job: Job) => SERIES[jobs.indexOf(job) % SERIES.length];
+  const curves = (title: string, key: string) => {
+    const data = jobs
+      .map((job) => ({
+        name: nameOf(job),
+        x0: 1,
+        y: resultOf(job).history?.[key],
+        line: { color: colour(job) },
+      }))
+      .filter(({ y }) => y);
+    return (
+      data.length > 0 && (
+        <Chart
+          title={title}
+          data={data}
+          x={titled("Epoch or round")}
+          layout={{ showlegend: true }}
+        />
+      )
+    );
+  };
+
+  return (
+    <div class="stack">
+      <h1>Compare jobs</h1>
+      <ErrorNotice error={error} />
+      <div class="card">
+        <Table
+          columns={["Figure", ...jobs.map(nameOf)]}
+          empty="Tick two or more finished jobs in the job list, then choose Compare."
+          rows={
+            jobs.length
+              ? [
+                  ...rows,
+                  [
+                    "Details",
+                    ...jobs.map((job) => <a href={`/jobs/${job.id}/`}>Open job {job.id}</a>),
+                  ],
+                ]
+              : []
+          }
+        />
+      </div>
+      <div class="charts">
+        {bars("Samples a second", rate)}
+        {bars("Latency in milliseconds", latency)}
+        {curves("Loss", "loss")}
+        {curves("Test accuracy", "val_accuracy")}
+      </div>
+    </div>
+  );
+}

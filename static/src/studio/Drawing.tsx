@@ -1,0 +1,183 @@
+import { render } from "preact";
+
+import { stageColour } from "../colours";
+import { count, plural, shape, shorten } from "../format";
+import graphStyles from "../styles/drawing.css?inline";
+import "../styles/drawing.css";
+import type { Row } from "./blocks";
+import { bounds, type Draft, isInput, stageAt } from "./draft";
+import { type Layout, NODE_HEIGHT, NODE_WIDTH, ROW, rowTop } from "./layout";
+import { largest, type Overlay, valueOver } from "./overlays";
+
+export interface Picture {
+  draft: Draft;
+  layout: Layout;
+  /** Each row's value, where an overlay is on. */
+  shading?: { values: number[]; most: number; show: Overlay["show"] };
+  blocked: Set<string>;
+}
+
+export function shade(overlay: Overlay, { rows }: Layout): Picture["shading"] {
+  const values = rows.map(({ start, end }) => valueOver(overlay, start, end));
+  return { values, most: largest(values), show: overlay.show };
+}
+
+interface Props extends Picture {
+  first: number;
+  last: number;
+  detailed: boolean;
+  selected?: Set<string>;
+  /** The rows at the ends of an edge that would run backwards. */
+  refused?: number[];
+  onPick?: (row: Row, event: MouseEvent) => void;
+}
+
+export function Drawing(props: Props) {
+  const { draft, layout, first, last, refused } = props;
+  const stageOf = (row: number) => stageAt(draft, layout.rows[row]!.start);
+  return (
+    <>
+      {layout.edges
+        .filter(({ from, to }) => to >= first && from < last)
+        .map(({ from, to, path }) => {
+          const cut =
+            !isInput(draft.order[layout.rows[from]!.end - 1]!) && stageOf(from) !== stageOf(to);
+          const kind = from === refused?.[0] && to === refused[1] ? "refused" : cut ? "cut" : "";
+          return <path key={`${from} ${to}`} class={`edge ${kind}`} d={path} />;
+        })}
+      {layout.rows.slice(first, last).map((row, offset) => (
+        <Box key={row.start} {...props} index={first + offset} />
+      ))}
+    </>
+  );
+}
+
+function Box({
+  draft,
+  layout,
+  shading,
+  blocked,
+  selected,
+  detailed,
+  onPick,
+  index,
+}: Props & { index: number }) {
+  const row = layout.rows[index]!;
+  const nodes = draft.order.slice(row.start, row.end);
+  const node = nodes.at(-1)!;
+  const marks = {
+    selected: nodes.some(({ id }) => selected?.has(id)),
+    blocked: nodes.some(({ id }) => blocked.has(id)),
+    conflict: nodes.some((own) => own.receptive_field?.conflict),
+    block: row.block,
+  };
+  const name = row.block?.name ?? node.id;
+  const size = node.outputs[0] ? shorten(shape(node.outputs[0].shape).replaceAll(" ", ""), 17) : "";
+  const [params, value] = [nodes.reduce((sum, own) => sum + own.params, 0), shading?.values[index]];
+  const cost = shading
+    ? value
+      ? shading.show(value)
+      : ""
+    : params
+      ? `${count(params)} params`
+      : "";
+  const sign = marks.blocked ? "⚠ " : marks.conflict ? "≠ " : "";
+  const operation = row.block ? `⊞ ${plural(nodes.length, "node")}` : node.op;
+  // A long name gets the whole line, and the cost takes the shape's place.
+  const crowded = name.length + cost.length > 31;
+  return (
+    <g
+      class={["node", ...Object.entries(marks).flatMap(([mark, on]) => (on ? mark : []))].join(" ")}
+      data-node-id={row.block ? undefined : node.id}
+      data-block={row.block?.name}
+      transform={`translate(${layout.xs[index]} ${rowTop(index)})`}
+      onClick={(event) => (event.stopPropagation(), onPick?.(row, event))}
+    >
+      <title>{name}</title>
+      {row.block && (
+        <rect
+          x={3}
+          y={3}
+          width={NODE_WIDTH}
+          height={NODE_HEIGHT}
+          rx={6}
+          stroke={stageColour(stageAt(draft, row.start))}
+        />
+      )}
+      <rect
+        width={NODE_WIDTH}
+        height={NODE_HEIGHT}
+        rx={6}
+        stroke={stageColour(stageAt(draft, row.start))}
+      />
+      {!!value && (
+        <rect
+          class="shade"
+          width={NODE_WIDTH}
+          height={NODE_HEIGHT}
+          rx={6}
+          opacity={(0.5 * value) / shading!.most}
+        />
+      )}
+      {detailed && (
+        <>
+          <text x={9} y={16} class="name">
+            {sign + shorten(name, 30)}
+          </text>
+          <text x={NODE_WIDTH - 8} y={16} text-anchor="end">
+            {crowded ? "" : cost}
+          </text>
+          <text x={9} y={31}>
+            {operation.slice(0, 37 - Math.max(size.length, crowded && shading ? cost.length : 0))}
+          </text>
+          <text x={NODE_WIDTH - 8} y={31} text-anchor="end">
+            {crowded && shading ? cost : size}
+          </text>
+        </>
+      )}
+    </g>
+  );
+}
+
+/** The whole picture as a file that needs nothing else. Names go through the DOM, and stay text. */
+export function downloadSvg(picture: Picture) {
+  const { draft, layout } = picture;
+  const [width, height] = [layout.width + 220, layout.rows.length * ROW];
+  const holder = document.createElement("div");
+  render(
+    <svg class="exported" width={width} height={height} viewBox={`0 0 ${width} ${height}`}>
+      <style>{graphStyles}</style>
+      <rect width={width} height={height} fill="white" />
+      {draft.targets.map(({ target, custom }, stage) => {
+        const [top, bottom] = bounds(draft, stage).map((position) => layout.rowOf[position]! * ROW);
+        return (
+          <>
+            <rect
+              y={top}
+              width={width}
+              height={bottom! - top!}
+              fill={stageColour(stage)}
+              opacity={0.1}
+            />
+            <text x={width - 12} y={top! + 22} text-anchor="end">
+              Stage {stage + 1}: {shorten(custom?.name ?? target, 18)}
+            </text>
+          </>
+        );
+      })}
+      <g transform="translate(16)">
+        <Drawing {...picture} first={0} last={layout.rows.length} detailed />
+      </g>
+    </svg>,
+    holder,
+  );
+  // XML has no way to write control characters.
+  const text = new XMLSerializer()
+    .serializeToString(holder.firstChild!)
+    .replace(/(?!\s)\p{Cc}|[\v\f]/gu, "\ufffd");
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([text], { type: "image/svg+xml" }));
+  link.download = "plan.svg";
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}

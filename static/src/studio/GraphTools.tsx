@@ -1,0 +1,62 @@
+import { useState } from "preact/hooks";
+
+import { Form, textOf } from "../components/basics";
+import { downloadSvg, type Picture } from "./Drawing";
+import { type OverlayName, OVERLAYS } from "./overlays";
+import type { View } from "./useView";
+
+interface Props {
+  picture: Picture;
+  view: View;
+  overlay?: OverlayName;
+  onOverlay: (name?: OverlayName) => void;
+}
+
+export function GraphTools({ picture, view, overlay, onOverlay }: Props) {
+  const { draft, shading } = picture;
+  const [found, setFound] = useState("");
+  const hasFields = draft.order.some((node) => node.receptive_field);
+
+  /** Each search goes on from the selected node, so Enter steps through the matches. */
+  const find = (values: FormData) => {
+    const wanted = textOf(values, "node").toLowerCase();
+    const matches = draft.order.filter(({ id, op }) =>
+      `${id} ${op}`.toLowerCase().includes(wanted),
+    );
+    const next = (matches.findIndex(({ id }) => id === view.selected[0]) + 1) % matches.length;
+    setFound(matches.length ? `${next + 1} of ${matches.length}` : "No name or operation matches");
+    if (matches.length) view.reveal(matches[next]!.id);
+  };
+
+  return (
+    <div class="graph-tools row">
+      <Form onSubmit={find} onInput={() => setFound("")}>
+        <input name="node" type="search" aria-label="Find a node" placeholder="Find a node" />
+      </Form>
+      <span class="grow muted found" role="status">
+        {found}
+      </span>
+      {shading && (
+        <span class="row muted nowrap">
+          0 <span class="scale" /> {shading.show(shading.most)}
+        </span>
+      )}
+      <select
+        aria-label="Colour nodes by"
+        value={overlay ?? ""}
+        onChange={({ currentTarget: { value } }) => onOverlay((value as OverlayName) || undefined)}
+      >
+        <option value="">No overlay</option>
+        {Object.entries(OVERLAYS).map(([name, { label }]) => (
+          <option value={name} disabled={name === "field" && !hasFields}>
+            {label}
+          </option>
+        ))}
+      </select>
+      <button disabled={!view.hasBlocks} onClick={view.toggleAll}>
+        {view.anyClosed ? "Expand" : "Collapse"} blocks
+      </button>
+      <button onClick={() => downloadSvg(picture)}>Export SVG</button>
+    </div>
+  );
+}

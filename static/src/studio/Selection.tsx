@@ -1,0 +1,151 @@
+import { Fragment } from "preact";
+
+import { ErrorNotice } from "../components/basics";
+import { Choice, NumberField } from "../components/fields";
+import { bytes, plural, shape, shorten, some } from "../format";
+import type { Graph, GraphNode } from "../types";
+import { addCut, branchOf, canCut, isInput, moveNodes, stageAt } from "./draft";
+import { JobForm, type Launcher, paramsOf } from "./JobForm";
+import { FieldOnInput } from "./ReceptiveField";
+import type { Editor } from "./usePlan";
+import type { View } from "./useView";
+
+const SLICEABLE = ["Dense", "EinsumDense", "Matmul"];
+
+interface Props {
+  graph: Graph;
+  editor: Editor;
+  view: View;
+  launcher: Launcher;
+}
+
+/** The selected nodes: what can be done with them, and for one alone, its details. */
+export function Selection({ graph, editor, view, launcher }: Props) {
+  const { draft } = editor;
+  const ids = view.selected;
+  const index = draft.order.findIndex((node) => node.id === ids[0]);
+  const node = ids.length === 1 ? draft.order[index] : undefined;
+  const chosen = new Set(ids);
+  const stages = new Set(
+    draft.order.flatMap(({ id }, at) => (chosen.has(id) ? stageAt(draft, at) : [])),
+  );
+  const move = (stage: number) => {
+    const moved = moveNodes(graph, draft, ids, stage);
+    view.refuse("reason" in moved ? moved : undefined);
+    if ("reason" in moved) view.show(draft.order.findIndex(({ id }) => id === moved.edge[1]));
+    else editor.commit(moved);
+  };
+  return (
+    <section class="details stack" aria-label="Selected node">
+      <div class="row">
+        <h2 class="grow">{node?.id ?? plural(ids.length, "node")}</h2>
+        <button class="quiet" aria-label="Clear the selection" onClick={() => view.select([])}>
+          ✕
+        </button>
+      </div>
+      {!(node && isInput(node)) && (
+        <div class="row wrapping">
+          <select
+            aria-label="Move to stage"
+            value={stages.size === 1 ? stageAt(draft, index) : ""}
+            onChange={(event) => move(Number(event.currentTarget.value))}
+          >
+            {stages.size > 1 && <option value="">In several stages</option>}
+            {draft.targets.map((_, stage) => (
+              <option value={stage}>In stage {stage + 1}</option>
+            ))}
+          </select>
+          {node && (
+            <>
+              <button
+                disabled={!canCut(draft, index + 1)}
+                onClick={() => editor.commit(addCut(draft, index + 1))}
+              >
+                Split after
+              </button>
+              <button
+                title="Shift-click adds or removes one node"
+                onClick={() => view.select(branchOf(graph, node.id))}
+              >
+                Select branch
+              </button>
+            </>
+          )}
+        </div>
+      )}
+      <ErrorNotice error={view.refusal?.reason} />
+      {node ? <Facts graph={graph} node={node} /> : <p class="muted">{some(ids, 8)}</p>}
+      {node && (
+        <div class="row wrapping">
+          {view.around(index).map((block) => (
+            <button class="link" onClick={() => view.collapse(block)}>
+              Collapse {shorten(block.name, 32)}
+            </button>
+          ))}
+        </div>
+      )}
+      {node && graph.format === "keras" && SLICEABLE.includes(node.op) && (
+        <details>
+          <summary>Slice this layer into parts</summary>
+          <JobForm
+            kind="slice"
+            label="Make a sliced model"
+            launcher={launcher}
+            toParams={(values) => ({ ...paramsOf(values), node: node.id })}
+          >
+            <div class="fields">
+              <NumberField name="parts" label="Parts" placeholder="2" />
+              <Choice
+                name="by"
+                label="By"
+                options={{ columns: "Output columns", inner: "Inner dimension" }}
+              />
+            </div>
+          </JobForm>
+        </details>
+      )}
+    </section>
+  );
+}
+
+function Facts({ graph, node }: { graph: Graph; node: GraphNode }) {
+  const field = node.receptive_field;
+  const facts = [
+    ["Operation", node.op],
+    ...node.outputs.map((tensor) => [
+      tensor.kind === "value" ? "Output" : `Its ${tensor.kind}`,
+      `${shape(tensor.shape)} ${tensor.dtype}${tensor.bytes ? `, ${bytes(tensor.bytes)}` : ""}`,
+    ]),
+    ["Parameters", node.params.toLocaleString("en")],
+    ["FLOPs", node.flops.toLocaleString("en")],
+    ["Reads", node.inputs.join(", ") || "nothing"],
+  ];
+  const list = (pairs: unknown[][]) => (
+    <dl>
+      {pairs.map(([name, value]) => (
+        <Fragment>
+          <dt>{String(name)}</dt>
+          <dd>{Array.isArray(value) ? value.join(", ") : String(value)}</dd>
+        </Fragment>
+      ))}
+    </dl>
+  );
+  return (
+    <>
+      {graph.blockers
+        .filter((blocker) => blocker.nodes.includes(node.id))
+        .map((blocker) => (
+          <ErrorNotice error={blocker.detail} />
+        ))}
+      {list(facts)}
+      {field && !isInput(node) && <FieldOnInput graph={graph} field={field} />}
+      {field?.conflict && <p class="notice warning">{field.conflict}</p>}
+      {Object.keys(node.attrs).length > 0 && (
+        <details>
+          <summary>Settings</summary>
+          {list(Object.entries(node.attrs))}
+        </details>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,56 @@
+import { useMemo, useState } from "preact/hooks";
+
+import { type Block, findBlocks, innermost, toRows } from "./blocks";
+import type { Draft, Refusal } from "./draft";
+import { layOut } from "./layout";
+
+/** How the plan is looked at: what is collapsed, selected and in focus. None of it is saved. */
+export function useView({ order, cuts }: Draft) {
+  const [closed, setClosed] = useState(new Set<string>());
+  const [selection, setSelection] = useState<{ ids: string[]; refusal?: Refusal }>({ ids: [] });
+  // A new object moves the view, even to the same position.
+  const [focus, setFocus] = useState<{ position: number }>();
+  const blocks = useMemo(() => findBlocks(order), [order]);
+  // A block opens while a split is inside it.
+  const collapsed = blocks.filter(
+    ({ key, start, end }) => closed.has(key) && !cuts.some((cut) => start < cut && cut < end),
+  );
+  const layout = useMemo(
+    () => layOut(order, toRows(order.length, collapsed)),
+    [order, collapsed.map(({ key }) => key).join()],
+  );
+  const around = (position: number) =>
+    blocks.filter(({ start, end }) => start <= position && position < end);
+  const expand = (opened: Block[]) =>
+    setClosed(new Set([...closed].filter((own) => !opened.some(({ key }) => key === own))));
+  return {
+    layout,
+    focus,
+    selected: selection.ids,
+    refusal: selection.refusal,
+    hasBlocks: blocks.length > 0,
+    anyClosed: collapsed.length > 0,
+    around,
+    expand,
+    collapse: (block: Block) => {
+      setClosed(new Set([...closed, block.key]));
+      setFocus({ position: block.start });
+    },
+    toggleAll: () => {
+      setClosed(new Set(collapsed.length ? [] : innermost(blocks).map(({ key }) => key)));
+      setFocus({ position: 0 });
+    },
+    show: (position: number) => setFocus({ position }),
+    select: (ids: string[]) => setSelection({ ids }),
+    refuse: (refusal?: Refusal) => setSelection({ ...selection, refusal }),
+    /** Select a node, and bring it into view. */
+    reveal: (id: string) => {
+      const position = order.findIndex((node) => node.id === id);
+      expand(around(position));
+      setSelection({ ids: [id] });
+      setFocus({ position });
+    },
+  };
+}
+
+export type View = ReturnType<typeof useView>;

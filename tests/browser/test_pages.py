@@ -1,0 +1,133 @@
+"""The pages around the studio."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.site import PASSWORD, ROOT, Site, give_up
+
+AXE = ROOT / "node_modules/axe-core/axe.min.js"
+
+
+@pytest.fixture(scope="module")
+def jobs(owner):
+    model, quick = owner.imported("fc"), {"seconds": 0.2, "baselines": "unsplit"}
+    wanted = [("benchmark", quick), ("benchmark", {**quick, "batch_size": 8}), ("partition", {})]
+    wanted += [("federate", {"data": "synthetic", "rounds": 2})]
+    return [owner.finished(owner.start(kind, model, params)) for kind, params in wanted]
+
+
+def confirm(page, verb, subject, text=None):
+    page.get_by_role("button", name=f"{verb} {subject}", exact=True).click()
+    if text is not None:
+        page.get_by_role("dialog").get_by_role("textbox").fill(text)
+    page.get_by_role("dialog").get_by_role("button", name=verb).click()
+
+
+def test_a_model_is_renamed_shared_and_deleted(page, owner, stranger):
+    model = owner.imported("sequential")
+    owner.patch(f"models/{model}/", json={"name": "first name"})
+    page.reload()
+    confirm(page, "Rename", "first name", "second name")
+    confirm(page, "Share", "second name", "nobody")
+    expect(page.get_by_role("dialog")).to_contain_text("no user 'nobody'")
+    page.keyboard.press("Escape")
+    confirm(page, "Share", "second name", "stranger")
+    expect(page.get_by_role("row", name="second name")).to_contain_text("shared")
+    assert stranger.get(f"models/{model}/").json()["read_only"]
+    confirm(page, "Delete", "second name")
+    expect(page.get_by_role("row", name="second name")).to_have_count(0)
+
+
+def test_a_plan_is_duplicated_renamed_exported_and_imported(page, studio):
+    studio("fc")
+
+    def act(name):
+        page.get_by_label("Plan actions").click()
+        return page.locator(".menu:visible").get_by_text(name, exact=True)
+
+    act("Duplicate").click()
+    chosen = page.get_by_label("Plan", exact=True).locator("option:checked")
+    expect(chosen).to_have_text("Marked splits copy")
+    page.get_by_label("Plan actions").click()
+    confirm(page, "Rename", "Marked splits copy", "edge")
+    expect(chosen).to_have_text("edge")
+    with page.expect_download() as download:
+        act("Export").click()
+    page.reload()
+    act("New plan").click()
+    expect(page.get_by_role("slider")).to_have_count(0)
+    act("Import").locator("input").set_input_files(download.value.path())
+    expect(page.get_by_role("slider")).to_have_count(1)
+
+
+def test_an_upload_shows_its_progress_and_is_cancelled(page, owner):
+    slow = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 200_000}
+    page.context.new_cdp_session(page).send("Network.emulateNetworkConditions", slow)
+    file = {"name": "slow.h5", "mimeType": "application/octet-stream", "buffer": bytes(20_000_000)}
+    page.get_by_label("Choose a file").set_input_files(file)
+    expect(page.get_by_role("progressbar")).not_to_have_attribute("value", "0")
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_text("Drop a model here")).to_be_visible()
+    assert owner.get("models/", params={"name": "slow.h5"}).json()["count"] == 0
+
+
+def test_jobs_are_compared_and_downloaded(page, jobs):
+    page.get_by_role("link", name="Jobs").click()
+    for job in jobs[:2]:
+        page.get_by_label(f"Compare job {job['id']}", exact=True).check()
+    page.get_by_role("button", name="Compare").click()
+    expect(page.get_by_role("row", name="Batch size")).to_have_text("Batch size18")
+    expect(page.locator(".js-plotly-plot")).to_have_count(2)
+    page.get_by_role("link", name=f"Open job {jobs[0]['id']}").click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="CSV").click()
+    assert (
+        f"the pipeline,measured,{jobs[0]['result']['throughput']}"
+        in download.value.path().read_text()
+    )
+
+
+def test_a_lost_connection_is_shown_and_an_edit_made_meanwhile_is_saved(browser, tmp_path):
+    with Site(tmp_path) as site, browser.new_page() as page:
+        client = site.client("admin")
+        page.goto(f"{site.url}/models/{client.imported('sequential')}/")
+        page.get_by_label("Username").fill("admin")
+        page.get_by_label("Password").fill(PASSWORD)
+        page.keyboard.press("Enter")
+        page.wait_for_selector("[data-graph-ready]")
+        site.__exit__()
+        page.locator(".track svg").click()
+        expect(page.locator(".connection")).to_be_visible()
+        site.heal()
+        expect(page.locator(".connection")).to_have_count(0)
+        expect(page.get_by_text("Saved", exact=True)).to_be_visible()
+        expect(page.locator(".total")).to_contain_text("samples/s")
+        assert len(client.get("plans/1/").json()["stages"]) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_axe_finds_nothing_serious(page, site, jobs, scheme):
+    if not AXE.exists():
+        give_up("axe-core comes with `npm ci`.")
+    page.emulate_media(color_scheme=scheme)
+    studio = f"/models/{jobs[0]['model']}/?job={jobs[0]['id']}"
+    paths = ["/", "/jobs/", "/datasets/", "/targets/", "/account/", "/accounts/password/", studio]
+    paths += [
+        f"/jobs/compare/?jobs={jobs[0]['id']},{jobs[1]['id']}",
+        *(f"/jobs/{j['id']}/" for j in jobs),
+    ]
+    found = []
+    for path in paths:
+        page.goto(site.url + path, wait_until="networkidle")
+        if path == studio:
+            page.locator("[data-node-id=flatten]").click()
+            page.get_by_text("Federate ▾").click()
+        page.evaluate(AXE.read_text())
+        violations = page.evaluate("axe.run()")["violations"]
+        found += [
+            (path, v["id"], v["nodes"][0]["html"])
+            for v in violations
+            if v["impact"] in ("serious", "critical")
+        ]
+    assert found == []

@@ -1,0 +1,142 @@
+"""One suite for both executors, through the command line."""
+
+import contextlib
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import psutil
+import pytest
+
+from tests.support.cluster import FAR, HOME, Cluster
+from tests.support.models import assert_close, noise, randomise
+from tests.support.site import ROOT, STAGECUT, is_alive, wait_for
+
+pytestmark = pytest.mark.slow
+
+X, Y = noise(16, 4), noise(16, 2, seed=1)
+FIT = ("--data", "d.npz", "--loss", "mse", "--optimizer", "sgd", "--no-shuffle", "--out", "o.keras")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster() as running:
+        yield running
+
+
+@dataclass
+class Commands:
+    folder: object
+    cluster: object
+
+    def start(self, name, *options, resources=("far", "near")):
+        prefix = self.cluster.at_home() if self.cluster else []
+        environment = (
+            self.cluster.environment if self.cluster else {**os.environ, "PYTHONPATH": str(ROOT)}
+        )
+        targets = [f"--target=tf,resource={own}" for own in resources if self.cluster]
+        command = [*prefix, *STAGECUT, name, "m.keras", "--cut=cut", *targets, "--json", *options]
+        return subprocess.Popen(command, cwd=self.folder, env=environment, stdout=subprocess.PIPE)
+
+    def run(self, *arguments, **options):
+        return answer(self.start(*arguments, **options))
+
+    def training_for_ever(self):
+        process = self.start("train", *FIT, "--epochs=100000")
+        wait_for((self.folder / "o.keras.checkpoints/checkpoint.json").exists)
+        return process
+
+    def stages(self, command):
+        """Children of a fork server: the first stage's, on a cluster."""
+        near = (
+            self.cluster.processes() if self.cluster else psutil.Process(command.pid).children(True)
+        )
+        found = []
+        for process in near:
+            with contextlib.suppress(psutil.Error, AttributeError):
+                if all("fork_server" in " ".join(p.cmdline()) for p in (process, process.parent())):
+                    found.append(process)
+        return sorted(found, key=lambda process: process.pid)
+
+    def weights(self):
+        return keras.saving.load_model(self.folder / "o.keras").get_weights()
+
+
+def answer(process):
+    return json.loads(process.communicate(timeout=200)[0])
+
+
+@pytest.fixture
+def model(tmp_path):
+    x = keras.Input((4,))
+    tied = keras.layers.Dense(4, "tanh", name="cut")
+    early = tied(x)
+    built = randomise(keras.Model(x, keras.layers.Dense(2)(tied(early) + early)))
+    built.save(tmp_path / "m.keras")
+    np.savez(tmp_path / "d.npz", x=X, y=Y)
+    built.compile("sgd", "mse")
+    return built
+
+
+@pytest.fixture(params=["local", "ray"])
+def commands(request, model, tmp_path):
+    return Commands(
+        tmp_path, request.getfixturevalue("cluster") if request.param == "ray" else None
+    )
+
+
+def test_a_benchmark_runs_each_stage_where_it_belongs(commands):
+    result = commands.run("bench", "--seconds=0.5", "--baselines=unsplit")
+    assert result["throughput"] > 0
+    machines = [stage.get("machine") for stage in result["stages"]]
+    assert machines == ([FAR, HOME] if commands.cluster else [None, None])
+
+
+def test_training_equals_keras(commands, model):
+    assert commands.run("train", *FIT, "--batch-size=8", "--epochs=2", "--replicas=2")["steps"] == 4
+    model.fit(X, Y, batch_size=8, epochs=2, shuffle=False, verbose=0)
+    assert_close(commands.weights(), model.get_weights())
+
+
+def test_a_federated_round_equals_a_central_step(commands, model):
+    assert commands.run("federate", *FIT, "--clients=3", "--rounds=1")["history"]["clients"] == [3]
+    model.train_on_batch(X, Y)
+    assert_close(commands.weights(), model.get_weights())
+
+
+def test_a_killed_stage_is_named_and_a_killed_caller_leaves_nothing(commands):
+    command = commands.training_for_ever()
+    commands.stages(command)[0].kill()
+    assert "Stage 1 was ended by SIGKILL" in answer(command)["detail"]
+    (commands.folder / "o.keras.checkpoints/checkpoint.json").unlink()
+    command = commands.training_for_ever()
+    stages = commands.stages(command)
+    assert stages
+    command.kill()
+    command.communicate()
+    wait_for(lambda: not any(map(is_alive, stages)), 60)
+
+
+def test_stages_are_placed_all_or_none(cluster, model, tmp_path):
+    refusal = Commands(tmp_path, cluster).run("train", *FIT, resources=("far", "nowhere"))
+    assert (refusal["code"], "'nowhere'" in refusal["detail"]) == ("not_placed", True)
+
+
+def test_a_lost_node_fails_the_run_which_resumes_once_it_is_back(cluster, model, tmp_path):
+    commands = Commands(tmp_path, cluster)
+    command = commands.training_for_ever()
+    stages = commands.stages(command)
+    cluster.set_wire("down")
+    failure = answer(command)
+    assert (failure["code"], FAR in failure["detail"]) == ("node_lost", True)
+    wait_for(lambda: not any(map(is_alive, stages)), 60)
+    cluster.lose_far_node()
+    cluster.set_wire("up")
+    cluster.start_far_node()
+    epochs = json.loads((tmp_path / "o.keras.checkpoints/checkpoint.json").read_text())["epoch"] + 2
+    assert "Resuming" in str(commands.run("train", *FIT, f"--epochs={epochs}", "--resume")["notes"])
+    model.fit(X, Y, epochs=epochs, shuffle=False, verbose=0)
+    assert_close(commands.weights(), model.get_weights())

@@ -1,0 +1,47 @@
+"""How much each user may store and queue."""
+
+from django.conf import settings
+from django.db.models import Sum
+
+from partitioner.errors import StagecutError
+from webapp.accounts.models import Allowance
+from webapp.jobs.models import Artifact, Job, JobState
+from webapp.library.models import Dataset, Model
+
+
+def storage_limit(user_id: int | None) -> int:
+    own = Allowance.objects.filter(user=user_id).values_list("storage_bytes", flat=True).first()
+    return int(settings.STORAGE_LIMIT_BYTES if own is None else own)
+
+
+def queue_limit(user_id: int | None) -> int:
+    own = Allowance.objects.filter(user=user_id).values_list("queued_jobs", flat=True).first()
+    return int(settings.QUEUE_LIMIT if own is None else own)
+
+
+def storage_used(user_id: int | None) -> int:
+    kept = (
+        Model.objects.filter(owner=user_id),
+        Dataset.objects.filter(owner=user_id),
+        Artifact.objects.filter(job__owner=user_id),
+    )
+    return sum(rows.aggregate(total=Sum("size"))["total"] or 0 for rows in kept)
+
+
+def require_storage(user_id: int | None, more: int = 0) -> None:
+    used, limit = storage_used(user_id), storage_limit(user_id)
+    if used + more > limit:
+        raise StagecutError(
+            "storage_limit",
+            f"That would take your files to {(used + more) / 1e6:,.1f} MB, and you may keep "
+            f"{limit / 1e6:,.1f} MB. Delete models, data sets or jobs, or ask an administrator.",
+        )
+
+
+def require_queue_room(user_id: int | None) -> None:
+    limit = queue_limit(user_id)
+    if Job.objects.filter(owner=user_id, state=JobState.QUEUED).count() >= limit:
+        raise StagecutError(
+            "queue_limit",
+            f"You may have {limit} jobs in the queue. Wait for one to start, or cancel one.",
+        )
