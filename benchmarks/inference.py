@@ -32,6 +32,7 @@ def _show(name: str, result: dict[str, Any], goals: tuple[float, float] | None) 
         "  error of the estimate, per cent",
         100 * abs(result["predicted_throughput"] / rate - 1),
         15,
+        f"{result['predicted_throughput']:.1f} samples/s",
     )
 
 

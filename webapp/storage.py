@@ -1,5 +1,6 @@
 """Files, stored under the SHA-256 of their content. A name is only ever a whole file's."""
 
+import contextlib
 import hashlib
 import os
 import uuid
@@ -11,11 +12,25 @@ from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import default_storage
+from django.core.files.uploadhandler import TemporaryFileUploadHandler
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from rest_framework.exceptions import NotFound
 
 _CHUNK_BYTES = 1 << 20
+
+
+class UploadHandler(TemporaryFileUploadHandler):
+    """Django would leave the part that it had written to a full disk until Python collects it."""
+
+    def receive_data_chunk(self, raw_data: bytes, start: int) -> None:
+        try:
+            self.file.write(raw_data)
+            self.file.flush()
+        except OSError:
+            with contextlib.suppress(OSError):
+                self.file.close()
+            raise
 
 
 def _name(digest: str) -> str:

@@ -8,6 +8,7 @@ import socket
 import tempfile
 import threading
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -125,6 +126,7 @@ def run_worker() -> None:
     threading.Thread(target=_keep_beating, daemon=True).start()
     # Celery warns of root because of pickled messages, which this worker does not accept.
     os.environ.setdefault("C_FORCE_ROOT", "1")
+    warnings.filterwarnings("ignore", "You're running the worker with superuser")
     try:
         broker.app.Worker(
             hostname=NAME,

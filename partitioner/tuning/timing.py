@@ -1,6 +1,5 @@
 """Times compiled stages. This runs in pinned child processes."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,57 +7,82 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from partitioner.bundle.manifest import Manifest
 from partitioner.bundle.runner import as_dtype, call_stage
 from partitioner.bundle.running import blaming, import_modules
 from partitioner.bundle.samples import Feeds
+from partitioner.pipeline.channel import End, Receiver, Sender
 from partitioner.pipeline.cores import available_cores
 from partitioner.progress import Progress
 from partitioner.targets.engines import engine_class
 
-_FEWEST_ROUNDS = 5
+_FEWEST_TURNS = 7
+_TURN_SECONDS = 0.1
 
 
 def time_stages(
-    _: Progress,
+    progress: Progress,
     bundles: Sequence[tuple[Path, Manifest]],
     feeds: Feeds,
     training: bool,
     seconds: float,
     modules: Sequence[str],
-) -> list[float]:
-    """The median seconds of each stage; in training, each is followed by forward plus backward.
+    partner: tuple[End, End],
+) -> list[list[float]]:
+    """For each bundle, each stage's seconds; in training, each followed by forward plus backward.
 
-    They run in turn, as in a real pass, so that none has the processor's caches to itself.
+    A bundle's stages run in turn, as in a real pass, so none has the processor's caches to itself.
     """
     import_modules(modules)
-    calls: list[Callable[[], Any]] = []
-    for folder, manifest in bundles:
-        values = dict(feeds)
-        for index, stage in enumerate(manifest["stages"]):
-            with blaming(index, stage["target"]):
-                path = folder / stage["file"]
-                engine = engine_class(stage["engine"])(
-                    path, stage["options"], len(available_cores())
-                )
-                calls.append(partial(call_stage, engine, stage, manifest["tensors"], values))
-                values.update(calls[-1]())
-                if training:
-                    inputs = [
-                        as_dtype(values[k], manifest["tensors"][k]["dtype"])
-                        for k in stage["inputs"]
-                    ]
-                    calls.append(_both_passes(path, inputs, index > 0, stage["options"]["xla"]))
-    samples: list[list[float]] = [[] for _ in calls]
+    passes = [_calls(folder, manifest, feeds, training) for folder, manifest in bundles]
+    tell, hear = Sender(partner[0]), Receiver(partner[1])
+
+    def meet(done: bool) -> bool:
+        tell.send(done)
+        theirs, _ = hear.receive()
+        hear.release()
+        return done and theirs
+
+    turns: list[list[Any]] = [[] for _ in passes]
+    meet(False)
     end = time.monotonic() + seconds
-    while len(samples[0]) < _FEWEST_ROUNDS or time.monotonic() < end:
-        for call, own in zip(calls, samples, strict=True):
-            started = time.perf_counter()
+    while not meet(len(turns[0]) >= _FEWEST_TURNS and time.monotonic() > end):
+        for calls, own in zip(passes, turns, strict=True):
+            progress.check()
+            meet(False)
+            own.append(_turn(calls))
+    return [np.median(own, axis=0).tolist() for own in turns]
+
+
+def _turn(calls: list[Callable[[], Any]]) -> Any:
+    """Mean seconds, as throughput goes by means. A first pass only warms the caches."""
+    end, laps = time.perf_counter() + _TURN_SECONDS, list[list[float]]()
+    while not laps or time.perf_counter() < end:
+        laps.append([time.perf_counter()])
+        for call in calls:
             call()
-            own.append(time.perf_counter() - started)
-    return [statistics.median(own) for own in samples]
+            laps[-1].append(time.perf_counter())
+    return np.diff(laps[1:] or laps).mean(axis=0)
+
+
+def _calls(
+    folder: Path, manifest: Manifest, feeds: Feeds, training: bool
+) -> list[Callable[[], Any]]:
+    calls: list[Callable[[], Any]] = []
+    values, tensors = dict(feeds), manifest["tensors"]
+    for index, stage in enumerate(manifest["stages"]):
+        with blaming(index, stage["target"]):
+            path = folder / stage["file"]
+            engine = engine_class(stage["engine"])(path, stage["options"], len(available_cores()))
+            calls.append(partial(call_stage, engine, stage, tensors, values))
+            values.update(calls[-1]())
+            if training:
+                inputs = [as_dtype(values[key], tensors[key]["dtype"]) for key in stage["inputs"]]
+                calls.append(_both_passes(path, inputs, index > 0, stage["options"]["xla"]))
+    return calls
 
 
 def _both_passes(

@@ -1,28 +1,53 @@
 import { api, listAll } from "../api";
 import { Choice, Field, NumberField } from "../components/fields";
 import { useLoaded } from "../hooks";
-import type { BuiltinData, Dataset } from "../types";
+import type { BuiltinData, Dataset, Graph } from "../types";
 import { JobButton, type Launcher } from "./JobForm";
 import { FederateMenu, TrainMenu } from "./TrainingMenus";
 
 interface Props {
   launcher: Launcher;
-  trainable: boolean;
+  graph: Graph;
   stageCount: number;
 }
 
-export function JobButtons({ launcher, trainable, stageCount }: Props) {
-  const { value: datasets = [] } = useLoaded(() => listAll<Dataset>("datasets/"));
-  const { value: builtin = [] } = useLoaded(() => api<BuiltinData[]>("GET", "datasets/builtin/"));
-  const uploads = () => datasets.map(({ id, name }) => <option value={id}>{name}</option>);
-  const data = () => [
-    ...uploads(),
-    ...builtin.map(({ name, summary }) => (
-      <option value={name}>
-        {name}: {summary}
-      </option>
-    )),
+const sampleSize = (shape?: number[] | null) =>
+  shape?.slice(1).reduce((size, own) => size * own, 1);
+
+/** The latest data that suits the model's input. Synthetic data suits any. */
+function suitedData({ inputs }: Graph, datasets: Dataset[]): string {
+  const shape = inputs.length === 1 ? inputs[0]!.example : null;
+  const upload = datasets.find(({ facts: { kind, arrays } }) =>
+    kind === "images"
+      ? shape?.length === 4
+      : arrays.length > 1 && sampleSize(arrays[0]!.shape) === sampleSize(shape),
+  );
+  return (
+    upload?.id.toString() ?? (sampleSize(shape) === 28 * 28 ? "fashion-mnist-sample" : "synthetic")
+  );
+}
+
+export function JobButtons({ launcher, graph, stageCount }: Props) {
+  const { value: [datasets, builtin] = [[], []] } = useLoaded(() =>
+    Promise.all([listAll<Dataset>("datasets/"), api<BuiltinData[]>("GET", "datasets/builtin/")]),
+  );
+  const uploads = datasets.map(({ id, name }) => [String(id), name] as const);
+  const all = [
+    ...uploads,
+    ...builtin.map(({ name, summary }) => [name, `${name}: ${summary}`] as const),
   ];
+  const options = (pairs: typeof uploads) =>
+    pairs.map(([value, label]) => (
+      <option key={value} value={value}>
+        {label}
+      </option>
+    ));
+  const suited = suitedData(graph, datasets);
+  const data = () =>
+    options(all.toSorted(([a], [b]) => Number(b === suited) - Number(a === suited)));
+  // A new key, so that the first choice is the suited one once the lists have arrived.
+  const training = { launcher, stageCount, dataKey: all.length };
+  const trainable = graph.format === "keras";
   return (
     <>
       <JobButton kind="partition" label="Partition" launcher={launcher} secondary>
@@ -31,11 +56,11 @@ export function JobButtons({ launcher, trainable, stageCount }: Props) {
         </p>
         <Choice name="inputs" label="Verify with">
           <option value="">Generated inputs</option>
-          {uploads()}
+          {options(uploads)}
         </Choice>
         <Choice name="calibration" label="Calibrate int8 on">
           <option value="">The same inputs</option>
-          {data()}
+          {options(all)}
         </Choice>
         <a href="/datasets/">Upload your own data</a>
       </JobButton>
@@ -52,8 +77,8 @@ export function JobButtons({ launcher, trainable, stageCount }: Props) {
           <Field name="sweep" label="Further batch sizes" placeholder="Such as 2, 8, 32" />
         </div>
       </JobButton>
-      {trainable && <TrainMenu launcher={launcher} data={data()} stageCount={stageCount} />}
-      {trainable && <FederateMenu launcher={launcher} data={data()} stageCount={stageCount} />}
+      {trainable && <TrainMenu {...training} data={data()} />}
+      {trainable && <FederateMenu {...training} data={data()} />}
     </>
   );
 }

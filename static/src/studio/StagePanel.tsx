@@ -21,7 +21,7 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload, on
   return (
     <section class="stages" aria-label="Stages">
       <p class="total">
-        {estimate?.throughput ? (
+        {estimate?.throughput && !estimate.stages.some(({ obstacles }) => obstacles.length) ? (
           <>
             <strong>{figure(estimate.throughput)} samples/s</strong>,{" "}
             {milliseconds(estimate.latency_ms!)}
@@ -31,7 +31,7 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload, on
             </span>
           </>
         ) : (
-          <span class="muted">{estimate && "No estimate until the model can run."}</span>
+          <span class="muted">{estimate && "No estimate until every stage can run."}</span>
         )}
       </p>
       <div class="workload row muted">
@@ -88,7 +88,7 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload, on
                   `${plural(stage.node_count, "node")}, ${count(stage.flops)} FLOPs, ${bytes(stage.memory_bytes)} of memory`}
                 {stage && target.target === "auto" && `, on ${stage.target}`}
               </div>
-              {stage?.time_ms && (
+              {stage?.time_ms && !stage.obstacles.length && (
                 <div class="row">
                   <div class="meter grow">
                     <div
@@ -139,12 +139,12 @@ function NodeLinks({ nodes, onReveal }: { nodes: string[]; onReveal: (node: stri
   return (
     <>
       {nodes.slice(0, 3).map((node, index) => (
-        <>
-          {index > 0 && ", "}
+        <span class="node-link">
           <button class="link" onClick={() => onReveal(node)}>
             {shorten(node, 32)}
           </button>
-        </>
+          {index < Math.min(3, nodes.length) - 1 && ", "}
+        </span>
       ))}
       {nodes.length > 3 && ` and ${nodes.length - 3} more`}
     </>

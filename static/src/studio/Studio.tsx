@@ -111,11 +111,7 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
         {!model.read_only && (
           <>
             <TuningMenus draft={draft} targets={targets} workload={workload} launcher={launcher} />
-            <JobButtons
-              launcher={launcher}
-              stageCount={draft.targets.length}
-              trainable={graph.format === "keras"}
-            />
+            <JobButtons launcher={launcher} stageCount={draft.targets.length} graph={graph} />
           </>
         )}
       </div>

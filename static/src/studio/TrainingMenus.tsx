@@ -16,6 +16,7 @@ interface Props {
   launcher: Launcher;
   /** The options for the choice of data. */
   data: ComponentChildren;
+  dataKey: number;
   stageCount: number;
 }
 
@@ -42,7 +43,7 @@ function FitFields() {
   );
 }
 
-export function TrainMenu({ launcher, data, stageCount }: Props) {
+export function TrainMenu({ launcher, data, dataKey, stageCount }: Props) {
   const toParams = (values: FormData) => ({
     ...paramsOf(values),
     recompute: values.getAll("recompute"),
@@ -50,7 +51,7 @@ export function TrainMenu({ launcher, data, stageCount }: Props) {
   return (
     <Menu text="Train ▾">
       <JobForm kind="train" label="Start training" launcher={launcher} toParams={toParams}>
-        <Choice name="data" label="Data">
+        <Choice key={dataKey} name="data" label="Data">
           {data}
         </Choice>
         <div class="fields">
@@ -84,7 +85,7 @@ export function TrainMenu({ launcher, data, stageCount }: Props) {
   );
 }
 
-export function FederateMenu({ launcher, data, stageCount }: Props) {
+export function FederateMenu({ launcher, data, dataKey, stageCount }: Props) {
   const toParams = (values: FormData) => {
     const { data: chosen, ...rest } = paramsOf(values);
     return chosen === "preset" ? { preset: "cifar100", ...rest } : { data: chosen, ...rest };
@@ -98,7 +99,7 @@ export function FederateMenu({ launcher, data, stageCount }: Props) {
             ? "Stage 1 is theirs and the rest is the server's. Labels reach the last stage."
             : "Each trains the whole model. Add a split for split learning."}
         </p>
-        <Choice name="data" label="Data">
+        <Choice key={dataKey} name="data" label="Data">
           {data}
           <option value="preset">Preset: CIFAR-100 over 500 clients, for resnet18-gn</option>
         </Choice>

@@ -29,7 +29,7 @@ export function usePanning(layout: Layout, focus: View["focus"]) {
 
   useLayoutEffect(() => {
     if (!width) return;
-    const scale = Math.max(0.7, Math.min(1, (width - 240) / layout.width));
+    const scale = Math.max(0.85, Math.min(1, (width - 240) / layout.width));
     const left = Math.max(64, (width - layout.width * scale) / 2 - 80);
     surface().call(zooming).on("dblclick.zoom", null);
     zooming.transform(surface(), zoomIdentity.translate(left, 4).scale(scale));

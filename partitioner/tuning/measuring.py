@@ -1,0 +1,156 @@
+"""Measure what a model's nodes cost on a target.
+
+Runtimes fuse operators, so a node timed alone says little. The model is compiled and timed in
+short segments and as a whole. A segment's time is shared out among its nodes by their FLOPs and
+bytes, and all are scaled to add up to the whole.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from partitioner import targets
+from partitioner.bundle import samples
+from partitioner.bundle.manifest import Manifest
+from partitioner.bundle.writing import write_bundle
+from partitioner.errors import StagecutError
+from partitioner.model import Model
+from partitioner.pipeline.cores import available_cores
+from partitioner.pipeline.executors.base import Process
+from partitioner.pipeline.executors.local import LocalExecutor
+from partitioner.plan.costs import rough_seconds
+from partitioner.plan.plan import Plan
+from partitioner.plan.profiles import Profile
+from partitioner.plan.wiring import require_supported, wire
+from partitioner.progress import Progress
+
+MOST_SEGMENTS = 12
+_TIMING_SECONDS = 2.0
+_MOST_BYTES_LOADED = 1.5e9
+_TARGET_FAULTS = ("conversion_failed", "unsupported_on_target", "stage_failed", "nothing_fits")
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """A model written for one target: whole, and then in `pieces`."""
+
+    name: str
+    pieces: Plan
+    bundles: list[tuple[Path, Manifest]]
+
+
+def measure_targets(
+    model: Model, names: Sequence[str], batch: int, training: bool, progress: Progress
+) -> dict[str, Profile]:
+    """Targets are timed in turns, so that a change in the machine's speed favours none."""
+    found: dict[str, Profile] = {}
+
+    def fail(name: str, error: StagecutError) -> None:
+        if error.code not in _TARGET_FAULTS:
+            raise error
+        progress.notice(f"{targets.get(name).label} has no profile. {error.detail}")
+        found[name] = Profile([], failure=error.detail)
+
+    with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
+        subjects = []
+        for number, name in enumerate(names):
+            with progress.span(0.8 * number / len(names), 0.8 * (number + 1) / len(names)):
+                try:
+                    subjects.append(_write(model, name, batch, Path(scratch), progress))
+                except StagecutError as error:
+                    fail(name, error)
+        together = 2 * 4 * model.graph.params * len(subjects) < _MOST_BYTES_LOADED
+        groups = [subjects] if together and subjects else [[subject] for subject in subjects]
+        while groups:
+            group = groups.pop()
+            progress.update(0.8, f"Timing {', '.join(targets.get(s.name).label for s in group)}")
+            try:
+                found |= _time(model, group, batch, training, progress)
+            except StagecutError as error:
+                if len(group) == 1:
+                    fail(group[0].name, error)
+                else:
+                    groups += [[subject] for subject in group]
+    return found
+
+
+def _write(model: Model, name: str, batch: int, scratch: Path, progress: Progress) -> _Subject:
+    if targets.get(name).emulated:
+        raise StagecutError("unsupported_on_target", "It is only emulated here.")
+    graph, whole = model.graph, Plan.whole(model, name)
+    require_supported(graph, wire(graph, whole))
+    count = min(MOST_SEGMENTS, max(1, len(graph.operations) // 2))
+    pieces, feeds = Plan.balanced(graph, count, name, seconds=0), samples.generate(graph, batch)
+    bundles = []
+    for number, plan in enumerate((whole, pieces)):
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        with progress.span(number / 2, (number + 1) / 2):
+            bundles.append((folder, write_bundle(model, plan, folder, progress, calibration=feeds)))
+    return _Subject(name, pieces, bundles)
+
+
+def _time(
+    model: Model, subjects: list[_Subject], batch: int, training: bool, progress: Progress
+) -> dict[str, Profile]:
+    cores, feeds = available_cores(), samples.generate(model.graph, batch)
+
+    def timed(shares: list[list[int]], bundles: list[Any], seconds: float) -> list[Any]:
+        """For each bundle, a row for each stage."""
+        task = "partitioner.tuning.timing:time_stages"
+        arguments = {"bundles": bundles, "feeds": feeds, "training": training}
+        arguments |= {"seconds": seconds * len(subjects), "modules": model.source.modules}
+        with progress.exclusive_cores(), LocalExecutor(progress) as executor:
+            # Two processes start each turn together, over a channel in each direction.
+            lines = [executor.channel(1) for _ in shares]
+            results = executor.run(
+                [
+                    Process(
+                        "Timing",
+                        task,
+                        {**arguments, "partner": (lines[n][0], lines[n - 1][1])},
+                        share,
+                    )
+                    for n, share in enumerate(shares)
+                ]
+            )
+        return [
+            np.mean(own, axis=0).reshape(-1, 1 + training) for own in zip(*results, strict=True)
+        ]
+
+    # Two at once, since the stages of a pipeline also compete for memory and caches.
+    everything = [bundle for subject in subjects for bundle in subject.bundles]
+    alone = timed([[core] for core in cores[:2]], everything, _TIMING_SECONDS)
+    threaded = timed([cores], everything[::2], _TIMING_SECONDS / 4)
+    found = {}
+    for number, subject in enumerate(subjects):
+        seconds = np.concatenate(alone[2 * number : 2 * number + 2])
+        saved = 1 - threaded[number][0, -1] / seconds[0, -1]
+        gain = float(np.clip(saved / (1 - 1 / len(cores)), 0, 1)) if len(cores) > 1 else 0.0
+        forward, call = _share_out(model, subject.pieces, subject.name, batch, seconds[:, 0])
+        backward = None
+        if training:
+            both, call = _share_out(model, subject.pieces, subject.name, batch, seconds[:, 1])
+            backward = np.maximum(both - forward, 0).tolist()
+        found[subject.name] = Profile(forward.tolist(), backward, call, gain, len(seconds) - 1)
+    return found
+
+
+def _share_out(
+    model: Model, pieces: Plan, name: str, batch: int, seconds: Any
+) -> tuple[Any, float]:
+    """`seconds` has the whole model first, then each segment. Returns node times and call time."""
+    graph, (whole, *segments) = model.graph, seconds
+    # What the segments take beyond the whole is the price of each extra call.
+    call = float(
+        np.clip((sum(segments) - whole) / max(1, len(segments) - 1), 0, 0.9 * min(seconds))
+    )
+    times = np.array(rough_seconds(graph, targets.get(name), batch))
+    for stage, measured in zip(pieces.stages, segments, strict=True):
+        members = set(stage.nodes)
+        own = np.array([node.id in members for node in graph.operations])
+        times[own] *= (measured - call) / times[own].sum()
+    return times * (whole - call) / times.sum(), call
