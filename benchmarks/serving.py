@@ -49,7 +49,9 @@ async def _first(site: Site, job_id: int, wanted: str) -> None:
 
 
 def _reactions(site: Site, plan: int) -> None:
-    first, cancelled, killed = [], [], []
+    first: list[float] = []
+    cancelled: list[float] = []
+    killed: list[float] = []
     for number in range(6):
         began, params = time.monotonic(), {"seconds": 300, "baselines": "unsplit"}
         job_id = site.post("jobs/", kind="benchmark", plan=plan, params=params)["id"]

@@ -69,10 +69,10 @@ def windows_of(node: "Node", source: "Tensor", channels_first: bool, spread: Any
 
 def _spatial(values: Any, channels_first: bool, neutral: Any) -> list[Any]:
     """Height and width, from a value for each axis or for each spatial one."""
-    values = [neutral] if values is None else list(values)
-    if len(values) == 4:
-        return values[2:] if channels_first else values[1:3]
-    return [neutral, *values][-2:]
+    given = [neutral] if values is None else list(values)
+    if len(given) == 4:
+        return given[2:] if channels_first else given[1:3]
+    return [neutral, *given][-2:]
 
 
 def _sliding(

@@ -106,7 +106,8 @@ def _heaviest(costs: CostModel, nodes: list[Node], choice: CustomTarget) -> list
 
 def node_times(graph: Graph, plan: Plan, batch_size: int, training: bool) -> dict[str, float]:
     """Each node's estimated milliseconds on its stage's target."""
-    costs, times = CostModel(graph, graph.fixed_batch or batch_size, training), {}
+    costs = CostModel(graph, graph.fixed_batch or batch_size, training)
+    times: dict[str, float] = {}
     for stage in wire(graph, plan):
         options = (costs.rates(choice).nodes for choice in costs.choices(stage.placement))
         own = ({key: 1e3 * rates.get(key, 0.0) for key in stage.nodes} for rates in options)

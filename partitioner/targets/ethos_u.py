@@ -32,8 +32,8 @@ def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] 
     if isinstance(piece, TensorFlowPiece):
         # The accelerator has no dynamic shapes.
         dynamic = all(t.shape and t.shape[0] is None for t in (*piece.inputs, *piece.outputs))
-        path, options = stem.with_suffix(".tflite"), port_names(piece)
-        options["one_sample_at_a_time"] = dynamic
+        path = stem.with_suffix(".tflite")
+        options = {**port_names(piece), "one_sample_at_a_time": dynamic}
         try:
             path.write_bytes(litert.convert(piece, 1 if dynamic else None, "int8", calibration))
         except ConverterError as error:

@@ -153,3 +153,16 @@ def test_limits_and_pruning(tmp_path):
         assert not list(site.data.glob(f"files/*/{done['artifacts'][0]['sha256']}"))
         assert client.job(done["id"])["result"] == done["result"]
         assert client.finished(client.start("partition", model))["artifacts"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("tokens/", {"name": "short-lived", "expires": "2000-01-01"}),
+        ("targets/", {"name": "small", "target": "tf", "memory": 1000}),
+    ],
+)
+def test_a_misspelt_limit_is_refused(owner, path, body):
+    answer = owner.post(path, json=body)
+    assert answer.status_code == 400
+    assert "Unknown. Known:" in answer.json()["detail"]

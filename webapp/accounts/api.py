@@ -6,10 +6,10 @@ from rest_framework import generics, mixins, permissions, serializers
 
 from webapp.accounts import limits
 from webapp.accounts.models import Token
-from webapp.api.owned import OwnedViewSet
+from webapp.api.owned import OwnedViewSet, StrictSerializer
 
 
-class TokenSerializer(serializers.ModelSerializer[Token]):
+class TokenSerializer(StrictSerializer, serializers.ModelSerializer[Token]):
     secret = serializers.CharField(read_only=True, allow_null=True, help_text="Given only once.")
 
     class Meta:

@@ -94,11 +94,8 @@ class JobViewSet(mixins.DestroyModelMixin, OwnedViewSet):
         new = validated(NewJob, request)
         model, url = new["plan"].model, request.build_absolute_uri(reverse("job-list"))
         line = command_line(new["kind"], model, new["plan"].document, new["params"])
-        body = {
-            "kind": new["kind"],
-            "plan": new["plan"].pk,
-            "params": request.data.get("params", {}),
-        }
+        given = dict(request.data).get("params", {})
+        body = {"kind": new["kind"], "plan": new["plan"].pk, "params": given}
         return Response({"command": line, "curl": curl_call(url, body)})
 
     @extend_schema(request=None, responses={201: JobSerializer})

@@ -16,7 +16,7 @@ from partitioner.training.data.table import Table
 from partitioner.training.fit import Fit
 from webapp import storage
 from webapp.accounts import limits
-from webapp.api.owned import OwnedViewSet
+from webapp.api.owned import OwnedViewSet, StrictSerializer
 from webapp.library.models import Dataset
 
 CSV_OPTIONS = ("label_column", "ignore_columns")
@@ -28,7 +28,7 @@ def survey_file(path: Path, name: str, options: dict[str, Any]) -> Table:
         return read_file(path, name, Path(folder), fit, None, Progress())
 
 
-class DatasetSerializer(serializers.ModelSerializer[Dataset]):
+class DatasetSerializer(StrictSerializer, serializers.ModelSerializer[Dataset]):
     file = serializers.FileField(write_only=True)
     ignore_columns = serializers.ListField(child=serializers.CharField(), required=False)
 

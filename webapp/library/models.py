@@ -22,7 +22,7 @@ def _read_graph(digest: str) -> Graph:
     return Graph.from_dict(json.loads(storage.path_of(digest).read_bytes()))
 
 
-class Model(Owned):  # type: ignore[django-manager-missing]
+class Model(Owned):
     """A neural network. `file`, `weights` and `graph_file` are digests of stored files."""
 
     SHARED_THROUGH = "pk"

@@ -10,7 +10,7 @@ from webapp.api.owned import ReadOnlyFlag, StrictSerializer
 from webapp.library.models import Model
 
 
-class ModelSerializer(serializers.ModelSerializer[Model]):
+class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
     job = serializers.IntegerField(
         source="import_job", read_only=True, allow_null=True, help_text="The latest import job."
     )

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from partitioner import targets
 from partitioner.targets.availability import offered_elsewhere, why_unavailable
 from partitioner.targets.custom import LINK_PRESETS
-from webapp.api.owned import OwnedViewSet
+from webapp.api.owned import OwnedViewSet, StrictSerializer
 from webapp.jobs.models import Worker
 from webapp.plans.models import SavedTarget
 
@@ -28,7 +28,7 @@ class BuiltinTargetSerializer(serializers.Serializer[Any]):
         return why_unavailable(target)
 
 
-class TargetSerializer(serializers.ModelSerializer[SavedTarget]):
+class TargetSerializer(StrictSerializer, serializers.ModelSerializer[SavedTarget]):
     target = serializers.ChoiceField(
         list(targets.TARGETS), help_text="Runtime, precision and device."
     )

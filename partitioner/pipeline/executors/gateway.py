@@ -36,7 +36,7 @@ def run_on_cluster(
         for key in dict.fromkeys(places)
     }
     secret = secrets.token_bytes(32)
-    readers = {}
+    readers: dict[int, Any] = {}
     for key, node in nodes.items():
         listening = node.ask("listen", node.address, secret, key == home, seconds=_START_SECONDS)
         readers |= {e.channel: listening for p in node.parcels for e in p.ends if not e.sends}

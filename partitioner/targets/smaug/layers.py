@@ -52,7 +52,8 @@ def _layer_activation(layer: Any) -> Activation:
     if kind == "Softmax" and layer.axis == -1:
         return _ACTIVATIONS["softmax"]
     slope, top = getattr(layer, "negative_slope", 0), getattr(layer, "max_value", None)
-    if kind == "Softmax" or getattr(layer, "threshold", 0) or (slope and top is not None):
+    threshold = getattr(layer, "threshold", 0)
+    if kind == "Softmax" or threshold or (slope and top is not None):
         raise ValueError(f"SMAUG has no {kind} with these settings.")
     return _leaky(slope) if slope else _ACTIVATIONS["relu"] if top is None else _clipped(0, top)
 

@@ -91,7 +91,7 @@ export function Jobs() {
               canRerun(job) && (
                 <button
                   class="quiet"
-                  aria-label={`Run job ${job.id} again`}
+                  aria-label={`Run again, job ${job.id}`}
                   onClick={() => action.run(() => rerun(job))}
                 >
                   Run again

@@ -82,8 +82,8 @@ def test_a_target_that_cannot_convert_names_the_stage_and_the_op(tmp_path):
 
 
 def test_an_invalid_graph_from_the_converter_is_blamed_on_its_stage(tmp_path):
-    x = keras.Input((3, 4))
-    model = partitioner.load(keras.Model(x, x[:, 1:, ..., :2]))  # tf2onnx miscounts this ellipsis
+    x = keras.Input((3,))
+    model = partitioner.load(keras.Model(x, x[:, ..., None, :2]))  # tf2onnx miscounts the ellipsis
     error = refusal(partitioner.split, model, Plan.whole(model, "onnxruntime"), tmp_path)
     assert (error.code, error.data) == ("conversion_failed", {"stage": 0})
 
