@@ -3,6 +3,7 @@ import os
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import functools
+import sys
 
 import pytest
 
@@ -10,6 +11,14 @@ import partitioner
 from tests.support.production import make_site
 
 pytest.register_assert_rewrite("tests.support.models")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """A test's weights are the same on each run, whatever ran before it."""
+    for name in ("keras", "tf_keras"):
+        if name in sys.modules:
+            sys.modules[name].utils.set_random_seed(0)
 
 
 @pytest.fixture(scope="session")

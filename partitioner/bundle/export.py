@@ -44,7 +44,7 @@ def export_stages(
             {
                 "target": stage.target,
                 "file": exported.path.name,
-                "bytes": exported.path.stat().st_size,
+                "bytes": sum(path.stat().st_size for path in (exported.path, *exported.companions)),
                 "sha256": sha256_of(exported.path),
                 "companions": {path.name: sha256_of(path) for path in exported.companions},
                 "report": exported.report,

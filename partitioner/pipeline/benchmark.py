@@ -85,7 +85,7 @@ def benchmark(
         "prediction_basis": estimate["basis"],
         "verification": contenders[0].manifest["verification"],
         "sweep": swept,
-        **report.compose(contenders, measured, estimate["stages"]),
+        **report.compose(contenders, measured, estimate["stages"], plan),
     }
     for note in report.notices(result, plan):
         progress.notice(note)

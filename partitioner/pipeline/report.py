@@ -14,7 +14,10 @@ _SAME_WITHIN = 0.05
 
 
 def compose(
-    contenders: Sequence[Contender], measured: dict[str, Any], estimates: Sequence[dict[str, Any]]
+    contenders: Sequence[Contender],
+    measured: dict[str, Any],
+    estimates: Sequence[dict[str, Any]],
+    plan: Plan,
 ) -> dict[str, Any]:
     """The first contender is the plan's pipeline, and the second its main baseline."""
     pipeline = measured[contenders[0].name]
@@ -32,13 +35,16 @@ def compose(
     ]
     baselines = [_baseline(contender, measured[contender.name]) for contender in contenders[1:]]
     speedup = pipeline["throughput"] / baselines[0]["throughput"]
+    summary = _sentence(stages, speedup, baselines[0]) + _stronger(pipeline, baselines)
+    if any(stage.custom and stage.custom.is_emulated for stage in plan.stages):
+        summary += " Only the pipeline is slowed by emulated links and devices."
     return {
         **pipeline,
         "stages": stages,
         "baselines": baselines,
         "speedup": speedup,
         "timeline": timeline,
-        "summary": _sentence(stages, speedup, baselines[0]) + _stronger(pipeline, baselines),
+        "summary": summary,
     }
 
 
@@ -59,10 +65,6 @@ def notices(result: dict[str, Any], plan: Plan) -> list[str]:
         notes.append(
             "Accelerator stages are emulated on this machine, so their measured time is the "
             "emulator's. Only the estimate speaks of the hardware."
-        )
-    if any(stage.custom and stage.custom.is_emulated for stage in plan.stages):
-        notes.append(
-            "Links and slower devices are emulated by waiting. The baselines have neither."
         )
     for number, (stage, planned) in enumerate(zip(stages, plan.stages, strict=True), 1):
         limit = planned.custom and planned.custom.memory_limit

@@ -161,8 +161,8 @@ class Planner:
             return _no_plan(
                 f"the model needs about {whole:.3g} MB, and {'no' if proven else 'no tried'} cut "
                 "shares that out within the memory limits of "
-                f"{name_some([slot.name for slot in limited])} ({total:.3g} MB in all){also}. "
-                "Add a stage or raise a limit."
+                f"{name_some(sorted({slot.name for slot in limited}))} ({total:.3g} MB in all)"
+                f"{also}. Add a stage or raise a limit."
             )
         return _no_plan(
             f"{plural(len(request.slots), 'stage')} cannot be formed on these targets{also}. "

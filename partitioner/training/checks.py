@@ -12,6 +12,7 @@ from partitioner.training.fit import Fit
 from partitioner.wording import name_some
 
 MOST_PROCESSES = 32
+_LOOP_WRAPPERS = ("Bidirectional", "TimeDistributed")
 _FEWEST_SAMPLES_FOR_STATISTICS = 8
 
 
@@ -57,15 +58,14 @@ def frozen_nodes(graph: Graph, names: Sequence[str]) -> list[str]:
     return found
 
 
-def recomputing_stages(graph: Graph, plan: Plan, fit: Fit) -> frozenset[int]:
+def stages_that_must_recompute(graph: Graph, plan: Plan) -> frozenset[int]:
     """XLA cannot hand a loop's activations from one compiled pass to another."""
-    looping = {
+    loops = {n.id for n in graph.nodes if "return_sequences" in n.attrs or n.op in _LOOP_WRAPPERS}
+    return frozenset(
         stage.index
         for stage in wire(graph, plan)
-        if targets.get(stage.target).compiles
-        and any("return_sequences" in graph.by_id[node].attrs for node in stage.nodes)
-    }
-    return frozenset(looping | fit.recomputing(len(plan.stages)))
+        if targets.get(stage.target).compiles and loops.intersection(stage.nodes)
+    )
 
 
 def choose_micro_batches(graph: Graph, plan: Plan, fit: Fit) -> int:

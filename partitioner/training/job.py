@@ -24,7 +24,7 @@ class StageFacts:
 class TrainingJob:
     fit: Fit
     micro_batches: int
-    recomputing: frozenset[int]
+    must_recompute: frozenset[int]
     stages: list[WiredStage]
     facts: list[StageFacts]
     tensors: dict[str, Tensor]

@@ -207,7 +207,7 @@ class _Loop:
     def price_recomputation(self) -> dict[str, float] | None:
         """Run one micro-batch both ways. Training is over and saved, so nothing is disturbed."""
         trainer, job = self._trainer, self._job
-        if trainer.last_backward is None or trainer.replica:
+        if trainer.last_backward is None or trainer.replica or trainer.index in job.must_recompute:
             return None
         inputs, lessons, incoming = trainer.last_backward
         seconds: dict[bool, list[float]] = {True: [], False: []}

@@ -18,7 +18,7 @@ def notices(job: TrainingJob, cores: int, start: Position, has_checkpoint: bool)
             f"samples, not the batch of {fit.batch_size}. The result equals unsplit training that "
             "accumulates gradients over the same micro-batches."
         )
-    for stage in sorted(job.recomputing - fit.recomputing(len(job.stages))):
+    for stage in sorted(job.must_recompute):
         notes.append(
             f"Stage {stage + 1} recomputes, as XLA cannot keep a recurrent layer's activations."
         )

@@ -70,7 +70,7 @@ def prepare_job(
     job = TrainingJob(
         fit=fit,
         micro_batches=micro_batches,
-        recomputing=checks.recomputing_stages(graph, plan, fit),
+        must_recompute=checks.stages_that_must_recompute(graph, plan),
         stages=stages,
         facts=[
             StageFacts(Path(s["file"]), tuple(s["trainable"]), s["decays"])

@@ -57,7 +57,7 @@ class StageTrainer:
         self.updater = Updater(self.passes, job.fit, set(map(id, owned)))
         totals = dict(zip(map(id, self.passes.weights), self.passes.gradients, strict=True))
         self._gradients = {n: totals[id(w)] for n, w in self.weights.items() if id(w) in totals}
-        self.recomputes = self.index in job.recomputing
+        self.recomputes = self.index in {*job.must_recompute, *job.fit.recomputing(len(job.stages))}
         self._masks = {
             c.objective.tensor: tf.function(keras.saving.load_model(path, compile=False))
             for c in self.criteria

@@ -12,6 +12,7 @@ from partitioner.training.data.table import Table, store_arrays
 from partitioner.zoo import Entry, architectures
 
 SEED = 0
+_CALIBRATION_PIXELS = 2 * 224 * 224
 
 
 def save_model(progress: Progress, entry: Entry, path: Path, weights: str | None) -> None:
@@ -61,8 +62,10 @@ def _calibrated(model: Any) -> Any:
     for layer in layers:
         layer.momentum = 0.0
     if layers:
-        noise = np.random.default_rng(SEED).random((2, *model.input_shape[1:]), dtype="float32")
-        model(noise, training=True)
+        # The last layers see few positions of a small image, and too few give wild statistics.
+        shape = model.input_shape[1:]
+        count = max(2, _CALIBRATION_PIXELS // (shape[0] * shape[1]))
+        model(np.random.default_rng(SEED).random((count, *shape), dtype="float32"), training=True)
     for layer, momentum in zip(layers, momenta, strict=True):
         layer.momentum = momentum
         # Exact variances would make the network amplify rounding errors at every layer.

@@ -49,7 +49,7 @@ def _pretty(value: Any) -> str:
 
 @admin.register(Job)
 class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
-    list_display = ("id", "kind", "model_name", "state", "owner", "created_at", "duration", "cause")
+    list_display = ("id", "kind", "model_name", "state", "owner", "created_at", "duration", "code")
     list_display_links = ("id", "kind")
     list_filter = ("state", "kind", "owner", "created_at")
     list_select_related = ("owner",)
@@ -79,6 +79,10 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
     @admin.display(ordering=F("finished_at") - F("started_at"))
     def duration(self, job: Job) -> str:
         return "" if job.seconds is None else f"{job.seconds:.1f} s"
+
+    @admin.display(description="Error")
+    def code(self, job: Job) -> str:
+        return str(job.error["code"]) if job.error else ""
 
     def cause(self, job: Job) -> str:
         return f"{job.error['code']}: {job.error['detail']}" if job.error else ""

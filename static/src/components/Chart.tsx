@@ -23,6 +23,11 @@ function loadPlotly(): Promise<Plotly> {
   }));
 }
 
+/** Bars with their figure beside them, where it stays legible however short the bar is. */
+export const LABELLED_BARS = { type: "bar", orientation: "h", textposition: "outside" };
+
+export const roomForLabels = (values: number[]) => ({ range: [0, 1.2 * Math.max(...values)] });
+
 interface Props {
   title: string;
   note?: string;

@@ -1,6 +1,6 @@
 import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { StageName, Stat, Table } from "../components/basics";
-import { Chart, titled } from "../components/Chart";
+import { Chart, LABELLED_BARS, roomForLabels, titled } from "../components/Chart";
 import { bytes, capitalised, cores, figure, milliseconds, plural } from "../format";
 import type { Benchmark, JobEvent } from "../types";
 import { verdict } from "./PartitionResult";
@@ -136,8 +136,7 @@ function Throughputs({ result }: { result: Benchmark }) {
     })),
   ];
   const bars = {
-    type: "bar",
-    orientation: "h",
+    ...LABELLED_BARS,
     y: rows.map((row) => row.label),
     x: rows.map((row) => row.value),
     text: rows.map((row) => figure(row.value)),
@@ -148,7 +147,7 @@ function Throughputs({ result }: { result: Benchmark }) {
       title="Throughput"
       note={`${result.basis} on the same cores`}
       data={[bars]}
-      x={titled("Samples a second")}
+      x={{ ...titled("Samples a second"), ...roomForLabels(bars.x) }}
       y={stageAxis}
     />
   );

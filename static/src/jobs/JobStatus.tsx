@@ -6,6 +6,15 @@ import type { JobEvent } from "../types";
 import { isActive, type LiveJob } from "./useJob";
 
 export function JobStatus({ live }: { live: LiveJob }) {
+  return (
+    <div class="stack">
+      <JobProgress live={live} />
+      <ErrorNotice error={live.job?.error?.detail} />
+    </div>
+  );
+}
+
+export function JobProgress({ live }: { live: LiveJob }) {
   const { job, events, reload } = live;
   const cancel = useAction();
   if (!job) return <ErrorNotice error={live.error} />;
@@ -31,7 +40,7 @@ export function JobStatus({ live }: { live: LiveJob }) {
           <span class="muted">{duration(job.seconds)}</span>
         )}
       </div>
-      <ErrorNotice error={job.error?.detail ?? cancel.error} />
+      <ErrorNotice error={cancel.error} />
     </div>
   );
 }

@@ -1,8 +1,8 @@
 import { api } from "../api";
 import { SERIES } from "../colours";
 import { ErrorNotice, Table } from "../components/basics";
-import { Chart, titled } from "../components/Chart";
-import { bytes, duration, figure, kindName, milliseconds, small } from "../format";
+import { Chart, LABELLED_BARS, roomForLabels, titled } from "../components/Chart";
+import { bytes, duration, figure, kindName, milliseconds, shorten, small } from "../format";
 import { useLoaded, useQuery } from "../hooks";
 import type { Benchmark, Federated, Job, Manifest, Proposal, Training } from "../types";
 
@@ -10,7 +10,7 @@ const MOST_JOBS = 8;
 
 type Result = Partial<
   Omit<Benchmark & Training & Federated & Proposal, "stages"> & {
-    stages: { target: string; peak_memory_bytes?: number }[];
+    stages: { target: string; replica?: number; worker?: number; peak_memory_bytes?: number }[];
     verification: Manifest["verification"];
   }
 >;
@@ -22,10 +22,18 @@ const latency = (own: Result) => own.latency_ms?.p50 ?? own.estimate?.latency_ms
 const basis = (own: Result) => own.basis ?? own.estimate?.basis;
 const shown = (value: number | null | undefined, show: (value: number) => string) =>
   value === null || value === undefined ? undefined : show(value);
+const optionText = (value: unknown): string =>
+  Array.isArray(value)
+    ? value.map(optionText).join(", ")
+    : shorten(typeof value === "string" ? value : (JSON.stringify(value) ?? ""), 80);
 
 const FACTS: Record<string, (own: Result, job: Job) => string | undefined> = {
   Model: (_, job) => job.model_name,
-  Stages: (own) => own.stages?.map(({ target }) => target).join(" → "),
+  Stages: (own) =>
+    own.stages
+      ?.filter(({ replica, worker }) => !replica && !worker)
+      .map(({ target }) => target)
+      .join(" → "),
   "Figures are": basis,
   "Samples a second": (own) => shown(rate(own), figure),
   "Against unsplit": (own) => shown(own.speedup, (ratio) => `${figure(ratio)} ×`),
@@ -57,8 +65,8 @@ export function Compare() {
     ]),
     ...options
       .map((name) => [
-        `Option ${name}`,
-        ...jobs.map((job) => JSON.stringify(job.params[name])?.slice(0, 80)),
+        `Option: ${name.replaceAll("_", " ")}`,
+        ...jobs.map((job) => optionText(job.params[name])),
       ])
       .filter(([, ...cells]) => new Set(cells).size > 1),
   ].filter(([, ...cells]) => cells.some(Boolean));
@@ -66,14 +74,14 @@ export function Compare() {
   const bars = (title: string, of: (own: Result) => number | null | undefined) => {
     const able = jobs.filter((job) => of(resultOf(job)));
     const data = {
-      type: "bar",
-      orientation: "h",
+      ...LABELLED_BARS,
       y: able.map((job) => `${nameOf(job)} (${basis(resultOf(job))?.split(" ")[0]})`),
-      x: able.map((job) => of(resultOf(job))),
+      x: able.map((job) => of(resultOf(job))!),
       text: able.map((job) => figure(of(resultOf(job))!)),
       marker: { color: able.map(colour) },
     };
-    return able.length > 1 && <Chart title={title} data={[data]} y={{ autorange: "reversed" }} />;
+    const [x, y] = [roomForLabels(data.x), { autorange: "reversed" }];
+    return able.length > 1 && <Chart title={title} data={[data]} x={x} y={y} />;
   };
   const colour = (job: Job) => SERIES[jobs.indexOf(job) % SERIES.length];
   const curves = (title: string, key: string) => {

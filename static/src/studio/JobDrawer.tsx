@@ -1,8 +1,9 @@
 import { useEffect, useState } from "preact/hooks";
 
+import { ErrorNotice } from "../components/basics";
 import { kindName } from "../format";
 import { JobResult } from "../jobs/JobResult";
-import { EventLog, JobStatus, Notices } from "../jobs/JobStatus";
+import { EventLog, JobProgress, Notices } from "../jobs/JobStatus";
 import type { ProposalActions } from "../jobs/TuningResults";
 import { useJob } from "../jobs/useJob";
 
@@ -24,7 +25,7 @@ export function JobDrawer({ id, proposals, onEnd, onClose }: Props) {
           {kindName(live.job?.kind ?? "job")} {id}
         </h2>
         <div class="grow">
-          <JobStatus live={live} />
+          <JobProgress live={live} />
         </div>
         <a class="button quiet" href={`/jobs/${id}/`}>
           Open as a page
@@ -47,6 +48,7 @@ export function JobDrawer({ id, proposals, onEnd, onClose }: Props) {
           Close
         </button>
       </div>
+      <ErrorNotice error={live.job?.error?.detail} />
       <div class="stack scrolling" tabIndex={0}>
         {live.job && <JobResult job={live.job} events={live.events} proposals={proposals} />}
         <Notices events={live.events} />

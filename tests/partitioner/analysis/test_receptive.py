@@ -174,7 +174,8 @@ def test_what_is_not_known_is_not_guessed(tmp_path):
 def test_the_published_table_of_keras_applications():
     rows = json.loads((SHARED / "analysis/receptive-field.json").read_text())["keras_rows"]
     for name in dict.fromkeys(row["application"] for row in rows):
-        built = getattr(keras.applications, name)(False, None, input_shape=(224, 224, 3))
+        options = {"include_top": False, "weights": None, "input_shape": (224, 224, 3)}
+        built = getattr(keras.applications, name)(**options)
         nodes = {n["id"]: n for n in partitioner.load(built).graph.to_dict()["nodes"]}
         for row in (row for row in rows if row["application"] == name):
             field = nodes[row["layer"]]["receptive_field"]

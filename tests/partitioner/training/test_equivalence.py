@@ -192,6 +192,14 @@ def test_optimizers_through_a_recurrent_stage(name, targets, tmp_path):
     assert_same_weights(trained, model)
 
 
+@slow
+def test_a_wrapped_recurrent_layer_trains_on_xla(tmp_path):
+    model = chain(layers.Reshape((3, 2)), layers.Bidirectional(layers.LSTM(3), name="a"))
+    trained, _ = train(model, ["a"], tmp_path, targets=["xla", "tf"])
+    fit(model)
+    assert_same_weights(trained, model)
+
+
 def test_a_keras_2_file_trains_as_it_did_in_keras_2(tmp_path):
     old = tf_keras.layers
     inner = tf_keras.Sequential(

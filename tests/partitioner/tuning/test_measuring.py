@@ -121,6 +121,7 @@ def test_an_emulated_link_with_all_baselines_a_sweep_and_a_trace(zoo, tmp_path):
         "replicas",
     ]
     assert "slower than not splitting" in result["summary"]
+    assert "Only the pipeline is slowed" in result["summary"]
     assert [p["batch_size"] for p in result["sweep"] if p["name"] == "pipeline"] == [2, 8]
     write_trace(result, tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

@@ -120,7 +120,6 @@ CASES = [
 
 
 def check(case, tmp_path, suffix=".keras", target=None):
-    keras.utils.set_random_seed(0)
     original, inputs = case()
     randomise(original).save(tmp_path / f"model{suffix}")
     model = partitioner.load(tmp_path / f"model{suffix}")
