@@ -145,6 +145,8 @@ class Plan:
             data = {"stages": data}
         if not isinstance(data, dict) or not isinstance(data.get("stages"), list):
             raise _malformed("it has no list of stages")
+        if not isinstance(data.get("version", PLAN_VERSION), int | float):
+            raise _malformed("its version is not a number")
         if data.get("version", PLAN_VERSION) != PLAN_VERSION:
             raise StagecutError(
                 "unsupported_version",

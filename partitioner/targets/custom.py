@@ -18,6 +18,7 @@ LINK_PRESETS: dict[str, tuple[float | None, float]] = {
 }
 _SETTINGS = ("threads", "memory", "link", "bandwidth", "latency", "slowdown", "resource")
 _UNITS = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_WHOLE = ("threads", "memory_limit")
 _RANGES = {
     "threads": (1, 1024),
     "memory_limit": (1, 2**60),
@@ -52,7 +53,7 @@ class CustomTarget:
             value = getattr(self, name)
             if value is None and name not in ("latency_ms", "slowdown"):
                 continue
-            kind = int if name in ("threads", "memory_limit") else int | float
+            kind = int if name in _WHOLE else int | float
             if not isinstance(value, kind) or not (math.isfinite(value) and low <= value <= high):
                 raise _invalid(f"{name} of '{self.name}' must be a number from {low} to {high:g}.")
 
@@ -86,11 +87,12 @@ class CustomTarget:
     @classmethod
     def from_dict(cls, target: str, settings: Any) -> "CustomTarget":
         try:
-            return cls(**{**settings, "name": str(settings["name"]), "target": target})
-        except (TypeError, KeyError):
-            raise _invalid(
-                f"A custom target has a name, and any of {name_some([*_RANGES])}."
-            ) from None
+            # JSON has one kind of number, and 1e9 is a natural way to write a limit.
+            whole = {k: int(v) for k, v in settings.items() if k in _WHOLE and _is_whole(v)}
+            return cls(**{**settings, **whole, "name": settings["name"].strip(), "target": target})
+        except (TypeError, KeyError, AttributeError):
+            known = name_some([*_RANGES, "resource"], 9)
+            raise _invalid(f"A custom target has a name, and nothing else but {known}.") from None
 
     @classmethod
     def parse(cls, text: str) -> "CustomTarget":
@@ -125,6 +127,10 @@ class CustomTarget:
 
 def as_custom(target: "str | CustomTarget") -> CustomTarget:
     return target if isinstance(target, CustomTarget) else CustomTarget.parse(target)
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, float) and value.is_integer()
 
 
 def _invalid(detail: str) -> StagecutError:

@@ -2,7 +2,9 @@
 
 import array
 import math
+import string
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -126,9 +128,12 @@ def _interpret_labels(
             f"Line {first_lines[words[0]]} has the label '{words[0][:40]}' among labels that are "
             "numbers. Mend it or remove the row."
         )
-    keys = [unicodedata.normalize("NFC", " ".join(text.casefold().split())) for text in texts]
+    keys = [unicodedata.normalize("NFKC", " ".join(text.casefold().split())) for text in texts]
     spelling = dict(zip(reversed(keys), reversed(texts), strict=True))
     number_of = {key: number for number, key in enumerate(sorted(spelling))}
     if len(spelling) < len(texts):
         notes.append("Labels that differ only in capitals or spaces count as one class.")
+    bare = Counter(key.strip(string.punctuation) for key in spelling)
+    if alike := [own for key, own in spelling.items() if bare[key.strip(string.punctuation)] > 1]:
+        notes.append(f"{name_some(sorted(alike))} count as separate classes. Check the spelling.")
     return np.array([number_of[key] for key in keys]), tuple(spelling[key] for key in number_of)

@@ -116,3 +116,9 @@ def test_balancing_follows_the_work_and_not_the_node_count():
     graph = graph_of(chain, flops={"a": 3e9, "b": 1e9, "c": 1e9, "d": 1e9})
     assert groups(Plan.balanced(graph, 2)) == ["xa", "bcd"]
     assert "too few for 5 stages" in refusal(Plan.balanced, graph, 5).detail
+
+
+def test_a_limit_in_a_plan_file_may_have_an_exponent(tmp_path):
+    stage = '{"nodes": ["a"], "target": "tf", "custom": {"name": "small", "memory_limit": 1e9}}'
+    (tmp_path / "plan.json").write_text(f"[{stage}]")
+    assert Plan.load(tmp_path / "plan.json").stages[0].custom.memory_limit == 10**9

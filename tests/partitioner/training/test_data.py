@@ -49,6 +49,13 @@ def test_csv_as_people_save_it_equals_the_clean_file(content, tmp_path):
     )
 
 
+def test_labels_that_look_alike_are_pointed_out(tmp_path):
+    (tmp_path / "data").write_text(CLEAN + "5,6,pear.\n7,8,\uff50ear\n", encoding="utf-8")
+    table = read_file(tmp_path / "data", "data.csv", tmp_path, Fit(), None, Progress())
+    assert table.classes == ("pear", "pear.", "äpple")
+    assert "'pear', 'pear.' count as separate classes" in table.notes[-1]
+
+
 def test_the_label_column_is_chosen_and_others_ignored(tmp_path):
     assert read_csv(tmp_path, CLEAN, label_column="Width", ignore_columns=["kind"])[:2] == (
         [[2000], [3.5], [1]],
