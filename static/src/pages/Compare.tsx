@@ -64,6 +64,7 @@ export function Compare() {
       ...jobs.map((job) => of(resultOf(job), job)),
     ]),
     ...options
+      .filter((name) => name !== "batch_size")
       .map((name) => [
         `Option: ${name.replaceAll("_", " ")}`,
         ...jobs.map((job) => optionText(job.params[name])),
