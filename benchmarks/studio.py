@@ -18,6 +18,14 @@ from benchmarks.tools import environment
 from partitioner.processes.children import call
 from partitioner.progress import Progress
 
+# Netron disables eval, so a script that is there from the start reports the first drawn frame.
+_REPORT_DRAWN = """{
+  const look = () =>
+    document.querySelector("[data-graph-ready], body.default .graph-node")
+      ? requestAnimationFrame(() => console.log("drawn"))
+      : requestAnimationFrame(look);
+  look();
+}"""
 _RECORD = """() => {
   const log = (window.log = { frames: [], moves: [], answers: [] });
   let last;
@@ -80,12 +88,11 @@ def _netron(path: Path) -> Iterator[str]:
             server.terminate()
 
 
-def _seconds_to_draw(page: Page, url: str, drawn: str) -> float:
+def _seconds_to_draw(page: Page, url: str) -> float:
     page.goto("about:blank")
     began = time.monotonic()
-    page.goto(url, wait_until="commit")
-    page.wait_for_function(f"() => document.querySelector({drawn!r})", timeout=300_000)
-    page.evaluate("new Promise(requestAnimationFrame)")
+    with page.expect_console_message(lambda message: message.text == "drawn", timeout=300_000):
+        page.goto(url, wait_until="commit")
     return time.monotonic() - began
 
 
@@ -141,8 +148,8 @@ def main() -> None:
                 [{"name": "consent", "value": str(int(time.time() * 1e3)), "url": netron}]
             )
             page.add_init_script("try { localStorage.consent = Date.now() } catch {}")
-            sides = ((nasnet, "[data-graph-ready]"), (netron, "body.default .graph-node"))
-            rounds = [[_seconds_to_draw(page, *side) for side in sides] for _ in range(3)]
+            page.add_init_script(_REPORT_DRAWN)
+            rounds = [[_seconds_to_draw(page, url) for url in (nasnet, netron)] for _ in range(3)]
         ours, theirs = np.median(rounds, axis=0)
         at_most(
             "NASNetLarge drawn, studio / Netron",
@@ -150,9 +157,9 @@ def main() -> None:
             0.5,
             f"{ours:.2f} and {theirs:.2f} s",
         )
-        _seconds_to_draw(page, nasnet, "[data-graph-ready]")
+        _seconds_to_draw(page, nasnet)
         _drag(page, "NASNetLarge")
-        opening = _seconds_to_draw(page, deep, "[data-graph-ready]")
+        opening = _seconds_to_draw(page, deep)
         print(f"         10,000 nodes open in {opening:.2f} s")
         _drag(page, "10,000 nodes")
         page.evaluate("log.frames = []")
