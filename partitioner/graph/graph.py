@@ -37,7 +37,7 @@ class Tensor:
     def elements(self) -> int:
         return 0 if self.example is None else math.prod(self.example)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return self.elements * dtype_bytes(self.dtype)
 
@@ -79,9 +79,17 @@ class Node:
     group: str = ""
     attrs: dict[str, Any] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def is_input(self) -> bool:
         return self.op == INPUT_OP and not self.reads
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.weights)
+
+    @cached_property
+    def output_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.outputs)
 
     @property
     def params(self) -> int:
@@ -157,6 +165,20 @@ class Graph:
     def operations(self) -> tuple[Node, ...]:
         """The nodes that compute, which are all but the inputs."""
         return tuple(node for node in self.nodes if not node.is_input)
+
+    @cached_property
+    def edges(self) -> list[tuple[str, str]]:
+        """Each parent with its child, between operations."""
+        pairs = ((parent, node.id) for node in self.operations for parent in self.parents(node))
+        return [(parent, child) for parent, child in pairs if not self.by_id[parent].is_input]
+
+    @cached_property
+    def touched_bytes(self) -> dict[str, int]:
+        """For each node, the size of all that it reads and writes."""
+        return {
+            node.id: node.output_bytes + sum(self.tensors[key].nbytes for key in node.reads)
+            for node in self.nodes
+        }
 
     @cached_property
     def digest(self) -> str:

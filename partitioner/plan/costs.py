@@ -6,6 +6,7 @@ tensor that enters or leaves it. Moving and computing do not overlap.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from partitioner import targets
 from partitioner.graph.graph import Graph, Node, Tensor
@@ -29,12 +30,13 @@ def rough_seconds(graph: Graph, target: Target, samples: float) -> list[float]:
     """From FLOPs and bytes alone: the arithmetic, and the traffic of tensors and weights."""
     if target.node_seconds:
         return [samples * target.node_seconds(graph, node) for node in graph.operations]
-    speed, seconds = target.speed, []
-    for node in graph.operations:
-        moved = samples * sum(t.nbytes for t in node.outputs) + sum(w.nbytes for w in node.weights)
-        arithmetic = samples * node.flops / speed.flops_per_second
-        seconds.append(speed.node_seconds + arithmetic + moved / speed.bytes_per_second)
-    return seconds
+    speed = target.speed
+    fixed, per_flop = speed.node_seconds, samples / speed.flops_per_second
+    per_byte = 1 / speed.bytes_per_second
+    return [
+        fixed + node.flops * per_flop + (samples * node.output_bytes + node.weight_bytes) * per_byte
+        for node in graph.operations
+    ]
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class CostModel:
     batch_size: int = 1
     training: bool = False
 
-    @property
+    @cached_property
     def samples(self) -> int:
         """Sizes in the graph are for one sample, unless the model fixes its batch."""
         return self.batch_size if self.graph.fixed_batch is None else 1
@@ -101,15 +103,14 @@ class CostModel:
 
     def held_bytes(self, node: Node, target: str) -> float:
         """Memory that adds up over a stage: weights, and in training, kept activations."""
-        weights = sum(weight.nbytes for weight in node.weights) * _WEIGHT_SIZES.get(target, 1)
+        weights = node.weight_bytes * _WEIGHT_SIZES.get(target, 1)
         if not self.training:
             return weights
-        return weights * _TRAINING_COPIES + self.samples * sum(t.nbytes for t in node.outputs)
+        return weights * _TRAINING_COPIES + self.samples * node.output_bytes
 
     def working_bytes(self, node: Node) -> int:
         """Memory that a node needs only while it runs: its inputs and outputs."""
-        tensors = (*node.outputs, *(self.graph.tensors[key] for key in node.reads))
-        return self.samples * sum(tensor.nbytes for tensor in tensors)
+        return self.samples * self.graph.touched_bytes[node.id]
 
     def memory_bytes(self, nodes: Sequence[Node], target: str) -> int:
         """Without the runtime's own footprint. A layer called twice counts twice."""

@@ -61,7 +61,7 @@ def _stage(
     costs: CostModel, stage: WiredStage, halved: set[str], threads: int | None
 ) -> dict[str, Any]:
     graph = costs.graph
-    nodes = [graph.by_id[key] for key in stage.nodes if not graph.by_id[key].is_input]
+    nodes = [node for key in stage.nodes if not (node := graph.by_id[key]).is_input]
     options = []
     for choice in costs.choices(stage.placement):
         rates = costs.rates(choice, threads)

@@ -42,16 +42,15 @@ def check_assignment(graph: Graph, groups: Sequence[Sequence[str]]) -> dict[str,
             f"No stage holds {name_some(missing)}. Put every node in a stage.",
             {"nodes": missing},
         )
-    for node in graph.operations:
-        for parent in graph.parents(node):
-            if stage_of.get(parent, 0) > stage_of[node.id]:
-                raise StagecutError(
-                    "backward_edge",
-                    f"'{node.id}' in stage {stage_of[node.id] + 1} reads '{parent}' from the "
-                    f"later stage {stage_of[parent] + 1}. Data only flows forward: move "
-                    f"'{parent}' earlier or '{node.id}' later.",
-                    {"edge": [parent, node.id]},
-                )
+    for parent, child in graph.edges:
+        if stage_of[parent] > stage_of[child]:
+            raise StagecutError(
+                "backward_edge",
+                f"'{child}' in stage {stage_of[child] + 1} reads '{parent}' from the later stage "
+                f"{stage_of[parent] + 1}. Data only flows forward: move '{parent}' earlier or "
+                f"'{child}' later.",
+                {"edge": [parent, child]},
+            )
     return stage_of
 
 

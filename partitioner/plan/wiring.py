@@ -40,18 +40,28 @@ class Link:
 def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
     plan = plan.checked(graph)
     results = {port.tensor for port in graph.outputs}
+    stage_of = {key: index for index, stage in enumerate(plan.stages) for key in stage.nodes}
+    # Only nodes at a cut edge or at the model's ends need a closer look.
+    ends = {graph.producers[key].id for key in results}
+    fed = (tensor.id for node in graph.nodes if node.is_input for tensor in node.outputs)
+    ends.update(reader.id for key in fed for reader in graph.consumers[key])
+    ends.update(key for a, b in graph.edges if stage_of[a] != stage_of[b] for key in (a, b))
     wired = []
     for index, stage in enumerate(plan.stages):
-        nodes = [graph.by_id[key] for key in stage.nodes if not graph.by_id[key].is_input]
-        own = {node.id for node in nodes}
-        inputs = (t for node in nodes for t in node.reads if graph.producers[t].id not in own)
-        outputs = (
+        nodes = [graph.by_id[key] for key in stage.nodes if key in ends]
+        inputs = (
+            key
+            for node in nodes
+            for key in node.reads
+            if graph.producers[key].is_input or stage_of[graph.producers[key].id] != index
+        )
+        leaving = tuple(
             tensor.id
             for node in nodes
-            for tensor in node.outputs
-            if tensor.id in results or any(r.id not in own for r in graph.consumers[tensor.id])
+            for tensor in (() if node.is_input else node.outputs)
+            if tensor.id in results
+            or any(stage_of[reader.id] != index for reader in graph.consumers[tensor.id])
         )
-        leaving = tuple(outputs)
         halved = [t for t in leaving if t not in results and graph.tensors[t].dtype == "float32"]
         wired.append(
             WiredStage(

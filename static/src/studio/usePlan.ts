@@ -1,4 +1,4 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { api } from "../api";
 import { useWindowEvent } from "../hooks";
@@ -80,7 +80,8 @@ export function useEstimate(
   const work = useRef({ wanted: {}, busy: false });
   const [reconnections, setReconnections] = useState(0);
   useWindowEvent("reconnected", () => setReconnections(reconnections + 1));
-  useEffect(() => {
+  // An ordinary effect would wait for the next frame to be painted.
+  useLayoutEffect(() => {
     const { batch_size, training } = workload;
     const state = work.current;
     state.wanted = { stages: toStages(draft), batch_size, training, node_times };
