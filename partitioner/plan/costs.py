@@ -15,9 +15,9 @@ from partitioner.plan.profiles import Profile
 from partitioner.targets import Target
 from partitioner.targets.custom import CustomTarget
 
-_COPY_SECONDS_PER_BYTE = 1 / 10e9
+COPY_SECONDS_PER_BYTE = 1 / 10e9
 # Waking a process and passing it a message, for each batch.
-_HANDOVER_SECONDS = 120e-6
+_HANDOVER_SECONDS = 200e-6
 TRAINING_CALL_SECONDS = 2e-3
 _BACKWARD_WORK = 2.0
 _ASSUMED_PARALLEL_SHARE = 0.85
@@ -85,6 +85,7 @@ class CostModel:
             share = 0.0 if target.emulated else _ASSUMED_PARALLEL_SHARE
             call, profile = target.speed.call_seconds, None
         pace = custom.slowdown * (1 - share + share / (threads or custom.threads or 1))
+        in_runtime = profile.seconds_per_byte * custom.slowdown if profile else 0.0
         handover = TRAINING_CALL_SECONDS if self.training else _HANDOVER_SECONDS
         return Rates(
             {
@@ -92,7 +93,7 @@ class CostModel:
                 for node, each in zip(self.graph.operations, seconds, strict=True)
             },
             call * custom.slowdown + handover,
-            _COPY_SECONDS_PER_BYTE + custom.seconds_per_byte,
+            COPY_SECONDS_PER_BYTE + in_runtime + custom.seconds_per_byte,
             2 * custom.latency_ms / 1e3,
             profile is not None,
         )

@@ -22,20 +22,19 @@ PROFILE_VERSION = 1
 class Profile:
     """Seconds for a batch on one core, while the other cores are busy too.
 
-    `forward` and `backward` follow `Graph.operations`. `parallel_share` is the part of the work
-    that more threads speed up. A target that cannot run the model has only a `failure`.
+    `forward` and `backward` follow `Graph.operations`. `seconds_per_byte` is the runtime's own
+    price for tensors that enter or leave a stage. `parallel_share` is the part of the work that
+    more threads speed up. A target that cannot run the model has only a `failure`.
     """
 
     forward: list[float]
     backward: list[float] | None = None
     call_seconds: float = 0.0
+    seconds_per_byte: float = 0.0
     parallel_share: float = 0.0
     segments: int = 0
+    total: float = 0.0
     failure: str | None = None
-
-    @property
-    def total(self) -> float:
-        return self.call_seconds + sum(self.forward) + sum(self.backward or ())
 
 
 @functools.cache

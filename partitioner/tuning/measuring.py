@@ -1,13 +1,14 @@
 """Measure what a model's nodes cost on a target.
 
 Runtimes fuse operators, so a node timed alone says little. The model is compiled and timed in
-short segments and as a whole. A segment's time is shared out among its nodes by their FLOPs and
-bytes, and all are scaled to add up to the whole.
+short segments and as a whole. A segment's time, less the price of its call and boundary, is shared
+out among its nodes by their FLOPs and bytes, and all are scaled to add up to the whole.
 """
 
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +19,21 @@ from partitioner.bundle import samples
 from partitioner.bundle.manifest import Manifest
 from partitioner.bundle.writing import write_bundle
 from partitioner.errors import StagecutError
+from partitioner.graph.graph import Graph
 from partitioner.model import Model
 from partitioner.pipeline.cores import available_cores
 from partitioner.pipeline.executors.base import Process
 from partitioner.pipeline.executors.local import LocalExecutor
-from partitioner.plan.costs import rough_seconds
+from partitioner.plan.costs import COPY_SECONDS_PER_BYTE, CostModel, rough_seconds
 from partitioner.plan.plan import Plan
 from partitioner.plan.profiles import Profile
 from partitioner.plan.wiring import require_supported, wire
 from partitioner.progress import Progress
+from partitioner.targets import Target
 
 MOST_SEGMENTS = 12
 _TIMING_SECONDS = 2.0
+_MOST_OVERHEAD = 0.9
 _MOST_BYTES_LOADED = 1.5e9
 _TARGET_FAULTS = ("conversion_failed", "unsupported_on_target", "stage_failed", "nothing_fits")
 
@@ -130,27 +134,37 @@ def _time(
         seconds = np.concatenate(alone[2 * number : 2 * number + 2])
         saved = 1 - threaded[number][0, -1] / seconds[0, -1]
         gain = float(np.clip(saved / (1 - 1 / len(cores)), 0, 1)) if len(cores) > 1 else 0.0
-        forward, call = _share_out(model, subject.pieces, subject.name, batch, seconds[:, 0])
+        sharing = partial(_share_out, model.graph, subject.pieces, targets.get(subject.name), batch)
+        forward, call, per_byte = sharing(seconds[:, 0])
         backward = None
         if training:
-            both, call = _share_out(model, subject.pieces, subject.name, batch, seconds[:, 1])
-            backward = np.maximum(both - forward, 0).tolist()
-        found[subject.name] = Profile(forward.tolist(), backward, call, gain, len(seconds) - 1)
+            both, call, per_byte = sharing(seconds[:, 1])
+            backward, per_byte = np.maximum(both - forward, 0).tolist(), per_byte / 2
+        found[subject.name] = Profile(
+            forward.tolist(), backward, call, per_byte, gain, len(seconds) - 1, seconds[0, -1]
+        )
     return found
 
 
 def _share_out(
-    model: Model, pieces: Plan, name: str, batch: int, seconds: Any
-) -> tuple[Any, float]:
-    """`seconds` has the whole model first, then each segment. Returns node times and call time."""
-    graph, (whole, *segments) = model.graph, seconds
-    # What the segments take beyond the whole is the price of each extra call.
-    call = float(
-        np.clip((sum(segments) - whole) / max(1, len(segments) - 1), 0, 0.9 * min(seconds))
-    )
-    times = np.array(rough_seconds(graph, targets.get(name), batch))
-    for stage, measured in zip(pieces.stages, segments, strict=True):
+    graph: Graph, pieces: Plan, target: Target, batch: int, seconds: Any
+) -> tuple[Any, float, float]:
+    """`seconds` has the whole model first, then each segment. Returns the nodes' times, and the
+    price of a call and of each byte that enters or leaves one."""
+    costs, whole = CostModel(graph, batch), Plan.whole(graph, target.name)
+    ends = [(*s.inputs, *s.outputs) for plan in (whole, pieces) for s in wire(graph, plan)]
+    moved = np.array([sum(costs.moved_bytes(graph.tensors[key]) for key in own) for own in ends])
+    # What the segments take beyond the whole is the price of their calls and boundaries. It falls
+    # mostly on those with large tensors, whose nodes would otherwise look slow.
+    guesses = target.speed.call_seconds + moved * COPY_SECONDS_PER_BYTE
+    excess, expected = (own[1:].sum() - own[0] for own in (seconds, guesses))
+    most = _MOST_OVERHEAD * seconds[0] / guesses[0]
+    scale = float(np.clip(excess / expected, 0, most)) if expected > 0 else 0.0
+    computing = np.maximum(seconds - scale * guesses, (1 - _MOST_OVERHEAD) * seconds)
+    times = np.array(rough_seconds(graph, target, costs.samples))
+    for stage, measured in zip(pieces.stages, computing[1:], strict=True):
         members = set(stage.nodes)
         own = np.array([node.id in members for node in graph.operations])
-        times[own] *= (measured - call) / times[own].sum()
-    return times * (whole - call) / times.sum(), call
+        times[own] *= measured / times[own].sum()
+    times *= computing[0] / times.sum()
+    return times, scale * target.speed.call_seconds, scale * COPY_SECONDS_PER_BYTE

@@ -54,7 +54,13 @@ def time_stages(
             progress.check()
             meet(False)
             own.append(_turn(calls))
-    return [np.median(own, axis=0).tolist() for own in turns]
+    return [_typical(np.array(own)).tolist() for own in turns]
+
+
+def _typical(turns: Any) -> Any:
+    """Medians keep a stall from marking one stage, but a pipeline does pay for stalls."""
+    medians = np.median(turns, axis=0)
+    return medians * turns.sum(axis=1).mean() / medians.sum()
 
 
 def _turn(calls: list[Callable[[], Any]]) -> Any:

@@ -14,6 +14,7 @@ from partitioner.plan.summary import summarise_plan
 from partitioner.processes import launcher
 from partitioner.targets import TARGETS
 from partitioner.targets.availability import why_unavailable
+from partitioner.tuning.measuring import _share_out
 from tests.support.models import assert_close, noise, refusal
 
 
@@ -51,6 +52,16 @@ def test_auto_is_settled_by_measurement_and_the_best_plans_are_raced(zoo):
     assert len(trials) > 1
     assert kept["throughput"] == max(trial["throughput"] for trial in trials)
     assert kept["cuts"] == [proposal.plan.stages[0].nodes[-1]]
+
+
+def test_the_price_of_large_boundaries_is_not_taken_for_slow_nodes():
+    steps = [layers.Dense(n, name=f"to_{n}") for n in (250_000, 4, 5)]
+    graph = partitioner.load(keras.Sequential([keras.Input((3,)), *steps])).graph
+    pieces = Plan.from_cuts(graph, ["to_250000", "to_4"])
+    # Each node takes 1 ms and each call 20 us, and a megabyte enters or leaves in 0.1 ms.
+    seconds = np.array([3.02, 1.12, 1.12, 1.02]) / 1e3
+    nodes, call, per_byte = _share_out(graph, pieces, TARGETS["litert"], 1, seconds)
+    assert [*nodes, call, per_byte] == pytest.approx([1e-3] * 3 + [20e-6, 1e-10], rel=1e-3)
 
 
 def test_offload_finds_by_trying_what_a_runtime_cannot_convert(tmp_path):
