@@ -44,6 +44,8 @@ def serve(host: str, port: int, *, with_worker: bool, processes: int = 1) -> Non
             log_config=None,
             lifespan="off",
             timeout_graceful_shutdown=2,
+            # Outlasts the idle time of clients and proxies, so none reuses a closed connection.
+            timeout_keep_alive=75,
             timeout_worker_healthcheck=60,
             workers=processes,
             # Events are small, and compressing each for each socket costs more than it saves.
