@@ -15,6 +15,8 @@ from webapp.jobs.models import UNFINISHED, Event, Job
 
 _POLL_SECONDS = 0.05
 _MOST_EVENTS_A_POLL = 500
+# SQLite refuses a condition that is 1,000 terms deep.
+_MOST_JOBS_A_QUERY = 250
 
 Message = dict[str, Any]
 logger = logging.getLogger(__name__)
@@ -67,7 +69,7 @@ def _read(cursors: dict[int, int]) -> tuple[dict[int, list[Message]], dict[int, 
     messages: dict[int, list[Message]] = {}
     ends = dict.fromkeys(cursors, 0)
     try:
-        wanted = Q()
+        wanted = []
         for pk, state, last in Job.objects.filter(pk__in=cursors).values_list(
             "pk", "state", "last_seq"
         ):
@@ -75,11 +77,12 @@ def _read(cursors: dict[int, int]) -> tuple[dict[int, list[Message]], dict[int, 
             if state in UNFINISHED:
                 del ends[pk]
             if last > cursors[pk]:
-                wanted |= Q(
-                    job_id=pk, seq__gt=cursors[pk], seq__lte=cursors[pk] + _MOST_EVENTS_A_POLL
-                )
-        for event in Event.objects.filter(wanted) if wanted else ():
-            messages.setdefault(event.job_id, []).append(event.to_message())
+                upto = cursors[pk] + _MOST_EVENTS_A_POLL
+                wanted.append(Q(job_id=pk, seq__gt=cursors[pk], seq__lte=upto))
+        for start in range(0, len(wanted), _MOST_JOBS_A_QUERY):
+            any_of = Q(*wanted[start : start + _MOST_JOBS_A_QUERY], _connector=Q.OR)
+            for event in Event.objects.filter(any_of):
+                messages.setdefault(event.job_id, []).append(event.to_message())
     except DatabaseError:
         logger.warning("Events cannot be read", exc_info=True)
         connection.close()
