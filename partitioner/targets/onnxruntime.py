@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from partitioner.formats.base import Piece, TensorFlowPiece
-from partitioner.formats.onnx.files import write_model
+from partitioner.formats.onnx.files import weights_file, write_model
 from partitioner.targets import Target
 from partitioner.targets.engines.onnxruntime import OnnxRuntimeEngine
 from partitioner.targets.exported import Exported
@@ -22,7 +22,7 @@ _TENSORRT_PROVIDERS = ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CP
 def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] = ()) -> Exported:
     options = {"providers": _TENSORRT_PROVIDERS} if target.runtime == "tensorrt" else {}
     if not isinstance(piece, TensorFlowPiece):
-        return Exported(piece.save(stem), "onnxruntime", options)
+        return _exported(piece.save(stem), options)
     import tf2onnx  # slow to import, and ONNX models do without
 
     function = as_function(piece)
@@ -36,7 +36,12 @@ def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] 
     write_model(model, path)
     names = {**port_names(piece), "outputs": [value.name for value in model.graph.output]}
     OnnxRuntimeEngine(path, names)  # tf2onnx can write graphs that are not valid
-    return Exported(path, "onnxruntime", {**names, **options})
+    return _exported(path, {**names, **options})
+
+
+def _exported(path: Path, options: dict[str, Any]) -> Exported:
+    weights = weights_file(path)
+    return Exported(path, "onnxruntime", options, companions=(weights,) if weights.exists() else ())
 
 
 def _is_standard(node: Any) -> bool:

@@ -6,7 +6,9 @@ import onnxruntime
 import pytest
 
 import partitioner
-from partitioner import Plan
+from partitioner import Plan, targets
+from partitioner.formats.onnx.reader import OnnxPiece
+from partitioner.targets.onnxruntime import export
 from tests.support.models import (
     assert_close,
     node_per_stage,
@@ -92,3 +94,16 @@ def test_other_runtimes_are_refused_with_the_one_that_works(tmp_path):
     assert graph.tensors["flat"].example == (4,)
     assert np.prod(graph.tensors["y"].example) * 4 * 2 == graph.by_id["a"].flops
     assert "Choose 'onnxruntime'" in refusal(Plan.whole, graph, "litert").detail
+
+
+def test_weights_too_large_for_one_file_belong_to_the_stage(tmp_path, monkeypatch):
+    monkeypatch.setattr("partitioner.formats.onnx.files._MOST_INLINE_BYTES", 0)
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]>'
+        "wide (float[N, 32] x) => (float[N, 32] y) { y = MatMul(x, w) }"
+    )
+    weights, sample = noise(32, 32), noise(2, 32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    exported = export(OnnxPiece(model), tmp_path / "stage", targets.get("onnxruntime"))
+    assert {exported.path, *exported.companions} == set(tmp_path.iterdir()) != {exported.path}
+    assert_close(oracle(exported.path, sample)[0], sample @ weights)
