@@ -39,6 +39,7 @@ def test_the_curl_walkthrough(site, tmp_path):
     assert "stage_2.tflite" in zipfile.ZipFile(tmp_path / "stages.zip").namelist()
 
 
+@pytest.mark.slow
 def test_the_python_script_and_its_download(site, tmp_path):
     steps = [keras.layers.Dense(size, name=f"to_{size}") for size in (8, 3)]
     keras.Sequential([keras.Input((4,)), *steps]).save(tmp_path / "model.h5")

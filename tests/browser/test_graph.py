@@ -4,6 +4,8 @@ import keras
 import pytest
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def residual(owner, tmp_path_factory):

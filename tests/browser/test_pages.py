@@ -5,6 +5,8 @@ from playwright.sync_api import expect
 
 from tests.support.site import PASSWORD, ROOT, Site, give_up
 
+pytestmark = pytest.mark.slow
+
 AXE = ROOT / "node_modules/axe-core/axe.min.js"
 
 
@@ -105,7 +107,6 @@ def test_a_lost_connection_is_shown_and_an_edit_made_meanwhile_is_saved(browser,
         assert len(client.get("plans/1/").json()["stages"]) == 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_axe_finds_nothing_serious(page, site, jobs, scheme):
     if not AXE.exists():

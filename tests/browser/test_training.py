@@ -3,6 +3,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 
 def test_lenet5_in_two_stages_passes_80_percent_watched_live(page, studio):
     studio("lenet5")
@@ -35,7 +37,6 @@ def test_a_csv_upload_is_previewed_and_its_label_column_changed(page):
     expect(card).to_contain_text("from 1.5 to 4")
 
 
-@pytest.mark.slow
 def test_lenet5_passes_75_percent_over_20_skewed_clients_watched_live(page, studio):
     studio("lenet5")
     page.locator(".track svg").click()

@@ -13,6 +13,7 @@ def invoke(*arguments):
     return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_the_installed_command_prints_only_json_on_standard_output():
     result = stagecut("inspect", "zoo:fc", "--json")
     graph = json.loads(result.stdout)

@@ -13,6 +13,8 @@ import pytest
 import partitioner
 from tests.support.site import Site
 
+pytestmark = pytest.mark.slow
+
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/database.sql"))
 
 

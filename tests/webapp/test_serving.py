@@ -9,6 +9,7 @@ import pytest
 from tests.support.site import Site, is_alive, stagecut, wait_for
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_everything_and_only_loopback_is_served(tmp_path):
     with Site(tmp_path, LOG_FORMAT="json", LOG_LEVEL="info") as site:
         client = site.client("admin")
@@ -34,6 +35,7 @@ def test_production_settings_pass_djangos_deployment_check(tmp_path):
     assert "no issues" in output
 
 
+@pytest.mark.slow
 def test_a_database_of_a_later_version_is_left_alone(tmp_path):
     Site(tmp_path).run("token", "ada", "--create-user")
     with sqlite3.connect(tmp_path / "data/db.sqlite3") as database:

@@ -124,6 +124,7 @@ def test_the_admin_is_a_job_history(browser, owner, job):
     assert "Storage used" in browser.get("/admin/auth/user/1/change/").text
 
 
+@pytest.mark.slow
 def test_limits_and_pruning(tmp_path):
     with make_site(tmp_path, STORAGE_LIMIT_GB=0.002, QUEUE_LIMIT=1) as site:
         client = site.client("admin")

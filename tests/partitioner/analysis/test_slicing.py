@@ -37,6 +37,7 @@ def output_and_gradients(model, x):
     return y, {weight.path: tf.convert_to_tensor(own).numpy() for weight, own in named}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["columns", "inner"])
 @pytest.mark.parametrize("build", [dense, masked_einsum, matmul])
 def test_outputs_and_gradients_equal_the_originals(build, by, tmp_path):

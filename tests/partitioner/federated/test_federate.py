@@ -54,6 +54,7 @@ def test_one_full_batch_step_of_unequal_clients_is_one_central_step(cuts, tmp_pa
     assert any("labels reach the last stage" in note for note in result["notes"]) == bool(cuts)
 
 
+@pytest.mark.slow
 def test_each_client_starts_with_a_fresh_optimizer_and_runs_its_epochs(tmp_path):
     model, local = network(), {"batch_size": 4, "epochs": 2, "shuffle": False}
     start = model.get_weights()
@@ -81,6 +82,7 @@ def test_a_change_that_is_not_finite_gets_weight_zero_and_is_reported(tmp_path):
     assert_close(weights, central_step(model, HOLDERS != "bo"), 1e-5)
 
 
+@pytest.mark.slow
 def test_batch_statistics_stay_unless_averaging_is_asked_for(tmp_path):
     model = network(layers.BatchNormalization(momentum=0.0))
     options, statistics = {"client_column": "who", "rounds": 1}, slice(4, 6)
@@ -97,6 +99,7 @@ class StopAtFirstRound(Progress):
             raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_run_even_when_it_is_stopped_and_resumed(tmp_path):
     model = network(layers.Dropout(0.3))
     options = {"clients": 6, "clients_per_round": 3, "partition": "dirichlet", "drop_out": 0.3}

@@ -54,6 +54,7 @@ def test_float16_is_padded_to_eight_and_packed_in_signed_pairs(tmp_path):
     assert all(word in (tmp_path / "topo").read_text() for word in ("AllDma", "alignment: 8"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TOLERANCES)
 @pytest.mark.parametrize(
     ("model", "offloaded"),

@@ -39,6 +39,7 @@ def train(model, out, **options):
     return partitioner.train(model, Plan.from_cuts(model, ["cut"]), DATA, out, **options)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_very_same_weights_and_history(model, tmp_path):
     whole = train(model, tmp_path / "whole.keras")
     saves = tmp_path / "resumed.keras.checkpoints"

@@ -77,7 +77,7 @@ def assert_same_history(result, history):
         np.testing.assert_allclose(result["history"][name], values, rtol=1e-4, err_msg=name)
 
 
-@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("replicas", [1, pytest.param(2, marks=slow)])
 @pytest.mark.parametrize("recompute", [False, True])
 @pytest.mark.parametrize("schedule", ["1f1b", "gpipe"])
 def test_each_schedule_with_skips_and_a_short_uneven_last_batch(
@@ -93,6 +93,7 @@ def test_each_schedule_with_skips_and_a_short_uneven_last_batch(
     assert price["estimated_saved_bytes"] > 0 if recompute else price is None
 
 
+@slow
 def test_fewer_samples_than_replicas_and_fewer_micro_batches_than_stages(tmp_path):
     model, data = with_skips(), (X[:17], Y[:17])
     trained, _ = train(model, ["a", "b"], tmp_path, data, micro_batches=2, replicas=2)
@@ -134,6 +135,7 @@ def test_dropout_and_batch_normalisation_equal_accumulation(recompute, tmp_path)
     )
 
 
+@slow
 def test_batch_statistics_of_replicas_equal_accumulation(tmp_path):
     model = chain(dense("a"), layers.BatchNormalization(momentum=0.8, epsilon=0.1))
     trained, _ = train(model, ["a"], tmp_path, micro_batches=2, replicas=2)
@@ -152,6 +154,7 @@ def test_a_mask_reaches_the_loss_and_the_metric(tmp_path):
     assert_same_weights(trained, model)
 
 
+@slow
 def test_outputs_in_two_stages_with_weights_metrics_freezing_and_validation(tmp_path):
     x, extra = keras.Input((6,), name="x"), keras.Input((2,), name="extra")
     trunk = dense("trunk")(dense("first")(x))
@@ -177,11 +180,12 @@ def test_outputs_in_two_stages_with_weights_metrics_freezing_and_validation(tmp_
     np.testing.assert_array_equal(trained.get_layer("first").get_weights()[0], before)
 
 
+@slow
 @pytest.mark.parametrize(
     ("name", "targets"),
     [
         ("adam", ["xla", "tf"]),
-        *(pytest.param(n, None, marks=slow) for n in ("adamw", "rmsprop", "lamb")),
+        *((n, None) for n in ("adamw", "rmsprop", "lamb")),
     ],
 )
 def test_optimizers_through_a_recurrent_stage(name, targets, tmp_path):
@@ -200,6 +204,7 @@ def test_a_wrapped_recurrent_layer_trains_on_xla(tmp_path):
     assert_same_weights(trained, model)
 
 
+@slow
 def test_a_keras_2_file_trains_as_it_did_in_keras_2(tmp_path):
     old = tf_keras.layers
     inner = tf_keras.Sequential(
@@ -213,6 +218,7 @@ def test_a_keras_2_file_trains_as_it_did_in_keras_2(tmp_path):
     assert_same_weights(trained, model)
 
 
+@slow
 @pytest.mark.parametrize("target", ["tf-bf16", "tf-fp16"])
 def test_mixed_precision_stays_near_float32_training(target, tmp_path):
     model = chain(dense("a"), dense("b"))

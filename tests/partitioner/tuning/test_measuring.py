@@ -88,6 +88,7 @@ def test_the_precision_proposal_keeps_large_values_and_softmax_in_float32():
     ]
 
 
+@pytest.mark.slow
 def test_int8_is_calibrated_on_data_and_shows_the_accuracy_lost(zoo, tmp_path):
     trained = tmp_path / "trained.keras"
     partitioner.train(zoo("fc"), Plan.whole(zoo("fc")), "fashion-mnist-sample", trained)
@@ -118,6 +119,7 @@ def test_a_float16_transfer_is_verified_and_fails_where_it_overflows(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_emulated_link_with_all_baselines_a_sweep_and_a_trace(zoo, tmp_path):
     model = zoo("fc")
     plan = Plan.from_markers(model, ["litert", "litert,bandwidth=1,latency=20"])

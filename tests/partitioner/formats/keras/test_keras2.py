@@ -287,7 +287,8 @@ def edit_config(path, change):
         file.attrs["model_config"] = json.dumps(config)
 
 
-@pytest.mark.parametrize("suffix", [".h5", pytest.param(".keras", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
 @pytest.mark.parametrize("name", CASES)
 def test_stages_equal_tf_keras(name, suffix, tmp_path):
     sample, body = CASES[name]
