@@ -30,8 +30,10 @@ def wait_for(condition, seconds=120):
 
 
 def is_alive(process):
+    """A process shows as a zombie once its first thread ends, while others still hold its files."""
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not ended
     except psutil.NoSuchProcess:
         return False
 
