@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from partitioner.analysis.receptive import receptive_fields
 from partitioner.errors import StagecutError
+from partitioner.graph.columns import Columns
 from partitioner.wording import name_some, suggest
 
 GRAPH_VERSION = 1
@@ -83,11 +84,11 @@ class Node:
     def is_input(self) -> bool:
         return self.op == INPUT_OP and not self.reads
 
-    @cached_property
+    @property
     def weight_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.weights)
 
-    @cached_property
+    @property
     def output_bytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.outputs)
 
@@ -167,18 +168,8 @@ class Graph:
         return tuple(node for node in self.nodes if not node.is_input)
 
     @cached_property
-    def edges(self) -> list[tuple[str, str]]:
-        """Each parent with its child, between operations."""
-        pairs = ((parent, node.id) for node in self.operations for parent in self.parents(node))
-        return [(parent, child) for parent, child in pairs if not self.by_id[parent].is_input]
-
-    @cached_property
-    def touched_bytes(self) -> dict[str, int]:
-        """For each node, the size of all that it reads and writes."""
-        return {
-            node.id: node.output_bytes + sum(self.tensors[key].nbytes for key in node.reads)
-            for node in self.nodes
-        }
+    def columns(self) -> Columns:
+        return Columns(self)
 
     @cached_property
     def digest(self) -> str:
@@ -215,12 +206,15 @@ class Graph:
 
     def node(self, node_id: str) -> Node:
         if node_id not in self.by_id:
-            raise StagecutError(
-                "unknown_node",
-                f"The model has no node '{node_id}'.{suggest(node_id, self.by_id)} "
-                "Inspect the model to list its nodes.",
-            )
+            raise self.unknown_node(node_id)
         return self.by_id[node_id]
+
+    def unknown_node(self, node_id: str) -> StagecutError:
+        return StagecutError(
+            "unknown_node",
+            f"The model has no node '{node_id}'.{suggest(node_id, self.by_id)} "
+            "Inspect the model to list its nodes.",
+        )
 
     def require_runnable(self) -> None:
         if self.blockers:

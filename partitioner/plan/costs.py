@@ -1,15 +1,18 @@
 """The one cost model: what nodes and tensors cost on a target.
 
 A stage takes the sum of its nodes' times, a fixed time for the call, and the time to move every
-tensor that enters or leaves it. Moving and computing do not overlap.
+tensor that enters or leaves it. Moving and computing do not overlap. Arrays follow
+`Graph.operations`.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from partitioner import targets
-from partitioner.graph.graph import Graph, Node, Tensor
+from partitioner.graph.columns import Floats, Rows
+from partitioner.graph.graph import Graph, Tensor
 from partitioner.plan import profiles
 from partitioner.plan.profiles import Profile
 from partitioner.targets import Target
@@ -26,24 +29,21 @@ _TRAINING_COPIES = 4
 _WEIGHT_SIZES = {"litert-fp16": 0.5, "smaug-smv": 0.5, "litert-int8": 0.25, "ethos-u": 0.25}
 
 
-def rough_seconds(graph: Graph, target: Target, samples: float) -> list[float]:
+def rough_seconds(graph: Graph, target: Target, samples: float) -> Floats:
     """From FLOPs and bytes alone: the arithmetic, and the traffic of tensors and weights."""
     if target.node_seconds:
-        return [samples * target.node_seconds(graph, node) for node in graph.operations]
-    speed = target.speed
-    fixed, per_flop = speed.node_seconds, samples / speed.flops_per_second
-    per_byte = 1 / speed.bytes_per_second
-    return [
-        fixed + node.flops * per_flop + (samples * node.output_bytes + node.weight_bytes) * per_byte
-        for node in graph.operations
-    ]
+        return np.array([samples * target.node_seconds(graph, node) for node in graph.operations])
+    speed, columns = target.speed, graph.columns
+    arithmetic = columns.flops * (samples / speed.flops_per_second)
+    traffic = (samples * columns.output_bytes + columns.weight_bytes) / speed.bytes_per_second
+    return speed.node_seconds + arithmetic + traffic
 
 
 @dataclass(frozen=True)
 class Rates:
     """A target's prices. `latency` delays a batch, but does not keep the target busy."""
 
-    nodes: dict[str, float]
+    nodes: Floats
     call: float
     per_byte: float
     latency: float
@@ -76,22 +76,18 @@ class CostModel:
     def rates(self, custom: CustomTarget, threads: int | None = None) -> Rates:
         target, profile = targets.get(custom.target), self.profile(custom.target)
         if profile and not profile.failure:
-            backward = profile.backward or [0.0] * len(profile.forward)
-            seconds = [sum(pair) for pair in zip(profile.forward, backward, strict=True)]
+            seconds = np.add(profile.forward, profile.backward or 0.0)
             call, share = profile.call_seconds, profile.parallel_share
         else:
             work = 1 + _BACKWARD_WORK * self.training
-            seconds = [work * each for each in rough_seconds(self.graph, target, self.samples)]
+            seconds = work * rough_seconds(self.graph, target, self.samples)
             share = 0.0 if target.emulated else _ASSUMED_PARALLEL_SHARE
             call, profile = target.speed.call_seconds, None
         pace = custom.slowdown * (1 - share + share / (threads or custom.threads or 1))
         in_runtime = profile.seconds_per_byte * custom.slowdown if profile else 0.0
         handover = TRAINING_CALL_SECONDS if self.training else _HANDOVER_SECONDS
         return Rates(
-            {
-                node.id: each * pace
-                for node, each in zip(self.graph.operations, seconds, strict=True)
-            },
+            seconds * pace,
             call * custom.slowdown + handover,
             COPY_SECONDS_PER_BYTE + in_runtime + custom.seconds_per_byte,
             2 * custom.latency_ms / 1e3,
@@ -102,18 +98,21 @@ class CostModel:
         """In training, a gradient of the same size comes back."""
         return tensor.nbytes * self.samples * (2 if self.training else 1)
 
-    def held_bytes(self, node: Node, target: str) -> float:
+    def held_bytes(self, target: str) -> Floats:
         """Memory that adds up over a stage: weights, and in training, kept activations."""
-        weights = node.weight_bytes * _WEIGHT_SIZES.get(target, 1)
+        weights = self.graph.columns.weight_bytes * _WEIGHT_SIZES.get(target, 1)
         if not self.training:
             return weights
-        return weights * _TRAINING_COPIES + self.samples * node.output_bytes
+        return weights * _TRAINING_COPIES + self.samples * self.graph.columns.output_bytes
 
-    def working_bytes(self, node: Node) -> int:
+    def working_bytes(self) -> Floats:
         """Memory that a node needs only while it runs: its inputs and outputs."""
-        return self.samples * self.graph.touched_bytes[node.id]
+        return self.samples * (self.graph.columns.read_bytes + self.graph.columns.output_bytes)
 
-    def memory_bytes(self, nodes: Sequence[Node], target: str) -> int:
+    def memory_bytes(self, rows: Rows | slice, target: str) -> int:
         """Without the runtime's own footprint. A layer called twice counts twice."""
-        held = sum(self.held_bytes(node, target) for node in nodes)
-        return round(held + max(map(self.working_bytes, nodes)))
+        return round(float(self.held_bytes(target)[rows].sum() + self.working_bytes()[rows].max()))
+
+    def bytes_alone(self, target: str) -> Floats:
+        """The memory of each node as a stage of its own."""
+        return (self.held_bytes(target) + self.working_bytes()).round()

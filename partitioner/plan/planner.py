@@ -86,7 +86,7 @@ class Planner:
             Lineup.in_order(self._slots, optional=request.for_latency),
             order,
             self._flows(),
-            [request.costs.working_bytes(node) for node in self._nodes],
+            request.costs.working_bytes().tolist(),
             [level.get(node.id, 0) for node in self._nodes],
             [*fused, *(self._weight_ties() if request.keep_tied else ())],
             summed=request.for_latency,
@@ -96,10 +96,12 @@ class Planner:
         costs = self._request.costs
         rates = costs.rates(choice)
         obstacles = targets.get(choice.target).obstacles(self._graph, self._unit)
-        barred = {node for nodes in obstacles.values() for node in nodes}
+        times = rates.nodes.copy()
+        for barred in obstacles.values():
+            times[self._graph.columns.rows(barred)] = math.inf
         return Device(
-            [math.inf if node.id in barred else rates.nodes[node.id] for node in self._nodes],
-            [costs.held_bytes(node, choice.target) for node in self._nodes],
+            times.tolist(),
+            costs.held_bytes(choice.target).tolist(),
             choice.memory_limit or math.inf,
             rates.per_byte,
             rates.call + rates.latency * self._request.for_latency,
@@ -133,13 +135,14 @@ class Planner:
         """Name the limit that stands in the way."""
         request, costs = self._request, self._request.costs
         devices = [self._device(choice) for choice in self._choices]
+        alone = {choice: costs.bytes_alone(choice.target) for choice in self._choices}
         for unit, node in enumerate(self._nodes):
             able = [
                 c for c, d in zip(self._choices, devices, strict=True) if d.times[unit] < math.inf
             ]
             if not able:
                 return _no_plan(f"none of the targets can run '{node.id}'. Add one that can.")
-            need = {choice: costs.memory_bytes([node], choice.target) for choice in able}
+            need = {choice: alone[choice][unit] for choice in able}
             if all(size > (choice.memory_limit or size) for choice, size in need.items()):
                 roomiest = max(able, key=lambda choice: choice.memory_limit or 0)
                 return _no_plan(
@@ -157,7 +160,7 @@ class Planner:
         also = f", with the {' and '.join(held)}" if held else ""
         if limited := [slot for slot in request.slots if slot.memory_limit]:
             total = sum(slot.memory_limit or 0 for slot in limited) / 1e6
-            whole = costs.memory_bytes(self._nodes, self._choices[0].target) / 1e6
+            whole = costs.memory_bytes(slice(None), self._choices[0].target) / 1e6
             return _no_plan(
                 f"the model needs about {whole:.3g} MB, and {'no' if proven else 'no tried'} cut "
                 "shares that out within the memory limits of "

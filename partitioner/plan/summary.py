@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from partitioner import targets
-from partitioner.graph.graph import Graph, Node
+from partitioner.graph.columns import Rows
+from partitioner.graph.graph import Graph
 from partitioner.plan.costs import TRAINING_CALL_SECONDS, CostModel
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import Link, WiredStage, links, wire
@@ -60,22 +63,21 @@ def _basis(stages: list[dict[str, Any]]) -> str:
 def _stage(
     costs: CostModel, stage: WiredStage, halved: set[str], threads: int | None
 ) -> dict[str, Any]:
-    graph = costs.graph
-    nodes = [node for key in stage.nodes if not (node := graph.by_id[key]).is_input]
+    graph, columns = costs.graph, costs.graph.columns
+    rows = columns.rows(stage.nodes)
     options = []
     for choice in costs.choices(stage.placement):
         rates = costs.rates(choice, threads)
         obstacles = targets.get(choice.target).obstacles(graph, stage.nodes)
-        options.append(
-            (rates.call + sum(rates.nodes[n.id] for n in nodes), choice, rates, obstacles)
-        )
+        options.append((rates.call + float(rates.nodes[rows].sum()), choice, rates, obstacles))
     compute, choice, rates, obstacles = min(
         options, key=lambda option: (bool(option[3]), option[0])
     )
     crossing = (*stage.inputs, *stage.outputs)
     moved = sum(costs.moved_bytes(graph.tensors[key]) / (1 + (key in halved)) for key in crossing)
-    weights = {weight.id: weight for node in nodes for weight in node.weights}.values()
-    memory = costs.memory_bytes(nodes, choice.target)
+    weighted = (graph.operations[row] for row in rows[columns.has_weights[rows]].tolist())
+    weights = {weight.id: weight for node in weighted for weight in node.weights}.values()
+    memory = costs.memory_bytes(rows, choice.target)
     fits = memory <= (choice.memory_limit or memory)
     return {
         "target": choice.target,
@@ -83,35 +85,37 @@ def _stage(
         "node_count": len(stage.nodes),
         "params": sum(weight.count for weight in weights),
         "weight_bytes": sum(weight.nbytes for weight in weights),
-        "flops": sum(node.flops for node in nodes),
+        "flops": int(columns.flops[rows].sum()),
         "time_ms": (compute + moved * rates.per_byte) * 1e3,
         "transfer_ms": moved * rates.per_byte * 1e3,
         "link_latency_ms": rates.latency * 1e3,
         "memory_bytes": memory,
         "memory_limit": choice.memory_limit,
         "fits": fits,
-        "heaviest": [] if fits else _heaviest(costs, nodes, choice),
+        "heaviest": [] if fits else _heaviest(costs, rows, choice),
         "obstacles": [{"reason": reason, "nodes": found} for reason, found in obstacles.items()],
     }
 
 
-def _heaviest(costs: CostModel, nodes: list[Node], choice: CustomTarget) -> list[dict[str, Any]]:
+def _heaviest(costs: CostModel, rows: Rows, choice: CustomTarget) -> list[dict[str, Any]]:
     """The few nodes that take most of the memory, and whether each would fit on its own."""
-    sizes = {node.id: costs.memory_bytes([node], choice.target) for node in nodes}
+    ids, sizes = costs.graph.columns.ids, costs.bytes_alone(choice.target)
+    heaviest = rows[np.argsort(-sizes[rows], kind="stable")[:3]]
     return [
-        {"node": key, "bytes": sizes[key], "fits_alone": sizes[key] <= (choice.memory_limit or 0)}
-        for key in sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+        {"node": key, "bytes": size, "fits_alone": size <= (choice.memory_limit or 0)}
+        for key, size in zip(ids[heaviest], map(int, sizes[heaviest]), strict=True)
     ]
 
 
 def node_times(graph: Graph, plan: Plan, batch_size: int, training: bool) -> dict[str, float]:
     """Each node's estimated milliseconds on its stage's target."""
     costs = CostModel(graph, graph.fixed_batch or batch_size, training)
-    times: dict[str, float] = {}
+    times = dict.fromkeys(graph.by_id, 0.0)
     for stage in wire(graph, plan):
-        options = (costs.rates(choice).nodes for choice in costs.choices(stage.placement))
-        own = ({key: 1e3 * rates.get(key, 0.0) for key in stage.nodes} for rates in options)
-        times |= min(own, key=lambda option: sum(option.values()))
+        rows = graph.columns.rows(stage.nodes)
+        options = (costs.rates(choice).nodes[rows] for choice in costs.choices(stage.placement))
+        fastest = 1e3 * min(options, key=np.sum)
+        times.update(zip(graph.columns.ids[rows], fastest.tolist(), strict=True))
     return times
 
 

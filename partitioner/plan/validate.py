@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from partitioner import limits
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.wording import name_some
+
+_UNPLACED = -1
 
 
 def check_stage_count(count: int) -> None:
@@ -15,53 +19,56 @@ def check_stage_count(count: int) -> None:
         )
 
 
-def check_assignment(graph: Graph, groups: Sequence[Sequence[str]]) -> dict[str, int]:
+def check_assignment(graph: Graph, groups: Sequence[Sequence[str]]) -> np.ndarray:
     """The stage of each operation. Inputs belong to no stage, wherever they are listed."""
     check_stage_count(len(groups))
-    stage_of: dict[str, int] = {}
+    columns = graph.columns
+    stage_of = np.full(len(columns.ids), _UNPLACED)
     for index, group in enumerate(groups):
-        operations = [node for node in group if not graph.node(node).is_input]
-        if not operations:
+        try:
+            rows = columns.rows(group)
+        except KeyError as error:
+            raise graph.unknown_node(error.args[0]) from None
+        if not rows.size:
             raise StagecutError(
                 "invalid_plan",
                 f"Stage {index + 1} computes nothing. Give it a node that is not a model input, "
                 "or remove it.",
             )
-        for node_id in operations:
-            if stage_of.setdefault(node_id, index) != index:
-                raise StagecutError(
-                    "invalid_plan",
-                    f"Node '{node_id}' is in stages {stage_of[node_id] + 1} and {index + 1}. "
-                    "Keep it in one.",
-                    {"nodes": [node_id]},
-                )
-    missing = [node.id for node in graph.operations if node.id not in stage_of]
-    if missing:
+        if (taken := rows[stage_of[rows] != _UNPLACED]).size:
+            node_id = columns.ids[taken[0]]
+            raise StagecutError(
+                "invalid_plan",
+                f"Node '{node_id}' is in stages {stage_of[taken[0]] + 1} and {index + 1}. "
+                "Keep it in one.",
+                {"nodes": [node_id]},
+            )
+        stage_of[rows] = index
+    if missing := columns.ids[stage_of == _UNPLACED].tolist():
         raise StagecutError(
             "invalid_plan",
             f"No stage holds {name_some(missing)}. Put every node in a stage.",
             {"nodes": missing},
         )
-    for parent, child in graph.edges:
-        if stage_of[parent] > stage_of[child]:
-            raise StagecutError(
-                "backward_edge",
-                f"'{child}' in stage {stage_of[child] + 1} reads '{parent}' from the later stage "
-                f"{stage_of[parent] + 1}. Data only flows forward: move '{parent}' earlier or "
-                f"'{child}' later.",
-                {"edge": [parent, child]},
-            )
+    sources, sinks = stage_of[columns.edges.T]
+    if (backward := columns.edges[sources > sinks]).size:
+        (parent, child), (later, own) = columns.ids[backward[0]], stage_of[backward[0]] + 1
+        raise StagecutError(
+            "backward_edge",
+            f"'{child}' in stage {own} reads '{parent}' from the later stage {later}. "
+            f"Data only flows forward: move '{parent}' earlier or '{child}' later.",
+            {"edge": [parent, child]},
+        )
     return stage_of
 
 
-def place_inputs(graph: Graph, stage_of: dict[str, int], count: int) -> list[list[str]]:
+def place_inputs(graph: Graph, stage_of: np.ndarray, count: int) -> list[list[str]]:
     """Each stage's nodes in graph order, with an input shown in the first stage that reads it."""
-    groups: list[list[str]] = [[] for _ in range(count)]
-    for node in graph.nodes:
-        if node.is_input:
-            readers = (r for tensor in node.outputs for r in graph.consumers[tensor.id])
-            index = min((stage_of[reader.id] for reader in readers), default=0)
-        else:
-            index = stage_of[node.id]
-        groups[index].append(node.id)
-    return groups
+    columns = graph.columns
+    shown_in = np.zeros(len(graph.nodes), int)
+    shown_in[~columns.is_input] = stage_of
+    for index in np.flatnonzero(columns.is_input):
+        outputs = graph.nodes[index].outputs
+        readers = [reader.id for tensor in outputs for reader in graph.consumers[tensor.id]]
+        shown_in[index] = min(stage_of[columns.rows(readers)], default=0)
+    return [columns.all_ids[shown_in == stage].tolist() for stage in range(count)]

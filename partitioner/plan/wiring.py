@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from partitioner import targets
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan
+from partitioner.plan.validate import check_assignment
 from partitioner.targets.availability import why_unavailable
 from partitioner.targets.custom import CustomTarget
 from partitioner.wording import name_some
@@ -40,15 +43,19 @@ class Link:
 def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
     plan = plan.checked(graph)
     results = {port.tensor for port in graph.outputs}
-    stage_of = {key: index for index, stage in enumerate(plan.stages) for key in stage.nodes}
+    columns = graph.columns
+    stages = check_assignment(graph, [stage.nodes for stage in plan.stages])
+    stage_of = dict(zip(columns.ids, stages.tolist(), strict=True))
     # Only nodes at a cut edge or at the model's ends need a closer look.
-    ends = {graph.producers[key].id for key in results}
-    fed = (tensor.id for node in graph.nodes if node.is_input for tensor in node.outputs)
-    ends.update(reader.id for key in fed for reader in graph.consumers[key])
-    ends.update(key for a, b in graph.edges if stage_of[a] != stage_of[b] for key in (a, b))
+    model_inputs = (graph.by_id[key] for key in columns.all_ids[columns.is_input])
+    fed = (tensor.id for node in model_inputs for tensor in node.outputs)
+    ends = [reader.id for key in fed for reader in graph.consumers[key]]
+    ends += [graph.producers[key].id for key in results]
+    sources, sinks = stages[columns.edges.T]
+    rows = np.union1d(columns.rows(ends), columns.edges[sources != sinks])
     wired = []
     for index, stage in enumerate(plan.stages):
-        nodes = [graph.by_id[key] for key in stage.nodes if key in ends]
+        nodes = [graph.operations[row] for row in rows[stages[rows] == index]]
         inputs = (
             key
             for node in nodes
@@ -58,7 +65,7 @@ def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
         leaving = tuple(
             tensor.id
             for node in nodes
-            for tensor in (() if node.is_input else node.outputs)
+            for tensor in node.outputs
             if tensor.id in results
             or any(stage_of[reader.id] != index for reader in graph.consumers[tensor.id])
         )

@@ -161,7 +161,7 @@ def _share_out(
     most = _MOST_OVERHEAD * seconds[0] / guesses[0]
     scale = float(np.clip(excess / expected, 0, most)) if expected > 0 else 0.0
     computing = np.maximum(seconds - scale * guesses, (1 - _MOST_OVERHEAD) * seconds)
-    times = np.array(rough_seconds(graph, target, costs.samples))
+    times = rough_seconds(graph, target, costs.samples)
     for stage, measured in zip(pieces.stages, computing[1:], strict=True):
         members = set(stage.nodes)
         own = np.array([node.id in members for node in graph.operations])
