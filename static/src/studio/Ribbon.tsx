@@ -34,7 +34,10 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
   const locate = (event: MouseEvent) =>
     (event.clientX - ref.current!.getBoundingClientRect().left) / unit;
 
-  const free = useMemo(() => [...order.keys()].filter((at) => canCut(draft, at)), [draft]);
+  const placeFor = (event: MouseEvent) => {
+    const free = [...order.keys()].filter((at) => canCut(draft, at));
+    return snap(free, locate(event), reach, crossing);
+  };
   // Where several nodes fall on one pixel, it shows the largest bar and the narrowest place.
   const step = Math.ceil(1 / Math.max(unit, 1e-3));
   const bars = useMemo(() => {
@@ -85,12 +88,10 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
           width={width}
           height={HEIGHT}
           aria-hidden="true"
-          onPointerMove={(event) =>
-            event.buttons || setHovered(snap(free, locate(event), reach, crossing))
-          }
+          onPointerMove={(event) => event.buttons || setHovered(placeFor(event))}
           onPointerLeave={() => setHovered(undefined)}
           onClick={(event) => {
-            const position = snap(free, locate(event), reach, crossing);
+            const position = placeFor(event);
             if (position === undefined) return;
             editor.commit(addCut(draft, position));
             setHovered(undefined);
