@@ -70,12 +70,7 @@ class Planner:
     def problem(self, fuse: bool = True) -> Problem:
         request, graph = self._request, self._graph
         level = {node: number for number, group in enumerate(request.pinned) for node in group}
-        order = [
-            (self._unit[parent], self._unit[node.id])
-            for node in self._nodes
-            for parent in graph.parents(node)
-            if parent in self._unit
-        ]
+        order = [(parent, child) for parent, child in graph.columns.edges.tolist()]
         fused = [
             (self._unit[parent], self._unit[node.id])
             for node in (self._nodes if fuse else ())

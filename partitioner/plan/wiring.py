@@ -9,7 +9,6 @@ from partitioner import targets
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan
-from partitioner.plan.validate import check_assignment
 from partitioner.targets.availability import why_unavailable
 from partitioner.targets.custom import CustomTarget
 from partitioner.wording import name_some
@@ -43,9 +42,9 @@ class Link:
 def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
     plan = plan.checked(graph)
     results = {port.tensor for port in graph.outputs}
+    stage_of = {key: index for index, stage in enumerate(plan.stages) for key in stage.nodes}
     columns = graph.columns
-    stages = check_assignment(graph, [stage.nodes for stage in plan.stages])
-    stage_of = dict(zip(columns.ids, stages.tolist(), strict=True))
+    stages = np.fromiter(map(stage_of.__getitem__, columns.ids), int, len(columns.ids))
     # Only nodes at a cut edge or at the model's ends need a closer look.
     model_inputs = (graph.by_id[key] for key in columns.all_ids[columns.is_input])
     fed = (tensor.id for node in model_inputs for tensor in node.outputs)

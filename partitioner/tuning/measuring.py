@@ -163,8 +163,7 @@ def _share_out(
     computing = np.maximum(seconds - scale * guesses, (1 - _MOST_OVERHEAD) * seconds)
     times = rough_seconds(graph, target, costs.samples)
     for stage, measured in zip(pieces.stages, computing[1:], strict=True):
-        members = set(stage.nodes)
-        own = np.array([node.id in members for node in graph.operations])
+        own = graph.columns.rows(stage.nodes)
         times[own] *= measured / times[own].sum()
     times *= computing[0] / times.sum()
     return times, scale * target.speed.call_seconds, scale * COPY_SECONDS_PER_BYTE
