@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from partitioner import limits, zoo
+from partitioner.bundle.samples import Samples, read_arrays
 from partitioner.errors import StagecutError
 from partitioner.formats.base import Source
 from partitioner.formats.detect import require_kind
@@ -39,6 +40,7 @@ def load(
     signature: str | None = None,
     outputs: Sequence[str] = (),
     modules: Sequence[str] = (),
+    inputs: Samples | None = None,
     progress: Progress | None = None,
 ) -> Model:
     """Read a model file or folder, `zoo:NAME`, or a `keras.Model`.
@@ -46,12 +48,14 @@ def load(
     `weights` goes with an architecture JSON, or is "imagenet" for a zoo model. `signature` chooses
     within a SavedModel or TFLite file, and `outputs` within a frozen graph. `modules` names Python
     modules or .py files that define custom layers; they are imported, so they must be trusted.
+    `inputs` are sample arrays, which give the shapes and types that the file leaves open.
     """
     if isinstance(model, Model):
         return model
     progress = progress or Progress()
     shapes = {name: tuple(map(int, shape)) for name, shape in (input_shapes or {}).items()}
-    source = Source(Path(), "", None, shapes, signature, tuple(outputs), tuple(modules))
+    samples = None if inputs is None else read_arrays(inputs)
+    source = Source(Path(), "", None, shapes, signature, tuple(outputs), tuple(modules), samples)
     if isinstance(model, str | os.PathLike) and not str(model).startswith(zoo.PREFIX):
         path = _existing(model)
         weights_path = _existing(weights) if weights else None

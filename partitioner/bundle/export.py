@@ -60,7 +60,7 @@ def export_stages(
     wanted = [tensor for stage in stages for tensor in stage.outputs]
     for feeds, path in trials:
         progress.update(0.9, "Running the unsplit model")
-        expected = _evaluate(model, feeds, wanted)
+        expected = {**_evaluate(model, feeds, wanted), **model.run_original(feeds)}
         save_arrays(path, {str(index): expected[key] for index, key in enumerate(wanted)})
     return {"stages": entries, "notes": notes, "reference": model.reference if trials else None}
 

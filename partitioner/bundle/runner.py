@@ -68,7 +68,6 @@ def _fit(port: Mapping[str, Any], array: Any) -> Any:
     array, shape, dtype = np.asarray(array), port["shape"], port["dtype"]
     if shape is not None and (
         len(shape) != array.ndim
-        or 0 in array.shape
         or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True))
     ):
         raise ValueError(

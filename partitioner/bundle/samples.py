@@ -14,7 +14,7 @@ from partitioner import limits
 from partitioner.bundle.runner import match_inputs
 from partitioner.errors import StagecutError, summarise
 from partitioner.formats.archives import ZIP_FAULTS
-from partitioner.graph.examples import show_shape
+from partitioner.graph.examples import show_shape, with_batch
 from partitioner.graph.graph import Graph, Port, Tensor
 from partitioner.wording import name_some
 
@@ -84,9 +84,7 @@ def generate(graph: Graph, batch_size: int, seed: int = 0) -> Feeds:
     feeds = {}
     for port in graph.inputs:
         tensor = graph.tensors[port.tensor]
-        shape = tensor.example or ()
-        if tensor.shape and tensor.shape[0] is None:
-            shape = (batch_size, *shape[1:])
+        shape = with_batch(tensor.example or (), graph.batch_axis(port), batch_size)
         size = math.prod(shape) * 8
         if size > limits.MAX_SAMPLE_BYTES:
             raise limits.too_large(

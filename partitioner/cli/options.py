@@ -30,9 +30,10 @@ def _parse_shapes(_: Any, __: Any, values: tuple[str, ...]) -> dict[str, list[in
     shapes = {}
     for value in values:
         name, _, sizes = value.rpartition("=")
-        parts = sizes.strip("()[] ").lower().replace("x", ",").split(",")
+        sizes = sizes.strip("()[] ,").lower()
+        parts = [] if sizes in ("", "scalar") else sizes.replace("x", ",").split(",")
         if not name or not all(part.strip().isdecimal() for part in parts):
-            raise click.BadParameter(f"write NAME=1,32,32,3, not '{value}'")
+            raise click.BadParameter(f"write NAME=1,32,32,3 or NAME=scalar, not '{value}'")
         shapes[name] = [int(part) for part in parts]
     return shapes
 
@@ -51,7 +52,7 @@ def with_model(command: Command) -> Command:
             multiple=True,
             metavar="NAME=1,32,32,3",
             callback=_parse_shapes,
-            help="The shape of an input whose size the model leaves open.",
+            help="The shape of an input whose size the model leaves open, or NAME=scalar.",
         ),
         click.option("--signature", help="The signature of a SavedModel or TFLite file."),
         click.option("--output", "outputs", multiple=True, help="An output of a frozen graph."),

@@ -16,7 +16,11 @@ Arrays = Mapping[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class Source:
-    """A model's files, and the choices that reading them takes."""
+    """A model's files, and the choices that reading them takes.
+
+    `samples` are the user's own inputs. They give the shapes that `input_shapes` leaves out, and
+    the types that only running the model can tell.
+    """
 
     path: Path
     name: str
@@ -25,6 +29,7 @@ class Source:
     signature: str | None = None
     outputs: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
+    samples: Arrays | None = None
 
 
 class Piece(Protocol):
@@ -58,10 +63,13 @@ class OpenModel(Protocol):
 
     @property
     def reference(self) -> str:
-        """What `evaluate` runs, in words for the verification report."""
+        """What `run_original` runs, in words for the verification report."""
+
+    def run_original(self, feeds: Arrays) -> Arrays:
+        """The model's outputs from the untouched file, loaded as its users load it."""
 
     def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
-        """Run the unsplit model and return the given tensors. Keys are tensor ids."""
+        """Any tensors of one run of the unsplit model, by id. Asking for them may undo fusions."""
 
     def cut(self, stage: WiredStage) -> Piece: ...
 

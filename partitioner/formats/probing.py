@@ -1,56 +1,128 @@
-"""Shapes that static inference cannot find, learnt by running the model once."""
+"""Sizes and types that a file does not state, learnt by running the model."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from partitioner.bundle.runner import match_inputs
 from partitioner.errors import StagecutError, summarise
-from partitioner.formats.base import Arrays
-from partitioner.graph.examples import show_shape
-from partitioner.graph.graph import Tensor
+from partitioner.formats.base import Arrays, Source
+from partitioner.graph.examples import DimensionNames, Examples, candidate_examples
+from partitioner.graph.graph import Port, Shape, Tensor
 from partitioner.processes.child import is_out_of_memory
 
+Evaluate = Callable[[Arrays, Sequence[str]], Arrays]
 
-def probe_shapes(
-    tensors: dict[str, Tensor],
-    fed: Mapping[str, tuple[int, ...] | None],
-    wanted: Collection[str],
-    evaluate: Callable[[Arrays, Sequence[str]], Arrays],
-    always: bool = False,
-) -> dict[str, Tensor]:
-    """With `always`, inference has failed, and a failed run is the user's answer."""
-    tensors = {**tensors, **{key: replace(tensors[key], example=fed[key]) for key in fed}}
-    missing = [
-        key
-        for key in sorted(wanted)
-        if key not in fed and (always or tensors[key].example is None or tensors[key].shape is None)
-    ]
-    if not missing:
-        return tensors
-    feeds = {
-        key: np.ones(shape or (), "S1" if tensors[key].dtype == "string" else tensors[key].dtype)
-        for key, shape in fed.items()
-    }
+
+class Probe:
+    """A model's inputs, with the shapes and samples that the user gave for them."""
+
+    def __init__(
+        self,
+        source: Source,
+        ports: Sequence[Port],
+        tensors: Mapping[str, Tensor],
+        dimension_names: DimensionNames | None = None,
+    ) -> None:
+        self._inputs = {port.name: tensors[port.tensor] for port in ports}
+        self._samples = _by_input(self._inputs, source.samples)
+        sampled = {name: array.shape for name, array in self._samples.items()}
+        given = {**sampled, **source.input_shapes}
+        # Where the file gives no rank, the user's shape does.
+        self.declared: dict[str, Shape | None] = {n: t.shape for n, t in self._inputs.items()}
+        for name, shape in given.items():
+            if name in self.declared and self.declared[name] is None:
+                is_fixed = name in source.input_shapes and shape
+                self.declared[name] = (None, *shape[1:]) if is_fixed else (None,) * len(shape)
+        self._candidates = list(candidate_examples(self.declared, given, dimension_names or {}))
+        self.examples = self._candidates[0]
+
+    @property
+    def graph_facts(self) -> dict[str, Any]:
+        """The arguments of `Graph` that say how its inputs were sized."""
+        axes = self.examples.batch_axes
+        return {
+            "batch_axes": {tensor.id: axes[name] for name, tensor in self._inputs.items()},
+            "guessed": self.examples.guessed,
+        }
+
+    def choose_examples(self, run: Callable[[Arrays], object]) -> None:
+        """Take the first way of sizing the inputs with which the model runs, if there is one."""
+
+        def runs(examples: Examples) -> bool:
+            try:
+                for batch_size in (1, 2):
+                    run(self._feeds(examples, batch_size))
+            except Exception:
+                return False
+            return True
+
+        if len(self._candidates) > 1:
+            self.examples = next(filter(runs, self._candidates), self.examples)
+
+    def complete(
+        self,
+        tensors: Mapping[str, Tensor],
+        wanted: Collection[str],
+        evaluate: Evaluate,
+        must_run: bool = False,
+    ) -> dict[str, Tensor]:
+        """Fill in what is unknown of the wanted tensors.
+
+        With `must_run`, inference has failed, and a failed run is the user's answer.
+        """
+        fed = {
+            tensor.id: replace(tensors[tensor.id], example=self.examples.shapes[name])
+            for name, tensor in self._inputs.items()
+        }
+        found = {**tensors, **fed}
+        missing = [
+            key for key in sorted(wanted) if key not in fed and (must_run or found[key].is_vague)
+        ]
+        if not missing:
+            return found
+        try:
+            results = evaluate(self._feeds(self.examples, 1), missing)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            if not must_run:
+                return found  # made-up values may fail a check that real ones pass
+            raise self.examples.failure(summarise(error, 300)) from None
+        return found | {key: _as_seen(found[key], value) for key, value in results.items()}
+
+    def _feeds(self, examples: Examples, batch_size: int) -> Arrays:
+        """The user's first sample where it has the example's shape, and ones otherwise."""
+        feeds = {}
+        for name, tensor in self._inputs.items():
+            shape, axis = examples.shapes[name] or (), examples.batch_axes[name]
+            array = self._samples.get(name)
+            if array is not None and axis is not None and array.shape[axis]:
+                array = array.take([0], axis)
+            if array is None or array.shape != shape:
+                is_text = tensor.dtype == "string"
+                array = np.full(shape, "1", object) if is_text else np.ones(shape, tensor.dtype)
+            feeds[tensor.id] = array if axis is None else array.repeat(batch_size, axis)
+        return feeds
+
+
+def _by_input(inputs: Mapping[str, Tensor], samples: Arrays | None) -> Arrays:
+    if samples is None:
+        return {}
+    ports = [{**tensor.to_dict(), "name": name, "id": name} for name, tensor in inputs.items()]
     try:
-        results = evaluate(feeds, missing)
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        if not always:
-            return tensors  # made-up values may fail a check that real ones pass
-        shapes = ", ".join(f"{key} {show_shape(shape)}" for key, shape in fed.items())
-        raise StagecutError(
-            "shape_mismatch",
-            f"The model does not run with the input shapes {shapes}: {summarise(error, 300)} "
-            "Give other input shapes.",
-        ) from None
-    for key, value in results.items():
-        tensor = tensors[key]
-        tensors[key] = replace(
-            tensor,
-            example=value.shape,
-            shape=(None,) * value.ndim if tensor.shape is None else tensor.shape,
-            dtype=value.dtype.name if tensor.dtype == "unknown" else tensor.dtype,
-        )
-    return tensors
+        return match_inputs(ports, samples)
+    except ValueError as error:
+        raise StagecutError("invalid_inputs", str(error)) from None
+
+
+def _as_seen(tensor: Tensor, value: Any) -> Tensor:
+    seen_dtype = "string" if value.dtype == object else value.dtype.name
+    return replace(
+        tensor,
+        example=value.shape,
+        shape=(None,) * value.ndim if tensor.shape is None else tensor.shape,
+        dtype=seen_dtype if tensor.dtype == "unknown" else tensor.dtype,
+    )

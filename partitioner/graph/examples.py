@@ -1,13 +1,69 @@
 """Concrete sizes for inputs that have dynamic dimensions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from partitioner.errors import StagecutError
-from partitioner.graph.graph import Shape
+from partitioner.graph.graph import Shape, leading_batch_axis
 from partitioner.wording import name_some
 
 # One unknown dimension is a sequence length, for which any value gives a fair test.
 ASSUMED_LENGTH = 32
+# A decoder's mask is as long as its cache and its new tokens together, or its cache starts empty.
+_OTHER_LENGTHS = (2 * ASSUMED_LENGTH, 0)
+_MOST_LENGTHS_TRIED = 6
+
+Sizes = tuple[int, ...]
+BatchAxes = dict[str, int | None]
+DimensionNames = Mapping[str, Sequence[str | None]]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Each input's shape for one sample, by name. A shape of None is one that the user must give.
+
+    `guessed` names the inputs that have a length which nobody gave.
+    """
+
+    shapes: dict[str, Sizes | None]
+    batch_axes: BatchAxes
+    guessed: tuple[str, ...] = ()
+
+    @property
+    def complete(self) -> bool:
+        return None not in self.shapes.values()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        by_shape: dict[Sizes | None, list[str]] = {}
+        for name in self.guessed:
+            by_shape.setdefault(self.shapes[name], []).append(name)
+        return tuple(
+            f"The length of {name_some(names, 3)} is dynamic. Figures assume the shape "
+            f"{show_shape(shape)}; give an input shape to change that."
+            for shape, names in by_shape.items()
+        )
+
+    def failure(self, cause: str) -> StagecutError:
+        """The model has refused these shapes."""
+        shapes = ", ".join(f"{name} {show_shape(shape)}" for name, shape in self.shapes.items())
+        remedy = guess_remedy({name: self.shapes[name] for name in self.guessed})
+        return StagecutError(
+            "shape_mismatch",
+            f"The model does not run with the input shapes {shapes}: {cause} "
+            + (remedy or "Give other input shapes (--input-shape)."),
+            {"inputs": list(self.guessed)} if self.guessed else {},
+        )
+
+
+def guess_remedy(guessed: Mapping[str, Sizes | None]) -> str:
+    if not guessed:
+        return ""
+    name, shape = next(iter(guessed.items()))
+    return (
+        f"The model leaves the length of {name_some(list(guessed), 3)} open, and the shape "
+        f"{show_shape(shape)} was a guess. Give the real one with --input-shape {name}=SIZES."
+    )
 
 
 def show_shape(shape: Sequence[int | None] | None) -> str:
@@ -23,50 +79,110 @@ def fits(declared: Shape | None, actual: Sequence[int]) -> bool:
     )
 
 
-def known(shape: Sequence[int | None] | None) -> tuple[int, ...] | None:
+def known(shape: Sequence[int | None] | None) -> Sizes | None:
     """The shape if it has no unknown dimension."""
     if shape is None or None in shape:
         return None
     return tuple(size for size in shape if size is not None)
 
 
-def example_shapes(
-    declared: Mapping[str, Shape | None], given: Mapping[str, Sequence[int]]
-) -> tuple[dict[str, tuple[int, ...] | None], list[str]]:
-    """Each input's shape for one sample (None if the user must say), and notes on guesses."""
-    strangers = [name for name in given if name not in declared]
-    if strangers:
+def with_batch(shape: Sizes, axis: int | None, size: int) -> Sizes:
+    return tuple(size if index == axis else own for index, own in enumerate(shape))
+
+
+def candidate_examples(
+    declared: Mapping[str, Shape | None], given: Mapping[str, Sizes], names: DimensionNames
+) -> Iterator[Examples]:
+    """The ways to size the inputs, the likeliest first. Only running the model can tell which."""
+    _check_given(declared, given)
+    named_axes = _batch_axes(declared, names)
+    first = _sized(declared, given, named_axes)
+    yield first
+    if not first.complete:
+        return
+    if (moved_axes := _with_inner_batch(declared, named_axes)) != named_axes:
+        yield _sized(declared, given, moved_axes)
+    lengths = _guessed_lengths(declared, first, names)
+    if len(lengths) > 1:
+        for size in _OTHER_LENGTHS:
+            for places in lengths[:_MOST_LENGTHS_TRIED]:
+                changed = {n: with_batch(first.shapes[n] or (), axis, size) for n, axis in places}
+                yield replace(first, shapes=first.shapes | changed)
+    if given and any(axis is not None for axis in named_axes.values()):
+        # What looked like a batch may be a count of nodes or of audio samples.
+        yield replace(first, shapes={**first.shapes, **given}, batch_axes=dict.fromkeys(declared))
+
+
+def _check_given(declared: Mapping[str, Shape | None], given: Mapping[str, Sizes]) -> None:
+    if strangers := [name for name in given if name not in declared]:
         raise StagecutError(
             "unknown_input",
             f"A shape was given for {name_some(strangers)}, but the model's inputs are "
             f"{name_some(list(declared), 20)}. Use one of those names.",
         )
-    examples: dict[str, tuple[int, ...] | None] = {}
-    notes = []
-    for name, shape in declared.items():
-        if name in given:
-            examples[name] = _from_given(name, shape, tuple(given[name]))
-        elif shape is None or shape[1:].count(None) > 1:
-            examples[name] = None
-        else:
-            examples[name] = tuple(
-                size if size is not None else ASSUMED_LENGTH if axis else 1
-                for axis, size in enumerate(shape)
+    for name, shape in given.items():
+        if not fits(declared[name], shape) or min(shape, default=0) < 0:
+            raise StagecutError(
+                "shape_mismatch",
+                f"Input '{name}' has the shape {show_shape(declared[name])}, which "
+                f"{show_shape(shape)} does not fit. Give every size, that of the batch too.",
             )
-            if None in shape[1:]:
-                notes.append(
-                    f"Input '{name}' has a dynamic length. Figures assume {ASSUMED_LENGTH}; "
-                    "give an input shape to change that."
-                )
-    return examples, notes
 
 
-def _from_given(name: str, declared: Shape | None, given: tuple[int, ...]) -> tuple[int, ...]:
-    if not fits(declared, given) or any(size < 1 for size in given):
-        raise StagecutError(
-            "shape_mismatch",
-            f"Input '{name}' has the shape {show_shape(declared)}, which {show_shape(given)} does "
-            "not fit. Give a positive size for every dimension, the batch first.",
-        )
-    dynamic_batch = given and (declared is None or declared[0] is None)
-    return (1, *given[1:]) if dynamic_batch else given
+def _batch_axes(declared: Mapping[str, Shape | None], names: DimensionNames) -> BatchAxes:
+    """The first axis, unless the model gives the batch's name to another one."""
+    axes = {name: leading_batch_axis(shape) for name, shape in declared.items()}
+    every_name = [own for name in declared for own in names.get(name, ()) if own]
+    telling = [own for own in every_name if "batch" in own.lower()]
+    leading = [names[name][0] for name in declared if axes[name] == 0 and names.get(name)]
+    batch_name = next(iter(telling or leading), None)
+    for name, own in names.items():
+        if batch_name and batch_name in own:
+            axes[name] = own.index(batch_name)
+    return axes
+
+
+def _with_inner_batch(declared: Mapping[str, Shape | None], axes: BatchAxes) -> BatchAxes:
+    """A recurrent state of the shape (layers, ?, units) follows the batch of the other inputs."""
+    if all(axis is None for axis in axes.values()):
+        return axes
+    inner = {
+        name: shape.index(None)
+        for name, shape in declared.items()
+        if axes[name] is None and shape and shape.count(None) == 1
+    }
+    return axes | inner
+
+
+def _open_axes(shape: Shape, batch_axis: int | None) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size is None and axis != batch_axis]
+
+
+def _sized(
+    declared: Mapping[str, Shape | None], given: Mapping[str, Sizes], batch_axes: BatchAxes
+) -> Examples:
+    shapes: dict[str, Sizes | None] = {}
+    guessed = []
+    for name, shape in declared.items():
+        axis = batch_axes[name]
+        if name in given:
+            shapes[name] = with_batch(given[name], axis, 1)
+        elif shape is None or len(_open_axes(shape, axis)) > 1:
+            shapes[name] = None
+        else:
+            filled = tuple(ASSUMED_LENGTH if size is None else size for size in shape)
+            shapes[name] = with_batch(filled, axis, 1)
+            guessed += [name] if _open_axes(shape, axis) else []
+    return Examples(shapes, batch_axes, tuple(guessed))
+
+
+def _guessed_lengths(
+    declared: Mapping[str, Shape | None], examples: Examples, names: DimensionNames
+) -> list[list[tuple[str, int]]]:
+    """For each length, the inputs and axes that have it: by its name, or else by equal shapes."""
+    places: dict[Hashable, list[tuple[str, int]]] = {}
+    for name in examples.guessed:
+        (axis,) = _open_axes(declared[name] or (), examples.batch_axes[name])
+        own_name = names[name][axis] if names.get(name) else None
+        places.setdefault(own_name or declared[name], []).append((name, axis))
+    return list(places.values())

@@ -24,6 +24,11 @@ def dtype_bytes(dtype: str) -> int:
     return max(1, int(bits.group()) // 8) if bits else 1
 
 
+def leading_batch_axis(shape: Shape | None) -> int | None:
+    """Where the batch is taken to be when the model says no more."""
+    return 0 if shape is None or shape[:1] == (None,) else None
+
+
 @dataclass(frozen=True)
 class Tensor:
     """`shape` keeps dynamic dimensions as None; `example` fills them in for one sample."""
@@ -37,6 +42,11 @@ class Tensor:
     @property
     def elements(self) -> int:
         return 0 if self.example is None else math.prod(self.example)
+
+    @property
+    def is_vague(self) -> bool:
+        """Only running the model can tell its type, its rank or its size."""
+        return self.dtype == "unknown" or self.shape is None or self.example is None
 
     @cached_property
     def nbytes(self) -> int:
@@ -129,7 +139,11 @@ class Blocker:
 
 @dataclass(frozen=True)
 class Graph:
-    """`nodes` are in topological order. FLOPs and bytes are for the tensors' example shapes."""
+    """`nodes` are in topological order. FLOPs and bytes are for the tensors' example shapes.
+
+    `batch_axes` gives each input tensor's batch axis, or None if it has none. `guessed` names the
+    inputs whose example has a length that nobody gave.
+    """
 
     name: str
     format: str
@@ -141,6 +155,8 @@ class Graph:
     repairs: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     signatures: tuple[str, ...] = ()
+    batch_axes: dict[str, int | None] = field(default_factory=dict)
+    guessed: tuple[str, ...] = ()
 
     @cached_property
     def by_id(self) -> dict[str, Node]:
@@ -195,11 +211,14 @@ class Graph:
     @property
     def fixed_batch(self) -> int | None:
         """The batch size that the model insists on, or None where it takes any."""
-        shapes = [self.tensors[port.tensor].shape for port in self.inputs]
-        if any(shape is None or shape[:1] == (None,) for shape in shapes):
+        if any(self.batch_axis(port) is not None for port in self.inputs):
             return None
+        shapes = [self.tensors[port.tensor].shape for port in self.inputs]
         leading = {shape[0] for shape in shapes if shape and len(shape) > 1}
-        return leading.pop() if len(leading) == 1 else 1
+        return (leading.pop() or 1) if len(leading) == 1 else 1
+
+    def batch_axis(self, port: Port) -> int | None:
+        return self.batch_axes.get(port.tensor, leading_batch_axis(self.tensors[port.tensor].shape))
 
     def parents(self, node: Node) -> list[str]:
         return list(dict.fromkeys(self.producers[tensor].id for tensor in node.reads))
@@ -236,13 +255,14 @@ class Graph:
             "format": self.format,
             "params": self.params,
             "flops": self.flops,
-            "inputs": [port(item) for item in self.inputs],
+            "inputs": [{**port(item), "batch_axis": self.batch_axis(item)} for item in self.inputs],
             "outputs": [port(item) for item in self.outputs],
             "runnable": not self.blockers,
             "blockers": [{**asdict(b), "nodes": list(b.nodes)} for b in self.blockers],
             "repairs": list(self.repairs),
             "notes": list(self.notes),
             "shapes_needed": self.shapes_needed,
+            "shapes_guessed": list(self.guessed),
             "signatures": list(self.signatures),
             "markers": [asdict(marker) for marker in self.markers],
             "nodes": [
@@ -267,6 +287,13 @@ class Graph:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Graph":
+        if data.get("version") != GRAPH_VERSION:
+            raise StagecutError(
+                "unsupported_version",
+                f"The model's graph was stored in version {data.get('version')!r}, and this "
+                f"Stagecut reads version {GRAPH_VERSION}. Upgrade Stagecut, or import the model "
+                "again.",
+            )
         return cls(
             name=data["name"],
             format=data["format"],
@@ -292,4 +319,6 @@ class Graph:
             repairs=tuple(data["repairs"]),
             notes=tuple(data["notes"]),
             signatures=tuple(data["signatures"]),
+            batch_axes={p["id"]: p["batch_axis"] for p in data["inputs"] if "batch_axis" in p},
+            guessed=tuple(data.get("shapes_guessed", ())),
         )

@@ -137,7 +137,7 @@ def finish(
 def _abandon_import(job: Job, error: StagecutError | None) -> None:
     """A model that was never read leaves only its job behind, unless an answer would mend it."""
     unread = Model.objects.filter(pk=job.model_id or 0, state=ModelState.IMPORTING)
-    if error is not None and error.code == "shape_needed":
+    if error is not None and "inputs" in error.data:
         unread.update(state=ModelState.NEEDS_INPUT, facts={"shapes_needed": error.data["inputs"]})
     else:
         unread.delete()

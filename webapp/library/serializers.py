@@ -53,7 +53,7 @@ class ReadingOptions(StrictSerializer):
         return _recognised(upload)
 
     def validate_input_shapes(self, shapes: Any) -> Any:
-        size = serializers.IntegerField(min_value=1, max_value=2**31)
+        size = serializers.IntegerField(min_value=0, max_value=2**31)
         return serializers.DictField(child=serializers.ListField(child=size)).run_validation(shapes)
 
 

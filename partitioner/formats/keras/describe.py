@@ -1,15 +1,14 @@
 """A program as a graph."""
 
 import math
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 
-from partitioner.errors import StagecutError, summarise
+from partitioner.errors import summarise
 from partitioner.formats.keras.costs import count_flops
 from partitioner.formats.keras.program import Program, Step, run_step
-from partitioner.graph.examples import example_shapes, known
+from partitioner.graph.examples import Examples, known
 from partitioner.graph.graph import Node, Tensor, TensorKind, Weight, dtype_bytes
 from partitioner.graph.order import arrange
 
@@ -19,13 +18,14 @@ _SHOWN = (
 )
 
 
-def describe(
-    program: Program, given_shapes: Mapping[str, Sequence[int]]
-) -> tuple[tuple[Node, ...], list[str]]:
-    """The nodes in order, and notes on any shapes that were assumed."""
-    declared = {port.name: tuple(program.symbols[port.tensor].shape) for port in program.inputs}
-    shapes, notes = example_shapes(declared, given_shapes)
-    examples = _propagate(program, {port.tensor: shapes[port.name] for port in program.inputs})
+def describe_inputs(program: Program) -> dict[str, Tensor]:
+    symbols = {port.tensor: program.symbols[port.tensor] for port in program.inputs}
+    return {key: Tensor(key, tuple(symbol.shape), symbol.dtype) for key, symbol in symbols.items()}
+
+
+def describe(program: Program, inputs: Examples) -> tuple[Node, ...]:
+    """The nodes in order."""
+    examples = _propagate(program, inputs)
 
     def tensor(tensor_id: str, kind: TensorKind) -> Tensor:
         symbol = program.symbols[tensor_id]
@@ -54,21 +54,19 @@ def describe(
                 _attributes(step, layer),
             )
         )
-    return arrange(nodes, program.outputs), notes
+    return arrange(nodes, program.outputs)
 
 
 def _present(shapes: list[tuple[int, ...] | None]) -> list[tuple[int, ...]]:
     return [shape for shape in shapes if shape is not None]
 
 
-def _propagate(
-    program: Program, inputs: Mapping[str, tuple[int, ...] | None]
-) -> dict[str, tuple[int, ...] | None]:
+def _propagate(program: Program, inputs: Examples) -> dict[str, tuple[int, ...] | None]:
     """Call the layers again with concrete sizes, as far as those are known."""
     values = {
-        tensor: keras.Input(batch_shape=shape, dtype=program.symbols[tensor].dtype)
-        for tensor, shape in inputs.items()
-        if shape is not None
+        port.tensor: keras.Input(batch_shape=shape, dtype=program.symbols[port.tensor].dtype)
+        for port in program.inputs
+        if (shape := inputs.shapes[port.name]) is not None
     }
     for step in program.steps.values():
         if step.behaviour is None or not all(values.get(t) is not None for t in step.reads):
@@ -76,11 +74,7 @@ def _propagate(
         try:
             run_step(step, values)
         except (ValueError, TypeError) as error:
-            raise StagecutError(
-                "shape_mismatch",
-                f"The input shapes {list(inputs.values())} do not work at '{step.id}': "
-                f"{summarise(error, 200)} Give other input shapes.",
-            ) from None
+            raise inputs.failure(f"At '{step.id}': {summarise(error, 200)}") from None
     examples = {tensor: known(value.shape) for tensor, value in values.items() if value is not None}
     for tensor, symbol in program.symbols.items():
         if tensor not in examples and symbol is not None and symbol.shape:

@@ -16,7 +16,7 @@ from partitioner.formats.base import Arrays, Source, damaged
 from partitioner.formats.keras import marker as _registers_split_layer  # noqa: F401
 from partitioner.formats.keras.architecture import LayerSpec, flatten
 from partitioner.formats.keras.blocked import BlockedError
-from partitioner.formats.keras.describe import describe
+from partitioner.formats.keras.describe import describe, describe_inputs
 from partitioner.formats.keras.layers import LayerFactory
 from partitioner.formats.keras.piece import KerasPiece, build_model
 from partitioner.formats.keras.program import Step, replay
@@ -25,6 +25,7 @@ from partitioner.formats.keras.tracing import trace
 from partitioner.formats.keras.vetting import Vetter
 from partitioner.formats.keras.weights import load_weights
 from partitioner.formats.opening import open_model
+from partitioner.formats.probing import Probe
 from partitioner.graph.graph import Blocker, Graph
 from partitioner.plan.wiring import WiredStage
 
@@ -47,7 +48,8 @@ class KerasModel:
             reason = f"its list of layers is inconsistent ({type(error).__name__}: {error})"
             raise damaged(source.name, "a Keras model", reason[:300]) from None
         self._root = architecture.root
-        nodes, notes = describe(self.program, source.input_shapes)
+        probe = Probe(source, self.program.inputs, describe_inputs(self.program))
+        nodes = describe(self.program, probe.examples)
         blockers = list(self.program.blockers)
         if self._saved.weights is None:
             detail = (
@@ -68,7 +70,8 @@ class KerasModel:
             markers=tuple(m for m in self.program.markers if m.sink in kept),
             blockers=tuple(blockers),
             repairs=(*self._factory.repairs, *self._wrapped_repairs),
-            notes=tuple(notes),
+            notes=probe.examples.notes,
+            **probe.graph_facts,
         )
 
     def _new_factory(self) -> LayerFactory:
@@ -110,22 +113,22 @@ class KerasModel:
             return "the unsplit model as Keras loads it"
         return "the unsplit model, translated to Keras 3"
 
-    def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
-        def fresh_inputs() -> dict[str, Any]:
-            return {
-                port.tensor: keras.ops.convert_to_tensor(feeds[port.tensor])
-                for port in self.graph.inputs
-            }
+    def run_original(self, feeds: Arrays) -> Arrays:
+        outputs = [port.tensor for port in self.graph.outputs]
+        if (witness := self._as_keras_loads_it) is None:
+            return self.evaluate(feeds, outputs)
+        inputs = list(self._as_tensors(feeds).values())
+        structure = inputs[0] if isinstance(witness, keras.Sequential) else witness.input
+        results = witness(keras.tree.pack_sequence_as(structure, inputs), training=False)
+        return dict(zip(outputs, map(np.asarray, keras.tree.flatten(results)), strict=True))
 
+    def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
         steps = [_for_inference(self.program.steps[node.id]) for node in self.graph.nodes]
-        values = replay(steps, fresh_inputs())
-        if (witness := self._as_keras_loads_it) is not None:
-            inputs = list(fresh_inputs().values())
-            structure = inputs[0] if isinstance(witness, keras.Sequential) else witness.input
-            results = witness(keras.tree.pack_sequence_as(structure, inputs), training=False)
-            ports = zip(self.graph.outputs, keras.tree.flatten(results), strict=True)
-            values.update((port.tensor, result) for port, result in ports)
+        values = replay(steps, self._as_tensors(feeds))
         return {tensor: np.asarray(values[tensor]) for tensor in tensors}
+
+    def _as_tensors(self, feeds: Arrays) -> dict[str, Any]:
+        return {p.tensor: keras.ops.convert_to_tensor(feeds[p.tensor]) for p in self.graph.inputs}
 
     @cached_property
     def layers_by_node(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def write_sliced(
     model = open_keras(source)
     graph, behaviour = model.graph, model.program.steps[node].behaviour
     assert behaviour is not None
-    expected = model.evaluate(feeds, [port.tensor for port in graph.outputs])
+    expected = model.run_original(feeds)
     names = NamePool()
     for layer in model.layers_by_node.values():
         names.take(layer.name)

@@ -20,8 +20,7 @@ from partitioner.formats.operators import (
     plain_flops,
     product_flops,
 )
-from partitioner.formats.probing import probe_shapes
-from partitioner.graph.examples import example_shapes
+from partitioner.formats.probing import Probe
 from partitioner.graph.graph import Blocker, Graph, Port, Tensor, Weight, dtype_bytes
 from partitioner.plan.wiring import WiredStage
 from partitioner.targets.engines.onnxruntime import OnnxRuntimeEngine
@@ -55,12 +54,10 @@ class OnnxModel:
         }
         self._fed = [value for value in graph.input if value.name not in stored]
         ends = [describe(value) for value in (*self._fed, *graph.output)]
-        declared = {tensor.id: tensor.shape for tensor in ends[: len(self._fed)]}
-        examples, notes = example_shapes(declared, source.input_shapes)
-        for name, shape in source.input_shapes.items():
-            declared[name] = declared[name] or (None, *shape[1:])
+        ports = [Port(value.name, value.name) for value in self._fed]
+        probe = Probe(source, ports, {value.name: describe(value) for value in self._fed})
         try:
-            tensors, concrete = infer(model, declared), infer(model, examples)
+            tensors, concrete = infer(model, probe.declared), infer(model, probe.examples.shapes)
         except (onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
             raise damaged(source.name, "an ONNX model", error) from None
         operators = [_operator(node) for node in graph.node]
@@ -69,7 +66,7 @@ class OnnxModel:
                 stored[operator.writes[0]] = _weight(operator.id, operator.native.attribute[0].t)
         self._operators = OperatorGraph(
             operators,
-            [Port(name, name) for name in declared],
+            ports,
             [Port(value.name, value.name) for value in graph.output],
             stored,
             {key for key, tensor in tensors.items() if tensor.dtype == SEQUENCE},
@@ -82,8 +79,8 @@ class OnnxModel:
                 )
         tensors = {k: replace(t, example=concrete.get(k, t).example) for k, t in tensors.items()}
         blockers = self._find_blockers(ends)
-        if not blockers and None not in examples.values():
-            tensors = probe_shapes(tensors, examples, self._operators.visible, self.evaluate)
+        if not blockers and probe.examples.complete:
+            tensors = probe.complete(tensors, self._operators.visible, self.evaluate)
         shapes = {key: tensor.example for key, tensor in tensors.items()}
         self.graph = Graph(
             source.name,
@@ -92,7 +89,8 @@ class OnnxModel:
             self._operators.inputs,
             self._operators.outputs,
             blockers=tuple(blockers),
-            notes=tuple(notes),
+            notes=probe.examples.notes,
+            **probe.graph_facts,
         )
 
     def _find_blockers(self, ends: list[Tensor]) -> list[Blocker]:
@@ -141,6 +139,9 @@ class OnnxModel:
             path = OnnxPiece(model).save(Path(folder) / "whole")
             names = {"inputs": [value.name for value in self._fed], "outputs": list(tensors)}
             return OnnxRuntimeEngine(path, names)
+
+    def run_original(self, feeds: Arrays) -> Arrays:
+        return self.evaluate(feeds, [value.name for value in self._model.graph.output])
 
     def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
         results = self._engine(tensors)([feeds[value.name] for value in self._fed])

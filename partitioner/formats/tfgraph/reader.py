@@ -17,7 +17,7 @@ from partitioner.formats.operators import (
     plain_flops,
     product_flops,
 )
-from partitioner.formats.probing import probe_shapes
+from partitioner.formats.probing import Probe
 from partitioner.formats.tfgraph import protos
 from partitioner.formats.tfgraph.attributes import attributes
 from partitioner.formats.tfgraph.control_flow import inner_tensors
@@ -27,7 +27,7 @@ from partitioner.formats.tfgraph.loaded import Loaded
 from partitioner.formats.tfgraph.piece import GraphPiece, make_piece
 from partitioner.formats.tfgraph.saved_model import load_saved_model
 from partitioner.formats.tfgraph.vetting import op_is_stateful
-from partitioner.graph.examples import example_shapes, known
+from partitioner.graph.examples import known
 from partitioner.graph.graph import Graph, Shape, Tensor, Weight
 from partitioner.plan.wiring import WiredStage
 from partitioner.wording import name_some
@@ -39,15 +39,14 @@ class GraphModel:
     def __init__(self, source: Source) -> None:
         loaded = (load_frozen if kind_of(source.path) == "graph_def" else load_saved_model)(source)
         self._graph_def, self._inputs = loaded.graph_def, loaded.inputs
+        self._outputs = [port.tensor for port in loaded.outputs]
         self._nodes = {node.name: node for node in self._graph_def.node}
         transposed = [] if loaded.blockers else to_channels_last(self._graph_def)
         given = {name.removesuffix(":0"): shape for name, shape in source.input_shapes.items()}
-        declared = {port.name: self._declared(port.tensor) for port in loaded.inputs}
-        examples, notes = example_shapes(declared, given)
-        for name, shape in given.items():
-            declared[name] = declared[name] or (None, *shape[1:])
+        placeholders = {port.tensor: self._placeholder(port.tensor) for port in loaded.inputs}
+        probe = Probe(replace(source, input_shapes=given), loaded.inputs, placeholders)
         try:
-            tensors = self._infer(declared)
+            tensors = self._infer(probe.declared)
         except (ValueError, tf.errors.OpError) as error:
             if not loaded.blockers:
                 raise damaged(source.name, "a TensorFlow graph", error) from None
@@ -70,8 +69,9 @@ class GraphModel:
             tensors.setdefault(
                 key, control if key.startswith("^") else Tensor(key, None, "unknown")
             )
-        if not loaded.blockers and None not in examples.values():
-            tensors = self._with_examples(tensors, examples, visible)
+        if not loaded.blockers and probe.examples.complete:
+            probe.choose_examples(self.run_original)
+            tensors = self._with_examples(tensors, probe, visible)
         shapes = {key: tensor.example for key, tensor in tensors.items()}
         nodes = self._operators.nodes(tensors, lambda operator: _flops(operator, shapes))
         repair = f"Transposed around channels-first ops, for CPUs, in {name_some(transposed, 3)}."
@@ -83,9 +83,14 @@ class GraphModel:
             tuple(loaded.outputs),
             blockers=tuple(loaded.blockers),
             repairs=(repair,) if transposed else (),
-            notes=(*loaded.notes, *notes),
+            notes=(*loaded.notes, *probe.examples.notes),
             signatures=loaded.signatures,
+            **probe.graph_facts,
         )
+
+    def _placeholder(self, name: str) -> Tensor:
+        dtype = tf.as_dtype(self._nodes[name].attr["dtype"].type)
+        return Tensor(name, self._declared(name), dtype.name)
 
     def _declared(self, tensor: str) -> Shape | None:
         attrs = self._nodes[protos.node_name(tensor)].attr
@@ -113,15 +118,14 @@ class GraphModel:
         }
 
     def _with_examples(
-        self, tensors: dict[str, Tensor], examples: Shapes, visible: set[str]
+        self, tensors: dict[str, Tensor], probe: Probe, visible: set[str]
     ) -> dict[str, Tensor]:
-        fed = {port.tensor: examples[port.name] for port in self._inputs}
         try:
-            inferred = self._infer(dict(examples))
+            inferred = self._infer(probe.examples.shapes)
         except ValueError:
             inferred = {}  # running the graph then says what is wrong
         sized = {k: replace(t, example=inferred.get(k, t).example) for k, t in tensors.items()}
-        return probe_shapes(sized, fed, visible, self.evaluate, always=not inferred)
+        return probe.complete(sized, visible, self.evaluate, must_run=not inferred)
 
     def _read_operators(self, loaded: Loaded, tensors: dict[str, Tensor]) -> list[Operator]:
         results = [port.tensor for port in loaded.outputs]
@@ -147,6 +151,9 @@ class GraphModel:
             for node in self._graph_def.node
             if node.name not in fed
         ]
+
+    def run_original(self, feeds: Arrays) -> Arrays:
+        return self.evaluate(feeds, self._outputs)
 
     def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
         # The reference runs the ops as they are written: no fusion, and none of its crashes.

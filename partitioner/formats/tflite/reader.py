@@ -16,10 +16,9 @@ from partitioner.formats.operators import (
     plain_flops,
     product_flops,
 )
-from partitioner.formats.probing import probe_shapes
+from partitioner.formats.probing import Probe
 from partitioner.formats.tflite import flatbuffer
 from partitioner.formats.tflite.flatbuffer import TflitePiece, indices
-from partitioner.graph.examples import example_shapes
 from partitioner.graph.graph import Blocker, Graph, Port, Tensor, Weight
 from partitioner.graph.naming import NamePool
 from partitioner.plan.wiring import WiredStage
@@ -41,15 +40,15 @@ class TfliteModel:
         except flatbuffer.MALFORMED as error:
             raise damaged(source.name, "a TFLite model", error) from None
         ports = self._operators.inputs
-        declared = {port.name: tensors[port.tensor].shape for port in ports}
-        examples, notes = example_shapes(declared, source.input_shapes)
-        fed = {port.tensor: examples[port.name] for port in ports}
+        probe = Probe(source, ports, tensors)
         blockers = self._find_blockers()
-        if any(tensors[key].example != shape for key, shape in fed.items()):
+        if not blockers:
+            probe.choose_examples(self.run_original)
+        if any(tensors[port.tensor].example != probe.examples.shapes[port.name] for port in ports):
             visible = self._operators.visible
             tensors |= {key: replace(tensors[key], example=None) for key in visible}
-            if not blockers and None not in fed.values():
-                tensors = probe_shapes(tensors, fed, visible, self.evaluate, always=True)
+            if not blockers and probe.examples.complete:
+                tensors = probe.complete(tensors, visible, self.evaluate, must_run=True)
         shapes = {key: tensor.example for key, tensor in tensors.items()}
         self.graph = Graph(
             source.name,
@@ -58,8 +57,9 @@ class TfliteModel:
             ports,
             self._operators.outputs,
             blockers=tuple(blockers),
-            notes=tuple(notes),
+            notes=probe.examples.notes,
             signatures=signatures,
+            **probe.graph_facts,
         )
 
     def _choose_signature(self, source: Source) -> tuple[str, ...]:
@@ -147,6 +147,9 @@ class TfliteModel:
             )
             self._engines = {tuple(tensors): LiteRtEngine(path, {})}
         return self._engines[tuple(tensors)]
+
+    def run_original(self, feeds: Arrays) -> Arrays:
+        return self.evaluate(feeds, [port.tensor for port in self._operators.outputs])
 
     def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
         results = self._engine(tensors)([feeds[port.tensor] for port in self._operators.inputs])
