@@ -14,6 +14,7 @@ from partitioner.model import Model, load
 from partitioner.pipeline.benchmark import benchmark
 from partitioner.plan.plan import Plan, Stage
 from partitioner.targets.custom import CustomTarget
+from partitioner.training.data.file import DataFile
 from partitioner.training.train import train
 from partitioner.tuning.autosplit import Proposal, auto_split
 from partitioner.tuning.offload import offload
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CustomTarget",
+    "DataFile",
     "Model",
     "Plan",
     "Proposal",

@@ -11,6 +11,7 @@ import partitioner
 from partitioner.errors import StagecutError
 from partitioner.formats.base import Source
 from partitioner.progress import Progress
+from partitioner.training.data.file import given_options
 from webapp import storage
 from webapp.jobs.models import Job
 from webapp.library.models import Dataset, Model
@@ -55,8 +56,10 @@ class Context:
     def plan(self) -> partitioner.Plan:
         return partitioner.Plan.from_dict(self.job.plan_document)
 
-    def dataset(self, pk: int | str) -> Path | str:
-        """An upload's path. A built-in set's name stays as it is."""
+    def dataset(
+        self, pk: int | str, options: dict[str, Any] | None = None
+    ) -> partitioner.DataFile | str:
+        """An upload, with its reading options or else with `options`. A built-in set's name."""
         if isinstance(pk, str):
             return pk
         dataset = Dataset.objects.filter(owner=self.job.owner_id, pk=pk).first()
@@ -64,7 +67,8 @@ class Context:
             raise StagecutError(
                 "dataset_deleted", "The job's data set was deleted. Upload it again."
             )
-        return self.link(dataset.file, "data")
+        reading = dataset.reading_options if options is None else given_options(options)
+        return partitioner.DataFile(self.link(dataset.file, "data"), name=dataset.name, **reading)
 
     def link(self, digest: str, name: str) -> Path:
         """A stored file alone in a folder, since readers look at what lies beside a model."""

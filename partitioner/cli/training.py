@@ -8,13 +8,17 @@ import click
 
 from partitioner.cli import text
 from partitioner.cli.console import Command, reporting
+from partitioner.cli.data import with_reading
 from partitioner.cli.options import stacked, with_model, with_plan
 from partitioner.federated.federate import federate
 from partitioner.federated.federation import PARTITIONS, PRESETS, SERVER_OPTIMIZERS
 from partitioner.model import Model
 from partitioner.pipeline.schedule import SCHEDULES
 from partitioner.plan.plan import Plan
+from partitioner.training.data.file import DataFile
 from partitioner.training.train import train
+
+_DATA_HELP = "A file, a folder of images, or a built-in set."
 
 
 def _by_output(convert: Callable[[str], Any], several: bool = False) -> Callable[..., Any]:
@@ -55,9 +59,11 @@ fit_options = stacked(
     click.option("--batch-size", default=32, show_default=True),
     click.option("--shuffle/--no-shuffle", default=True),
     click.option("--seed", default=0, show_default=True),
-    click.option("--validation-split", default=0.0, help="Hold out this last fraction."),
-    click.option("--label-column", metavar="NAME", help="Of a CSV file."),
-    _repeated("--ignore-column", "ignore_columns", "NAME", "Of a CSV file."),
+    click.option(
+        "--validation-split",
+        default=0.0,
+        help="Hold out the last rows, or some of each class of images.",
+    ),
     click.option("--raw-pixels", is_flag=True, help="Do not divide integer pixels by 255."),
     click.option("--crop", is_flag=True, help="Crop larger images to the model's size."),
     click.option("--flip", is_flag=True, help="Mirror training images at random."),
@@ -72,7 +78,8 @@ fit_options = stacked(
 @reporting(text.training_text)
 @with_model
 @with_plan
-@click.option("--data", required=True, metavar="FILE|NAME", help="A file or a built-in set.")
+@click.option("--data", required=True, metavar="PATH|NAME", help=_DATA_HELP)
+@with_reading("data")
 @fit_options
 @click.option("--epochs", default=1, show_default=True)
 @click.option("--micro-batches", type=int, help="Chosen for you if left out.")
@@ -92,7 +99,8 @@ def train_model(
 @reporting(text.federation_text)
 @with_model
 @with_plan
-@click.option("--data", metavar="FILE|NAME", help="A file or a built-in set.")
+@click.option("--data", metavar="PATH|NAME", help=_DATA_HELP)
+@with_reading("data")
 @click.option("--preset", type=click.Choice(list(PRESETS)), help="A known task's options.")
 @click.option("--clients", type=int, help="[default: 10]")
 @click.option("--rounds", type=int, help="[default: 10]")
@@ -109,7 +117,9 @@ def train_model(
 @click.option("--epochs", "--local-epochs", type=int, help="A client's, each round.  [default: 1]")
 @click.option("--micro-batches", type=int, help="[default: 1]")
 @fit_options
-def federate_model(model: Model, plan: Plan, data: str | None, **options: Any) -> dict[str, Any]:
+def federate_model(
+    model: Model, plan: Plan, data: DataFile | None, **options: Any
+) -> dict[str, Any]:
     """Train over simulated clients. With several stages, the first is theirs."""
     return federate(model, plan, data, **_given(options))
 

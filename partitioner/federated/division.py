@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from partitioner.federated.federation import Federation
+from partitioner.training.data.batches import row_labels
 from partitioner.training.data.binding import Part
 from partitioner.training.data.table import Table, bad_data
 from partitioner.wording import name_some
@@ -37,12 +38,10 @@ class Division:
 
 def class_numbers(part: Part, folder: Path) -> Any | None:
     """Each row's class by the first output, or None where the labels are no classes."""
-    feed = next(iter(part.labels.values()))
-    labels = np.load(folder / feed.file, mmap_mode="r")[part.start : part.stop]
-    if labels[0].size > 1:
-        one_hot = labels.ndim == 2 and np.allclose(labels[:1000].sum(axis=1), 1)
-        return np.asarray(labels.argmax(axis=1)) if one_hot else None
-    labels = np.asarray(labels, "float64").ravel()
+    labels = row_labels(next(iter(part.labels.values())), folder)
+    if labels is None:
+        return None
+    labels = labels[part.start : part.stop]
     whole = (labels == np.rint(labels)).all() and 0 <= labels.min() <= labels.max() < _MOST_CLASSES
     return labels.astype(int) if whole else None
 

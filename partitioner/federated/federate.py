@@ -13,10 +13,11 @@ from partitioner.model import Model, PathLike, load
 from partitioner.pipeline.cores import available_cores, share_cores
 from partitioner.plan.plan import Plan
 from partitioner.progress import Progress
-from partitioner.training import checkpoints, runs
+from partitioner.training import runs
 from partitioner.training.checkpoints import Position
 from partitioner.training.checks import MOST_PROCESSES
-from partitioner.training.data.reading import Data, read_data
+from partitioner.training.data.file import Data
+from partitioner.training.data.reading import needs_of, read_data
 from partitioner.training.job import TrainingJob
 from partitioner.training.peers import Connections, connect_peers, connect_ranks
 from partitioner.tuning.profile import settle_auto
@@ -52,14 +53,17 @@ def federate(
         plan = settle_auto(loaded, plan, fit.batch_size, True, progress)
     with runs.workspace(out, checkpoint_dir) as (folder, saves):
         progress.update(0, "Reading the data")
-        table = read_data(source, folder, graph, fit, progress, federation.client_column)
+        needs = needs_of(graph, group_column=federation.client_column)
+        table = read_data(source, folder, graph, fit, progress, needs)
         with progress.span(0.02, 0.08):
-            job = runs.prepare_job(loaded, plan, fit, table, folder, saves, progress)
+            job = runs.prepare_job(loaded, plan, fit, source, table, folder, saves, progress)
+        job = _with_federation(job, federation)
+        start = runs.starting_position(job, resume)
+        job = runs.hold_out(job, table, start.stratified)
         part = job.binding.training
         classes = class_numbers(part, folder)
         division = divide(federation, table, part, folder, classes, fit.seed)
         job = _for_workers(job, federation, len(division))
-        start = checkpoints.latest(saves, job.fingerprint) if resume else Position()
         notes, holdings = report.notices(job, federation, start), describe(division, classes, part)
         for note in notes:
             progress.notice(note)
@@ -72,16 +76,19 @@ def federate(
         **report.compose(job, federation, len(division), end, processes, began),
         "division": holdings,
         "notes": notes,
-        "classes": list(table.classes),
+        **runs.describe_data(table),
     }
+
+
+def _with_federation(job: TrainingJob, federation: Federation) -> TrainingJob:
+    identity = f"{job.fingerprint} {job.fit.epochs} {replace(federation, rounds=1, workers=None)}"
+    return replace(job, fingerprint=hashlib.sha256(identity.encode()).hexdigest())
 
 
 def _for_workers(job: TrainingJob, federation: Federation, clients: int) -> TrainingJob:
     wanted = federation.workers or min(len(available_cores()), _MOST_WORKERS_UNASKED)
     workers = min(wanted, federation.sample_size(clients), MOST_PROCESSES // len(job.stages))
-    identity = f"{job.fingerprint} {job.fit.epochs} {replace(federation, rounds=1, workers=None)}"
-    fingerprint = hashlib.sha256(identity.encode()).hexdigest()
-    return replace(job.with_replicas(workers), fingerprint=fingerprint)
+    return job.with_replicas(workers)
 
 
 def _run(

@@ -11,6 +11,7 @@ from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import wire
 from partitioner.training.checks import check_training
+from partitioner.training.data.file import other_options, with_options
 from partitioner.training.fit import Fit
 from partitioner.wording import name_some
 
@@ -89,7 +90,7 @@ def read_options(options: Mapping[str, Any]) -> tuple[Any, Federation, Fit]:
         raise _invalid("Give the data to train on, or a preset.")
     if "replicas" in given:
         raise _invalid("A client has no replicas. Use workers to train clients side by side.")
-    data = given.pop("data")
+    data, given = with_options(given.pop("data"), given), other_options(given)
     own = {field.name: given.pop(field.name) for field in fields(Federation) if field.name in given}
     return data, Federation(**own), Fit(**given)
 

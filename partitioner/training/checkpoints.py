@@ -28,6 +28,8 @@ class Position:
     seen: int = 0
     loss_sums: dict[str, float] = field(default_factory=dict)
     history: dict[str, list[float]] = field(default_factory=dict)
+    # False in checkpoints of version 0.1.0, which held out the last images whatever their class.
+    stratified: bool = False
     # The folder of the checkpoint that holds this position.
     saved_in: str = ""
 
@@ -74,8 +76,9 @@ def latest(folder: Path, fingerprint: str) -> Position:
     if found != fingerprint:
         raise StagecutError(
             "checkpoint_mismatch",
-            "The checkpoint belongs to another model, plan, data set or options. Only the epochs "
-            "or rounds, learning rate, clipping, schedule and recomputation may change.",
+            "The checkpoint belongs to another model, plan, data set or options, or to another "
+            "reading of the data. Only the epochs or rounds, learning rate, clipping, schedule "
+            "and recomputation may change.",
         )
     return position
 

@@ -54,8 +54,6 @@ class Fit:
     seed: int = 0
     validation_split: float = 0.0
 
-    label_column: str | None = None
-    ignore_columns: Sequence[str] = ()
     raw_pixels: bool = False
     crop: bool = False
     flip: bool = False

@@ -82,7 +82,8 @@ class TrainingJob:
                 for o in objectives
                 if o.output in f
             ]
-        return [self.facts[stage].file, *masks, *(self.data_folder / feed.file for feed in feeds)]
+        arrays = dict.fromkeys(name for feed in feeds for name in (feed.file, feed.order) if name)
+        return [self.facts[stage].file, *masks, *(self.data_folder / name for name in arrays)]
 
     def objectives_of(self, stage: int) -> list[Objective]:
         return [o for o in self.objectives if o.tensor in self.stages[stage].outputs]

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ from partitioner.progress import Progress
 from partitioner.training import checkpoints, checks
 from partitioner.training.checkpoints import Position
 from partitioner.training.data.binding import bind
+from partitioner.training.data.file import Data
+from partitioner.training.data.holdout import note_last_rows, stratify
 from partitioner.training.data.table import Table
 from partitioner.training.fit import Fit
 from partitioner.training.job import StageFacts, TrainingJob
@@ -47,7 +49,14 @@ def workspace(out: PathLike, checkpoint_dir: PathLike | None) -> Iterator[tuple[
 
 
 def prepare_job(
-    model: Model, plan: Plan, fit: Fit, table: Table, folder: Path, saves: Path, progress: Progress
+    model: Model,
+    plan: Plan,
+    fit: Fit,
+    data: Data,
+    table: Table,
+    folder: Path,
+    saves: Path,
+    progress: Progress,
 ) -> TrainingJob:
     graph = model.graph
     binding, objectives, stages = bind(table, graph, fit), fit.objectives(graph), wire(graph, plan)
@@ -65,6 +74,9 @@ def prepare_job(
     )
     micro_batches = checks.choose_micro_batches(graph, plan, fit)
     fixed = {k: v for k, v in asdict(fit).items() if k not in _MAY_CHANGE_ON_RESUMING}
+    # Other reading options show in the contents. Stored fingerprints also count these two.
+    fixed["label_column"] = getattr(data, "label_column", None)
+    fixed["ignore_columns"] = getattr(data, "ignore_columns", ())
     contents = [sha256_of(folder / column.file) for column in table.columns]
     identity = [fixed, micro_batches, plan.to_dict(), contents, written["weights_digest"]]
     job = TrainingJob(
@@ -96,6 +108,26 @@ def prepare_job(
     for count in {micro_batches, *(min(micro_batches, n) for n in (short, short + 1))}:
         dry_run(SCHEDULES[fit.schedule](len(stages), count), forward, backward, job.capacity)
     return job
+
+
+def starting_position(job: TrainingJob, resume: bool) -> Position:
+    if resume:
+        return checkpoints.latest(job.checkpoint_folder, job.fingerprint)
+    return Position(stratified=True)
+
+
+def hold_out(job: TrainingJob, table: Table, stratified: bool) -> TrainingJob:
+    """Settle which rows the validation split takes. Images lie sorted by class."""
+    if not job.fit.validation_split:
+        return job
+    if table.kind == "images" and stratified:
+        return replace(job, binding=stratify(job.binding, job.data_folder, job.fit.seed))
+    return replace(job, binding=note_last_rows(job.binding, job.data_folder))
+
+
+def describe_data(table: Table) -> dict[str, Any]:
+    """The keys of a result that say what was read."""
+    return {"classes": list(table.classes), "data": table.contents and asdict(table.contents)}
 
 
 def executor_of(job: TrainingJob, progress: Progress) -> Executor:

@@ -8,8 +8,8 @@ from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
 from partitioner.progress import Progress
 from partitioner.training import checkpoints, checks, report, runs
-from partitioner.training.checkpoints import Position
-from partitioner.training.data.reading import Data, read_data
+from partitioner.training.data.file import Data, other_options, with_options
+from partitioner.training.data.reading import read_data
 from partitioner.training.fit import Fit
 from partitioner.training.peers import connect_ranks
 from partitioner.tuning.profile import settle_auto
@@ -28,11 +28,12 @@ def train(
 ) -> dict[str, Any]:
     """Train, write the model to the .keras file `out`, and return the history and measurements.
 
-    `data` is a file, a built-in set's name, a dict of arrays, or `(x, y)`. `options` are the fields
-    of `partitioner.training.fit.Fit`. Checkpoints go to `checkpoint_dir`; without one they lie
-    beside `out` until the run succeeds.
+    `data` is a file, a folder of images, a `DataFile`, a built-in set's name, a dict of arrays, or
+    `(x, y)`. `options` are the fields of `partitioner.training.fit.Fit` and of `DataFile`.
+    Checkpoints go to `checkpoint_dir`; without one they lie beside `out` until the run succeeds.
     """
-    progress, fit = progress or Progress(), Fit(**options)
+    progress, fit = progress or Progress(), Fit(**other_options(options))
+    data = with_options(data, options)
     loaded = load(model, progress=progress)
     graph = loaded.graph
     plan = (plan or Plan.from_markers(graph)).checked(graph)
@@ -43,8 +44,9 @@ def train(
         progress.update(0, "Reading the data")
         table = read_data(data, folder, graph, fit, progress)
         with progress.span(0.02, 0.08):
-            job = runs.prepare_job(loaded, plan, fit, table, folder, saves, progress)
-        start = checkpoints.latest(saves, job.fingerprint) if resume else Position()
+            job = runs.prepare_job(loaded, plan, fit, data, table, folder, saves, progress)
+        start = runs.starting_position(job, resume)
+        job = runs.hold_out(job, table, start.stratified)
         cores = available_cores()
         notes = report.notices(job, len(cores), start, checkpoints.exists(saves))
         for note in notes:
@@ -62,4 +64,4 @@ def train(
             processes = runs.run_ranks(executor, job, task, arguments, start, shares, "replica")
         with progress.span(0.97, 1):
             end = runs.assemble(loaded, job, progress)
-    return {**report.compose(job, end, processes), "notes": notes, "classes": list(table.classes)}
+    return {**report.compose(job, end, processes), "notes": notes, **runs.describe_data(table)}

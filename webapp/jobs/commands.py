@@ -72,9 +72,14 @@ def _plan_options(model: Model, plan: Plan) -> dict[str, Any]:
 
 def _job_options(kind: str, model: Model, params: dict[str, Any]) -> dict[str, Any]:
     values = dict(params)
-    for key in values.keys() & {"data", "inputs", "calibration"}:
-        if isinstance(values[key], int):
-            values[key] = Dataset.objects.get(owner=model.owner_id, pk=values[key]).name
+    uploads = {
+        key: Dataset.objects.get(owner=model.owner_id, pk=values[key])
+        for key in ("data", "inputs", "calibration")
+        if isinstance(values.get(key), int)
+    }
+    values |= {key: dataset.name for key, dataset in uploads.items()}
+    if kind == "partition":
+        values |= _reading_options(list(uploads.values()))
     if values.pop("training", False):
         values["purpose"] = "training"
     if isinstance(values.get("recompute"), list):
@@ -88,6 +93,14 @@ def _job_options(kind: str, model: Model, params: dict[str, Any]) -> dict[str, A
         if key in values:
             values[option] = CustomTarget(**values.pop(key)).to_text()
     return values
+
+
+def _reading_options(uploads: list[Dataset]) -> dict[str, Any]:
+    """Those of the inputs, and those of the calibration data where they differ."""
+    if not uploads:
+        return {}
+    first, last = uploads[0].reading_options, uploads[-1].reading_options
+    return first if first == last else {**first, "calibration_options": json.dumps(last)}
 
 
 def _pin(model: Model, nodes: list[str]) -> str:

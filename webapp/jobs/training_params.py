@@ -1,6 +1,5 @@
 """The parameters of train and federate jobs: their commands' options in snake case."""
 
-from dataclasses import replace
 from typing import Any
 
 from rest_framework import serializers
@@ -11,14 +10,15 @@ from partitioner.plan.plan import Plan
 from partitioner.training.checks import check_training
 from partitioner.training.data.binding import bind
 from partitioner.training.data.builtin import BUILTINS, SYNTHETIC
+from partitioner.training.data.file import DataFile, given_options, other_options
 from partitioner.training.data.reading import as_resized
-from partitioner.training.data.table import Table
+from partitioner.training.data.table import Needs, Table
 from partitioner.training.fit import Fit
 from partitioner.wording import name_some
 from webapp import storage
 from webapp.api.owned import OwnedField
 from webapp.jobs.params import JobParams
-from webapp.library.datasets_api import CSV_OPTIONS, survey_file
+from webapp.library.datasets_api import ReadingOptions, survey_file
 from webapp.library.models import Dataset
 
 
@@ -57,7 +57,7 @@ def _names() -> Any:
     return serializers.ListField(child=serializers.CharField(), required=False)
 
 
-class _FitParams(JobParams):
+class _FitParams(JobParams, ReadingOptions):
     data = DataField(queryset=Dataset.objects.all())  # type: ignore[assignment]
     loss = OneOrMany(serializers.CharField())
     loss_weights = OneOrMany(serializers.FloatField())
@@ -75,8 +75,6 @@ class _FitParams(JobParams):
     no_shuffle = _optional(serializers.BooleanField)
     seed = _optional(serializers.IntegerField)
     validation_split = _optional(serializers.FloatField)
-    label_column = _optional(serializers.CharField)
-    ignore_columns = _names()
     raw_pixels = _optional(serializers.BooleanField)
     crop = _optional(serializers.BooleanField)
     flip = _optional(serializers.BooleanField)
@@ -87,10 +85,7 @@ class _FitParams(JobParams):
         if attrs.pop("no_shuffle", False):
             attrs["shuffle"] = False
         # The job keeps the data set's choices, so that changing them later does not change it.
-        kept = {
-            key: value for key in CSV_OPTIONS if (value := getattr(attrs.get("data"), key, None))
-        }
-        return {**kept, **attrs}
+        return {**getattr(attrs.get("data"), "reading_options", {}), **attrs}
 
 
 class TrainParams(_FitParams):
@@ -104,9 +99,9 @@ class TrainParams(_FitParams):
         return value if isinstance(value, bool) else numbers.run_validation(value)
 
     def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:
-        fit = Fit(**{key: value for key, value in params.items() if key != "data"})
+        fit = Fit(**{key: value for key, value in other_options(params).items() if key != "data"})
         check_training(graph, plan, fit)
-        _check_data(graph, params["data"], fit)
+        _check_data(graph, params["data"], fit, params)
 
 
 class FederateParams(_FitParams):
@@ -126,22 +121,29 @@ class FederateParams(_FitParams):
     workers = _optional(serializers.IntegerField)
 
     def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:
-        data, federation, fit = read_options(params)
+        data, _, fit = read_options(params)
         check_federation(graph, plan, fit)
-        if federation.client_column not in (None, *fit.ignore_columns):
-            fit = replace(fit, ignore_columns=[*fit.ignore_columns, str(federation.client_column)])
-        _check_data(graph, data, fit)
+        chosen = data.path if isinstance(data, DataFile) else data
+        _check_data(graph, chosen, fit, params)
 
 
-def _check_data(graph: Graph, data: Dataset | str, fit: Fit) -> None:
+def _check_data(graph: Graph, data: Any, fit: Fit, params: dict[str, Any]) -> None:
     if data == SYNTHETIC:
         return
     if not isinstance(data, Dataset):
         table = BUILTINS[data].outline()
-    elif data.facts["kind"] == "csv" and any(
-        (getattr(fit, key) or None) != (getattr(data, key) or None) for key in CSV_OPTIONS
-    ):
-        table = survey_file(storage.path_of(data.file), data.name, vars(fit))
-    else:
+    elif _facts_hold(data, params):
         table = Table.from_dict(data.facts)
+    else:
+        needs = Needs(group_column=params.get("client_column"))
+        table = survey_file(storage.path_of(data.file), data.name, params, needs)
     bind(as_resized(table, graph), graph, fit)
+
+
+def _facts_hold(data: Dataset, params: dict[str, Any]) -> bool:
+    """Whether the job will read what the upload read. Version 0.1.0 stored no `contents`."""
+    if data.facts["kind"] == "npz":
+        return not params.get("sheet")
+    is_divided = params.get("client_column") not in (None, *data.ignore_columns)
+    same_options = given_options(params) == data.reading_options
+    return "contents" in data.facts and same_options and not is_divided

@@ -1,4 +1,5 @@
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +12,54 @@ from rest_framework.response import Response
 
 from partitioner.progress import Progress
 from partitioner.training.data.builtin import BUILTINS
+from partitioner.training.data.file import CHOICES, READING_OPTIONS, DataFile, given_options
 from partitioner.training.data.reading import read_file
-from partitioner.training.data.table import Table
-from partitioner.training.fit import Fit
+from partitioner.training.data.table import Needs, Table
 from webapp import storage
 from webapp.accounts import limits
 from webapp.api.owned import OwnedViewSet, StrictSerializer
 from webapp.library.models import Dataset
 
-CSV_OPTIONS = ("label_column", "ignore_columns")
 
-
-def survey_file(path: Path, name: str, options: dict[str, Any]) -> Table:
-    fit = Fit(**{key: options[key] for key in CSV_OPTIONS if options.get(key)})
+def survey_file(
+    path: Path, name: str, options: Mapping[str, Any], needs: Needs | None = None
+) -> Table:
+    file = DataFile(path, name=name, **given_options(options))
     with tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR) as folder:
-        return read_file(path, name, Path(folder), fit, None, Progress())
+        return read_file(file, Path(folder), needs or Needs(), Progress())
 
 
-class DatasetSerializer(StrictSerializer, serializers.ModelSerializer[Dataset]):
-    file = serializers.FileField(write_only=True)
+def _text(max_length: int) -> serializers.CharField:
+    return serializers.CharField(required=False, allow_blank=True, max_length=max_length)
+
+
+def _choice(name: str) -> serializers.ChoiceField:
+    return serializers.ChoiceField(CHOICES[name], required=False, allow_blank=True)
+
+
+class ReadingOptions(StrictSerializer):
+    """How a file is read. What is left empty is taken from the file."""
+
+    label_column = _text(200)
     ignore_columns = serializers.ListField(child=serializers.CharField(), required=False)
+    label_type = _choice("label_type")
+    header = serializers.BooleanField(required=False, allow_null=True)
+    skip_lines = serializers.IntegerField(
+        required=False, allow_null=True, min_value=0, max_value=1_000_000
+    )
+    delimiter = _choice("delimiter")
+    decimal = _choice("decimal")
+    encoding = _text(40)
+    sheet = _text(200)
+    class_folders = _choice("class_folders")
+
+
+class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
+    file = serializers.FileField(write_only=True)
 
     class Meta:
         model = Dataset
-        fields = ("id", "name", "file", *CSV_OPTIONS, "size", "facts", "created_at")
+        fields = ("id", "name", "file", *READING_OPTIONS, "size", "facts", "created_at")
         read_only_fields = ("size", "facts")
         extra_kwargs = {"name": {"required": False}}
 
@@ -54,7 +79,7 @@ class DatasetSerializer(StrictSerializer, serializers.ModelSerializer[Dataset]):
     def update(self, instance: Dataset, validated_data: dict[str, Any]) -> Dataset:
         if "file" in validated_data:
             raise serializers.ValidationError({"file": ["Upload a new data set instead."]})
-        if validated_data.keys() & set(CSV_OPTIONS):
+        if validated_data.keys() & set(READING_OPTIONS):
             options = {**vars(instance), **validated_data}
             table = survey_file(storage.path_of(instance.file), instance.name, options)
             validated_data["facts"] = table.to_dict()

@@ -7,6 +7,7 @@ from django.db import models
 
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
+from partitioner.training.data.file import given_options
 from webapp import storage
 from webapp.ownership import Owned
 
@@ -59,14 +60,27 @@ class Model(Owned):
 
 
 class Dataset(Owned):
-    """Arrays to verify or train with."""
+    """Data to verify or train with, and the options of `partitioner.DataFile` to read it with."""
 
     name = models.CharField(max_length=200)
     file = models.CharField(max_length=64)
     size = models.BigIntegerField()
     label_column = models.CharField(max_length=200, blank=True)
     ignore_columns = models.JSONField(default=list)
+    label_type = models.CharField(max_length=20, blank=True)
+    header = models.BooleanField(null=True, blank=True)
+    skip_lines = models.PositiveIntegerField(null=True, blank=True)
+    delimiter = models.CharField(max_length=20, blank=True)
+    decimal = models.CharField(max_length=20, blank=True)
+    encoding = models.CharField(max_length=40, blank=True)
+    sheet = models.CharField(max_length=200, blank=True)
+    class_folders = models.CharField(max_length=20, blank=True)
     facts = models.JSONField(default=dict)
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def reading_options(self) -> dict[str, Any]:
+        """Those that are set."""
+        return given_options(vars(self))

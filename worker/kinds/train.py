@@ -31,7 +31,8 @@ def _run(context: Context, learn: Callable[..., dict[str, Any]]) -> Outcome:
         result = learn(
             model,
             context.plan(),
-            data and context.dataset(data),
+            # As the job recorded them: a checkpoint belongs to one reading.
+            data and context.dataset(data, options=params),
             out,
             checkpoint_dir=saves,
             # An attempt after a lost worker goes on where that one stopped.

@@ -24,6 +24,18 @@ def share_out(rows: Any, replicas: int, micro_batches: int) -> list[list[Any]]:
     return [np.array_split(s, min(micro_batches, len(s))) if len(s) else [] for s in shares]
 
 
+def row_labels(feed: Feed, folder: Path) -> Any:
+    """Each row's class or number, or None where a row has several labels."""
+    labels = np.load(folder / feed.file, mmap_mode="r")
+    if labels[0].size == 1:
+        values = labels.ravel()
+    elif labels.ndim == 2 and np.allclose(labels[:1000].sum(axis=1), 1):
+        values = labels.argmax(axis=1)
+    else:
+        return None
+    return np.asarray(values[np.load(folder / feed.order)] if feed.order else values, "float64")
+
+
 class Reader:
     def __init__(self, folder: Path, seed: int) -> None:
         self._folder, self._seed = folder, seed
@@ -31,9 +43,9 @@ class Reader:
 
     def read(self, feed: Feed, rows: Any, epoch: int | None) -> Any:
         """With an epoch, images are augmented, in a way that depends only on it and the row."""
-        if feed.file not in self._arrays:
-            self._arrays[feed.file] = np.load(self._folder / feed.file, mmap_mode="r")
-        array = self._arrays[feed.file]
+        array = self._mapped(feed.file)
+        if feed.order:
+            rows = self._mapped(feed.order)[rows]
         batch = np.asarray(array[rows]).reshape(len(rows), *feed.shape)
         if array.nbytes > _RESIDENT_BYTES:
             array.base.madvise(mmap.MADV_DONTNEED)
@@ -52,7 +64,12 @@ class Reader:
             axes = tuple(range(1, batch.ndim))
             spread = np.maximum(batch.std(axes, keepdims=True), batch[0].size ** -0.5)
             batch = (batch - batch.mean(axes, keepdims=True)) / spread
-        return batch
+        return np.ascontiguousarray(np.moveaxis(batch, -1, 1)) if feed.channels_first else batch
+
+    def _mapped(self, file: str) -> Any:
+        if file not in self._arrays:
+            self._arrays[file] = np.load(self._folder / file, mmap_mode="r")
+        return self._arrays[file]
 
     def _augment(self, feed: Feed, image: Any, row: int, epoch: int | None) -> Any:
         height, width = feed.crop or image.shape[:2]

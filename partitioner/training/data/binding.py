@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from partitioner.bundle.samples import input_hints
 from partitioner.graph.examples import fits, show_shape
 from partitioner.graph.graph import Graph, Port
@@ -15,6 +17,8 @@ from partitioner.wording import name_some
 _TRAINING = ("{}", "{}_train", "train_{}")
 _VALIDATION = ("{}_val", "val_{}", "{}_valid", "{}_test", "test_{}")
 _SCALES_PIXELS = ("Rescaling", "Normalization")
+_SMALL_INTEGERS = ("int8", "uint8", "int16", "uint16")
+_IMAGE_SETS = ("images", "builtin", "cifar")
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,13 @@ class Feed:
     file: str
     shape: tuple[int, ...]
     dtype: str
+    # A file with the numbers of the rows, where they are not taken in their own order.
+    order: str = ""
     scale: float = 1.0
     crop: tuple[int, int] | None = None
     flip: bool = False
     standardise: bool = False
+    channels_first: bool = False
     one_hot: int = 0
     argmax: bool = False
 
@@ -55,32 +62,64 @@ class Binding:
 
 def bind(table: Table, graph: Graph, fit: Fit) -> Binding:
     """Raises for any mismatch. It needs the table's facts only, and reads no data."""
-    binder = _Binder(table, graph, fit)
+    return _bind(table, graph, fit, fit.objectives(graph))
+
+
+def bind_samples(table: Table, graph: Graph, scored: bool) -> Binding:
+    """The inputs alone. With `scored`, also the classes of a first output that ends in softmax."""
+    output = graph.outputs[0]
+    if scored and last_activation(graph, output.tensor) == "softmax":
+        classes = [Objective(output.name, output.tensor, names.SPARSE_LOSS, 1.0, ())]
+        if _Binder(table, graph, Fit(), classes).part(_TRAINING):
+            return _bind(table, graph, Fit(), classes)
+    return _bind(table, graph, Fit(), [])
+
+
+def _bind(table: Table, graph: Graph, fit: Fit, objectives: list[Objective]) -> Binding:
+    binder = _Binder(table, graph, fit, objectives)
     training = binder.part(_TRAINING)
     if training is None:
-        wanted = [port.name for port in graph.inputs] + [o.output for o in binder.objectives]
-        raise bad_data(
-            f"The model needs arrays for {name_some(wanted, 20)}, and the data has "
-            f"{name_some([column.name for column in table.columns], 20)}. Name them so, or x and "
-            "y, or give them in that order."
-        )
+        raise _missing_arrays(table, graph, objectives)
     validation = binder.part(_VALIDATION)
     if fit.validation_split:
+        if validation:
+            binder.notes.append("The validation split replaces the data's own validation set.")
         boundary = int(len(training) * (1 - fit.validation_split))
         if not 0 < boundary < len(training):
             raise bad_data(f"{len(training)} samples are too few for that validation split.")
         training, validation = replace(training, stop=boundary), replace(training, start=boundary)
-    return Binding(training, validation, tuple(dict.fromkeys([*table.notes, *binder.notes])))
+    unused = [column.name for column in table.columns if column not in binder.used]
+    if unused and table.kind == "npz":
+        binder.notes.append(f"Not given to the model: the arrays {name_some(unused, 10)}.")
+    return Binding(training, validation, tuple(dict.fromkeys([*table.report(), *binder.notes])))
+
+
+def _missing_arrays(table: Table, graph: Graph, objectives: list[Objective]) -> Exception:
+    found = [column.name for column in table.columns]
+    if table.kind in ("csv", "images") and len(graph.inputs) > 1:
+        return bad_data(
+            f"The model has {len(graph.inputs)} inputs, and a table or a set of images feeds one. "
+            "Give an .npz file with an array for each."
+        )
+    if table.kind in ("csv", "images") and "y" not in found:
+        return bad_data("The data has no labels, and training needs them. Give other data.")
+    wanted = [port.name for port in graph.inputs] + [o.output for o in objectives]
+    left_out = table.contents.left_out if table.contents else []
+    return bad_data(
+        f"The model needs arrays for {name_some(wanted, 20)}, and the data has "
+        f"{name_some(found, 20)}. Name them so, or x and y, or give them in that order."
+        + "".join(f" Left out: {item}." for item in left_out)
+    )
 
 
 class _Binder:
-    def __init__(self, table: Table, graph: Graph, fit: Fit) -> None:
-        self._table, self._graph, self._fit = table, graph, fit
-        self.objectives = fit.objectives(graph)
+    def __init__(self, table: Table, graph: Graph, fit: Fit, objectives: list[Objective]) -> None:
+        self._table, self._graph, self._fit, self._objectives = table, graph, fit, objectives
+        self.used: set[Column] = set()
         self.notes: list[str] = []
 
     def part(self, patterns: Sequence[str]) -> Part | None:
-        ports, objectives = self._graph.inputs, self.objectives
+        ports, objectives = self._graph.inputs, self._objectives
         count = len(ports) + len(objectives)
         spellings = [
             [port.name, "x" if len(ports) == 1 else f"x{n}", f"arr_{n}"]
@@ -102,6 +141,7 @@ class _Binder:
             )
         }
         rows = self._common_rows([*columns, *weights.values()])
+        self.used.update(columns, weights.values())
         return Part(
             0,
             rows,
@@ -149,7 +189,20 @@ class _Binder:
                 f"Input '{port.name}' takes indices from 0 to {limit - 1}, and '{column.name}' has "
                 f"{column.low:g} to {column.high:g}. Use the model's own vocabulary."
             )
+        if tensor.dtype in _SMALL_INTEGERS:
+            span = np.iinfo(tensor.dtype)
+            if not span.min <= column.low <= column.high <= span.max:
+                raise bad_data(
+                    f"Input '{port.name}' takes {tensor.dtype}, and '{column.name}' has "
+                    f"{column.low:g} to {column.high:g}. Convert or quantise it first."
+                )
         feed = Feed(column.file, given, tensor.dtype)
+        if self._table.kind in _IMAGE_SETS and not fits(wanted, given):
+            moved = (*given[2:], *given[:2]) if len(given) == 3 else (1, *given)
+            if fits(wanted, moved):
+                self.notes.append("The channels of each image are moved first, as the model's are.")
+                feed = replace(feed, shape=(*moved[1:], moved[0]), channels_first=True)
+                given = moved
         example = (tensor.example or ())[1:]
         crops = (self._fit.crop or self._table.kind == "cifar") and len(example) == len(given) == 3
         if crops and example[:2] != given[:2] and example[0] <= given[0] and example[1] <= given[1]:

@@ -1,7 +1,7 @@
 """The data sets that are known by name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from partitioner.graph.graph import Graph
 from partitioner.processes.children import call
 from partitioner.progress import Progress
 from partitioner.training import names
-from partitioner.training.data.table import Column, Table, store_arrays
+from partitioner.training.data.table import Column, Contents, Table, store_arrays
 from partitioner.training.fit import Objective
 
 SYNTHETIC, SAMPLE = "synthetic", "fashion-mnist-sample"
@@ -61,10 +61,15 @@ BUILTINS = {
 def read_builtin(name: str, folder: Path, progress: Progress) -> Table:
     if name == SAMPLE:
         with np.load(Path(zoo.__file__).with_name(f"{SAMPLE}.npz")) as arrays:
-            return Table("builtin", store_arrays(arrays, folder))
+            return _with_contents(Table("builtin", store_arrays(arrays, folder)))
     task = "partitioner.zoo.building:download_data"
     facts = call(progress, f"Downloading {name}", task, {"name": name, "folder": folder})
-    return Table.from_dict({**facts, "kind": BUILTINS[name].kind})
+    return _with_contents(Table.from_dict({**facts, "kind": BUILTINS[name].kind}))
+
+
+def _with_contents(table: Table) -> Table:
+    rows = {column.name: column.shape[0] for column in table.columns}
+    return replace(table, contents=Contents(rows["x_train"], rows["x_test"], list(rows)))
 
 
 def make_synthetic(graph: Graph, objectives: Sequence[Objective], folder: Path) -> Table:
@@ -83,4 +88,5 @@ def make_synthetic(graph: Graph, objectives: Sequence[Objective], folder: Path) 
             labels = labels.argmax(axis=-1)
         arrays[objective.output] = labels > 0.5 if objective.loss == names.BINARY_LOSS else labels
     note = "The data is random: timings are real, and loss and accuracy mean nothing."
-    return Table("synthetic", store_arrays(arrays, folder), notes=(note,))
+    contents = Contents(count, columns=list(arrays))
+    return Table("synthetic", store_arrays(arrays, folder), notes=(note,), contents=contents)

@@ -1,67 +1,87 @@
 """From whatever a user gives as data to a table on disk. Files are known by their content."""
 
+import math
 import os
 import shutil
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
 
 from partitioner.errors import StagecutError
-from partitioner.formats.archives import ZIP_FAULTS, check_expansion, members
+from partitioner.formats.archives import ZIP_FAULTS, check_expansion
 from partitioner.formats.base import damaged
 from partitioner.graph.graph import Graph
 from partitioner.progress import Progress
 from partitioner.training.data.builtin import BUILTINS, SYNTHETIC, make_synthetic, read_builtin
-from partitioner.training.data.csv_table import read_csv
-from partitioner.training.data.images import ImageShape, read_images
-from partitioner.training.data.npz import read_npz
-from partitioner.training.data.table import Table, bad_data, store_arrays, survey
+from partitioner.training.data.file import Data, DataFile, with_options
+from partitioner.training.data.image_folders import Sorting, describe_files
+from partitioner.training.data.images import Files, read_images
+from partitioner.training.data.npz import read_npz, table_of_arrays
+from partitioner.training.data.packs import copy_out, files_in_folder, files_in_zip, find_data
+from partitioner.training.data.rows import csv_rows, sheet_rows
+from partitioner.training.data.table import (
+    ImageShape,
+    Needs,
+    Table,
+    bad_data,
+    store_arrays,
+    survey,
+)
+from partitioner.training.data.tabular import read_table
 from partitioner.training.fit import Fit
 from partitioner.wording import name_some, suggest
 
-Data = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any]
+__all__ = ["Data", "as_resized", "holds_arrays", "needs_of", "read_data", "read_file"]
+
+_NPY, _ZIP, _OLD_OFFICE = b"\x93NUMPY", b"PK", b"\xd0\xcf\x11\xe0"
+
+
+def needs_of(graph: Graph, labels: bool = True, group_column: str | None = None) -> Needs:
+    shape = graph.tensors[graph.inputs[0].tensor].example
+    features = math.prod(shape[1:]) if shape and not labels else None
+    return Needs(image_shape(graph), group_column, labels, features)
 
 
 def read_data(
-    data: Data,
-    folder: Path,
-    graph: Graph,
-    fit: Fit,
-    progress: Progress,
-    group_column: str | None = None,
+    data: Data, folder: Path, graph: Graph, fit: Fit, progress: Progress, needs: Needs | None = None
 ) -> Table:
-    """`group_column` is a column of a CSV file to keep as an array of its own."""
+    needs = needs or needs_of(graph)
     if isinstance(data, Mapping):
-        return Table("npz", store_arrays(data, folder))
+        return table_of_arrays(store_arrays(data, folder))
     if not isinstance(data, str | os.PathLike):
         flat = [a for part in data for a in (part if isinstance(part, list | tuple) else [part])]
-        return Table("npz", store_arrays({f"arr_{n}": a for n, a in enumerate(flat)}, folder))
-    if data == SYNTHETIC:
-        return make_synthetic(graph, fit.objectives(graph), folder)
-    if isinstance(data, str) and data in BUILTINS:
-        return read_builtin(data, folder, progress)
-    path = Path(data).expanduser()
-    if not path.is_file():
+        return table_of_arrays(store_arrays({f"arr_{n}": a for n, a in enumerate(flat)}, folder))
+    file: DataFile = with_options(data, {})
+    if file.path == SYNTHETIC:
+        return make_synthetic(graph, fit.objectives(graph) if needs.labels else (), folder)
+    if isinstance(file.path, str) and file.path in BUILTINS:
+        return read_builtin(file.path, folder, progress)
+    path = Path(file).expanduser()
+    if not os.fspath(file) or not (path.is_file() or path.is_dir()):
         raise StagecutError(
             "file_not_found",
-            f"There is no file or built-in data set '{data}'.{suggest(str(data), BUILTINS)} Zip a "
-            f"folder of images first. The built-in sets are {name_some(list(BUILTINS), 10)}.",
+            f"There is no file, folder or built-in data set '{file.path}'."
+            f"{suggest(os.fspath(file), BUILTINS)} The built-in sets are "
+            f"{name_some(list(BUILTINS), 10)}.",
         )
-    table = read_file(path, path.name, folder, fit, image_shape(graph), progress, group_column)
-    if table.kind == "images" and image_shape(graph) is None:
+    table = read_file(replace(file, path=path), folder, needs, progress)
+    if table.kind == "images" and needs.image_shape is None:
         raise bad_data(
-            f"'{path.name}' holds images, and the model's input is not an image of known size with "
-            "1, 3 or 4 channels, last. Give an input shape, or other data."
+            f"'{file.name}' holds images, and the model's input is not an image of known size with "
+            "1, 3 or 4 channels. Give an input shape, or other data."
         )
     return table
 
 
 def image_shape(graph: Graph) -> ImageShape | None:
+    """Height, width and channels, wherever the model's first input has its channels."""
     shape = graph.tensors[graph.inputs[0].tensor].example or ()
-    height, width, channels = (*shape[1:], 1, 1, 1)[:3]
-    return (height, width, channels) if len(shape) in (3, 4) and channels in (1, 3, 4) else None
+    if len(shape) == 3:
+        return shape[1], shape[2], 1
+    if len(shape) == 4 and shape[3] in (1, 3, 4):
+        return shape[1], shape[2], shape[3]
+    return (shape[2], shape[3], shape[1]) if len(shape) == 4 and shape[1] in (1, 3, 4) else None
 
 
 def as_resized(table: Table, graph: Graph) -> Table:
@@ -73,29 +93,70 @@ def as_resized(table: Table, graph: Graph) -> Table:
     return replace(table, columns=tuple(resized))
 
 
-def read_file(
-    path: Path,
-    name: str,
-    folder: Path,
-    fit: Fit,
-    shape: ImageShape | None,
-    progress: Progress,
-    group_column: str | None = None,
-) -> Table:
-    with path.open("rb") as file:
-        head = file.read(6)
+def holds_arrays(path: Path) -> bool:
+    """Whether it is an .npy or .npz file, whatever its name."""
+    if not _head(path).startswith(_ZIP):
+        return _head(path) == _NPY
     try:
-        if head == b"\x93NUMPY":
-            return Table("npz", (survey("arr_0", Path(shutil.copy(path, folder / "array.npy"))),))
-        if not head.startswith(b"PK"):
-            return read_csv(path, name, folder, fit.label_column, fit.ignore_columns, group_column)
         with zipfile.ZipFile(path) as archive:
-            check_expansion(archive, path.stat().st_size, name, shutil.disk_usage(folder).free)
-            files = members(archive, name)
-            if any(file.match("xl/*.xml") for file in files):
-                raise bad_data(f"'{name}' is an Excel workbook. Save the sheet as CSV.")
-            if files and all(file.suffix.lower() == ".npy" for file in files):
-                return read_npz(archive, name, folder)
-            return read_images(archive, name, folder, shape, progress)
+            return _are_arrays(files_in_zip(archive, path.name))
+    except ZIP_FAULTS:
+        return False
+
+
+def read_file(
+    file: DataFile, folder: Path, needs: Needs, progress: Progress, packed: bool = False
+) -> Table:
+    """A file that was `packed` in a zip is not searched for further files."""
+    path = Path(file)
+    if path.is_dir():
+        return _read_pack(files_in_folder(path), file, folder, needs, progress)
+    head = _head(path)
+    if head.startswith(_OLD_OFFICE):
+        raise bad_data(
+            f"'{file.name}' is an old or password-protected Office file. Save the sheet as .xlsx "
+            "or CSV, without a password."
+        )
+    if head != _NPY and not (head.startswith(_ZIP) and head[2:3] < b"\x09"):
+        return read_table(csv_rows(file), file, folder, needs, progress)
+    try:
+        if head == _NPY:
+            return table_of_arrays([survey("arr_0", Path(shutil.copy(path, folder / "array.npy")))])
+        with zipfile.ZipFile(path) as archive:
+            check_expansion(archive, path.stat().st_size, file.name, shutil.disk_usage(folder).free)
+            files = files_in_zip(archive, file.name)
+            if any(member.match("xl/*.xml") for member in files):
+                return read_table(sheet_rows(file), file, folder, needs, progress)
+            if _are_arrays(files):
+                return read_npz(archive, file.name, folder)
+            if packed or PurePosixPath("mimetype") in files:
+                raise bad_data(f"'{file.name}' is no table that can be read. Save it as CSV.")
+            return _read_pack(files, file, folder, needs, progress)
     except ZIP_FAULTS as error:
-        raise damaged(name, "a zip archive or NumPy file", error) from None
+        raise damaged(file.name, "a zip archive or NumPy file", error) from None
+
+
+def _read_pack(
+    files: Files, file: DataFile, folder: Path, needs: Needs, progress: Progress
+) -> Table:
+    found = find_data(files, file, needs)
+    if isinstance(found, Sorting):
+        return read_images(files, found, file, folder, needs, progress)
+    copy = folder / "packed"
+    copy_out(files, found, copy)
+    sheet = None if (file.sheet or "").casefold() == str(found).casefold() else file.sheet
+    inner = replace(file, path=copy, name=f"{file.name}/{found}", sheet=sheet)
+    table = read_file(inner, folder, needs, progress, packed=True)
+    copy.unlink()
+    if table.contents and (others := sorted(files.keys() - {found})):
+        table.contents.left_out.append(describe_files(others, "file", f"beside '{found}'"))
+    return table
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(len(_NPY))
+
+
+def _are_arrays(files: Files) -> bool:
+    return bool(files) and all(path.suffix.lower() == ".npy" for path in files)

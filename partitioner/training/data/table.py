@@ -4,17 +4,29 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from partitioner.errors import StagecutError
+from partitioner.training.data.file import DataFile
+from partitioner.wording import name_some, plural
 
 _SCAN_BYTES = 32 * 1024**2
 
 
 def bad_data(detail: str) -> StagecutError:
     return StagecutError("invalid_data", detail)
+
+
+def choose_sheet(file: DataFile, names: list[str], kind: str) -> str:
+    """The one that the options name, or the only one."""
+    wanted = (file.sheet or "").strip().casefold()
+    found = [name for name in names if not wanted or name.strip().casefold() == wanted]
+    if len(found) == 1:
+        return found[0]
+    problem = f"has no {kind} '{file.sheet}'" if wanted else f"holds {len(names)} {kind}s"
+    raise bad_data(f"'{file.name}' {problem}. Choose one of {name_some(names, 20)} (--sheet).")
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,37 @@ class Column:
         return self.dtype.startswith(("str", "bytes"))
 
 
+ImageShape = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a job asks of a reading.
+
+    Images are decoded to `image_shape`, and only described without one. `group_column` is kept as
+    an array of its own. Where `labels` are not needed, a table of just `features` columns has none.
+    """
+
+    image_shape: ImageShape | None = None
+    group_column: str | None = None
+    labels: bool = True
+    features: int | None = None
+    most_images: int | None = None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a reading found. `columns` are a table's features, or the names of the arrays."""
+
+    rows: int = 0
+    validation_rows: int = 0
+    columns: list[str] = field(default_factory=list)
+    label_column: str | None = None
+    # In the order of their numbers, each with its count of training rows.
+    classes: dict[str, int] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Table:
     """`classes` name the labels 0, 1, ... where the file had text."""
@@ -44,9 +87,35 @@ class Table:
     classes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     preview: dict[str, Any] = field(default_factory=dict)
+    contents: Contents | None = None
+
+    def report(self) -> list[str]:
+        """Sentences: what was read, what was left out, and what was decided on the way."""
+        if self.contents is None:
+            return list(self.notes)
+        left_out = [f"Left out: {item}." for item in self.contents.left_out]
+        return [self._summary(self.contents), *left_out, *self.notes]
+
+    def _summary(self, contents: Contents) -> str:
+        found = plural(contents.rows, "image" if self.kind == "images" else "row")
+        if self.kind == "csv":
+            count, names = plural(len(contents.columns), "feature"), name_some(contents.columns)
+            found += f" of {count} ({names})"
+        elif self.kind != "images":
+            found += f" from the arrays {name_some(contents.columns, 10)}"
+        if contents.label_column:
+            found += f", labelled by '{contents.label_column}'"
+        if self.classes:
+            found += f", in {plural(len(self.classes), 'class')} ({name_some(self.classes, 12)})"
+        elif contents.label_column:
+            labels = self.columns[1]
+            found += f" with numbers from {labels.low:.7g} to {labels.high:.7g}"
+        if contents.validation_rows:
+            found += f", and {contents.validation_rows:,} more to validate on"
+        return f"Read {found}."
 
     def to_dict(self) -> dict[str, Any]:
-        facts = asdict(self)
+        facts = asdict(self) | {"notes": self.report()}
         facts["arrays"] = facts.pop("columns")
         return facts
 
@@ -79,11 +148,21 @@ def survey(name: str, path: Path) -> Column:
     return Column(*described, low, high, whole, gap)
 
 
+def store_column(name: str, values: Any, path: Path) -> Column:
+    np.save(path, np.asarray(values), allow_pickle=False)
+    return survey(name, path)
+
+
+def write_npy_header(file: BinaryIO, dtype: str, shape: tuple[int, ...]) -> None:
+    """NumPy pads the header so that the row count can grow in place."""
+    header = {"descr": dtype, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
 def store_arrays(arrays: Mapping[str, Any], folder: Path) -> tuple[Column, ...]:
     columns = []
     for index, (name, array) in enumerate(arrays.items()):
         array = np.asarray(array)
-        path = folder / f"array_{index}.npy"
-        np.save(path, array.astype(str) if array.dtype == object else array, allow_pickle=False)
-        columns.append(survey(name, path))
+        plain = array.astype(str) if array.dtype == object else array
+        columns.append(store_column(name, plain, folder / f"array_{index}.npy"))
     return tuple(columns)

@@ -6,11 +6,13 @@ import psutil
 import pytest
 from PIL import Image
 
+from partitioner import DataFile
 from partitioner.progress import Progress
 from partitioner.training.data.batches import Reader, epoch_order, share_out
 from partitioner.training.data.binding import Feed, bind
 from partitioner.training.data.builtin import BUILTINS
 from partitioner.training.data.reading import read_data, read_file
+from partitioner.training.data.table import Needs
 from partitioner.training.fit import Fit
 from tests.support.models import noise, refusal
 
@@ -20,7 +22,7 @@ IMAGES, CLASSES = np.full((4, 28, 28), 51, "uint8"), np.arange(4)
 
 def read_csv(tmp_path, content, **options):
     (tmp_path / "data").write_bytes(content if isinstance(content, bytes) else content.encode())
-    table = read_file(tmp_path / "data", "data.csv", tmp_path, Fit(**options), None, Progress())
+    table = read_file(DataFile(tmp_path / "data", **options), tmp_path, Needs(), Progress())
     return *(np.load(tmp_path / column.file).tolist() for column in table.columns), table.classes
 
 
@@ -51,7 +53,7 @@ def test_csv_as_people_save_it_equals_the_clean_file(content, tmp_path):
 
 def test_labels_that_look_alike_are_pointed_out(tmp_path):
     (tmp_path / "data").write_text(CLEAN + "5,6,pear.\n7,8,\uff50ear\n", encoding="utf-8")
-    table = read_file(tmp_path / "data", "data.csv", tmp_path, Fit(), None, Progress())
+    table = read_file(DataFile(tmp_path / "data"), tmp_path, Needs(), Progress())
     assert table.classes == ("pear", "pear.", "äpple")
     assert "'pear', 'pear.' count as separate classes" in table.notes[-1]
 

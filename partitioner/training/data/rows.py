@@ -1,0 +1,172 @@
+"""The rows of a CSV file or of a workbook's sheet, as text."""
+
+import csv
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from partitioner.errors import StagecutError
+from partitioner.formats.base import damaged
+from partitioner.training.data.file import DELIMITERS, DataFile
+from partitioner.training.data.numbers import StoredNumber
+from partitioner.training.data.table import bad_data, choose_sheet
+
+_SAMPLE_BYTES, _SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 20, 1 << 16, 100
+# Short files fit many code pages, so only the usual ones are tried. Latin-1 fits any bytes.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+_UNSEEN = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
+_MOST_SHEET_ROWS = 1_048_576
+
+
+class Row(NamedTuple):
+    """`cells` end with the last that holds something. `width` counts the empty ones too."""
+
+    line: int
+    cells: list[str]
+    width: int
+    lines: int = 1
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Can be walked many times. A sheet has no delimiter."""
+
+    walk: Callable[[], Iterator[Row]]
+    delimiter: str = ""
+    notes: tuple[str, ...] = ()
+
+
+def csv_rows(file: DataFile) -> Rows:
+    encoding = file.encoding or _detect_encoding(file)
+    delimiter = DELIMITERS[file.delimiter] if file.delimiter else _detect_delimiter(file, encoding)
+    notes = []
+    if not file.encoding and not encoding.startswith("utf"):
+        notes.append(
+            f"The text is not Unicode, and is read as {encoding}. If names look wrong, give its "
+            "encoding (--encoding)."
+        )
+    return Rows(lambda: _walk_csv(file, encoding, delimiter), delimiter, tuple(notes))
+
+
+def _detect_encoding(file: DataFile) -> str:
+    from charset_normalizer import from_bytes
+
+    with Path(file).open("rb") as binary:
+        head = binary.read(_SAMPLE_BYTES) + binary.readline(_SAMPLE_BYTES)
+    # Whole lines, and whole pairs of bytes: a character cut in half would rule out its encoding.
+    head += b" " * (len(head) % 2)
+    match = from_bytes(head, cp_isolation=_ENCODINGS, threshold=float("inf")).best()
+    assert match is not None
+    return match.encoding
+
+
+def _lines(file: DataFile, encoding: str) -> Iterator[str]:
+    # Stray bytes stay visible and distinct, so that two labels never merge.
+    with Path(file).open(encoding=encoding, errors="backslashreplace", newline="") as text:
+        try:
+            for number, line in enumerate(text, 1):
+                if "\0" in line:
+                    raise bad_data(
+                        f"'{file.name}' is not text: line {number} holds a NUL byte. Give a CSV, "
+                        ".xlsx or .npz file, or a zip of images. For UTF-16 without a byte-order "
+                        "mark, give the encoding (--encoding utf-16-le)."
+                    )
+                if number > (file.skip_lines or 0):
+                    yield line.removeprefix("\ufeff")
+        except UnicodeError:
+            raise bad_data(f"'{file.name}' is not in {encoding}. Give another encoding.") from None
+
+
+def _detect_delimiter(file: DataFile, encoding: str) -> str:
+    import clevercsv
+
+    lines = (line.strip(" \r\n") for line in _lines(file, encoding))
+    sample = "\n".join(islice(filter(None, lines), _SAMPLE_LINES))[:_SAMPLE_CHARACTERS]
+    dialect = clevercsv.Detector().detect(sample, delimiters=DELIMITERS.values())
+    if dialect is None:
+        raise bad_data(
+            f"'{file.name}' can be divided into columns in more than one way. Give its delimiter "
+            "(--delimiter)."
+        )
+    return dialect.delimiter or ","
+
+
+def _walk_csv(file: DataFile, encoding: str, delimiter: str) -> Iterator[Row]:
+    # An empty last line stays a row of its own, unless an open quote swallows it.
+    lines = chain(_lines(file, encoding), ["\n"])
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    skipped = file.skip_lines or 0
+    start, row = skipped + 1, Row(0, [], 0)
+    try:
+        for cells in reader:
+            if row.line:
+                yield row
+            end = skipped + reader.line_num + 1
+            row, start = _row(start, [_clean(cell) for cell in cells], end - start), end
+    except csv.Error as error:
+        raise bad_data(f"Line {start} cannot be read: {error}. Check its quotes.") from None
+    if row.width:
+        raise bad_data(f"Line {row.line} opens a quote that is never closed. Close or remove it.")
+
+
+def sheet_rows(file: DataFile) -> Rows:
+    with _workbook(file) as book:
+        filled = [s for s in book.worksheets if any(row.cells for row in _walk_sheet(file, s))]
+    shown = [sheet for sheet in filled if file.sheet or sheet.sheet_state == "visible"]
+    if not shown:
+        raise bad_data(f"'{file.name}' has no sheet with values. Check that it is the right file.")
+    title = choose_sheet(file, [sheet.title for sheet in shown], "sheet")
+
+    def walk() -> Iterator[Row]:
+        with _workbook(file) as book:
+            yield from _walk_sheet(file, book[title])
+
+    return Rows(walk, notes=(f"Only the sheet '{title}' is read.",) if len(filled) > 1 else ())
+
+
+@contextmanager
+def _workbook(file: DataFile) -> Iterator[Any]:
+    import openpyxl
+
+    # Its warnings are about styles and extensions, which hold no values.
+    warnings.filterwarnings("ignore", module="openpyxl")
+    with Path(file).open("rb") as binary:
+        try:
+            book = openpyxl.load_workbook(binary, read_only=True, data_only=True, keep_links=False)
+            with closing(book):
+                yield book
+        except StagecutError:
+            raise
+        except Exception as error:  # openpyxl passes on whatever its parsers raise
+            raise damaged(file.name, "an .xlsx workbook", error) from None
+
+
+def _walk_sheet(file: DataFile, sheet: Any) -> Iterator[Row]:
+    # Some programs record too small a size, which would hide rows.
+    sheet.reset_dimensions()
+    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        if line > _MOST_SHEET_ROWS:
+            raise ValueError(f"a sheet has more than {_MOST_SHEET_ROWS:,} rows")
+        if line > (file.skip_lines or 0):
+            yield _row(line, [_cell_text(value) for value in values])
+
+
+def _cell_text(value: Any) -> str:
+    if type(value) in (int, float):
+        return StoredNumber(value)
+    return "" if value is None else _clean(str(value))
+
+
+def _clean(cell: str) -> str:
+    return cell.translate(_UNSEEN).strip()
+
+
+def _row(line: int, cells: list[str], lines: int = 1) -> Row:
+    width = len(cells)
+    while cells and not cells[-1]:
+        cells.pop()
+    return Row(line, cells, width, lines)

@@ -1,0 +1,56 @@
+"""Small data sets, written and read back."""
+
+import io
+import zipfile
+
+import numpy as np
+import openpyxl
+from PIL import Image
+
+from partitioner import DataFile
+from partitioner.progress import Progress
+from partitioner.training.data.reading import read_file
+from partitioner.training.data.table import Needs
+
+
+def encoded(image, kind="PNG", **options):
+    packed = io.BytesIO()
+    image.save(packed, kind, **options)
+    return packed.getvalue()
+
+
+def picture(colour):
+    """A PNG file of one grey or colour."""
+    return encoded(Image.new("L" if isinstance(colour, int) else "RGB", (4, 4), colour))
+
+
+def workbook(**sheets):
+    book, packed = openpyxl.Workbook(), io.BytesIO()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(packed)
+    return packed.getvalue()
+
+
+def write_zip(path, files):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return path
+
+
+def write_folder(path, files):
+    for name, content in files.items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_bytes(content)
+    return path
+
+
+def read_back(path, image_shape=(1, 1, 1), **options):
+    """The table, and its arrays by name."""
+    folder = path.with_name("unpacked")
+    folder.mkdir(exist_ok=True)
+    table = read_file(DataFile(path, **options), folder, Needs(image_shape), Progress())
+    return table, {column.name: np.load(folder / column.file) for column in table.columns}
