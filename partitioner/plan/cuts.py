@@ -5,10 +5,16 @@ from collections.abc import Sequence
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.graph.order import ancestors_first
+from partitioner.plan.validate import blockers_first
 
 
 def groups_from_cuts(graph: Graph, cuts: Sequence[str | Sequence[str]]) -> list[list[str]]:
     """A cut is one node, or several where a stage ends in more than one branch."""
+    with blockers_first(graph):
+        return _groups(graph, cuts)
+
+
+def _groups(graph: Graph, cuts: Sequence[str | Sequence[str]]) -> list[list[str]]:
     marked = {marker.name: marker.source for marker in graph.markers}
     placed = {node.id for node in graph.nodes if node.is_input}
     groups = []

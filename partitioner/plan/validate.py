@@ -1,6 +1,7 @@
 """The rules that make an assignment of nodes to stages a pipeline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -10,6 +11,17 @@ from partitioner.graph.graph import Graph
 from partitioner.wording import name_some
 
 _UNPLACED = -1
+
+
+@contextmanager
+def blockers_first(graph: Graph) -> Iterator[None]:
+    """A blocked model may be planned, to look at it. Where that fails, its blocker is the cause
+    to name: such a model is read only in part, and no other plan would make it run."""
+    try:
+        yield
+    except StagecutError:
+        graph.require_runnable()
+        raise
 
 
 def check_stage_count(count: int) -> None:

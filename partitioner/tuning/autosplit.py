@@ -18,6 +18,7 @@ from partitioner.plan.plan import Plan, Targets, per_stage
 from partitioner.plan.planner import Planner, Request
 from partitioner.plan.search.solve import runners_up
 from partitioner.plan.summary import summarise_plan
+from partitioner.plan.validate import blockers_first
 from partitioner.progress import Progress
 from partitioner.targets import AUTO
 from partitioner.training.checks import best_micro_batches
@@ -60,9 +61,9 @@ def auto_split(
     progress = progress or Progress()
     loaded = load(model, progress=progress)
     graph = loaded.graph
-    request = make_request(
-        loaded.graph, stages, targets, objective, training, batch_size, keep_tied, pin
-    )
+    if measure or profile:
+        graph.require_runnable()
+    request = make_request(graph, stages, targets, objective, training, batch_size, keep_tied, pin)
     if measure and training:
         raise StagecutError("invalid_parameter", "Only plans for inference can be measured here.")
     batch_size, names = request.costs.batch_size, [slot.target for slot in request.slots]
@@ -72,8 +73,9 @@ def auto_split(
                 loaded, names, batch_size=batch_size, training=training, progress=progress
             )
     progress.update(0.6, "Searching")
-    planner = Planner(request)
-    solution = planner.best(seconds, progress.check)
+    with blockers_first(graph):
+        planner = Planner(request)
+        solution = planner.best(seconds, progress.check)
     plan = first_choice = Plan.from_placed(graph, planner.placed(solution))
     trials: list[dict[str, Any]] = []
     if measure:

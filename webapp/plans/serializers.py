@@ -4,6 +4,7 @@ from rest_framework import serializers
 
 from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan
+from partitioner.plan.validate import blockers_first
 from partitioner.targets.custom import CustomTarget
 from webapp.api.owned import OwnedField, StrictSerializer
 from webapp.library.models import Model
@@ -43,7 +44,8 @@ class PlanDraft(StrictSerializer):
             plan = Plan.from_dict({"stages": values["stages"]})
             return plan.with_targets(graph, targets).checked(graph)
         if "stage_count" in values:
-            return Plan.balanced(graph, values["stage_count"], targets)
+            with blockers_first(graph):
+                return Plan.balanced(graph, values["stage_count"], targets)
         if "cuts" in values:
             return Plan.from_cuts(graph, values["cuts"], targets)
         return Plan.from_markers(graph, targets)
