@@ -21,8 +21,6 @@ def attributes(
     if found.get("strides") and "data_format" in node.attr:
         first = node.attr["data_format"].s == b"NCHW"
         found["data_format"] = "channels_first" if first else "channels_last"
-    if node.op.startswith(("Random", "TruncatedNormal", "Multinomial")):
-        found["random"] = True
     inputs = [reference for reference in node.input if not reference.startswith("^")]
     if len(inputs) > 1:
         found |= _from_inputs(node.op, inputs, nodes, tensors)

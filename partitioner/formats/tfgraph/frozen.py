@@ -7,7 +7,9 @@ import tensorflow as tf
 from partitioner.errors import StagecutError
 from partitioner.formats.base import Source
 from partitioner.formats.tfgraph import protos
+from partitioner.formats.tfgraph.inputs import make_input, named_by_user, unfed_notes
 from partitioner.formats.tfgraph.loaded import Loaded
+from partitioner.formats.tfgraph.original import Original
 from partitioner.formats.tfgraph.vetting import OLD_VARIABLES, find_blockers
 from partitioner.graph.graph import Port
 from partitioner.wording import name_some, suggest
@@ -15,6 +17,10 @@ from partitioner.wording import name_some, suggest
 _NEVER_OUTPUTS = (
     *("NoOp", "Const", "Placeholder", "PlaceholderWithDefault", "Assert", "Assign", "VarHandleOp"),
     *("AssignVariableOp", "SaveV2", "RestoreV2", "Switch", *OLD_VARIABLES),
+)
+_REMEDY = (
+    "Export the model without it, or make its result an input (--input-shape NODE=SIZES) and "
+    "name the outputs (--output)."
 )
 
 
@@ -30,28 +36,65 @@ def load_frozen(source: Source) -> Loaded:
                 f"The graph has no node '{name}'.{suggest(name, by_name)} Inspect the model to "
                 "list its nodes.",
             )
-    for name, shape in source.input_shapes.items():
-        node = by_name[protos.node_name(name)]
-        if node.op != "Placeholder":
-            node.CopyFrom(protos.placeholder(node.name, _result_type(node), (None, *shape[1:])))
+    constants = _unread_constants(graph_def)
+    shaped, named = set(map(protos.node_name, source.input_shapes)), named_by_user(source)
+    for node in graph_def.node:
+        # Samples may hold other arrays too, such as labels that are named like the output.
+        if node.name in shaped or (node.name in named and node.op == "PlaceholderWithDefault"):
+            make_input(node, graph_def, source)
     outputs = [protos.tensor_id(name) for name in source.outputs] or _unread(graph_def)
     if not outputs:
         raise StagecutError(
             "empty_model",
             "The graph has no result that nothing reads. Name its outputs (--output).",
         )
+    notes = [] if source.outputs else _guessed_outputs_notes(outputs, constants)
     graph_def = protos.prune(graph_def, outputs)
-    inputs = [Port(node.name, node.name) for node in graph_def.node if node.op == "Placeholder"]
-    guessed = f"The outputs are taken to be {name_some(outputs)}, which nothing else reads."
-    notes = (
-        () if source.outputs or len(outputs) == 1 else (f"{guessed} Name others with --output.",)
+    inputs = [node.name for node in graph_def.node if node.op == "Placeholder"]
+    blockers = find_blockers(graph_def, _REMEDY)
+    original = Original(
+        "the file's own graph in a TensorFlow session",
+        graph_def,
+        {name: name for name in inputs},
+        {name: name for name in outputs},
     )
-    ports = [Port(name, name) for name in outputs]
-    return Loaded(graph_def, inputs, ports, find_blockers(graph_def), notes=notes)
+    return Loaded(
+        graph_def,
+        [Port(name, name) for name in inputs],
+        [Port(name, name) for name in outputs],
+        blockers,
+        None if blockers else original,
+        notes=(*notes, *unfed_notes(graph_def, inputs)),
+    )
+
+
+def _guessed_outputs_notes(outputs: list[str], constants: set[str]) -> list[str]:
+    notes = []
+    if len(outputs) > 1:
+        notes.append(
+            f"The outputs are taken to be {name_some(outputs)}, which nothing else reads. Name "
+            "others with --output."
+        )
+    if left_out := sorted(constants - set(outputs)):
+        notes.append(
+            f"Constants that nothing reads are left out: {name_some(left_out, 3)}. To keep one, "
+            "name all outputs with --output."
+        )
+    return notes
+
+
+def _unread_constants(graph_def: Any) -> set[str]:
+    stored = {node.name for node in graph_def.node if node.op == "Const" and not node.input}
+    renamed = {n.name for n in graph_def.node if n.op == "Identity" and set(n.input) <= stored}
+    return (stored | renamed) - _read_nodes(graph_def)
+
+
+def _read_nodes(graph_def: Any) -> set[str]:
+    return {protos.node_name(reference) for node in graph_def.node for reference in node.input}
 
 
 def _unread(graph_def: Any) -> list[str]:
-    read = {protos.node_name(reference) for node in graph_def.node for reference in node.input}
+    read = _read_nodes(graph_def)
     by_name = {node.name: node for node in graph_def.node}
 
     def is_leftover(node: Any) -> bool:
@@ -64,11 +107,3 @@ def _unread(graph_def: Any) -> list[str]:
     return [node.name for node in candidates if not is_leftover(node)] or [
         node.name for node in candidates
     ]
-
-
-def _result_type(node: Any) -> Any:
-    for key in ("output_types", "component_types", "Tout"):
-        if key in node.attr and node.attr[key].list.type:
-            return node.attr[key].list.type[0]
-    typed = (key for key in ("DstT", "dtype", "T") if key in node.attr)
-    return next((node.attr[key].type for key in typed), tf.float32)

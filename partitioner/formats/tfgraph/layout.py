@@ -3,6 +3,7 @@
 Most CPU kernels, and LiteRT, know only channels-last.
 """
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -20,25 +21,28 @@ _IMAGE_INPUT = {
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-def to_channels_last(graph_def: Any) -> list[str]:
-    """Rewrite in place, and return the names of the ops that were changed."""
-    changed = [
-        node
+def channels_first_nodes(graph_def: Any) -> list[str]:
+    return [
+        node.name
         for node in graph_def.node
         if node.op in _IMAGE_INPUT and "data_format" in node.attr
         if node.attr["data_format"].s == b"NCHW"
     ]
-    names = [node.name for node in changed]
+
+
+def with_channels_last(origin: Any, names: list[str]) -> Any:
+    """A copy of the graph in which the named ops are rewritten."""
+    graph_def = copy.deepcopy(origin)
     # The name passes to the last transpose, so readers of a first output need no change.
     moved = {name: f"{name}/channels_last" for name in names}
-    for node in graph_def.node if changed else ():
+    for node in graph_def.node:
         for index, reference in enumerate(node.input):
             name, _, output = reference.partition(":")
             if name in moved and output not in ("", "0"):
                 node.input[index] = f"{moved[name]}:{output}"
-    for node in changed:
+    for node in [node for node in graph_def.node if node.name in moved]:
         graph_def.node.extend(_wrap(node, moved[node.name]))
-    return names
+    return graph_def
 
 
 def _wrap(node: Any, inner_name: str) -> list[Any]:

@@ -8,12 +8,17 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 
 from partitioner.formats.base import damaged
+from partitioner.graph.graph import Shape
+
+# The tag before a node's op and before a SavedModel's graph. Text holds no such control character,
+# while a binary file's first bytes are lengths and names, which can look like any text.
+_SECOND_FIELD = b"\x12"
 
 
 def parse(proto: Any, path: Path, name: str, kind: str) -> Any:
     content = path.read_bytes()
     try:
-        if content[:1] in (b"\x08", b"\x0a") and not content.lstrip().startswith((b"node", b"#")):
+        if _SECOND_FIELD in content:
             proto.ParseFromString(content)
         else:
             text_format.Parse(content.decode("utf-8-sig"), proto, allow_unknown_field=True)
@@ -29,6 +34,23 @@ def node_name(reference: str) -> str:
 def tensor_id(reference: str) -> str:
     """`node` for a first output, `node:1` for later ones, `^node` for having run."""
     return reference.removesuffix(":0")
+
+
+def output_name(tensor: str) -> str:
+    """A tensor's id as TensorFlow takes it, for which a bare name means the op."""
+    return tensor if ":" in tensor else f"{tensor}:0"
+
+
+def as_shape(shape: Any) -> Shape | None:
+    return None if shape.rank is None else tuple(shape.as_list())
+
+
+def declared_shape(placeholder: Any, graph_def: Any) -> Shape | None:
+    if "shape" not in placeholder.attr:
+        return None
+    shape = as_shape(tf.TensorShape(placeholder.attr["shape"].shape))
+    # Old graphs wrote "any shape" as a scalar's.
+    return None if shape == () and graph_def.versions.producer < 22 else shape
 
 
 def prune(graph_def: Any, roots: Iterable[str]) -> Any:
@@ -48,14 +70,20 @@ def assemble(nodes: list[Any], origin: Any) -> Any:
     graph_def = tf.compat.v1.GraphDef(versions=origin.versions)
     graph_def.node.extend(nodes)
     graph_def.library.function.extend(called_functions(nodes, functions_of(origin)))
-    inner = (node for function in graph_def.library.function for node in function.node_def)
-    for node in (*graph_def.node, *inner):
+    for node in all_nodes(graph_def):
         # Placement and colocation speak of the author's machine, and of nodes that may be gone.
         node.device = ""
         for key in ("_class", "_output_shapes"):
             if key in node.attr:
                 del node.attr[key]
     return graph_def
+
+
+def all_nodes(graph_def: Any) -> Iterator[Any]:
+    """Those of its functions too."""
+    yield from graph_def.node
+    for function in graph_def.library.function:
+        yield from function.node_def
 
 
 def functions_of(graph_def: Any) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The TensorFlow graph format."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,51 +7,65 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from partitioner.errors import StagecutError, summarise
 from partitioner.formats.base import Arrays, Source, damaged
 from partitioner.formats.detect import kind_of
 from partitioner.formats.operators import (
     Operator,
     OperatorGraph,
-    Shapes,
-    plain_flops,
-    product_flops,
 )
 from partitioner.formats.probing import Probe
-from partitioner.formats.tfgraph import protos
+from partitioner.formats.tfgraph import costs, protos
 from partitioner.formats.tfgraph.attributes import attributes
 from partitioner.formats.tfgraph.control_flow import inner_tensors
 from partitioner.formats.tfgraph.frozen import load_frozen
-from partitioner.formats.tfgraph.layout import to_channels_last
+from partitioner.formats.tfgraph.layout import channels_first_nodes, with_channels_last
 from partitioner.formats.tfgraph.loaded import Loaded
+from partitioner.formats.tfgraph.original import Original
 from partitioner.formats.tfgraph.piece import GraphPiece, make_piece
+from partitioner.formats.tfgraph.randomness import random_nodes
 from partitioner.formats.tfgraph.saved_model import load_saved_model
+from partitioner.formats.tfgraph.session import (
+    OpFailedError,
+    cpu_config,
+    import_cause,
+    open_session,
+)
 from partitioner.formats.tfgraph.vetting import op_is_stateful
 from partitioner.graph.examples import known
-from partitioner.graph.graph import Graph, Shape, Tensor, Weight
+from partitioner.graph.graph import Graph, Tensor
 from partitioner.plan.wiring import WiredStage
 from partitioner.wording import name_some
 
+_REWRITTEN_REFERENCE = (
+    "the frozen graph with its channels-first ops transposed, in a TensorFlow session, since the "
+    "file's own graph does not run on this CPU"
+)
+
 
 class GraphModel:
-    reference = "the unsplit graph in a TensorFlow session"
-
     def __init__(self, source: Source) -> None:
         loaded = (load_frozen if kind_of(source.path) == "graph_def" else load_saved_model)(source)
         self._graph_def, self._inputs = loaded.graph_def, loaded.inputs
         self._outputs = [port.tensor for port in loaded.outputs]
+        self._original = loaded.original
+        self.reference = loaded.original.description if loaded.original else ""
+        self._transposed = [] if loaded.blockers else channels_first_nodes(self._graph_def)
+        if self._transposed:
+            self._graph_def = with_channels_last(self._graph_def, self._transposed)
         self._nodes = {node.name: node for node in self._graph_def.node}
-        transposed = [] if loaded.blockers else to_channels_last(self._graph_def)
         given = {name.removesuffix(":0"): shape for name, shape in source.input_shapes.items()}
+        # Samples may be for inputs that the model gains only once its blocker is out of the way.
+        samples = None if loaded.blockers else source.samples
+        source = replace(source, input_shapes=given, samples=samples)
         placeholders = {port.tensor: self._placeholder(port.tensor) for port in loaded.inputs}
-        probe = Probe(replace(source, input_shapes=given), loaded.inputs, placeholders)
+        probe = Probe(source, loaded.inputs, placeholders)
         try:
             tensors = self._infer(probe.declared)
         except (ValueError, tf.errors.OpError) as error:
             if not loaded.blockers:
-                raise damaged(source.name, "a TensorFlow graph", error) from None
-            tensors = {}
-        # The rewrite has added nodes.
-        self._nodes = {node.name: node for node in self._graph_def.node}
+                raise self._blame(error, source, probe) from None
+            tensors = placeholders
         handles = {
             key for key, tensor in tensors.items() if tensor.dtype in ("resource", "variant")
         }
@@ -60,7 +73,7 @@ class GraphModel:
             self._read_operators(loaded, tensors),
             loaded.inputs,
             loaded.outputs,
-            {n.name: _weight(n) for n in self._graph_def.node if _holds_values(n)},
+            {n.name: costs.weight(n) for n in self._graph_def.node if costs.holds_values(n)},
             handles | inner_tensors(self._graph_def),
         )
         visible = self._operators.visible
@@ -70,11 +83,15 @@ class GraphModel:
                 key, control if key.startswith("^") else Tensor(key, None, "unknown")
             )
         if not loaded.blockers and probe.examples.complete:
-            probe.choose_examples(self.run_original)
+            probe.choose_examples(lambda feeds: self.evaluate(feeds, self._outputs))
             tensors = self._with_examples(tensors, probe, visible)
+        for port in loaded.inputs:
+            example = probe.examples.shapes[port.name]
+            tensors[port.tensor] = replace(tensors[port.tensor], example=example)
         shapes = {key: tensor.example for key, tensor in tensors.items()}
-        nodes = self._operators.nodes(tensors, lambda operator: _flops(operator, shapes))
-        repair = f"Transposed around channels-first ops, for CPUs, in {name_some(transposed, 3)}."
+        nodes = self._operators.nodes(tensors, lambda operator: costs.flops(operator, shapes))
+        transposed = name_some(self._transposed, 3)
+        repair = f"Transposed around channels-first ops, for CPUs, in {transposed}."
         self.graph = Graph(
             source.name,
             "tfgraph",
@@ -82,23 +99,16 @@ class GraphModel:
             tuple(loaded.inputs),
             tuple(loaded.outputs),
             blockers=tuple(loaded.blockers),
-            repairs=(repair,) if transposed else (),
+            repairs=(repair,) if self._transposed else (),
             notes=(*loaded.notes, *probe.examples.notes),
             signatures=loaded.signatures,
             **probe.graph_facts,
         )
 
     def _placeholder(self, name: str) -> Tensor:
-        dtype = tf.as_dtype(self._nodes[name].attr["dtype"].type)
-        return Tensor(name, self._declared(name), dtype.name)
-
-    def _declared(self, tensor: str) -> Shape | None:
-        attrs = self._nodes[protos.node_name(tensor)].attr
-        if "shape" not in attrs:
-            return None
-        shape = _shape(tf.TensorShape(attrs["shape"].shape))
-        # Old graphs wrote "any shape" as a scalar's.
-        return None if shape == () and self._graph_def.versions.producer < 22 else shape
+        node = self._nodes[name]
+        dtype = tf.as_dtype(node.attr["dtype"].type)
+        return Tensor(name, protos.declared_shape(node, self._graph_def), dtype.name)
 
     def _infer(self, input_shapes: dict[str, Any]) -> dict[str, Tensor]:
         with tf.Graph().as_default() as graph:
@@ -112,10 +122,20 @@ class GraphModel:
             }
             tf.graph_util.import_graph_def(self._graph_def, fed, name="")
         found = {protos.tensor_id(t.name): t for op in graph.get_operations() for t in op.outputs}
-        return {
-            key: Tensor(key, _shape(t.shape), t.dtype.base_dtype.name, known(_shape(t.shape)))
-            for key, t in {**found, **fed}.items()
+        return {key: _describe(key, t) for key, t in {**found, **fed}.items()}
+
+    def _blame(self, error: Exception, source: Source, probe: Probe) -> StagecutError:
+        """The file is at fault only if it also fails without the user's shapes."""
+        own_shapes = {
+            port.name: self._placeholder(port.tensor).shape
+            for port in self._inputs
+            if port.name not in source.input_shapes
         }
+        try:
+            self._infer(dict.fromkeys(source.input_shapes) | own_shapes)
+        except (ValueError, tf.errors.OpError) as own_error:
+            return damaged(source.name, "a TensorFlow graph", own_error)
+        return probe.examples.failure(summarise(ValueError(import_cause(error)), 300))
 
     def _with_examples(
         self, tensors: dict[str, Tensor], probe: Probe, visible: set[str]
@@ -131,6 +151,7 @@ class GraphModel:
         results = [port.tensor for port in loaded.outputs]
         blocked = {name for blocker in loaded.blockers for name in blocker.nodes}
         fed = {port.tensor for port in self._inputs}
+        drawing = random_nodes(self._graph_def)
         written: dict[str, dict[str, None]] = {}
         references = [*results, *(ref for node in self._graph_def.node for ref in node.input)]
         for reference in (*(node.name for node in self._graph_def.node), *sorted(references)):
@@ -145,27 +166,45 @@ class GraphModel:
                 node,
                 varies=op_is_stateful(node.op)
                 or node.op in ("Enter", "Switch")
-                or node.name in blocked,
-                attrs=attributes(node, self._nodes, tensors),
+                or node.name in blocked
+                or node.name in drawing,
+                attrs=attributes(node, self._nodes, tensors)
+                | ({"random": True} if node.name in drawing else {}),
             )
             for node in self._graph_def.node
             if node.name not in fed
         ]
 
     def run_original(self, feeds: Arrays) -> Arrays:
-        return self.evaluate(feeds, self._outputs)
+        original = self._require_vetted()
+        try:
+            return original.run(feeds)
+        except OpFailedError:
+            if not self._transposed:
+                raise
+        # If the feeds were at fault and not the layout, this fails too.
+        results = self.evaluate(feeds, self._outputs)
+        self.reference = _REWRITTEN_REFERENCE
+        return results
+
+    def _require_vetted(self) -> Original:
+        if self._original is None:
+            self.graph.require_runnable()
+        assert self._original is not None
+        return self._original
 
     def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
-        # The reference runs the ops as they are written: no fusion, and none of its crashes.
-        config = tf.compat.v1.ConfigProto()
+        self._require_vetted()
+        # The ops run as they are written: no fusion, and none of its crashes.
+        config = cpu_config()
         config.graph_options.rewrite_options.disable_meta_optimizer = True
-        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
-            tf.graph_util.import_graph_def(self._graph_def, name="")
-            fetches = {key: key[1:] if key[0] == "^" else _output(key) for key in tensors}
-            results = session.run(fetches, {_output(key): value for key, value in feeds.items()})
+        with open_session(self._graph_def, config) as session:
+            fetches = {k: k[1:] if k[0] == "^" else protos.output_name(k) for k in tensors}
+            results = session.run(fetches, {protos.output_name(k): v for k, v in feeds.items()})
         return {key: np.asarray(True if key[0] == "^" else results[key]) for key in tensors}
 
     def cut(self, stage: WiredStage) -> GraphPiece:
+        self._require_vetted()
         nodes = []
         for operator in self._operators.operators_of(stage.nodes):
             node = tf.compat.v1.NodeDef()
@@ -178,37 +217,6 @@ class GraphModel:
         return make_piece(self._graph_def, nodes, inputs, outputs)
 
 
-def _output(tensor: str) -> str:
-    return tensor if ":" in tensor else f"{tensor}:0"
-
-
-def _shape(shape: Any) -> Shape | None:
-    return None if shape.rank is None else tuple(shape.as_list())
-
-
-def _holds_values(node: Any) -> bool:
-    """Integer constants are sizes and axes, unless they are quantised weights."""
-    sizes = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
-    return node.op == "Const" and "dtype" in node.attr and node.attr["dtype"].type not in sizes
-
-
-def _weight(node: Any) -> Weight:
-    tensor = node.attr["value"].tensor
-    count = math.prod(max(dim.size, 0) for dim in tensor.tensor_shape.dim)
-    return Weight(node.name, count, len(tensor.tensor_content) or count * 4)
-
-
-def _flops(operator: Operator, shapes: Shapes) -> int:
-    first, second, third = [*map(shapes.get, operator.reads), None, None, None][:3]
-    output = shapes.get(operator.writes[0])
-    attrs = operator.native.attr
-    if operator.op in ("Conv2D", "Conv3D"):
-        return product_flops(output, second and second[:-1])
-    if operator.op == "DepthwiseConv2dNative":
-        return product_flops(output, second and second[:2])
-    if operator.op == "Conv2DBackpropInput":
-        return product_flops(third, second and second[:-1])
-    if "MatMul" in operator.op and first and len(first) > 1:
-        flipped = any(key in attrs and attrs[key].b for key in ("transpose_a", "adj_x"))
-        return product_flops(output, [first[-2 if flipped else -1]])
-    return plain_flops(operator.op, operator, shapes)
+def _describe(key: str, tensor: Any) -> Tensor:
+    shape = protos.as_shape(tensor.shape)
+    return Tensor(key, shape, tensor.dtype.base_dtype.name, known(shape))

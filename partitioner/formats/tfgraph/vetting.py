@@ -16,8 +16,10 @@ _REACH_OUTSIDE = re.compile(
 )
 _HARMLESS_STATEFUL = re.compile(
     r"(Assert|CheckNumerics(V2)?|If|While|Case|StatefulPartitionedCall|Random\w+|TruncatedNormal"
-    r"|Multinomial|TensorArray\w*|Stack(Push|Pop|Close)?V2|Print)$"
+    r"|ParameterizedTruncatedNormal|Multinomial|SampleDistortedBoundingBox(V2)?"
+    r"|StatelessRandomGetAlg|TensorArray\w*|Stack(Push|Pop|Close)?V2|Print)$"
 )
+_TABLES = re.compile(r"HashTable|LookupTable|InitializeTable")
 READS_VARIABLES = ("VarHandleOp", "ReadVariableOp", "ResourceGather", "ResourceGatherNd")
 OLD_VARIABLES = ("Variable", "VariableV2")
 
@@ -27,7 +29,8 @@ def op_is_stateful(op: str) -> bool:
     return definition is not None and bool(definition.is_stateful)
 
 
-def find_blockers(graph_def: Any, also_allowed: Collection[str] = ()) -> list[Blocker]:
+def find_blockers(graph_def: Any, remedy: str, also_allowed: Collection[str] = ()) -> list[Blocker]:
+    """`remedy` says how to do without an op, which depends on the kind of file."""
     functions = functions_of(graph_def)
     found: dict[tuple[str, str], list[str]] = {}
     for node in graph_def.node:
@@ -35,26 +38,27 @@ def find_blockers(graph_def: Any, also_allowed: Collection[str] = ()) -> list[Bl
         for op in dict.fromkeys(member.op for member in (node, *inner)):
             # An op's name wins over a function's, so a function cannot hide one.
             is_function = op in functions and op_def_registry.get(op) is None
-            if not is_function and op not in also_allowed and (problem := _problem(op)):
+            if not is_function and op not in also_allowed and (problem := _problem(op, remedy)):
                 found.setdefault(problem, []).append(node.name)
     return [Blocker(*problem, tuple(nodes)) for problem, nodes in found.items()]
 
 
-def _problem(op: str) -> tuple[str, str] | None:
+def _problem(op: str, remedy: str) -> tuple[str, str] | None:
     if op_def_registry.get(op) is None:
-        return "custom_code", (
-            f"The op '{op}' is not part of TensorFlow. Export the model without it, or name the "
-            "tensors around it as inputs and outputs."
-        )
+        return "custom_code", f"The op '{op}' is not part of TensorFlow. {remedy}"
     if op in (*READS_VARIABLES, *OLD_VARIABLES):
         return "weights_needed", (
             "The graph reads variables whose values are not in the file. Freeze the graph, or "
             "give the whole SavedModel."
         )
+    if _TABLES.search(op):
+        return "forbidden_op", (
+            "The model uses a lookup table, which is filled by an initializer that Stagecut does "
+            f"not run. {remedy}"
+        )
     if _REACH_OUTSIDE.search(op) or (op_is_stateful(op) and not _HARMLESS_STATEFUL.match(op)):
         return "forbidden_op", (
             f"The op '{op}' uses files, Python code or state outside the graph, so Stagecut does "
-            "not run it. Export the model without it, or make its result an input by giving it a "
-            "shape (--input-shape)."
+            f"not run it. {remedy}"
         )
     return None
