@@ -3,13 +3,17 @@ BIN := .venv/bin
 # uv would otherwise ignore the certificates and the package index that this machine gives pip.
 UV_SETTINGS := UV_SYSTEM_CERTS=1 UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$${PIP_INDEX_URL:-$$($(BIN)/pip config get global.index-url 2>/dev/null)}}"
 UV := $(UV_SETTINGS) $(BIN)/uv
+CHECK_PYTHON := import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 14) else \
+  "Stagecut needs Python 3.11 to 3.13, not %d.%d. Remove any .venv, and try: make PYTHON=python3.13" % sys.version_info[:2])
+# `make setup` installs the whole lock, so the extras that bring CUDA stay out of it.
+LOCKED_EXTRAS := server cluster ethos-u dev
 
 .PHONY: setup run test test-slow test-production test-package lint bundle check-bundle benchmarks lock
 
 setup: .venv/.installed
 
 .venv/.installed: requirements.lock pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Stagecut needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	@$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -c '$(CHECK_PYTHON)'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	test -x $(BIN)/uv || $(BIN)/pip install --quiet uv
 	@$(UV) pip install --python $(BIN)/python --compile-bytecode --requirements requirements.lock
@@ -28,15 +32,15 @@ test-slow: setup
 test-production: setup
 	STAGECUT_TEST_PRODUCTION=1 $(BIN)/pytest $(addprefix tests/webapp/test_,api.py faults.py team.py) $(ARGS)
 
-# The main job, from the wheel and then from this repository's last commit, in a new environment.
+# The main job in a new environment, installed with pip as the manual says: from this folder, and
+# then from its last commit. Only byte-compiling is left out, which takes longer than the test.
 test-package: setup
 	@set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
-	$(UV) build --quiet --wheel --no-build-isolation --python $(BIN)/python --out-dir "$$scratch"; \
-	$(UV) venv --quiet --python $(BIN)/python "$$scratch/env"; \
-	for source in "$$scratch"/*.whl "stagecut @ git+file://$(CURDIR)"; do \
-	  $(UV) pip install --quiet --python "$$scratch/env" --constraints requirements.lock \
-	    --reinstall-package stagecut "$$source"; \
-	  STAGECUT_TEST_COMMAND="$$scratch/env/bin/stagecut" $(BIN)/pytest tests/test_walkthrough.py; \
+	$(BIN)/python -m venv "$$scratch"; \
+	for source in "$(CURDIR)[server]" "stagecut[server] @ git+file://$(CURDIR)"; do \
+	  "$$scratch/bin/pip" install --quiet --no-compile --constraint requirements.lock "$$source"; \
+	  STAGECUT_TEST_COMMAND="$$scratch/bin/stagecut" $(BIN)/pytest tests/test_walkthrough.py; \
+	  "$$scratch/bin/pip" uninstall --quiet --yes stagecut; \
 	done
 
 node_modules/.package-lock.json: package-lock.json
@@ -61,4 +65,4 @@ benchmarks: setup
 	@$(UV_SETTINGS) $(BIN)/python -m benchmarks $(ARGS)
 
 lock: setup
-	@$(UV) pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.lock
+	@$(UV) pip compile pyproject.toml $(addprefix --extra ,$(LOCKED_EXTRAS)) --universal --python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.lock
