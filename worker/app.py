@@ -1,5 +1,6 @@
 """The Celery side of the worker: one task, and the heartbeat."""
 
+import contextlib
 import logging
 import os
 import secrets
@@ -20,6 +21,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from partitioner.pipeline.cores import available_cores
+from partitioner.plan import profiles
 from partitioner.processes import launcher
 from webapp.jobs import abilities, broker, lifecycle
 from webapp.jobs.models import Worker, stale_before
@@ -123,6 +125,9 @@ def run_worker() -> None:
     _scratch_of(NAME).mkdir(mode=0o700)
     tempfile.tempdir = str(_scratch_of(NAME))
     launcher.warm_up()
+    # For profiles that an earlier version stored. A full disk must not keep the worker down.
+    with contextlib.suppress(OSError):
+        profiles.register_processor()
     threading.Thread(target=_keep_beating, daemon=True).start()
     # Celery warns of root because of pickled messages, which this worker does not accept.
     os.environ.setdefault("C_FORCE_ROOT", "1")

@@ -7,6 +7,8 @@ import json
 import os
 import platform
 import uuid
+from collections.abc import Collection, Iterator
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -37,20 +39,70 @@ class Profile:
     failure: str | None = None
 
 
+_measured_on: ContextVar[str | None] = ContextVar("the processor of profiles", default=None)
+
+
 @functools.cache
-def _processor() -> str:
-    """Not the host's name: a web server must find what its workers measured."""
+def own_processor() -> str:
+    """Not the host's name: workers on the same hardware share their profiles."""
     with contextlib.suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         return next(line for line in lines if line.startswith("model name"))
     return platform.machine()
 
 
+def processor_label(processor: str) -> str:
+    return " ".join(processor.split(":", 1)[-1].split())
+
+
+def register_processor() -> None:
+    """A profile's name is a digest, so other machines need a list of the processors to look for."""
+    _write(_folder() / "processors" / _digest(own_processor()), own_processor())
+
+
+def known_processors() -> list[str]:
+    """This machine's, and those of all that share its cache folder."""
+    registered = (path.read_text() for path in (_folder() / "processors").glob("[!.]*"))
+    return sorted({own_processor(), *registered})
+
+
+def best_measured(graph: Graph, targets: Collection[str], batch_size: int, training: bool) -> str:
+    """The processor that has profiled most of the targets, and of several, the latest to do so."""
+
+    def coverage(processor: str) -> tuple[int, int]:
+        with measured_on(processor):
+            found = {name: find(graph, name, batch_size, training) for name in targets}
+            usable = [name for name, profile in found.items() if profile and not profile.failure]
+            times = [_path(graph, name, batch_size, training).stat().st_mtime_ns for name in usable]
+        return len(usable), max(times, default=0)
+
+    return max(known_processors(), key=coverage)
+
+
+@contextlib.contextmanager
+def measured_on(processor: str) -> Iterator[None]:
+    """For estimating work that another machine will do: its profiles are found, and not ours."""
+    token = _measured_on.set(processor)
+    try:
+        yield
+    finally:
+        _measured_on.reset(token)
+
+
+def _folder() -> Path:
+    cache = os.environ.get("STAGECUT_CACHE_DIR") or platformdirs.user_cache_dir("stagecut")
+    return Path(cache) / "profiles"
+
+
+def _digest(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()
+
+
 def _path(graph: Graph, target: str, batch_size: int, training: bool) -> Path:
     """Times depend on the graph and the machine, and not on the values of the weights."""
-    folder = os.environ.get("STAGECUT_CACHE_DIR") or platformdirs.user_cache_dir("stagecut")
-    key = [PROFILE_VERSION, graph.digest, target, batch_size, training, _processor()]
-    return Path(folder) / "profiles" / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.json"
+    processor = _measured_on.get() or own_processor()
+    key = [PROFILE_VERSION, graph.digest, target, batch_size, training, processor]
+    return _folder() / f"{_digest(key)}.json"
 
 
 def find(graph: Graph, target: str, batch_size: int, training: bool) -> Profile | None:
@@ -67,8 +119,12 @@ def _read(path: Path, _modified: int) -> Profile:
 
 
 def keep(graph: Graph, target: str, batch_size: int, training: bool, profile: Profile) -> None:
-    path = _path(graph, target, batch_size, training)
+    register_processor()
+    _write(_path(graph, target, batch_size, training), json.dumps(asdict(profile)))
+
+
+def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    aside = path.with_name(uuid.uuid4().hex)
-    aside.write_text(json.dumps(asdict(profile)))
+    aside = path.with_name(f".{uuid.uuid4().hex}")
+    aside.write_text(text)
     aside.replace(path)

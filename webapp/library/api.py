@@ -10,9 +10,6 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from partitioner import zoo
-from partitioner.federated.costs import client_costs
-from partitioner.plan.summary import node_times, summarise_plan
-from partitioner.training.checks import best_micro_batches
 from webapp import storage
 from webapp.accounts import limits
 from webapp.api.owned import OwnedViewSet, validated
@@ -21,6 +18,7 @@ from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
 from webapp.library.models import Model
 from webapp.library.serializers import ModelSerializer, NewModel, ReadingOptions, ZooEntry
+from webapp.plans.estimates import estimate_plan
 from webapp.plans.serializers import EstimateRequest
 
 _READING = ("input_shapes", "signature", "outputs")
@@ -87,7 +85,7 @@ class ModelViewSet(mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewS
     def graph(self, request: Request, pk: str) -> HttpResponseBase:
         """The graph, as `stagecut inspect --json` gives it."""
         model = self.get_object()
-        model.require_ready()
+        _ = model.graph  # refuses one that is not ready, or was stored by another version
         return storage.send(model.graph_file, "application/json")
 
     @extend_schema(request=EstimateRequest, responses=dict)
@@ -96,17 +94,10 @@ class ModelViewSet(mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewS
         """What a plan would cost and what would cross its splits. Nothing is saved."""
         graph = self.get_object().graph
         values = validated(EstimateRequest, request)
-        plan, batch, training = (
-            EstimateRequest.to_plan(values, graph),
-            values["batch_size"],
-            values["training"],
+        plan = EstimateRequest.to_plan(values, graph)
+        estimate = estimate_plan(
+            graph, plan, values["batch_size"], values["training"], values["node_times"]
         )
-        micro_batches = best_micro_batches(graph, plan, batch) if training else 1
-        estimate = summarise_plan(graph, plan, batch, training, micro_batches)
-        if values["node_times"]:
-            estimate["node_ms"] = node_times(graph, plan, batch, training)
-        if training:
-            estimate["client"] = client_costs(graph, plan, batch, estimate)
         return Response({**estimate, "plan": plan.to_dict()})
 
 

@@ -3,11 +3,12 @@ from typing import Any
 from rest_framework import serializers
 
 from partitioner.graph.graph import Graph
-from partitioner.plan.plan import Plan
+from partitioner.plan.plan import Plan, per_stage
 from partitioner.plan.validate import blockers_first
 from partitioner.targets.custom import CustomTarget
 from webapp.api.owned import OwnedField, StrictSerializer
 from webapp.library.models import Model
+from webapp.plans.estimates import workers_profiles
 from webapp.plans.models import SavedPlan, SavedTarget
 
 _WAYS = ("cuts", "stages", "stage_count")
@@ -44,8 +45,9 @@ class PlanDraft(StrictSerializer):
             plan = Plan.from_dict({"stages": values["stages"]})
             return plan.with_targets(graph, targets).checked(graph)
         if "stage_count" in values:
-            with blockers_first(graph):
-                return Plan.balanced(graph, values["stage_count"], targets)
+            slots = per_stage(graph, targets, values["stage_count"])
+            with blockers_first(graph), workers_profiles(graph, [slot.target for slot in slots]):
+                return Plan.balanced(graph, len(slots), slots)
         if "cuts" in values:
             return Plan.from_cuts(graph, values["cuts"], targets)
         return Plan.from_markers(graph, targets)
@@ -74,8 +76,10 @@ class PlanRequest(PlanDraft):
     def update(self, instance: SavedPlan, validated_data: dict[str, Any]) -> SavedPlan:
         if validated_data.get("model", instance.model) != instance.model:
             raise serializers.ValidationError({"model": ["Create a new plan for another model."]})
+        # Reading it checks its version, so that a later version's plan is never written over.
+        stored = Plan.from_dict(instance.document)
         if not any(way in validated_data for way in _WAYS):
-            validated_data["stages"] = instance.document["stages"]
+            validated_data["stages"] = stored.to_dict()["stages"]
         instance.name = validated_data.get("name", instance.name)
         instance.document = self.to_plan(validated_data, instance.model.graph).to_dict()
         instance.save()

@@ -1,0 +1,44 @@
+"""The web server measures nothing itself, so its estimates rest on its workers' profiles."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from partitioner.federated.costs import client_costs
+from partitioner.graph.graph import Graph
+from partitioner.plan import profiles
+from partitioner.plan.plan import Plan
+from partitioner.plan.summary import PROFILED, node_times, summarise_plan
+from partitioner.targets import AUTO, exact_targets
+from partitioner.training.checks import best_micro_batches
+
+
+@contextmanager
+def workers_profiles(
+    graph: Graph, targets: Iterable[str], batch_size: int = 1, training: bool = False
+) -> Iterator[str]:
+    """Use the profiles of the processor that is yielded. A job runs on one, so none are mixed."""
+    names = set(targets)
+    if AUTO in names:
+        names |= {target.name for target in exact_targets(graph.format, training)}
+    processor = profiles.best_measured(graph, names, graph.fixed_batch or batch_size, training)
+    with profiles.measured_on(processor):
+        yield processor
+
+
+def estimate_plan(
+    graph: Graph, plan: Plan, batch_size: int, training: bool, with_node_times: bool
+) -> dict[str, Any]:
+    targets = [str(stage.target) for stage in plan.stages]
+    with workers_profiles(graph, targets, batch_size, training) as processor:
+        micro_batches = best_micro_batches(graph, plan, batch_size) if training else 1
+        estimate = summarise_plan(graph, plan, batch_size, training, micro_batches)
+        if with_node_times:
+            estimate["node_ms"] = node_times(graph, plan, batch_size, training)
+    if training:
+        estimate["client"] = client_costs(graph, plan, batch_size, estimate)
+    label = profiles.processor_label(processor)
+    estimate["profiled_on"] = label if any(s["profiled"] for s in estimate["stages"]) else None
+    if len(profiles.known_processors()) > 1:
+        estimate["basis"] = estimate["basis"].replace(PROFILED, f"{PROFILED} measured on {label}")
+    return estimate
