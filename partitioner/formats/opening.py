@@ -7,10 +7,14 @@ from typing import Any
 from partitioner import formats
 from partitioner.formats.base import OpenModel, Source
 from partitioner.formats.detect import locate
+from partitioner.processes.gpu import hide_gpus
 from partitioner.progress import Progress
 
 
 def open_model(source: Source) -> OpenModel:
+    # The reference is the CPU's, and where Keras sees a GPU it traces recurrent layers into cuDNN
+    # ops that no converter takes.
+    hide_gpus()
     found = locate(source.path, source.name)
     located = replace(source, path=found.path, weights=source.weights or found.weights)
     model: OpenModel = pkgutil.resolve_name(formats.get(found.format).reader)(located)

@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 from partitioner.errors import StagecutError, is_disk_full, summarise
-from partitioner.processes import clock, request
+from partitioner.processes import clock, gpu, request
 from partitioner.progress import Progress
 
 LOG_NAME = "output.log"
@@ -92,6 +92,7 @@ def _settle(surroundings: request.Surroundings) -> None:
     os.dup2(log, 2)
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1)
+    gpu.mark_as_child()
     clock.shift(surroundings.clock_offset)
     os.environ["TMPDIR"] = tempfile.tempdir = surroundings.scratch
     os.chdir(surroundings.directory)

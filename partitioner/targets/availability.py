@@ -1,5 +1,8 @@
 """Whether this machine can run a target, found without loading a framework."""
 
+import ctypes
+import functools
+import importlib.metadata
 import importlib.util
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -27,13 +30,43 @@ def why_unavailable(target: Target) -> str | None:
         return None
     if target.name == "ethos-u" and importlib.util.find_spec("ethosu") is None:
         return "Arm's compiler Vela is not installed; it comes with the extra stagecut[ethos-u]"
-    if target.runtime == "tensorrt" and not _has_tensorrt_provider():
-        return "ONNX Runtime's TensorRT provider is not installed; it comes with onnxruntime-gpu"
-    if target.device == "gpu" and not any(Path(device).exists() for device in _GPU_DEVICES):
+    if target.device != "gpu":
+        return None
+    if not any(Path(device).exists() for device in _GPU_DEVICES):
         return "this machine has no NVIDIA GPU"
+    if target.runtime == "tensorrt":
+        return _why_no_tensorrt()
+    if not _has_library("nvidia-cuda-runtime-cu12", "libcudart.so.12"):
+        return "CUDA 12 is not installed; it comes with the extra stagecut[gpu]"
     return None
 
 
-def _has_tensorrt_provider() -> bool:
+def _why_no_tensorrt() -> str | None:
+    if not _has_library("tensorrt-cu13-libs", "libnvinfer.so.10"):
+        return "TensorRT 10 is not installed; it comes with the extra stagecut[tensorrt]"
+    if not _onnxruntime_is_gpu_build():
+        return (
+            "ONNX Runtime is the CPU build; install onnxruntime-gpu over it, with pip's "
+            "--force-reinstall --no-deps"
+        )
+    return None
+
+
+@functools.cache
+def _has_library(package: str, system_library: str) -> bool:
+    if any(importlib.metadata.distributions(name=package)):
+        return True
+    try:
+        ctypes.CDLL(system_library)
+    except OSError:
+        return False
+    return True
+
+
+def _onnxruntime_is_gpu_build() -> bool:
+    """Both packages own the same files, so the one that was installed last counts."""
     spec = importlib.util.find_spec("onnxruntime")
-    return spec is not None and any(Path(str(spec.origin)).parent.glob("capi/*providers_tensorrt*"))
+    if spec is None:
+        return False
+    build_info = Path(str(spec.origin)).parent / "capi/build_and_package_info.py"
+    return build_info.exists() and "onnxruntime-gpu" in build_info.read_text()

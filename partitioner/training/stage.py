@@ -15,6 +15,7 @@ from partitioner.pipeline.cores import available_cores
 from partitioner.pipeline.ports import Inbox, Outbox
 from partitioner.pipeline.schedule import SCHEDULES
 from partitioner.processes.clock import now
+from partitioner.processes.gpu import hide_gpus
 from partitioner.targets.engines.tensorflow import use_device
 from partitioner.training import checkpoints
 from partitioner.training.data.batches import Reader, share_out
@@ -33,9 +34,12 @@ _REPLICA_SEED_STRIDE = 2**24
 @contextmanager
 def running_stage(job: TrainingJob, rank: int) -> Iterator[None]:
     stage = job.stages[job.ranks[rank][1]]
+    device = targets.get(stage.target).device
+    if device != "gpu":
+        hide_gpus()  # before custom modules, which may run an op as they are imported
     import_modules(job.modules)
     with blaming(stage.index, stage.target):
-        use_device(targets.get(stage.target).device, len(available_cores()))
+        use_device(device, len(available_cores()))
         yield
 
 

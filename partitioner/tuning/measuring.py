@@ -68,7 +68,7 @@ def measure_targets(
                 except StagecutError as error:
                     fail(name, error)
         together = 2 * 4 * model.graph.params * len(subjects) < _MOST_BYTES_LOADED
-        groups = [subjects] if together and subjects else [[subject] for subject in subjects]
+        groups = _by_device(subjects) if together else [[subject] for subject in subjects]
         while groups:
             group = groups.pop()
             progress.update(0.8, f"Timing {', '.join(targets.get(s.name).label for s in group)}")
@@ -80,6 +80,14 @@ def measure_targets(
                 else:
                     groups += [[subject] for subject in group]
     return found
+
+
+def _by_device(subjects: list[_Subject]) -> list[list[_Subject]]:
+    """A process that times CPU stages hides the GPU from itself."""
+    groups: dict[str, list[_Subject]] = {}
+    for subject in subjects:
+        groups.setdefault(targets.get(subject.name).device, []).append(subject)
+    return list(groups.values())
 
 
 def _write(model: Model, name: str, batch: int, scratch: Path, progress: Progress) -> _Subject:

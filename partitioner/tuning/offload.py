@@ -1,6 +1,8 @@
 """Give an accelerator, or a lower precision, as much of a model as it can take."""
 
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from partitioner import targets
@@ -46,10 +48,7 @@ def offload(
     fast, slow = per_stage(graph, accelerator, 1)[0], per_stage(graph, fallback, 1)[0]
     target = require_available(fast.target, allow_auto=False)
     excluded = {graph.node(n).id for n in exclude if all(node.op != n for node in graph.nodes)}
-    arguments = {"source": loaded.source, "name": target.name, "feeds": samples.generate(graph, 2)}
-    reasons = call(
-        progress, "Trying the target", "partitioner.tuning.support:find_unsupported", arguments
-    )
+    reasons = _find_unsupported(loaded, target.name, progress)
     for reason, nodes in target.obstacles(graph, graph.by_id).items():
         reasons.update(dict.fromkeys(nodes, reason))
     # SMAUG stores 16 bits, but computes in 32.
@@ -78,6 +77,20 @@ def offload(
         "left_on_fallback": [{"reason": reason, "nodes": nodes} for reason, nodes in kept.items()],
     }
     return Proposal(plan, report)
+
+
+def _find_unsupported(model: Model, name: str, progress: Progress) -> dict[str, str]:
+    """The reason for each node that the target turns out not to take."""
+    label, tasks = "Trying the target", "partitioner.tuning.support"
+    arguments = {"source": model.source, "name": name, "feeds": samples.generate(model.graph, 2)}
+    with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
+        with progress.span(0, 0.8):
+            arguments["folder"] = Path(scratch)
+            exported = call(progress, label, f"{tasks}:export_trials", arguments)
+        with progress.span(0.8, 1):
+            arguments = {"trials": exported["trials"], "modules": model.source.modules}
+            failed = call(progress, label, f"{tasks}:run_trials", arguments)
+    return {**failed, **exported["reasons"]}
 
 
 def _is_sensitive(node: Node) -> bool:

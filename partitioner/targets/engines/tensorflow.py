@@ -24,6 +24,8 @@ class TensorFlowEngine:
             sys.setrecursionlimit(max(sys.getrecursionlimit(), 200_000))
             with tf.device(self._device):
                 self._model = keras.saving.load_model(path, compile=False)
+            if options.get("device") != "gpu":
+                avoid_cudnn(self._model)
             self._compute = self._call_model
         else:
             graph_def = tf.compat.v1.GraphDef.FromString(path.read_bytes())
@@ -50,14 +52,23 @@ class TensorFlowEngine:
 
 def use_device(device: str, threads: int | None) -> None:
     """With `threads`, this process runs one stage, and has not run any op yet."""
-    if device == "gpu" and not tf.config.list_physical_devices("GPU"):
-        raise RuntimeError("the stage is placed on a GPU, and TensorFlow sees none.")
+    # Recent GPUs would otherwise round the factors of each float32 product to 10 bits.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     if threads:
         with contextlib.suppress(RuntimeError):
             if device != "gpu":
                 tf.config.set_visible_devices([], "GPU")
             tf.config.threading.set_intra_op_parallelism_threads(threads)
             tf.config.threading.set_inter_op_parallelism_threads(threads)
+    if device == "gpu" and not tf.config.get_visible_devices("GPU"):
+        raise RuntimeError("the stage is placed on a GPU, and TensorFlow sees none.")
+
+
+def avoid_cudnn(model: Any) -> None:
+    """Keras takes cuDNN's recurrent ops whenever it sees a GPU, wherever the layer is placed."""
+    for layer in model._flatten_layers():
+        if hasattr(layer, "use_cudnn"):
+            layer.use_cudnn = False
 
 
 def avoid_fusion_crash(graph: Any) -> None:
