@@ -3,9 +3,14 @@
 This source is copied into each bundle's script, so it imports nothing from Stagecut.
 """
 
+import contextlib
+import errno
 import json
+import os
+import shutil
+import tempfile
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +20,9 @@ import numpy as np
 class Pipeline:
     def __init__(self, folder: Path, engine_class: Callable[[str], Any]) -> None:
         self.manifest = json.loads((folder / "manifest.json").read_bytes())
+        self.files = [folder / "manifest.json"]
+        for stage in self.manifest["stages"]:
+            self.files += [folder / name for name in (stage["file"], *stage["companions"])]
         self._engines = [
             engine_class(stage["engine"])(folder / stage["file"], stage["options"])
             for stage in self.manifest["stages"]
@@ -28,7 +36,10 @@ class Pipeline:
     def __call__(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         values = match_inputs(self.manifest["inputs"], arrays)
         for index in range(len(self._engines)):
-            self.run_stage(index, values)
+            try:
+                self.run_stage(index, values)
+            except Exception as error:  # each runtime has classes of its own
+                raise RuntimeError(f"Stage {index + 1} failed: {error}") from error
         return {port["name"]: values[port["id"]] for port in self.manifest["outputs"]}
 
 
@@ -48,8 +59,9 @@ def as_dtype(value: Any, dtype: str) -> Any:
     return np.asarray(value, dtype=object if dtype == "string" else dtype)
 
 
-def match_inputs(ports: Sequence[Mapping[str, Any]], arrays: Mapping[str, Any]) -> dict[str, Any]:
+def match_inputs(ports: Sequence[Mapping[str, Any]], arrays: Any) -> dict[str, Any]:
     """The model's inputs by tensor id, from arrays that are named after them or positional."""
+    arrays = {"arr_0": arrays} if isinstance(arrays, np.ndarray) else arrays
     names = [port["name"] for port in ports]
     spellings = [names, [f"{name}:0" for name in names]]
     spellings += [[f"{stem}{index}" for index in range(len(ports))] for stem in ("arr_", "in")]
@@ -72,7 +84,7 @@ def _fit(port: Mapping[str, Any], array: Any) -> Any:
     ):
         raise ValueError(
             f"Input '{port['name']}' takes the shape {tuple(shape)}, where None is any size, but "
-            f"the array has {array.shape}. Reshape it, with the batch first."
+            f"the array has {array.shape}. Reshape it."
         )
     fits = (array.dtype.kind in "SUO") == (dtype == "string") and array.dtype.kind not in "cMm"
     if not fits or ("int" in dtype and not np.array_equal(as_dtype(array, dtype), array)):
@@ -81,6 +93,28 @@ def _fit(port: Mapping[str, Any], array: Any) -> Any:
             "values. Convert or quantise them first."
         )
     return as_dtype(array, dtype)
+
+
+@contextlib.contextmanager
+def written_aside(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A file that takes the place of `path` once it is whole. Until then, `path` is untouched."""
+    given = Path(path)
+    if given.exists() and not given.is_file():  # such as /dev/stdout
+        yield given
+        return
+    try:
+        target = given.resolve()
+        if target.exists() and not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        with tempfile.TemporaryDirectory(prefix=".stagecut-", dir=target.parent) as folder:
+            yield (aside := Path(folder) / given.name)
+            with aside.open("rb") as file:
+                os.fsync(file.fileno())  # some file systems only now find the disk full
+            if target.exists():
+                shutil.copymode(target, aside)
+            aside.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(given)) from None
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -96,4 +130,6 @@ def storable(array: Any) -> Any:
     if array.dtype == object:
         texts = [item.encode() if isinstance(item, str) else item for item in array.ravel()]
         return np.array(texts, dtype=bytes).reshape(array.shape)
-    return array.astype("float32") if array.dtype.kind == "V" else array  # bfloat16
+    if array.dtype.type.__module__ == "ml_dtypes":  # .npy files cannot name these types
+        return array.astype("int8" if "int" in array.dtype.name else "float32")
+    return array

@@ -21,7 +21,10 @@ Shapes = Mapping[str, tuple[int, ...] | None]
 
 @dataclass(eq=False)
 class Operator:
-    """`native` is the format's own record. An operator that `varies` is never a constant."""
+    """`native` is the format's own record. An operator that `varies` is never a constant.
+
+    `weights` are those inside its loops or branches.
+    """
 
     id: str
     op: str
@@ -30,6 +33,7 @@ class Operator:
     native: Any = None
     varies: bool = False
     attrs: dict[str, Any] = field(default_factory=dict)
+    weights: tuple[Weight, ...] = ()
 
 
 class OperatorGraph:
@@ -56,6 +60,12 @@ class OperatorGraph:
         self.members = {
             self._names.take(group[0].id): group for group in self._regions(varying, uncuttable)
         }
+        # An output that is stored gets a node, so that some stage hands it out.
+        for tensor in dict.fromkeys(port.tensor for port in outputs):
+            if self.is_constant(tensor):
+                self.members[self._names.take(tensor)] = [
+                    Operator(tensor, "Constant", (), (tensor,))
+                ]
 
     def _require_sources(self, operators: Sequence[Operator]) -> None:
         wanted = [t for op in operators for t in op.reads] + [p.tensor for p in self.outputs]
@@ -69,13 +79,6 @@ class OperatorGraph:
                     "corrupt_file",
                     f"The graph reads the tensor '{tensor}', which nothing produces. The file is "
                     "truncated or corrupt: download or export it again.",
-                )
-        for port in self.outputs:
-            if port.tensor not in self._writer and port.tensor not in self._fed:
-                raise StagecutError(
-                    "unsupported_file",
-                    f"The output '{port.name}' is a stored constant, and no stage computes it. "
-                    "Export the model without it.",
                 )
 
     def _find_constants(self, operators: Sequence[Operator]) -> set[Operator]:
@@ -114,7 +117,7 @@ class OperatorGraph:
         groups = [sorted(component, key=self._position.__getitem__) for component in components]
         return sorted(groups, key=lambda group: self._position[group[0]])
 
-    def _is_constant(self, tensor: str) -> bool:
+    def is_constant(self, tensor: str) -> bool:
         if tensor in self._fed:
             return False
         return tensor not in self._writer or self._writer[tensor] in self._constants
@@ -126,10 +129,13 @@ class OperatorGraph:
 
         return ancestors_first((parent for op in group for parent in parents(op)), parents)
 
-    def operators_of(self, node_ids: Iterable[str]) -> list[Operator]:
-        """The operators of some nodes, after the constants that they need."""
-        own = [operator for node_id in node_ids for operator in self.members.get(node_id, ())]
-        return [*self._constants_behind(own), *own]
+    def operators_of(
+        self, node_ids: Iterable[str], constants_of: Iterable[Operator] = ()
+    ) -> list[Operator]:
+        """The file's operators in some nodes, after the constants that they need."""
+        members = (operator for node_id in node_ids for operator in self.members.get(node_id, ()))
+        own = [operator for operator in members if operator.native is not None]
+        return [*self._constants_behind([*own, *constants_of]), *own]
 
     @cached_property
     def visible(self) -> set[str]:
@@ -140,7 +146,7 @@ class OperatorGraph:
     def _outer_reads(self, group: list[Operator]) -> list[str]:
         inner = {tensor for operator in group for tensor in operator.writes}
         reads = (t for operator in group for t in operator.reads)
-        return list(dict.fromkeys(t for t in reads if t not in inner and not self._is_constant(t)))
+        return list(dict.fromkeys(t for t in reads if t not in inner and not self.is_constant(t)))
 
     def nodes(
         self, tensors: Mapping[str, Tensor], flops: Callable[[Operator], int]
@@ -150,6 +156,7 @@ class OperatorGraph:
         for node_id, group in self.members.items():
             needed = [*self._constants_behind(group), *group]
             touched = dict.fromkeys(t for op in needed for t in (*op.reads, *op.writes))
+            stored = [self._stored[t] for t in touched if t in self._stored]
             whole = len(group) > 1
             nodes.append(
                 Node(
@@ -157,10 +164,10 @@ class OperatorGraph:
                     REGION_OP if whole else group[0].op,
                     tuple(self._outer_reads(group)),
                     tuple(tensors[t] for op in group for t in op.writes if t in self.visible),
-                    tuple(self._stored[t] for t in touched if t in self._stored),
+                    (*stored, *(weight for op in needed for weight in op.weights)),
                     sum(map(flops, group)),
                     group[0].id.rpartition("/")[0].strip("/"),
-                    {"operators": len(group)} if whole else self._attributes(group[0], tensors),
+                    _region_attributes(group) if whole else self._attributes(group[0], tensors),
                 )
             )
         return arrange(nodes, self.outputs)
@@ -169,9 +176,15 @@ class OperatorGraph:
         """A lookup in a stored table bounds the indices that a sample may hold."""
         if operator.op.lower() in ("gather", "gatherv2") and operator.reads:
             table = tensors.get(operator.reads[0])
-            if table and table.example and self._is_constant(table.id):
+            if table and table.example and self.is_constant(table.id):
                 return {**operator.attrs, "vocabulary": table.example[0]}
         return operator.attrs
+
+
+def _region_attributes(group: Sequence[Operator]) -> dict[str, Any]:
+    attrs = {"operators": sum(operator.attrs.get("operators", 1) for operator in group)}
+    is_random = any(operator.attrs.get("random") for operator in group)
+    return {**attrs, "random": True} if is_random else attrs
 
 
 _MOVES_DATA = (

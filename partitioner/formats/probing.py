@@ -78,9 +78,8 @@ class Probe:
             for name, tensor in self._inputs.items()
         }
         found = {**tensors, **fed}
-        missing = [
-            key for key in sorted(wanted) if key not in fed and (must_run or found[key].is_vague)
-        ]
+        settled = {key for key in wanted if found[key].is_typed and found[key].example is not None}
+        missing = sorted(set(wanted) - fed.keys() - (set() if must_run else settled))
         if not missing:
             return found
         try:

@@ -44,9 +44,9 @@ class Tensor:
         return 0 if self.example is None else math.prod(self.example)
 
     @property
-    def is_vague(self) -> bool:
-        """Only running the model can tell its type, its rank or its size."""
-        return self.dtype == "unknown" or self.shape is None or self.example is None
+    def is_typed(self) -> bool:
+        """Its type and its rank are known."""
+        return self.dtype != "unknown" and self.shape is not None
 
     @cached_property
     def nbytes(self) -> int:

@@ -8,8 +8,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from partitioner.errors import StagecutError
-from partitioner.formats.archives import child_named
 from partitioner.formats.base import damaged, unsafe
+from partitioner.formats.parts import find_beside
 
 # Protocol buffers end at 2 GiB.
 _MOST_INLINE_BYTES = 1800 * 1024**2
@@ -59,10 +59,8 @@ def _read_external(tensor: Any, folder: Path, name: str) -> None:
     location = PurePosixPath(facts.get("location", "").replace("\\", "/"))
     if location.is_absolute() or ".." in location.parts:
         raise unsafe(name, f"its weights point outside its own folder, at '{location}'")
-    path: Path | None = folder
-    for part in location.parts:
-        path = path and child_named(path, part)
-    if path is None or not path.is_file():
+    path = find_beside(folder, str(location))
+    if path is None:
         raise StagecutError(
             "weights_needed",
             f"'{name}' keeps its weights in the file '{location}', which is missing. Put the two "

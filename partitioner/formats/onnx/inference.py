@@ -1,7 +1,7 @@
 """Shapes and dtypes of an ONNX graph's tensors."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,11 @@ from partitioner.graph.graph import Shape, Tensor
 # Larger initializers are weights, whose values no shape depends on.
 _MOST_SHAPE_VALUES = 1024
 SEQUENCE = "sequence"
+# ONNX's inference invents names like these for the dimensions that it cannot follow.
+_INVENTED = "unk__"
+
+InputShapes = Mapping[str, Sequence[int | str | None] | None]
+Names = tuple[str | None, ...]
 
 
 def dtype_name(element_type: int) -> str:
@@ -22,6 +27,20 @@ def dtype_name(element_type: int) -> str:
         return str(onnx.helper.tensor_dtype_to_np_dtype(element_type).name)
     except KeyError:
         return "unknown"
+
+
+def runtime_dtype(kind: str) -> str:
+    """ONNX Runtime writes a type as `tensor(float)`."""
+    if not kind.startswith("tensor("):
+        return SEQUENCE
+    return dtype_name(onnx.TensorProto.DataType.Value(kind[len("tensor(") : -1].upper()))
+
+
+def dimension_names(value: Any) -> Names:
+    names = (dim.dim_param for dim in value.type.tensor_type.shape.dim)
+    return tuple(
+        None if name in ("", "?") or name.startswith(_INVENTED) else name for name in names
+    )
 
 
 def describe(value: Any) -> Tensor:
@@ -37,13 +56,37 @@ def describe(value: Any) -> Tensor:
     return Tensor(value.name, shape, dtype_name(tensor_type.elem_type), known(shape))
 
 
-def value_info(tensor: Tensor) -> Any:
+def value_info(tensor: Tensor, names: Names = ()) -> Any:
     dtype = np.dtype(object if tensor.dtype == "string" else tensor.dtype)
     element_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-    return onnx.helper.make_tensor_value_info(tensor.id, element_type, tensor.shape)
+    shape = _named(tensor.shape, names)
+    return onnx.helper.make_tensor_value_info(tensor.id, element_type, shape)
 
 
-def infer(model: Any, input_shapes: Mapping[str, Sequence[int | None] | None]) -> dict[str, Tensor]:
+def _named(shape: Shape | None, names: Names) -> Sequence[int | str | None] | None:
+    if shape is None or len(shape) != len(names):
+        return shape
+    return [name if size is None else size for size, name in zip(shape, names, strict=True)]
+
+
+def infer_names(model: Any, inputs: Collection[str]) -> dict[str, Names]:
+    """Each tensor's names for its dimensions: the file's own, or else those of the inputs."""
+    graph = model.graph
+    fed = {
+        value.name: _named(describe(value).shape, dimension_names(value))
+        for value in graph.input
+        if value.name in inputs
+    }
+    found = {value.name: dimension_names(value) for value in infer(model, fed)}
+    for value in (*graph.value_info, *graph.output):
+        recorded = dimension_names(value)
+        inferred = found.get(value.name) or recorded
+        if len(recorded) == len(inferred):
+            found[value.name] = tuple(a or b for a, b in zip(recorded, inferred, strict=True))
+    return found
+
+
+def infer(model: Any, input_shapes: InputShapes) -> list[Any]:
     """Recorded shapes are ignored, as exporters often leave those of one example behind."""
     graph = model.graph
     light = onnx.ModelProto(ir_version=max(model.ir_version, 4), opset_import=model.opset_import)
@@ -66,6 +109,4 @@ def infer(model: Any, input_shapes: Mapping[str, Sequence[int | None] | None]) -
         else:
             light.graph.input.append(value)
     inferred = onnx.shape_inference.infer_shapes(light, data_prop=True).graph
-    return {
-        value.name: describe(value) for value in (*stored, *inferred.input, *inferred.value_info)
-    }
+    return [*stored, *inferred.input, *inferred.value_info]

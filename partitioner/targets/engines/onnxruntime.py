@@ -1,10 +1,29 @@
 """Runs an .onnx file with ONNX Runtime."""
 
+import ctypes
+import importlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
+
+# Types that NumPy only has through ml_dtypes: their name there, ONNX's number, and their bits.
+NARROW_TYPES = {
+    "tensor(bfloat16)": ("bfloat16", 16, 16),
+    "tensor(float8e4m3fn)": ("float8_e4m3fn", 17, 8),
+    "tensor(float8e4m3fnuz)": ("float8_e4m3fnuz", 18, 8),
+    "tensor(float8e5m2)": ("float8_e5m2", 19, 8),
+    "tensor(float8e5m2fnuz)": ("float8_e5m2fnuz", 20, 8),
+    "tensor(uint4)": ("uint4", 21, 4),
+    "tensor(int4)": ("int4", 22, 4),
+    "tensor(float4e2m1)": ("float4_e2m1fn", 23, 4),
+    "tensor(float8e8m0)": ("float8_e8m0fnu", 24, 8),
+    "tensor(uint2)": ("uint2", 25, 2),
+    "tensor(int2)": ("int2", 26, 2),
+}
 
 
 class OnnxRuntimeEngine:
@@ -19,10 +38,49 @@ class OnnxRuntimeEngine:
         self._session = onnxruntime.InferenceSession(str(path), settings, providers=providers)
         if self._session.get_providers()[0] != providers[0]:  # it falls back without a word
             raise RuntimeError(f"{providers[0]} could not be started.")
-        self._present = [item.name for item in self._session.get_inputs()]
-        self._inputs = options.get("inputs", self._present)
+        self._input_types = {item.name: item.type for item in self._session.get_inputs()}
+        self.output_types = {item.name: item.type for item in self._session.get_outputs()}
+        self._inputs = options.get("inputs", list(self._input_types))
         self._outputs = options.get("outputs")
+        self._gives_narrow = not NARROW_TYPES.keys().isdisjoint(self.output_types.values())
+        if self._gives_narrow or not NARROW_TYPES.keys().isdisjoint(self._input_types.values()):
+            importlib.import_module("ml_dtypes")
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        fed = dict(zip(self._inputs, inputs, strict=True))
-        return list(self._session.run(self._outputs, {name: fed[name] for name in self._present}))
+        given = dict(zip(self._inputs, inputs, strict=True))
+        fed = {
+            name: to_ort_value(given[name], kind)
+            if self._gives_narrow or kind in NARROW_TYPES
+            else given[name]
+            for name, kind in self._input_types.items()
+        }
+        if not self._gives_narrow:
+            return list(self._session.run(self._outputs, fed))
+        return [from_ort_value(v) for v in self._session.run_with_ort_values(self._outputs, fed)]
+
+
+def to_ort_value(array: Any, kind: str) -> Any:
+    if kind not in NARROW_TYPES:
+        return onnxruntime.OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"))
+    dtype, number, bits = NARROW_TYPES[kind]
+    content = np.asarray(array, dtype).ravel().view("uint8")
+    if bits < 8:  # NumPy gives each value a byte, where ONNX packs them
+        spread = np.unpackbits(content[:, None], axis=1, count=bits, bitorder="little")
+        content = np.packbits(spread, bitorder="little")
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(array.shape, number)
+    if content.size:
+        ctypes.memmove(value.data_ptr(), content.ctypes.data, content.size)
+    return value
+
+
+def from_ort_value(value: Any) -> Any:
+    if value.data_type() not in NARROW_TYPES:
+        return value.numpy().copy()  # the view would end with `value`
+    dtype, _, bits = NARROW_TYPES[value.data_type()]
+    content = np.empty(value.tensor_size_in_bytes(), "uint8")
+    if content.size:
+        ctypes.memmove(content.ctypes.data, value.data_ptr(), content.size)
+    if bits < 8:
+        spread = np.unpackbits(content, count=math.prod(value.shape()) * bits, bitorder="little")
+        content = np.packbits(spread.reshape(-1, bits), axis=1, bitorder="little")
+    return content.view(dtype).reshape(value.shape())
