@@ -7,24 +7,13 @@ from itertools import pairwise
 
 from partitioner import targets
 from partitioner.errors import StagecutError
-from partitioner.graph.graph import Graph, Node
 from partitioner.plan.costs import CostModel
+from partitioner.plan.fusion import fused_pairs, quantised_pairs
 from partitioner.plan.search.problem import Device, Flow, Lineup, Problem
 from partitioner.plan.search.solve import Solution, solve
 from partitioner.plan.validate import check_stage_count
 from partitioner.targets.custom import CustomTarget
 from partitioner.wording import name_some, plural
-
-# Runtimes fuse these into the node before, so a cut just ahead of one would undo that.
-_FUSED = (
-    "batchnormalization",
-    "fusedbatchnormv3",
-    "biasadd",
-    "relu",
-    "relu6",
-    "activation",
-    "clip",
-)
 
 Placed = list[tuple[list[str], CustomTarget]]
 
@@ -71,11 +60,8 @@ class Planner:
         request, graph = self._request, self._graph
         level = {node: number for number, group in enumerate(request.pinned) for node in group}
         order = [(parent, child) for parent, child in graph.columns.edges.tolist()]
-        fused = [
-            (self._unit[parent], self._unit[node.id])
-            for node in (self._nodes if fuse else ())
-            if (parent := _fused_into(graph, node)) and level.get(parent) == level.get(node.id)
-        ]
+        pairs = [*quantised_pairs(graph), *(fused_pairs(graph) if fuse else ())]
+        fused = [(self._unit[a], self._unit[b]) for a, b in pairs if level.get(a) == level.get(b)]
         return Problem(
             [self._device(choice) for choice in self._choices],
             Lineup.in_order(self._slots, optional=request.for_latency),
@@ -149,7 +135,11 @@ class Planner:
                 )
         held = [
             name
-            for name, on in (("tied nodes", request.keep_tied), ("pinned cuts", request.pinned))
+            for name, on in (
+                ("tied nodes", request.keep_tied),
+                ("pinned cuts", request.pinned),
+                ("quantised groups", any(quantised_pairs(self._graph))),
+            )
             if on
         ]
         also = f", with the {' and '.join(held)}" if held else ""
@@ -166,13 +156,6 @@ class Planner:
             f"{plural(len(request.slots), 'stage')} cannot be formed on these targets{also}. "
             "Change their number."
         )
-
-
-def _fused_into(graph: Graph, node: Node) -> str | None:
-    parents = graph.parents(node)
-    if node.op.lower() not in _FUSED or len(parents) != 1 or graph.by_id[parents[0]].is_input:
-        return None
-    return parents[0] if len(graph.consumers[node.reads[0]]) == 1 else None
 
 
 def _no_plan(reason: str) -> StagecutError:
