@@ -34,5 +34,8 @@ def is_disk_full(error: BaseException) -> bool:
     return any(words in str(error) for words in said)
 
 
-def disk_full() -> StagecutError:
-    return StagecutError("disk_full", "The disk is full. Free some space and try again.")
+def disk_full(path: object = None) -> StagecutError:
+    unwritten = f", so '{path}' was not written" if path else ""
+    return StagecutError(
+        "disk_full", f"The disk is full{unwritten}. Free some space and try again."
+    )

@@ -13,9 +13,12 @@ from typing import Any
 from partitioner import limits, zoo
 from partitioner.bundle.samples import Samples, read_arrays
 from partitioner.errors import StagecutError
+from partitioner.files import paths_among, refuse_overwrite
 from partitioner.formats.base import Source
 from partitioner.formats.detect import require_kind
+from partitioner.formats.parts import model_files
 from partitioner.graph.graph import Graph
+from partitioner.graph.indivisible import indivisible_note
 from partitioner.processes.children import call
 from partitioner.progress import Progress
 
@@ -26,6 +29,10 @@ PathLike = str | os.PathLike[str]
 class Model:
     source: Source
     graph: Graph
+
+    @property
+    def files(self) -> list[Path]:
+        return _files(self.source)
 
     def __repr__(self) -> str:
         graph = self.graph
@@ -80,11 +87,9 @@ def read(source: Source, progress: Progress) -> Model:
     """Read the graph in a child process that has limits on its memory and time."""
     if source.path.is_file():
         require_kind(source.path, source.name)
-    files = source.path.rglob("*") if source.path.is_dir() else source.path.parent.glob("*")
-    related = [f for f in files if source.path.is_dir() or f.name.startswith(source.path.stem)]
-    size = sum(f.stat().st_size for f in (*related, source.weights) if f and f.is_file())
+    size = sum(path.stat().st_size for path in _files(source))
     try:
-        graph = call(
+        described = call(
             progress,
             f"Reading '{source.name}'",
             "partitioner.formats.opening:read_graph",
@@ -98,11 +103,24 @@ def read(source: Source, progress: Progress) -> Model:
             raise
         detail = f"{error.detail} The file may be corrupt: download or save it again."
         raise StagecutError("corrupt_file", detail, error.data) from None
-    return Model(source, Graph.from_dict(graph))
+    graph = Graph.from_dict(described)
+    if note := indivisible_note(graph):
+        progress.notice(note)
+        graph = replace(graph, notes=(*graph.notes, note))
+    return Model(source, graph)
 
 
-def keras_destination(out: PathLike) -> Path:
+def _files(source: Source) -> list[Path]:
+    parts = [
+        file for path in paths_among([source.path, source.weights]) for file in model_files(path)
+    ]
+    return [*parts, *filter(Path.is_file, paths_among(source.modules))]
+
+
+def keras_destination(out: PathLike, read: Sequence[Path] = ()) -> Path:
+    """`read` are the files that the result must not replace."""
     path = Path(out).absolute()
+    refuse_overwrite([path], read)
     if path.suffix != ".keras" or path.is_dir():
         raise StagecutError(
             "invalid_parameter",

@@ -1,14 +1,16 @@
 """Cuts a model and writes its stage files. This runs in a child process."""
 
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from partitioner import targets
 from partitioner.bundle.manifest import sha256_of
-from partitioner.bundle.runner import save_arrays
+from partitioner.bundle.noise import noisy_tensors
 from partitioner.bundle.samples import Feeds
+from partitioner.bundle.trials import Trial
 from partitioner.errors import StagecutError, is_disk_full, summarise
 from partitioner.formats.base import OpenModel, Source
 from partitioner.formats.opening import open_model
@@ -21,48 +23,60 @@ from partitioner.targets.exported import Exported
 def export_stages(
     progress: Progress,
     source: Source,
-    stages: Sequence[WiredStage],
-    folder: Path,
-    trials: Sequence[tuple[Feeds, Path]],
+    stages: Sequence[tuple[WiredStage, Path]],
+    trials: Sequence[Trial],
     calibration: Feeds,
 ) -> dict[str, Any]:
-    """For each trial, also write what the unsplit model gives at every boundary."""
+    """Write each stage into its folder, and for each trial what the unsplit model gives."""
     progress.update(0, "Opening the model")
     model = open_model(source)
-    entries, notes = [], []
-    sampled = [stage for stage in stages if targets.get(stage.target).takes_samples]
+    sampled = [stage for stage, _ in stages if targets.get(stage.target).takes_samples]
     unknown = [*dict.fromkeys(t for stage in sampled for t in stage.inputs if t not in calibration)]
-    seen = {**calibration, **(_evaluate(model, calibration, unknown) if unknown else {})}
-    for stage in stages:
-        label = targets.get(stage.target).label
-        message = f"Writing stage {stage.index + 1} of {len(stages)} for {label}"
-        progress.update(0.15 + 0.75 * stage.index / len(stages), message)
+    with _running_unsplit():
+        seen = {**calibration, **(model.evaluate(calibration, unknown) if unknown else {})}
+    entries, notes = [], []
+    for done, (stage, folder) in enumerate(stages):
+        message = f"Writing stage {stage.index + 1} for {targets.get(stage.target).label}"
+        progress.update(0.15 + 0.75 * done / len(stages), message)
         ranges = [seen[tensor] for tensor in stage.inputs] if stage in sampled else []
         exported = _export(model, stage, folder / f"stage_{stage.index + 1}", ranges)
-        notes += [f"Stage {stage.index + 1}: {note}" for note in exported.notes]
-        entries.append(
-            {
-                "target": stage.target,
-                "file": exported.path.name,
-                "bytes": sum(path.stat().st_size for path in (exported.path, *exported.companions)),
-                "sha256": sha256_of(exported.path),
-                "companions": {path.name: sha256_of(path) for path in exported.companions},
-                "report": exported.report,
-                "engine": exported.engine,
-                "options": exported.options,
-                "inputs": stage.inputs,
-                "outputs": stage.outputs,
-                "halved": stage.halved,
-                "custom": stage.custom and stage.custom.to_dict(),
-                "nodes": stage.nodes,
-            }
-        )
-    wanted = [tensor for stage in stages for tensor in stage.outputs]
-    for feeds, path in trials:
+        notes.append([f"Stage {stage.index + 1}: {note}" for note in exported.notes])
+        entries.append(_describe(stage, exported))
+    for trial in trials:
         progress.update(0.9, "Running the unsplit model")
-        expected = {**_evaluate(model, feeds, wanted), **model.run_original(feeds)}
-        save_arrays(path, {str(index): expected[key] for index, key in enumerate(wanted)})
+        try:
+            trial.save(_expected(model, trial))
+        except StagecutError:
+            if not trial.optional:
+                raise
     return {"stages": entries, "notes": notes, "reference": model.reference if trials else None}
+
+
+def _expected(model: OpenModel, trial: Trial) -> dict[str, Any]:
+    """Outputs come from the untouched file, except where that draws other noise."""
+    with _running_unsplit():
+        inner = model.evaluate(trial.feeds, trial.tensors)
+        outputs = model.run_original(trial.feeds)
+    noisy = noisy_tensors(model.graph)
+    return {**inner, **{key: value for key, value in outputs.items() if key not in noisy}}
+
+
+def _describe(stage: WiredStage, exported: Exported) -> dict[str, Any]:
+    return {
+        "target": stage.target,
+        "file": exported.path.name,
+        "bytes": sum(path.stat().st_size for path in (exported.path, *exported.companions)),
+        "sha256": sha256_of(exported.path),
+        "companions": {path.name: sha256_of(path) for path in exported.companions},
+        "report": exported.report,
+        "engine": exported.engine,
+        "options": exported.options,
+        "inputs": stage.inputs,
+        "outputs": stage.outputs,
+        "halved": stage.halved,
+        "custom": stage.custom and stage.custom.to_dict(),
+        "nodes": stage.nodes,
+    }
 
 
 def _export(model: OpenModel, stage: WiredStage, stem: Path, calibration: list[Any]) -> Exported:
@@ -82,11 +96,12 @@ def _export(model: OpenModel, stage: WiredStage, stem: Path, calibration: list[A
     return exported
 
 
-def _evaluate(model: OpenModel, feeds: Feeds, wanted: list[str]) -> Any:
+@contextmanager
+def _running_unsplit() -> Iterator[None]:
     try:
-        return model.evaluate(feeds, wanted)
+        yield
     except Exception as error:
-        if is_out_of_memory(error):
+        if is_out_of_memory(error) or is_disk_full(error):
             raise
         raise StagecutError(
             "model_failed",

@@ -12,6 +12,7 @@ from partitioner.targets.custom import CustomTarget
 BUNDLE_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 SAMPLE_NAME = "sample_inputs.npz"
+_REQUIRED = ("model", "inputs", "outputs", "stages", "tensors")
 
 Manifest = dict[str, Any]
 
@@ -27,6 +28,17 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 def read_manifest(folder: Path) -> Manifest:
     """The manifest of a bundle whose stage files are all there and unchanged."""
+    manifest = parse_manifest(folder)
+    try:
+        for name, digest in stage_files(manifest).items():
+            if sha256_of(folder / name) != digest:
+                raise ValueError(f"{name} has changed since it was verified")
+    except (OSError, ValueError) as error:
+        raise _invalid(folder, error) from None
+    return manifest
+
+
+def parse_manifest(folder: Path) -> Manifest:
     try:
         manifest: Manifest = json.loads((folder / MANIFEST_NAME).read_bytes())
         if manifest["version"] != BUNDLE_VERSION:
@@ -35,17 +47,34 @@ def read_manifest(folder: Path) -> Manifest:
                 f"The bundle has version {manifest['version']!r}, and this Stagecut reads version "
                 f"{BUNDLE_VERSION}. Upgrade Stagecut.",
             )
-        for stage in manifest["stages"]:
-            for name, digest in {stage["file"]: stage["sha256"], **stage["companions"]}.items():
-                if sha256_of(folder / Path(name).name) != digest:
-                    raise ValueError(f"{name} has changed since it was verified")
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise StagecutError(
-            "invalid_bundle",
-            f"'{folder}' is not a whole bundle: {error}. Give the folder that a split wrote, or "
-            "an unpacked download.",
-        ) from None
+        if missing := [key for key in _REQUIRED if key not in manifest]:
+            raise ValueError(f"its {MANIFEST_NAME} has no '{missing[0]}'")
+        if strays := [name for name in listed_files(manifest) if Path(name).name != name]:
+            raise ValueError(f"its {MANIFEST_NAME} lists '{strays[0]}', which lies elsewhere")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise _invalid(folder, error) from None
     return manifest
+
+
+def stage_files(manifest: Manifest) -> dict[str, str]:
+    """Digests by name."""
+    return {
+        name: digest
+        for stage in manifest["stages"]
+        for name, digest in {stage["file"]: stage["sha256"], **stage["companions"]}.items()
+    }
+
+
+def listed_files(manifest: Manifest) -> dict[str, str]:
+    return {**stage_files(manifest), **manifest.get("files", {})}
+
+
+def _invalid(folder: Path, error: Exception) -> StagecutError:
+    return StagecutError(
+        "invalid_bundle",
+        f"'{folder}' is not a whole bundle: {error}. Give the folder that a split wrote, or "
+        "an unpacked download.",
+    )
 
 
 def wired_stages(manifest: Manifest) -> list[WiredStage]:

@@ -3,7 +3,8 @@
 import math
 import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from partitioner import limits
 from partitioner.bundle.runner import match_inputs
 from partitioner.errors import StagecutError, summarise
 from partitioner.formats.archives import ZIP_FAULTS
-from partitioner.graph.examples import show_shape, with_batch
+from partitioner.graph.examples import Sizes, guess_remedy, show_shape, with_batch
 from partitioner.graph.graph import Graph, Port, Tensor
 from partitioner.wording import name_some
 
@@ -80,18 +81,56 @@ def require_shapes(graph: Graph) -> None:
 def generate(graph: Graph, batch_size: int, seed: int = 0) -> Feeds:
     """Random inputs within the model's vocabularies, with padding where a sequence may have it."""
     require_shapes(graph)
+    shapes = {port.tensor: graph.tensors[port.tensor].example or () for port in graph.inputs}
+    return _generate(graph, shapes, batch_size, seed)
+
+
+def generate_like(graph: Graph, feeds: Feeds) -> Feeds:
+    """One random sample that takes nothing but its sizes from these."""
+    return _generate(graph, {key: array.shape for key, array in feeds.items()}, 1, 0)
+
+
+def _generate(graph: Graph, shapes: Mapping[str, Sizes], batch_size: int, seed: int) -> Feeds:
     random = np.random.default_rng(seed)
     feeds = {}
     for port in graph.inputs:
         tensor = graph.tensors[port.tensor]
-        shape = with_batch(tensor.example or (), graph.batch_axis(port), batch_size)
+        shape = with_batch(shapes[port.tensor], graph.batch_axis(port), batch_size)
         size = math.prod(shape) * 8
         if size > limits.MAX_SAMPLE_BYTES:
             raise limits.too_large(
                 f"'{port.name}' would take", size, limits.MAX_SAMPLE_BYTES, "bytes"
             )
         feeds[tensor.id] = _values(tensor, shape, input_hints(graph, tensor), random)
+    lengths = [shape[1] for shape in shapes.values() if len(shape) > 1]
+    for port in graph.inputs:
+        values = feeds[port.tensor]
+        # Random zeros and ones would mask nearly all of the sequence that these measure.
+        if (
+            lengths
+            and "length" in port.name.lower()
+            and values.dtype.kind == "i"
+            and values.ndim == 1
+        ):
+            values[:] = lengths[0]
     return feeds
+
+
+@contextmanager
+def explaining_guesses(graph: Graph) -> Iterator[None]:
+    """Where a run on generated inputs fails, say which of their sizes nobody gave."""
+    try:
+        yield
+    except StagecutError as error:
+        guessed = [port for port in graph.inputs if port.name in graph.guessed]
+        remedy = guess_remedy({port.name: graph.tensors[port.tensor].example for port in guessed})
+        if (
+            not remedy
+            or error.code not in ("model_failed", "stage_failed")
+            or remedy in error.detail
+        ):
+            raise
+        raise StagecutError(error.code, f"{error.detail} {remedy}", error.data) from None
 
 
 def input_hints(graph: Graph, tensor: Tensor) -> dict[str, Any]:

@@ -2,9 +2,9 @@
 
 import ast
 import importlib.util
-from collections.abc import Iterable
 from pathlib import Path
 
+from partitioner.bundle.manifest import SAMPLE_NAME, Manifest
 from partitioner.targets.engines import ENGINES
 
 SCRIPT_NAME = "run.py"
@@ -15,10 +15,14 @@ _PACKAGES = {
     "smaug": "protobuf",
 }
 
-_HEADER = '''"""Runs the stages in this folder, one after another. Stagecut is not needed.
+SCRIPT_OPENING = '"""Runs the stages in this folder, one after another. Stagecut is not needed.'
+# NumPy only has these types through ml_dtypes.
+_NARROW_TYPES = ("bfloat16", "float8", "float4", "int4", "uint4", "int2", "uint2")
+
+_HEADER = '''{opening}
 
     pip install numpy {packages}
-    python run.py sample_inputs.npz outputs.npz
+    python run.py {inputs} outputs.npz
 
 To run a stage on another machine, take its file and its engine class. manifest.json lists the
 tensors that each stage takes and gives, in order.
@@ -35,18 +39,24 @@ if __name__ == "__main__":
     arguments = parser.parse_args(){imports}
     pipeline = Pipeline(Path(__file__).parent, ENGINES.__getitem__)
     try:
+        read = [arguments.inputs, Path(__file__), *pipeline.files]
+        read += [Path(module) for module in arguments.modules if module.endswith(".py")]
+        if arguments.outputs.is_file() and any(map(arguments.outputs.samefile, read)):
+            raise ValueError(f"'{{arguments.outputs}}' is read here. Choose another output.")
         results = pipeline(np.load(arguments.inputs))
-    except (OSError, ValueError) as error:
+        with written_aside(arguments.outputs) as aside:
+            save_arrays(aside, results)
+    except (OSError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
         parser.error(str(error))
-    save_arrays(arguments.outputs, results)
     for name, result in results.items():
         print(name, result.shape, result.dtype)
 """
 _IMPORT_CUSTOM = "\n    for module in arguments.modules:\n        import_custom_objects(module)"
 
 
-def write_script(folder: Path, engine_names: Iterable[str]) -> None:
-    used = {name: ENGINES[name].split(":") for name in sorted(set(engine_names))}
+def write_script(folder: Path, manifest: Manifest) -> None:
+    engine_names = sorted({stage["engine"] for stage in manifest["stages"]})
+    used = {name: ENGINES[name].split(":") for name in engine_names}
     imports, bodies = {"import argparse": None}, []
     for module in (*(module for module, _ in used.values()), "partitioner.bundle.runner"):
         spec = importlib.util.find_spec(module)
@@ -57,7 +67,14 @@ def write_script(folder: Path, engine_names: Iterable[str]) -> None:
         ]
         imports.update(dict.fromkeys(map(ast.unparse, statements)))
         bodies.append("\n".join(source.splitlines()[statements[-1].end_lineno :]).strip())
-    header = _HEADER.format(packages=" ".join(_PACKAGES[name] for name in used))
+    packages = [_PACKAGES[name] for name in used]
+    if any(tensor["dtype"].startswith(_NARROW_TYPES) for tensor in manifest["tensors"].values()):
+        packages.append("ml-dtypes")
+    header = _HEADER.format(
+        opening=SCRIPT_OPENING,
+        packages=" ".join(packages),
+        inputs=SAMPLE_NAME if (folder / SAMPLE_NAME).exists() else "YOUR_INPUTS.npz",
+    )
     main = _MAIN.format(
         engines=", ".join(f'"{name}": {engine}' for name, (_, engine) in used.items()),
         imports=_IMPORT_CUSTOM if "tensorflow" in used else "",

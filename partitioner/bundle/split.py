@@ -1,23 +1,30 @@
 """Partition a model into a verified bundle, and run one."""
 
-import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from partitioner import targets
 from partitioner.bundle import samples
-from partitioner.bundle.calibration import read_calibration
-from partitioner.bundle.manifest import MANIFEST_NAME, SAMPLE_NAME, Manifest, read_manifest
-from partitioner.bundle.runner import save_arrays
-from partitioner.bundle.samples import Samples
+from partitioner.bundle.calibration import is_data_set, read_calibration, read_samples
+from partitioner.bundle.folder import bundle_folder
+from partitioner.bundle.manifest import (
+    SAMPLE_NAME,
+    Manifest,
+    read_manifest,
+    sha256_of,
+    write_manifest,
+)
+from partitioner.bundle.samples import Feeds, Samples
 from partitioner.bundle.script import SCRIPT_NAME, write_script
 from partitioner.bundle.writing import write_bundle
 from partitioner.errors import StagecutError
+from partitioner.files import paths_among
 from partitioner.graph.graph import Graph
-from partitioner.model import Model, PathLike, load
+from partitioner.model import Model, PathLike, load, read
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import require_supported, wire
 from partitioner.processes.children import call
@@ -31,32 +38,41 @@ def split(
     plan: Plan | None,
     out: PathLike,
     *,
-    inputs: Samples | None = None,
+    inputs: Samples | Data | None = None,
     calibration: Data | None = None,
     progress: Progress | None = None,
 ) -> Manifest:
     """Write a file for each stage into the folder `out`, and return the manifest.
 
-    The files are verified against the unsplit model, on `inputs` or on generated ones. If they do
-    not match, a StagecutError is raised and nothing is written. Without a plan, the model's own
-    split markers are followed. int8 stages are calibrated on the labelled data set `calibration`,
-    which also shows the accuracy lost, or else on `inputs`.
+    The files are verified against the unsplit model, on `inputs` (arrays or a data set) or on
+    generated ones. If they do not match, a StagecutError is raised and nothing is written. Without
+    a plan, the model's own split markers are followed. int8 stages are calibrated on the labelled
+    data set `calibration`, which also shows the accuracy lost, or else on `inputs`.
     """
     progress = progress or Progress()
-    loaded = load(model, progress=progress)
+    arrays = None if is_data_set(inputs) else inputs
+    # `opened` outlives `loaded`, as a model's temporary files go with it.
+    opened = loaded = load(model, inputs=arrays, progress=progress)
+    plan = (plan or Plan.from_markers(opened.graph)).checked(opened.graph)
+    check_split(opened.graph, plan, inputs is not None or calibration is not None)
+    given = []
+    if arrays is not None:
+        ports = samples.describe_ports(opened.graph, opened.graph.inputs)
+        given.append(samples.as_feeds(ports, arrays))
+        loaded = _probed(opened, plan, given[0], progress)
+    elif inputs is not None:
+        given.append(read_samples(inputs, opened.graph, progress))
     graph = loaded.graph
-    plan = (plan or Plan.from_markers(graph)).checked(graph)
-    check_split(graph, plan, inputs is not None or calibration is not None)
-    given = (
-        []
-        if inputs is None
-        else [samples.as_feeds(samples.describe_ports(graph, graph.inputs), inputs)]
-    )
     rows = None if calibration is None else read_calibration(calibration, graph, progress)
     given = [rows.judged, *given] if rows else given
     # A second call with another batch size tests dynamic shapes and kept state.
     feeds = given or [samples.generate(graph, size, seed=size) for size in (2, 1)]
-    with _written_aside(Path(out)) as folder:
+    # Generated even where the user gave samples: those may be private, and bundles travel.
+    examples = [] if graph.shapes_needed else [samples.generate(graph, 1)]
+    examples += [samples.generate_like(graph, own) for own in given[-1:]]
+    files_read = [*loaded.files, *paths_among([inputs, calibration])]
+    guesses = nullcontext() if given else samples.explaining_guesses(graph)
+    with bundle_folder(Path(out), files_read) as folder, guesses:
         with progress.span(0, 0.05):
             plan = settle_auto(loaded, plan, graph.fixed_batch or 1, False, progress)
         with progress.span(0.05, 1):
@@ -69,15 +85,24 @@ def split(
                 verify_on=feeds,
                 labels=rows and rows.labels,
                 kind="given" if given else "generated",
+                examples=examples,
             )
-        write_script(folder, (stage["engine"] for stage in manifest["stages"]))
-        # Generated even where the user gave samples: those may be private, and bundles travel.
-        if not graph.shapes_needed:
-            sample = samples.generate(graph, 1)
-            save_arrays(
-                folder / SAMPLE_NAME, {port.name: sample[port.tensor] for port in graph.inputs}
-            )
+        write_script(folder, manifest)
+        extras = (path for path in (folder / SCRIPT_NAME, folder / SAMPLE_NAME) if path.exists())
+        manifest["files"] = {path.name: sha256_of(path) for path in extras}
+        write_manifest(folder, manifest)
     return manifest
+
+
+def _probed(model: Model, plan: Plan, feeds: Feeds, progress: Progress) -> Model:
+    """The model read again with the user's samples, if only they can tell what crosses a split."""
+    graph = model.graph
+    crossing = (key for stage in wire(graph, plan) for key in (*stage.inputs, *stage.outputs))
+    if model.source.samples is not None or all(graph.tensors[key].is_typed for key in crossing):
+        return model
+    named = {port.name: feeds[port.tensor] for port in graph.inputs}
+    with progress.span(0, 0):
+        return read(replace(model.source, samples=named), progress)
 
 
 def check_split(graph: Graph, plan: Plan, has_data: bool) -> None:
@@ -110,45 +135,3 @@ def run(
         arguments = {"folder": folder, "feeds": feeds, "out": out, "modules": tuple(modules)}
         call(progress or Progress(), "Running", "partitioner.bundle.running:run_bundle", arguments)
         return samples.read_arrays(out)
-
-
-@contextmanager
-def _written_aside(out: Path) -> Iterator[Path]:
-    """A folder that becomes `out` if all goes well. Only an earlier bundle is ever replaced."""
-    out = out.resolve()
-    try:
-        present = list(out.iterdir()) if out.exists() else []
-        earlier = [path for path in present if _is_bundle_file(path)]
-        if earlier and not (out / MANIFEST_NAME).exists():
-            raise FileExistsError(0, f"it holds '{earlier[0].name}', which would be overwritten")
-        if (out / MANIFEST_NAME).exists() and b'"stages"' not in (out / MANIFEST_NAME).read_bytes():
-            raise FileExistsError(0, f"its {MANIFEST_NAME} is not a bundle's")
-        parent = next(folder for folder in (out, *out.parents) if folder.exists())
-        aside = Path(tempfile.mkdtemp(prefix=".stagecut-", dir=parent))
-    except OSError as error:
-        raise StagecutError(
-            "unwritable", f"Cannot write to '{out}': {error.strerror}. Choose another folder."
-        ) from None
-    try:
-        yield aside
-        out.mkdir(parents=True, exist_ok=True)
-        for path in earlier:
-            path.unlink()
-        # The manifest comes last, so a folder that has one is whole.
-        for path in sorted(aside.iterdir(), key=lambda file: file.name == MANIFEST_NAME):
-            path.replace(out / path.name)
-    finally:
-        shutil.rmtree(aside, ignore_errors=True)
-
-
-def _is_bundle_file(path: Path) -> bool:
-    named = path.name in (MANIFEST_NAME, SAMPLE_NAME, SCRIPT_NAME)
-    stage = path.match("stage_[0-9]*.*") and path.suffix in (
-        ".keras",
-        ".pb",
-        ".pbtxt",
-        ".tflite",
-        ".onnx",
-        ".data",
-    )
-    return named or stage

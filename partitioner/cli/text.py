@@ -132,9 +132,7 @@ def manifest_text(manifest: dict[str, Any]) -> str:
     check = manifest["verification"]
     return (
         f"{table(('File', 'Target', 'Nodes', 'Size', 'Gives'), rows)}\n\n"
-        f"Verified against {check['reference']}: the largest error in "
-        f"{plural(len(check['tensors']), 'tensor')} is {check['max_relative_error']:.1e} of its "
-        f"scale (limit {check['relative_tolerance']:g}).{_accuracy_text(check['accuracy'])}"
+        f"{check['summary']}{_accuracy_text(check['accuracy'])}"
     ) + "".join(_report_text(n, s["report"]) for n, s in enumerate(manifest["stages"], 1))
 
 

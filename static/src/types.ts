@@ -41,7 +41,7 @@ export interface Graph {
   format: string;
   params: number;
   flops: number;
-  inputs: (Tensor & { name: string })[];
+  inputs: (Tensor & { name: string; batch_axis?: number | null })[];
   nodes: GraphNode[];
   runnable: boolean;
   blockers: { code: string; detail: string; nodes: string[] }[];
@@ -61,7 +61,7 @@ export interface Model {
   owner: string;
   read_only: boolean;
   readers: string[];
-  options: { signature?: string };
+  options: { signature?: string; input_shapes?: Record<string, number[]> };
   facts: {
     format?: string;
     nodes?: number;
@@ -205,6 +205,7 @@ export interface Profile {
 
 export interface Verification {
   passed: boolean;
+  summary?: string;
   max_abs_error: number;
   max_relative_error: number;
   relative_tolerance: number;
@@ -222,6 +223,7 @@ export interface Verification {
     stage: number;
     role: string;
     passed: boolean;
+    tolerance: number;
     scale: number | null;
     max_abs_error: number | null;
     relative_error: number | null;
@@ -252,6 +254,7 @@ export interface Manifest {
     companions: Record<string, string>;
     report: CompilerReport | null;
   })[];
+  files?: Record<string, string>;
   verification: Verification;
 }
 

@@ -2,17 +2,28 @@ import { StageName, Stat, Table } from "../components/basics";
 import { bytes, milliseconds, percent, plural, small } from "../format";
 import type { CompilerReport, Job, Manifest, Verification } from "../types";
 
+const SAMPLE = "sample_inputs.npz";
+// Results of the first release have no summary, and name no measure. Only int8 has this limit.
+const INT8_TOLERANCE = 0.25;
+
+function measureOf(tolerance: number): string {
+  return tolerance === INT8_TOLERANCE ? "root mean square" : "largest";
+}
+
 export function verdict(check: Verification): string {
   return (
-    `Verified against ${check.reference}, on ${check.inputs} inputs. The largest error in ` +
-    `${plural(check.tensors.length, "tensor")} is ${small(check.max_relative_error)} of its ` +
-    `scale, and the limit is ${small(check.relative_tolerance)}.`
+    check.summary ??
+    `Verified against ${check.reference}, on ${check.inputs} inputs. The ` +
+      `${measureOf(check.relative_tolerance)} error in ${plural(check.tensors.length, "tensor")} ` +
+      `is at most ${small(check.max_relative_error)} of the tensor's own scale, and the limit is ` +
+      `${small(check.relative_tolerance)}.`
   );
 }
 
 export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifest }) {
   const { accuracy } = manifest.verification;
   const bundle = job.artifacts.find((artifact) => artifact.name.endsWith(".zip"));
+  const hasExample = !manifest.files || SAMPLE in manifest.files;
   return (
     <div class="stack">
       <p class="headline">{verdict(manifest.verification)}</p>
@@ -30,7 +41,8 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
             Download the stages ({bytes(bundle.size)})
           </a>
           <span class="muted">
-            Unpack, then run without Stagecut: <code>python run.py sample_inputs.npz out.npz</code>
+            Unpack, then run without Stagecut:{" "}
+            <code>python run.py {hasExample ? SAMPLE : "YOUR_INPUTS.npz"} out.npz</code>
           </span>
         </div>
       )}
@@ -87,14 +99,19 @@ export function VerificationTable({ verification }: { verification: Verification
   return (
     <div class="card">
       <Table
-        columns={["From", "Tensor", "Role", "Scale>", "Largest error>", "Relative>", "Check>"]}
+        columns={[
+          ...["From", "Tensor", "Role", "Largest value>", "Largest error>"],
+          ...["Judged by", "Relative>", "Limit>", "Check>"],
+        ]}
         rows={verification.tensors.map((tensor) => [
           <StageName index={tensor.stage} />,
           tensor.id,
           tensor.role,
           small(tensor.scale),
           small(tensor.max_abs_error),
+          `${measureOf(tensor.tolerance)} error`,
           small(tensor.relative_error),
+          small(tensor.tolerance),
           <span class={`badge ${tensor.passed ? "succeeded" : "failed"}`}>
             {tensor.passed ? "Matches" : "Differs"}
           </span>,

@@ -65,14 +65,6 @@ def test_a_wrong_boundary_fails_although_the_saturated_output_is_right(tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_model_that_stays_random_is_told_so(tmp_path):
-    x = keras.Input((64,))
-    model = keras.Model(x, layers.Dropout(0.5, name="always")(x, training=True))
-    assert (
-        "'always' draws random numbers" in refusal(partitioner.split, model, None, tmp_path).detail
-    )
-
-
 def test_a_target_that_cannot_convert_names_the_stage_and_the_op(tmp_path):
     x = keras.Input((4,))
     model = partitioner.load(keras.Model(x, keras.ops.erfinv(x)))
@@ -86,18 +78,6 @@ def test_an_invalid_graph_from_the_converter_is_blamed_on_its_stage(tmp_path):
     model = partitioner.load(keras.Model(x, x[:, ..., None, :2]))  # tf2onnx miscounts the ellipsis
     error = refusal(partitioner.split, model, Plan.whole(model, "onnxruntime"), tmp_path)
     assert (error.code, error.data) == ("conversion_failed", {"stage": 0})
-
-
-def test_only_an_earlier_bundle_is_ever_overwritten(zoo, tmp_path):
-    model = zoo("fc")
-    (tmp_path / "notes.txt").write_text("mine")
-    partitioner.split(model, None, tmp_path)
-    partitioner.split(model, Plan.whole(model), tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == [
-        *("manifest.json", "notes.txt", "run.py", "sample_inputs.npz", "stage_1.keras")
-    ]
-    (tmp_path / "manifest.json").unlink()
-    assert "would be overwritten" in refusal(partitioner.split, model, None, tmp_path).detail
 
 
 @pytest.mark.parametrize(

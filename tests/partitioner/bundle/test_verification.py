@@ -1,0 +1,63 @@
+"""What a verdict says, and whom it blames."""
+
+import numpy as np
+import pytest
+
+import partitioner
+from partitioner import Plan
+from tests.support.models import noise, refusal
+from tests.support.onnx_models import onnx_file
+
+LOGARITHM = "g (float[N, 4] x) => (float[N, 4] y) { a = Sub(x, one) b = Log(a) y = Neg(b) }"
+
+
+def test_int8_figures_are_named_as_what_they_are(zoo, tmp_path):
+    model, inputs = zoo("fc"), noise(50, 28, 28, 1)
+    plan = Plan.from_cuts(model, ["dense1"], ["litert", "litert-int8"])
+    check = partitioner.split(model, plan, tmp_path / "int8", inputs=inputs)["verification"]
+    partitioner.split(model, None, tmp_path / "exact")
+    exact, coarse = (
+        partitioner.run(tmp_path / own, inputs)["classes"] for own in ("exact", "int8")
+    )
+    largest = np.abs(coarse - exact).max()
+    root_mean_square = np.linalg.norm(coarse - exact) / np.linalg.norm(exact)
+    boundary, output = check["tensors"]
+    assert (boundary["measure"], output["measure"]) == ("largest", "root mean square")
+    assert output["relative_error"] == pytest.approx(root_mean_square, 1e-3)
+    assert output["largest_relative_error"] == pytest.approx(largest / exact.max(), 1e-3)
+    first, second, third = check["summary"].split(". ")[1:]
+    assert f"largest error in 1 tensor is {boundary['relative_error']:.1e}" in first
+    assert f"root mean square of the error in 1 tensor is at most {root_mean_square:.1e}" in second
+    assert f"Single values are off by up to {largest:.2g}" in third
+
+
+def test_a_model_that_is_not_finite_on_generated_inputs_asks_for_real_ones(tmp_path):
+    model = partitioner.load(onnx_file(tmp_path, LOGARITHM, one=np.ones(4, "float32")))
+    plan = Plan.from_cuts(model, ["b"])
+    detail = refusal(partitioner.split, model, plan, tmp_path / "out").detail
+    assert "unsplit model is not finite on the generated inputs" in detail
+    assert "real samples (--inputs)" in detail
+    assert "target" not in detail
+    real = 2 + np.abs(noise(3, 4))
+    assert partitioner.split(model, plan, tmp_path / "out", inputs=real)["verification"]["passed"]
+    detail = refusal(partitioner.split, model, plan, tmp_path / "out", inputs=-real).detail
+    assert "not finite on the given inputs" in detail
+
+
+def test_infinities_from_real_samples_are_compared_and_named(tmp_path):
+    path = onnx_file(tmp_path, LOGARITHM, one=np.ones(4, "float32"))
+    check = partitioner.split(path, None, tmp_path / "out", inputs=np.ones((1, 4)))["verification"]
+    assert "infinite or NaN values in 'y'" in check["notes"][0]
+
+
+def test_a_model_that_only_takes_one_sample_is_verified_on_one(tmp_path):
+    text = "g (float[N, 4] x) => (float[2, 2] y) { a = MatMul(x, w) y = Reshape(a, square) }"
+    path = onnx_file(tmp_path, text, w=noise(4, 4), square=np.array([2, 2]))
+    check = partitioner.split(path, None, tmp_path / "out")["verification"]
+    assert "fails on a batch of two" in check["notes"][0]
+
+
+def test_no_samples_prove_nothing(tmp_path):
+    empty = np.zeros((0, 4), "float32")
+    error = refusal(partitioner.split, onnx_file(tmp_path), None, tmp_path / "out", inputs=empty)
+    assert "hold no value" in error.detail
