@@ -3,12 +3,14 @@ import os
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import functools
+import subprocess
 import sys
 
 import pytest
 
 import partitioner
 from tests.support.production import make_site
+from tests.support.site import give_up
 
 pytest.register_assert_rewrite("tests.support.models")
 
@@ -42,3 +44,14 @@ def owner(site):
 @pytest.fixture(scope="session")
 def stranger(site):
     return site.client("stranger")
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A folder whose subfolder `data` is a disk of 64 MB."""
+    (tmp_path / "data").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=64m", "none", tmp_path / "data"]
+    if subprocess.run(mount).returncode:
+        give_up("Mounting a small disk takes root.")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path / "data"], check=True)

@@ -1,11 +1,10 @@
 """Slice one layer that is too big for any target into parts that are nodes of their own."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from partitioner import limits
 from partitioner.bundle import samples
+from partitioner.bundle.runner import written_aside
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.model import Model, PathLike, keras_destination, load
@@ -34,16 +33,14 @@ def slice_layer(
     progress = progress or Progress()
     loaded = load(model, progress=progress)
     check_slicing(loaded.graph, node, parts, by)
-    destination = keras_destination(out)
-    with tempfile.TemporaryDirectory(prefix=".stagecut-", dir=destination.parent) as scratch:
-        aside = Path(scratch) / "sliced.keras"
+    destination = keras_destination(out, loaded.files)
+    with written_aside(destination) as aside:
         arguments = {"source": loaded.source, "node": node, "parts": parts, "by": by, "out": aside}
         task, feeds = (
             "partitioner.formats.keras.slicing:write_sliced",
             samples.generate(loaded.graph, 2),
         )
         result = call(progress, "Slicing", task, {**arguments, "feeds": feeds})
-        aside.replace(destination)
     return {"node": node, "by": by, **result}
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from partitioner.bundle import split as bundles
-from partitioner.bundle.runner import save_arrays
+from partitioner.bundle.runner import save_arrays, written_aside
 from partitioner.cli import text
 from partitioner.cli.console import reporting
+from partitioner.cli.data import with_reading
 from partitioner.cli.options import import_option, with_model, with_plan
 from partitioner.cli.training import federate_model, train_model
 from partitioner.cli.tuning import profile_model, slice_model, write_plan
@@ -46,9 +47,10 @@ def inspect_model(model: Model, progress: Progress) -> dict[str, Any]:
 @reporting(text.manifest_text)
 @with_model
 @with_plan
-@click.option("--inputs", type=_FILE, help="An .npz of sample inputs to verify with.")
+@click.option("--inputs", metavar="FILE|FOLDER", help="Samples to verify with: arrays or data.")
 @click.option("--calibration", metavar="FILE|NAME", help="A labelled data set for int8 stages.")
 @click.option("--out", required=True, type=Path, metavar="DIR", help="The folder to write.")
+@with_reading("inputs", "calibration")
 def split_model(model: Model, plan: Plan, **options: Any) -> dict[str, Any]:
     """Write a verified file for each stage."""
     return bundles.split(model, plan, **options)
@@ -65,7 +67,8 @@ def run_bundle(
 ) -> dict[str, Any]:
     """Run the stages that a split wrote."""
     outputs = bundles.run(folder, inputs, modules=modules, progress=progress)
-    save_arrays(out, outputs)
+    with written_aside(out) as aside:
+        save_arrays(aside, outputs)
     described = [{"name": n, "shape": a.shape, "dtype": a.dtype.name} for n, a in outputs.items()]
     return {"outputs": described}
 

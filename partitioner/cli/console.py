@@ -10,7 +10,8 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from partitioner.errors import StagecutError
+from partitioner.cli.outputs import check_outputs
+from partitioner.errors import StagecutError, disk_full, is_disk_full
 from partitioner.progress import Progress
 
 Command = Callable[..., Any]
@@ -33,12 +34,14 @@ class ConsoleProgress(Progress):
         super().__init__()
         layout = "{percentage:3.0f}% |{bar:24}| {desc}"
         self.bar = tqdm(total=1.0, bar_format=layout, leave=False, disable=None, file=sys.stderr)
+        self._noted: set[str] = set()
 
     def emit(self, kind: str, data: dict[str, Any]) -> None:
         if kind == "progress":
             self.bar.n = data["progress"]
             self.bar.set_description_str(printable(data["message"]))
-        elif kind == "notice":
+        elif kind == "notice" and data["message"] not in self._noted:
+            self._noted.add(data["message"])
             self.bar.write(printable(f"Note: {data['message']}"), file=sys.stderr)
 
 
@@ -54,6 +57,15 @@ def fail(error: StagecutError, as_json: bool = False) -> None:
     sys.exit(1 if error.code in _FAILURES else 2)
 
 
+def _explain(error: OSError) -> StagecutError:
+    if is_disk_full(error):
+        return disk_full(error.filename)
+    if error.filename is None:
+        return StagecutError("unwritable", f"A file could not be read or written: {error}.")
+    detail = f"Cannot use '{error.filename}': {error.strerror}. Check the path."
+    return StagecutError("unwritable", detail)
+
+
 def reporting(show: Callable[[Any], str]) -> Callable[[Command], Command]:
     """Give a command `--json` and a `progress` argument, and print what it returns."""
 
@@ -66,12 +78,12 @@ def reporting(show: Callable[[Any], str]) -> Callable[[Command], Command]:
             progress = ConsoleProgress()
             try:
                 with progress.bar:
+                    check_outputs(options)
                     result = command(progress=progress, **options)
             except StagecutError as error:
                 fail(error, as_json)
             except OSError as error:
-                detail = f"Cannot use '{error.filename}': {error.strerror}. Check the path."
-                fail(StagecutError("unwritable", detail), as_json)
+                fail(_explain(error), as_json)
             else:
                 click.echo(json.dumps(result) if as_json else printable(show(result)))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from partitioner.bundle.calibration import is_data_set
 from partitioner.cli.console import Command
 from partitioner.errors import StagecutError
 from partitioner.model import Model, load
@@ -62,8 +63,9 @@ def with_model(command: Command) -> Command:
     def run(location: str, progress: Progress, **options: Any) -> Any:
         keys = ("weights", "input_shapes", "signature", "outputs", "modules")
         reading = {key: options.pop(key) for key in keys}
+        arrays = None if is_data_set(options.get("inputs")) else options.get("inputs")
         with progress.span(0, 0.1):
-            model = load(location, progress=progress, **reading)
+            model = load(location, inputs=arrays, progress=progress, **reading)
         with progress.span(0.1, 1):
             return command(model=model, progress=progress, **options)
 

@@ -49,7 +49,10 @@ def benchmark(
     plan = (plan or Plan.from_markers(graph)).checked(graph)
     batch_size = check_benchmark(graph, plan, batch_size, seconds, baselines, sweep)
     feeds, modules = samples.generate(graph, batch_size), loaded.source.modules
-    with tempfile.TemporaryDirectory(prefix="stagecut-") as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="stagecut-") as folder,
+        samples.explaining_guesses(graph),
+    ):
         scratch = Path(folder)
         with progress.span(0, 0.1):
             plan = settle_auto(loaded, plan, batch_size, False, progress)

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from partitioner.bundle.runner import written_aside
+
 
 def write_trace(result: dict[str, Any], path: Path) -> None:
     stages = sorted({span["stage"] for span in result["timeline"]})
@@ -30,4 +32,5 @@ def write_trace(result: dict[str, Any], path: Path) -> None:
         }
         for span in result["timeline"]
     ]
-    path.write_text(json.dumps({"traceEvents": [*names, *spans], "displayTimeUnit": "ms"}))
+    with written_aside(path) as aside:
+        aside.write_text(json.dumps({"traceEvents": [*names, *spans], "displayTimeUnit": "ms"}))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from partitioner import targets as catalogue
+from partitioner.bundle.runner import written_aside
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.plan import cuts, markers
@@ -156,7 +157,8 @@ class Plan:
         return cls(tuple(_read_stage(n, stage) for n, stage in enumerate(data["stages"], 1)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(json.dumps(self.to_dict(), indent=2) + "\n", encoding="utf-8")
+        with written_aside(path) as aside:
+            aside.write_text(json.dumps(self.to_dict(), indent=2) + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Plan":

@@ -2,15 +2,10 @@ import json
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
-from partitioner.cli.commands import cli
+from tests.support.commands import invoke
 from tests.support.models import noise
 from tests.support.site import stagecut
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.mark.slow

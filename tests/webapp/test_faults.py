@@ -1,14 +1,13 @@
 """Whatever fails, no job is lost, run twice at once or left running, and no process is orphaned."""
 
 import shutil
-import subprocess
 
 import keras
 import pytest
 
 from tests.support.custom_layers import Unruly
 from tests.support.production import PRODUCTION, make_site
-from tests.support.site import give_up, is_alive, wait_for
+from tests.support.site import is_alive, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -142,17 +141,6 @@ def test_a_suspended_stage_fails_the_job_which_can_resume(site, client, model):
     failed = client.finished(job_id, "failed")
     assert "Stage 1 was suspended" in failed["error"]["detail"]
     assert failed["resumable"]
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    (tmp_path / "data").mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=64m", "none", tmp_path / "data"]
-    ).returncode:
-        give_up("Mounting a small disk takes root.")
-    yield tmp_path
-    subprocess.run(["umount", "--lazy", tmp_path / "data"], check=True)
 
 
 def test_a_full_disk_fails_a_job_or_an_upload_and_nothing_half_written_is_kept(small_disk):
