@@ -13,7 +13,9 @@ interface Props {
 export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph }) {
   const { run, error } = useAction();
   const path = `models/${model.id}/import/`;
-  const flexible = graph.inputs.filter((input) => input.shape?.slice(1).includes(null) ?? true);
+  const flexible = graph.inputs.filter(
+    (input) => input.name in (model.options.input_shapes ?? {}) || isOpen(input),
+  );
   const shapeForm = (
     <ShapeForm
       model={model}
@@ -88,6 +90,10 @@ export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph 
   );
 }
 
+function isOpen({ shape, batch_axis = 0 }: Graph["inputs"][number]): boolean {
+  return shape?.some((size, axis) => size === null && axis !== batch_axis) ?? true;
+}
+
 export function ShapeForm({
   model,
   graph,
@@ -104,12 +110,15 @@ export function ShapeForm({
     <Form class="stack" onSubmit={submit}>
       {names.map((name) => {
         const input = graph?.inputs.find((candidate) => candidate.name === name);
+        const mayBeScalar = !input?.shape?.length;
         return (
           <label class="field">
-            {name} ({shape(input?.shape ?? null)}), batch first
+            {name} ({shape(input?.shape ?? null)}), with the batch{mayBeScalar && ', or "scalar"'}
             <input
               name={name}
-              defaultValue={input?.example?.join(", ")}
+              defaultValue={input?.example ? input.example.join(", ") || "scalar" : undefined}
+              pattern={mayBeScalar ? ".*\\d.*|\\s*scalar\\s*" : ".*\\d.*"}
+              title="Sizes, such as 1, 224, 224, 3"
               placeholder="1, 224, 224, 3"
               required
             />
