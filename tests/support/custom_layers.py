@@ -1,6 +1,7 @@
 """A module such as an operator would name."""
 
 import os
+import random
 import time
 
 import keras
@@ -19,7 +20,7 @@ class Forgetful(keras.layers.Layer):
     """Saves too little of itself: its offset is another in each process."""
 
     def call(self, x):
-        return x + float(os.getpid())
+        return x + random.Random(os.getpid()).uniform(100, 1000)
 
 
 class Penalised(keras.layers.Layer):
