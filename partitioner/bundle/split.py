@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from partitioner import targets
 from partitioner.bundle import samples
@@ -61,7 +61,7 @@ def split(
         given.append(samples.as_feeds(ports, arrays))
         loaded = _probed(opened, plan, given[0], progress)
     elif inputs is not None:
-        given.append(read_samples(inputs, opened.graph, progress))
+        given.append(read_samples(cast(Data, inputs), opened.graph, progress))
     graph = loaded.graph
     rows = None if calibration is None else read_calibration(calibration, graph, progress)
     given = [rows.judged, *given] if rows else given

@@ -15,7 +15,7 @@ _SHARD_NAME = re.compile(rb'"([^"]+\.weights\.h5)"')
 def model_files(path: Path) -> list[Path]:
     if path.is_dir():
         return _files_of_folder(path)
-    kind = kind_of(path)
+    kind = kind_of(path) if path.is_file() else None
     if kind == "saved_model":
         return [path, *_files_in(path.parent / "variables"), *_files_in(path.parent / "assets")]
     if kind == "onnx":
