@@ -2,9 +2,11 @@ import zipfile
 from xml.etree import ElementTree
 
 import keras
+import pytest
 import tf_keras
 from playwright.sync_api import expect
 
+from tests.support.onnx_models import onnx_file
 from tests.support.site import wait_for
 
 
@@ -110,6 +112,19 @@ def test_the_studio_asks_for_an_open_shape(page, studio, tmp_path):
     page.get_by_label("batch first").fill("1 x 16 x 16 x 3")
     page.get_by_role("button", name="Use these shapes").click()
     expect(page.locator(".total")).to_contain_text("samples/s")
+
+
+@pytest.mark.slow
+def test_a_scalar_is_declared_and_a_noisy_model_is_verified(page, studio, tmp_path):
+    text = """g (float[N, 4] x, float[] gain) => (float[N, 4] y) {
+        drawn = RandomNormalLike(x) scaled = Mul(drawn, gain) y = Add(x, scaled)
+    }"""
+    studio(onnx_file(tmp_path, text))
+    page.get_by_label("gain (").fill("scalar")
+    page.get_by_role("button", name="Use these shapes").click()
+    expect(page.locator(".total")).to_contain_text("samples/s")
+    page.get_by_role("button", name="Partition", exact=True).click()
+    expect(page.locator(".headline")).to_contain_text("with the same noise on both sides")
 
 
 def test_a_job_is_cancelled_from_the_drawer(page, studio):

@@ -72,7 +72,9 @@ function Box({
     block: row.block,
   };
   const name = row.block?.name ?? node.id;
-  const size = node.outputs[0] ? shorten(shape(node.outputs[0].shape).replaceAll(" ", ""), 17) : "";
+  const size = node.outputs[0]
+    ? shorten(shape(node.outputs[0].shape).replaceAll(" × ", "×"), 17)
+    : "";
   const [params, value] = [nodes.reduce((sum, own) => sum + own.params, 0), shading?.values[index]];
   const cost = shading
     ? value

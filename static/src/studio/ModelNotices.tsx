@@ -113,7 +113,8 @@ export function ShapeForm({
         const mayBeScalar = !input?.shape?.length;
         return (
           <label class="field">
-            {name} ({shape(input?.shape ?? null)}), with the batch{mayBeScalar && ', or "scalar"'}
+            {name} ({shape(input?.shape ?? null)}){!input?.batch_axis && ", batch first"}
+            {mayBeScalar && ", or “scalar”"}
             <input
               name={name}
               defaultValue={input?.example ? input.example.join(", ") || "scalar" : undefined}
