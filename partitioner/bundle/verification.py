@@ -15,8 +15,8 @@ from partitioner.wording import name_some, plural
 Compared = dict[str, Any]
 
 _FIGURES = {
-    LARGEST: "largest error in {tensors} is {error:.1e} of the tensor's largest value",
-    ROOT_MEAN_SQUARE: "root mean square of the error in {tensors} is at most {error:.1e} of the "
+    LARGEST: "largest error in {tensors} is {error:.2g} of the tensor's largest value",
+    ROOT_MEAN_SQUARE: "root mean square of the error in {tensors} is at most {error:.2g} of the "
     "tensor's own root mean square",
 }
 
@@ -64,7 +64,7 @@ def _figures(tensors: Sequence[Compared]) -> str:
         if measure_for(limit) == ROOT_MEAN_SQUARE:
             sentences.append(
                 f"Single values are off by up to {_largest(own, 'max_abs_error'):.2g}, or up to "
-                f"{_largest(own, 'largest_relative_error'):.1e} of their tensor's largest value."
+                f"{_largest(own, 'largest_relative_error'):.2g} of their tensor's largest value."
             )
     return " ".join(sentences)
 

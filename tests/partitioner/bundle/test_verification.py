@@ -26,8 +26,8 @@ def test_int8_figures_are_named_as_what_they_are(zoo, tmp_path):
     assert output["relative_error"] == pytest.approx(root_mean_square, 1e-3)
     assert output["largest_relative_error"] == pytest.approx(largest / exact.max(), 1e-3)
     first, second, third = check["summary"].split(". ")[1:]
-    assert f"largest error in 1 tensor is {boundary['relative_error']:.1e}" in first
-    assert f"root mean square of the error in 1 tensor is at most {root_mean_square:.1e}" in second
+    assert f"largest error in 1 tensor is {boundary['relative_error']:.2g}" in first
+    assert f"root mean square of the error in 1 tensor is at most {root_mean_square:.2g}" in second
     assert f"Single values are off by up to {largest:.2g}" in third
 
 
