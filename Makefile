@@ -37,7 +37,7 @@ test-production: setup
 test-package: setup
 	@set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
 	$(BIN)/python -m venv "$$scratch"; \
-	for source in "$(CURDIR)[server]" "stagecut[server] @ git+file://$(CURDIR)"; do \
+	for source in "$(CURDIR)[server]" "stagecut[server] @ git+file://localhost$(CURDIR)"; do \
 	  "$$scratch/bin/pip" install --quiet --no-compile --constraint requirements.lock "$$source"; \
 	  STAGECUT_TEST_COMMAND="$$scratch/bin/stagecut" $(BIN)/pytest tests/test_walkthrough.py; \
 	  "$$scratch/bin/pip" uninstall --quiet --yes stagecut; \
