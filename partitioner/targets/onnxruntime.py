@@ -16,11 +16,14 @@ from partitioner.targets.tracing import as_function, port_names
 from partitioner.wording import name_some
 
 OPSET = 18
-_TENSORRT_PROVIDERS = ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
+_TENSORRT_OPTIONS = {
+    "providers": ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"],
+    "first_provider_only": True,
+}
 
 
 def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] = ()) -> Exported:
-    options = {"providers": _TENSORRT_PROVIDERS} if target.runtime == "tensorrt" else {}
+    options = _TENSORRT_OPTIONS if target.runtime == "tensorrt" else {}
     if not isinstance(piece, TensorFlowPiece):
         return _exported(piece.save(stem), options)
     import tf2onnx  # slow to import, and ONNX models do without

@@ -2,7 +2,9 @@
 
 import ctypes
 import importlib
+import importlib.util
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -35,9 +37,18 @@ class OnnxRuntimeEngine:
         # Otherwise its threads go on spinning on cores that another stage is waiting for.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
         providers = options.get("providers", ["CPUExecutionProvider"])
-        self._session = onnxruntime.InferenceSession(str(path), settings, providers=providers)
-        if self._session.get_providers()[0] != providers[0]:  # it falls back without a word
+        if "TensorrtExecutionProvider" in providers:
+            prepare_tensorrt()
+        if options.get("first_provider_only"):
+            settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        # With its fallback, a provider that fails is swapped for another, even in mid-run.
+        self._session = onnxruntime.InferenceSession(
+            str(path), settings, providers=providers, enable_fallback=False
+        )
+        if self._session.get_providers()[0] != providers[0]:  # one that cannot load is skipped
             raise RuntimeError(f"{providers[0]} could not be started.")
+        if options.get("first_provider_only"):
+            require_provider(self._session, providers[0])
         self._input_types = {item.name: item.type for item in self._session.get_inputs()}
         self.output_types = {item.name: item.type for item in self._session.get_outputs()}
         self._inputs = options.get("inputs", list(self._input_types))
@@ -57,6 +68,30 @@ class OnnxRuntimeEngine:
         if not self._gives_narrow:
             return list(self._session.run(self._outputs, fed))
         return [from_ort_value(v) for v in self._session.run_with_ort_values(self._outputs, fed)]
+
+
+def prepare_tensorrt() -> None:
+    # TF32 rounds the factors of float32 products to 10 bits. Only this turns it off in TensorRT.
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+    # NVIDIA's libraries, where pip has installed them, are not on the loader's path.
+    onnxruntime.preload_dlls()
+    if importlib.util.find_spec("tensorrt_libs"):
+        importlib.import_module("tensorrt_libs")
+
+
+def require_provider(session: Any, provider: str) -> None:
+    """ONNX Runtime hands each node that a provider lacks to the next one, without a word."""
+    left = [
+        f"'{node.name}' ({node.op_type})" if node.name else node.op_type
+        for part in session.get_provider_graph_assignment_info()
+        if part.ep_name != provider
+        for node in part.get_nodes()
+    ]
+    if left:
+        named = ", ".join(left[:5]) + (f" and {len(left) - 5} more" if len(left) > 5 else "")
+        raise RuntimeError(
+            f"{provider} does not take {named}. An offload plan keeps such nodes on another target."
+        )
 
 
 def to_ort_value(array: Any, kind: str) -> Any:

@@ -4,16 +4,23 @@ import os
 import sys
 
 import keras
+import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import tensorflow as tf
 from keras.src.backend.tensorflow import rnn
 
 from partitioner.formats.base import Source
 from partitioner.formats.opening import open_model
+from partitioner.plan.plan import Plan
+from partitioner.plan.wiring import wire
 from partitioner.processes.children import call
 from partitioner.progress import Progress
 from partitioner.targets import TARGETS, availability
+from partitioner.targets.engines.onnxruntime import OnnxRuntimeEngine
 from partitioner.targets.engines.tensorflow import TensorFlowEngine, use_device
+from partitioner.targets.onnxruntime import export
 from tests.support.models import assert_close, noise, open_here
 
 TASKS = "tests.partitioner.targets.test_gpu"
@@ -62,6 +69,39 @@ def test_a_gpu_stage_keeps_float32_and_never_moves_to_the_cpu(monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
     with pytest.raises(RuntimeError, match="TensorFlow sees none"):
         use_device("gpu", None)
+
+
+@pytest.fixture
+def onnx_stage(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 18]>
+        stage (float[4] x) => (float[4] y) { [squash] h = Tanh(x)  y = Neg(h) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "stage.onnx")
+    return tmp_path / "stage.onnx"
+
+
+def test_nodes_that_fall_back_to_another_provider_are_named(onnx_stage):
+    # The CPU build has this provider too, and it takes no nodes.
+    idle = ["AzureExecutionProvider", "CPUExecutionProvider"]
+    if idle[0] not in onnxruntime.get_available_providers():
+        pytest.skip("This ONNX Runtime has no second provider that runs without a GPU.")
+    with pytest.raises(RuntimeError, match=r"does not take 'squash' \(Tanh\), Neg\."):
+        OnnxRuntimeEngine(onnx_stage, {"providers": idle, "first_provider_only": True})
+    engine = OnnxRuntimeEngine(onnx_stage, {"first_provider_only": True})
+    assert_close(engine([noise(4)]), -np.tanh(noise(4)))
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_tensorrt_stage_turns_tf32_off_and_never_moves_to_the_cpu(onnx_stage, monkeypatch):
+    if not availability.why_unavailable(TARGETS["tensorrt"]):
+        pytest.skip("TensorRT starts here.")
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+    opened = open_here(onnx_stage)
+    (stage,) = wire(opened.graph, Plan.whole(opened.graph, "tensorrt"))
+    exported = export(opened.cut(stage), onnx_stage.with_name("cut"), TARGETS["tensorrt"])
+    assert exported.options["first_provider_only"]
+    with pytest.raises(RuntimeError, match="TensorrtExecutionProvider could not be started"):
+        OnnxRuntimeEngine(exported.path, exported.options)
+    assert os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
 
 
 @pytest.mark.parametrize(
