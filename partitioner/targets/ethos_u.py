@@ -16,6 +16,7 @@ from ai_edge_litert.interpreter import Interpreter
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from partitioner.formats.base import Piece, TensorFlowPiece
+from partitioner.formats.tflite.piece import TflitePiece
 from partitioner.targets import Target, litert
 from partitioner.targets.exported import Exported
 from partitioner.targets.tracing import port_names
@@ -41,7 +42,8 @@ def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] 
     else:
         path = piece.save(stem)
     compiled = path.with_name(f"{path.stem}_vela.tflite")
-    return Exported(path, "litert", options, (_NOTE,), (compiled,), _compile(path, compiled))
+    notes = (_NOTE, *piece.notes) if isinstance(piece, TflitePiece) else (_NOTE,)
+    return Exported(path, "litert", options, notes, (compiled,), _compile(path, compiled))
 
 
 def _compile(path: Path, compiled: Path) -> dict[str, Any]:

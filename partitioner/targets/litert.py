@@ -10,6 +10,7 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from partitioner.formats.base import Piece, TensorFlowPiece
+from partitioner.formats.tflite.piece import TflitePiece
 from partitioner.targets import Target
 from partitioner.targets.exported import Exported
 from partitioner.targets.tracing import as_function, port_names
@@ -20,8 +21,9 @@ _ONE_AT_A_TIME = "LiteRT needs a fixed batch for loops, so this stage runs one s
 
 def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] = ()) -> Exported:
     """`calibration` is a batch of the stage's inputs, from which int8 ranges are taken."""
-    if not isinstance(piece, TensorFlowPiece):
-        return Exported(piece.save(stem), "litert")
+    if isinstance(piece, TflitePiece):
+        return Exported(piece.save(stem), "litert", notes=piece.notes)
+    assert isinstance(piece, TensorFlowPiece)
     path = stem.with_suffix(".tflite")
     try:
         path.write_bytes(convert(piece, None, target.precision, calibration))

@@ -1,13 +1,14 @@
 """The TFLite format."""
 
 import math
+import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from partitioner.errors import StagecutError, summarise
+from partitioner.errors import summarise
 from partitioner.formats.base import Arrays, Source, damaged
 from partitioner.formats.operators import (
     Operator,
@@ -18,150 +19,185 @@ from partitioner.formats.operators import (
 )
 from partitioner.formats.probing import Probe
 from partitioner.formats.tflite import flatbuffer
-from partitioner.formats.tflite.flatbuffer import TflitePiece, indices
-from partitioner.graph.graph import Blocker, Graph, Port, Tensor, Weight
-from partitioner.graph.naming import NamePool
+from partitioner.formats.tflite.fields import indices
+from partitioner.formats.tflite.original import Original
+from partitioner.formats.tflite.piece import TflitePiece, write_piece
+from partitioner.formats.tflite.subgraph import Subgraph
+from partitioner.graph.graph import Blocker, Graph, Node, Port, Tensor, Weight
 from partitioner.plan.wiring import WiredStage
 from partitioner.targets.engines.litert import LiteRtEngine
 from partitioner.wording import name_some
 
-_SHARED_STATE = ("CALL_ONCE", "VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE", "HASHTABLE")
+_SHARED_STATE = {"CALL_ONCE", "VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE", "HASHTABLE"}
+_RANDOM = {"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
+_NO_KERNEL = re.compile("unresolved custom op|Select TensorFlow op")
+
+Value = TypeVar("Value")
 
 
 class TfliteModel:
-    reference = "the unsplit model in LiteRT, on the same kernels"
+    reference = "the untouched file in LiteRT"
 
     def __init__(self, source: Source) -> None:
-        self._model = flatbuffer.read_flatbuffer(source.path, source.name)
-        self._engines: dict[tuple[str, ...], LiteRtEngine] = {}
+        self._path = source.path
+        self._model, newer_tables = flatbuffer.read_flatbuffer(source.path, source.name)
         try:
-            signatures = self._choose_signature(source)
+            self._main = Subgraph(self._model, source.signature)
             tensors = self._read_graph()
         except flatbuffer.MALFORMED as error:
             raise damaged(source.name, "a TFLite model", error) from None
+        self._start_afresh()
         ports = self._operators.inputs
-        probe = Probe(source, ports, tensors)
-        blockers = self._find_blockers()
+        shaped = replace(source, input_shapes=self._by_tensor(source.input_shapes))
+        samples = source.samples and self._by_tensor(source.samples)
+        probe = Probe(replace(shaped, samples=samples), ports, tensors)
+
+        def is_resized() -> bool:
+            return any(tensors[p.tensor].example != probe.examples.shapes[p.name] for p in ports)
+
+        blockers = (
+            self._unwritable(newer_tables) or self._shared_state() or self._unrunnable(is_resized())
+        )
         if not blockers:
             probe.choose_examples(self.run_original)
-        if any(tensors[port.tensor].example != probe.examples.shapes[port.name] for port in ports):
+        if is_resized():
             visible = self._operators.visible
             tensors |= {key: replace(tensors[key], example=None) for key in visible}
             if not blockers and probe.examples.complete:
                 tensors = probe.complete(tensors, visible, self.evaluate, must_run=True)
+        self._start_afresh()
         shapes = {key: tensor.example for key, tensor in tensors.items()}
+        nodes = self._operators.nodes(tensors, lambda operator: _flops(operator, shapes))
         self.graph = Graph(
             source.name,
             "tflite",
-            self._operators.nodes(tensors, lambda operator: _flops(operator, shapes)),
+            tuple(map(self._with_signature_name, nodes)),
             ports,
             self._operators.outputs,
             blockers=tuple(blockers),
             notes=probe.examples.notes,
-            signatures=signatures,
+            signatures=self._main.signature_keys,
             **probe.graph_facts,
         )
 
-    def _choose_signature(self, source: Source) -> tuple[str, ...]:
-        found = {_text(s.signatureKey): s.subgraphIndex for s in self._model.signatureDefs or ()}
-        if source.signature and source.signature not in found:
-            raise StagecutError(
-                "signature_needed",
-                f"The model has no signature '{source.signature}'. "
-                f"Choose {name_some(list(found), 20) or 'none'}.",
-                {"signatures": list(found)},
-            )
-        self._main = found[source.signature] if source.signature else 0
-        return tuple(found)
+    def _start_afresh(self) -> None:
+        """Forget the recurrent state that earlier runs have left."""
+        self._original = Original(self._path, self._main)
+        self._engines: dict[tuple[str, ...], LiteRtEngine] = {}
+
+    def _by_tensor(self, given: Mapping[str, Value]) -> dict[str, Value]:
+        """Inputs may also go by their names in the signature. A tensor's own name comes first."""
+        main = self._main
+        tensors = {name: key for key, names in main.input_names.items() for name in names}
+        tensors |= {key: key for key in main.inputs}
+        return {tensors.get(name, name): value for name, value in given.items()}
+
+    def _with_signature_name(self, node: Node) -> Node:
+        names = node.is_input and self._main.input_names.get(node.outputs[0].id)
+        return replace(node, attrs={"signature_name": names[0]}) if names else node
 
     def _read_graph(self) -> dict[str, Tensor]:
-        graph = self._model.subgraphs[self._main]
-        names = NamePool("#")
-        # The converter joins the names of everything that it fused, the last op's last.
-        ids = [
-            names.take(_text(tensor.name).split(";")[0] or f"tensor_{index}")
-            for index, tensor in enumerate(graph.tensors)
-        ]
-        self._index = {key: index for index, key in enumerate(ids)}
-        operators = []
-        for native in graph.operators or ():
-            op = flatbuffer.op_name(self._model, native)
-            reads, writes = (
-                tuple(ids[index] for index in indices(side) if index >= 0)
-                for side in (native.inputs, native.outputs)
-            )
-            attrs: dict[str, Any] = {"random": True} if op.startswith(("RANDOM", "MULTIN")) else {}
-            if any(graph.tensors[self._index[key]].isVariable for key in reads):
-                attrs["stateful"] = True
-            name = next(iter(writes), op)
-            operators.append(Operator(name, op, reads, writes, native, bool(attrs), attrs))
-        inputs, outputs = (
-            [Port(ids[index], ids[index]) for index in indices(side)]
-            for side in (graph.inputs, graph.outputs)
-        )
-        tensors = {
-            key: _tensor(key, tensor) for key, tensor in zip(ids, graph.tensors, strict=True)
-        }
+        main = self._main
+        operators = [self._read_operator(native) for native in main.native.operators or ()]
+        natives = dict(zip(main.ids, main.native.tensors, strict=True))
+        tensors = {key: _tensor(key, tensor) for key, tensor in natives.items()}
         computed = {key for operator in operators for key in operator.writes}
         stored = {}
-        for key, tensor in zip(ids, graph.tensors, strict=True):
-            if key not in computed and self._index[key] not in indices(graph.inputs):
-                data = self._model.buffers[tensor.buffer].data
-                size = 0 if data is None else len(data)
-                stored[key] = Weight(key, tensors[key].elements if size else 0, size)
+        for key in natives.keys() - computed - set(main.inputs):
+            size = flatbuffer.stored_bytes(self._model, main.native, natives[key])
+            stored[key] = Weight(key, tensors[key].elements if size else 0, size)
         handles = {key for key, t in tensors.items() if t.dtype in ("resource", "variant")}
+        inputs, outputs = ([Port(key, key) for key in side] for side in (main.inputs, main.outputs))
         self._operators = OperatorGraph(operators, inputs, outputs, stored, handles)
-        self._natives = [operator.native for operator in operators]
+        self._sharing = {op for op in operators if self._ops_within(op.native) & _SHARED_STATE}
         return tensors
 
-    def _find_blockers(self) -> list[Blocker]:
-        members = self._operators.members
-        if any(flatbuffer.op_name(self._model, op) in _SHARED_STATE for op in self._natives):
+    def _read_operator(self, native: Any) -> Operator:
+        op = flatbuffer.op_name(self._model, native)
+        reads, writes = (
+            tuple(self._main.ids[index] for index in indices(side) if index >= 0)
+            for side in (native.inputs, native.outputs)
+        )
+        attrs: dict[str, Any] = {}
+        if self._ops_within(native) & _RANDOM:
+            attrs["random"] = True
+        if any(tensor.isVariable for tensor in self._tensors_read_within(native)):
+            attrs["stateful"] = True
+        return Operator(next(iter(writes), op), op, reads, writes, native, bool(attrs), attrs)
+
+    def _ops_within(self, native: Any) -> set[str]:
+        inner = flatbuffer.operators_within(self._model, self._main.native, native)
+        return {flatbuffer.op_name(self._model, operator) for _, operator in inner}
+
+    def _tensors_read_within(self, native: Any) -> list[Any]:
+        inner = flatbuffer.operators_within(self._model, self._main.native, native)
+        return [graph.tensors[n] for graph, op in inner for n in indices(op.inputs) if n >= 0]
+
+    def _unwritable(self, newer_tables: list[str]) -> list[Blocker]:
+        """What the model has and a stage file would lack."""
+        nodes = tuple(self._operators.members)
+        if newer_tables:
             detail = (
-                "The model keeps state in resource variables or tables, which its operators share "
-                "and a cut would part. Convert it with its state as inputs and outputs."
+                f"The file is newer than the installed LiteRT: its {name_some(newer_tables)} "
+                "tables have fields that a stage would lose. Upgrade ai-edge-litert, or convert "
+                "the model with an older converter."
             )
-            nodes = tuple(key for key, ops in members.items() if ops[0].op in _SHARED_STATE)
-            return [Blocker("shared_state", detail, nodes)]
+            return [Blocker("newer_format", detail, nodes)]
+        operators = self._main.native.operators or ()
+        if any(t.externalBuffer for op in operators for t in self._tensors_read_within(op)):
+            detail = (
+                "The model keeps weights in other files, which LiteRT's interpreter does not "
+                "read. Convert it into one self-contained file."
+            )
+            return [Blocker("external_weights", detail, nodes)]
+        return []
+
+    def _shared_state(self) -> list[Blocker]:
+        if not self._sharing:
+            return []
+        detail = (
+            "The model keeps state in resource variables or tables, which its operators share "
+            "and a cut would part. Convert it with its state as inputs and outputs."
+        )
+        members = self._operators.members
+        nodes = tuple(key for key, ops in members.items() if self._sharing.intersection(ops))
+        return [Blocker("shared_state", detail, nodes)]
+
+    def _unrunnable(self, is_resized: bool) -> list[Blocker]:
         try:
-            self._engine([port.tensor for port in self._operators.outputs]).check()
+            self._engine(self._main.outputs).check()
         except (RuntimeError, *flatbuffer.MALFORMED) as error:
+            # The file gives 1 for each open size, which its own operators may refuse.
+            if is_resized and isinstance(error, RuntimeError) and not _NO_KERNEL.search(str(error)):
+                return []
             cause = summarise(error, 300)
             detail = (
                 f"LiteRT cannot run the model: {cause} Convert it with built-in operators only."
             )
+            members = self._operators.members
             nodes = tuple(key for key, ops in members.items() if ops[0].op in cause)
             return [Blocker("runtime_refused", detail, nodes)]
         return []
 
-    def _extract(self, natives: Sequence[Any], *sides: Sequence[str]) -> TflitePiece:
-        inputs, outputs = ([self._index[key] for key in side] for side in sides)
-        return flatbuffer.extract(self._model, self._main, natives, inputs, outputs)
-
     def _engine(self, tensors: Sequence[str]) -> LiteRtEngine:
         """Kept from call to call, as a model with recurrent state expects."""
         if tuple(tensors) not in self._engines:
-            fed = [port.tensor for port in self._operators.inputs]
-            path = self._extract(self._natives, fed, tensors).save(
-                Path(tempfile.mkdtemp()) / "whole"
-            )
+            main = self._main
+            writer = main.writer(main.native.operators or (), main.inputs, tensors)
+            path = TflitePiece(writer.content()).save(Path(tempfile.mkdtemp()) / "whole")
             self._engines = {tuple(tensors): LiteRtEngine(path, {})}
         return self._engines[tuple(tensors)]
 
     def run_original(self, feeds: Arrays) -> Arrays:
-        return self.evaluate(feeds, [port.tensor for port in self._operators.outputs])
+        return self._original(feeds)
 
     def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
-        results = self._engine(tensors)([feeds[port.tensor] for port in self._operators.inputs])
+        results = self._engine(tensors)([feeds[key] for key in self._main.inputs])
         return dict(zip(tensors, results, strict=True))
 
     def cut(self, stage: WiredStage) -> TflitePiece:
         natives = [operator.native for operator in self._operators.operators_of(stage.nodes)]
-        return self._extract(natives, stage.inputs, stage.outputs)
-
-
-def _text(value: bytes | None) -> str:
-    return (value or b"").decode(errors="replace")
+        return write_piece(self._path, self._main, natives, stage.inputs, stage.outputs)
 
 
 def _tensor(key: str, tensor: Any) -> Tensor:

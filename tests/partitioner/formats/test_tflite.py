@@ -2,11 +2,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 
 import partitioner
 from tests.support.models import assert_close, node_per_stage, noise, randomise, split_and_run
+from tests.support.tflite import oracle, unpacked
 
 
 def residual_net():
@@ -16,15 +16,6 @@ def residual_net():
         layers.Add()([a, layers.Conv2D(8, 3, padding="same")(a)])
     )
     return randomise(keras.Model(x, layers.Dense(4)(pooled)))
-
-
-def oracle(path, sample):
-    interpreter = Interpreter(str(path))
-    interpreter.resize_tensor_input(interpreter.get_input_details()[0]["index"], sample.shape)
-    interpreter.allocate_tensors()
-    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], sample)
-    interpreter.invoke()
-    return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
 
 
 def cut_everywhere(converter, sample, tmp_path):
@@ -61,7 +52,13 @@ def test_each_stage_holds_only_its_own_weights(half, tmp_path):
         "MEAN",
         "FULLY_CONNECTED",
     ]
-    assert manifest["stages"][2]["bytes"] < 1000 < manifest["stages"][1]["bytes"]
+    held = []
+    for stage in manifest["stages"][1:3]:
+        model = unpacked(tmp_path / "bundle" / stage["file"])
+        metadata = {entry.buffer for entry in model.metadata}
+        rest = [buffer.data for n, buffer in enumerate(model.buffers) if n not in metadata]
+        held.append(sum(len(data) for data in rest if data is not None))
+    assert held == [(3 * 3 * 8 * 8 + 8) * (2 if half else 4), 0]
 
 
 def test_a_loop_takes_its_subgraphs_along(tmp_path):

@@ -1,0 +1,108 @@
+"""A stage as a TFLite file, with all that the model says of itself and that holds for the stage."""
+
+import io
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from partitioner import limits
+from partitioner.formats.archives import ZIP_FAULTS, check_expansion
+from partitioner.formats.tflite import task_metadata
+from partitioner.formats.tflite.fields import indices
+from partitioner.formats.tflite.flatbuffer import MALFORMED, text
+from partitioner.formats.tflite.subgraph import Subgraph
+from partitioner.formats.tflite.task_metadata import Side
+from partitioner.formats.tflite.writing import PartWriter
+from partitioner.graph.naming import NamePool
+
+# These list the whole model's operators or tensors by position. The entry `debug_metadata` does
+# not: operators point into it, so it stays valid.
+_BY_POSITION = (b"model_control_dependencies", b"OfflineMemoryAllocation")
+# It says that the weights lie behind the flatbuffer, and a stage's lie within it.
+_BUFFER_LOCATION = b"buffer_location"
+
+
+@dataclass(frozen=True)
+class TflitePiece:
+    content: bytes
+    notes: tuple[str, ...] = ()
+    format: str = "tflite"
+
+    def save(self, stem: Path) -> Path:
+        path = stem.with_suffix(".tflite")
+        path.write_bytes(self.content)
+        return path
+
+
+def write_piece(
+    path: Path,
+    graph: Subgraph,
+    operators: Sequence[Any],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+) -> TflitePiece:
+    """`path` is the model's file, and `inputs` and `outputs` are tensor ids."""
+    writer = graph.writer(operators, inputs, outputs)
+    if graph.signature is not None:
+        writer.add_signature(
+            graph.signature.signatureKey,
+            _signature_names(inputs, graph.input_names),
+            _signature_names(outputs, graph.output_names),
+        )
+    sides = _side(graph, inputs, graph.native.inputs), _side(graph, outputs, graph.native.outputs)
+    notes = _carry_metadata(graph, writer, *sides)
+    content = writer.content()
+    try:
+        content = _with_associated_files(content, path)
+    except ZIP_FAULTS:
+        notes.append("the files that are appended to the model are left out, as they are corrupt.")
+    return TflitePiece(content, tuple(notes))
+
+
+def _signature_names(tensors: Sequence[str], original: dict[str, list[str]]) -> list[list[str]]:
+    """A boundary goes by its id, unless the model's signature has given that name away."""
+    pool = NamePool("#")
+    for names in original.values():
+        for name in names:
+            pool.take(name)
+    return [original.get(tensor) or [pool.take(tensor)] for tensor in tensors]
+
+
+def _side(graph: Subgraph, tensors: Sequence[str], declared: Any) -> Side:
+    own = [graph.ids[index] for index in indices(declared)]
+    return Side(tensors, [own.index(key) if key in own else None for key in tensors], len(own))
+
+
+def _carry_metadata(graph: Subgraph, writer: PartWriter, inputs: Side, outputs: Side) -> list[str]:
+    """Returns a note for each entry that is left out."""
+    notes = []
+    for entry in graph.model.metadata or ():
+        left_out = f"the metadata '{text(entry.name)}' is left out"
+        if entry.name in _BY_POSITION:
+            notes.append(f"{left_out}, as it holds only for the whole model.")
+        elif entry.name != _BUFFER_LOCATION:
+            try:
+                data = graph.model.buffers[entry.buffer].data
+                content = b"" if data is None else data.tobytes()
+                if entry.name == task_metadata.NAME:
+                    content = task_metadata.for_stage(content, graph.number, inputs, outputs)
+                writer.add_metadata(entry.name, content)
+            except MALFORMED:
+                notes.append(f"{left_out}, as it cannot be read.")
+    return notes
+
+
+def _with_associated_files(content: bytes, path: Path) -> bytes:
+    """Labels and vocabularies follow the flatbuffer as a zip archive."""
+    if not zipfile.is_zipfile(path):
+        return content
+    result = io.BytesIO(content)
+    result.seek(0, io.SEEK_END)
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(result, "w") as copy:
+        check_expansion(source, path.stat().st_size, path.name, limits.MAX_FILE_BYTES)
+        for member in source.infolist():
+            # Apps read them in place, so they are not compressed.
+            copy.writestr(zipfile.ZipInfo(member.filename), source.read(member))
+    return result.getvalue()
