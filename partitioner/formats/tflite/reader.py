@@ -123,7 +123,22 @@ class TfliteModel:
             attrs["random"] = True
         if any(tensor.isVariable for tensor in self._tensors_read_within(native)):
             attrs["stateful"] = True
-        return Operator(next(iter(writes), op), op, reads, writes, native, bool(attrs), attrs)
+        varies = bool(attrs)
+        _, *inner = flatbuffer.operators_within(self._model, self._main.native, native)
+        if inner:
+            attrs["operators"] = 1 + len(inner)
+        name, weights = next(iter(writes), op), self._weights_read(inner)
+        return Operator(name, op, reads, writes, native, varies, attrs, weights)
+
+    def _weights_read(self, operators: Sequence[tuple[Any, Any]]) -> tuple[Weight, ...]:
+        """Within loops and branches, whose tensors have no ids, a weight goes by its buffer."""
+        weights = {}
+        for graph, operator in operators:
+            for tensor in (graph.tensors[n] for n in indices(operator.inputs) if n >= 0):
+                if size := flatbuffer.stored_bytes(self._model, graph, tensor):
+                    key = f"buffer {tensor.buffer}"
+                    weights[key] = Weight(key, math.prod(indices(tensor.shape)), size)
+        return tuple(weights.values())
 
     def _ops_within(self, native: Any) -> set[str]:
         inner = flatbuffer.operators_within(self._model, self._main.native, native)

@@ -7,6 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from partitioner.formats.tflite.writing import PartWriter
+from partitioner.graph.indivisible import indivisible_note
 from tests.support.models import assert_close, noise, open_here, refusal
 from tests.support.tflite import Draft, chain, converted, oracle, pipeline, traced
 
@@ -148,3 +149,23 @@ def test_an_operator_without_a_kernel_is_blamed_whatever_the_length(tmp_path):
     error = refusal(open_here(path).graph.require_runnable)
     assert error.code == "runtime_refused"
     assert "MatrixDeterminant" in error.detail
+
+
+def test_weights_inside_a_loop_are_counted(tmp_path):
+    def repeated(x):
+        def step(i, y):
+            return i + 1, tf.tanh(y @ noise(64, 64))
+
+        return {"y": tf.while_loop(lambda i, y: i < 3, step, (0, x))[1] * 2}
+
+    graph = open_here(converted(tmp_path, run=traced(repeated, x=(2, 64)))).graph
+    assert 64 * 64 <= graph.params < 64 * 65
+    assert "The WHILE node" in indivisible_note(graph)
+
+
+def test_an_output_that_is_stored_gets_a_stage(tmp_path):
+    draft, anchors = chain("ABS"), noise(2, 3)
+    draft.graph.outputs = [draft.tensor("anchors", (2, 3), values=anchors), *draft.graph.outputs]
+    opened = open_here(draft.save(tmp_path))
+    np.testing.assert_array_equal(pipeline(opened, tmp_path)(noise(1, 4)), anchors)
+    np.testing.assert_array_equal(opened.run_original({"x": noise(1, 4)})["anchors"], anchors)
