@@ -29,6 +29,8 @@ def zipped(entries, **options):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
+    # Names start afresh, so that the bytes which get damaged do not depend on earlier tests.
+    keras.backend.clear_session()
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3), keras.layers.Dense(2)])
     for name in ("m.keras", "m.h5"):
         model.save(folder / name)
