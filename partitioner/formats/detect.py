@@ -78,6 +78,36 @@ def locate(path: Path, name: str, level: int = 0) -> Found:
     return _search(unpack(path, name), name, level + 1)
 
 
+def locate_weights(path: Path) -> Path:
+    """An HDF5 file or an index of shards. Either may come in a folder or a zip."""
+    name = "the weights file"
+    if path.is_dir() or require_kind(path, name) == "zip":
+        files = _files_in(path if path.is_dir() else unpack(path, name))
+        found = [p for p in files if is_shard_index(p)] or [
+            p for p in files if kind_of(p) == "hdf5"
+        ]
+        if len(found) > 1:
+            raise StagecutError(
+                "ambiguous_archive",
+                f"The weights hold several files: {name_some([p.name for p in found])}. Give just "
+                "one of them, or shards together with their index (.weights.json).",
+            )
+    else:
+        found = [path] if kind_of(path) == "hdf5" or is_shard_index(path) else []
+    if not found:
+        raise StagecutError(
+            "unsupported_file",
+            "The weights file is not an HDF5 file, nor the index of sharded ones (.weights.json). "
+            "Give the one that model.save_weights wrote.",
+        )
+    return found[0]
+
+
+def is_shard_index(path: Path) -> bool:
+    head = _head(path)
+    return _kind(head) == "json" and b'"weight_map"' in head and b".h5" in head
+
+
 def require_kind(path: Path, name: str) -> str:
     size = path.stat().st_size
     if size > limits.MAX_FILE_BYTES:
@@ -110,12 +140,16 @@ def _not_a_model(name: str, description: str) -> StagecutError:
     return StagecutError("unsupported_file", f"'{name}' is {description}")
 
 
-def _search(folder: Path, name: str, level: int) -> Found:
-    files = [
+def _files_in(folder: Path) -> list[Path]:
+    return [
         path
         for path in sorted(folder.rglob("*"))
         if path.is_file() and not is_clutter(PurePosixPath(path.relative_to(folder).as_posix()))
     ]
+
+
+def _search(folder: Path, name: str, level: int) -> Found:
+    files = _files_in(folder)
     if any(path.name == "data.pkl" for path in files):
         raise _not_a_model(name, _PYTORCH)
     found = [Found("tfgraph", p) for p in files if p.name.lower().startswith("saved_model.pb")]
@@ -168,6 +202,7 @@ def _loose_models(files: list[Path], name: str, level: int) -> list[Found]:
         return [locate(found[0].path, name, level)]
     if found:
         return found
+    weights = [path for path in files if is_shard_index(path)] or weights
     if architectures and len(weights) == 1:
         return [Found("keras", path, weights[0]) for path in architectures]
     return [Found("keras", path) for path in weights or architectures]

@@ -28,6 +28,12 @@ def holds_architecture(path: Path, name: str) -> bool:
         return "model_config" in file.attrs
 
 
+def listed_group(file: Any) -> Any:
+    """The group that lists its layers by name, or None for the layout of .keras files."""
+    group = file.get("model_weights", file)
+    return group if names(group, "layer_names") else None
+
+
 def text(value: Any) -> str:
     return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from partitioner import limits
 from partitioner.errors import StagecutError
 from partitioner.formats.archives import child_named
 from partitioner.formats.base import Source, damaged
-from partitioner.formats.detect import require_kind
+from partitioner.formats.detect import is_shard_index, locate_weights, require_kind
 from partitioner.formats.keras.hdf5 import open_hdf5, text
 
 
@@ -30,18 +30,13 @@ class Saved:
 
 
 def read_saved(source: Source) -> Saved:
-    saved = _read(source)
+    saved = _read(replace(source, weights=source.weights and locate_weights(source.weights)))
     if saved.version.startswith(("0", "1")):
         raise StagecutError(
             "unsupported_file",
             f"'{source.name}' was saved by Keras {saved.version}, whose layers differ from today's "
             "in arguments and weight layout. Load it in Keras 2.2, which converts it, and save it "
             "again.",
-        )
-    if source.weights and require_kind(source.weights, "the weights file") != "hdf5":
-        raise StagecutError(
-            "unsupported_file",
-            "The weights file is not an HDF5 file. Give the one that model.save_weights wrote.",
         )
     return saved
 
@@ -50,6 +45,8 @@ def _read(source: Source) -> Saved:
     path, name = source.path, source.name
     if path.is_dir():
         return _read_folder(source)
+    if is_shard_index(path):
+        raise _only_weights(name)
     if require_kind(path, name) == "json":
         return _describe(_read_json(path, name), {}, source.weights, name)
     with open_hdf5(path, name) as file:
@@ -61,16 +58,20 @@ def _read(source: Source) -> Saved:
     if config is not None:
         return _describe(_parse(text(config), name), facts, source.weights or path, name)
     if holds_weights:
-        raise StagecutError(
-            "architecture_needed",
-            f"'{name}' holds only weights. Give the architecture (the JSON from model.to_json) as "
-            "the model and this file as its weights (--weights), or save the whole model with "
-            "model.save.",
-        )
+        raise _only_weights(name)
     raise StagecutError(
         "unsupported_file",
         f"'{name}' is an HDF5 file with no Keras architecture or weights in it. "
         "Save the model with model.save.",
+    )
+
+
+def _only_weights(name: str) -> StagecutError:
+    return StagecutError(
+        "architecture_needed",
+        f"'{name}' holds only weights. Give the architecture (the JSON from model.to_json) as "
+        "the model and this file as its weights (--weights), or save the whole model with "
+        "model.save.",
     )
 
 

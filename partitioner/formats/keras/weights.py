@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,13 @@ import numpy as np
 from keras.src.utils.naming import to_snake_case
 
 from partitioner.errors import StagecutError, summarise
+from partitioner.formats.detect import is_shard_index
 from partitioner.formats.keras import hdf5
 from partitioner.formats.keras.architecture import LayerSpec
 from partitioner.formats.keras.keras2_weights import convert_weights
 from partitioner.formats.keras.layers import LayerFactory
 from partitioner.formats.keras.saved import Saved
+from partitioner.formats.keras.shards import shard_files
 
 _LAYER_FOLDERS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_operations")
 
@@ -23,12 +26,15 @@ _LAYER_FOLDERS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_opera
 def load_weights(saved: Saved, root: LayerSpec, factory: LayerFactory, name: str) -> None:
     assert saved.weights is not None
     layers = {spec: made.layer for spec, made in factory.made.items() if made.layer is not None}
-    with hdf5.open_hdf5(saved.weights, name) as file:
-        group = file.get("model_weights", file)
-        if hdf5.names(group, "layer_names"):
+    named = {saved.weights: name}
+    if is_shard_index(saved.weights):
+        named = {shard: shard.name for shard in shard_files(saved.weights)}
+    with ExitStack() as opened:
+        files = [opened.enter_context(hdf5.open_hdf5(*item)) for item in named.items()]
+        if len(files) == 1 and (group := hdf5.listed_group(files[0])) is not None:
             _ListedWeights(layers, saved.backend, factory).load(group, root)
         else:
-            _StoredWeights(layers, saved.assets).load(_as_tree(file), root)
+            _StoredWeights(layers, saved.assets).load(_as_tree(files), root)
     for layer in layers.values():
         if hasattr(layer, "finalize_state") and layer.weights:
             layer.finalize_state()
@@ -77,9 +83,21 @@ class _ListedWeights:
         if set(saved) == {spec.name for spec in wanting}:
             saved = [spec.name for spec in wanting]
         for spec, name in zip(wanting, saved, strict=True):
+            self._require_recorded_lora(spec, listed[name])
             arrays = [np.asarray(group[name][weight]) for weight in listed[name]]
             for member, own in self._share_out(spec, listed[name], arrays).items():
                 self._assign(member, own)
+
+    def _require_recorded_lora(self, spec: LayerSpec, names: list[str]) -> None:
+        own = [w.name for member in self._members(spec) for w in self._layers[member].weights]
+        saved = [name.rpartition("/")[2] for name in names]
+        if saved.count("lora_kernel_a") > own.count("lora_kernel_a"):
+            raise StagecutError(
+                "weights_mismatch",
+                f"The weights of '{spec.id}' hold LoRA factors that its configuration does not "
+                "record, as when LoRA is enabled inside an attention layer. Save the model as a "
+                ".keras file, which merges them into the kernels.",
+            )
 
     def _members(self, spec: LayerSpec) -> list[LayerSpec]:
         specs = [spec] if spec.children is None else dict.fromkeys(_leaf_specs(spec))
@@ -135,8 +153,8 @@ def _readable(array: Any) -> Any:
     return array.view("bfloat16") if array.dtype.kind == "V" and array.itemsize == 2 else array
 
 
-def _as_tree(file: Any) -> dict[str, Any]:
-    """The file as nested dicts. Keras on Windows wrote backslashes into its paths."""
+def _as_tree(files: list[Any]) -> dict[str, Any]:
+    """The files as nested dicts. Keras on Windows wrote backslashes into its paths."""
     tree: dict[str, Any] = {}
 
     def add(path: str, item: Any) -> None:
@@ -146,7 +164,8 @@ def _as_tree(file: Any) -> dict[str, Any]:
             branch = branch.setdefault(folder, {})
         branch.setdefault(last, item if isinstance(item, h5py.Dataset) else {})
 
-    file.visititems(add)
+    for file in files:
+        file.visititems(add)
     return tree
 
 
