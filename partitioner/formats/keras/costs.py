@@ -14,6 +14,7 @@ _MOVES_DATA = (
     *("Cast", "Squeeze", "ExpandDims", "Transpose", "Split", "Stack", "Unstack", "Slice", "Copy"),
     *("Pad", "Tile", "Take", "Concat", "Gather", "ActivityRegularization", "Swapaxes"),
 )
+_PROJECTIONS = (keras.layers.Dense, keras.layers.EinsumDense, keras.layers.TernaryDense)
 _PER_ELEMENT = {
     "BatchNormalization": 2,
     "LayerNormalization": 7,
@@ -39,14 +40,29 @@ def count_flops(op: str, layer: Any, inputs: Shapes, outputs: Shapes) -> int:
         return size * window if window > 1 else math.prod(inputs[0])
     if "matmul" in plain or plain in ("dot", "einsum", "tensordot"):
         return 2 * size * inputs[0][-1]
-    kernels = [w for w in getattr(layer, "weights", ()) if "kernel" in w.name]
+    kernels = _kernel_shapes(layer) if isinstance(layer, layers.Layer) else []
     if not kernels:
         return max(size, math.prod(inputs[0]))
-    kernel_size = sum(math.prod(kernel.shape) for kernel in kernels)
-    return 2 * kernel_size * _applications(layer, inputs[0], outputs[0], kernels[-1])
+    return (
+        2 * sum(map(math.prod, kernels)) * _applications(layer, inputs[0], outputs[0], kernels[-1])
+    )
 
 
-def _applications(layer: Any, source: Sequence[int], result: Sequence[int], kernel: Any) -> int:
+def _kernel_shapes(layer: Any) -> Shapes:
+    """Those of the float kernels. A quantised one is packed, and has scales beside it."""
+    shapes = []
+    for inner in layer._flatten_layers():
+        if isinstance(inner, _PROJECTIONS):
+            shapes.append(inner.kernel_shape)
+        else:
+            own = (*inner._trainable_variables, *inner._non_trainable_variables)
+            shapes += [w.shape for w in own if "kernel" in w.name and "lora" not in w.name]
+    return shapes
+
+
+def _applications(
+    layer: Any, source: Sequence[int], result: Sequence[int], kernel: Sequence[int]
+) -> int:
     """How many times the layer applies its kernels."""
     name = type(layer).__name__
     channels = 1 if getattr(layer, "data_format", "") == "channels_first" else -1
@@ -57,7 +73,7 @@ def _applications(layer: Any, source: Sequence[int], result: Sequence[int], kern
     if name == "EinsumDense":
         kept = set(layer.equation.split("->")[1])
         letters = layer.equation.split("->")[0].split(",")[1]
-        width = math.prod(n for n, c in zip(kernel.shape, letters, strict=True) if c in kept)
+        width = math.prod(n for n, c in zip(kernel, letters, strict=True) if c in kept)
         return math.prod(result) // width
     return math.prod(result) // max(1, result[channels])
 
@@ -65,6 +81,6 @@ def _applications(layer: Any, source: Sequence[int], result: Sequence[int], kern
 def _attention(layer: Any, inputs: Shapes, size: int) -> int:
     query, value = inputs[0], inputs[1] if len(inputs) > 1 else inputs[0]
     queries, keys = math.prod(query[:-1]), math.prod(value[:-1])
-    width = math.prod(layer.weights[0].shape[1:])
+    width = math.prod(layer._query_dense.kernel_shape[1:])
     projections = queries * query[-1] * width + 2 * keys * value[-1] * width + size * width
     return 2 * projections + 4 * queries * (keys // value[0]) * width
