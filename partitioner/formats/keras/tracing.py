@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from partitioner.errors import StagecutError
+from partitioner.formats.base import Arrays
 from partitioner.formats.keras.architecture import Architecture, Call, Ref
 from partitioner.formats.keras.blocked import BlockedError, untranslatable
 from partitioner.formats.keras.layers import Behaviour, LayerFactory, as_blocker
@@ -27,9 +28,20 @@ class _Edge:
 
 
 def trace(
-    architecture: Architecture, factory: LayerFactory, given_shapes: Mapping[str, Sequence[int]]
+    architecture: Architecture,
+    factory: LayerFactory,
+    given_shapes: Mapping[str, Sequence[int]],
+    samples: Arrays | None = None,
 ) -> Program:
-    return _Tracer(architecture, factory, given_shapes).run()
+    shapes = {**_sampled_shape(architecture, samples or {}), **given_shapes}
+    return _Tracer(architecture, factory, shapes).run()
+
+
+def _sampled_shape(architecture: Architecture, samples: Arrays) -> dict[str, Sequence[int]]:
+    """Only a Sequential may leave out the shape of its input, and it has just one."""
+    name = architecture.inputs[0][0]
+    keys = [key for key in (name, "x", "arr_0", "in0") if key in samples] or list(samples)
+    return {name: np.shape(samples[keys[0]])} if keys else {}
 
 
 class _Tracer:
@@ -130,14 +142,14 @@ class _Tracer:
 
     def _add_input(self, call: Call) -> Any:
         config = call.layer.config
-        shape = config.get("batch_shape") or config.get("batch_input_shape")
+        shape = _recorded_shape(config)
         if shape is None:
             given = self._shapes.get(call.id)
             if given is None:
                 raise StagecutError(
                     "shape_needed",
                     f"The file does not record the shape of its input '{call.id}'. Give it, for "
-                    f"example with --input-shape {call.id}=1,28,28,1.",
+                    f"example with --input-shape {call.id}=1,28,28,1, or give sample inputs.",
                     {"inputs": [call.id]},
                 )
             shape = (None, *given[1:])
@@ -157,7 +169,7 @@ class _Tracer:
         if symbol is None:
             return None
         config, implied = call.layer.config, call.layer.entry.get("implied")
-        shape = config.get("batch_shape") or config.get("batch_input_shape") or symbol.shape
+        shape = _recorded_shape(config) or symbol.shape
         dtype = symbol.dtype if implied else config.get("dtype") or symbol.dtype
         extra_axes = len(shape) - len(symbol.shape)
         if not has_mask and not extra_axes and dtype == symbol.dtype:
@@ -202,6 +214,12 @@ class _Tracer:
                 program.markers.append(Marker(edge.marker, source, step.id, source in unmarked))
         ids = iter(step.outputs)
         return keras.tree.map_structure(lambda _: _Edge(next(ids)), result)
+
+
+def _recorded_shape(config: dict[str, Any]) -> Any:
+    """That of a scalar is empty, and not missing."""
+    shape = config.get("batch_shape")
+    return config.get("batch_input_shape") if shape is None else shape
 
 
 def _constant(result: Any, behaviour: Behaviour) -> Any:
