@@ -29,6 +29,24 @@ class Penalised(keras.layers.Layer):
         return x
 
 
+class Sampling(keras.layers.Layer):
+    """As in a variational autoencoder, it draws in inference too."""
+
+    def call(self, mean):
+        return mean + keras.random.normal(keras.ops.shape(mean))
+
+
+class Block(keras.layers.Layer):
+    """It has a dropout layer, and so a seed, and draws only in training."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.dropout = keras.layers.Dropout(0.5)
+
+    def call(self, x):
+        return self.dropout(x)
+
+
 class Unruly(keras.layers.Layer):
     """In training it never returns. If it is greedy, it takes a gigabyte first."""
 

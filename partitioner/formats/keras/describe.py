@@ -1,6 +1,7 @@
 """A program as a graph."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -8,7 +9,10 @@ import keras
 from partitioner.errors import summarise
 from partitioner.formats.keras.costs import count_flops
 from partitioner.formats.keras.program import Program, Step, run_step
-from partitioner.graph.examples import Examples, known
+from partitioner.formats.keras.quantization import arithmetic, quantized_layers
+from partitioner.formats.keras.randomness import draws_random_numbers
+from partitioner.formats.keras.states import stateful_layers
+from partitioner.graph.examples import Examples, Sizes, known
 from partitioner.graph.graph import Node, Tensor, TensorKind, Weight, dtype_bytes
 from partitioner.graph.order import arrange
 
@@ -25,7 +29,10 @@ def describe_inputs(program: Program) -> dict[str, Tensor]:
 
 def describe(program: Program, inputs: Examples) -> tuple[Node, ...]:
     """The nodes in order."""
-    examples = _propagate(program, inputs)
+    try:
+        examples = propagate(program, {p.tensor: inputs.shapes[p.name] for p in program.inputs})
+    except ValueError as error:
+        raise inputs.failure(str(error)) from None
 
     def tensor(tensor_id: str, kind: TensorKind) -> Tensor:
         symbol = program.symbols[tensor_id]
@@ -51,7 +58,7 @@ def describe(program: Program, inputs: Examples) -> tuple[Node, ...]:
                 _weights(layer),
                 int(flops),
                 step.group,
-                _attributes(step, layer),
+                _attributes(step, layer) | _conduct(step, layer, program),
             )
         )
     return arrange(nodes, program.outputs)
@@ -61,12 +68,12 @@ def _present(shapes: list[tuple[int, ...] | None]) -> list[tuple[int, ...]]:
     return [shape for shape in shapes if shape is not None]
 
 
-def _propagate(program: Program, inputs: Examples) -> dict[str, tuple[int, ...] | None]:
+def propagate(program: Program, inputs: Mapping[str, Sizes | None]) -> dict[str, Sizes | None]:
     """Call the layers again with concrete sizes, as far as those are known."""
     values = {
-        port.tensor: keras.Input(batch_shape=shape, dtype=program.symbols[port.tensor].dtype)
-        for port in program.inputs
-        if (shape := inputs.shapes[port.name]) is not None
+        tensor: keras.Input(batch_shape=shape, dtype=program.symbols[tensor].dtype)
+        for tensor, shape in inputs.items()
+        if shape is not None
     }
     for step in program.steps.values():
         if step.behaviour is None or not all(values.get(t) is not None for t in step.reads):
@@ -74,7 +81,7 @@ def _propagate(program: Program, inputs: Examples) -> dict[str, tuple[int, ...] 
         try:
             run_step(step, values)
         except (ValueError, TypeError) as error:
-            raise inputs.failure(f"At '{step.id}': {summarise(error, 200)}") from None
+            raise ValueError(f"At '{step.id}': {summarise(error, 200)}") from None
     examples = {tensor: known(value.shape) for tensor, value in values.items() if value is not None}
     for tensor, symbol in program.symbols.items():
         if tensor not in examples and symbol is not None and symbol.shape:
@@ -91,6 +98,16 @@ def _weights(layer: Any) -> tuple[Weight, ...]:
     return (Weight(layer.name, int(sum(counts)), int(size)),)
 
 
+def _conduct(step: Step, layer: Any, program: Program) -> dict[str, Any]:
+    """What verification and the targets must know of a call."""
+    found = {
+        "random": draws_random_numbers(step, program.symbols),
+        "stateful": bool(getattr(layer, "stateful", False) or stateful_layers(layer)),
+        "quantization": sorted({arithmetic(item) for item in quantized_layers(layer)}),
+    }
+    return {name: value for name, value in found.items() if value}
+
+
 def _attributes(step: Step, layer: Any) -> dict[str, Any]:
     attributes: dict[str, Any] = {}
     for name in _SHOWN:
@@ -100,10 +117,6 @@ def _attributes(step: Step, layer: Any) -> dict[str, Any]:
     activation = getattr(getattr(layer, "activation", None), "__name__", "linear")
     if activation != "linear":
         attributes["activation"] = activation
-    if step.kwargs.get("training") is True and hasattr(layer, "seed_generator"):
-        attributes["random"] = True
-    if getattr(layer, "stateful", False):
-        attributes["stateful"] = True
     if isinstance(layer, keras.layers.Wrapper):
         layer = layer.layer
     if isinstance(layer, keras.layers.Masking):

@@ -1,7 +1,7 @@
 """A Keras model as a list of steps over named tensors, with every mask made explicit."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
@@ -71,6 +71,14 @@ def apply_step(step: Step, values: Mapping[str, Any]) -> Any:
         return views[leaf]
 
     return behaviour.apply(*map_leaves(view, step.args), **map_leaves(view, step.kwargs))
+
+
+def for_inference(step: Step) -> Step:
+    """Called on its own, a layer such as RandomFlip takes itself to be training."""
+    is_layer = step.behaviour is not None and isinstance(step.behaviour.layer, keras.layers.Layer)
+    if not is_layer or step.kwargs.get("training") is not None:
+        return step
+    return replace(step, kwargs={**step.kwargs, "training": False})
 
 
 def run_step(step: Step, values: dict[str, Any]) -> None:

@@ -1,33 +1,33 @@
 """The Keras format."""
 
-import tempfile
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from partitioner.errors import StagecutError
+from partitioner.errors import StagecutError, summarise
 from partitioner.formats.base import Arrays, Source, damaged
 from partitioner.formats.keras import marker as _registers_split_layer  # noqa: F401
 from partitioner.formats.keras.architecture import LayerSpec, flatten
 from partitioner.formats.keras.blocked import BlockedError
-from partitioner.formats.keras.describe import describe, describe_inputs
+from partitioner.formats.keras.describe import describe, describe_inputs, propagate
 from partitioner.formats.keras.layers import LayerFactory
+from partitioner.formats.keras.original import load_original
 from partitioner.formats.keras.piece import KerasPiece, build_model
-from partitioner.formats.keras.program import Step, replay
+from partitioner.formats.keras.program import Step, for_inference, replay
 from partitioner.formats.keras.saved import read_saved
+from partitioner.formats.keras.states import RecurrentStates
 from partitioner.formats.keras.tracing import trace
 from partitioner.formats.keras.vetting import Vetter
 from partitioner.formats.keras.weights import load_weights
 from partitioner.formats.opening import open_model
 from partitioner.formats.probing import Probe
-from partitioner.graph.graph import Blocker, Graph
+from partitioner.graph.graph import Blocker, Graph, Node
 from partitioner.plan.wiring import WiredStage
+from partitioner.processes.child import is_out_of_memory
 
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 
@@ -43,13 +43,13 @@ class KerasModel:
         self._wrapped_repairs: list[str] = []
         try:
             architecture = flatten(self._saved.config)
-            self.program = trace(architecture, self._factory, source.input_shapes)
+            self.program = trace(architecture, self._factory, source.input_shapes, source.samples)
         except _MALFORMED as error:
             reason = f"its list of layers is inconsistent ({type(error).__name__}: {error})"
             raise damaged(source.name, "a Keras model", reason[:300]) from None
         self._root = architecture.root
         probe = Probe(source, self.program.inputs, describe_inputs(self.program))
-        nodes = describe(self.program, probe.examples)
+        nodes = self._describe(probe)
         blockers = list(self.program.blockers)
         if self._saved.weights is None:
             detail = (
@@ -60,6 +60,7 @@ class KerasModel:
             blockers += [Blocker("weights_needed", detail, weighted)] if weighted else []
         elif not blockers:
             load_weights(self._saved, architecture.root, self._factory, source.name)
+        self._states = RecurrentStates(self.layers_by_node.values())
         kept = {node.id for node in nodes}
         self.graph = Graph(
             name=source.name,
@@ -73,6 +74,16 @@ class KerasModel:
             notes=probe.examples.notes,
             **probe.graph_facts,
         )
+
+    def _describe(self, probe: Probe) -> tuple[Node, ...]:
+        """Other ways to size the inputs are tried only on failure, as each calls every layer."""
+        try:
+            return describe(self.program, probe.examples)
+        except StagecutError:
+            probe.choose_examples(
+                lambda feeds: propagate(self.program, {k: x.shape for k, x in feeds.items()})
+            )
+        return describe(self.program, probe.examples)
 
     def _new_factory(self) -> LayerFactory:
         return LayerFactory(self._vetter, self._saved.is_keras2, self._build_wrapped)
@@ -92,38 +103,44 @@ class KerasModel:
         return build_model(architecture.root.name, program.steps.values(), inputs, outputs)
 
     @cached_property
-    def _as_keras_loads_it(self) -> Any:
-        """The file through Keras' own loader: a witness that shares no code with the cutter."""
-        source = self._source
-        own_weights = source.weights is None and self._saved.weights is not None
-        if self._saved.is_keras2 or self.graph.repairs or not own_weights:
-            return None
-        path = source.path
-        if path.is_file() and path.suffix != ".h5":
-            path = Path(tempfile.mkdtemp()) / "model.h5"
-            path.symlink_to(source.path.resolve())
+    def _original(self) -> tuple[Any, str]:
+        """The model from Keras' own loader, or None, and the reference in words."""
+        if self._saved.is_keras2 or self.graph.repairs:
+            return None, "the unsplit model, translated to Keras 3"
+        first_input = self.program.symbols[self.graph.inputs[0].tensor].shape
         try:
-            return keras.saving.load_model(path, compile=False, safe_mode=True)
-        except Exception:
-            return None
+            model = load_original(self._source, self._saved, first_input)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            cause = summarise(error, 120)
+            return None, f"the unsplit model as Stagecut reads it (Keras cannot load it: {cause})"
+        return model, "the unsplit model as Keras loads it"
+
+    @property
+    def _as_keras_loads_it(self) -> Any:
+        return self._original[0]
 
     @property
     def reference(self) -> str:
-        if self._as_keras_loads_it is not None:
-            return "the unsplit model as Keras loads it"
-        return "the unsplit model, translated to Keras 3"
+        return self._original[1]
 
     def run_original(self, feeds: Arrays) -> Arrays:
         outputs = [port.tensor for port in self.graph.outputs]
         if (witness := self._as_keras_loads_it) is None:
-            return self.evaluate(feeds, outputs)
+            with self._states.of("original"):
+                return self._replay(feeds, outputs)
         inputs = list(self._as_tensors(feeds).values())
         structure = inputs[0] if isinstance(witness, keras.Sequential) else witness.input
         results = witness(keras.tree.pack_sequence_as(structure, inputs), training=False)
         return dict(zip(outputs, map(np.asarray, keras.tree.flatten(results)), strict=True))
 
     def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
-        steps = [_for_inference(self.program.steps[node.id]) for node in self.graph.nodes]
+        with self._states.of(tuple(tensors)):
+            return self._replay(feeds, tensors)
+
+    def _replay(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
+        steps = [for_inference(self.program.steps[node.id]) for node in self.graph.nodes]
         values = replay(steps, self._as_tensors(feeds))
         return {tensor: np.asarray(values[tensor]) for tensor in tensors}
 
@@ -183,11 +200,3 @@ def open_keras(source: Source) -> KerasModel:
     model = open_model(source)
     assert isinstance(model, KerasModel)
     return model
-
-
-def _for_inference(step: Step) -> Step:
-    """Called on its own, a layer such as RandomFlip takes itself to be training."""
-    is_layer = step.behaviour is not None and isinstance(step.behaviour.layer, keras.layers.Layer)
-    if not is_layer or step.kwargs.get("training") is not None:
-        return step
-    return replace(step, kwargs={**step.kwargs, "training": False})
