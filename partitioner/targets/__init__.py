@@ -36,6 +36,8 @@ class Target:
     keeps_state: bool = False
     trains: bool = False
     missing_dtypes: tuple[str, ...] = ()
+    # What layers that Keras has quantised may ask for, as their nodes' `quantization` names it.
+    missing_arithmetic: tuple[str, ...] = ()
     # For hardware that is not here: its stages are exported for it, and run on a stand-in.
     emulated: bool = False
     # The target's own knowledge of a node: why it cannot run, and its seconds for one sample.
@@ -62,6 +64,12 @@ class Target:
     def _obstacle(self, graph: Graph, node: Node) -> str | None:
         if node.attrs.get("stateful") and not self.keeps_state:
             return "its state would be lost between calls, as conversion freezes variables"
+        for needed in node.attrs.get("quantization", ()):
+            if needed in self.missing_arithmetic:
+                return (
+                    f"Keras has quantised it, and the conversion has no form of its {needed}. It "
+                    "runs on 'tf' and 'xla', and the model converts as it was before quantize()"
+                )
         for tensor in (*node.outputs, *(graph.tensors[key] for key in node.reads)):
             if tensor.dtype in self.missing_dtypes and not node.is_input:
                 return f"the runtime has no kernels for {tensor.dtype} tensors"
@@ -87,6 +95,7 @@ _LITERT = Target(
     "partitioner.targets.litert:export",
     Speed(100e9, 60e9, 1e-6, 20e-6),
     missing_dtypes=("string", "bfloat16", "float16", "float64"),
+    missing_arithmetic=("integer products", "int4 lookups", "float8 rounding"),
 )
 _ONNX = Target(
     "onnxruntime",
@@ -96,6 +105,7 @@ _ONNX = Target(
     "partitioner.targets.onnxruntime:export",
     Speed(100e9, 60e9, 2e-6, 30e-6),
     missing_dtypes=("string", "bfloat16"),
+    missing_arithmetic=("float8 rounding",),
 )
 _MIXED, _CONVERTED = replace(_TF, formats=("keras",)), replace(_LITERT, formats=_TRACEABLE)
 _XLA = replace(_TF, speed=Speed(60e9, 4e9, 2e-6, 250e-6), missing_dtypes=("string",))
@@ -112,6 +122,7 @@ def _smaug(backend: str, label: str, precision: str) -> Target:
         Speed(1, 1, 0, 0),
         precision,
         "accelerator",
+        missing_arithmetic=(*_LITERT.missing_arithmetic, "quantised weights"),
         emulated=True,
         node_obstacle=partial(hardware.obstacle, backend),
         node_seconds=partial(hardware.seconds, backend),

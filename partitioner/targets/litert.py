@@ -1,6 +1,7 @@
 """The LiteRT targets."""
 
 import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -51,22 +52,32 @@ def convert(
     def named(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         return dict(zip(names, frozen(*inputs), strict=True))
 
-    converter = tf.lite.TFLiteConverter.from_concrete_functions(
-        [named.get_concrete_function()], tf.Module()
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        # Left to do this itself, the converter fails on custom gradients, which quantised layers
+        # have, and goes on without the signature that names the inputs and outputs.
+        options = tf.saved_model.SaveOptions(
+            experimental_custom_gradients=False,
+            save_debug_info=True,  # errors take the form that `explain` reads
+        )
+        tf.saved_model.save(tf.Module(), folder, named.get_concrete_function(), options)
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        _set_precision(converter, precision)
+        if precision == "int8":
+            # The stage still takes and gives float32, so that any target can be its neighbour.
+            fed = dict(zip(port_names(piece)["inputs"], calibration, strict=True))
+            rows = range(len(calibration[0])) if batch else [None]
+            converter.representative_dataset = lambda: (
+                {name: x if row is None else x[row : row + 1] for name, x in fed.items()}
+                for row in rows
+            )
+        return bytes(converter.convert())
+
+
+def _set_precision(converter: Any, precision: str) -> None:
     if precision != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if precision == "float16":
         converter.target_spec.supported_types = [tf.float16]
-    if precision == "int8":
-        # The stage still takes and gives float32, so that any target can be its neighbour.
-        fed = dict(zip(port_names(piece)["inputs"], calibration, strict=True))
-        rows = range(len(calibration[0])) if batch else [None]
-        converter.representative_dataset = lambda: (
-            {name: x if row is None else x[row : row + 1] for name, x in fed.items()}
-            for row in rows
-        )
-    return bytes(converter.convert())
 
 
 def explain(error: Exception) -> ValueError:
