@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from partitioner import targets
 from partitioner.formats.keras.masks import mask_of, with_mask
+from partitioner.formats.keras.quantization import quantized_layers
 from partitioner.targets.engines.tensorflow import avoid_fusion_crash
 from partitioner.training.job import TrainingJob
 from partitioner.training.objective import Criterion
@@ -56,6 +57,10 @@ class Passes:
                 *(layer._non_trainable_variables if layer.trainable else ()),
             )
         ]
+        # The gradient of a float8 layer hands on forward tensors, which cannot leave their graph.
+        self._needs_one_graph = any(
+            x.quantization_mode == "float8" for x in quantized_layers(model)
+        )
         options = {"autograph": False, "reduce_retracing": True}
         compiled = {**options, "jit_compile": targets.get(stage.target).compiles}
         self._forward = tf.function(self._compute, **compiled)
@@ -70,7 +75,7 @@ class Passes:
     def forward(
         self, inputs: list[Any], lessons: Any, recompute: bool
     ) -> tuple[list[Any], Any, Kept]:
-        if recompute:
+        if recompute or self._needs_one_graph:
             sent, losses, state = self._forward_with_state(inputs, lessons)
             return sent, losses, Kept(inputs, lessons, state=state)
         with tf.GradientTape() as tape:

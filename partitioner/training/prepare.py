@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,13 @@ from partitioner import targets
 from partitioner.errors import StagecutError
 from partitioner.formats.base import Source
 from partitioner.formats.keras.piece import build_model
+from partitioner.formats.keras.quantization import quantized_layers
 from partitioner.formats.keras.reader import KerasModel, open_keras
 from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
 from partitioner.targets.tensorflow import export
+from partitioner.training import lora
+from partitioner.wording import name_some
 
 
 def named_weights(layers: Sequence[Any]) -> dict[str, Any]:
@@ -37,6 +41,7 @@ def write_stages(
     for node_id in frozen:
         if node_id in layers:
             layers[node_id].trainable = False
+    _refuse_float8(layers)
     differentiable: set[str] = set()
     for node in model.graph.operations:
         trains = node.id in layers and layers[node.id].trainable_weights
@@ -46,6 +51,10 @@ def write_stages(
         raise StagecutError(
             "nothing_to_train", "No trainable weight affects the loss. Freeze fewer layers."
         )
+    digest = hashlib.sha256()
+    for weight in named_weights(list(layers.values())).values():
+        digest.update(weight.numpy().tobytes())
+    lora.restart_factors(layers.values())
     written = []
     for stage in stages:
         progress.update(0.3 + 0.7 * stage.index / len(stages), f"Writing stage {stage.index + 1}")
@@ -53,7 +62,9 @@ def write_stages(
         calls = Counter(layers[node] for node in stage.nodes if node in layers)
         weights = named_weights(list(calls))
         name_of = {id(weight): name for name, weight in weights.items()}
-        exported = export(model.cut(stage), folder / f"stage_{stage.index + 1}", target)
+        piece = model.cut(stage)
+        piece = replace(piece, model=lora.unmerged(piece.model))
+        exported = export(piece, folder / f"stage_{stage.index + 1}", target)
         written.append(
             {
                 "file": str(exported.path),
@@ -68,15 +79,28 @@ def write_stages(
             }
         )
     masks = _write_mask_models(model, outputs, folder)
-    digest = hashlib.sha256()
-    for weight in named_weights(list(layers.values())).values():
-        digest.update(weight.numpy().tobytes())
     return {
         "stages": written,
         "differentiable": sorted(differentiable),
         "masks": masks,
         "weights_digest": digest.hexdigest(),
     }
+
+
+def _refuse_float8(layers: dict[str, Any]) -> None:
+    nodes = [
+        node_id
+        for node_id, layer in layers.items()
+        if any(x.quantization_mode == "float8" and x.trainable for x in quantized_layers(layer))
+    ]
+    if nodes:
+        raise StagecutError(
+            "unsupported_on_target",
+            f"{name_some(nodes)} cannot be trained in float8: Keras passes such a layer's new "
+            "scales in place of gradients, and a pipeline adds gradients up over micro-batches "
+            "and replicas. Freeze those layers, or train the model before quantize('float8').",
+            {"nodes": nodes},
+        )
 
 
 def _write_mask_models(model: KerasModel, outputs: Sequence[str], folder: Path) -> dict[str, str]:
@@ -90,5 +114,6 @@ def _write_mask_models(model: KerasModel, outputs: Sequence[str], folder: Path) 
     for number, tensor in enumerate(outputs):
         if mask := program.output_masks.get(tensor):
             paths[tensor] = str(folder / f"mask_{number}.keras")
-            build_model("mask", program.steps.values(), inputs, [mask]).save(paths[tensor])
+            mask_model = build_model("mask", program.steps.values(), inputs, [mask])
+            lora.unmerged(mask_model).save(paths[tensor])
     return paths
