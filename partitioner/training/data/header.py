@@ -41,7 +41,9 @@ class Body:
         ):
             return True
         low, high = min(values), max(values)
-        return low < high and not 2 * low - high <= (any_number(cell) or 0) <= 2 * high - low
+        # A few values say little about the range.
+        margin = (high - low) * (1 if len(values) >= 10 else 20)
+        return low < high and not low - margin <= (any_number(cell) or 0) <= high + margin
 
 
 def _mostly_numbers(cells: list[str]) -> bool:
@@ -67,7 +69,8 @@ def is_header(row: Row, body: Body, known_names: Collection[str]) -> bool:
     mostly_text = 2 * len(numbers) < body.width and len(words) + len(unique) > 1
     count = _length_of_count(row, body.width)
     has_index = count > 0 and not row.cells[0]
-    if has_index or count >= _CERTAIN_COUNT or (count > 1 and stands_out):
+    heads_text = body.width - 1 not in body.numeric and not unique
+    if has_index or count >= _CERTAIN_COUNT or (count > 1 and (stands_out or heads_text)):
         return True
     if mostly_text and (words or stands_out):
         return True
@@ -75,7 +78,8 @@ def is_header(row: Row, body: Body, known_names: Collection[str]) -> bool:
     steps = {(b > a) - (b < a) for a, b in pairwise(numbers.values())}
     in_order = len(numbers) > 2 and steps in ({1}, {-1})
     signs = sum((bool(unique), in_order, stands_out))
-    if words or mostly_text or count > 1 or (count and stands_out) or signs > 1:
+    may_be_count = count > 1 or (row.cells == ["0", "1"] and stands_out)
+    if words or mostly_text or may_be_count or signs > 1:
         raise bad_data(
             f"Line {row.line} ({', '.join(row.cells)[:60]}) holds numbers, but differs from the "
             "rows below it, so it may be a header or a sample. Say which (--header or --no-header)."
@@ -86,4 +90,6 @@ def is_header(row: Row, body: Body, known_names: Collection[str]) -> bool:
 def _length_of_count(row: Row, width: int) -> int:
     """pandas names columns 0, 1, 2 and so on, after an unnamed index and before the labels."""
     names = row.cells[not row.cells[0] : width - 1]
-    return len(names) if names == [str(n) for n in range(len(names))] else 0
+    last = row.cells[width - 1]
+    may_name_labels = any_number(last) is None or last in ("0", str(len(names)))
+    return len(names) if may_name_labels and names == [str(n) for n in range(len(names))] else 0

@@ -33,7 +33,7 @@ def interpret_labels(
     texts = list(first_lines)
     if label_type == "classes":
         return _as_classes(texts, decimal)
-    if label_type == "numbers" or _are_numbers(first_lines, decimal):
+    if label_type == "numbers" or _are_numbers(first_lines, rows, decimal):
         return _as_numbers(first_lines, decimal)
     if len(texts) > max(_FEW_CLASSES, rows / 2):
         raise bad_data(
@@ -44,7 +44,7 @@ def interpret_labels(
     return _as_classes(texts, decimal)
 
 
-def _are_numbers(first_lines: Mapping[str, int], decimal: str) -> bool:
+def _are_numbers(first_lines: Mapping[str, int], rows: int, decimal: str) -> bool:
     words = [text for text in first_lines if to_number(text, decimal) is None]
     if 2 * len(words) < len(first_lines):
         return True
@@ -53,10 +53,12 @@ def _are_numbers(first_lines: Mapping[str, int], decimal: str) -> bool:
         return False
     if all(_is_currency(sign) for _, unit in amounts.values() for sign in unit):
         return True
+    one_unit = len({unit for _, unit in amounts.values()}) == 1
+    seldom_repeated = one_unit and len(first_lines) > max(3, rows / 2)
     for text, (number, unit) in amounts.items():
         # 'class 2' and '3rd' are names. '2.5 kg' and '15%' may be either.
         has_sign = any(sign == "%" or _is_currency(sign) for sign in unit)
-        if has_sign or not number.lstrip("-").isdecimal():
+        if has_sign or seldom_repeated or not number.lstrip("-").isdecimal():
             raise bad_data(
                 f"The label '{text[:40]}' on line {first_lines[text]} may be an amount with a unit "
                 f"or the name of a class. {_SAY_WHICH}"
@@ -106,7 +108,7 @@ def _as_classes(texts: list[str], decimal: str) -> Labels:
     counts = Counter(bare.values())
     if None in numbers and (alike := [own for own in bare if counts[bare[own]] > 1]):
         notes.append(f"{name_some(sorted(alike))} count as separate classes. Check the spelling.")
-    classes = tuple(str(spelling[key]) for key in number_of)
+    classes = tuple(unicodedata.normalize("NFC", str(spelling[key])) for key in number_of)
     return Labels(np.array([number_of[key] for key in keys]), classes, tuple(notes))
 
 

@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 
 from partitioner.training.data.file import DataFile
 from partitioner.training.data.header import Body, is_header
-from partitioner.training.data.numbers import any_number, is_sheet_error
+from partitioner.training.data.numbers import any_number, is_missing, is_sheet_error
 from partitioner.training.data.rows import Row, Rows
 from partitioner.training.data.table import bad_data
 from partitioner.wording import plural
@@ -72,7 +72,9 @@ def _is_comment(row: Row, delimiter: str) -> bool:
     first = row.cells[0]
     if delimiter == " " and first == "#":
         return True
-    return len(row.cells) == 1 and first.startswith(("#", "sep=")) and not is_sheet_error(first)
+    return (
+        len(row.cells) == 1 and first.startswith(("#", "sep=", "```")) and not is_sheet_error(first)
+    )
 
 
 def find_layout(rows: Rows, file: DataFile, known_names: Collection[str]) -> Layout:
@@ -106,7 +108,7 @@ def find_layout(rows: Rows, file: DataFile, known_names: Collection[str]) -> Lay
 def _is_sample(row: Row, body: Body, header: Row | None) -> bool:
     if header is None and len(row.cells) < body.width:
         return len(row.cells) > 1 and bool(body.numbers_in(row)) and not body.words_in(row)
-    return not body.is_text(row)
+    return not body.is_text(row) and not all(map(is_missing, row.cells))
 
 
 def _find_header(
@@ -120,8 +122,15 @@ def _find_header(
     if body.is_text(first_full):
         texts = list(takewhile(body.is_text, sample[start:]))
         return _best_header([row for row in texts if len(row.cells) >= body.width], known_names)
-    if start and _lacks_one_name(sample[start - 1], body):
-        return sample[start - 1]
+    above = sample[start - 1]
+    if start and _lacks_one_name(above, body):
+        if above.width >= body.width or _are_row_names(body.columns[0]):
+            return above
+        if file.header:
+            raise bad_data(
+                f"Line {above.line} has {len(above.cells)} names, and the table has {body.width} "
+                "columns. Add the missing name, or skip the line if it is a title (--skip-lines)."
+            )
     return first_full if file.header or is_header(first_full, body, known_names) else None
 
 
@@ -136,16 +145,14 @@ def _best_header(rows: list[Row], known_names: Collection[str]) -> Row:
 
 
 def _lacks_one_name(row: Row, body: Body) -> bool:
-    """The last column's name is empty, or R has written row names and no name for them."""
-    if len(row.cells) != body.width - 1 or len(row.cells) < 2 or not all(row.cells):
-        return False
-    if any(any_number(cell) is not None for cell in row.cells):
-        return False
-    first = body.columns[0]
-    are_row_names = len(set(first)) == len(first) and all(
-        cell.isdecimal() or any_number(cell) is None for cell in first
-    )
-    return row.width >= body.width or are_row_names
+    are_names = all(cell and any_number(cell) is None for cell in row.cells)
+    return are_names and 1 < len(row.cells) == body.width - 1 and not row.cells[0].startswith("#")
+
+
+def _are_row_names(cells: list[str]) -> bool:
+    """R writes them first, and gives them no name in the header."""
+    are_distinct = len(set(cells)) == len(cells)
+    return are_distinct and all(cell.isdecimal() or any_number(cell) is None for cell in cells)
 
 
 def not_a_table(file: DataFile) -> Exception:

@@ -1,6 +1,8 @@
 """The rows of a CSV file or of a workbook's sheet, as text."""
 
 import csv
+import math
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -12,13 +14,15 @@ from typing import Any, NamedTuple
 from partitioner.errors import StagecutError
 from partitioner.formats.base import damaged
 from partitioner.training.data.file import DELIMITERS, DataFile
-from partitioner.training.data.numbers import StoredNumber
+from partitioner.training.data.numbers import StoredNumber, any_number
 from partitioner.training.data.table import bad_data, choose_sheet
+from partitioner.wording import name_some
 
-_SAMPLE_BYTES, _SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 20, 1 << 16, 100
-# Short files fit many code pages, so only the usual ones are tried. Latin-1 fits any bytes.
+_SAMPLE_BYTES, _SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 20, 1 << 13, 100
+# Short files fit many code pages, so the first of these that fits is taken. Latin-1 always does.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _UNSEEN = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
+_BETWEEN_DELIMITERS = re.compile(r'[^,;\t| "]+')
 _MOST_SHEET_ROWS = 1_048_576
 
 
@@ -59,9 +63,8 @@ def _detect_encoding(file: DataFile) -> str:
         head = binary.read(_SAMPLE_BYTES) + binary.readline(_SAMPLE_BYTES)
     # Whole lines, and whole pairs of bytes: a character cut in half would rule out its encoding.
     head += b" " * (len(head) % 2)
-    match = from_bytes(head, cp_isolation=_ENCODINGS, threshold=float("inf")).best()
-    assert match is not None
-    return match.encoding
+    matches = from_bytes(head, cp_isolation=_ENCODINGS, threshold=math.inf)
+    return min((name for m in matches for name in m.could_be_from_charset), key=_ENCODINGS.index)
 
 
 def _lines(file: DataFile, encoding: str) -> Iterator[str]:
@@ -85,14 +88,24 @@ def _detect_delimiter(file: DataFile, encoding: str) -> str:
     import clevercsv
 
     lines = (line.strip(" \r\n") for line in _lines(file, encoding))
-    sample = "\n".join(islice(filter(None, lines), _SAMPLE_LINES))[:_SAMPLE_CHARACTERS]
-    dialect = clevercsv.Detector().detect(sample, delimiters=DELIMITERS.values())
+    first = list(islice(filter(None, lines), _SAMPLE_LINES))
+    # The later half, since the spaces and commas of a title say nothing about the table.
+    later = [_outline(line[:_SAMPLE_CHARACTERS]) for line in first[len(first) // 2 :]]
+    candidates = set(DELIMITERS.values())
+    if all(candidates.intersection(line) - {" "} for line in later):
+        candidates.remove(" ")
+    dialect = clevercsv.Detector().detect("\n".join(later)[:_SAMPLE_CHARACTERS], candidates)
     if dialect is None:
         raise bad_data(
             f"'{file.name}' can be divided into columns in more than one way. Give its delimiter "
             "(--delimiter)."
         )
     return dialect.delimiter or ","
+
+
+def _outline(line: str) -> str:
+    """Each word as 'a' and each number as '1'. CleverCSV's patterns take minutes on some text."""
+    return _BETWEEN_DELIMITERS.sub(lambda found: "a" if any_number(found[0]) is None else "1", line)
 
 
 def _walk_csv(file: DataFile, encoding: str, delimiter: str) -> Iterator[Row]:
@@ -116,16 +129,26 @@ def _walk_csv(file: DataFile, encoding: str, delimiter: str) -> Iterator[Row]:
 def sheet_rows(file: DataFile) -> Rows:
     with _workbook(file) as book:
         filled = [s for s in book.worksheets if any(row.cells for row in _walk_sheet(file, s))]
-    shown = [sheet for sheet in filled if file.sheet or sheet.sheet_state == "visible"]
-    if not shown:
+        tables = [s for s in filled if s.sheet_state == "visible" and _has_samples(file, s)]
+    if not filled:
         raise bad_data(f"'{file.name}' has no sheet with values. Check that it is the right file.")
-    title = choose_sheet(file, [sheet.title for sheet in shown], "sheet")
+    choices = tables if tables and not file.sheet else filled
+    title = choose_sheet(file, [sheet.title for sheet in choices], "sheet")
 
     def walk() -> Iterator[Row]:
         with _workbook(file) as book:
             yield from _walk_sheet(file, book[title])
 
-    return Rows(walk, notes=(f"Only the sheet '{title}' is read.",) if len(filled) > 1 else ())
+    others = [sheet.title for sheet in filled if sheet.title != title]
+    note = f"The sheet '{title}' is read, and not {name_some(others)}."
+    return Rows(walk, notes=(note,) if others else ())
+
+
+def _has_samples(file: DataFile, sheet: Any) -> bool:
+    """A cover or a sheet of remarks has no two rows with a number beside something else."""
+    rows = (row.cells for row in islice(_walk_sheet(file, sheet), _SAMPLE_LINES))
+    wide = (cells for cells in rows if sum(map(bool, cells)) > 1)
+    return sum(any(any_number(cell) is not None for cell in cells) for cells in wide) > 1
 
 
 @contextmanager

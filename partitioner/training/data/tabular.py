@@ -99,7 +99,7 @@ def read_table(rows: Rows, file: DataFile, folder: Path, needs: Needs, progress:
         notes += meaning.notes
     if needs.group_column:
         columns.append(store_column(needs.group_column, groups.rows, folder / "groups.npy"))
-    above = [f"the first {plural(file.skip_lines, 'line')}"] if file.skip_lines else []
+    above = [f"{plural(file.skip_lines, 'line')} at the top"] if file.skip_lines else []
     contents = Contents(
         rows=count,
         columns=[names[n] for n in roles.features],

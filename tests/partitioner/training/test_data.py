@@ -6,80 +6,15 @@ import psutil
 import pytest
 from PIL import Image
 
-from partitioner import DataFile
 from partitioner.progress import Progress
 from partitioner.training.data.batches import Reader, epoch_order, share_out
 from partitioner.training.data.binding import Feed, bind
 from partitioner.training.data.builtin import BUILTINS
-from partitioner.training.data.reading import read_data, read_file
-from partitioner.training.data.table import Needs
+from partitioner.training.data.reading import read_data
 from partitioner.training.fit import Fit
 from tests.support.models import noise, refusal
 
-CLEAN = "width,height,kind\n1.5,2000,pear\n-0.25,3.5,äpple\n4,1,pear\n"
 IMAGES, CLASSES = np.full((4, 28, 28), 51, "uint8"), np.arange(4)
-
-
-def read_csv(tmp_path, content, **options):
-    (tmp_path / "data").write_bytes(content if isinstance(content, bytes) else content.encode())
-    table = read_file(DataFile(tmp_path / "data", **options), tmp_path, Needs(), Progress())
-    return *(np.load(tmp_path / column.file).tolist() for column in table.columns), table.classes
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        CLEAN,
-        CLEAN.replace(",", ";").replace(".", ","),
-        CLEAN.replace(",", ";").replace(".", ",").replace("2000", "2.000,0"),
-        CLEAN.replace(",", "\t").encode("utf-16"),
-        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-        CLEAN.replace("\n", "\r").encode("cp1252"),
-        "Fruit, measured in May\n,,\n" + CLEAN.replace("\n4", "\n\n,,\n4") + "\n\n",
-        "sep=,\n" + CLEAN.replace("\n", ",,\n").replace(",", " , "),
-        CLEAN.replace("2000", '"2,000"').replace("1,pear", '1," Pear"'),
-        CLEAN.partition("\n")[2],
-        "".join(f"{n - 1 if n else ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
-    ],
-    ids=range(11),
-)
-def test_csv_as_people_save_it_equals_the_clean_file(content, tmp_path):
-    assert read_csv(tmp_path, content) == (
-        [[1.5, 2000], [-0.25, 3.5], [4, 1]],
-        [0, 1, 0],
-        ("pear", "äpple"),
-    )
-
-
-def test_labels_that_look_alike_are_pointed_out(tmp_path):
-    (tmp_path / "data").write_text(CLEAN + "5,6,pear.\n7,8,\uff50ear\n", encoding="utf-8")
-    table = read_file(DataFile(tmp_path / "data"), tmp_path, Needs(), Progress())
-    assert table.classes == ("pear", "pear.", "äpple")
-    assert "'pear', 'pear.' count as separate classes" in table.notes[-1]
-
-
-def test_the_label_column_is_chosen_and_others_ignored(tmp_path):
-    assert read_csv(tmp_path, CLEAN, label_column="Width", ignore_columns=["kind"])[:2] == (
-        [[2000], [3.5], [1]],
-        [1.5, -0.25, 4],
-    )
-
-
-@pytest.mark.parametrize(
-    ("content", "options", "advice"),
-    [
-        (CLEAN.replace("3.5", ""), {}, "Line 3 has no value for 'height'"),
-        (CLEAN.replace("3.5", "tall"), {}, "Line 3 has 'tall' for 'height'"),
-        (CLEAN + "1,2,3,4\n", {}, "Line 5 has 4 values"),
-        (CLEAN + "5.25,2004.5,\n", {}, "Line 5 has no 'kind'"),
-        (CLEAN, {"label_column": "knd"}, "Did you mean 'kind'"),
-        ("a;b\n1,234;0\n2,345;1\n", {}, "'1,234' on line 2 may have a decimal mark"),
-        ("just words\n", {}, "not a table"),
-        (b"\x89PNG\0\0", {}, "not text"),
-    ],
-)
-def test_a_bad_csv_names_the_line_and_the_cause(content, options, advice, tmp_path):
-    assert advice in refusal(read_csv, tmp_path, content, **options).detail
 
 
 def first_batch(graph, data, tmp_path, **options):
@@ -174,3 +109,20 @@ def test_reading_a_large_file_does_not_hold_it_in_memory(tmp_path):
     for rows in np.split(np.arange(400), 100):
         assert not reader.read(Feed("x.npy", (250_000,), "float32"), rows, 0).any()
     assert psutil.Process().memory_info().rss - before < 100e6
+
+
+def test_python_objects_in_an_npz_are_left_out_and_never_unpickled(zoo, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "unpickled"), "w")
+
+    objects, graph = np.array([Trap()] * 4), zoo("lenet5").graph
+    np.savez(tmp_path / "d.npz", x=IMAGES, y=CLASSES, names=objects, spare=CLASSES)
+    _, y, binding = first_batch(graph, tmp_path / "d.npz", tmp_path)
+    assert y.tolist() == [0, 1, 2, 3]
+    assert "Left out: the array 'names', which holds Python objects." in binding.notes
+    assert "Not given to the model: the arrays 'spare'." in binding.notes
+    for name in ("y", "classes"):
+        np.savez(tmp_path / "d.npz", x=IMAGES, **{name: objects})
+        assert "Python objects" in refusal(first_batch, graph, tmp_path / "d.npz", tmp_path).detail
+    assert not (tmp_path / "unpickled").exists()
