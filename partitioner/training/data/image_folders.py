@@ -66,6 +66,11 @@ def sort_images(paths: Sequence[PurePosixPath], file: DataFile) -> Sorting:
     if len(labelled) > 1:
         tests = [image for image in parts["test"] if image.path in labelled[1]]
         sorting.leave_out(tests, "for testing, since there are others to validate on")
+    has_training_folder = any(len(i.folders) < len(i.path.parent.parts) for i in parts["train"])
+    if held_out and not labelled and not has_training_folder and not file.class_folders:
+        sorting.notes.append(
+            f"If the {used[1]} folder is a class of its own, say so (--class-folders outer)."
+        )
     sorting.leave_out(parts["other"], "beside the training folder")
     return sorting
 
@@ -181,11 +186,6 @@ def _known_classes(images: list[_Image], split: str, sorting: Sorting) -> dict[P
             "names, in other capitals."
         )
     sorting.leave_out(unknown, f"of the {split} set with no class of the training set")
-    if unknown and not found:
-        sorting.notes.append(
-            f"If '{unknown[0].path.parent}' belongs to a class of its own, say so "
-            "(--class-folders outer)."
-        )
     return found
 
 

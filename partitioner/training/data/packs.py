@@ -15,7 +15,7 @@ from partitioner.training.data.table import Needs, bad_data, choose_sheet
 
 # The second kind counts only where there is none of the first: it is often a read-me.
 _TABLE_SUFFIXES = ((".csv", ".tsv", ".xlsx", ".npz"), (".txt", ".data", ".dat"))
-_MOST_FILES = 2_000_000
+_MOST_FILES, _MOST_DEPTH = 2_000_000, 100
 # A table may come with a chart or two. More images are the data, and the table is about them.
 _MOST_FIGURES = 2
 
@@ -50,6 +50,8 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
 
 def find_data(files: Files, file: DataFile, needs: Needs) -> Sorting | PurePosixPath:
     """The images with their classes, or else the file of a table."""
+    if any(len(path.parts) > _MOST_DEPTH for path in files):
+        raise bad_data(f"'{file.name}' has folders more than {_MOST_DEPTH} deep. Flatten them.")
     hidden = [path for path in sorted(files) if any(part.startswith(".") for part in path.parts)]
     visible = sorted(files.keys() - hidden)
     images = [path for path in visible if is_image(path)]
