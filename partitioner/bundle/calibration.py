@@ -70,6 +70,12 @@ def read_calibration(data: Data, graph: Graph, progress: Progress) -> Calibratio
         if not len(others):
             raise bad_data("One sample is too few to calibrate on and to check with. Give more.")
         rows = others[: min(_JUDGED_ROWS, affordable)]
+        # Keras runs any batch, whatever its input declares.
+        if (batch := graph.fixed_batch) and graph.format != "keras":
+            first, rows = np.resize(first, batch), np.resize(rows, batch)
+            progress.notice(
+                f"The model fixes its batch, so it is calibrated on {plural(batch, 'sample')} only."
+            )
         labels = part.labels.get(graph.outputs[0].name)
         return Calibration(
             _inputs(reader, binding.training, first),

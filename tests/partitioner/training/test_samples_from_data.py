@@ -67,6 +67,13 @@ def test_loose_images_fill_a_fixed_batch_with_the_channels_first(tmp_path):
     np.testing.assert_allclose(batch, expected, rtol=1e-6, strict=True)
 
 
+def test_calibration_keeps_to_a_fixed_batch(table, tmp_path):
+    found = read_calibration(table, onnx_graph(tmp_path, "float[1,2]"), Progress())
+    assert [batch.shape for own in (found.feeds, found.judged) for batch in own.values()] == [
+        (1, 2)
+    ] * 2
+
+
 def test_pixels_do_not_wrap_around_in_an_int8_input(tmp_path):
     images = write_zip(tmp_path / "photos.zip", {"red.png": picture((255, 0, 51))})
     detail = refusal(samples, images, onnx_graph(tmp_path, "int8[1,5,6,3]")).detail
