@@ -83,9 +83,11 @@ export interface Dataset {
     arrays: { name: string; shape: number[]; dtype: string; low: number; high: number }[];
     classes: string[];
     notes: string[];
+    /** Absent from data sets that version 0.1.0 read. */
+    contents?: { classes: Record<string, number> };
     preview: {
       columns?: string[];
-      label_column?: string;
+      label_column?: string | null;
       shown?: string[];
       rows?: string[][];
       images?: { label: string; url: string }[];

@@ -9,7 +9,6 @@ from partitioner.bundle.split import check_split
 from partitioner.graph.graph import Graph
 from partitioner.pipeline.benchmark import BASELINES, DEFAULT_SECONDS, check_benchmark
 from partitioner.plan.plan import Plan
-from webapp.api.owned import OwnedField
 from webapp.jobs.params import JobParams
 from webapp.jobs.training_params import DataField, FederateParams, TrainParams
 from webapp.jobs.tuning_params import AutoSplitParams, OffloadParams, ProfileParams
@@ -17,9 +16,7 @@ from webapp.library.models import Dataset
 
 
 class PartitionParams(JobParams):
-    inputs = OwnedField(
-        queryset=Dataset.objects.all(), required=False, help_text="A data set to verify with."
-    )
+    inputs = DataField(queryset=Dataset.objects.all(), required=False, help_text="To verify with.")
     calibration = DataField(queryset=Dataset.objects.all(), required=False, help_text="For int8.")
 
     def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:

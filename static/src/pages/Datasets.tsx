@@ -1,49 +1,36 @@
-import { useState } from "preact/hooks";
+import { useRef } from "preact/hooks";
 
 import { api, listAll } from "../api";
 import { ErrorNotice, Table } from "../components/basics";
 import { DropZone } from "../components/DropZone";
+import { ReadingFields, readingOptions } from "../components/ReadingFields";
 import { RowActions } from "../components/RowActions";
 import { bytes, figure, moment, shape } from "../format";
 import { useAction, useLoaded } from "../hooks";
 import type { Dataset } from "../types";
 
+const MOST_CLASSES_SHOWN = 20;
+
 export function Datasets() {
   const { value: datasets, error, reload } = useLoaded(() => listAll<Dataset>("datasets/"));
-  const [label, setLabel] = useState("");
-  const [ignored, setIgnored] = useState("");
-  const fields = (files: File[]) => {
-    const columns = ignored.split(",").map((name) => name.trim());
-    return Promise.resolve({
-      file: files[0]!,
-      label_column: label,
-      ignore_columns: columns.filter(Boolean),
-    });
-  };
+  const options = useRef<HTMLFormElement>(null);
+  const fields = (files: File[]) =>
+    Promise.resolve({ ...readingOptions(new FormData(options.current!)), file: files[0]! });
+  // The next file is not to inherit this one's options.
+  const onDone = () => (options.current?.reset(), reload());
   return (
     <div class="stack roomy">
       <h1>Data sets</h1>
       <DropZone<Dataset>
         title="Drop data here"
-        hint="A CSV file, a zip with a folder of images for each class, or an .npz of x and y or of sample inputs"
+        hint="A CSV or .xlsx table, a zip with a folder of images for each class, or an .npz of x and y or of sample inputs"
         path="datasets/"
         fields={fields}
-        onDone={reload}
+        onDone={onDone}
       />
-      <div class="row">
-        <span class="muted">For a CSV file:</span>
-        <input
-          aria-label="Label column"
-          placeholder="Label column"
-          onInput={(event) => setLabel(event.currentTarget.value)}
-        />
-        <input
-          aria-label="Columns to ignore"
-          placeholder="Columns to ignore: id, date"
-          size={26}
-          onInput={(event) => setIgnored(event.currentTarget.value)}
-        />
-      </div>
+      <form ref={options} class="stack" onSubmit={(event) => event.preventDefault()}>
+        <ReadingFields />
+      </form>
       <ErrorNotice error={error} />
       {datasets?.length === 0 && (
         <p class="card empty">
@@ -59,7 +46,8 @@ export function Datasets() {
 
 function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange: () => void }) {
   const { run, error } = useAction();
-  const { arrays, classes, notes, preview } = dataset.facts;
+  const { arrays, classes, contents, notes, preview } = dataset.facts;
+  const withCount = (name: string) => (contents ? `${name} (${contents.classes[name]})` : name);
   const path = `datasets/${dataset.id}/`;
   return (
     <section class="card stack">
@@ -68,7 +56,7 @@ function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange: () => 
         <span class="grow muted">
           {bytes(dataset.size)}, {moment(dataset.created_at)}
         </span>
-        {preview.columns && (
+        {preview.columns && preview.label_column && (
           <label class="row">
             Labels from
             <select
@@ -87,6 +75,9 @@ function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange: () => 
       </div>
       <ErrorNotice error={error} />
       <ul class="muted">
+        {notes.map((note) => (
+          <li>{note}</li>
+        ))}
         {arrays.map((array) => (
           <li>
             <code>{array.name}</code>: {shape(array.shape)} {array.dtype}, from {figure(array.low)}{" "}
@@ -95,12 +86,11 @@ function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange: () => 
         ))}
         {classes.length > 0 && (
           <li>
-            {classes.length} classes, numbered from 0: {classes.slice(0, 20).join(", ")}
+            {classes.length} classes, numbered from 0:{" "}
+            {classes.slice(0, MOST_CLASSES_SHOWN).map(withCount).join(", ")}
+            {classes.length > MOST_CLASSES_SHOWN && " and more"}
           </li>
         )}
-        {notes.map((note) => (
-          <li>{note}</li>
-        ))}
       </ul>
       {preview.rows && (
         <div class="preview">

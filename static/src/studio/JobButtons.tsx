@@ -17,10 +17,12 @@ const sampleSize = (shape?: number[] | null) =>
 /** The latest data that suits the model's input. Synthetic data suits any. */
 function suitedData({ inputs }: Graph, datasets: Dataset[]): string {
   const shape = inputs.length === 1 ? inputs[0]!.example : null;
-  const upload = datasets.find(({ facts: { kind, arrays } }) =>
-    kind === "images"
-      ? shape?.length === 4
-      : arrays.length > 1 && sampleSize(arrays[0]!.shape) === sampleSize(shape),
+  const upload = datasets.find(
+    ({ facts: { kind, arrays } }) =>
+      arrays.length > 1 &&
+      (kind === "images"
+        ? shape?.length === 4
+        : sampleSize(arrays[0]!.shape) === sampleSize(shape)),
   );
   return (
     upload?.id.toString() ?? (sampleSize(shape) === 28 * 28 ? "fashion-mnist-sample" : "synthetic")
@@ -56,7 +58,7 @@ export function JobButtons({ launcher, graph, stageCount }: Props) {
         </p>
         <Choice name="inputs" label="Verify with">
           <option value="">Generated inputs</option>
-          {options(uploads)}
+          {options(all)}
         </Choice>
         <Choice name="calibration" label="Calibrate int8 on">
           <option value="">The same inputs</option>
