@@ -120,9 +120,15 @@ def hold_out(job: TrainingJob, table: Table, stratified: bool) -> TrainingJob:
     """Settle which rows the validation split takes. Images lie sorted by class."""
     if not job.fit.validation_split:
         return job
-    if table.kind == "images" and stratified:
+    if table.kind != "images":
+        return replace(job, binding=note_last_rows(job.binding, job.data_folder))
+    if stratified:
         return replace(job, binding=stratify(job.binding, job.data_folder, job.fit.seed))
-    return replace(job, binding=note_last_rows(job.binding, job.data_folder))
+    note = (
+        "The checkpoint held out the last images, which are of the last classes, so its "
+        "validation figures mislead. Start afresh to hold out a share of each class."
+    )
+    return replace(job, binding=replace(job.binding, notes=(*job.binding.notes, note)))
 
 
 def describe_data(table: Table) -> dict[str, Any]:
