@@ -52,7 +52,7 @@ class Examples:
             "shape_mismatch",
             f"The model does not run with the input shapes {shapes}: {cause} "
             + (remedy or "Give other input shapes (--input-shape)."),
-            {"inputs": list(self.guessed)} if self.guessed else {},
+            {"inputs": list(self.guessed or self.shapes)},
         )
 
 
@@ -126,6 +126,7 @@ def _check_given(declared: Mapping[str, Shape | None], given: Mapping[str, Sizes
                 "shape_mismatch",
                 f"Input '{name}' has the shape {show_shape(declared[name])}, which "
                 f"{show_shape(shape)} does not fit. Give every size, that of the batch too.",
+                {"inputs": list(given)},
             )
 
 

@@ -7,15 +7,20 @@ function csrfToken(): string {
   return /(?:^|; )stagecut_csrf=([^;]*)/.exec(document.cookie)?.[1] ?? "";
 }
 
+export class ApiError extends Error {
+  code?: string;
+}
+
 function parse<T>(status: number, body: string): T {
   if (status >= 200 && status < 300) return (body ? JSON.parse(body) : undefined) as T;
   let detail = `The server answered ${status}. Try again, or look at its log.`;
+  let code: string | undefined;
   try {
-    detail = (JSON.parse(body) as { detail: string }).detail ?? detail;
+    ({ detail = detail, code } = JSON.parse(body) as { detail?: string; code?: string });
   } catch {
     // A proxy's error page is not JSON.
   }
-  throw new Error(detail);
+  throw Object.assign(new ApiError(detail), { code });
 }
 
 export async function api<T>(method: string, path: string, body?: unknown): Promise<T> {

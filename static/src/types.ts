@@ -366,7 +366,11 @@ export interface Job {
   plan: number | null;
   params: Record<string, unknown>;
   result: unknown;
-  error: { code: string; detail: string; data: { verification?: Verification } } | null;
+  error: {
+    code: string;
+    detail: string;
+    data: { verification?: Verification; inputs?: string[] };
+  } | null;
   artifacts: { name: string; url: string; size: number }[];
   cancel_requested: boolean;
   waiting_for: string | null;

@@ -9,6 +9,13 @@ from playwright.sync_api import expect
 from tests.support.onnx_models import onnx_file
 from tests.support.site import wait_for
 
+STORE_GRAPH = """
+from django.core.files.base import ContentFile
+from webapp import storage
+from webapp.library.models import Model
+Model.objects.filter(name="later.onnx").update(graph_file=storage.store(ContentFile({!r})))
+"""
+
 
 def last_nodes(owner, model_id):
     plan = owner.get("plans/", params={"model": model_id}).json()["results"][0]
@@ -125,6 +132,31 @@ def test_a_scalar_is_declared_and_a_noisy_model_is_verified(page, studio, tmp_pa
     expect(page.locator(".total")).to_contain_text("samples/s")
     page.get_by_role("button", name="Partition", exact=True).click()
     expect(page.locator(".headline")).to_contain_text("with the same noise on both sides")
+
+
+@pytest.mark.slow
+def test_a_failed_guess_keeps_the_upload_and_asks_until_a_shape_fits(page, tmp_path):
+    x = keras.Input((None, 2), name="series")
+    keras.Model(x, keras.layers.Conv1D(2, 40)(x)).save(tmp_path / "m.keras")
+    page.get_by_label("Choose a file").set_input_files(tmp_path / "m.keras")
+    expect(page.get_by_role("alert")).to_contain_text("was a guess", timeout=120_000)
+    for shape, answer in (("1, 50", "does not fit"), ("1, 50, 2", "samples/s")):
+        page.get_by_label("series (").fill(shape)
+        page.get_by_role("button", name="Use these shapes").click()
+        expect(page.locator("main")).to_contain_text(answer)
+
+
+@pytest.mark.slow
+def test_a_graph_of_another_version_is_imported_again(page, studio, site, tmp_path):
+    studio(onnx_file(tmp_path).rename(tmp_path / "later.onnx"))
+    stored = (path for path in site.data.glob("files/*/*") if path.stat().st_size < 10_000)
+    (graph,) = (path for path in stored if b'"name": "later.onnx"' in path.read_bytes())
+    later = graph.read_bytes().replace(b'"version": 1', b'"version": 2')
+    site.run("manage", "shell", "-c", STORE_GRAPH.format(later))
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("stored in version 2")
+    page.get_by_role("button", name="Import it again").click()
+    page.wait_for_selector("[data-graph-ready]")
 
 
 def test_a_job_is_cancelled_from_the_drawer(page, studio):

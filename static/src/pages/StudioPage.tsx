@@ -1,9 +1,9 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 
-import { api, listAll } from "../api";
+import { api, ApiError, listAll } from "../api";
 import { ErrorNotice } from "../components/basics";
-import { useLoaded, useQuery } from "../hooks";
+import { useAction, useLoaded, useQuery } from "../hooks";
 import { JobStatus } from "../jobs/JobStatus";
 import { useJob } from "../jobs/useJob";
 import { ShapeForm } from "../studio/ModelNotices";
@@ -14,11 +14,14 @@ async function loadStudio(id: number) {
   const model = await api<Model>("GET", `models/${id}/`);
   if (model.state !== "ready") return { model };
   const [graph, plans, saved, builtin] = await Promise.all([
-    api<Graph>("GET", `models/${id}/graph/`),
+    api<Graph>("GET", `models/${id}/graph/`).catch((error: ApiError) =>
+      error.code === "unsupported_version" ? error : Promise.reject(error),
+    ),
     listAll<Plan>("plans/", `model=${id}`),
     listAll<SavedTarget>("targets/"),
     api<Target[]>("GET", "targets/builtin/"),
   ]);
+  if (graph instanceof ApiError) return { model, unreadable: graph.message };
   if (!plans.length && model.read_only) throw new Error("The model's owner has no plan for it.");
   if (!plans.length) plans.push(await api<Plan>("POST", "plans/", { model: id, cuts: [] }));
   const suited = builtin.filter((target) => target.formats.includes(graph.format));
@@ -37,14 +40,16 @@ export function StudioPage({ id }: { id: number }) {
   // An import that fails takes its model along, and only its job can say why.
   if (!value && error && importJob) return <Importing name="a model" job={Number(importJob)} />;
   if (!value) return <ErrorNotice error={error} />;
-  const { model, ready } = value;
+  const { model, ready, unreadable } = value;
   const onImport = (changed: Model) =>
     changed.id === id ? setReading(changed.job) : location.assign(`/models/${changed.id}/`);
   if (ready && !reading) return <Studio model={model} {...ready} onImport={onImport} />;
+  if (unreadable && !reading)
+    return <ImportAgain model={model} cause={unreadable} onImport={onImport} />;
   const jobId = reading ?? model.job!;
   const onEnd = (job: Job) => {
     if (job.state === "succeeded") location.reload();
-    else if (job.error?.code === "shape_needed") reload();
+    else if (job.error?.data.inputs) reload();
   };
   return (
     <Importing name={model.name} job={jobId} back={ready && location.href} onEnd={onEnd}>
@@ -52,6 +57,28 @@ export function StudioPage({ id }: { id: number }) {
         <ShapeForm model={model} names={model.facts.shapes_needed ?? []} onImport={onImport} />
       )}
     </Importing>
+  );
+}
+
+function ImportAgain({
+  model,
+  cause,
+  onImport,
+}: {
+  model: Model;
+  cause: string;
+  onImport: (model: Model) => void;
+}) {
+  const { run, error, busy } = useAction();
+  const start = () => api<Model>("POST", `models/${model.id}/import/`, {}).then(onImport);
+  return (
+    <div class="card stack importing">
+      <h1>{model.name}</h1>
+      <ErrorNotice error={error ?? cause} />
+      <button disabled={busy || model.read_only} onClick={() => run(start)}>
+        Import it again
+      </button>
+    </div>
   );
 }
 
