@@ -69,11 +69,12 @@ def require_shapes(graph: Graph) -> None:
     if needed := graph.shapes_needed:
         shape = next(graph.tensors[p.tensor].shape for p in graph.inputs if p.name == needed[0])
         example = [size or (224 if axis else 1) for axis, size in enumerate(shape or (1, 0, 0, 3))]
+        scalar = f", or {needed[0]}=scalar for a single value" if shape is None else ""
         raise StagecutError(
             "shape_needed",
             f"The model does not fix the size of {name_some(needed)}, whose shape is "
             f"{show_shape(shape)}. Give one, for example with --input-shape "
-            f"{needed[0]}={','.join(map(str, example))}.",
+            f"{needed[0]}={','.join(map(str, example))}{scalar}.",
             {"inputs": needed},
         )
 

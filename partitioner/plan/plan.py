@@ -14,7 +14,12 @@ from partitioner.graph.graph import Graph
 from partitioner.plan import cuts, markers
 from partitioner.plan.costs import CostModel
 from partitioner.plan.planner import Placed, Planner, Request
-from partitioner.plan.validate import check_assignment, check_stage_count, place_inputs
+from partitioner.plan.validate import (
+    blockers_first,
+    check_assignment,
+    check_stage_count,
+    place_inputs,
+)
 from partitioner.targets.custom import CustomTarget, as_custom
 from partitioner.wording import plural
 
@@ -72,8 +77,10 @@ class Plan:
         """The stages with the highest estimated throughput. `auto_split` has more to offer."""
         graph = _graph(model)
         costs = CostModel(graph, graph.fixed_batch or 1)
-        planner = Planner(Request(costs, per_stage(graph, targets, stages)))
-        return cls.from_placed(graph, planner.placed(planner.best(seconds)))
+        slots = per_stage(graph, targets, stages)
+        with blockers_first(graph):
+            planner = Planner(Request(costs, slots))
+            return cls.from_placed(graph, planner.placed(planner.best(seconds)))
 
     @classmethod
     def from_markers(cls, model: Graph | HasGraph, targets: Targets = None) -> "Plan":

@@ -83,7 +83,7 @@ def auto_split(
             Plan.from_placed(graph, planner.placed(s))
             for s in runners_up(planner.problem(), _PLANS_MEASURED)
         ]
-        with progress.span(0.65, 1):
+        with progress.span(0.65, 1), samples.explaining_guesses(graph):
             plan, trials = _race(
                 loaded, [*dict.fromkeys([plan, *others])][:_PLANS_MEASURED], request, progress
             )

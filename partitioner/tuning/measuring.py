@@ -73,7 +73,8 @@ def measure_targets(
             group = groups.pop()
             progress.update(0.8, f"Timing {', '.join(targets.get(s.name).label for s in group)}")
             try:
-                found |= _time(model, group, batch, training, progress)
+                with samples.explaining_guesses(model.graph):
+                    found |= _time(model, group, batch, training, progress)
             except StagecutError as error:
                 if len(group) == 1:
                     fail(group[0].name, error)

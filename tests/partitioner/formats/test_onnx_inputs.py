@@ -90,7 +90,7 @@ def test_a_first_axis_that_is_no_batch_is_left_as_given(tmp_path):
     assert (graph.tensors["x"].example, graph.fixed_batch) == ((20,), 1)
 
 
-@pytest.mark.parametrize("command", [["split", "--out", "out"], ["bench"]])
+@pytest.mark.parametrize("command", [["split", "--out", "out"], ["bench"], ["profile"]])
 def test_a_length_that_fails_is_called_a_guess(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     text = "g (float[N, T] x) => (float[N, 4] y) { a = Relu(x) y = MatMul(a, w) }"
