@@ -51,7 +51,7 @@ def federate(
     check_federation(graph, plan, fit)
     with progress.span(0, 0):
         plan = settle_auto(loaded, plan, fit.batch_size, True, progress)
-    with runs.workspace(out, checkpoint_dir) as (folder, saves):
+    with runs.workspace(loaded, data, out, checkpoint_dir) as (folder, saves):
         progress.update(0, "Reading the data")
         needs = needs_of(graph, group_column=federation.client_column)
         table = read_data(source, folder, graph, fit, progress, needs)

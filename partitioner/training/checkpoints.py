@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -13,6 +14,7 @@ from partitioner.errors import StagecutError
 
 CHECKPOINT_VERSION = 1
 _POINTER = "checkpoint.json"
+_STEP_FOLDER = re.compile(r"checkpoint-step-\d+-[0-9a-f]{6}")
 
 
 @dataclass
@@ -47,6 +49,22 @@ def write_state(path: Path, arrays: Mapping[str, Any]) -> None:
 
 def exists(folder: Path) -> bool:
     return (folder / _POINTER).exists()
+
+
+def require_own(folder: Path) -> None:
+    """The folder may be the user's, and another program's checkpoint.json must not be replaced."""
+    if not exists(folder):
+        return
+    try:
+        is_own = {"version", "fingerprint"} <= json.loads((folder / _POINTER).read_bytes()).keys()
+    except (ValueError, AttributeError):
+        is_own = False
+    if not is_own:
+        raise StagecutError(
+            "unwritable",
+            f"'{folder / _POINTER}' is no checkpoint of Stagecut's, and would be overwritten. "
+            "Choose another folder for checkpoints, or remove the file.",
+        )
 
 
 def commit(folder: Path, position: Position, fingerprint: str) -> None:
@@ -93,5 +111,5 @@ def remove(folder: Path) -> None:
 
 def _remove_steps(folder: Path, but: str = "") -> None:
     for path in folder.glob("checkpoint-step-*"):
-        if path.name != but:
+        if path.name != but and _STEP_FOLDER.fullmatch(path.name):
             shutil.rmtree(path, ignore_errors=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from partitioner.bundle.manifest import sha256_of
+from partitioner.files import paths_among
 from partitioner.model import Model, PathLike, keras_destination
 from partitioner.pipeline.executors import executor_for
 from partitioner.pipeline.executors.base import Executor, Process
@@ -36,10 +37,13 @@ _MAY_CHANGE_ON_RESUMING = (
 
 
 @contextmanager
-def workspace(out: PathLike, checkpoint_dir: PathLike | None) -> Iterator[tuple[Path, Path]]:
+def workspace(
+    model: Model, data: object, out: PathLike, checkpoint_dir: PathLike | None
+) -> Iterator[tuple[Path, Path]]:
     """A scratch folder, whose RESULT_NAME becomes `out`, and the folder for checkpoints."""
-    path = keras_destination(out)
+    path = keras_destination(out, [*model.files, *paths_among([data])])
     saves = Path(checkpoint_dir or f"{path}.checkpoints").absolute()
+    checkpoints.require_own(saves)
     # Beside the result, since the system's temporary folder may be held in memory.
     with tempfile.TemporaryDirectory(prefix=".stagecut-", dir=path.parent) as scratch:
         yield Path(scratch), saves

@@ -40,7 +40,7 @@ def train(
     checks.check_training(graph, plan, fit)
     with progress.span(0, 0):
         plan = settle_auto(loaded, plan, fit.batch_size, True, progress)
-    with runs.workspace(out, checkpoint_dir) as (folder, saves):
+    with runs.workspace(loaded, data, out, checkpoint_dir) as (folder, saves):
         progress.update(0, "Reading the data")
         table = read_data(data, folder, graph, fit, progress)
         with progress.span(0.02, 0.08):

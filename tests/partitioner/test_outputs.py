@@ -11,6 +11,7 @@ import pytest
 
 import partitioner
 from partitioner import Plan
+from partitioner.training import checkpoints
 from tests.support.commands import invoke, run_script
 from tests.support.models import noise, refusal
 from tests.support.onnx_models import CHAIN, onnx_model
@@ -81,12 +82,26 @@ def test_nor_does_a_bundles_script(work, output):
     "write",
     [
         lambda model, out: partitioner.slice_layer(model, "dense1", out),
+        lambda model, out: partitioner.train(model, None, "synthetic", out),
+        lambda model, out: partitioner.federate(model, None, "synthetic", out),
     ],
-    ids=["slice"],
+    ids=["slice", "train", "federate"],
 )
 def test_nor_do_the_functions_that_write_a_model(zoo, write):
     model = zoo("fc")
     assert "reads it" in refusal(write, model, model.source.path).detail
+
+
+def test_another_programs_checkpoints_are_left_alone(zoo, tmp_path):
+    (tmp_path / "checkpoint-step-100").mkdir()
+    (tmp_path / "checkpoint-step-100-0a1b2c").mkdir()
+    checkpoints.remove(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint-step-100"]
+    (tmp_path / "checkpoint.json").write_text('{"step": 100}')
+    options = {"out": tmp_path / "m.keras", "checkpoint_dir": tmp_path}
+    error = refusal(partitioner.train, zoo("fc"), None, "synthetic", **options)
+    assert "would be overwritten" in error.detail
+    assert (tmp_path / "checkpoint.json").read_text() == '{"step": 100}'
 
 
 def test_a_plan_beside_a_model_in_its_folder_can_be_written_again(work):
