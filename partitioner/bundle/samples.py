@@ -5,6 +5,7 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def read_arrays(samples: Samples) -> dict[str, Any]:
             if size > limits.MAX_SAMPLE_BYTES:
                 raise limits.too_large("The arrays have", size, limits.MAX_SAMPLE_BYTES, "bytes")
         loaded = np.load(path, allow_pickle=False)
-        return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else _unpack(loaded)
     except FileNotFoundError:
         raise StagecutError(
             "file_not_found", f"There is no file '{path}'. Check the path."
@@ -52,6 +53,29 @@ def read_arrays(samples: Samples) -> dict[str, Any]:
             f"The sample inputs cannot be read: {summarise(ValueError(cause), 150)}. Save plain "
             "arrays with numpy.savez.",
         ) from None
+
+
+def _unpack(archive: Mapping[str, Any]) -> dict[str, Any]:
+    """File names or the like often lie beside the inputs, and only matter if they are used."""
+    arrays: dict[str, Any] = {}
+    for name in archive:
+        try:
+            arrays[name] = archive[name]
+        except ValueError as error:
+            if "pickle" not in str(error) or len(archive) == 1:
+                raise
+            arrays[name] = _Pickled(name)
+    return arrays
+
+
+@dataclass(frozen=True)
+class _Pickled:
+    name: str
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise ValueError(
+            f"The array '{self.name}' holds Python objects. Save plain arrays with numpy.savez."
+        )
 
 
 def describe_ports(graph: Graph, ports: Sequence[Port]) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from partitioner.bundle.samples import generate, read_arrays
+from partitioner.bundle.samples import as_feeds, generate, read_arrays
 from tests.support.models import open_here, refusal
 
 
@@ -34,3 +34,11 @@ def test_an_open_image_size_is_asked_for(tmp_path):
 def test_pickled_arrays_are_never_loaded(tmp_path):
     np.savez(tmp_path / "objects.npz", x=np.array([{}], dtype=object))
     assert "Python objects" in refusal(read_arrays, tmp_path / "objects.npz").detail
+
+
+def test_pickled_arrays_beside_the_inputs_do_no_harm(tmp_path):
+    np.savez(tmp_path / "both.npz", x=np.ones((1, 2)), names=np.array([{}], dtype=object))
+    port = {"id": "x", "name": "x", "shape": None, "dtype": "float32"}
+    assert as_feeds([port], tmp_path / "both.npz")["x"].tolist() == [[1, 1]]
+    error = refusal(as_feeds, [{**port, "name": "names"}], tmp_path / "both.npz")
+    assert "'names' holds Python objects" in error.detail
