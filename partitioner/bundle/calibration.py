@@ -47,10 +47,10 @@ def is_data_set(value: Any) -> bool:
     return not (path.is_file() and holds_arrays(path))
 
 
-def read_samples(data: Data, graph: Graph, progress: Progress) -> Feeds:
+def read_samples(data: Data, graph: Graph, progress: Progress, fit: Fit | None = None) -> Feeds:
     """One batch of the model's inputs, read as training would read them. It needs no labels."""
     count = graph.fixed_batch or min(_SAMPLE_ROWS, _affordable_rows(graph))
-    with _bound(data, graph, progress, count, scored=False) as (binding, reader):
+    with _bound(data, graph, fit or Fit(), progress, count, scored=False) as (binding, reader):
         rows = np.sort(epoch_order(binding.training, True, 0, 0)[:count])
         progress.notice(f"The inputs are {plural(len(rows), 'sample')} of the data set.")
         # A model with a fixed batch needs it full.
@@ -58,11 +58,13 @@ def read_samples(data: Data, graph: Graph, progress: Progress) -> Feeds:
         return _inputs(reader, binding.training, rows)
 
 
-def read_calibration(data: Data, graph: Graph, progress: Progress) -> Calibration:
+def read_calibration(
+    data: Data, graph: Graph, progress: Progress, fit: Fit | None = None
+) -> Calibration:
     """The two sets share no row. There are labels where the data and the model have classes."""
     affordable = _affordable_rows(graph)
     most = _CALIBRATION_ROWS + _JUDGED_ROWS
-    with _bound(data, graph, progress, most, scored=True) as (binding, reader):
+    with _bound(data, graph, fit or Fit(), progress, most, scored=True) as (binding, reader):
         order = epoch_order(binding.training, True, 0, 0)
         first, rest = np.split(order, [min(_CALIBRATION_ROWS, affordable, -(-len(order) // 2))])
         part = binding.validation or binding.training
@@ -86,12 +88,12 @@ def read_calibration(data: Data, graph: Graph, progress: Progress) -> Calibratio
 
 @contextmanager
 def _bound(
-    data: Data, graph: Graph, progress: Progress, most_images: int, scored: bool
+    data: Data, graph: Graph, fit: Fit, progress: Progress, most_images: int, scored: bool
 ) -> Iterator[tuple[Binding, Reader]]:
     needs = replace(needs_of(graph, labels=False), most_images=most_images)
     with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
-        table = read_data(data, Path(scratch), graph, Fit(), progress, needs)
-        binding = bind_samples(table, graph, scored)
+        table = read_data(data, Path(scratch), graph, fit, progress, needs)
+        binding = bind_samples(table, graph, fit, scored)
         for note in binding.notes:
             progress.notice(note)
         yield binding, Reader(Path(scratch), 0)

@@ -30,6 +30,7 @@ from partitioner.plan.wiring import require_supported, wire
 from partitioner.processes.children import call
 from partitioner.progress import Progress
 from partitioner.training.data.reading import Data
+from partitioner.training.fit import Fit
 from partitioner.tuning.profile import settle_auto
 
 
@@ -40,6 +41,8 @@ def split(
     *,
     inputs: Samples | Data | None = None,
     calibration: Data | None = None,
+    raw_pixels: bool = False,
+    standardise: bool = False,
     progress: Progress | None = None,
 ) -> Manifest:
     """Write a file for each stage into the folder `out`, and return the manifest.
@@ -47,7 +50,8 @@ def split(
     The files are verified against the unsplit model, on `inputs` (arrays or a data set) or on
     generated ones. If they do not match, a StagecutError is raised and nothing is written. Without
     a plan, the model's own split markers are followed. int8 stages are calibrated on the labelled
-    data set `calibration`, which also shows the accuracy lost, or else on `inputs`.
+    data set `calibration`, which also shows the accuracy lost, or else on `inputs`. The images of
+    a data set are prepared as training prepares them, with `raw_pixels` and `standardise`.
     """
     progress = progress or Progress()
     arrays = None if is_data_set(inputs) else inputs
@@ -55,15 +59,15 @@ def split(
     opened = loaded = load(model, inputs=arrays, progress=progress)
     plan = (plan or Plan.from_markers(opened.graph)).checked(opened.graph)
     check_split(opened.graph, plan, inputs is not None or calibration is not None)
-    given = []
+    given, fit = [], Fit(raw_pixels=raw_pixels, standardise=standardise)
     if arrays is not None:
         ports = samples.describe_ports(opened.graph, opened.graph.inputs)
         given.append(samples.as_feeds(ports, arrays))
         loaded = _probed(opened, plan, given[0], progress)
     elif inputs is not None:
-        given.append(read_samples(cast(Data, inputs), opened.graph, progress))
+        given.append(read_samples(cast(Data, inputs), opened.graph, progress, fit))
     graph = loaded.graph
-    rows = None if calibration is None else read_calibration(calibration, graph, progress)
+    rows = None if calibration is None else read_calibration(calibration, graph, progress, fit)
     given = [rows.judged, *given] if rows else given
     # A second call with another batch size tests dynamic shapes and kept state.
     feeds = given or [samples.generate(graph, size, seed=size) for size in (2, 1)]

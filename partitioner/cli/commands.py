@@ -9,7 +9,7 @@ from partitioner.bundle import split as bundles
 from partitioner.bundle.runner import save_arrays, written_aside
 from partitioner.cli import text
 from partitioner.cli.console import reporting
-from partitioner.cli.data import with_reading
+from partitioner.cli.data import pixel_options, with_reading
 from partitioner.cli.options import import_option, with_model, with_plan
 from partitioner.cli.training import federate_model, train_model
 from partitioner.cli.tuning import profile_model, slice_model, write_plan
@@ -50,6 +50,7 @@ def inspect_model(model: Model, progress: Progress) -> dict[str, Any]:
 @click.option("--inputs", metavar="FILE|FOLDER", help="Samples to verify with: arrays or data.")
 @click.option("--calibration", metavar="FILE|NAME", help="A labelled data set for int8 stages.")
 @click.option("--out", required=True, type=Path, metavar="DIR", help="The folder to write.")
+@pixel_options
 @with_reading("inputs", "calibration")
 def split_model(model: Model, plan: Plan, **options: Any) -> dict[str, Any]:
     """Write a verified file for each stage."""

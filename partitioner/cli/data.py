@@ -37,6 +37,12 @@ _reading_options = stacked(
 )
 
 
+pixel_options = stacked(
+    click.option("--raw-pixels", is_flag=True, help="Do not divide integer pixels by 255."),
+    click.option("--standardise", is_flag=True, help="Give each image zero mean and unit spread."),
+)
+
+
 def _parse_options(_: Any, __: Any, text: str | None) -> dict[str, Any] | None:
     if text is None:
         return None

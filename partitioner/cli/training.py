@@ -8,7 +8,7 @@ import click
 
 from partitioner.cli import text
 from partitioner.cli.console import Command, reporting
-from partitioner.cli.data import with_reading
+from partitioner.cli.data import pixel_options, with_reading
 from partitioner.cli.options import stacked, with_model, with_plan
 from partitioner.federated.federate import federate
 from partitioner.federated.federation import PARTITIONS, PRESETS, SERVER_OPTIMIZERS
@@ -64,10 +64,9 @@ fit_options = stacked(
         default=0.0,
         help="Hold out the last rows, or some of each class of images.",
     ),
-    click.option("--raw-pixels", is_flag=True, help="Do not divide integer pixels by 255."),
+    pixel_options,
     click.option("--crop", is_flag=True, help="Crop larger images to the model's size."),
     click.option("--flip", is_flag=True, help="Mirror training images at random."),
-    click.option("--standardise", is_flag=True, help="Give each image zero mean and unit spread."),
     click.option("--checkpoint-dir", type=Path, help="[default: OUT.checkpoints, until success]"),
     click.option("--resume", is_flag=True, help="Go on from the last checkpoint."),
     click.option("--out", required=True, type=Path, help="The .keras file to write."),

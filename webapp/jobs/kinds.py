@@ -18,9 +18,11 @@ from webapp.library.models import Dataset
 class PartitionParams(JobParams):
     inputs = DataField(queryset=Dataset.objects.all(), required=False, help_text="To verify with.")
     calibration = DataField(queryset=Dataset.objects.all(), required=False, help_text="For int8.")
+    raw_pixels = serializers.BooleanField(required=False)
+    standardise = serializers.BooleanField(required=False)
 
     def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:
-        check_split(graph, plan, has_data=bool(params))
+        check_split(graph, plan, has_data="inputs" in params or "calibration" in params)
 
 
 class BenchmarkParams(JobParams):

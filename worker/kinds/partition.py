@@ -7,10 +7,12 @@ from worker.context import Context, Outcome
 
 def run(context: Context) -> Outcome:
     folder, archive = context.folder / "bundle", context.folder / "bundle.zip"
-    data = {name: context.dataset(chosen) for name, chosen in context.job.params.items()}
+    options = dict(context.job.params)
+    for name in options.keys() & {"inputs", "calibration"}:
+        options[name] = context.dataset(options[name])
     with context.progress.span(0, 0.95):
         manifest = partitioner.split(
-            context.model(), context.plan(), folder, progress=context.progress, **data
+            context.model(), context.plan(), folder, progress=context.progress, **options
         )
     context.progress.update(0.95, "Packing the bundle")
     # Stored, not deflated: weights hardly compress.

@@ -65,14 +65,14 @@ def bind(table: Table, graph: Graph, fit: Fit) -> Binding:
     return _bind(table, graph, fit, fit.objectives(graph))
 
 
-def bind_samples(table: Table, graph: Graph, scored: bool) -> Binding:
+def bind_samples(table: Table, graph: Graph, fit: Fit, scored: bool) -> Binding:
     """The inputs alone. With `scored`, also the classes of a first output that ends in softmax."""
     output = graph.outputs[0]
     if scored and last_activation(graph, output.tensor) == "softmax":
         classes = [Objective(output.name, output.tensor, names.SPARSE_LOSS, 1.0, ())]
-        if _Binder(table, graph, Fit(), classes).part(_TRAINING):
-            return _bind(table, graph, Fit(), classes)
-    return _bind(table, graph, Fit(), [])
+        if _Binder(table, graph, fit, classes).part(_TRAINING):
+            return _bind(table, graph, fit, classes)
+    return _bind(table, graph, fit, [])
 
 
 def _bind(table: Table, graph: Graph, fit: Fit, objectives: list[Objective]) -> Binding:

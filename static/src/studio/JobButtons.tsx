@@ -1,5 +1,5 @@
 import { api, listAll } from "../api";
-import { Choice, Field, NumberField } from "../components/fields";
+import { Check, Choice, Field, NumberField } from "../components/fields";
 import { useLoaded } from "../hooks";
 import type { BuiltinData, Dataset, Graph } from "../types";
 import { JobButton, type Launcher } from "./JobForm";
@@ -64,6 +64,8 @@ export function JobButtons({ launcher, graph, stageCount }: Props) {
           <option value="">The same inputs</option>
           {options(all)}
         </Choice>
+        <Check name="raw_pixels" label="Keep pixels from 0 to 255" />
+        <Check name="standardise" label="Standardise each image" />
         <a href="/datasets/">Upload your own data</a>
       </JobButton>
       <JobButton kind="benchmark" label="Benchmark" launcher={launcher}>

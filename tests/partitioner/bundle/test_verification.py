@@ -1,10 +1,14 @@
 """What a verdict says, and whom it blames."""
 
+import json
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import partitioner
 from partitioner import Plan
+from tests.support.commands import invoke
 from tests.support.models import noise, refusal
 from tests.support.onnx_models import onnx_file
 
@@ -61,3 +65,13 @@ def test_no_samples_prove_nothing(tmp_path):
     empty = np.zeros((0, 4), "float32")
     error = refusal(partitioner.split, onnx_file(tmp_path), None, tmp_path / "out", inputs=empty)
     assert "hold no value" in error.detail
+
+
+@pytest.mark.parametrize(("flags", "largest"), [([], 200 / 255), (["--raw-pixels"], 200)])
+def test_pictures_to_verify_with_are_scaled_as_in_training(tmp_path, flags, largest):
+    path = onnx_file(tmp_path, "g (float[N, 4, 4, 3] x) => (float[N, 4, 4, 3] y) { y = Relu(x) }")
+    (tmp_path / "pictures").mkdir()
+    Image.new("RGB", (4, 4), (200, 0, 0)).save(tmp_path / "pictures/red.png")
+    options = ["--inputs", tmp_path / "pictures", "--out", tmp_path / "out", "--json", *flags]
+    (output,) = json.loads(invoke("split", path, *options).stdout)["verification"]["tensors"]
+    assert output["scale"] == pytest.approx(largest)
