@@ -139,3 +139,22 @@ def test_a_subclassed_model_is_told_how_to_come_in(tmp_path):
     original.export(str(tmp_path / "exported"), verbose=False)
     model = partitioner.load(tmp_path / "exported")
     assert_close(split_and_run(model, Plan.balanced(model, 2), inputs, tmp_path)[1], expected)
+
+
+@pytest.mark.parametrize("form", ["model.keras", "model.h5", "model.json"])
+def test_the_reference_does_not_run_bytecode_that_a_module_replaces(form, tmp_path):
+    doubler = layers.Lambda(
+        lambda x, path=str(tmp_path / "ran"): (open(path, "w").close(), x * 2)[1],  # noqa: PTH123
+        name="doubler",
+    )
+    original, inputs = around(doubler), noise(2, 4)
+    expected = original(inputs)
+    original.save(tmp_path / "model.keras")
+    original.save(tmp_path / "model.h5")
+    (tmp_path / "model.json").write_text(original.to_json())
+    (tmp_path / "ran").unlink()
+    weights = tmp_path / "model.h5" if form == "model.json" else None
+    opened = open_here(tmp_path / form, weights=weights, modules=(CUSTOM,))
+    assert_close(opened.run_original({"x": inputs}), expected)
+    assert "Keras cannot load it" in opened.reference
+    assert not (tmp_path / "ran").exists()
