@@ -207,6 +207,7 @@ class _StoredWeights:
                 if isinstance(layer, keras.layers.EinsumDense) and len(own) == len(store) == 2:
                     # It may stand in for LocallyConnected2D, whose bias has one more axis.
                     store["1"] = store["1"].reshape(own[1].shape)
+                _require_recorded_quantization(layer, store)
                 layer.load_own_variables(store)
                 self._loaded.update(map(id, own))
         if self._assets and (self._assets / path).is_dir() and hasattr(layer, "load_assets"):
@@ -232,6 +233,17 @@ class _StoredWeights:
             kinds = [type(i).__name__ if hasattr(i, "weights") else "Container" for i in items]
             for item, key in zip(items, _numbered(kinds, tree), strict=True):
                 self._load_value(item, tree.get(key, {}), path / key)
+
+
+def _require_recorded_quantization(layer: Any, store: Mapping[str, Any]) -> None:
+    is_float = isinstance(layer, keras.layers.EinsumDense) and not layer.quantization_mode
+    if is_float and any(x.dtype == "int8" for x in store.values()):
+        raise StagecutError(
+            "weights_mismatch",
+            f"The weights of '{layer.name}' are quantised, which the model's configuration does "
+            "not record. Keras saves attention layers so after quantize(), and cannot load them "
+            "either. Save the model before quantising it, or export it with model.export.",
+        )
 
 
 def _numbered(class_names: list[str], present: Mapping[str, Any]) -> list[str]:

@@ -114,3 +114,14 @@ def test_layers_on_both_sides_of_a_frozen_quantised_one_train_as_in_keras(mode, 
     for name in ("a", model.layers[-1].name):
         found, wanted = (np.array(m.get_layer(name).kernel) for m in (trained, model))
         np.testing.assert_allclose(found, wanted, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_quantised_attention_which_keras_cannot_load_is_refused_with_the_cause(mode, tmp_path):
+    x = keras.Input((5, 16))
+    model = keras.Model(x, layers.MultiHeadAttention(2, 4)(x, x))
+    model.quantize(mode)
+    model.save(tmp_path / "model.keras")
+    with pytest.raises(ValueError, match="could not be loaded"):
+        keras.saving.load_model(tmp_path / "model.keras")
+    assert "before quantising it" in refusal(open_here, tmp_path / "model.keras").detail
