@@ -64,6 +64,7 @@ def match_inputs(ports: Sequence[Mapping[str, Any]], arrays: Any) -> dict[str, A
     arrays = {"arr_0": arrays} if isinstance(arrays, np.ndarray) else arrays
     names = [port["name"] for port in ports]
     spellings = [names, [f"{name}:0" for name in names]]
+    spellings.append([port.get("signature_name") for port in ports])
     spellings += [[f"{stem}{index}" for index in range(len(ports))] for stem in ("arr_", "in")]
     if len(ports) == 1:
         spellings += [["x"], list(arrays)]

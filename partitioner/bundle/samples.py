@@ -79,7 +79,12 @@ class _Pickled:
 
 
 def describe_ports(graph: Graph, ports: Sequence[Port]) -> list[dict[str, Any]]:
-    return [{"name": port.name, **graph.tensors[port.tensor].to_dict()} for port in ports]
+    described = []
+    for port in ports:
+        described.append({"name": port.name, **graph.tensors[port.tensor].to_dict()})
+        if signature_name := graph.producers[port.tensor].attrs.get("signature_name"):
+            described[-1]["signature_name"] = signature_name
+    return described
 
 
 def as_feeds(ports: Sequence[Mapping[str, Any]], samples: Samples) -> Feeds:

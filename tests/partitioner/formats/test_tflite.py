@@ -75,3 +75,17 @@ def test_a_loop_takes_its_subgraphs_along(tmp_path):
     graph, _, output, expected = cut_everywhere(converter, noise(2, 4), tmp_path)
     assert "WHILE" in [node.op for node in graph.nodes]
     assert_close(output, expected)
+
+
+def test_samples_may_be_named_as_the_signature_names_them(tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec((1, 4), name=name) for name in ("left", "right")])
+    def difference(left, right):
+        return tf.tanh(left - right)
+
+    module = tf.Module()
+    tf.saved_model.save(module, tmp_path / "saved", difference.get_concrete_function())
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "saved"))
+    (tmp_path / "m.tflite").write_bytes(converter.convert())
+    inputs = {"right": noise(1, 4), "left": noise(1, 4, seed=1)}
+    _, (output,) = split_and_run(tmp_path / "m.tflite", None, inputs, tmp_path)
+    assert_close(output, np.tanh(inputs["left"] - inputs["right"]))
