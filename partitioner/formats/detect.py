@@ -42,6 +42,8 @@ _LOOKALIKES = (
     (rb"%PDF|\x89PNG|\xff\xd8\xff", f"a document or picture, not a model. {_SUPPORTED}"),
 )
 _SIGNATURES = (
+    # A first node with its name. It comes first, as those bytes can spell the others' signatures.
+    (rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x0a[\x80-\xff]?[\x01-\x7f][\w.][\w./>-]*\x12", "graph_def"),
     (rb"PK(\x03\x04|\x05\x06)", "zip"),
     (re.escape(HDF5_SIGNATURE), "hdf5"),
     (rb"(?s).{4}TFL3", "tflite"),
@@ -49,7 +51,6 @@ _SIGNATURES = (
     # Protocol buffers have no signature, so these match the tags of their first fields.
     (rb"\x08\x01\x12[\x80-\xff]", "saved_model"),
     (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "onnx"),
-    (rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x0a[\x80-\xff]?[\x01-\x7f][\w.]", "graph_def"),
     (rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*(node|library|versions)\s*:?\s*\{", "graph_def"),
 )
 _FORMAT_OF = {

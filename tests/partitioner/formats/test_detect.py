@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import partitioner
 from partitioner import limits
+from partitioner.formats.detect import kind_of
 from tests.partitioner.formats.test_onnx import TIED, written
 from tests.partitioner.formats.test_tfgraph import frozen
 from tests.support.models import noise, open_here, refusal
@@ -162,3 +163,12 @@ def test_damaged_files_give_a_graph_or_a_message(files, kind, rounds, tmp_path):
         "unsupported_input",
     }
     assert set(outcomes) <= {*KINDS.values(), *expected, *others}
+
+
+@pytest.mark.parametrize("name", ["TFL3", "n" * 34])
+def test_a_first_node_cannot_spell_another_formats_signature(tmp_path, name):
+    for padding in range(1, 140):
+        graph_def = tf.compat.v1.GraphDef()
+        graph_def.node.add(name=name, op="Placeholder", device="d" * padding)
+        (tmp_path / "model").write_bytes(graph_def.SerializeToString())
+        assert kind_of(tmp_path / "model") == "graph_def"
