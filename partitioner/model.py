@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
+import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from partitioner.graph.graph import Graph
 from partitioner.graph.indivisible import indivisible_note
 from partitioner.processes.children import call
 from partitioner.progress import Progress
+from partitioner.wording import name_some
 
 PathLike = str | os.PathLike[str]
 
@@ -151,6 +153,19 @@ def _save_keras_model(model: Any, source: Source) -> Source:
             "Save the model to a file and give its path.",
         )
     model.save(source.path)
+    attention = (keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)
+    adapted = [
+        layer.name
+        for layer in model._flatten_layers()
+        if isinstance(layer, attention)
+        and any(getattr(inner, "lora_enabled", False) for inner in layer._flatten_layers())
+    ]
+    if adapted:
+        warnings.warn(
+            f"Keras does not save LoRA inside attention layers, as in {name_some(adapted)}. The "
+            "factors are merged into the kernels, and those would train in full.",
+            stacklevel=3,
+        )
     # The caller runs this code already, so the modules of its layers are trusted.
     owners = {type(layer).__module__ for layer in model._flatten_layers(include_self=False)}
     custom = [m for m in owners if m.split(".")[0] not in ("keras", "partitioner", "__main__")]

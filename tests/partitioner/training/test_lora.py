@@ -120,3 +120,11 @@ def test_factors_that_an_hdf5_file_does_not_declare_are_named(tmp_path):
     detail = refusal(open_here, tmp_path / "model.h5").detail
     assert "'attention' hold LoRA factors" in detail
     assert ".keras file" in detail
+
+
+def test_a_model_in_memory_is_warned_of_factors_that_keras_does_not_save():
+    x, attention = keras.Input((3, 4)), keras.layers.MultiHeadAttention(1, 2, name="attention")
+    model = keras.Model(x, attention(x, x))
+    attention.query_dense.enable_lora(1)
+    with pytest.warns(UserWarning, match="LoRA inside attention layers, as in 'attention'"):
+        partitioner.load(model)
