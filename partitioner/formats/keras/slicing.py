@@ -10,14 +10,17 @@ import keras
 import numpy as np
 
 from partitioner.bundle.compare import FLOAT32_TOLERANCE, compare, worst
+from partitioner.bundle.noise import random_nodes
 from partitioner.bundle.samples import Feeds
 from partitioner.errors import StagecutError
 from partitioner.formats.base import Source
 from partitioner.formats.keras.layers import Behaviour
 from partitioner.formats.keras.masks import mask_of, with_mask
 from partitioner.formats.keras.reader import open_keras
+from partitioner.graph.graph import Graph
 from partitioner.graph.naming import NamePool
 from partitioner.progress import Progress
+from partitioner.wording import name_some
 
 
 def write_sliced(
@@ -49,11 +52,22 @@ def write_sliced(
         for port, own in zip(graph.outputs, found, strict=True)
     )
     if not check["passed"]:
-        raise StagecutError(
-            "verification_failed",
-            f"An output of the sliced model {check['problem']}. Try slicing it the other way.",
-        )
+        raise StagecutError("verification_failed", _why_failed(graph, check))
     return {"parts": part_names, "verification": {**check, "relative_tolerance": FLOAT32_TOLERANCE}}
+
+
+def _why_failed(graph: Graph, check: dict[str, Any]) -> str:
+    if drawing := [node.id for node in random_nodes(graph)]:
+        return (
+            f"{name_some(drawing)} draws random numbers, so the sliced model cannot be compared "
+            "with the original. Slice a copy of the model without that."
+        )
+    if check["finite_share"] < 1:
+        return (
+            "The original model is not finite on generated inputs, so the sliced one cannot be "
+            "compared with it. Check its weights, and that it takes values from 0 to 1."
+        )
+    return f"An output of the sliced model {check['problem']}. Try slicing it the other way."
 
 
 def _spans(length: int, count: int) -> list[slice]:

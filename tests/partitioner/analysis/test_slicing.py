@@ -82,3 +82,11 @@ def test_what_cannot_be_sliced_is_refused(zoo, tmp_path, node, parts, advice):
     error = refusal(partitioner.slice_layer, zoo("fc"), node, tmp_path / "s.keras", parts=parts)
     assert advice in error.detail
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_stays_random_is_told_so(tmp_path):
+    x = keras.Input((64,))
+    dropped = keras.layers.Dropout(0.5, name="always")(x, training=True)
+    model = keras.Model(x, keras.layers.Dense(8, name="wide")(dropped))
+    error = refusal(partitioner.slice_layer, model, "wide", tmp_path / "sliced.keras")
+    assert "'always' draws random numbers" in error.detail
