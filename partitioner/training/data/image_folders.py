@@ -14,11 +14,12 @@ from partitioner.wording import name_some, plural
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "tests", "testing", "eval", "evaluation", "holdout"), "test"),
 }
 # As in 'training_set' and 'seg_test'.
 _FILLERS = ("set", "data", "dataset", "images", "img", "imgs", "split", "seg")
+_ENDS_IN_FILLER = re.compile(rf"(.+?)(?:{'|'.join(_FILLERS)})")
 
 
 class _Image(NamedTuple):
@@ -88,6 +89,8 @@ def _by_split(images: list[_Image], depth: int, file: DataFile) -> Iterator[tupl
     loose = children.pop("", [])
     nested = {name for name, own in children.items() if any(i.folders[depth + 1 :] for i in own)}
     splits = _split_folders(list(children), nested, file)
+    if len(children) == 1 and nested and _only_wraps(children, splits, depth):
+        splits = {}
     beside = "other" if "train" in splits.values() else "train"
     yield from ((beside, image) for image in loose)
     for name, own in children.items():
@@ -98,6 +101,13 @@ def _by_split(images: list[_Image], depth: int, file: DataFile) -> Iterator[tupl
             yield from (("other", image) for image in own)
         else:
             yield from _by_split(own, depth + 1, file)
+
+
+def _only_wraps(children: dict[str, list[_Image]], splits: dict[str, str], depth: int) -> bool:
+    """A lone 'training_data' or 'test_project' may hold the folders that do divide the data."""
+    ((name, images),) = children.items()
+    inner = {image.folders[depth + 1] for image in images if image.folders[depth + 2 :]}
+    return "train" in (splits.get(name), *(_split_named(own, True) for own in inner))
 
 
 def _split_folders(names: list[str], nested: set[str], file: DataFile) -> dict[str, str]:
@@ -111,9 +121,9 @@ def _split_folders(names: list[str], nested: set[str], file: DataFile) -> dict[s
         return named
     if file.class_folders == "outer":
         return {}
-    if training & nested and not nested.intersection(others):
+    if training & nested and (file.class_folders or not nested.intersection(others)):
         return named
-    if training & nested and not file.class_folders:
+    if training & nested:
         raise bad_data(
             f"'{min(training)}' may hold the training images, or be a class like "
             f"{name_some(others, 3)}. Remove the other folders, or say which folders are the "
@@ -128,11 +138,16 @@ def _split_folders(names: list[str], nested: set[str], file: DataFile) -> dict[s
 
 def _split_named(name: str, has_folders: bool) -> str | None:
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    words = [word if word in _FILLERS else word.removesuffix("set") for word in words]
+    words = [_without_filler(word) for word in words]
     splits = {_SPLITS[word] for word in words if word in _SPLITS}
     # 'test_tube' is a class, and 'pets_test' is not if it has folders of its own.
     is_plain = all(word in _SPLITS or word in _FILLERS for word in words)
     return splits.pop() if len(splits) == 1 and (is_plain or has_folders) else None
+
+
+def _without_filler(word: str) -> str:
+    joined = None if word in _FILLERS else _ENDS_IN_FILLER.fullmatch(word)
+    return joined[1] if joined else word
 
 
 def _name_classes(images: list[_Image], file: DataFile, sorting: Sorting) -> None:
@@ -144,19 +159,28 @@ def _name_classes(images: list[_Image], file: DataFile, sorting: Sorting) -> Non
         if len({class_key(name) for name in children}) != 1:
             break
         depth += 1
+    copies = [] if file.class_folders else _folders_of_copies(children, depth)
+    sorting.leave_out(
+        [i for name in copies for i in children[name]], "in a second set of the classes"
+    )
+    images = [image for image in images if image.folders[depth] not in copies]
     inner = file.class_folders == "inner"
     names = {image.path: image.folders[-1 if inner else depth] for image in images}
     spellings = sorted(set(names.values()))
-    spelling = {class_key(name): name for name in reversed(spellings)}
+    # In a set of letters, 'A' and 'a' are two classes.
+    keeps_case = file.label_type == "classes" or all(len(name) == 1 for name in spellings)
+    key = str if keeps_case else class_key
+    spelling = {key(name): name for name in reversed(spellings)}
     if len(spelling) < 2:
         return
     sorting.classes = sorted(spelling.values())
-    numbers = {class_key(name): number for number, name in enumerate(sorting.classes)}
-    sorting.training = {path: numbers[class_key(names[path])] for path in sorted(names)}
+    numbers = {key(name): number for number, name in enumerate(sorting.classes)}
+    sorting.training = {path: numbers[key(names[path])] for path in sorted(names)}
     sorting.leave_out(loose, "in no class's folder")
     if merged := [name for name in spellings if name not in sorting.classes]:
         sorting.notes.append(
-            f"Folders that differ only in capitals are one class: {name_some(merged)}."
+            f"Folders that differ only in capitals are one class: {name_some(merged)}. If each "
+            "is a class of its own, say so (--label-type classes)."
         )
     deeper = next((image for image in images if image.folders[depth + 1 :]), None)
     if deeper and not file.class_folders:
@@ -167,9 +191,18 @@ def _name_classes(images: list[_Image], file: DataFile, sorting: Sorting) -> Non
     sorting.notes += _order_notes(sorting.classes)
 
 
+def _folders_of_copies(children: dict[str, list[_Image]], depth: int) -> list[str]:
+    """As in flowers/rose beside flowers/flowers/rose, which unpacking twice leaves behind."""
+    inside = {name: _children(own, depth + 1).keys() for name, own in children.items()}
+    return [
+        name for name, own in inside.items() if len(own) > 1 and own <= children.keys() - {name}
+    ]
+
+
 def _known_classes(images: list[_Image], split: str, sorting: Sorting) -> dict[PurePosixPath, int]:
     """Held-out images never make a class."""
     numbers = {class_key(name): number for number, name in enumerate(sorting.classes)}
+    exact = {name: number for number, name in enumerate(sorting.classes)}
     found, unknown, respelled = {}, [], set()
     for image in sorted(images):
         folders = reversed(image.folders)
@@ -177,7 +210,7 @@ def _known_classes(images: list[_Image], split: str, sorting: Sorting) -> dict[P
         if name is None:
             unknown.append(image)
             continue
-        found[image.path] = numbers[class_key(name)]
+        found[image.path] = exact.get(name, numbers[class_key(name)])
         if name != sorting.classes[found[image.path]]:
             respelled.add(name)
     if respelled:

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from partitioner.errors import summarise
 from partitioner.progress import Progress
 from partitioner.training.data.file import DataFile
-from partitioner.training.data.image_folders import Sorting
+from partitioner.training.data.image_folders import Sorting, describe_files
 from partitioner.training.data.table import (
     Column,
     Contents,
@@ -70,6 +70,12 @@ def read_images(
         notes.append(f"Images are resized to {shape[0]} x {shape[1]}.")
     if decoder.met_transparency and not (shape and shape[2] == 4):
         notes.append("Transparent images are laid on white, or on black if they are all white.")
+    if decoder.blackened:
+        deep = describe_files(sorted(decoder.blackened), "image", "of 16 or 32 bits")
+        dark = f"All values are below 256 in {deep}, and so are black in 8 bits."
+        if decoder.blackened == decoder.opened:
+            raise bad_data(f"{dark} Save them with 8 bits, or give the values in an .npz file.")
+        notes.append(dark)
     sizes = np.bincount(list(sorting.training.values())).tolist()
     contents = Contents(
         rows=len(sorting.training),
@@ -91,11 +97,16 @@ class _Decoder:
     def __init__(self, files: Files, name: str) -> None:
         self._files, self._name = files, name
         self.met_transparency = False
+        self.opened: set[PurePosixPath] = set()
+        self.blackened: set[PurePosixPath] = set()
 
     def open(self, path: PurePosixPath) -> Any:
         try:
             with self._files[path]() as packed:
                 image = Image.open(io.BytesIO(packed.read()), formats=_FORMATS)
+            self.opened.add(path)
+            if image.mode.startswith("I") and 0 < np.asarray(image).max() < 256:
+                self.blackened.add(path)
             return _eight_bit(ImageOps.exif_transpose(image))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             cause = "it is not an image" if "identify" in str(error) else summarise(error, 100)
@@ -120,12 +131,13 @@ class _Decoder:
         if not image.has_transparency_data:
             return image
         coloured = image.convert("RGBA")
-        if coloured.getchannel("A").getextrema()[0] == 255:
+        # Some programs leave the alpha channel at zero in a picture that is meant to be seen.
+        if coloured.getchannel("A").getextrema() in ((255, 255), (0, 0)):
             return image
         self.met_transparency = True
         on_white = _laid_on("white", coloured)
         is_blank = np.asarray(on_white).min() >= _NEARLY_WHITE
-        return _laid_on("black", coloured) if is_blank and coloured.getbbox() else on_white
+        return _laid_on("black", coloured) if is_blank else on_white
 
 
 def _laid_on(colour: str, image: Any) -> Any:

@@ -52,8 +52,15 @@ def pets(*patterns):
             [],
         ),
         ({"Cats/1.png": "Cats", "cats/2.png": "Cats", "dogs/1.png": "dogs"}, {}, []),
+        (pets("training_data/train/{}"), pets("training_data/val/{}"), []),
+        (pets("test_project/train/{}"), pets("test_project/test/{}"), []),
+        (pets("train/{}/train"), pets("train/{}/test"), []),
+        (pets("traindata/{}"), pets("testdata/{}"), []),
+        (pets("training/{}"), pets("validation/{}"), [*pets("evaluation/{}")]),
+        (pets("pets/{}"), {}, [*pets("pets/pets/{}")]),
+        ({f"train/{n}/1.png": n for n in "AaBb"}, {f"val/{n}/1.png": n for n in "Aa"}, []),
     ],
-    ids=range(16),
+    ids=range(23),
 )
 def test_each_image_is_trained_on_held_out_or_reported(
     training, validation, left_out, write, tmp_path
@@ -121,8 +128,9 @@ def stroke(mode, background, colour):
         (encoded(stroke("P", (0, 0, 1), (0, 0, 0)), transparency=0), [0, 255]),
         (encoded(stroke("RGBA", (0, 0, 0, 0), (255, 255, 255, 255))), [255, 0]),
         (encoded(stroke("F", 0.0, 1.0), "TIFF"), [255, 0]),
+        (encoded(stroke("RGBA", (0, 0, 0, 0), (90, 90, 90, 0))), [90, 0]),
     ],
-    ids=["black", "grey-alpha", "palette", "white", "float"],
+    ids=["black", "grey-alpha", "palette", "white", "float", "no-alpha"],
 )
 def test_a_stroke_stays_visible(content, greys, tmp_path):
     images = write_zip(tmp_path / "strokes", {"a/1.png": content, "b/1.png": content})
@@ -137,3 +145,28 @@ def test_a_folders_links_are_followed_but_not_in_circles(tmp_path):
         "Read 2 images, in 2 classes ('cats', 'dogs').",
         "Left out: 1 file of no known image format ('notes.txt').",
     ]
+
+
+def test_folders_beside_a_training_folder_are_never_trained_on_in_silence(tmp_path):
+    table, training, _ = read_layout(
+        tmp_path, [*pets("train/{}", "more/{}")], class_folders="inner"
+    )
+    assert training == pets("train/{}")
+    assert "2 images beside the training folder" in table.contents.left_out[0]
+
+
+def test_folders_in_other_capitals_can_be_classes_of_their_own(tmp_path):
+    names = ["Polish/1.png", "polish/1.png", "wax/1.png"]
+    assert "--label-type classes" in read_layout(tmp_path, names)[0].notes[0]
+    table, *_ = read_layout(tmp_path, names, label_type="classes")
+    assert table.classes == ("Polish", "polish", "wax")
+
+
+def test_deep_images_that_would_turn_black_are_named(tmp_path):
+    dark, bright = (encoded(Image.new("I;16", (2, 2), value)) for value in (200, 51200))
+    mixed = write_zip(tmp_path / "mixed", {"a/1.png": dark, "b/1.png": bright})
+    table, arrays = read_back(mixed)
+    assert arrays["x"].ravel().tolist() == [0, 200]
+    assert "'a/1.png'" in table.notes[-1]
+    all_dark = write_zip(tmp_path / "dark", {"a/1.png": dark, "b/1.png": dark})
+    assert "black in 8 bits" in refusal(read_back, all_dark).detail
