@@ -33,6 +33,13 @@ class Body:
         """Names, units or a title, where a sample would have numbers."""
         return not self.numbers_in(row) and (bool(self.words_in(row)) or not self.numeric)
 
+    def shares_text(self, row: Row) -> bool:
+        """It has a label that other rows have too, which a row of units has not."""
+        texts = (
+            (n, cell) for n, cell in enumerate(row.cells[: self.width]) if not is_missing(cell)
+        )
+        return any(n not in self.numeric and self.columns[n].count(cell) > 1 for n, cell in texts)
+
     def stands_out(self, column: int, cell: str) -> bool:
         """Whole among fractions, or far from the column's other values."""
         values = [value for own in self.columns[column] if (value := any_number(own)) is not None]

@@ -65,7 +65,10 @@ class Layout:
             return "comment"
         if row.line < self.first_line:
             return "text row"
-        return "repeated header" if self.header and row.cells == self.header.cells else ""
+        is_repeated = self.header is not None and row.cells == self.header.cells
+        # A header of numbers alone may well equal a sample.
+        has_name = is_repeated and any(cell and any_number(cell) is None for cell in row.cells)
+        return "repeated header" if has_name else ""
 
 
 def _is_comment(row: Row, delimiter: str) -> bool:
@@ -108,6 +111,8 @@ def find_layout(rows: Rows, file: DataFile, known_names: Collection[str]) -> Lay
 def _is_sample(row: Row, body: Body, header: Row | None) -> bool:
     if header is None and len(row.cells) < body.width:
         return len(row.cells) > 1 and bool(body.numbers_in(row)) and not body.words_in(row)
+    if header and row.cells != header.cells and body.shares_text(row):
+        return True
     return not body.is_text(row) and not all(map(is_missing, row.cells))
 
 

@@ -94,6 +94,11 @@ def _detect_delimiter(file: DataFile, encoding: str) -> str:
     candidates = set(DELIMITERS.values())
     if all(candidates.intersection(line) - {" "} for line in later):
         candidates.remove(" ")
+    # One that divides the header like the rest beats one that only stands in the labels.
+    steady = {
+        c for c in candidates if len({line.count(c) for line in first}) == 1 and c in first[0]
+    }
+    candidates = steady or candidates
     dialect = clevercsv.Detector().detect("\n".join(later)[:_SAMPLE_CHARACTERS], candidates)
     if dialect is None:
         raise bad_data(
@@ -135,6 +140,8 @@ def sheet_rows(file: DataFile) -> Rows:
     choices = tables if tables and not file.sheet else filled
     title = choose_sheet(file, [sheet.title for sheet in choices], "sheet")
 
+    _require_calculated(file, title)
+
     def walk() -> Iterator[Row]:
         with _workbook(file) as book:
             yield from _walk_sheet(file, book[title])
@@ -151,15 +158,36 @@ def _has_samples(file: DataFile, sheet: Any) -> bool:
     return sum(any(any_number(cell) is not None for cell in cells) for cells in wide) > 1
 
 
+def _require_calculated(file: DataFile, title: str) -> None:
+    """A spreadsheet stores each formula's value beside it. A script that writes one does not."""
+    with _workbook(file, values=False) as written, _workbook(file) as stored:
+        sheets = (
+            islice(_walk_sheet(file, book[title]), _SAMPLE_LINES) for book in (written, stored)
+        )
+        formulas = [
+            (row.line, "".join(values.cells[n : n + 1]))
+            for row, values in zip(*sheets, strict=True)
+            for n, cell in enumerate(row.cells)
+            if cell.startswith("=")
+        ]
+    if formulas and not any(value for _, value in formulas):
+        raise bad_data(
+            f"'{file.name}' holds formulas without their values, as in row {formulas[0][0]}. Open "
+            "it in a spreadsheet program and save it again."
+        )
+
+
 @contextmanager
-def _workbook(file: DataFile) -> Iterator[Any]:
+def _workbook(file: DataFile, values: bool = True) -> Iterator[Any]:
     import openpyxl
 
     # Its warnings are about styles and extensions, which hold no values.
     warnings.filterwarnings("ignore", module="openpyxl")
     with Path(file).open("rb") as binary:
         try:
-            book = openpyxl.load_workbook(binary, read_only=True, data_only=True, keep_links=False)
+            book = openpyxl.load_workbook(
+                binary, read_only=True, data_only=values, keep_links=False
+            )
             with closing(book):
                 yield book
         except StagecutError:

@@ -2,7 +2,7 @@
 
 import array
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -74,16 +74,18 @@ def read_table(rows: Rows, file: DataFile, folder: Path, needs: Needs, progress:
                 progress.check()
             array.array("f", [_feature(row, n, names, decimal) for n in roles.features]).tofile(out)
             if roles.label is not None:
-                labels.add(row.line, _required(row, roles.label, names, is_missing))
+                labels.add(
+                    row.line, _required(row, roles.label, names, file.label_type == "classes")
+                )
             if roles.group is not None:
-                groups.add(row.line, _required(row, roles.group, names, lambda cell: not cell))
+                groups.add(row.line, _required(row, roles.group, names, is_name=True))
             if row.lines > 1:
                 spanning.append(row.line)
         out.seek(0)
         write_npy_header(out, "<f4", (count, len(roles.features)))
     if not count:
         raise not_a_table(file)
-    _refuse_totals(row, folder)
+    _refuse_totals(row, folder, labels)
     if spanning:
         notes.append(
             f"A quoted value runs over several lines, which are one row ({name_lines(spanning)})."
@@ -169,19 +171,24 @@ def _feature(row: Row, column: int, names: list[str], decimal: str) -> float:
     )
 
 
-def _required(row: Row, column: int, names: list[str], is_gap: Callable[[str], bool]) -> str:
-    if is_gap(row.cells[column]) or is_sheet_error(row.cells[column]):
+def _required(row: Row, column: int, names: list[str], is_name: bool) -> str:
+    """As a name, 'NA' or '-' is as good as any."""
+    cell, start = row.cells[column], f"Line {row.line} has no '{title_of(column, names)}'"
+    if not cell or is_sheet_error(cell):
+        raise bad_data(f"{start}. Fill it in or remove the row.")
+    if is_missing(cell) and not is_name:
         raise bad_data(
-            f"Line {row.line} has no '{title_of(column, names)}'. Fill it in or remove the row."
+            f"{start}, only '{cell}'. Fill it in or remove the row. If that is the name of a "
+            "class, say so (--label-type classes)."
         )
-    return row.cells[column]
+    return cell
 
 
-def _refuse_totals(last: Row, folder: Path) -> None:
+def _refuse_totals(last: Row, folder: Path, labels: _Texts) -> None:
     """A last row that is called a total, and is the sum or mean of the rows above it."""
     word = next((cell for cell in last.cells if cell.casefold().rstrip(":") in _TOTALS), None)
     features = np.load(folder / "features.npy", mmap_mode="r")
-    if word is None or len(features) < 3:
+    if word is None or len(features) < 3 or labels.first_lines.get(word, last.line) < last.line:
         return
     sums = features[:-1].sum(axis=0, dtype="float64")
     for expected in (sums, sums / (len(features) - 1)):
