@@ -17,6 +17,7 @@ from partitioner.training.data.batches import Reader, epoch_order
 from partitioner.training.data.binding import Binding, Part, bind_samples
 from partitioner.training.data.builtin import BUILTINS
 from partitioner.training.data.file import Data, DataFile
+from partitioner.training.data.npz import is_for_training
 from partitioner.training.data.reading import holds_arrays, needs_of, read_data
 from partitioner.training.data.table import bad_data
 from partitioner.training.fit import Fit
@@ -35,16 +36,16 @@ class Calibration:
 
 
 def is_data_set(value: Any) -> bool:
-    """False for arrays and NumPy files, which hold a model's inputs just as it takes them."""
+    """False for arrays, which are a model's inputs just as it takes them."""
     given = value.path if isinstance(value, DataFile) else value
     if not isinstance(given, str | os.PathLike):
         return False
     if isinstance(given, str) and given in BUILTINS:
         return True
     path = Path(given).expanduser()
-    if path.suffix.lower() in (".npz", ".npy"):
-        return False
-    return not (path.is_file() and holds_arrays(path))
+    if path.suffix.lower() in (".npz", ".npy") or (path.is_file() and holds_arrays(path)):
+        return is_for_training(path)
+    return True
 
 
 def read_samples(data: Data, graph: Graph, progress: Progress, fit: Fit | None = None) -> Feeds:

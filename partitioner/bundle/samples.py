@@ -13,11 +13,12 @@ import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 
 from partitioner import limits
-from partitioner.bundle.runner import match_inputs
+from partitioner.bundle.runner import input_notes, match_inputs
 from partitioner.errors import StagecutError, summarise
 from partitioner.formats.archives import ZIP_FAULTS
 from partitioner.graph.examples import Sizes, guess_remedy, show_shape, with_batch
 from partitioner.graph.graph import Graph, Port, Tensor
+from partitioner.progress import Progress
 from partitioner.wording import name_some
 
 Feeds = dict[str, Any]
@@ -87,11 +88,17 @@ def describe_ports(graph: Graph, ports: Sequence[Port]) -> list[dict[str, Any]]:
     return described
 
 
-def as_feeds(ports: Sequence[Mapping[str, Any]], samples: Samples) -> Feeds:
+def as_feeds(
+    ports: Sequence[Mapping[str, Any]], samples: Samples, progress: Progress | None = None
+) -> Feeds:
+    arrays = read_arrays(samples)
     try:
-        return match_inputs(ports, read_arrays(samples))
+        feeds = match_inputs(ports, arrays)
     except ValueError as error:
         raise StagecutError("invalid_inputs", str(error)) from None
+    for note in input_notes(ports, arrays):
+        (progress or Progress()).notice(note)
+    return feeds
 
 
 def require_shapes(graph: Graph) -> None:

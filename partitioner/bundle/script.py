@@ -15,11 +15,10 @@ _PACKAGES = {
     "smaug": "protobuf",
 }
 
-SCRIPT_OPENING = '"""Runs the stages in this folder, one after another. Stagecut is not needed.'
 # NumPy only has these types through ml_dtypes.
 _NARROW_TYPES = ("bfloat16", "float8", "float4", "int4", "uint4", "int2", "uint2")
 
-_HEADER = '''{opening}
+_HEADER = '''"""Runs the stages in this folder, one after another. Stagecut is not needed.
 
     pip install numpy {packages}
     python run.py {inputs} outputs.npz
@@ -43,7 +42,10 @@ if __name__ == "__main__":
         read += [Path(module) for module in arguments.modules if module.endswith(".py")]
         if arguments.outputs.is_file() and any(map(arguments.outputs.samefile, read)):
             raise ValueError(f"'{{arguments.outputs}}' is read here. Choose another output.")
-        results = pipeline(np.load(arguments.inputs))
+        arrays = np.load(arguments.inputs)
+        results = pipeline(arrays)
+        for note in input_notes(pipeline.manifest["inputs"], arrays):
+            print("Note:", note, file=sys.stderr)
         with written_aside(arguments.outputs) as aside:
             save_arrays(aside, results)
     except (OSError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
@@ -57,7 +59,7 @@ _IMPORT_CUSTOM = "\n    for module in arguments.modules:\n        import_custom_
 def write_script(folder: Path, manifest: Manifest) -> None:
     engine_names = sorted({stage["engine"] for stage in manifest["stages"]})
     used = {name: ENGINES[name].split(":") for name in engine_names}
-    imports, bodies = {"import argparse": None}, []
+    imports, bodies = dict.fromkeys(("import argparse", "import sys")), []
     for module in (*(module for module, _ in used.values()), "partitioner.bundle.runner"):
         spec = importlib.util.find_spec(module)
         assert spec is not None
@@ -71,7 +73,6 @@ def write_script(folder: Path, manifest: Manifest) -> None:
     if any(tensor["dtype"].startswith(_NARROW_TYPES) for tensor in manifest["tensors"].values()):
         packages.append("ml-dtypes")
     header = _HEADER.format(
-        opening=SCRIPT_OPENING,
         packages=" ".join(packages),
         inputs=SAMPLE_NAME if (folder / SAMPLE_NAME).exists() else "YOUR_INPUTS.npz",
     )

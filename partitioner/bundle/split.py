@@ -62,7 +62,7 @@ def split(
     given, fit = [], Fit(raw_pixels=raw_pixels, standardise=standardise)
     if arrays is not None:
         ports = samples.describe_ports(opened.graph, opened.graph.inputs)
-        given.append(samples.as_feeds(ports, arrays))
+        given.append(samples.as_feeds(ports, arrays, progress))
         loaded = _probed(opened, plan, given[0], progress)
     elif inputs is not None:
         given.append(read_samples(cast(Data, inputs), opened.graph, progress, fit))
@@ -76,7 +76,7 @@ def split(
     examples += [samples.generate_like(graph, own) for own in given[-1:]]
     files_read = [*loaded.files, *paths_among([inputs, calibration])]
     guesses = nullcontext() if given else samples.explaining_guesses(graph)
-    with bundle_folder(Path(out), files_read) as folder, guesses:
+    with bundle_folder(Path(out), files_read, progress) as folder, guesses:
         with progress.span(0, 0.05):
             plan = settle_auto(loaded, plan, graph.fixed_batch or 1, False, progress)
         with progress.span(0.05, 1):
@@ -133,7 +133,7 @@ def run(
 ) -> dict[str, Any]:
     """Run a bundle's stages in order. The outputs come by name, in the model's order."""
     folder = Path(bundle).absolute()
-    feeds = samples.as_feeds(read_manifest(folder)["inputs"], inputs)
+    feeds = samples.as_feeds(read_manifest(folder)["inputs"], inputs, progress)
     with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
         out = Path(scratch) / "outputs.npz"
         arguments = {"folder": folder, "feeds": feeds, "out": out, "modules": tuple(modules)}

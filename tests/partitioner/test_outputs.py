@@ -163,12 +163,15 @@ def test_a_manifest_cannot_list_a_file_outside_its_folder(work):
     assert (work / "stage_2.onnx").exists()
 
 
-def test_a_bundle_of_the_first_release_is_replaced_whole(work):
-    zipfile.ZipFile(RELEASED_BUNDLE).extractall(work / "old")
-    partitioner.split("m.onnx", None, "old")
-    assert {path.name for path in (work / "old").iterdir()} == {
-        *("manifest.json", "run.py", "sample_inputs.npz", "stage_1.onnx")
+def test_a_bundle_of_the_first_release_is_replaced_and_its_unlisted_files_are_kept(work):
+    zipfile.ZipFile(RELEASED_BUNDLE).extractall(work / "first")
+    (work / "first/run.py").write_text("edited")
+    partitioner.split("m.onnx", None, "first")
+    assert {path.name for path in (work / "first").iterdir()} == {
+        *("manifest.json", "run.py", "sample_inputs.npz", "stage_1.onnx"),
+        *("run.py.old", "sample_inputs.npz.old"),
     }
+    assert (work / "first/run.py.old").read_text() == "edited"
 
 
 def test_an_output_is_written_through_a_link_and_keeps_its_mode(work):

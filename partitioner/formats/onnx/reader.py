@@ -2,7 +2,7 @@
 
 import functools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from partitioner.formats.probing import Probe
 from partitioner.graph.graph import Blocker, Graph, Port, Tensor
 from partitioner.plan.wiring import WiredStage
 from partitioner.targets.engines.onnxruntime import OnnxRuntimeEngine
+from partitioner.wording import name_some
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class OnnxModel:
             self._operators.inputs,
             self._operators.outputs,
             blockers=tuple(blockers),
-            notes=probe.examples.notes,
+            notes=(*probe.examples.notes, *_default_notes(self._model, stored)),
             **probe.graph_facts,
         )
 
@@ -168,6 +169,14 @@ class OnnxModel:
             names = self._dimension_names
             values.extend(inference.value_info(tensors[key], names.get(key, ())) for key in keys)
         return OnnxPiece(model)
+
+
+def _default_notes(model: Any, stored: Container[str]) -> list[str]:
+    """Before IR version 4, every weight had to be listed as an input, and none could be fed."""
+    optional = [value.name for value in model.graph.input if value.name in stored]
+    if model.ir_version < 4 or not optional:
+        return []
+    return [f"The stages keep the stored values of the optional inputs {name_some(optional)}."]
 
 
 def _require_tensors(ends: Sequence[Tensor]) -> None:

@@ -70,7 +70,14 @@ def bind_samples(table: Table, graph: Graph, fit: Fit, scored: bool) -> Binding:
     output = graph.outputs[0]
     if scored and last_activation(graph, output.tensor) == "softmax":
         classes = [Objective(output.name, output.tensor, names.SPARSE_LOSS, 1.0, ())]
-        if _Binder(table, graph, fit, classes).part(_TRAINING):
+        width = (graph.tensors[output.tensor].example or (0,))[-1]
+        if table.classes and len(table.classes) != width:
+            note = (
+                f"The data names {len(table.classes)} classes and the model has {width}, so no "
+                "accuracy is given. For that, number the labels as the model does."
+            )
+            table = replace(table, notes=(*table.notes, note))
+        elif _Binder(table, graph, fit, classes).part(_TRAINING):
             return _bind(table, graph, fit, classes)
     return _bind(table, graph, fit, [])
 
@@ -270,6 +277,11 @@ class _Binder:
         )
         if not column.whole or not 0 <= column.low <= column.high < classes:
             raise self._out_of_range(what, column, classes - 1)
+        if 0 < len(self._table.classes) < classes:
+            self.notes.append(
+                f"The data's {len(self._table.classes)} classes are taken as the first of the "
+                f"{classes} of '{objective.output}', whatever those meant before."
+            )
         if sparse:
             return Feed(column.file, shape, "int32")
         self.notes.append("Class numbers are turned into one-hot labels.")

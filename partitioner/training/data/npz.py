@@ -6,8 +6,10 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from partitioner.errors import summarise
-from partitioner.formats.archives import members
+from partitioner.formats.archives import ZIP_FAULTS, members
 from partitioner.training.data.table import Column, Contents, Table, bad_data, survey
 
 _SURELY_NEEDED = re.compile(r"([a-z]+_)?(x|y|arr_|sample_weight)\d*(_train|_val|_valid|_test)?")
@@ -42,3 +44,18 @@ def table_of_arrays(columns: Sequence[Column], left_out: Sequence[str] = ()) -> 
     rows = max((column.shape[0] for column in columns if column.shape), default=0)
     contents = Contents(rows, columns=[column.name for column in columns], left_out=list(left_out))
     return Table("npz", tuple(columns), contents=contents)
+
+
+def is_for_training(path: Path) -> bool:
+    """An .npz file with a training part, or with pixels and their labels."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+            if not names.keys() >= {"x", "y"}:
+                return not names.keys().isdisjoint(("x_train", "train_x"))
+            with archive.open(names["x"]) as member:
+                np.lib.format.read_magic(member)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+    except (OSError, RuntimeError, *ZIP_FAULTS):
+        return False  # whoever reads its arrays says what is wrong
+    return len(shape) > 2 and dtype == "uint8"

@@ -8,7 +8,9 @@ from PIL import Image
 
 import partitioner
 from partitioner import Plan
-from tests.support.commands import invoke
+from partitioner.bundle.calibration import read_calibration
+from partitioner.progress import Progress
+from tests.support.commands import invoke, run_script
 from tests.support.models import noise, refusal
 from tests.support.onnx_models import onnx_file
 
@@ -75,3 +77,48 @@ def test_pictures_to_verify_with_are_scaled_as_in_training(tmp_path, flags, larg
     options = ["--inputs", tmp_path / "pictures", "--out", tmp_path / "out", "--json", *flags]
     (output,) = json.loads(invoke("split", path, *options).stdout)["verification"]["tensors"]
     assert output["scale"] == pytest.approx(largest)
+
+
+@pytest.mark.parametrize(
+    ("names", "largest", "note"),
+    [
+        (("x", "y"), 200 / 255, "divided by 255"),
+        (("x_train", "y_train"), 200 / 255, "divided by 255"),
+        (("x", "other"), 200, "fed as they are"),
+    ],
+)
+def test_labelled_pixels_in_an_npz_are_a_data_set(tmp_path, names, largest, note):
+    path = onnx_file(tmp_path, "g (float[N, 4, 4, 3] x) => (float[N, 4, 4, 3] y) { y = Relu(x) }")
+    arrays = np.full((2, 4, 4, 3), 200, "uint8"), np.arange(2)
+    np.savez(tmp_path / "data.npz", **dict(zip(names, arrays, strict=True)))
+    options = ["--inputs", tmp_path / "data.npz", "--out", tmp_path / "out", "--json"]
+    result = invoke("split", path, *options)
+    assert json.loads(result.stdout)["verification"]["tensors"][0]["scale"] == pytest.approx(
+        largest
+    )
+    assert note in result.stderr
+
+
+def test_an_array_that_is_not_fed_is_named(tmp_path):
+    path = onnx_file(
+        tmp_path, "g (float[N, 4] x, float[4, 4] w) => (float[N, 4] y) { y = MatMul(x, w) }"
+    )
+    assert "optional inputs 'w'" in partitioner.load(path).graph.notes[0]
+    np.savez(tmp_path / "in.npz", x=noise(1, 4), w=noise(4, 4, seed=1))
+    inputs, bundle = ["--inputs", tmp_path / "in.npz"], tmp_path / "out"
+    for result in (
+        invoke("split", path, *inputs, "--out", bundle),
+        invoke("run", bundle, *inputs, "--out", tmp_path / "o.npz"),
+        run_script(bundle, tmp_path / "in.npz", "o.npz"),
+    ):
+        assert "Not given to the model: the arrays ['w']" in result.stderr
+
+
+def test_classes_that_cannot_be_matched_to_the_models_give_no_accuracy(tmp_path):
+    text = "g (float[N, 4] x) => (float[N, 4] y) { y = Softmax(x) }"
+    graph = partitioner.load(onnx_file(tmp_path, text)).graph
+    for classes, is_scored in (("abcd", True), ("bd", False)):
+        rows = "".join(f"1.5,2,3,{n},{classes[n % len(classes)]}\n" for n in range(8))
+        (tmp_path / "data.csv").write_text(f"p,q,r,s,label\n{rows}")
+        labels = read_calibration(tmp_path / "data.csv", graph, Progress()).labels
+        assert (labels is not None) == is_scored
