@@ -101,7 +101,7 @@ def _accuracy(expected: Any, actual: Any, labels: Any) -> dict[str, Any]:
 
 def _varies(expected: Any) -> bool:
     """Whether the samples of a batch differ by more than the comparison would forgive."""
-    if expected.dtype.kind != "f" or expected.ndim < 2 or len(expected) < 2:
+    if expected.dtype.kind != "f" or expected.ndim < 2 or len(expected) < 2 or not expected.size:
         return True
     expected = np.nan_to_num(expected, posinf=0, neginf=0)
     spread = np.ptp(expected, axis=0).max(initial=0)

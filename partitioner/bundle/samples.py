@@ -101,6 +101,16 @@ def as_feeds(
     return feeds
 
 
+def require_samples(graph: Graph, feeds: Feeds) -> None:
+    """A tensor may be empty, as a first cache is, but a batch of nothing proves nothing."""
+    batched = ((port, graph.batch_axis(port)) for port in graph.inputs)
+    sizes = [
+        feeds[port.tensor].shape[axis : axis + 1] for port, axis in batched if axis is not None
+    ]
+    if set(sizes) == {(0,)}:
+        raise StagecutError("invalid_inputs", "The inputs hold no sample. Give one or more.")
+
+
 def require_shapes(graph: Graph) -> None:
     if needed := graph.shapes_needed:
         shape = next(graph.tensors[p.tensor].shape for p in graph.inputs if p.name == needed[0])

@@ -63,6 +63,7 @@ def split(
     if arrays is not None:
         ports = samples.describe_ports(opened.graph, opened.graph.inputs)
         given.append(samples.as_feeds(ports, arrays, progress))
+        samples.require_samples(opened.graph, given[0])
         loaded = _probed(opened, plan, given[0], progress)
     elif inputs is not None:
         given.append(read_samples(cast(Data, inputs), opened.graph, progress, fit))

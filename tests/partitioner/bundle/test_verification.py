@@ -66,7 +66,13 @@ def test_a_model_that_only_takes_one_sample_is_verified_on_one(tmp_path):
 def test_no_samples_prove_nothing(tmp_path):
     empty = np.zeros((0, 4), "float32")
     error = refusal(partitioner.split, onnx_file(tmp_path), None, tmp_path / "out", inputs=empty)
-    assert "hold no value" in error.detail
+    assert "hold no sample" in error.detail
+
+
+def test_a_model_whose_tensors_are_empty_by_design_is_compared_by_shape(tmp_path):
+    path = onnx_file(tmp_path, "g (float[2, 0] x) => (float[2, 0] y) { a = Exp(x) y = Neg(a) }")
+    check = partitioner.split(path, None, tmp_path / "out", inputs=np.zeros((2, 0)))["verification"]
+    assert check["notes"] == ["'y' came out empty, so only its shape was compared."]
 
 
 @pytest.mark.parametrize(("flags", "largest"), [([], 200 / 255), (["--raw-pixels"], 200)])
