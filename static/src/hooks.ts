@@ -17,20 +17,6 @@ export function useLoaded<T>(load: () => Promise<T>, keys: unknown[] = []) {
   return { ...state, reload };
 }
 
-/** Runs what a button does, and keeps its error for showing beside that button. */
-export function useAction() {
-  const [error, setError] = useState<string>();
-  const [busy, setBusy] = useState(false);
-  const run = (work: () => Promise<unknown>) => {
-    setError(undefined);
-    setBusy(true);
-    work()
-      .catch((failure: Error) => setError(failure.message))
-      .finally(() => setBusy(false));
-  };
-  return { run, error, busy };
-}
-
 export function useWindowEvent<E extends Event>(type: string, handle: (event: E) => unknown) {
   const latest = useRef(handle);
   latest.current = handle;

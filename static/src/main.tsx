@@ -1,5 +1,6 @@
 import { render } from "preact";
 
+import { ignoreSecondClicks } from "./actions";
 import { Connection } from "./components/Connection";
 import { Compare } from "./pages/Compare";
 import { Account } from "./pages/Account";
@@ -26,6 +27,7 @@ const pages = {
   targets: <TargetsPage />,
   account: <Account />,
 };
+ignoreSecondClicks();
 root.replaceChildren();
 render(
   <>

@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
-import { useAction } from "../hooks";
+import { useAction } from "../actions";
 import { ErrorNotice, Form } from "./basics";
 
 interface Props {

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 
+import { useAction } from "../actions";
 import { upload } from "../api";
-import { useAction } from "../hooks";
 import { ErrorNotice } from "./basics";
 
 interface Props<T> {
@@ -10,7 +10,7 @@ interface Props<T> {
   path: string;
   /** The form to send for these files. It may throw, to refuse them. */
   fields: (files: File[]) => Promise<Record<string, File | string | string[]>>;
-  onDone: (created: T) => void;
+  onDone: (created: T) => unknown;
 }
 
 export function DropZone<T>({ title, hint, path, fields, onDone }: Props<T>) {
@@ -26,7 +26,7 @@ export function DropZone<T>({ title, hint, path, fields, onDone }: Props<T>) {
       setFraction(0);
       setSending({ name: files[0]!.name, cancel });
       const created = await done.finally(() => setSending(undefined));
-      if (created) onDone(created);
+      if (created) await onDone(created);
     });
   };
 

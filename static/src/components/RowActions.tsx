@@ -7,7 +7,7 @@ interface Props {
   name: string;
   /** What else deleting takes with it. */
   warning?: string;
-  onChange: () => void;
+  onChange: () => unknown;
 }
 
 export function RowActions(props: Props) {

@@ -1,7 +1,7 @@
+import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice, StateBadge } from "../components/basics";
 import { duration } from "../format";
-import { useAction } from "../hooks";
 import type { JobEvent } from "../types";
 import { isActive, type LiveJob } from "./useJob";
 

@@ -1,7 +1,7 @@
+import { leave, useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice, Form, textOf } from "../components/basics";
 import { bytes } from "../format";
-import { useAction } from "../hooks";
 import type { Job } from "../types";
 
 export function NewModel({ job, adjective }: { job: Job; adjective: string }) {
@@ -23,7 +23,7 @@ export function NewModel({ job, adjective }: { job: Job; adjective: string }) {
 }
 
 export function Resume({ job }: { job: Job }) {
-  const { run, error } = useAction();
+  const { run, error, busy } = useAction();
   const resume = (values: FormData) => {
     const rate = textOf(values, "rate");
     run(async () => {
@@ -32,13 +32,15 @@ export function Resume({ job }: { job: Job }) {
         `jobs/${job.id}/resume/`,
         rate ? { learning_rate: rate } : {},
       );
-      location.assign(`/jobs/${next.id}/`);
+      await leave(`/jobs/${next.id}/`);
     });
   };
   if (!job.resumable || job.read_only) return null;
   return (
     <Form class="row" onSubmit={resume}>
-      <button class="primary">Resume from the last checkpoint</button>
+      <button class="primary" disabled={busy}>
+        Resume from the last checkpoint
+      </button>
       <input
         name="rate"
         type="number"

@@ -1,11 +1,11 @@
 import { useEffect } from "preact/hooks";
 
+import { leave, useAction } from "../actions";
 import { api } from "../api";
 import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { ErrorNotice, StageName, Table } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
 import { bytes, chartText, figure, milliseconds, plural, shorten, some } from "../format";
-import { useAction } from "../hooks";
 import type { Job, Plan, Profile, Proposal, Stage } from "../types";
 
 /** In the studio, a proposal is shown in place of the plan until it is applied or closed. */
@@ -33,7 +33,7 @@ export function ProposalResult({
         name: `From job ${job.id}`,
         stages,
       });
-      location.assign(`/models/${job.model}/?plan=${plan.id}`);
+      await leave(`/models/${job.model}/?plan=${plan.id}`);
     });
   const proof = proposal.proven_optimal
     ? "Proven optimal under the cost model."

@@ -1,10 +1,11 @@
 import { useState } from "preact/hooks";
 
+import { useAction } from "../actions";
 import { api, listAll } from "../api";
 import { ErrorNotice, Form, Stat, Table, textOf } from "../components/basics";
 import { Choice, Field } from "../components/fields";
 import { bytes, moment } from "../format";
-import { useAction, useLoaded, useQuery } from "../hooks";
+import { useLoaded, useQuery } from "../hooks";
 
 interface Token {
   id: number;

@@ -1,12 +1,13 @@
 import { useRef } from "preact/hooks";
 
+import { useAction } from "../actions";
 import { api, listAll } from "../api";
 import { ErrorNotice, Table } from "../components/basics";
 import { DropZone } from "../components/DropZone";
 import { ReadingFields, readingOptions } from "../components/ReadingFields";
 import { RowActions } from "../components/RowActions";
 import { bytes, figure, moment, shape } from "../format";
-import { useAction, useLoaded } from "../hooks";
+import { useLoaded } from "../hooks";
 import type { Dataset } from "../types";
 
 const MOST_CLASSES_SHOWN = 20;

@@ -1,15 +1,15 @@
+import { leave, useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { DeleteButton } from "../components/RowActions";
 import { kindName, moment } from "../format";
-import { useAction } from "../hooks";
 import { JobResult } from "../jobs/JobResult";
 import { EventLog, JobStatus, Notices } from "../jobs/JobStatus";
 import { isActive, useJob } from "../jobs/useJob";
 import type { Job } from "../types";
 
 export const rerun = ({ id }: Job) =>
-  api<Job>("POST", `jobs/${id}/rerun/`).then((again) => location.assign(`/jobs/${again.id}/`));
+  api<Job>("POST", `jobs/${id}/rerun/`).then((again) => leave(`/jobs/${again.id}/`));
 
 export const canRerun = (job: Job) =>
   !!job.model && !job.read_only && !isActive(job) && job.kind !== "import";
@@ -17,7 +17,7 @@ export const canRerun = (job: Job) =>
 export function JobPage({ id }: { id: number }) {
   const live = useJob(id);
   const { job, events } = live;
-  const { run, error } = useAction();
+  const { run, error, busy } = useAction();
   return (
     <div class="stack">
       {job && (
@@ -33,10 +33,14 @@ export function JobPage({ id }: { id: number }) {
               path={`jobs/${id}/`}
               name={`job ${id}`}
               warning="Its result, downloads and checkpoints go with it."
-              onChange={() => location.assign("/jobs/")}
+              onChange={() => leave("/jobs/")}
             />
           )}
-          {canRerun(job) && <button onClick={() => run(() => rerun(job))}>Run again</button>}
+          {canRerun(job) && (
+            <button disabled={busy} onClick={() => run(() => rerun(job))}>
+              Run again
+            </button>
+          )}
           {job.result !== null && (
             <a class="button" href={`/api/v1/jobs/${id}/csv/`}>
               CSV

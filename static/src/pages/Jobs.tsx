@@ -1,9 +1,10 @@
 import { useState } from "preact/hooks";
 
+import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice, StateBadge, Table } from "../components/basics";
 import { kindName, duration, moment } from "../format";
-import { useAction, useLoaded, usePolling, useQuery } from "../hooks";
+import { useLoaded, usePolling, useQuery } from "../hooks";
 import { isActive } from "../jobs/useJob";
 import type { Job, Page } from "../types";
 import { canRerun, rerun } from "./JobPage";

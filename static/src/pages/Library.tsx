@@ -1,3 +1,4 @@
+import { leave, useAction } from "../actions";
 import { api, listAll } from "../api";
 import { ErrorNotice, Table, textOf } from "../components/basics";
 import { DialogButton } from "../components/Dialog";
@@ -5,7 +6,7 @@ import { Field } from "../components/fields";
 import { DropZone } from "../components/DropZone";
 import { RowActions } from "../components/RowActions";
 import { count, moment } from "../format";
-import { useAction, useLoaded, usePolling } from "../hooks";
+import { useLoaded, usePolling } from "../hooks";
 import type { Model } from "../types";
 
 interface ZooEntry {
@@ -14,7 +15,7 @@ interface ZooEntry {
   application: string | null;
 }
 
-const open = (model: Model) => location.assign(`/models/${model.id}/?import=${model.job}`);
+const open = (model: Model) => leave(`/models/${model.id}/?import=${model.job}`);
 
 async function modelFields(files: File[]): Promise<Record<string, File>> {
   if (files.length === 1) return { file: files[0]! };

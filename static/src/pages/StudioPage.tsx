@@ -1,9 +1,10 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 
+import { useAction } from "../actions";
 import { api, ApiError, listAll } from "../api";
 import { ErrorNotice } from "../components/basics";
-import { useAction, useLoaded, useQuery } from "../hooks";
+import { useLoaded, useQuery } from "../hooks";
 import { JobStatus } from "../jobs/JobStatus";
 import { useJob } from "../jobs/useJob";
 import { ShapeForm } from "../studio/ModelNotices";

@@ -1,10 +1,11 @@
 import { useState } from "preact/hooks";
 
+import { useAction } from "../actions";
 import { api, listAll } from "../api";
 import { ErrorNotice, Form, Table, textOf } from "../components/basics";
 import { Field, NumberField } from "../components/fields";
 import { bytes, milliseconds } from "../format";
-import { useAction, useLoaded, usePolling } from "../hooks";
+import { useLoaded, usePolling } from "../hooks";
 import type { SavedTarget, Target, Worker } from "../types";
 
 const LINKS = {

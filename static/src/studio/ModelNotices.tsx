@@ -1,7 +1,7 @@
+import { useAction } from "../actions";
 import { api, upload } from "../api";
 import { ErrorNotice, Form, textOf } from "../components/basics";
 import { plural, shape } from "../format";
-import { useAction } from "../hooks";
 import type { Graph, Model } from "../types";
 
 interface Props {

@@ -1,9 +1,10 @@
 import { useMemo, useState } from "preact/hooks";
 
+import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { count, plural } from "../format";
-import { useAction, useQuery, useWindowEvent } from "../hooks";
+import { useQuery, useWindowEvent } from "../hooks";
 import type { Graph, Job, Model, Plan } from "../types";
 import { crossingBytes, fromStages } from "./draft";
 import { shade } from "./Drawing";
