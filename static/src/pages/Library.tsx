@@ -1,10 +1,9 @@
 import { leave, useAction } from "../actions";
 import { api, listAll } from "../api";
-import { ErrorNotice, Table, textOf } from "../components/basics";
-import { DialogButton } from "../components/Dialog";
-import { Field } from "../components/fields";
+import { ErrorNotice, Table } from "../components/basics";
 import { DropZone } from "../components/DropZone";
 import { RowActions } from "../components/RowActions";
+import { Share } from "../components/Share";
 import { count, moment } from "../format";
 import { useLoaded, usePolling } from "../hooks";
 import type { Model } from "../types";
@@ -87,28 +86,6 @@ function OwnModels() {
         />
       </div>
     </section>
-  );
-}
-
-function Share({ model, onChange }: { model: Model; onChange: () => void }) {
-  const share = (values: FormData) => {
-    const readers = textOf(values, "readers")
-      .split(/[\s,]+/)
-      .filter(Boolean);
-    return api("PATCH", `models/${model.id}/`, { readers }).then(onChange);
-  };
-  return (
-    <DialogButton verb="Share" subject={model.name} onConfirm={share}>
-      <p>
-        They can see the model, its plans and its results, and download them. They can change
-        nothing.
-      </p>
-      <Field
-        name="readers"
-        label="User names, separated by commas"
-        value={model.readers.join(", ")}
-      />
-    </DialogButton>
   );
 }
 
