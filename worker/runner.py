@@ -26,10 +26,11 @@ def run_job(job: Job, stopping: threading.Event, was_cut_off: Callable[[], bool]
     logger.info("Job %s started", job.pk, extra=about)
     try:
         _attempt(job, JobProgress(job, stopping))
-    except StoppedError:
-        lifecycle.requeue(job, "The job's worker was stopped")
     except Exception as error:
-        if was_cut_off() or (isinstance(error, _DATABASE_LOST) and not is_disk_full(error)):
+        # A service manager signals a job's processes together with its worker.
+        if isinstance(error, StoppedError) or stopping.is_set():
+            lifecycle.requeue(job, "The job's worker was stopped", lost=False)
+        elif was_cut_off() or (isinstance(error, _DATABASE_LOST) and not is_disk_full(error)):
             connection.close()
             lifecycle.requeue(job, "The job's worker lost touch with the database")
         else:

@@ -101,6 +101,19 @@ def latest(folder: Path, fingerprint: str) -> Position:
     return position
 
 
+def copy(source: Path, target: Path) -> None:
+    """As hard links, which take no room. No file of a checkpoint is ever changed in place."""
+    try:
+        unfinished = shutil.ignore_patterns(f"{_POINTER}.new")
+        shutil.copytree(source, target, copy_function=os.link, ignore=unfinished)
+    except OSError as error:
+        shutil.rmtree(target, ignore_errors=True)
+        raise StagecutError(
+            "no_checkpoint",
+            "The checkpoint cannot be copied. Check that it exists and that the disk has room.",
+        ) from error
+
+
 def remove(folder: Path) -> None:
     """Only what a run wrote: the folder may be the user's."""
     (folder / _POINTER).unlink(missing_ok=True)

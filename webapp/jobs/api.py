@@ -19,7 +19,7 @@ from webapp.api.owned import OwnedViewSet, validated
 from webapp.jobs import lifecycle
 from webapp.jobs.commands import command_line, curl_call
 from webapp.jobs.idempotency import submit_once
-from webapp.jobs.models import UNFINISHED, Artifact, Job, Worker
+from webapp.jobs.models import Artifact, Job, Worker
 from webapp.jobs.serializers import (
     Equivalents,
     JobSerializer,
@@ -83,8 +83,7 @@ class JobViewSet(mixins.DestroyModelMixin, OwnedViewSet):
         return Response(self.get_serializer(submit_once(request, submit)).data, 201)
 
     def perform_destroy(self, instance: Job) -> None:
-        if instance.state in UNFINISHED:
-            raise StagecutError("wrong_state", "The job has not finished. Cancel it first.")
+        lifecycle.require_deletable(instance)
         instance.delete()
 
     @extend_schema(request=NewJob, responses=Equivalents)

@@ -11,6 +11,7 @@ from partitioner.cli.commands import cli
 from partitioner.errors import StagecutError
 from partitioner.plan.plan import Plan
 from partitioner.targets.custom import CustomTarget
+from webapp.jobs.models import DATA_PARAMS
 from webapp.library.models import Dataset, Model
 
 # The command, what it writes, and whether it takes the job's plan.
@@ -74,7 +75,7 @@ def _job_options(kind: str, model: Model, params: dict[str, Any]) -> dict[str, A
     values = dict(params)
     uploads = {
         key: Dataset.objects.get(owner=model.owner_id, pk=values[key])
-        for key in ("data", "inputs", "calibration")
+        for key in DATA_PARAMS
         if isinstance(values.get(key), int)
     }
     values |= {key: dataset.name for key, dataset in uploads.items()}

@@ -12,29 +12,48 @@ from django.utils import timezone
 
 from partitioner.errors import StagecutError
 from partitioner.training import checkpoints
+from partitioner.training.data.file import given_options
 from webapp.accounts import limits
-from webapp.jobs import abilities, broker
-from webapp.jobs.models import Artifact, Event, Job, JobState, stale_before
-from webapp.library.models import Model, ModelState
+from webapp.jobs import abilities, broker, data_files
+from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, JobState, stale_before
+from webapp.library.models import Dataset, Model, ModelState
 from webapp.storage import checkpoint_folder
+
+_READING_KINDS = ("import", "read_data")
+
+
+def submit(model: Model, kind: str, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
+    about = {"model": model, "model_name": model.name}
+    return _enqueue(model.owner_id, kind, params, trigger, **about, **fields)
 
 
 @transaction.atomic
-def submit(model: Model, kind: str, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
-    # One submission of a user at a time, so that two cannot both take the last place.
-    User.objects.select_for_update(no_key=True).get(pk=model.owner_id)
-    limits.require_queue_room(model.owner_id)
-    limits.require_storage(model.owner_id)
+def read_dataset(dataset: Dataset, trigger: str, **changes: Any) -> Job:
+    """Change its reading options and have a worker read it, in place of any earlier reading."""
+    _take_turn(dataset.owner_id)
+    dataset.refresh_from_db()
+    if dataset.job is not None:
+        cancel(dataset.job)
+    params = {"data": dataset.pk, **given_options({**vars(dataset), **changes})}
+    job = _enqueue(dataset.owner_id, "read_data", params, trigger, model_name=dataset.name)
+    Dataset.objects.filter(pk=dataset.pk).update(job=job, facts={}, **changes)
+    return job
+
+
+@transaction.atomic
+def _enqueue(owner_id: int, kind: str, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
+    _take_turn(owner_id)
+    limits.require_queue_room(owner_id)
+    limits.require_storage(owner_id)
     needs = abilities.needed(kind, fields.get("plan_document"), params)
     job = Job.objects.create(
         needs=f",{','.join(needs)},",
-        owner_id=model.owner_id,
+        owner_id=owner_id,
         kind=kind,
-        queue=broker.IMPORT_QUEUE if kind == "import" else broker.COMPUTE_QUEUE,
+        queue=broker.IMPORT_QUEUE if kind in _READING_KINDS else broker.COMPUTE_QUEUE,
         trigger=trigger,
-        model=model,
-        model_name=model.name,
         params=params,
+        data_files=data_files.named_in(params),
         **fields,
     )
     _record(job, _as_seen(job), "queued", {})
@@ -42,11 +61,17 @@ def submit(model: Model, kind: str, params: dict[str, Any], trigger: str, **fiel
     return job
 
 
+def _take_turn(owner_id: int) -> None:
+    """One submission of a user at a time, so that two cannot both take the last place."""
+    User.objects.select_for_update(no_key=True).get(pk=owner_id)
+
+
 def can_resume(job: Job) -> bool:
     stopped = job.state in (JobState.FAILED, JobState.CANCELLED)
     return stopped and job.model_id is not None and checkpoints.exists(checkpoint_folder(job.pk))
 
 
+@transaction.atomic
 def resume(job: Job, changes: dict[str, Any], trigger: str) -> Job:
     """A new job that goes on from this one's last checkpoint."""
     if job.model is None or not can_resume(job):
@@ -58,15 +83,37 @@ def resume(job: Job, changes: dict[str, Any], trigger: str) -> Job:
     if "rounds" in changes and job.kind != "federate":
         raise StagecutError("invalid_parameter", "Only a federated job has rounds. Give epochs.")
     same = {"plan": job.plan, "plan_document": job.plan_document, "resumes": job}
-    return submit(job.model, job.kind, {**job.params, **changes}, trigger, **same)
+    params = {**data_files.params_today(job), **changes}
+    resumed = submit(job.model, job.kind, params, trigger, **same)
+    # At once, since this job may be deleted while the new one waits.
+    checkpoints.copy(checkpoint_folder(job.pk), checkpoint_folder(resumed.pk))
+    return resumed
 
 
+@transaction.atomic
 def rerun(job: Job, trigger: str) -> Job:
-    """A new job with this one's parameters, and its plan as it was then."""
+    """A new job with this one's parameters, and its plan as it was then.
+
+    A model or data set is read with the options that it has now, since its owner set them.
+    """
+    params = data_files.params_today(job)
+    if job.kind == "read_data":
+        return read_dataset(Dataset.objects.get(pk=params["data"]), trigger)
     if job.model is None:
         raise StagecutError("wrong_state", "The job's model was deleted. Import it again.")
+    if job.kind == "import":
+        _take_turn(job.owner_id)
+        if job.model.jobs.filter(kind="import").unfinished().exists():
+            raise StagecutError("wrong_state", "The model is being imported. Wait for that job.")
+        job.model.refresh_from_db()
+        params |= job.model.options
     same = {"plan": job.plan, "plan_document": job.plan_document}
-    return submit(job.model, job.kind, job.params, trigger, **same)
+    return submit(job.model, job.kind, params, trigger, **same)
+
+
+def require_deletable(job: Job) -> None:
+    if job.state in UNFINISHED:
+        raise StagecutError("wrong_state", "The job has not finished. Cancel it first.")
 
 
 def claimable(queue: str, offered: Collection[str]) -> QuerySet[Job]:
@@ -81,7 +128,11 @@ def claim(queue: str, worker: str, offered: Collection[str] = abilities.ALL) -> 
     while job := claimable(queue, offered).first():
         now = timezone.now()
         running = {"state": JobState.RUNNING, "attempt": job.attempt + 1, "worker": worker}
-        timing = {"heartbeat_at": now, "started_at": now}
+        timing = {
+            "heartbeat_at": now,
+            "started_at": job.started_at or now,
+            "paused_seconds": job.paused_until(now),
+        }
         if _record(
             job, _as_seen(job), "started", {"attempt": job.attempt + 1}, **running, **timing
         ):
@@ -117,7 +168,9 @@ def finish(
     artifacts: Sequence[Artifact] = (),
 ) -> bool:
     """Returns False, and changes nothing, if the job has moved on since it was read."""
-    fields: dict[str, Any] = {"state": state, "finished_at": timezone.now(), "message": ""}
+    now = timezone.now()
+    fields: dict[str, Any] = {"state": state, "finished_at": now, "message": ""}
+    fields["paused_seconds"] = job.paused_until(now)
     fields["result"] = _storable(result)
     if state == JobState.SUCCEEDED:
         fields["progress"] = 1.0
@@ -151,17 +204,23 @@ def cancel(job: Job) -> None:
         finish(job, JobState.CANCELLED)
 
 
-def requeue(job: Job, reason: str) -> None:
+def requeue(job: Job, reason: str, *, lost: bool = True) -> None:
+    """Only `lost` attempts are counted, since the job itself may be what ends its workers."""
+    lost_attempts = job.lost_attempts + lost
     if Job.objects.filter(pk=job.pk, cancel_requested=True).exists():
         finish(job, JobState.CANCELLED)
-    elif job.attempt >= settings.MAX_ATTEMPTS:
+    elif lost_attempts >= settings.MAX_ATTEMPTS:
+        has_checkpoint = checkpoints.exists(checkpoint_folder(job.pk))
+        remedy = "resume it, which keeps its progress" if has_checkpoint else "run it again"
         detail = (
-            f"{reason}, {job.attempt} times. Check the worker's log and memory, then run it again."
+            f"{reason}, {lost_attempts} times. Check the worker's log and memory, then {remedy}."
         )
         finish(job, JobState.FAILED, error=StagecutError("worker_lost", detail))
     else:
         data = {"message": f"{reason}, so the job is queued again."}
-        _record(job, _as_seen(job), "queued", data, state=JobState.QUEUED, progress=0, message="")
+        fields = {"progress": 0, "message": "", "lost_attempts": lost_attempts}
+        last_sign = {} if lost else {"heartbeat_at": timezone.now()}
+        _record(job, _as_seen(job), "queued", data, state=JobState.QUEUED, **fields, **last_sign)
 
 
 def reap(dead_workers: Collection[str] = ()) -> None:

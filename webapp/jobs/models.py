@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 from django.conf import settings
@@ -6,7 +6,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.text import slugify
 
-from webapp.library.models import Model
+from webapp.library.models import Dataset, Model
 from webapp.ownership import Owned, OwnedQuerySet
 from webapp.plans.models import SavedPlan
 
@@ -20,11 +20,17 @@ class JobState(models.TextChoices):
 
 
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
+# The parameters that hold an uploaded data set's id, or a built-in one's name.
+DATA_PARAMS = ("data", "inputs", "calibration")
 
 
 class JobQuerySet(OwnedQuerySet["Job"]):
     def unfinished(self) -> Self:
         return self.filter(state__in=UNFINISHED)
+
+    def reading(self, dataset: Dataset) -> Self:
+        named = (models.Q(**{f"params__{key}": dataset.pk}) for key in DATA_PARAMS)
+        return self.filter(models.Q(*named, _connector="OR"), owner=dataset.owner_id)
 
 
 class Job(Owned):
@@ -40,6 +46,7 @@ class Job(Owned):
     plan = models.ForeignKey(SavedPlan, models.SET_NULL, null=True, related_name="jobs")
     plan_document = models.JSONField(null=True)
     params = models.JSONField(default=dict)
+    data_files = models.JSONField(default=dict, help_text="Name and digest of data sets, by id.")
     needs = models.TextField(blank=True, help_text="What its worker must offer, as ,a,b,")
     idempotency_key = models.CharField(max_length=200, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)
@@ -50,11 +57,13 @@ class Job(Owned):
     message = models.TextField(blank=True)
     cancel_requested = models.BooleanField(default=False)
     attempt = models.PositiveIntegerField(default=0)
+    lost_attempts = models.PositiveIntegerField(default=0)
     worker = models.CharField(max_length=200, blank=True)
     last_seq = models.PositiveIntegerField(default=0)
     heartbeat_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
+    paused_seconds = models.FloatField(default=0, help_text="Between its attempts.")
 
     result = models.JSONField(null=True)
     new_model = models.ForeignKey(Model, models.SET_NULL, null=True, related_name="+")
@@ -81,9 +90,17 @@ class Job(Owned):
 
     @property
     def seconds(self) -> float | None:
+        """How long it has run, over all attempts."""
         if self.started_at is None:
             return None
-        return ((self.finished_at or timezone.now()) - self.started_at).total_seconds()
+        end = self.finished_at or timezone.now()
+        return (end - self.started_at).total_seconds() - self.paused_until(end)
+
+    def paused_until(self, moment: datetime) -> float:
+        """A job that is queued again has paused since its last heartbeat."""
+        if self.state != JobState.QUEUED or self.heartbeat_at is None:
+            return self.paused_seconds
+        return self.paused_seconds + (moment - self.heartbeat_at).total_seconds()
 
 
 class Event(models.Model):

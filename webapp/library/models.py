@@ -18,6 +18,12 @@ class ModelState(models.TextChoices):
     READY = "ready"
 
 
+class DatasetState(models.TextChoices):
+    READING = "reading"
+    UNREAD = "unread"
+    READY = "ready"
+
+
 @lru_cache(maxsize=8)
 def _read_graph(digest: str) -> Graph:
     return Graph.from_dict(json.loads(storage.path_of(digest).read_bytes()))
@@ -75,10 +81,20 @@ class Dataset(Owned):
     encoding = models.CharField(max_length=40, blank=True)
     sheet = models.CharField(max_length=200, blank=True)
     class_folders = models.CharField(max_length=20, blank=True)
-    facts = models.JSONField(default=dict)
+    facts = models.JSONField(default=dict, help_text="Empty until it has been read.")
+    job = models.ForeignKey(
+        "jobs.Job", models.SET_NULL, null=True, related_name="+", help_text="Its latest reading."
+    )
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def state(self) -> DatasetState:
+        if self.facts:
+            return DatasetState.READY
+        is_reading = self.job is not None and self.job.finished_at is None
+        return DatasetState.READING if is_reading else DatasetState.UNREAD
 
     @property
     def reading_options(self) -> dict[str, Any]:

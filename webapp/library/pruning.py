@@ -46,11 +46,10 @@ def prune(days: float, dry_run: bool) -> dict[str, int]:
 
 
 def _leftovers(old: set[int]) -> Iterator[Path]:
-    active = list(Job.objects.unfinished().values_list("pk", "resumes_id"))
+    active = Job.objects.unfinished().values_list("pk", flat=True)
     wanted = set(Job.objects.values_list("pk", flat=True)) - old
-    wanted |= {pk for pair in active for pk in pair if pk}
     needed = {storage.checkpoint_folder(pk) for pk in wanted}
-    needed |= {storage.scratch_folder(pk) for pk, _ in active}
+    needed |= {storage.scratch_folder(pk) for pk in active}
     yield from (path for path in settings.DATA_DIR.glob("checkpoints/*") if path not in needed)
     yield from (p for p in settings.DATA_DIR.glob("tmp/*") if p not in needed and _is_settled(p))
 

@@ -1,5 +1,3 @@
-import os
-import shutil
 from collections.abc import Callable
 from typing import Any
 
@@ -22,10 +20,6 @@ def _run(context: Context, learn: Callable[..., dict[str, Any]]) -> Outcome:
     job, progress, model = context.job, context.progress, context.model()
     params, saves = dict(job.params), checkpoint_folder(job.pk)
     data = params.pop("data", None)
-    if job.resumes_id and not checkpoints.exists(saves):
-        shutil.copytree(
-            checkpoint_folder(job.resumes_id), saves, copy_function=os.link, dirs_exist_ok=True
-        )
     out = context.folder / "trained.keras"
     with progress.span(0, 0.97):
         result = learn(

@@ -3,6 +3,7 @@ import { api } from "../api";
 import { ErrorNotice, StateBadge } from "../components/basics";
 import { duration } from "../format";
 import type { JobEvent } from "../types";
+import { thisAttempt } from "./attempts";
 import { isActive, type LiveJob } from "./useJob";
 
 export function JobStatus({ live }: { live: LiveJob }) {
@@ -18,7 +19,7 @@ export function JobProgress({ live }: { live: LiveJob }) {
   const { job, events, reload } = live;
   const cancel = useAction();
   if (!job) return <ErrorNotice error={live.error} />;
-  const latest = events.findLast((event) => event.type === "progress");
+  const latest = thisAttempt(events).findLast((event) => event.type === "progress");
   return (
     <div class="stack" data-job-state={job.state}>
       <div class="row">
@@ -30,7 +31,7 @@ export function JobProgress({ live }: { live: LiveJob }) {
               {job.waiting_for ?? latest?.message ?? job.message}
             </span>
             <button
-              disabled={job.cancel_requested || job.read_only}
+              disabled={cancel.busy || job.cancel_requested || job.read_only}
               onClick={() => cancel.run(() => api("POST", `jobs/${job.id}/cancel/`).then(reload))}
             >
               {job.cancel_requested ? "Cancelling…" : "Cancel"}

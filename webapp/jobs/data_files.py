@@ -1,0 +1,38 @@
+"""A job remembers its data sets by content, so a file that is uploaded again still serves it."""
+
+from typing import Any
+
+from partitioner.errors import StagecutError
+from webapp.jobs.models import DATA_PARAMS, Job
+from webapp.library.models import Dataset
+
+
+def _uploads(params: dict[str, Any]) -> dict[str, int]:
+    return {key: params[key] for key in DATA_PARAMS if isinstance(params.get(key), int)}
+
+
+def named_in(params: dict[str, Any]) -> dict[str, dict[str, str]]:
+    datasets = Dataset.objects.filter(pk__in=_uploads(params).values())
+    return {str(own.pk): {"name": own.name, "sha256": own.file} for own in datasets}
+
+
+def params_today(job: Job) -> dict[str, Any]:
+    """Its parameters, where a deleted data set gives way to the latest upload of the same file."""
+    return {**job.params, **{key: _find(job, pk) for key, pk in _uploads(job.params).items()}}
+
+
+def _find(job: Job, pk: int) -> int:
+    own = Dataset.objects.filter(owner=job.owner_id)
+    if own.filter(pk=pk).exists():
+        return pk
+    remembered = job.data_files.get(str(pk))
+    if remembered is None:
+        raise StagecutError("dataset_deleted", "The job's data set was deleted. Start a new job.")
+    same = own.filter(file=remembered["sha256"]).first()
+    if same is None:
+        raise StagecutError(
+            "dataset_deleted",
+            f"The job's data set '{remembered['name']}' was deleted. Upload the same file, and "
+            "then try again.",
+        )
+    return int(same.pk)
