@@ -179,6 +179,7 @@ SPECTACULAR_SETTINGS = {
     ],
     "ENUM_NAME_OVERRIDES": {
         "JobState": "webapp.jobs.models.JobState",
+        "DatasetState": "webapp.library.models.DatasetState",
         "ModelState": "webapp.library.models.ModelState",
     },
 }

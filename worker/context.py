@@ -59,9 +59,11 @@ class Context:
     def dataset(
         self, pk: int | str, options: dict[str, Any] | None = None
     ) -> partitioner.DataFile | str:
-        """An upload, with its reading options or else with `options`. A built-in set's name."""
-        if isinstance(pk, str):
-            return pk
+        """A built-in set goes by its name."""
+        return pk if isinstance(pk, str) else self.upload(pk, options)
+
+    def upload(self, pk: int, options: dict[str, Any] | None = None) -> partitioner.DataFile:
+        """A data set, with its reading options or else with `options`."""
         dataset = Dataset.objects.filter(owner=self.job.owner_id, pk=pk).first()
         if dataset is None:
             raise StagecutError(

@@ -93,7 +93,8 @@ def _bound(
 ) -> Iterator[tuple[Binding, Reader]]:
     needs = replace(needs_of(graph, labels=False), most_images=most_images)
     with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
-        table = read_data(data, Path(scratch), graph, fit, progress, needs)
+        with progress.span(0, 0):
+            table = read_data(data, Path(scratch), graph, fit, progress, needs)
         binding = bind_samples(table, graph, fit, scored)
         for note in binding.notes:
             progress.notice(note)

@@ -54,7 +54,8 @@ def federate(
     with runs.workspace(loaded, data, out, checkpoint_dir) as (folder, saves):
         progress.update(0, "Reading the data")
         needs = needs_of(graph, group_column=federation.client_column)
-        table = read_data(source, folder, graph, fit, progress, needs)
+        with progress.span(0, 0.02):
+            table = read_data(source, folder, graph, fit, progress, needs)
         with progress.span(0.02, 0.08):
             job = runs.prepare_job(loaded, plan, fit, source, table, folder, saves, progress)
         job = _with_federation(job, federation)

@@ -42,7 +42,8 @@ def train(
         plan = settle_auto(loaded, plan, fit.batch_size, True, progress)
     with runs.workspace(loaded, data, out, checkpoint_dir) as (folder, saves):
         progress.update(0, "Reading the data")
-        table = read_data(data, folder, graph, fit, progress)
+        with progress.span(0, 0.02):
+            table = read_data(data, folder, graph, fit, progress)
         with progress.span(0.02, 0.08):
             job = runs.prepare_job(loaded, plan, fit, data, table, folder, saves, progress)
         start = runs.starting_position(job, resume)

@@ -37,7 +37,7 @@ export const percent = (fraction: number) => `${(100 * fraction).toFixed(1)}%`;
 /** Plotly reads a few HTML tags in labels, and names come from model files. */
 export const chartText = (name: string) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
-const KINDS: Record<string, string> = { autosplit: "Auto-split" };
+const KINDS: Record<string, string> = { autosplit: "Auto-split", read_data: "Read data" };
 export const kindName = (kind: string) => KINDS[kind] ?? capitalised(kind);
 
 export const pair = (values: (number | null)[]) => values.map((own) => own ?? "?").join(" × ");

@@ -1,89 +1,87 @@
-import tempfile
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from django.conf import settings
+from django.db import transaction
+from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from partitioner.progress import Progress
+from partitioner.errors import StagecutError
 from partitioner.training.data.builtin import BUILTINS
-from partitioner.training.data.file import CHOICES, READING_OPTIONS, DataFile, given_options
-from partitioner.training.data.reading import read_file
-from partitioner.training.data.table import Needs, Table
+from partitioner.training.data.file import READING_OPTIONS, DataFile, given_options
 from webapp import storage
 from webapp.accounts import limits
-from webapp.api.owned import OwnedViewSet, StrictSerializer
-from webapp.library.models import Dataset
-
-
-def survey_file(
-    path: Path, name: str, options: Mapping[str, Any], needs: Needs | None = None
-) -> Table:
-    file = DataFile(path, name=name, **given_options(options))
-    with tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR) as folder:
-        return read_file(file, Path(folder), needs or Needs(), Progress())
-
-
-def _text(max_length: int) -> serializers.CharField:
-    return serializers.CharField(required=False, allow_blank=True, max_length=max_length)
-
-
-def _choice(name: str) -> serializers.ChoiceField:
-    return serializers.ChoiceField(CHOICES[name], required=False, allow_blank=True)
-
-
-class ReadingOptions(StrictSerializer):
-    """How a file is read. What is left empty is taken from the file."""
-
-    label_column = _text(200)
-    ignore_columns = serializers.ListField(child=serializers.CharField(), required=False)
-    label_type = _choice("label_type")
-    header = serializers.BooleanField(required=False, allow_null=True)
-    skip_lines = serializers.IntegerField(
-        required=False, allow_null=True, min_value=0, max_value=1_000_000
-    )
-    delimiter = _choice("delimiter")
-    decimal = _choice("decimal")
-    encoding = _text(40)
-    sheet = _text(200)
-    class_folders = _choice("class_folders")
+from webapp.api.owned import OwnedViewSet
+from webapp.jobs import lifecycle
+from webapp.jobs.api import trigger_of
+from webapp.jobs.waiting import wait_for
+from webapp.library.models import Dataset, DatasetState
+from webapp.library.reading_options import ReadingOptions
 
 
 class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
     file = serializers.FileField(write_only=True)
+    wait = serializers.BooleanField(
+        default=True,
+        write_only=True,
+        help_text="Answer once a worker has read the file, and change nothing if it cannot.",
+    )
+    state = serializers.ChoiceField(DatasetState.choices, read_only=True)
 
     class Meta:
         model = Dataset
-        fields = ("id", "name", "file", *READING_OPTIONS, "size", "facts", "created_at")
-        read_only_fields = ("size", "facts")
+        fields = (
+            *("id", "name", "file", "wait", *READING_OPTIONS),
+            *("size", "state", "job", "facts", "created_at"),
+        )
+        read_only_fields = ("size", "job", "facts")
         extra_kwargs = {"name": {"required": False}}
 
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if self.instance and "file" in attrs:
+            raise serializers.ValidationError({"file": ["Upload a new data set instead."]})
+        kept = vars(self.instance) if self.instance else {}
+        DataFile("data", **given_options({**kept, **attrs}))  # refuses options that cannot hold
+        return attrs
+
     def create(self, validated_data: dict[str, Any]) -> Dataset:
-        upload = validated_data.pop("file")
-        limits.require_storage(self.context["request"].user.pk, upload.size)
-        table = survey_file(Path(upload.temporary_file_path()), upload.name, validated_data)
-        fields = {"name": upload.name[:200], "facts": table.to_dict(), **validated_data}
-        dataset: Dataset = Dataset.objects.create(
-            owner=self.context["request"].user,
-            size=upload.size,
-            file=storage.store(upload),
-            **fields,
-        )
-        return dataset
+        request = self.context["request"]
+        upload, wait = validated_data.pop("file"), validated_data.pop("wait")
+        limits.require_queue_room(request.user.pk)
+        limits.require_storage(request.user.pk, upload.size)
+        fields = {"name": upload.name[:200], "file": storage.store(upload), **validated_data}
+        with transaction.atomic():
+            dataset = Dataset.objects.create(owner=request.user, size=upload.size, **fields)
+            job = lifecycle.read_dataset(dataset, trigger_of(request))
+        try:
+            if wait:
+                wait_for(job)
+        except StagecutError:
+            Dataset.objects.filter(job=job).delete()
+            raise
+        return _current(dataset)
 
     def update(self, instance: Dataset, validated_data: dict[str, Any]) -> Dataset:
-        if "file" in validated_data:
-            raise serializers.ValidationError({"file": ["Upload a new data set instead."]})
-        if validated_data.keys() & set(READING_OPTIONS):
-            options = {**vars(instance), **validated_data}
-            table = survey_file(storage.path_of(instance.file), instance.name, options)
-            validated_data["facts"] = table.to_dict()
-        return super().update(instance, validated_data)
+        changes = {key: validated_data[key] for key in READING_OPTIONS if key in validated_data}
+        if changes:
+            before = {key: getattr(instance, key) for key in (*changes, "facts")}
+            job = lifecycle.read_dataset(instance, trigger_of(self.context["request"]), **changes)
+            try:
+                if validated_data.get("wait", True):
+                    wait_for(job)
+            except StagecutError:
+                Dataset.objects.filter(job=job).update(**before)
+                raise
+        if "name" in validated_data:
+            Dataset.objects.filter(pk=instance.pk).update(name=validated_data["name"])
+        return _current(instance)
+
+
+def _current(dataset: Dataset) -> Dataset:
+    found: Dataset = get_object_or_404(Dataset, pk=dataset.pk)
+    return found
 
 
 class BuiltinSerializer(serializers.Serializer[Any]):
@@ -94,7 +92,7 @@ class BuiltinSerializer(serializers.Serializer[Any]):
 class DatasetViewSet(
     mixins.CreateModelMixin, mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewSet
 ):
-    queryset = Dataset.objects.all()
+    queryset = Dataset.objects.select_related("job")
     serializer_class = DatasetSerializer
     filterset_fields = ("name",)
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from worker.context import Context, Outcome
-from worker.kinds import benchmark, importing, partition, slicing, train, tuning
+from worker.kinds import benchmark, importing, partition, read_data, slicing, train, tuning
 
 KINDS: dict[str, Callable[[Context], Outcome]] = {
     "import": importing.run,
+    "read_data": read_data.run,
     "partition": partition.run,
     "benchmark": benchmark.run,
     "train": train.train,

@@ -37,9 +37,10 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """Can be walked many times. A sheet has no delimiter."""
+    """Can be walked many times. A sheet has no delimiter. `expected_lines` is only for progress."""
 
     walk: Callable[[], Iterator[Row]]
+    expected_lines: int
     delimiter: str = ""
     notes: tuple[str, ...] = ()
 
@@ -53,7 +54,9 @@ def csv_rows(file: DataFile) -> Rows:
             f"The text is not Unicode, and is read as {encoding}. If names look wrong, give its "
             "encoding (--encoding)."
         )
-    return Rows(lambda: _walk_csv(file, encoding, delimiter), delimiter, tuple(notes))
+    with Path(file).open("rb") as binary:
+        lines = sum(1 for _ in binary)
+    return Rows(lambda: _walk_csv(file, encoding, delimiter), lines, delimiter, tuple(notes))
 
 
 def _detect_encoding(file: DataFile) -> str:
@@ -133,6 +136,7 @@ def _walk_csv(file: DataFile, encoding: str, delimiter: str) -> Iterator[Row]:
 
 def sheet_rows(file: DataFile) -> Rows:
     with _workbook(file) as book:
+        lines = {sheet.title: sheet.max_row or 0 for sheet in book.worksheets}
         filled = [s for s in book.worksheets if any(row.cells for row in _walk_sheet(file, s))]
         tables = [s for s in filled if s.sheet_state == "visible" and _has_samples(file, s)]
     if not filled:
@@ -148,7 +152,7 @@ def sheet_rows(file: DataFile) -> Rows:
 
     others = [sheet.title for sheet in filled if sheet.title != title]
     note = f"The sheet '{title}' is read, and not {name_some(others)}."
-    return Rows(walk, notes=(note,) if others else ())
+    return Rows(walk, lines[title], notes=(note,) if others else ())
 
 
 def _has_samples(file: DataFile, sheet: Any) -> bool:

@@ -35,6 +35,8 @@ from partitioner.training.data.table import (
 )
 from partitioner.wording import plural
 
+_ROWS_A_REPORT = 20_000
+
 _PREVIEW_ROWS, _PREVIEW_COLUMNS = 5, 12
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 
@@ -72,6 +74,9 @@ def read_table(rows: Rows, file: DataFile, folder: Path, needs: Needs, progress:
         for count, row in enumerate(layout.samples(skipped), 1):
             if count % 1000 == 0:
                 progress.check()
+            if count % _ROWS_A_REPORT == 0:
+                fraction = row.line / rows.expected_lines if row.line <= rows.expected_lines else 0
+                progress.update(fraction, f"Reading the data: {count:,} rows so far")
             array.array("f", [_feature(row, n, names, decimal) for n in roles.features]).tofile(out)
             if roles.label is not None:
                 labels.add(

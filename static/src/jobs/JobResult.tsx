@@ -1,4 +1,5 @@
 import type { Benchmark, Job, JobEvent, Manifest, Profile, Proposal, Slicing } from "../types";
+import { thisAttempt } from "./attempts";
 import { BenchmarkResult, RoundsChart } from "./BenchmarkResult";
 import { FederatedResult } from "./FederatedResult";
 import { NewModel } from "./NewModel";
@@ -15,9 +16,7 @@ interface Props {
 }
 
 export function JobResult({ job, events, proposals }: Props) {
-  const metrics = events
-    .slice(events.findLastIndex((event) => event.type === "started"))
-    .filter((event) => event.type === "metric");
+  const metrics = thisAttempt(events).filter((event) => event.type === "metric");
   const failedCheck = job.error?.data.verification;
   if (failedCheck) return <VerificationTable verification={failedCheck} />;
   if (job.kind === "train") return <TrainingResult job={job} events={events} />;
@@ -40,6 +39,8 @@ export function JobResult({ job, events, proposals }: Props) {
       return <SliceResult job={job} result={job.result as Slicing} />;
     case "import":
       return <ImportResult facts={job.result} />;
+    case "read_data":
+      return <DataResult notes={(job.result as { notes: string[] }).notes} />;
     default:
       return <ProposalResult job={job} proposal={job.result as Proposal} actions={proposals} />;
   }
@@ -59,6 +60,21 @@ function SliceResult({
         {small(verification.relative_error)} of their scale.
       </p>
       <NewModel job={job} adjective="sliced" />
+    </div>
+  );
+}
+
+function DataResult({ notes }: { notes: string[] }) {
+  return (
+    <div class="stack">
+      <p class="headline">
+        The file is read, and stands among your <a href="/datasets/">data sets</a>.
+      </p>
+      <ul class="muted">
+        {notes.map((note) => (
+          <li>{note}</li>
+        ))}
+      </ul>
     </div>
   );
 }

@@ -11,6 +11,7 @@ import { canRerun, rerun } from "./JobPage";
 
 const KINDS = [
   "import",
+  "read_data",
   "partition",
   "benchmark",
   "train",

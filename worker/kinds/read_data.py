@@ -1,0 +1,16 @@
+from partitioner.training.data.reading import read_file
+from partitioner.training.data.table import Needs
+from webapp.library.models import Dataset
+from worker.context import Context, Outcome
+
+
+def run(context: Context) -> Outcome:
+    job = context.job
+    file = context.upload(job.params["data"], options=job.params)
+    context.progress.update(0, "Reading the data")
+    facts = read_file(file, context.folder, Needs(), context.progress).to_dict()
+
+    def publish() -> None:
+        Dataset.objects.filter(job=job).update(facts=facts)
+
+    return Outcome({"dataset": job.params["data"], "notes": facts["notes"]}, on_success=publish)
