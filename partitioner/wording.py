@@ -9,9 +9,9 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
-def name_some(names: Sequence[str], most: int = 5) -> str:
+def name_some(names: Sequence[str], most: int = 5, *, quoted: bool = True) -> str:
     """Quote the first few names and count the rest."""
-    shown = ", ".join(f"'{name}'" for name in names[:most])
+    shown = ", ".join(f"'{name}'" if quoted else name for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 

@@ -15,7 +15,8 @@ from rest_framework.response import Response
 
 from partitioner.errors import StagecutError
 from webapp import storage
-from webapp.api.owned import OwnedViewSet, validated
+from webapp.api.owned import validated
+from webapp.dependents import DeletableViewSet
 from webapp.jobs import lifecycle
 from webapp.jobs.commands import command_line, curl_call
 from webapp.jobs.idempotency import submit_once
@@ -60,7 +61,7 @@ _KEY = OpenApiParameter(
 )
 
 
-class JobViewSet(mixins.DestroyModelMixin, OwnedViewSet):
+class JobViewSet(DeletableViewSet):
     queryset = Job.objects.prefetch_related("artifacts").defer("plan_document", "trace")
     filterset_class = JobFilter
 

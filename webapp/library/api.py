@@ -12,7 +12,8 @@ from rest_framework.response import Response
 from partitioner import zoo
 from webapp import storage
 from webapp.accounts import limits
-from webapp.api.owned import OwnedViewSet, validated
+from webapp.api.owned import validated
+from webapp.dependents import DeletableViewSet
 from webapp.jobs import lifecycle
 from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
@@ -25,7 +26,7 @@ _READING = ("input_shapes", "signature", "outputs")
 _IMPORTS = Job.objects.filter(model=OuterRef("pk"), kind="import").order_by("-id")
 
 
-class ModelViewSet(mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewSet):
+class ModelViewSet(mixins.UpdateModelMixin, DeletableViewSet):
     queryset = (
         Model.objects.annotate(import_job=Subquery(_IMPORTS.values("id")[:1]))
         .select_related("owner")

@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
@@ -13,9 +14,10 @@ from partitioner.training.data.builtin import BUILTINS
 from partitioner.training.data.file import READING_OPTIONS, DataFile, given_options
 from webapp import storage
 from webapp.accounts import limits
-from webapp.api.owned import OwnedViewSet
+from webapp.dependents import DeletableViewSet
 from webapp.jobs import lifecycle
 from webapp.jobs.api import trigger_of
+from webapp.jobs.models import Job, JobState
 from webapp.jobs.waiting import wait_for
 from webapp.library.models import Dataset, DatasetState
 from webapp.library.reading_options import ReadingOptions
@@ -89,12 +91,18 @@ class BuiltinSerializer(serializers.Serializer[Any]):
     summary = serializers.CharField()
 
 
-class DatasetViewSet(
-    mixins.CreateModelMixin, mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewSet
-):
+class DatasetViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, DeletableViewSet):
     queryset = Dataset.objects.select_related("job")
     serializer_class = DatasetSerializer
     filterset_fields = ("name",)
+
+    @transaction.atomic
+    def perform_destroy(self, instance: Dataset) -> None:
+        """A job that has started has read the file, or is reading it."""
+        jobs = Job.objects.reading(instance).unfinished()
+        for job in jobs.filter(Q(state=JobState.QUEUED) | Q(kind="read_data")):
+            lifecycle.cancel(job)
+        instance.delete()
 
     @extend_schema(responses=BuiltinSerializer(many=True))
     @action(detail=False, filter_backends=(), pagination_class=None)

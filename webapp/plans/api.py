@@ -2,7 +2,7 @@ from django_filters import FilterSet, NumberFilter
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins
 
-from webapp.api.owned import OwnedViewSet
+from webapp.dependents import DeletableViewSet
 from webapp.plans.models import SavedPlan
 from webapp.plans.serializers import PlanRequest, PlanSerializer
 
@@ -22,9 +22,7 @@ class PlanFilter(FilterSet):  # type: ignore[misc]
     create=extend_schema(responses={201: PlanSerializer}),
     partial_update=extend_schema(responses=PlanSerializer),
 )
-class PlanViewSet(
-    mixins.CreateModelMixin, mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewSet
-):
+class PlanViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, DeletableViewSet):
     queryset = SavedPlan.objects.all()
     serializer_class = PlanRequest
     filterset_class = PlanFilter

@@ -9,7 +9,8 @@ from rest_framework.response import Response
 from partitioner import targets
 from partitioner.targets.availability import offered_elsewhere, why_unavailable
 from partitioner.targets.custom import LINK_PRESETS
-from webapp.api.owned import OwnedViewSet, StrictSerializer
+from webapp.api.owned import StrictSerializer
+from webapp.dependents import DeletableViewSet
 from webapp.jobs.models import Worker
 from webapp.plans.models import SavedTarget
 
@@ -62,9 +63,7 @@ class TargetSerializer(StrictSerializer, serializers.ModelSerializer[SavedTarget
         return {**attrs, "owner": self.context["request"].user}
 
 
-class TargetViewSet(
-    mixins.CreateModelMixin, mixins.UpdateModelMixin, mixins.DestroyModelMixin, OwnedViewSet
-):
+class TargetViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, DeletableViewSet):
     """A plan keeps a copy of a target's settings, so changing one here changes no plan."""
 
     queryset = SavedTarget.objects.all()

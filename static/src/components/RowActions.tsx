@@ -1,11 +1,21 @@
+import { useState } from "preact/hooks";
+
 import { api } from "../api";
+import { useLoaded } from "../hooks";
 import { textOf } from "./basics";
 import { DialogButton } from "./Dialog";
+
+interface Dependents {
+  kind: string;
+  effect: string;
+  ids: number[];
+  detail: string;
+}
 
 interface Props {
   path: string;
   name: string;
-  /** What else deleting takes with it. */
+  /** What is said beside the list of its dependents. */
   warning?: string;
   onChange: () => unknown;
 }
@@ -29,10 +39,48 @@ export function RowActions(props: Props) {
   );
 }
 
+/** Asks first, and names what depends on the thing. */
 export function DeleteButton({ path, name, warning, onChange }: Props) {
+  const [shown, setShown] = useState<Dependents[]>();
+  const load = async () => {
+    const found = await api<Dependents[]>("GET", `${path}dependents/`);
+    setShown(found);
+    return found;
+  };
+  const confirm = async () => {
+    // The dialog may have stood open while another tab started a job.
+    if (!isCoveredBy(await load(), shown ?? [])) {
+      throw new Error("More depends on it than was shown. Read the list, and delete again.");
+    }
+    await api("DELETE", path);
+    await onChange();
+  };
   return (
-    <DialogButton verb="Delete" subject={name} onConfirm={() => api("DELETE", path).then(onChange)}>
+    <DialogButton verb="Delete" subject={name} onConfirm={confirm}>
+      <DependentsList load={load} shown={shown} />
       <p>{warning} This cannot be undone.</p>
     </DialogButton>
+  );
+}
+
+function isCoveredBy(found: Dependents[], shown: Dependents[]): boolean {
+  const harms = (all: Dependents[]) =>
+    all
+      .filter(({ effect }) => effect !== "kept")
+      .flatMap(({ kind, effect, ids }) => ids.map((id) => `${kind} ${id} ${effect}`));
+  const known = new Set(harms(shown));
+  return harms(found).every((harm) => known.has(harm));
+}
+
+function DependentsList({ load, shown }: { load: () => Promise<unknown>; shown?: Dependents[] }) {
+  const { value, error } = useLoaded(load);
+  if (!value) return <p class="muted">{error ?? "Looking for what depends on it…"}</p>;
+  if (!shown?.length) return <p class="muted">Nothing else depends on it.</p>;
+  return (
+    <ul class="dependents">
+      {shown.map(({ effect, detail }) => (
+        <li class={effect === "kept" ? "muted" : ""}>{detail}</li>
+      ))}
+    </ul>
   );
 }

@@ -35,8 +35,16 @@ export function Stat(props: { label: string; value: string; note?: string }) {
   );
 }
 
-/** A heading that ends in `>` is a column of numbers; an empty one holds buttons. */
-export function Table(props: { columns: string[]; rows: ComponentChildren[][]; empty?: string }) {
+interface TableProps {
+  /** A heading that ends in `>` is a column of numbers; an empty one holds buttons. */
+  columns: string[];
+  rows: ComponentChildren[][];
+  /** Needed by rows with buttons, so that an open dialog stays with its row when the list moves. */
+  ids?: number[];
+  empty?: string;
+}
+
+export function Table(props: TableProps) {
   if (!props.rows.length) return <p class="empty">{props.empty}</p>;
   const align = props.columns.map((name) => (/(>|^)$/.test(name) ? "number" : undefined));
   return (
@@ -51,8 +59,8 @@ export function Table(props: { columns: string[]; rows: ComponentChildren[][]; e
         </tr>
       </thead>
       <tbody>
-        {props.rows.map((row) => (
-          <tr>
+        {props.rows.map((row, index) => (
+          <tr key={props.ids?.[index]}>
             {row.map((cell, column) => (
               <td class={align[column]}>{cell}</td>
             ))}

@@ -32,7 +32,7 @@ export function JobPage({ id }: { id: number }) {
             <DeleteButton
               path={`jobs/${id}/`}
               name={`job ${id}`}
-              warning="Its result, downloads and checkpoints go with it."
+              warning="Its result and its log go with it."
               onChange={() => leave("/jobs/")}
             />
           )}

@@ -70,6 +70,7 @@ export function Jobs() {
           <Table
             columns={["Job", "Model", "State", "Detail", "Submitted", "Duration>", ""]}
             empty="No jobs here. Open a model in the library, then partition or benchmark it."
+            ids={value.results.map(({ id }) => id)}
             rows={value.results.map((job) => [
               <span class="row">
                 <input
@@ -93,6 +94,7 @@ export function Jobs() {
               canRerun(job) && (
                 <button
                   class="quiet"
+                  disabled={action.busy}
                   aria-label={`Run again, job ${job.id}`}
                   onClick={() => action.run(() => rerun(job))}
                 >

@@ -4,6 +4,7 @@ import { useAction } from "../actions";
 import { api, listAll } from "../api";
 import { ErrorNotice, Form, Table, textOf } from "../components/basics";
 import { Field, NumberField } from "../components/fields";
+import { DeleteButton } from "../components/RowActions";
 import { bytes, milliseconds } from "../format";
 import { useLoaded, usePolling } from "../hooks";
 import type { SavedTarget, Target, Worker } from "../types";
@@ -33,19 +34,31 @@ function bodyOf(values: FormData) {
   };
 }
 
+/** Only what was edited, so that another tab's change to the rest stays. */
+function changesTo(target: SavedTarget, body: object) {
+  const isEdited = ([key, value]: [string, unknown]) => value !== target[key as keyof SavedTarget];
+  return Object.fromEntries(Object.entries(body).filter(isEdited));
+}
+
 export function TargetsPage() {
   const { value: saved = [], error, reload } = useLoaded(() => listAll<SavedTarget>("targets/"));
   const { value: builtin = [] } = useLoaded(() => api<Target[]>("GET", "targets/builtin/"));
   const [editing, setEditing] = useState<SavedTarget>();
   const action = useAction();
+  const [saves, setSaves] = useState(0);
   const save = (values: FormData) =>
     action.run(async () => {
       await (editing
-        ? api("PATCH", `targets/${editing.id}/`, bodyOf(values))
+        ? api("PATCH", `targets/${editing.id}/`, changesTo(editing, bodyOf(values)))
         : api("POST", "targets/", bodyOf(values)));
       setEditing(undefined);
+      setSaves(saves + 1);
       reload();
     });
+  const onDelete = (target: SavedTarget) => {
+    if (editing?.id === target.id) setEditing(undefined);
+    reload();
+  };
   return (
     <div class="stack roomy">
       <h1>Targets and workers</h1>
@@ -55,10 +68,12 @@ export function TargetsPage() {
         that it was given.
       </p>
       <TargetForm
-        key={`${editing?.id} ${saved.length}`}
+        key={`${editing?.id} ${saves}`}
         builtin={builtin}
         editing={editing}
+        busy={action.busy}
         onSubmit={save}
+        onCancel={() => (setEditing(undefined), action.clearError())}
       />
       <ErrorNotice error={error ?? action.error} />
       <div class="card">
@@ -74,6 +89,7 @@ export function TargetsPage() {
             "",
           ]}
           empty="No targets of your own yet. The built-in ones below run on the worker's machine."
+          ids={saved.map(({ id }) => id)}
           rows={saved.map((own) => [
             own.name,
             own.target + (own.resource ? ` at ${own.resource}` : ""),
@@ -86,12 +102,11 @@ export function TargetsPage() {
               <button class="quiet" onClick={() => setEditing(own)}>
                 Edit
               </button>
-              <button
-                class="quiet"
-                onClick={() => action.run(() => api("DELETE", `targets/${own.id}/`).then(reload))}
-              >
-                Delete
-              </button>
+              <DeleteButton
+                path={`targets/${own.id}/`}
+                name={own.name}
+                onChange={() => onDelete(own)}
+              />
             </>,
           ])}
         />
@@ -142,7 +157,9 @@ function Workers() {
 function TargetForm(props: {
   builtin: Target[];
   editing?: SavedTarget;
+  busy: boolean;
   onSubmit: (values: FormData) => void;
+  onCancel: () => void;
 }) {
   const { builtin, editing } = props;
   const [preset, setPreset] = useState(editing ? "" : "same-machine");
@@ -197,7 +214,16 @@ function TargetForm(props: {
         value={editing?.resource ?? ""}
         placeholder="None"
       />
-      <button class="primary">{editing ? "Save the target" : "Add the target"}</button>
+      <div class="row">
+        <button class="primary grow" disabled={props.busy}>
+          {editing ? "Save the target" : "Add the target"}
+        </button>
+        {editing && (
+          <button type="button" onClick={props.onCancel}>
+            Cancel
+          </button>
+        )}
+      </div>
     </Form>
   );
 }

@@ -1,0 +1,123 @@
+"""What deleting something does to the rest, so that it can be said beforehand."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from partitioner.wording import name_some
+from webapp.api.owned import OwnedViewSet
+from webapp.api.permissions import require_owner
+from webapp.jobs import lifecycle
+from webapp.jobs.models import Job, JobState
+from webapp.library.models import Dataset, Model
+from webapp.plans.models import SavedPlan, SavedTarget
+
+
+@dataclass(frozen=True)
+class Dependents:
+    kind: str
+    effect: str
+    ids: list[int]
+    detail: str
+
+
+@singledispatch
+def dependents_of(row: Any) -> Iterator[Dependents]:
+    raise NotImplementedError
+
+
+@dependents_of.register
+def _of_model(model: Model) -> Iterator[Dependents]:
+    jobs = Job.objects.filter(model=model)
+    stopped = jobs.filter(state__in=(JobState.FAILED, JobState.CANCELLED))
+    resumable = filter(lifecycle.can_resume, stopped.only("kind", "state", "model"))
+    yield from _jobs(jobs.unfinished(), "cancelled", "Cancelled, with all progress lost")
+    yield from _jobs(resumable, "cannot_resume", "Can no longer be resumed")
+    yield from _named("plans", model.plans.defer("document"), "deleted", "Plans that go with it")
+    yield from _named("users", model.readers.all(), "loses_access", "No longer shared with")
+    finished = jobs.exclude(finished_at=None).exclude(kind="import").only("kind")
+    yield from _jobs(
+        finished, "kept", "Kept with their results and downloads, but cannot run again"
+    )
+
+
+@dependents_of.register
+def _of_dataset(dataset: Dataset) -> Iterator[Dependents]:
+    jobs = Job.objects.reading(dataset).exclude(kind="read_data").only("kind")
+    running = jobs.filter(state=JobState.RUNNING)
+    yield from _jobs(jobs.filter(state=JobState.QUEUED), "cancelled", "Cancelled before they start")
+    yield from _jobs(running, "may_fail", "Running, and will fail if they have to read it again")
+    yield from _jobs(
+        jobs.exclude(finished_at=None),
+        "needs_upload",
+        "Can resume or run again only while you have an upload of the same file",
+    )
+
+
+@dependents_of.register
+def _of_plan(plan: SavedPlan) -> Iterator[Dependents]:
+    yield from _jobs(
+        plan.jobs.only("kind", "plan"), "kept", "Kept, with their own copy of the plan"
+    )
+
+
+@dependents_of.register
+def _of_target(target: SavedTarget) -> Iterator[Dependents]:
+    def holds_it(plan: SavedPlan) -> bool:
+        stages = plan.document.get("stages", ())
+        return any(stage.get("custom", {}).get("name") == target.name for stage in stages)
+
+    plans = SavedPlan.objects.filter(owner=target.owner_id).select_related("model")
+    names = {p.pk: f"{p.name} of {p.model.name}" for p in plans.iterator() if holds_it(p)}
+    if names:
+        detail = f"Plans that keep their own copy of it: {name_some(list(names.values()))}."
+        yield Dependents("plans", "kept", list(names), detail)
+
+
+@dependents_of.register
+def _of_job(job: Job) -> Iterator[Dependents]:
+    if lifecycle.can_resume(job):
+        detail = "Its checkpoint goes, so it can no longer be resumed."
+        yield Dependents("jobs", "cannot_resume", [job.pk], detail)
+    yield from _named("artifacts", job.artifacts.all(), "deleted", "Downloads that go with it")
+    resumed = Job.objects.filter(resumes=job).unfinished()
+    yield from _jobs(resumed, "kept", "Go on, with their own copy of its checkpoint")
+    made = Model.objects.filter(pk=job.new_model_id or 0)
+    yield from _named("models", made, "kept", "The model that it made stays")
+
+
+def _jobs(jobs: Iterable[Job], effect: str, words: str) -> Iterator[Dependents]:
+    if names := {job.pk: f"job {job.pk} ({job.kind})" for job in jobs}:
+        shown = name_some(list(names.values()), quoted=False)
+        yield Dependents("jobs", effect, list(names), f"{words}: {shown}.")
+
+
+def _named(kind: str, rows: Iterable[Any], effect: str, words: str) -> Iterator[Dependents]:
+    if names := {row.pk: str(row) for row in rows}:
+        yield Dependents(kind, effect, list(names), f"{words}: {name_some(list(names.values()))}.")
+
+
+class DependentsSerializer(serializers.Serializer[Any]):
+    kind = serializers.CharField(help_text="jobs, plans, models, artifacts or users.")
+    effect = serializers.CharField(
+        help_text="deleted, cancelled, cannot_resume, may_fail, needs_upload, loses_access or kept."
+    )
+    ids = serializers.ListField(child=serializers.IntegerField())
+    detail = serializers.CharField()
+
+
+class DeletableViewSet(mixins.DestroyModelMixin, OwnedViewSet):
+    @extend_schema(responses=DependentsSerializer(many=True))
+    @action(detail=True, filter_backends=(), pagination_class=None)
+    def dependents(self, request: Request, pk: str) -> Response:
+        """What deleting this would do to other things."""
+        row = self.get_object()
+        require_owner(request, row)
+        return Response(DependentsSerializer(list(dependents_of(row)), many=True).data)
