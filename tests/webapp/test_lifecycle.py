@@ -1,15 +1,20 @@
+import shutil
 from datetime import timedelta
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 from django.core.management import call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from partitioner.errors import StagecutError
+from webapp import storage
 from webapp.jobs import lifecycle
 from webapp.jobs.models import Job, JobState, Worker
 from webapp.jobs.serializers import JobSerializer
-from webapp.library.models import Model
+from webapp.library.models import Dataset, Model
 
 pytestmark = pytest.mark.django_db
 
@@ -84,3 +89,66 @@ def test_lists_take_as_many_queries_for_many_rows_as_for_one(admin_client, admin
             assert admin_client.get(path).status_code == 200
         counts.append(len(queries))
     assert counts[0] == counts[1]
+
+
+def test_clean_stops_use_no_attempt_and_the_advice_keeps_a_checkpoint(job, settings):
+    for _ in range(2 * settings.MAX_ATTEMPTS):
+        lifecycle.requeue(lifecycle.claim("compute", "a"), "Stopped", lost=False)
+    storage.checkpoint_folder(job.pk).mkdir(parents=True, exist_ok=True)
+    (storage.checkpoint_folder(job.pk) / "checkpoint.json").touch()
+    for _ in range(settings.MAX_ATTEMPTS):
+        assert lifecycle.claim("compute", "a")
+        lose_worker()
+    shutil.rmtree(storage.checkpoint_folder(job.pk))
+    assert "3 times. Check the worker's log and memory, then resume it" in str(
+        Job.objects.get().error
+    )
+
+
+@pytest.mark.parametrize(("ending", "seconds"), [("cancelled", 10), ("succeeded", 17)])
+def test_the_duration_counts_every_attempt_and_no_pause(job, monkeypatch, ending, seconds):
+    start = timezone.now()
+
+    def at(second):
+        monkeypatch.setattr(timezone, "now", lambda: start + timedelta(seconds=second))
+
+    at(0)
+    first = lifecycle.claim("compute", "a")
+    at(10)
+    lifecycle.requeue(first, "Stopped", lost=False)
+    at(100)
+    assert Job.objects.get().seconds == 10
+    if ending == "cancelled":
+        lifecycle.cancel(job)
+    else:
+        second = lifecycle.claim("compute", "a")
+        at(107)
+        lifecycle.finish(second, JobState.SUCCEEDED)
+    at(1000)
+    assert (Job.objects.get().seconds, Job.objects.get().started_at) == (seconds, start)
+
+
+def test_an_import_runs_again_with_the_shapes_that_the_model_has_now(job):
+    first = lifecycle.submit(job.model, "import", {}, "api")
+    with pytest.raises(StagecutError, match="is being imported"):
+        lifecycle.rerun(first, "api")
+    lifecycle.finish(lifecycle.claim("imports", "a"), JobState.SUCCEEDED)
+    Model.objects.update(options={"input_shapes": {"x": [1, 8]}})
+    assert lifecycle.rerun(first, "api").params == {"input_shapes": {"x": [1, 8]}}
+
+
+def test_an_upgrade_gives_waiting_jobs_their_checkpoint_and_their_data_files(job):
+    migration = import_module("webapp.jobs.migrations.0002_attempts_and_data_files")
+    data = Dataset.objects.create(owner=job.owner, name="t.csv", file="ab" * 32, size=1)
+    waiting = lifecycle.submit(job.model, "train", {"data": data.pk}, "api", resumes=job)
+    Job.objects.update(data_files={})
+    source, target = storage.checkpoint_folder(job.pk), storage.checkpoint_folder(waiting.pk)
+    source.mkdir(parents=True, exist_ok=True)
+    (source / "checkpoint.json").write_text("{}")
+    migration.remember_data_files(apps, None)
+    migration.hand_over_checkpoints(apps, None)
+    shutil.rmtree(source)
+    assert (target / "checkpoint.json").read_text() == "{}"
+    shutil.rmtree(target)
+    waiting.refresh_from_db()
+    assert waiting.data_files == {str(data.pk): {"name": "t.csv", "sha256": data.file}}
