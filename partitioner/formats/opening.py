@@ -6,7 +6,7 @@ from typing import Any
 
 from partitioner import formats
 from partitioner.formats.base import OpenModel, Source
-from partitioner.formats.detect import locate
+from partitioner.formats.detect import kind_of, locate
 from partitioner.processes.gpu import hide_gpus
 from partitioner.progress import Progress
 
@@ -23,4 +23,15 @@ def open_model(source: Source) -> OpenModel:
 
 def read_graph(progress: Progress, source: Source) -> dict[str, Any]:
     progress.update(0.1, f"Reading {source.name}")
-    return open_model(source).graph.to_dict()
+    graph = open_model(source).graph
+    return replace(graph, notes=(*graph.notes, *_weights_notes(source, graph.format))).to_dict()
+
+
+def _weights_notes(source: Source, format_name: str) -> list[str]:
+    """With two sets of weights, say which one runs."""
+    is_architecture = source.path.is_file() and kind_of(source.path) == "json"
+    if source.weights is None or is_architecture:
+        return []
+    if format_name == "keras":
+        return ["The weights are those of the separate weights file, and not the model's own."]
+    return ["The separate weights file is not used, since only Keras models take one."]

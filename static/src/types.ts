@@ -73,28 +73,42 @@ export interface Model {
   created_at: string;
 }
 
-export interface Dataset {
+export interface ReadingOptions {
+  label_column: string;
+  ignore_columns: string[];
+  label_type: string;
+  header: boolean | null;
+  skip_lines: number | null;
+  delimiter: string;
+  decimal: string;
+  encoding: string;
+  sheet: string;
+  class_folders: string;
+}
+
+export interface DataFacts {
+  kind: string;
+  arrays: { name: string; shape: number[]; dtype: string; low: number; high: number }[];
+  classes: string[];
+  notes: string[];
+  /** Absent from data sets that version 0.1.0 read. */
+  contents?: { classes: Record<string, number> };
+  preview: {
+    columns?: string[];
+    label_column?: string | null;
+    shown?: string[];
+    rows?: string[][];
+    images?: { label: string; url: string }[];
+  };
+}
+
+export type Dataset = ReadingOptions & {
   id: number;
   name: string;
   size: number;
-  ignore_columns: string[];
-  facts: {
-    kind: string;
-    arrays: { name: string; shape: number[]; dtype: string; low: number; high: number }[];
-    classes: string[];
-    notes: string[];
-    /** Absent from data sets that version 0.1.0 read. */
-    contents?: { classes: Record<string, number> };
-    preview: {
-      columns?: string[];
-      label_column?: string | null;
-      shown?: string[];
-      rows?: string[][];
-      images?: { label: string; url: string }[];
-    };
-  };
+  job: number | null;
   created_at: string;
-}
+} & ({ state: "ready"; facts: DataFacts } | { state: "reading" | "unread" });
 
 export interface TargetSettings {
   name: string;

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 def _leave_no_uploads(owner):
     """The studio would offer them first to other tests."""
     yield
-    for name in ("spectra.csv", "pets.zip"):
+    for name in ("spectra.csv", "plain.csv", "pets.zip"):
         for dataset in owner.get("datasets/", params={"name": name}).json()["results"]:
             owner.delete(f"datasets/{dataset['id']}/")
 
@@ -19,15 +19,24 @@ def test_an_ambiguous_upload_is_settled_with_the_option_that_it_names(page):
     page.get_by_role("link", name="Data sets").click()
     table = b"400,410,420,species\n0.5,0.25,1.5,oak\n\n1.5,0.5,0.75,elm\n2.5,1.5,0.5,elm\n"
     file = {"name": "spectra.csv", "mimeType": "text/csv", "buffer": table}
-    page.get_by_label("Choose a file").set_input_files(file)
-    expect(page.get_by_text("may be a header or a sample")).to_be_visible()
-    page.get_by_text("More options").click()
-    page.get_by_role("combobox", name="Header").select_option("true")
-    page.get_by_label("Choose a file").set_input_files(file)
+    other = {**file, "name": "plain.csv", "buffer": b"a,b,kind\n1,2,x\n3,4,y\n"}
+    page.get_by_label("Choose a file").set_input_files([file, other])
+    expect(page.locator("section", has_text="plain.csv")).to_contain_text("Read 2 rows")
     card = page.locator("section", has_text="spectra.csv")
+    expect(card).to_contain_text("may be a header or a sample")
+    page.reload()
+    expect(card).to_contain_text("may be a header or a sample")
+    page.get_by_label("Read again spectra.csv").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_role("combobox", name="Header").select_option("true")
+    dialog.get_by_role("button", name="Read again").click()
     for text in ("Read 3 rows of 3 features", "Left out: 1 empty row (line 3)", "elm (2), oak (1)"):
         expect(card).to_contain_text(text)
-    expect(page.get_by_role("combobox", name="Header")).to_have_value("")
+    page.get_by_label("Read again spectra.csv").click()
+    expect(dialog.get_by_role("combobox", name="Header")).to_have_value("true")
+    dialog.get_by_role("combobox", name="Header").select_option("")
+    dialog.get_by_role("button", name="Read again").click()
+    expect(card).to_contain_text("may be a header or a sample")
 
 
 def test_a_split_is_verified_with_uploaded_images(page, studio, tmp_path):

@@ -1,33 +1,59 @@
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { upload } from "../api";
+import { useWindowEvent } from "../hooks";
 import { ErrorNotice } from "./basics";
+
+export type UploadForm = { file: File } & Record<string, File | string | string[]>;
 
 interface Props<T> {
   title: string;
   hint: string;
   path: string;
-  /** The form to send for these files. It may throw, to refuse them. */
-  fields: (files: File[]) => Promise<Record<string, File | string | string[]>>;
-  onDone: (created: T) => unknown;
+  /** The forms to send for these files, one after another. It may throw, to refuse them. */
+  forms: (files: File[]) => Promise<UploadForm[]>;
+  /** Called for each, with how many were chosen. */
+  onCreated: (created: T, among: number) => unknown;
 }
 
-export function DropZone<T>({ title, hint, path, fields, onDone }: Props<T>) {
-  const [sending, setSending] = useState<{ name: string; cancel: () => void }>();
+export function DropZone<T>({ title, hint, path, forms, onCreated }: Props<T>) {
+  const [sending, setSending] = useState<{ label: string; cancel: () => void }>();
   const [fraction, setFraction] = useState(0);
+  const [refusals, setRefusals] = useState<string[]>([]);
   const [over, setOver] = useState(false);
-  const { run, error } = useAction();
+  const { run, error, busy } = useAction();
+  const unsent = useRef(0);
+  useWindowEvent("beforeunload", (event) => unsent.current > 0 && event.preventDefault());
+
+  const refuse = (files: File[], reason: string) => {
+    const names = files.map(({ name }) => name).join(", ");
+    setRefusals((earlier) => [...earlier, `Not uploaded: ${names}. ${reason}`]);
+  };
+
+  const sendEach = async (all: UploadForm[]) => {
+    for (const [index, form] of all.entries()) {
+      const { done, cancel } = upload<T>(path, form, setFraction);
+      const place = all.length > 1 ? ` (${index + 1} of ${all.length})` : "";
+      setFraction(0);
+      setSending({ label: form.file.name + place, cancel });
+      unsent.current = all.length - index;
+      const created = await done.catch((failure: Error) => refuse([form.file], failure.message));
+      unsent.current = 0;
+      setSending(undefined);
+      if (created === null) {
+        const rest = all.slice(index).map(({ file }) => file);
+        return refuse(rest, "You cancelled the upload.");
+      }
+      if (created) await onCreated(created, all.length);
+    }
+  };
 
   const send = (files: File[]) => {
-    if (!files.length || sending) return;
-    run(async () => {
-      const { done, cancel } = upload<T>(path, await fields(files), setFraction);
-      setFraction(0);
-      setSending({ name: files[0]!.name, cancel });
-      const created = await done.finally(() => setSending(undefined));
-      if (created) await onDone(created);
-    });
+    if (!files.length) return;
+    if (busy) return refuse(files, "Another upload was under way. Try again once it has ended.");
+    setRefusals([]);
+    run(async () => sendEach(await forms(files)));
   };
 
   return (
@@ -44,7 +70,7 @@ export function DropZone<T>({ title, hint, path, fields, onDone }: Props<T>) {
       >
         {sending ? (
           <>
-            <strong>Uploading {sending.name}</strong>
+            <strong>Uploading {sending.label}</strong>
             <progress value={fraction} aria-label="Upload" />
             <button onClick={sending.cancel}>Cancel</button>
           </>
@@ -67,7 +93,9 @@ export function DropZone<T>({ title, hint, path, fields, onDone }: Props<T>) {
           </>
         )}
       </div>
-      <ErrorNotice error={error} />
+      {[error, ...refusals].map((refusal) => (
+        <ErrorNotice error={refusal} />
+      ))}
     </div>
   );
 }

@@ -1,43 +1,75 @@
+import type { ReadingOptions } from "../types";
 import { textOf } from "./basics";
 import { Choice, Field, NumberField } from "./fields";
 
 const FROM_THE_FILE = { "": "From the file" };
 
+/** An option as its field shows it. */
+function shown(options: ReadingOptions | undefined, name: string): string {
+  return [options?.[name as keyof ReadingOptions] ?? ""].flat().join(", ");
+}
+
+function valueOf(values: FormData, name: string): string | string[] {
+  const text = textOf(values, name);
+  if (name !== "ignore_columns") return text;
+  return text
+    .split(",")
+    .map((column) => column.trim())
+    .filter(Boolean);
+}
+
 /** The options that are filled in, as an upload takes them. */
 export function readingOptions(values: FormData): Record<string, string | string[]> {
   const filled = [...values.keys()].filter((name) => textOf(values, name));
-  const ignored = textOf(values, "ignore_columns").split(",");
-  return {
-    ...Object.fromEntries(filled.map((name) => [name, textOf(values, name)])),
-    ignore_columns: ignored.map((name) => name.trim()).filter(Boolean),
-  };
+  return Object.fromEntries(filled.map((name) => [name, valueOf(values, name)]));
+}
+
+/** Only what differs, so that another tab's change stays. With no difference, all are sent. */
+export function changedOptions(values: FormData, options: ReadingOptions) {
+  const names = [...values.keys()];
+  const changed = names.filter((name) => textOf(values, name) !== shown(options, name));
+  return changed.length
+    ? Object.fromEntries(changed.map((name) => [name, valueOf(values, name)]))
+    : Object.fromEntries(names.map((name) => [name, options[name as keyof ReadingOptions]]));
 }
 
 /** How to read a data set. The labels follow the command's options, which messages name. */
-export function ReadingFields() {
+export function ReadingFields({ options }: { options?: ReadingOptions }) {
+  const own = (name: keyof ReadingOptions) => ({ name, value: shown(options, name) });
   return (
     <>
-      <div class="row">
+      <div class="row several-lines">
         <span class="muted">For a table:</span>
-        <input name="label_column" aria-label="Label column" placeholder="Label column" />
+        <input
+          name="label_column"
+          defaultValue={options?.label_column}
+          aria-label="Label column"
+          placeholder="Label column"
+        />
         <input
           name="ignore_columns"
+          defaultValue={own("ignore_columns").value}
           aria-label="Columns to ignore"
           placeholder="Columns to ignore: id, date"
           size={26}
         />
       </div>
-      <details>
+      <details open={options !== undefined}>
         <summary>More options, for a file that is refused or misread</summary>
         <div class="fields">
           <Choice
-            name="header"
+            {...own("header")}
             label="Header"
             options={{ ...FROM_THE_FILE, true: "The first row is a header", false: "No header" }}
           />
-          <NumberField name="skip_lines" label="Skip lines" placeholder="0" />
+          <NumberField
+            name="skip_lines"
+            value={options?.skip_lines}
+            label="Skip lines"
+            placeholder="0"
+          />
           <Choice
-            name="delimiter"
+            {...own("delimiter")}
             label="Delimiter"
             options={{
               ...FROM_THE_FILE,
@@ -45,19 +77,19 @@ export function ReadingFields() {
             }}
           />
           <Choice
-            name="decimal"
+            {...own("decimal")}
             label="Decimal mark"
             options={{ ...FROM_THE_FILE, point: "Point: 1.5", comma: "Comma: 1,5" }}
           />
-          <Field name="encoding" label="Encoding" placeholder="Such as cp1251" />
-          <Field name="sheet" label="Sheet, or table in a zip" placeholder="The only one" />
+          <Field {...own("encoding")} label="Encoding" placeholder="Such as cp1251" />
+          <Field {...own("sheet")} label="Sheet, or table in a zip" placeholder="The only one" />
           <Choice
-            name="label_type"
+            {...own("label_type")}
             label="Label type"
             options={{ ...FROM_THE_FILE, classes: "Classes", numbers: "Numbers", none: "None" }}
           />
           <Choice
-            name="class_folders"
+            {...own("class_folders")}
             label="Class folders"
             options={{ ...FROM_THE_FILE, outer: "The outer ones", inner: "The inner ones" }}
           />

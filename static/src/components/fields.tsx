@@ -28,7 +28,7 @@ export function NumberField(props: Named & { placeholder?: string; value?: numbe
 
 /** `options` are labels by value. They follow any given as children. */
 export function Choice(
-  props: Named & { options?: Record<string, string>; children?: ComponentChildren },
+  props: Named & { options?: Record<string, string>; value?: string; children?: ComponentChildren },
 ) {
   return (
     <label class="field">
@@ -36,7 +36,9 @@ export function Choice(
       <select name={props.name}>
         {props.children}
         {Object.entries(props.options ?? {}).map(([value, label]) => (
-          <option value={value}>{label}</option>
+          <option value={value} selected={value === props.value}>
+            {label}
+          </option>
         ))}
       </select>
     </label>

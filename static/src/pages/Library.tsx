@@ -1,3 +1,5 @@
+import { useState } from "preact/hooks";
+
 import { leave, useAction } from "../actions";
 import { api, listAll } from "../api";
 import { ErrorNotice, Table } from "../components/basics";
@@ -6,7 +8,9 @@ import { RowActions } from "../components/RowActions";
 import { Share } from "../components/Share";
 import { count, moment } from "../format";
 import { useLoaded, usePolling } from "../hooks";
+import { useJob } from "../jobs/useJob";
 import type { Model } from "../types";
+import { modelForms } from "./modelForms";
 
 interface ZooEntry {
   name: string;
@@ -16,31 +20,39 @@ interface ZooEntry {
 
 const open = (model: Model) => leave(`/models/${model.id}/?import=${model.job}`);
 
-async function modelFields(files: File[]): Promise<Record<string, File>> {
-  if (files.length === 1) return { file: files[0]! };
-  const heads = await Promise.all(files.map((file) => file.slice(0, 4).text()));
-  const weights = heads.findIndex((head) => head.endsWith("HDF"));
-  if (files.length === 2 && weights >= 0) {
-    return { file: files[1 - weights]!, weights: files[weights]! };
-  }
-  throw new Error("Choose one file, or an architecture with its weights. Zip anything else.");
-}
-
 export function Library() {
+  const { value: models, error, reload } = useLoaded(() => listAll<Model>("models/"));
+  const [uploaded, setUploaded] = useState<Model[]>([]);
+  usePolling(reload, models?.some((model) => model.state === "importing") ?? false);
+  const onCreated = (model: Model, among: number) => {
+    if (among === 1) return open(model);
+    setUploaded((earlier) => [...earlier, model]);
+    reload();
+  };
   return (
     <div class="stack roomy">
       <h1>Library</h1>
       <DropZone<Model>
         title="Drop a model here"
-        hint="Keras (.keras, .h5, or JSON with its weights), ONNX, TFLite, a frozen graph or a zipped SavedModel"
+        hint="Keras (.keras, .h5, or JSON with its weights), ONNX, TFLite or a frozen graph. Zip a model that has several files, such as a SavedModel."
         path="models/"
-        fields={modelFields}
-        onDone={open}
+        forms={modelForms}
+        onCreated={onCreated}
       />
-      <OwnModels />
+      {uploaded.map((model) => (
+        <ImportFailure key={model.id} model={model} />
+      ))}
+      <ErrorNotice error={error} />
+      {!!models?.length && <OwnModels models={models} reload={reload} />}
       <Zoo />
     </div>
   );
+}
+
+/** A model that cannot be imported leaves the list, so the reason is shown here. */
+function ImportFailure({ model }: { model: Model }) {
+  const failure = useJob(model.job!).job?.error;
+  return <ErrorNotice error={failure && `${model.name} was not imported. ${failure.detail}`} />;
 }
 
 function standing({ state, facts, untrained }: Model): string {
@@ -49,16 +61,14 @@ function standing({ state, facts, untrained }: Model): string {
   return facts.runnable ? (untrained ? "untrained" : "") : "cannot run";
 }
 
-function OwnModels() {
-  const { value: models, error, reload } = useLoaded(() => listAll<Model>("models/"));
-  usePolling(reload, models?.some((model) => model.state === "importing") ?? false);
-  if (!models?.length) return <ErrorNotice error={error} />;
+function OwnModels({ models, reload }: { models: Model[]; reload: () => void }) {
   return (
     <section class="stack">
       <h2>Your models</h2>
       <div class="card">
         <Table
           columns={["Name", "Format", "Nodes>", "Parameters>", "FLOPs>", "Added>", ""]}
+          ids={models.map(({ id }) => id)}
           rows={models.map((model) => [
             <>
               <a href={`/models/${model.id}/`}>{model.name}</a>{" "}
@@ -74,12 +84,7 @@ function OwnModels() {
             ) : (
               <>
                 <Share model={model} onChange={reload} />
-                <RowActions
-                  path={`models/${model.id}/`}
-                  name={model.name}
-                  warning="Its plans go with it. Its jobs and their downloads stay."
-                  onChange={reload}
-                />
+                <RowActions path={`models/${model.id}/`} name={model.name} onChange={reload} />
               </>
             ),
           ])}

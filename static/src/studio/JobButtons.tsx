@@ -1,7 +1,7 @@
 import { api, listAll } from "../api";
 import { Check, Choice, Field, NumberField } from "../components/fields";
 import { useLoaded } from "../hooks";
-import type { BuiltinData, Dataset, Graph } from "../types";
+import type { BuiltinData, DataFacts, Dataset, Graph } from "../types";
 import { JobButton, type Launcher } from "./JobForm";
 import { FederateMenu, TrainMenu } from "./TrainingMenus";
 
@@ -17,13 +17,10 @@ const sampleSize = (shape?: number[] | null) =>
 /** The latest data that suits the model's input. Synthetic data suits any. */
 function suitedData({ inputs }: Graph, datasets: Dataset[]): string {
   const shape = inputs.length === 1 ? inputs[0]!.example : null;
-  const upload = datasets.find(
-    ({ facts: { kind, arrays } }) =>
-      arrays.length > 1 &&
-      (kind === "images"
-        ? shape?.length === 4
-        : sampleSize(arrays[0]!.shape) === sampleSize(shape)),
-  );
+  const suits = ({ kind, arrays }: DataFacts) =>
+    arrays.length > 1 &&
+    (kind === "images" ? shape?.length === 4 : sampleSize(arrays[0]!.shape) === sampleSize(shape));
+  const upload = datasets.find((dataset) => dataset.state === "ready" && suits(dataset.facts));
   return (
     upload?.id.toString() ?? (sampleSize(shape) === 28 * 28 ? "fashion-mnist-sample" : "synthetic")
   );
@@ -33,7 +30,9 @@ export function JobButtons({ launcher, graph, stageCount }: Props) {
   const { value: [datasets, builtin] = [[], []] } = useLoaded(() =>
     Promise.all([listAll<Dataset>("datasets/"), api<BuiltinData[]>("GET", "datasets/builtin/")]),
   );
-  const uploads = datasets.map(({ id, name }) => [String(id), name] as const);
+  const uploads = datasets
+    .filter(({ state }) => state !== "unread")
+    .map(({ id, name }) => [String(id), name] as const);
   const all = [
     ...uploads,
     ...builtin.map(({ name, summary }) => [name, `${name}: ${summary}`] as const),

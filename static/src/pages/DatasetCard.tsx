@@ -1,0 +1,116 @@
+import { useEffect } from "preact/hooks";
+
+import { useAction } from "../actions";
+import { api } from "../api";
+import { ErrorNotice, Table } from "../components/basics";
+import { DialogButton } from "../components/Dialog";
+import { changedOptions, ReadingFields } from "../components/ReadingFields";
+import { RowActions } from "../components/RowActions";
+import { bytes, figure, moment, shape } from "../format";
+import { JobStatus } from "../jobs/JobStatus";
+import { isActive, useJob } from "../jobs/useJob";
+import type { DataFacts, Dataset } from "../types";
+
+const MOST_CLASSES_SHOWN = 20;
+
+export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange: () => void }) {
+  const { run, error, busy } = useAction();
+  const path = `datasets/${dataset.id}/`;
+  const preview = dataset.state === "ready" ? dataset.facts.preview : {};
+  const readWith = (options: object) =>
+    api("PATCH", path, { ...options, wait: false }).then(onChange);
+  return (
+    <section class="card stack">
+      <div class="row">
+        <h2>{dataset.name}</h2>
+        <span class="grow muted">
+          {bytes(dataset.size)}, {moment(dataset.created_at)}
+        </span>
+        {preview.columns && preview.label_column && (
+          <label class="row">
+            Labels from
+            <select
+              value={preview.label_column}
+              disabled={busy}
+              onChange={({ currentTarget: { value } }) =>
+                run(() => readWith({ label_column: value }))
+              }
+            >
+              {preview.columns.map((name) => (
+                <option>{name}</option>
+              ))}
+            </select>
+          </label>
+        )}
+        <DialogButton
+          verb="Read again"
+          subject={dataset.name}
+          onConfirm={(values) => readWith(changedOptions(values, dataset))}
+        >
+          <ReadingFields options={dataset} />
+        </DialogButton>
+        <RowActions path={path} name={dataset.name} onChange={onChange} />
+      </div>
+      <ErrorNotice error={error} />
+      {dataset.state === "ready" ? (
+        <Facts facts={dataset.facts} />
+      ) : (
+        dataset.job && <Reading key={dataset.job} id={dataset.job} onEnd={onChange} />
+      )}
+      {dataset.state === "unread" && (
+        <p class="muted">
+          The file is kept, but has not been read. “Read again” takes other options.
+        </p>
+      )}
+    </section>
+  );
+}
+
+function Reading({ id, onEnd }: { id: number; onEnd: () => void }) {
+  const live = useJob(id);
+  const hasEnded = live.job !== undefined && !isActive(live.job);
+  useEffect(() => void (hasEnded && onEnd()), [hasEnded]);
+  return <JobStatus live={live} />;
+}
+
+function Facts({ facts }: { facts: DataFacts }) {
+  const { arrays, classes, contents, notes, preview } = facts;
+  const withCount = (name: string) => (contents ? `${name} (${contents.classes[name]})` : name);
+  return (
+    <>
+      <ul class="muted">
+        {notes.map((note) => (
+          <li>{note}</li>
+        ))}
+        {arrays.map((array) => (
+          <li>
+            <code>{array.name}</code>: {shape(array.shape)} {array.dtype}, from {figure(array.low)}{" "}
+            to {figure(array.high)}
+          </li>
+        ))}
+        {classes.length > 0 && (
+          <li>
+            {classes.length} classes, numbered from 0:{" "}
+            {classes.slice(0, MOST_CLASSES_SHOWN).map(withCount).join(", ")}
+            {classes.length > MOST_CLASSES_SHOWN && " and more"}
+          </li>
+        )}
+      </ul>
+      {preview.rows && (
+        <div class="preview">
+          <Table columns={preview.shown!} rows={preview.rows} />
+        </div>
+      )}
+      {preview.images && (
+        <div class="thumbnails">
+          {preview.images.map(({ label, url }) => (
+            <figure>
+              <img src={url} alt="" />
+              <figcaption>{label}</figcaption>
+            </figure>
+          ))}
+        </div>
+      )}
+    </>
+  );
+}
