@@ -71,7 +71,8 @@ class ModelViewSet(mixins.UpdateModelMixin, DeletableViewSet):
             limits.require_storage(request.user.pk, values["weights"].size)
             model.weights = storage.store(values["weights"])
         with transaction.atomic():
-            model.save()
+            # Saving the whole row could undo what an import has written meanwhile.
+            model.save(update_fields=["weights", "size"] if model.pk else None)
             lifecycle.submit(model, "import", params, trigger_of(request))
         return Response(self.get_serializer(self.get_queryset().get(pk=model.pk)).data, status)
 
