@@ -53,7 +53,8 @@ const FACTS: Record<string, (own: Result, job: Job) => string | undefined> = {
 
 export function Compare() {
   const [wanted] = useQuery("jobs");
-  const ids = [...new Set(wanted.match(/\d+/g))].slice(0, MOST_JOBS);
+  const ids = [...new Set(wanted.match(/\d+/g))];
+  const leftOut = ids.splice(MOST_JOBS);
   const { value: jobs = [], error } = useLoaded(() =>
     Promise.all(ids.map((id) => api<Job>("GET", `jobs/${id}/`))),
   );
@@ -110,6 +111,11 @@ export function Compare() {
     <div class="stack">
       <h1>Compare jobs</h1>
       <ErrorNotice error={error} />
+      {leftOut.length > 0 && (
+        <p class="notice warning">
+          At most {MOST_JOBS} jobs are compared. Left out: {leftOut.join(", ")}.
+        </p>
+      )}
       <div class="card">
         <Table
           columns={["Figure", ...jobs.map(nameOf)]}
