@@ -3,24 +3,24 @@
 import os
 import warnings
 
+import django
 from channels.routing import ProtocolTypeRouter, URLRouter
-from django.core.asgi import get_asgi_application
 from django.urls import path, re_path
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "webapp.settings")
 # WhiteNoise reads static files without async, which is fine at their size.
 warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume synchronous")
-http = get_asgi_application()
+django.setup(set_prefix=False)
 
 from channels.auth import AuthMiddlewareStack  # noqa: E402  (these need Django set up)
 
+from webapp.handler import Handler  # noqa: E402
 from webapp.jobs.consumers import JobConsumer  # noqa: E402
-from webapp.middleware import guard_uploads  # noqa: E402
 
 _sockets = [
     path("ws/jobs/<int:job_id>/", JobConsumer.as_asgi()),
     re_path("", JobConsumer.as_asgi(), {"job_id": 0}),  # refused like any job that is not there
 ]
 application = ProtocolTypeRouter(
-    {"http": guard_uploads(http), "websocket": AuthMiddlewareStack(URLRouter(_sockets))}
+    {"http": Handler(), "websocket": AuthMiddlewareStack(URLRouter(_sockets))}
 )

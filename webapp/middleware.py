@@ -1,13 +1,14 @@
 """Guards around every request."""
 
-import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
-from django.conf import settings
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils.deprecation import MiddlewareMixin
+from rest_framework.exceptions import ValidationError
 
-from partitioner.errors import StagecutError, disk_full, is_disk_full
+from webapp.api.errors import invalid_request
+from webapp.api.text import require_storable_request
 
 # Plotly styles its charts inline, and draws downloads through blobs.
 _POLICY = (
@@ -15,7 +16,6 @@ _POLICY = (
     "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
 
-Asgi = Callable[[Any, Any, Any], Awaitable[None]]
 View = Callable[[HttpRequest], HttpResponse]
 
 
@@ -28,44 +28,21 @@ def content_security_policy(get_response: View) -> View:
     return respond
 
 
-def guard_uploads(application: Asgi) -> Asgi:
-    """Django stores a whole body before any view sees it, so its size is checked here."""
-
-    async def guarded(scope: Any, receive: Any, send: Any) -> None:
-        size = int(dict(scope["headers"]).get(b"content-length", 0))
-        chunked = not size
-
-        async def counting() -> Any:
-            nonlocal size
-            message = await receive()
-            if chunked:
-                size += len(message.get("body", b""))
-            if size > settings.MAX_REQUEST_BYTES:
-                raise _TooLargeError
-            return message
-
+class StorableText(MiddlewareMixin):
+    def process_view(self, request: HttpRequest, *_: Any) -> HttpResponse | None:
         try:
-            if size > settings.MAX_REQUEST_BYTES:
-                raise _TooLargeError
-            await application(scope, counting, send)
-        except _TooLargeError:
-            detail = (
-                f"The upload has {size:,} bytes, and a file may have 4 GiB. Send a smaller one."
-            )
-            await _refuse(send, 413, StagecutError("limit_exceeded", detail))
-        except OSError as error:
-            if not is_disk_full(error):
-                raise
-            await _refuse(send, 507, disk_full())
-
-    return guarded
+            # The API's parsers check its bodies, once the sender is known.
+            require_storable_request(request, with_form=not _is_for_api(request))
+        except ValidationError as error:
+            return _refusal(request, 400, invalid_request(error))
+        return None
 
 
-class _TooLargeError(Exception):
-    pass
+def _is_for_api(request: HttpRequest) -> bool:
+    return request.path.startswith("/api/")
 
 
-async def _refuse(send: Any, status: int, error: StagecutError) -> None:
-    headers = [(b"content-type", b"application/json"), (b"connection", b"close")]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": json.dumps(error.to_dict()).encode()})
+def _refusal(request: HttpRequest, status: int, error: dict[str, Any]) -> HttpResponse:
+    if _is_for_api(request):
+        return JsonResponse(error, status=status)
+    return HttpResponse(error["detail"], "text/plain; charset=utf-8", status)

@@ -86,6 +86,10 @@ class Site:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    def shell(self, script):
+        """For rows that no request can make. Returns what the script prints."""
+        return self.run("manage", "shell", "--verbosity", "0", "--command", script)
+
     def heal(self):
         """Start whatever is not running, as a service manager would."""
         if self.process and self.process.poll() is None:

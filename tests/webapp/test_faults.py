@@ -154,10 +154,10 @@ def test_a_full_disk_fails_a_job_or_an_upload_and_nothing_half_written_is_kept(s
         filler.write_bytes(bytes(shutil.disk_usage(site.data).free - 6 * 1024**2))
         failed = client.finished(client.start("partition", model), "failed")
         assert (failed["error"]["code"], failed["artifacts"]) == ("disk_full", [])
-        refused = client.post(
-            "models/", files={"file": ("m.keras", (small_disk / "m.keras").read_bytes())}
-        )
-        assert (refused.status_code, refused.json()["code"]) == (507, "disk_full")
+        # The first fills the disk as it arrives, and the second as it is taken out of the body.
+        for megabytes in (40, 4):
+            refused = client.post("models/", files={"file": ("m.h5", bytes(megabytes * 1024**2))})
+            assert (refused.status_code, refused.json()["code"]) == (507, "disk_full")
         assert set(site.data.glob("files/*/*")) == stored
         wait_for(lambda: not list(site.data.glob("tmp/*")), 10)
         filler.unlink()

@@ -39,12 +39,16 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
     if response is None:
         return None
     if isinstance(error, exceptions.ValidationError):
-        detail = " ".join(_sentences(error.detail, ""))
-        response.data = {"code": "invalid_request", "detail": detail, "fields": error.detail}
+        response.data = invalid_request(error)
     else:
         code = response.data["detail"].code
         response.data = {"code": code, "detail": _DETAILS.get(code, response.data["detail"])}
     return response
+
+
+def invalid_request(error: exceptions.ValidationError) -> dict[str, Any]:
+    detail = " ".join(_sentences(error.detail, ""))
+    return {"code": "invalid_request", "detail": detail, "fields": error.detail}
 
 
 def _sentences(detail: Any, field: str) -> Iterator[str]:
