@@ -4,6 +4,7 @@ from importlib import import_module
 
 import pytest
 from django.apps import apps
+from django.contrib.auth.models import Permission, User
 from django.core.management import call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -152,3 +153,15 @@ def test_an_upgrade_gives_waiting_jobs_their_checkpoint_and_their_data_files(job
     shutil.rmtree(target)
     waiting.refresh_from_db()
     assert waiting.data_files == {str(data.pk): {"name": "t.csv", "sha256": data.file}}
+
+
+def test_staff_who_may_only_view_jobs_cannot_rerun_or_cancel_them(client, job):
+    viewer = User.objects.create(username="viewer", is_staff=True)
+    client.force_login(viewer, "django.contrib.auth.backends.ModelBackend")
+    path = f"/admin/jobs/job/{job.pk}"
+    assert client.get(f"{path}/document/log.json").status_code == 403
+    viewer.user_permissions.add(Permission.objects.get(codename="view_job"))
+    assert client.get(f"{path}/document/log.json").status_code == 200
+    page = client.get(f"{path}/change/")
+    assert (page.status_code, "Rerun" in page.text) == (200, False)
+    assert [client.post(f"{path}/{verb}/").status_code for verb in ("rerun", "cancel")] == [403] * 2

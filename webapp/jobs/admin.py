@@ -1,21 +1,42 @@
 """The job history. Jobs are records of what happened, so nothing here can be edited."""
 
-import json
+import secrets
+from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any
 
+from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.helpers import ActionForm
+from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
-from django.db.models import F, QuerySet
-from django.http import HttpRequest, HttpResponseBase
-from django.shortcuts import get_object_or_404
+from django.db import transaction
+from django.db.models import DurationField, ExpressionWrapper, F, QuerySet
+from django.db.models.fields.json import KT
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
+from django.utils.http import content_disposition_header
+from django.utils.text import Truncator
+from django.views.decorators.http import require_POST
 
 from partitioner.errors import StagecutError
 from partitioner.wording import plural
-from webapp.jobs import lifecycle
+from webapp.jobs import admin_text, lifecycle
 from webapp.jobs.api import send_artifact
-from webapp.jobs.models import Artifact, Event, Job, Worker
+from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, Worker
+
+_MOST_JOBS_NAMED = 20
+_PAUSES = ExpressionWrapper(F("paused_seconds") * timedelta(seconds=1), DurationField())
+_DOCUMENTS: dict[str, Callable[[Job], Any]] = {
+    "parameters.json": lambda job: job.params,
+    "plan.json": lambda job: job.plan_document,
+    "result.json": lambda job: job.result,
+    "error.txt": lambda job: job.error and f"{job.error['code']}: {job.error['detail']}",
+    "traceback.txt": lambda job: job.trace,
+    "log.json": lambda job: [event.to_message() for event in job.events.all()],
+}
 
 
 class ReadOnly:
@@ -24,12 +45,6 @@ class ReadOnly:
 
     def has_change_permission(self, *_: Any, **__: Any) -> bool:
         return False
-
-
-class EventInline(ReadOnly, admin.TabularInline[Event, Job]):
-    model = Event
-    fields = readonly_fields = ("seq", "at", "type", "data")
-    can_delete = False
 
 
 class ArtifactInline(ReadOnly, admin.TabularInline[Artifact, Job]):
@@ -42,56 +57,158 @@ class ArtifactInline(ReadOnly, admin.TabularInline[Artifact, Job]):
         return format_html('<a href="{}">{}</a>', url, artifact.name)
 
 
-def _pretty(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
-    return format_html('<pre style="white-space: pre-wrap; margin: 0">{}</pre>', text)
+class ErrorCodeFilter(admin.SimpleListFilter):
+    title = "error code"
+    parameter_name = "code"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        failed = Job.objects.filter(error__isnull=False).annotate(code=KT("error__code"))
+        codes = failed.order_by("code").values_list("code", flat=True).distinct()
+        return [(code, code) for code in codes]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Job]) -> QuerySet[Job]:
+        return queryset.filter(error__code=self.value()) if self.value() else queryset
+
+
+class KeyedActionForm(ActionForm):
+    key = forms.CharField(
+        label="", required=False, initial=secrets.token_hex, widget=forms.HiddenInput
+    )
+
+
+@transaction.atomic
+def _rerun_once(request: HttpRequest, job: Job) -> Job:
+    """Each drawing of a form has a key, so a form that is sent twice starts one job."""
+    given = request.POST.get("key") or secrets.token_hex()
+    key = f"admin-{job.pk}-{given[:100]}"
+    # The second request waits here for the first.
+    User.objects.select_for_update(no_key=True).get(pk=job.owner_id)
+    again = Job.objects.filter(owner=job.owner_id, idempotency_key=key).first()
+    if again is None:
+        again = lifecycle.rerun(job, "admin")
+        Job.objects.filter(pk=again.pk).update(idempotency_key=key)
+    return again
+
+
+def _link(job: Job) -> str:
+    return format_html('<a href="{}">{}</a>', reverse("admin:jobs_job_change", args=[job.pk]), job)
+
+
+def _excerpt(job: Job, name: str) -> str:
+    url = reverse("admin:jobs_job_document", args=[job.pk, name])
+    return admin_text.excerpt(_DOCUMENTS[name](job), url)
+
+
+def _first_few(lines: Sequence[str]) -> Sequence[str]:
+    others = len(lines) - _MOST_JOBS_NAMED
+    return [*lines[:_MOST_JOBS_NAMED], f"and {others:,} more"] if others > 0 else lines
 
 
 @admin.register(Job)
 class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
-    list_display = ("id", "kind", "model_name", "state", "owner", "created_at", "duration", "code")
+    list_display = ("id", "kind", "subject", "state", "user", "created", "duration", "code")
     list_display_links = ("id", "kind")
-    list_filter = ("state", "kind", "owner", "created_at")
+    list_filter = ("state", "kind", ErrorCodeFilter, "owner", "created_at")
     list_select_related = ("owner",)
     date_hierarchy = "created_at"
-    search_fields = ("model_name", "owner__username", "=id", "error__detail")
+    search_fields = ("model_name", "owner__username", "=id", "error__code", "error__detail")
+    search_help_text = "By id, model, owner, error code or error message."
     fieldsets = (
         (None, {"fields": (("kind", "state", "trigger"), ("owner", "model_name"), "parameters")}),
         ("Run", {"fields": (("created_at", "started_at", "duration"), ("worker", "attempt"))}),
         ("Error", {"fields": ("cause", "traceback")}),
-        ("Plan and result", {"fields": ("plan_document", "result"), "classes": ("collapse",)}),
+        ("Plan and result", {"fields": ("plan_as_run", "outcome"), "classes": ("collapse",)}),
     )
-    inlines = (ArtifactInline, EventInline)
+    inlines = (ArtifactInline,)
     actions = ("cancel", "rerun")
+    action_form = KeyedActionForm
+
+    class Media:
+        css = {"all": ("admin-jobs.css",)}
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Job]:
         return super().get_queryset(request).defer("result", "plan_document", "trace")
 
+    def get_fieldsets(self, request: HttpRequest, obj: Job | None = None) -> Any:
+        return [own for own in self.fieldsets if own[0] != "Error" or (obj and obj.error)]
+
     def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(self.send)
-        return [path("artifact/<int:pk>/", view, name="artifact"), *super().get_urls()]
+        view = self.admin_site.admin_view
+        return [
+            path("artifact/<int:pk>/", view(self.send), name="artifact"),
+            path("<int:pk>/document/<name>", view(self.send_document), name="jobs_job_document"),
+            path("<int:pk>/rerun/", view(require_POST(self.rerun_one)), name="jobs_job_rerun"),
+            path("<int:pk>/cancel/", view(require_POST(self.cancel_one)), name="jobs_job_cancel"),
+            *super().get_urls(),
+        ]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        # The table needs the sidebar's room.
+        return super().changelist_view(request, {"is_nav_sidebar_enabled": False})
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        job, asked = context["original"], request.GET
+        context |= {
+            "title": f"Job {job.pk}",
+            "subtitle": None,
+            "log": admin_text.log_page(job, asked.get("type", ""), asked.get("page", "")),
+            "unfinished": job.state in UNFINISHED,
+            "key": secrets.token_hex(),
+        }
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def send(self, request: HttpRequest, pk: int) -> HttpResponseBase:
         if not self.has_view_permission(request):
             raise PermissionDenied
         return send_artifact(get_object_or_404(Artifact, pk=pk))
 
-    @admin.display(ordering=F("finished_at") - F("started_at"))
+    def send_document(self, request: HttpRequest, pk: int, name: str) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        if name not in _DOCUMENTS:
+            raise Http404
+        job = get_object_or_404(Job, pk=pk)
+        headers = {"Content-Disposition": content_disposition_header(True, job.file_name(name))}
+        text = admin_text.as_text(_DOCUMENTS[name](job))
+        return HttpResponse(text, "text/plain; charset=utf-8", headers=headers)
+
+    @admin.display(ordering="model_name", description="Model or data set")
+    def subject(self, job: Job) -> str:
+        return Truncator(job.model_name).chars(60)
+
+    @admin.display(ordering="owner__username", description="Owner")
+    def user(self, job: Job) -> str:
+        return Truncator(job.owner.username).chars(30)
+
+    @admin.display(ordering="created_at", description="Created (UTC)")
+    def created(self, job: Job) -> str:
+        return f"{job.created_at:%Y-%m-%d %H:%M}"
+
+    @admin.display(ordering=F("finished_at") - F("started_at") - _PAUSES)
     def duration(self, job: Job) -> str:
         return "" if job.seconds is None else f"{job.seconds:.1f} s"
 
-    @admin.display(description="Error")
+    @admin.display(ordering=KT("error__code"), description="Error")
     def code(self, job: Job) -> str:
         return str(job.error["code"]) if job.error else ""
 
     def cause(self, job: Job) -> str:
-        return f"{job.error['code']}: {job.error['detail']}" if job.error else ""
+        return _excerpt(job, "error.txt")
 
     def parameters(self, job: Job) -> str:
-        return _pretty(job.params)
+        return _excerpt(job, "parameters.json")
 
     def traceback(self, job: Job) -> str:
-        return _pretty(job.trace)
+        return _excerpt(job, "traceback.txt")
+
+    def plan_as_run(self, job: Job) -> str:
+        return _excerpt(job, "plan.json")
+
+    @admin.display(description="Result")
+    def outcome(self, job: Job) -> str:
+        return _excerpt(job, "result.json")
 
     @admin.action(description="Cancel the selected jobs", permissions=["delete"])
     def cancel(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
@@ -103,11 +220,51 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
     @admin.action(description="Run the selected jobs again", permissions=["delete"])
     def rerun(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
         for job in queryset:
+            self._rerun(request, job)
+
+    def cancel_one(self, request: HttpRequest, pk: int) -> HttpResponse:
+        job = self._to_act_on(request, pk)
+        lifecycle.cancel(job)
+        if job.cancel_requested:
+            self.message_user(request, f"Cancelled job {pk}.")
+        else:
+            self.message_user(request, f"Job {pk} had already finished.", messages.WARNING)
+        return redirect("admin:jobs_job_change", pk)
+
+    def rerun_one(self, request: HttpRequest, pk: int) -> HttpResponse:
+        again = self._rerun(request, self._to_act_on(request, pk))
+        return redirect("admin:jobs_job_change", again.pk if again else pk)
+
+    def _to_act_on(self, request: HttpRequest, pk: int) -> Job:
+        if not self.has_delete_permission(request):
+            raise PermissionDenied
+        return get_object_or_404(Job, pk=pk)
+
+    def _rerun(self, request: HttpRequest, job: Job) -> Job | None:
+        try:
+            again = _rerun_once(request, job)
+        except StagecutError as error:
+            self.message_user(request, f"Job {job.pk}: {error.detail}", messages.ERROR)
+            return None
+        self.message_user(request, f"Job {job.pk} runs again as job {again.pk}.")
+        return again
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Counts in place of every event, and the API's reasons to refuse."""
+        jobs, refusals = list(objs), []
+        for job in jobs:
             try:
-                again = lifecycle.rerun(job, "admin")
-                self.message_user(request, f"Job {job.pk} runs again as job {again.pk}.")
+                lifecycle.require_deletable(job)
             except StagecutError as error:
-                self.message_user(request, f"Job {job.pk}: {error.detail}", messages.ERROR)
+                refusals.append(format_html("{}. {}", _link(job), error.detail))
+        counts = {
+            "jobs": len(jobs),
+            "log events": Event.objects.filter(job__in=objs).count(),
+            "files to download": Artifact.objects.filter(job__in=objs).count(),
+            "checkpoints to resume from": sum(map(lifecycle.can_resume, jobs)),
+        }
+        summary = {name: f"{count:,}" for name, count in counts.items() if count}
+        return _first_few([_link(job) for job in jobs]), summary, set(), _first_few(refusals)
 
 
 @admin.register(Worker)
