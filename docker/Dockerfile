@@ -6,7 +6,8 @@ RUN uv pip install --python /opt/stagecut/bin/python --no-cache --compile-byteco
     --constraints requirements.lock ".[server,cluster,ethos-u]"
 
 FROM python:3.11-slim-bookworm
-RUN useradd --create-home --uid 1000 stagecut && install -d -o stagecut -m 700 /data
+RUN useradd --create-home --uid 1000 stagecut && \
+    install -d -o stagecut -m 700 /data /home/stagecut/.ray
 COPY --from=build /opt/stagecut /opt/stagecut
 ENV PATH=/opt/stagecut/bin:$PATH \
     STAGECUT_DATA_DIR=/data \

@@ -13,7 +13,9 @@ x-stagecut: &stagecut
     STAGECUT_ADMIN_PASSWORD:
     STAGECUT_ALLOWED_HOSTS:
     STAGECUT_HTTPS:
-    STAGECUT_TRUSTED_PROXIES:
+    # A proxy on this machine arrives from Docker's gateway, somewhere in these private ranges.
+    # Name the proxy alone before publishing the port beyond loopback.
+    STAGECUT_TRUSTED_PROXIES: ${STAGECUT_TRUSTED_PROXIES:-10.0.0.0/8,172.16.0.0/12,192.168.0.0/16}
   volumes:
     - data:/data
   depends_on:
@@ -68,19 +70,26 @@ services:
       interval: 5s
 
   # With --profile ray: a worker that heads a Ray cluster, and one more node with the resource "edge".
+  # Unless RAY_AUTH_TOKEN is set, the head makes a token, and the node reads it from the volume "ray".
   ray-worker:
     <<: *stagecut
     profiles: [ray]
     command:
       - sh
       - -c
-      - ray start --head --port=6379 --include-dashboard=false && exec stagecut worker
+      - >-
+        ray get-auth-token --generate >/dev/null &&
+        ray start --head --port=6379 --include-dashboard=false &&
+        exec stagecut worker
     shm_size: 1gb
     environment:
       <<: *environment
       STAGECUT_RAY_ADDRESS: ray-worker:6379
       RAY_AUTH_MODE: token
       RAY_AUTH_TOKEN:
+    volumes:
+      - data:/data
+      - ray:/home/stagecut/.ray
     healthcheck: *worker-health
 
   ray-node:
@@ -91,7 +100,8 @@ services:
     environment:
       RAY_AUTH_MODE: token
       RAY_AUTH_TOKEN:
-    volumes: []
+    volumes:
+      - ray:/home/stagecut/.ray:ro
     depends_on:
       ray-worker: { condition: service_healthy }
     healthcheck:
@@ -101,3 +111,4 @@ services:
 volumes:
   data:
   database:
+  ray:

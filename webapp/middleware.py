@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.deprecation import MiddlewareMixin
 from rest_framework.exceptions import ValidationError
@@ -24,6 +25,24 @@ def content_security_policy(get_response: View) -> View:
         response = get_response(request)
         response.headers.setdefault("Content-Security-Policy", _POLICY)
         return response
+
+    return respond
+
+
+def refuse_untrusted_proxy(get_response: View) -> View:
+    """The redirect to HTTPS would come back through the same proxy, for ever."""
+
+    def respond(request: HttpRequest) -> HttpResponse:
+        response = get_response(request)
+        claims_https = request.headers.get("X-Forwarded-Proto") == "https"
+        redirected = settings.SECURE_SSL_REDIRECT and response.status_code == 301
+        if not (redirected and claims_https) or request.is_secure():
+            return response
+        detail = (
+            f"This request came through a proxy at {request.META['REMOTE_ADDR']}, which Stagecut "
+            "does not trust. An administrator can add that address to STAGECUT_TRUSTED_PROXIES."
+        )
+        return _refusal(request, 400, {"code": "untrusted_proxy", "detail": detail})
 
     return respond
 

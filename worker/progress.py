@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
 from django.conf import settings
@@ -19,6 +20,14 @@ _CHECK_SECONDS = 0.2
 
 class StoppedError(Exception):
     """The job was cancelled or taken away, or its worker is shutting down."""
+
+
+def _machine() -> str:
+    """Containers have host names of their own, but share the running kernel and so its boot id."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return socket.gethostname()
 
 
 class JobProgress(Progress):
@@ -45,7 +54,9 @@ class JobProgress(Progress):
     @contextmanager
     def sharing_cores(self) -> Iterator[None]:
         """Jobs on one machine hold a lock together, and a measurement takes it alone."""
-        with (settings.DATA_DIR / f"cores-{socket.gethostname()}.lock").open("w") as self._cores:
+        path = settings.DATA_DIR / "workers" / f"cores-{_machine()}.lock"
+        path.parent.mkdir(exist_ok=True)
+        with path.open("w") as self._cores:
             self._lock(fcntl.LOCK_SH, "Waiting for a measurement on this machine to finish")
             yield
 

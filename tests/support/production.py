@@ -15,12 +15,12 @@ from tests.support.site import Site, give_up, is_alive, wait_for
 PRODUCTION = bool(os.environ.get("STAGECUT_TEST_PRODUCTION"))
 
 
-def _free_port():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -31,7 +31,7 @@ class ProductionSite(Site):
     def __init__(self, folder, workers=1, **settings):
         super().__init__(folder, **{"LOG_FORMAT": "json", **settings})
         self._workers, self.broker, self.database = [None] * workers, None, None
-        self._database_port, self._broker_port = _free_port(), _free_port()
+        self._database_port, self._broker_port = free_port(), free_port()
         self.environment["DATABASE_URL"] = (
             f"postgres://test@127.0.0.1:{self._database_port}/postgres"
         )
@@ -74,7 +74,7 @@ class ProductionSite(Site):
                 os.devnull,
             )
             self.broker = self.spawn(*options, program=["redis-server"])
-            wait_for(lambda: _listens(self._broker_port))
+            wait_for(lambda: listens(self._broker_port))
         super().heal()
         self._workers = [
             own if own and own.poll() is None else self.spawn("worker") for own in self._workers
