@@ -3,6 +3,7 @@
 Along an axis, output `i` sees `size` inputs from `i * stride - padding` on.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
@@ -33,9 +34,36 @@ class _Field:
     whole_input: bool = False
     conflict: str | None = None
 
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **{k: [getattr(axis, k) for axis in self.axes] for k in ("size", "stride", "padding")},
+            "whole_input": self.whole_input,
+            "conflict": self.conflict,
+        }
 
-def receptive_fields(graph: "Graph") -> dict[str, dict[str, Any]]:
-    """By node, for those that have one. A graph without a sliding window has none."""
+
+class ReceptiveFields:
+    """Those of a graph's nodes. A graph without a sliding window has none."""
+
+    def __init__(self, graph: "Graph") -> None:
+        has_windows = any(node.op in SLIDING for node in graph.nodes)
+        self._by_node = _trace(graph) if has_windows else {}
+
+    def of_node(self, node_id: str) -> dict[str, Any] | None:
+        field = self._by_node.get(node_id)
+        return field.to_dict() if isinstance(field, _Field) else None
+
+    def covering(self, node_ids: Iterable[str]) -> dict[str, Any] | None:
+        """The largest of these nodes' fields. There is none if any of them is unknown."""
+        seen = [self._by_node.get(key, _Sees.UNKNOWN) for key in node_ids]
+        local = [field for field in seen if isinstance(field, _Field)]
+        if not local or _Sees.UNKNOWN in seen:
+            return None
+        # Tensors that only travel together need not line up.
+        return replace(_join(local, _Sees.EVERYTHING in seen), conflict=None).to_dict()
+
+
+def _trace(graph: "Graph") -> dict[str, _Field | _Sees]:
     fields: dict[str, _Field | _Sees] = {}
     first = graph.format == "onnx" or any(
         node.attrs.get("data_format") == "channels_first" for node in graph.nodes
@@ -47,17 +75,7 @@ def receptive_fields(graph: "Graph") -> dict[str, dict[str, Any]]:
             fields[node.id] = _Field(channels_first=first) if spatial else _Sees.NOTHING
         else:
             fields[node.id] = _step(graph, node, fields)
-    found = {key: field for key, field in fields.items() if isinstance(field, _Field)}
-    if not any(node.op in SLIDING for node in graph.nodes):
-        return {}
-    return {
-        key: {
-            **{k: [getattr(axis, k) for axis in field.axes] for k in ("size", "stride", "padding")},
-            "whole_input": field.whole_input,
-            "conflict": field.conflict,
-        }
-        for key, field in found.items()
-    }
+    return fields
 
 
 def _step(graph: "Graph", node: "Node", fields: dict[str, _Field | _Sees]) -> _Field | _Sees:

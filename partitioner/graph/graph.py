@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from partitioner.analysis.receptive import receptive_fields
+from partitioner.analysis.receptive import ReceptiveFields
 from partitioner.errors import StagecutError
 from partitioner.graph.columns import Columns
 from partitioner.wording import name_some, suggest
@@ -188,6 +188,10 @@ class Graph:
         return Columns(self)
 
     @cached_property
+    def receptive_fields(self) -> ReceptiveFields:
+        return ReceptiveFields(self)
+
+    @cached_property
     def digest(self) -> str:
         """The same for two graphs that differ only in the values of their weights."""
         shapes = [
@@ -248,7 +252,6 @@ class Graph:
         def port(item: Port) -> dict[str, Any]:
             return {"name": item.name, **self.tensors[item.tensor].to_dict()}
 
-        fields = receptive_fields(self)
         return {
             "version": GRAPH_VERSION,
             "name": self.name,
@@ -266,7 +269,10 @@ class Graph:
             "signatures": list(self.signatures),
             "markers": [asdict(marker) for marker in self.markers],
             "nodes": [
-                {**self._node_to_dict(node), "receptive_field": fields.get(node.id)}
+                {
+                    **self._node_to_dict(node),
+                    "receptive_field": self.receptive_fields.of_node(node.id),
+                }
                 for node in self.nodes
             ],
         }

@@ -126,7 +126,9 @@ def _split(graph: Graph, all_links: Sequence[Link], halved: set[str], after: int
             for tensor in link.tensors:
                 entry = {**graph.tensors[tensor].to_dict(), "source": link.source, "sinks": []}
                 crossing.setdefault(tensor, entry)["sinks"].append(link.sink)
+    producers = (graph.producers[key].id for key in crossing if graph.tensors[key].kind == "value")
     return {
         "tensors": list(crossing.values()),
         "bytes": sum(graph.tensors[key].nbytes // (1 + (key in halved)) for key in crossing),
+        "receptive_field": graph.receptive_fields.covering(producers),
     }
