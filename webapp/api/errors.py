@@ -14,6 +14,7 @@ from partitioner.errors import StagecutError, disk_full, is_disk_full
 
 _STATUSES = {
     **dict.fromkeys(("model_not_ready", "no_checkpoint", "key_reused", "wrong_state"), 409),
+    "plan_changed": 409,
     "storage_limit": 413,
     "queue_limit": 429,
     "disk_full": 507,

@@ -15,14 +15,18 @@ from webapp.jobs.abilities import CLUSTER
 from webapp.jobs.kinds import KINDS
 from webapp.jobs.models import Artifact, Job, JobState, Worker
 from webapp.plans.models import SavedPlan
+from webapp.plans.serializers import RevisionField
 
 
 class NewJob(StrictSerializer):
     kind = serializers.ChoiceField(list(KINDS))
     plan = OwnedField(queryset=SavedPlan.objects.all())
+    revision = RevisionField()
     params = serializers.DictField(default=dict, help_text="The command's options in snake case.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        # The job gets the document of this very row, so no later save can slip in.
+        attrs["plan"].require_revision(attrs.get("revision"))
         params = KINDS[attrs["kind"]](data=attrs["params"], context=self.context)
         if not params.is_valid():
             raise serializers.ValidationError({"params": params.errors})

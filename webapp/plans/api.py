@@ -1,10 +1,12 @@
+from typing import Any
+
 from django_filters import FilterSet, NumberFilter
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins
 
 from webapp.dependents import DeletableViewSet
 from webapp.plans.models import SavedPlan
-from webapp.plans.serializers import PlanRequest, PlanSerializer
+from webapp.plans.serializers import PlanChange, PlanRequest, PlanSerializer
 
 
 class PlanFilter(FilterSet):  # type: ignore[misc]
@@ -24,5 +26,7 @@ class PlanFilter(FilterSet):  # type: ignore[misc]
 )
 class PlanViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, DeletableViewSet):
     queryset = SavedPlan.objects.all()
-    serializer_class = PlanRequest
     filterset_class = PlanFilter
+
+    def get_serializer_class(self) -> Any:
+        return PlanChange if self.action == "partial_update" else PlanRequest

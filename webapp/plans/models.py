@@ -1,5 +1,8 @@
+from typing import Any
+
 from django.db import models
 
+from partitioner.errors import StagecutError
 from partitioner.targets.custom import CustomTarget
 from webapp.library.models import Model
 from webapp.ownership import Owned
@@ -11,6 +14,7 @@ class SavedPlan(Owned):
     model = models.ForeignKey(Model, models.CASCADE, related_name="plans")
     name = models.CharField(max_length=200)
     document = models.JSONField(help_text="The plan, as a plan file holds it.")
+    revision = models.PositiveIntegerField(default=1, help_text="Rises when the stages change.")
     updated_at = models.DateTimeField(auto_now=True)
 
     class Meta(Owned.Meta):
@@ -18,6 +22,16 @@ class SavedPlan(Owned):
 
     def __str__(self) -> str:
         return self.name
+
+    def require_revision(self, revision: int | None) -> None:
+        """Refuse a client that last saw other stages. One that names no revision takes any."""
+        if revision not in (None, self.revision):
+            raise StagecutError(
+                "plan_changed",
+                f"The plan was changed elsewhere: it is at revision {self.revision}, not "
+                f"{revision}. Read it again, or send no revision to use it as it is.",
+                {"revision": self.revision},
+            )
 
 
 class SavedTarget(Owned):
@@ -42,5 +56,13 @@ class SavedTarget(Owned):
         return self.name
 
     def as_custom(self) -> CustomTarget:
+        return CustomTarget(self.name, self.target, **self._settings())
+
+    def differs_from(self, stage: dict[str, Any]) -> bool:
+        """Whether a stage of a plan's document holds other settings than these."""
+        copied = {key: stage["custom"].get(key) for key in self.SETTINGS}
+        return (stage["target"], copied) != (self.target, self._settings())
+
+    def _settings(self) -> dict[str, Any]:
         chosen = {key: getattr(self, key) for key in self.SETTINGS}
-        return CustomTarget(self.name, self.target, **{**chosen, "resource": self.resource or None})
+        return {**chosen, "resource": self.resource or None}

@@ -1,5 +1,8 @@
 from typing import Any
 
+from django.db import transaction
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from partitioner.graph.graph import Graph
@@ -12,17 +15,40 @@ from webapp.plans.estimates import workers_profiles
 from webapp.plans.models import SavedPlan, SavedTarget
 
 _WAYS = ("cuts", "stages", "stage_count")
+_PLACEMENT = {
+    "type": "object",
+    "properties": {"target": {"type": "string"}, "custom": {"type": "object"}},
+    "required": ["target"],
+}
 
 
+@extend_schema_field({"oneOf": [{"type": "string"}, _PLACEMENT]})
 class TargetField(serializers.CharField):
-    """The name of one of the user's targets or of a built-in one, as `--target` takes it."""
+    """A name, as `--target` takes it or of a saved target, or a stage's `target` and `custom`."""
 
     def run_validation(self, data: Any = serializers.empty) -> Any:
+        if isinstance(data, dict):
+            return self._from_stage(data)
         name = super().run_validation(data)
         saved = (
             SavedTarget.objects.visible_to(self.context["request"].user).filter(name=name).first()
         )
         return saved.as_custom() if saved else CustomTarget.parse(name)
+
+    def _from_stage(self, stage: dict[str, Any]) -> CustomTarget:
+        if "target" not in stage or set(stage) - {"target", "custom"}:
+            raise serializers.ValidationError("Send a name, or a stage's `target` and `custom`.")
+        target = super().run_validation(stage["target"])
+        if stage.get("custom") is None:
+            return CustomTarget.parse(target)
+        return CustomTarget.from_dict(target, stage["custom"])
+
+
+class RevisionField(serializers.IntegerField):
+    """The plan's `revision` when it was read. If it has another by now, the answer is a 409."""
+
+    def __init__(self) -> None:
+        super().__init__(required=False, min_value=1, help_text=self.__doc__)
 
 
 class PlanDraft(StrictSerializer):
@@ -73,20 +99,58 @@ class PlanRequest(PlanDraft):
         )
         return saved
 
+    def to_representation(self, instance: SavedPlan) -> dict[str, Any]:
+        return dict(PlanSerializer(instance, context=self.context).data)
+
+
+class PlanChange(PlanRequest):
+    revision = RevisionField()
+    update_targets = serializers.BooleanField(
+        required=False, help_text="Copy the saved targets of the same names again."
+    )
+
     def update(self, instance: SavedPlan, validated_data: dict[str, Any]) -> SavedPlan:
         if validated_data.get("model", instance.model) != instance.model:
             raise serializers.ValidationError({"model": ["Create a new plan for another model."]})
-        # Reading it checks its version, so that a later version's plan is never written over.
-        stored = Plan.from_dict(instance.document)
-        if not any(way in validated_data for way in _WAYS):
-            validated_data["stages"] = stored.to_dict()["stages"]
-        instance.name = validated_data.get("name", instance.name)
-        instance.document = self.to_plan(validated_data, instance.model.graph).to_dict()
-        instance.save()
-        return instance
+        graph = instance.model.graph
+        # Choosing cuts can take seconds, so it comes before the lock.
+        is_replaced = any(way in validated_data for way in _WAYS)
+        replacement = self.to_plan(validated_data, graph) if is_replaced else None
+        with transaction.atomic():
+            saved: SavedPlan = get_object_or_404(
+                SavedPlan.objects.select_for_update(), pk=instance.pk
+            )
+            # Reading it checks its version, so that a later version's plan is never written over.
+            stored = Plan.from_dict(saved.document)
+            plan = replacement or stored.with_targets(graph, validated_data.get("targets"))
+            if validated_data.get("update_targets"):
+                plan = _with_saved_targets(plan, graph, _saved_targets(self.context))
+            # The same stages again overwrite nothing, so a save whose answer was lost can repeat.
+            if plan != stored:
+                saved.require_revision(validated_data.get("revision"))
+                saved.document = plan.to_dict()
+                saved.revision += 1
+            saved.name = validated_data.get("name", saved.name)
+            saved.save()
+        return saved
 
-    def to_representation(self, instance: SavedPlan) -> dict[str, Any]:
-        return dict(PlanSerializer(instance).data)
+
+def _saved_targets(context: Any) -> dict[str, SavedTarget]:
+    """The user's, by name. They are read once for a whole list of plans."""
+    if "saved_targets" not in context:
+        own = SavedTarget.objects.owned_by(context["request"].user)
+        context["saved_targets"] = {target.name: target for target in own}
+    return dict(context["saved_targets"])
+
+
+def _with_saved_targets(plan: Plan, graph: Graph, saved: dict[str, SavedTarget]) -> Plan:
+    stages = (
+        stage.on(saved[stage.custom.name].as_custom())
+        if stage.custom and stage.custom.name in saved
+        else stage
+        for stage in plan.stages
+    )
+    return Plan(tuple(stages)).checked(graph)
 
 
 class StageSerializer(serializers.Serializer[Any]):
@@ -99,7 +163,26 @@ class StageSerializer(serializers.Serializer[Any]):
 class PlanSerializer(serializers.ModelSerializer[SavedPlan]):
     version = serializers.IntegerField(source="document.version")
     stages = StageSerializer(source="document.stages", many=True)
+    outdated_targets = serializers.SerializerMethodField(
+        help_text="Your saved targets of which the plan holds an older copy."
+    )
 
     class Meta:
         model = SavedPlan
-        fields = ("id", "model", "name", "version", "stages", "created_at", "updated_at")
+        fields = (
+            *("id", "model", "name", "version", "revision", "stages", "outdated_targets"),
+            *("created_at", "updated_at"),
+        )
+        read_only_fields = ("revision",)
+
+    def get_outdated_targets(self, plan: SavedPlan) -> list[str]:
+        if plan.owner_id != self.context["request"].user.pk:
+            return []
+        saved = _saved_targets(self.context)
+        outdated = set()
+        for stage in plan.document["stages"]:
+            copy = stage.get("custom")
+            target = copy and saved.get(copy.get("name"))
+            if target and target.differs_from(stage):
+                outdated.add(target.name)
+        return sorted(outdated)

@@ -1,0 +1,63 @@
+"""Plans with several writers, and their copies of targets."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def model(owner):
+    return owner.imported("lenet5")
+
+
+def test_of_writers_at_one_revision_exactly_one_wins(owner, model):
+    plan = owner.create("plans/", model=model, cuts=[])
+    path = f"plans/{plan['id']}/"
+
+    def cut_after(node, **more):
+        return owner.patch(path, json={"cuts": [node], **more})
+
+    nodes = ["conv1", "pool1", "conv2", "pool2", "flatten"]
+    with ThreadPoolExecutor(len(nodes)) as pool:
+        answers = list(pool.map(lambda node: cut_after(node, revision=1), nodes))
+    assert sorted(answer.status_code for answer in answers) == [200, 409, 409, 409, 409]
+    winner = next(node for node, answer in zip(nodes, answers, strict=True) if answer.is_success)
+    stored = owner.get(path).json()
+    assert (stored["revision"], stored["version"]) == (2, 1)
+    assert stored["stages"][0]["nodes"][-1] == winner
+
+    assert cut_after(winner, revision=1).json()["revision"] == 2  # its answer was lost
+    assert owner.patch(path, json={"name": "renamed"}).json()["revision"] == 2
+    job = {"kind": "partition", "plan": plan["id"]}
+    refused = owner.post("jobs/", json={**job, "revision": 1})
+    assert (refused.status_code, refused.json()["code"]) == (409, "plan_changed")
+    assert owner.get("jobs/", params={"plan": plan["id"]}).json()["count"] == 0
+    assert owner.post("jobs/command/", json={**job, "revision": 2}).status_code == 200
+    assert owner.patch(path, json={"cuts": []}).json()["revision"] == 3
+
+
+def test_an_older_copy_of_a_target_is_named_usable_and_updated(owner, stranger, model):
+    watch = owner.create("targets/", name="watch", target="litert", slowdown=8)
+    plan = owner.create("plans/", model=model, cuts=["pool1"], targets=["watch", "tf,threads=1"])
+    path = f"plans/{plan['id']}/"
+    assert plan["outdated_targets"] == []
+    owner.patch(f"targets/{watch['id']}/", json={"slowdown": 2})
+    assert owner.get(path).json()["outdated_targets"] == ["watch"]
+    owner.patch(f"models/{model}/", json={"readers": ["stranger"]})
+    stranger.create("targets/", name="watch", target="tf")
+    assert stranger.get(path).json()["outdated_targets"] == []
+    owner.patch(f"models/{model}/", json={"readers": []})
+
+    def describe(target):
+        job = {"kind": "autosplit", "plan": plan["id"], "params": {"targets": [target, "tf"]}}
+        return owner.post("jobs/command/", json=job)
+
+    copy = {key: plan["stages"][0][key] for key in ("target", "custom")}
+    assert "litert,slowdown=8" in describe(copy).json()["command"]
+    for bad in ({}, {"target": 1.5}, {"target": "tf", "custom": []}, {**copy, "speed": 2}):
+        assert describe(bad).status_code == 400
+
+    updated = owner.patch(path, json={"update_targets": True}).json()
+    assert (updated["outdated_targets"], updated["revision"]) == ([], 2)
+    assert updated["stages"][0]["custom"]["slowdown"] == 2
+    assert updated["stages"][1] == plan["stages"][1]
