@@ -125,20 +125,22 @@ export interface SavedTarget extends TargetSettings {
   target: string;
 }
 
-/** Everything about a stage but its nodes. */
+/** Where a stage runs. */
 export interface Placement {
   target: string;
   custom?: TargetSettings;
-  half_transfer?: boolean;
 }
 
 export interface Stage extends Placement {
   nodes: string[];
+  half_transfer?: boolean;
 }
 
 export interface Plan {
   id: number;
+  model: number;
   name: string;
+  revision: number;
   stages: Stage[];
 }
 
@@ -171,6 +173,7 @@ export interface StageEstimate {
 export interface SplitEstimate {
   bytes: number;
   tensors: (Tensor & { source: number; sinks: number[] })[];
+  receptive_field: ReceptiveField | null;
 }
 
 export interface Estimate {

@@ -1,4 +1,4 @@
-import { useEffect } from "preact/hooks";
+import { useLayoutEffect } from "preact/hooks";
 
 import { leave, useAction } from "../actions";
 import { api } from "../api";
@@ -11,7 +11,8 @@ import type { Job, Plan, Profile, Proposal, Stage } from "../types";
 /** In the studio, a proposal is shown in place of the plan until it is applied or closed. */
 export interface ProposalActions {
   preview: (stages: Stage[] | null) => void;
-  apply: (stages: Stage[]) => void;
+  /** Saves the plan that is being edited, before its page is left. */
+  save: () => Promise<void>;
 }
 
 export function ProposalResult({
@@ -25,9 +26,10 @@ export function ProposalResult({
 }) {
   const { stages, estimate, curve, measured = [] } = proposal;
   const saving = useAction();
-  useEffect(() => (actions?.preview(stages), () => actions?.preview(null)), [job.id]);
+  useLayoutEffect(() => (actions?.preview(stages), () => actions?.preview(null)), [job.id]);
   const saveAsNew = () =>
     saving.run(async () => {
+      await actions?.save();
       const plan = await api<Plan>("POST", "plans/", {
         model: job.model,
         name: `From job ${job.id}`,
@@ -45,12 +47,11 @@ export function ProposalResult({
           {plural(stages.length, "stage")}: {figure(estimate.throughput!)} samples/s and{" "}
           {milliseconds(estimate.latency_ms!)}, {estimate.basis}. {curve && proof}
         </p>
-        {actions && (
-          <button class="primary" onClick={() => actions.apply(stages)}>
-            Apply this preview
+        {job.model && !job.read_only && (
+          <button disabled={saving.busy} onClick={saveAsNew}>
+            Save as a new plan
           </button>
         )}
-        {job.model && !job.read_only && <button onClick={saveAsNew}>Save as a new plan</button>}
       </div>
       <ErrorNotice error={saving.error} />
       {proposal.advice.map((sentence) => (

@@ -1,36 +1,31 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 
-import { useAction } from "../actions";
-import { api, ApiError, listAll } from "../api";
+import { leave, useAction } from "../actions";
+import { api, ApiError } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { useLoaded, useQuery } from "../hooks";
 import { JobStatus } from "../jobs/JobStatus";
 import { useJob } from "../jobs/useJob";
 import { ShapeForm } from "../studio/ModelNotices";
 import { Studio } from "../studio/Studio";
-import type { Graph, Job, Model, Plan, SavedTarget, Target } from "../types";
+import { loadLists } from "../studio/useLists";
+import type { Graph, Job, Model, Plan } from "../types";
 
 async function loadStudio(id: number) {
   const model = await api<Model>("GET", `models/${id}/`);
   if (model.state !== "ready") return { model };
-  const [graph, plans, saved, builtin] = await Promise.all([
+  const [graph, lists] = await Promise.all([
     api<Graph>("GET", `models/${id}/graph/`).catch((error: ApiError) =>
       error.code === "unsupported_version" ? error : Promise.reject(error),
     ),
-    listAll<Plan>("plans/", `model=${id}`),
-    listAll<SavedTarget>("targets/"),
-    api<Target[]>("GET", "targets/builtin/"),
+    loadLists(id),
   ]);
   if (graph instanceof ApiError) return { model, unreadable: graph.message };
+  const { plans } = lists;
   if (!plans.length && model.read_only) throw new Error("The model's owner has no plan for it.");
   if (!plans.length) plans.push(await api<Plan>("POST", "plans/", { model: id, cuts: [] }));
-  const suited = builtin.filter((target) => target.formats.includes(graph.format));
-  const targets = {
-    builtin: suited,
-    saved: saved.filter((own) => suited.some(({ name }) => name === own.target)),
-  };
-  return { model, ready: { graph, plans, targets } };
+  return { model, ready: { graph, lists } };
 }
 
 export function StudioPage({ id }: { id: number }) {
@@ -43,7 +38,7 @@ export function StudioPage({ id }: { id: number }) {
   if (!value) return <ErrorNotice error={error} />;
   const { model, ready, unreadable } = value;
   const onImport = (changed: Model) =>
-    changed.id === id ? setReading(changed.job) : location.assign(`/models/${changed.id}/`);
+    changed.id === id ? setReading(changed.job) : leave(`/models/${changed.id}/`);
   if (ready && !reading) return <Studio model={model} {...ready} onImport={onImport} />;
   if (unreadable && !reading)
     return <ImportAgain model={model} cause={unreadable} onImport={onImport} />;
@@ -54,7 +49,7 @@ export function StudioPage({ id }: { id: number }) {
   };
   return (
     <Importing name={model.name} job={jobId} back={ready && location.href} onEnd={onEnd}>
-      {model.state === "needs_input" && (
+      {model.state === "needs_input" && !model.read_only && (
         <ShapeForm model={model} names={model.facts.shapes_needed ?? []} onImport={onImport} />
       )}
     </Importing>
@@ -68,7 +63,7 @@ function ImportAgain({
 }: {
   model: Model;
   cause: string;
-  onImport: (model: Model) => void;
+  onImport: (model: Model) => unknown;
 }) {
   const { run, error, busy } = useAction();
   const start = () => api<Model>("POST", `models/${model.id}/import/`, {}).then(onImport);

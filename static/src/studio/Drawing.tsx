@@ -6,6 +6,7 @@ import graphStyles from "../styles/drawing.css?inline";
 import "../styles/drawing.css";
 import type { Row } from "./blocks";
 import { bounds, type Draft, isInput, stageAt } from "./draft";
+import { download } from "./files";
 import { type Layout, NODE_HEIGHT, NODE_WIDTH, ROW, rowTop } from "./layout";
 import { largest, type Overlay, valueOver } from "./overlays";
 
@@ -177,9 +178,5 @@ export function downloadSvg(picture: Picture) {
   const text = new XMLSerializer()
     .serializeToString(holder.firstChild!)
     .replace(/(?!\s)\p{Cc}|[\v\f]/gu, "\ufffd");
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([text], { type: "image/svg+xml" }));
-  link.download = "plan.svg";
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  download("plan.svg", text, "image/svg+xml");
 }

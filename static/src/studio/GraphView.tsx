@@ -65,6 +65,7 @@ export function GraphView({ editor, view, picture, crossing, estimate, onView }:
   );
 
   const gapAt = (event: MouseEvent) => {
+    if (editor.previewing) return undefined;
     const row = rowUnder(event);
     const x = transform.invertX(event.clientX - ref.current!.getBoundingClientRect().left);
     const inGap = Math.abs(row - Math.round(row)) * ROW < (ROW - NODE_HEIGHT) / 2;
@@ -121,7 +122,8 @@ export function GraphView({ editor, view, picture, crossing, estimate, onView }:
         onClick={(event) => {
           const position = gapAt(event);
           if (position === undefined) view.select([]);
-          else editor.commit(addCut(draft, position));
+          // The first click of two may have opened a block, and moved a gap under the pointer.
+          else if (event.detail < 2) editor.commit(addCut(draft, position));
           setHovered(undefined);
         }}
       >
@@ -152,17 +154,22 @@ export function GraphView({ editor, view, picture, crossing, estimate, onView }:
             onClick={() => document.querySelectorAll<HTMLElement>("[role=slider]")[cut]?.focus()}
           >
             <span>
-              <b>⇕ Split {cut + 1}</b> {split && `${plural(split.tensors.length, "tensor")}, `}
-              {bytes(crossing[position]!)}
+              <b>⇕ Split {cut + 1}</b>{" "}
+              {split && (
+                <small class="estimated">
+                  {plural(split.tensors.length, "tensor")}, {bytes(split.bytes)}
+                  {draft.halved[cut] && " as fp16"}
+                </small>
+              )}
             </span>
           </div>
         );
       })}
       <div class="zoom">
-        <button aria-label="Zoom in" onClick={() => scale(1.4)}>
+        <button aria-label="Zoom in" data-repeats onClick={() => scale(1.4)}>
           +
         </button>
-        <button aria-label="Zoom out" onClick={() => scale(1 / 1.4)}>
+        <button aria-label="Zoom out" data-repeats onClick={() => scale(1 / 1.4)}>
           −
         </button>
       </div>

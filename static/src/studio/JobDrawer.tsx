@@ -9,12 +9,13 @@ import { useJob } from "../jobs/useJob";
 
 interface Props {
   id: number;
+  modelId: number;
   proposals: ProposalActions;
   onEnd: () => void;
   onClose: () => void;
 }
 
-export function JobDrawer({ id, proposals, onEnd, onClose }: Props) {
+export function JobDrawer({ id, modelId, proposals, onEnd, onClose }: Props) {
   const live = useJob(id);
   useEffect(() => void (live.job?.state === "succeeded" && onEnd()), [live.job?.state]);
   const [size, setSize] = useState<"small" | "medium" | "large">("medium");
@@ -32,6 +33,7 @@ export function JobDrawer({ id, proposals, onEnd, onClose }: Props) {
         </a>
         <button
           class="quiet"
+          data-repeats
           disabled={size === "large"}
           onClick={() => setSize(size === "small" ? "medium" : "large")}
         >
@@ -39,6 +41,7 @@ export function JobDrawer({ id, proposals, onEnd, onClose }: Props) {
         </button>
         <button
           class="quiet"
+          data-repeats
           disabled={size === "small"}
           onClick={() => setSize(size === "large" ? "medium" : "small")}
         >
@@ -50,7 +53,13 @@ export function JobDrawer({ id, proposals, onEnd, onClose }: Props) {
       </div>
       <ErrorNotice error={live.job?.error?.detail} />
       <div class="stack scrolling" tabIndex={0}>
-        {live.job && <JobResult job={live.job} events={live.events} proposals={proposals} />}
+        {live.job && (
+          <JobResult
+            job={live.job}
+            events={live.events}
+            proposals={live.job.model === modelId ? proposals : undefined}
+          />
+        )}
         <Notices events={live.events} />
         <EventLog events={live.events} />
       </div>

@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
-import { useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
+import { useAction } from "../actions";
 import { ErrorNotice, Form, textOf } from "../components/basics";
 import { useLoaded } from "../hooks";
 import { closeMenus, Menu } from "./Menu";
@@ -8,6 +9,8 @@ import { closeMenus, Menu } from "./Menu";
 /** Starts jobs on the plan that is being edited. */
 export interface Launcher {
   disabled: boolean;
+  /** Why it is disabled, where nothing else says so. */
+  obstacle?: string;
   /** Changes whenever the plan does. */
   plan: unknown;
   start: (kind: string, params: object) => Promise<void>;
@@ -42,41 +45,58 @@ interface Props {
   children?: ComponentChildren;
 }
 
-function useJobForm({ kind, launcher, toParams = paramsOf }: Props) {
-  const [error, setError] = useState<string>();
+function useJobForm({ kind, launcher, label, secondary, toParams = paramsOf }: Props) {
+  const { run, error, busy, clearError } = useAction();
   const [edits, setEdits] = useState(0);
   const anchor = useRef<HTMLButtonElement>(null);
+  useLayoutEffect(() => {
+    // The browser cannot point at a wrong field that is folded away, and would do nothing at all.
+    const unfold = ({ target }: Event) => openAround(target as Element);
+    anchor.current!.form!.addEventListener("invalid", unfold, { capture: true });
+  }, []);
+  useLayoutEffect(() => {
+    if (error) openAround(anchor.current!.form!.querySelector("[role=alert]")!);
+  }, [error]);
   const form = {
-    onInput: () => (setError(undefined), setEdits(edits + 1)),
+    onInput: () => (clearError(), setEdits(edits + 1)),
     onSubmit: (values: FormData) =>
-      void launcher.start(kind, toParams(values)).then(closeMenus, (failure: Error) => {
-        setError(failure.message);
-        anchor.current!.form!.querySelector("details[name=menu]")?.setAttribute("open", "");
-      }),
+      run(() => launcher.start(kind, toParams(values)).then(closeMenus)),
   };
+  const button = (
+    <button
+      ref={anchor}
+      class={secondary ? "" : "primary"}
+      disabled={launcher.disabled || busy}
+      title={launcher.obstacle}
+    >
+      {label}
+    </button>
+  );
   const describe = () => launcher.describe(kind, toParams(new FormData(anchor.current!.form!)));
   const footer = (
     <>
       <ErrorNotice error={error} />
+      {launcher.obstacle && <p class="notice">{launcher.obstacle}</p>}
       {!launcher.disabled && <Equivalents describe={describe} keys={[edits, launcher.plan]} />}
     </>
   );
-  return { form, anchor, footer };
+  return { form, button, footer };
+}
+
+function openAround(element: Element) {
+  const details = element.parentElement?.closest("details");
+  if (!details) return;
+  details.open = true;
+  openAround(details);
 }
 
 /** Its fields start with defaults that work. A refusal is shown beside them. */
 export function JobForm(props: Props) {
-  const { form, anchor, footer } = useJobForm(props);
+  const { form, button, footer } = useJobForm(props);
   return (
     <Form class="stack" {...form}>
       {props.children}
-      <button
-        ref={anchor}
-        class={props.secondary ? "" : "primary"}
-        disabled={props.launcher.disabled}
-      >
-        {props.label}
-      </button>
+      {button}
       {footer}
     </Form>
   );
@@ -84,16 +104,10 @@ export function JobForm(props: Props) {
 
 /** The button starts its job at once. The arrow beside it holds the options. */
 export function JobButton(props: Props) {
-  const { form, anchor, footer } = useJobForm(props);
+  const { form, button, footer } = useJobForm(props);
   return (
     <Form class="split-button" {...form}>
-      <button
-        ref={anchor}
-        class={props.secondary ? "" : "primary"}
-        disabled={props.launcher.disabled}
-      >
-        {props.label}
-      </button>
+      {button}
       <Menu text="▾" label={`${props.label} options`} primary={!props.secondary}>
         {props.children}
         {footer}

@@ -3,20 +3,21 @@ import { api, upload } from "../api";
 import { ErrorNotice, Form, textOf } from "../components/basics";
 import { plural, shape } from "../format";
 import type { Graph, Model } from "../types";
+import { takeFile } from "./files";
 
 interface Props {
   model: Model;
-  onImport: (model: Model) => void;
+  onImport: (model: Model) => unknown;
 }
 
 /** What reading the file found: blockers, questions and repairs. */
 export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph }) {
-  const { run, error } = useAction();
+  const { run, error, busy } = useAction();
   const path = `models/${model.id}/import/`;
   const flexible = graph.inputs.filter(
     (input) => input.name in (model.options.input_shapes ?? {}) || isOpen(input),
   );
-  const shapeForm = (
+  const shapeForm = !model.read_only && (
     <ShapeForm
       model={model}
       graph={graph}
@@ -32,25 +33,29 @@ export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph 
         </p>
       ))}
       {graph.blockers.some((blocker) => blocker.code === "weights_needed") &&
-        graph.format === "keras" && (
+        graph.format === "keras" &&
+        !model.read_only && (
           <label class="field">
-            Weights file
+            Weights file{busy && ", uploading…"}
             <input
               type="file"
-              onChange={({ currentTarget: { files } }) =>
-                run(() =>
-                  upload<Model>(path, { weights: files![0]! }).done.then((m) => m && onImport(m)),
-                )
-              }
+              disabled={busy}
+              onChange={({ currentTarget }) => {
+                const weights = takeFile(currentTarget);
+                if (weights)
+                  run(() => upload<Model>(path, { weights }).done.then((m) => m && onImport(m)));
+              }}
             />
           </label>
         )}
       {graph.shapes_needed.length > 0 ? (
         <div class="notice warning stack">
-          The model leaves its input size open. Give one to estimate and run it.
+          The model leaves its input size open. {model.read_only ? "Its owner can give" : "Give"}{" "}
+          one to estimate and run it.
           {shapeForm}
         </div>
       ) : (
+        shapeForm &&
         flexible.length > 0 && (
           <details>
             <summary>Input shapes</summary>
@@ -58,10 +63,11 @@ export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph 
           </details>
         )
       )}
-      {graph.signatures.length > 1 && (
+      {graph.signatures.length > 1 && !model.read_only && (
         <select
           aria-label="Open another signature"
           value=""
+          disabled={busy}
           onChange={({ currentTarget: { value: signature } }) =>
             run(() => api<Model>("POST", path, { signature }).then(onImport))
           }
@@ -100,7 +106,7 @@ export function ShapeForm({
   names,
   onImport,
 }: Props & { graph?: Graph; names: string[] }) {
-  const { run, error } = useAction();
+  const { run, error, busy } = useAction();
   const submit = (values: FormData) => {
     const sizes = (name: string) => textOf(values, name).match(/\d+/g)?.map(Number) ?? [];
     const input_shapes = Object.fromEntries(names.map((name) => [name, sizes(name)]));
@@ -126,7 +132,7 @@ export function ShapeForm({
           </label>
         );
       })}
-      <button>Use these shapes</button>
+      <button disabled={busy}>Use these shapes</button>
       <ErrorNotice error={error} />
     </Form>
   );

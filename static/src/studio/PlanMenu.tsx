@@ -1,7 +1,9 @@
+import { leave, type useAction } from "../actions";
 import { api } from "../api";
 import { RowActions } from "../components/RowActions";
 import type { Model, Plan } from "../types";
 import { toStages } from "./draft";
+import { exportPlan, readPlan, takeFile } from "./files";
 import { closeMenus, Menu } from "./Menu";
 import type { Editor } from "./usePlan";
 
@@ -10,75 +12,92 @@ interface Props {
   plans: Plan[];
   plan: Plan;
   editor: Editor;
-  run: (work: () => Promise<unknown>) => void;
+  action: ReturnType<typeof useAction>;
+  /** Reads the list of plans again, and gives it. */
+  refresh: () => Promise<Plan[]>;
 }
 
-export function PlanMenu({ model, plans, plan, editor, run }: Props) {
-  const open = (id: number | string) => editor.save().then(() => location.assign(`?plan=${id}`));
-  const create = (fields: object) =>
-    api<Plan>("POST", "plans/", { model: model.id, ...fields }).then((made) => open(made.id));
+export function PlanMenu({ model, plans, plan, editor, action, refresh }: Props) {
+  const { save, abandon } = editor.saving;
+  // Errors appear under the toolbar, where an open menu would cover them.
+  const run = (work: () => Promise<unknown>) => (closeMenus(), action.run(work));
+  const open = (id: number | string) => save().then(() => leave(`?plan=${id}`));
+  const create = async (fields: object) => {
+    await save();
+    const made = await api<Plan>("POST", "plans/", { model: model.id, ...fields });
+    await open(made.id);
+  };
+  const duplicate = () =>
+    create({ name: `${plan.name.slice(0, 190)} copy`, stages: toStages(editor.draft) });
+  const importFile = async (file: File) =>
+    create({ name: file.name.slice(0, 200), stages: await readPlan(file) });
   const link = `${location.origin}${location.pathname}?plan=${plan.id}`;
   // The clipboard is only there on secure origins.
   const copyLink = async () => {
     if (!window.isSecureContext) throw new Error(`Copy the link from here: ${link}`);
     await navigator.clipboard.writeText(link);
   };
-  const stages = () => toStages(editor.draft);
-  const importFile = async (file: File) => {
-    const parsed = await file
-      .text()
-      .then((text) => JSON.parse(text) as Partial<Plan> & { version?: number })
-      .catch(() => Promise.reject(new Error(`“${file.name}” is not a plan: it is not JSON.`)));
-    if ((parsed.version ?? 1) !== 1) throw new Error("The plan is from a later Stagecut. Upgrade.");
-    await create({ name: file.name.slice(0, 200), stages: parsed.stages ?? parsed });
+  const afterRenameOrDelete = async () => {
+    if ((await refresh()).some(({ id }) => id === plan.id)) return void setTimeout(closeMenus);
+    abandon();
+    await leave(location.pathname);
   };
   return (
     <>
       <select
         aria-label="Plan"
         value={plan.id}
+        disabled={action.busy}
         onChange={({ currentTarget: { value } }) => run(() => open(value))}
       >
-        {plans.map((option) => (
-          <option value={option.id}>{option.name}</option>
+        {(plans.includes(plan) ? plans : [plan, ...plans]).map((option) => (
+          <option key={option.id} value={option.id}>
+            {option.name}
+          </option>
         ))}
       </select>
       {!model.read_only && (
         <Menu text="⋯" label="Plan actions" class="list">
-          <button class="quiet" onClick={() => run(() => create({ cuts: [] }))}>
-            New plan
-          </button>
-          <button
-            class="quiet"
-            onClick={() =>
-              run(() => create({ name: `${plan.name.slice(0, 190)} copy`, stages: stages() }))
-            }
-          >
-            Duplicate
-          </button>
-          <button
-            class="quiet"
-            title="It opens for you, and for those you have shared the model with"
-            onClick={() => run(() => copyLink().then(closeMenus))}
-          >
-            Copy link
-          </button>
-          <a class="button quiet" href={`/api/v1/plans/${plan.id}/`} download="plan.json">
-            Export
-          </a>
-          <label class="button quiet">
-            Import
-            <input
-              class="visually-hidden"
-              type="file"
-              onChange={({ currentTarget: { files } }) => run(() => importFile(files![0]!))}
-            />
-          </label>
-          <RowActions
-            path={`plans/${plan.id}/`}
-            name={plan.name}
-            onChange={() => location.reload()}
-          />
+          <fieldset class="contents" disabled={action.busy}>
+            <button class="quiet" onClick={() => run(() => create({ cuts: [] }))}>
+              New plan
+            </button>
+            <button class="quiet" onClick={() => run(duplicate)}>
+              Duplicate
+            </button>
+            <button
+              class="quiet"
+              title="It opens for you, and for those you have shared the model with"
+              disabled={editor.previewing}
+              onClick={() => run(copyLink)}
+            >
+              Copy link
+            </button>
+            <button
+              class="quiet"
+              onClick={() => (exportPlan(plan.name, editor.draft), closeMenus())}
+            >
+              Export
+            </button>
+            <label class="button quiet">
+              Import
+              <input
+                class="visually-hidden"
+                type="file"
+                onChange={({ currentTarget }) => {
+                  const file = takeFile(currentTarget);
+                  if (file) run(() => importFile(file));
+                }}
+              />
+            </label>
+            {!editor.previewing && (
+              <RowActions
+                path={`plans/${plan.id}/`}
+                name={plan.name}
+                onChange={afterRenameOrDelete}
+              />
+            )}
+          </fieldset>
         </Menu>
       )}
     </>

@@ -35,6 +35,7 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
     (event.clientX - ref.current!.getBoundingClientRect().left) / unit;
 
   const placeFor = (event: MouseEvent) => {
+    if (editor.previewing) return undefined;
     const free = [...order.keys()].filter((at) => canCut(draft, at));
     return snap(free, locate(event), reach, crossing);
   };
@@ -61,8 +62,11 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
   }, [crossing, unit]);
 
   const onKey = (event: KeyboardEvent, cut: number) => {
-    if (event.key === "Delete" || event.key === "Backspace") editor.commit(removeCut(draft, cut));
-    else if (event.key in STEPS) {
+    if (editor.previewing) return;
+    if (event.key === "Delete" || event.key === "Backspace") {
+      // The next handle takes this one's place, and a held key would remove them all.
+      if (!event.repeat) editor.commit(removeCut(draft, cut));
+    } else if (event.key in STEPS) {
       const positions = range(draft, cut);
       const at = positions.indexOf(draft.cuts[cut]!) + STEPS[event.key]!;
       const position = positions[Math.max(0, Math.min(positions.length - 1, at))]!;
@@ -77,7 +81,8 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
       <div class="legend muted">
         <span class="grow">
           {hovered === undefined
-            ? "Click to add a split. Drag a handle, or use the arrow keys; Delete removes it."
+            ? !editor.previewing &&
+              "Click to add a split. Drag a handle, or use the arrow keys; Delete removes it."
             : `Split after ${shorten(order[hovered - 1]!.id, 60)}: ${bytes(crossing[hovered]!)} would cross`}
         </span>
         <span>Bars: {overlay.label} of each node</span>
@@ -92,7 +97,7 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
           onPointerLeave={() => setHovered(undefined)}
           onClick={(event) => {
             const position = placeFor(event);
-            if (position === undefined) return;
+            if (position === undefined || event.detail > 1) return;
             editor.commit(addCut(draft, position));
             setHovered(undefined);
             onShow(position);
@@ -123,18 +128,19 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
             tabIndex={0}
             style={{ left: `${position * unit}px` }}
             aria-label={`Split ${cut + 1}`}
+            aria-readonly={editor.previewing}
             aria-valuemin={1}
             aria-valuemax={order.length - 1}
             aria-valuenow={position}
             aria-valuetext={`after ${order[position - 1]!.id}`}
             onKeyDown={(event) => onKey(event, cut)}
             onPointerDown={(event) => {
-              const preview: Editor["preview"] = (next) => {
-                editor.preview(next);
+              const drag: Editor["drag"] = (next) => {
+                editor.drag(next);
                 if (next && "cuts" in next) onShow(next.cuts[cut]!);
               };
               onShow(position);
-              startDrag(event, { editor: { ...editor, preview }, cut, crossing, locate, reach });
+              startDrag(event, { editor: { ...editor, drag }, cut, crossing, locate, reach });
             }}
           />
         ))}

@@ -16,7 +16,8 @@ interface Props {
   graph: Graph;
   editor: Editor;
   view: View;
-  launcher: Launcher;
+  /** A reader has none. */
+  launcher?: Launcher;
 }
 
 /** The selected nodes: what can be done with them, and for one alone, its details. */
@@ -47,6 +48,7 @@ export function Selection({ graph, editor, view, launcher }: Props) {
         <div class="row wrapping">
           <select
             aria-label="Move to stage"
+            disabled={editor.previewing}
             value={stages.size === 1 ? stageAt(draft, index) : ""}
             onChange={(event) => move(Number(event.currentTarget.value))}
           >
@@ -58,7 +60,7 @@ export function Selection({ graph, editor, view, launcher }: Props) {
           {node && (
             <>
               <button
-                disabled={!canCut(draft, index + 1)}
+                disabled={editor.previewing || !canCut(draft, index + 1)}
                 onClick={() => editor.commit(addCut(draft, index + 1))}
               >
                 Split after
@@ -84,8 +86,8 @@ export function Selection({ graph, editor, view, launcher }: Props) {
           ))}
         </div>
       )}
-      {node && graph.format === "keras" && SLICEABLE.includes(node.op) && (
-        <details>
+      {launcher && node && graph.format === "keras" && SLICEABLE.includes(node.op) && (
+        <details key={node.id}>
           <summary>Slice this layer into parts</summary>
           <JobForm
             kind="slice"

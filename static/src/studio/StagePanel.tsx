@@ -1,26 +1,32 @@
 import { stageColour } from "../colours";
 import { StageName } from "../components/basics";
 import { bytes, count, figure, milliseconds, pair, plural, shape, shorten } from "../format";
-import type { Estimate, ReceptiveField, SplitEstimate } from "../types";
-import { changeStage, removeCut } from "./draft";
-import { type Targets, TargetSelect } from "./TargetSelect";
-import type { Editor, Workload } from "./usePlan";
+import type { Estimate, Placement, SplitEstimate } from "../types";
+import { halveCut, placeStage, removeCut } from "./draft";
+import { differences, identity, newerThan, type Targets } from "./targets";
+import { TargetSelect } from "./TargetSelect";
+import type { Workload } from "./useEstimate";
+import type { Editor } from "./usePlan";
+
+const LARGEST_BATCH = 65536;
 
 interface Props {
   editor: Editor;
   estimate?: Estimate;
+  estimateError?: string;
   targets: Targets;
   workload: Workload;
   onWorkload: (workload: Workload) => void;
   onReveal: (node: string) => void;
 }
 
-export function StagePanel({ editor, estimate, targets, workload, onWorkload, onReveal }: Props) {
+export function StagePanel(props: Props) {
+  const { editor, estimate, estimateError, targets, workload, onWorkload, onReveal } = props;
   const { draft } = editor;
   const slowest = Math.max(...(estimate?.stages.map((stage) => stage.time_ms ?? 0) ?? []));
   return (
     <section class="stages" aria-label="Stages">
-      <p class="total">
+      <p class="total estimated">
         {estimate?.throughput && !estimate.stages.some(({ obstacles }) => obstacles.length) ? (
           <>
             <strong>{figure(estimate.throughput)} samples/s</strong>,{" "}
@@ -31,7 +37,10 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload, on
             </span>
           </>
         ) : (
-          <span class="muted">{estimate && "No estimate until every stage can run."}</span>
+          <span class="muted">
+            {estimate && "No estimate until every stage can run."}
+            {estimateError && `No estimate. ${estimateError}`}
+          </span>
         )}
       </p>
       <div class="workload row muted">
@@ -55,14 +64,12 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload, on
           <input
             type="number"
             min={1}
-            max={65536}
+            max={LARGEST_BATCH}
             value={workload.batch_size}
-            onChange={(event) =>
-              onWorkload({
-                ...workload,
-                batch_size: Math.max(1, Math.round(Number(event.currentTarget.value))),
-              })
-            }
+            onChange={(event) => {
+              const typed = Math.round(Number(event.currentTarget.value));
+              onWorkload({ ...workload, batch_size: Math.min(LARGEST_BATCH, Math.max(1, typed)) });
+            }}
           />
         </label>
       </div>
@@ -70,7 +77,7 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload, on
       {draft.targets.map((target, index) => {
         const stage = estimate?.stages[index];
         return (
-          <>
+          <fieldset class="contents" disabled={editor.previewing}>
             <div class="stage" style={{ borderLeftColor: stageColour(index) }}>
               <div class="row">
                 <strong class="grow">
@@ -79,17 +86,19 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload, on
                 <TargetSelect
                   aria-label={`Target of stage ${index + 1}`}
                   targets={targets}
+                  inPlan={draft.targets}
                   placement={target}
-                  onPick={(picked) => editor.commit(changeStage(draft, index, picked))}
+                  onPick={(picked) => editor.commit(placeStage(draft, index, picked))}
                 />
               </div>
-              <div class="muted">
+              <OlderCopy editor={editor} placement={target} targets={targets} />
+              <div class="muted estimated">
                 {stage &&
                   `${plural(stage.node_count, "node")}, ${count(stage.flops)} FLOPs, ${bytes(stage.memory_bytes)} of memory`}
                 {stage && target.target === "auto" && `, on ${stage.target}`}
               </div>
               {stage?.time_ms && !stage.obstacles.length && (
-                <div class="row">
+                <div class="row estimated">
                   <div class="meter grow">
                     <div
                       style={{
@@ -120,18 +129,35 @@ export function StagePanel({ editor, estimate, targets, workload, onWorkload, on
               <Crossing
                 index={index}
                 split={estimate?.splits[index]}
-                field={draft.order[draft.cuts[index]! - 1]!.receptive_field}
-                halved={target.half_transfer ?? false}
-                onHalve={(half_transfer) =>
-                  editor.commit(changeStage(draft, index, { half_transfer }))
-                }
+                halved={draft.halved[index]!}
+                onHalve={(halved) => editor.commit(halveCut(draft, index, halved))}
                 onRemove={() => editor.commit(removeCut(draft, index))}
               />
             )}
-          </>
+          </fieldset>
         );
       })}
     </section>
+  );
+}
+
+/** Updating takes along every stage that holds the same copy. */
+function OlderCopy(props: { editor: Editor; placement: Placement; targets: Targets }) {
+  const { editor, placement } = props;
+  const newer = newerThan(placement, props.targets);
+  if (!newer) return null;
+  const update = () => {
+    const renew = (own: Placement) => (identity(own) === identity(placement) ? newer : own);
+    editor.commit({ ...editor.draft, targets: editor.draft.targets.map(renew) });
+  };
+  return (
+    <p class="notice warning">
+      This is an older copy of “{newer.custom!.name}”, which has changed since:{" "}
+      {differences(placement, newer).join(", ")}.{" "}
+      <button class="link" onClick={update}>
+        Update it in this plan
+      </button>
+    </p>
   );
 }
 
@@ -166,18 +192,19 @@ function ClientCosts({ client }: { client: NonNullable<Estimate["client"]> }) {
 function Crossing(props: {
   index: number;
   split?: SplitEstimate;
-  field: ReceptiveField | null;
   halved: boolean;
   onHalve: (halved: boolean) => void;
   onRemove: () => void;
 }) {
   const { index, split } = props;
+  const field = split?.receptive_field;
   return (
     <div class="boundary">
       <div class="row">
-        <span class="grow">
+        <span class="grow estimated">
           Split {index + 1}
-          {split && `: ${plural(split.tensors.length, "tensor")}, ${bytes(split.bytes)}`}
+          {split && `: ${plural(split.tensors.length, "tensor")}, `}
+          {split && <span class="nowrap">{bytes(split.bytes)}</span>}
         </span>
         <label class="muted nowrap" title="Send float32 tensors across this split as float16">
           <input
@@ -191,7 +218,7 @@ function Crossing(props: {
           Remove
         </button>
       </div>
-      <ul class="muted">
+      <ul class="muted estimated">
         {split?.tensors.map((tensor) => (
           <li>
             <code>{tensor.id}</code> <span class="nowrap">({shape(tensor.shape)})</span>
@@ -200,9 +227,10 @@ function Crossing(props: {
               `, from stage ${tensor.source + 1} to ${tensor.sinks.map((s) => s + 1).join(" and ")}`}
           </li>
         ))}
-        {props.field && (
+        {field && (
           <li>
-            Receptive field {pair(props.field.size)}, stride {pair(props.field.stride)}
+            Receptive field {pair(field.size)}, stride {pair(field.stride)}
+            {field.whole_input && ", and the whole input through a global step"}
           </li>
         )}
       </ul>

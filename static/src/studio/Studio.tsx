@@ -1,49 +1,66 @@
-import { useMemo, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
-import { api } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { count, plural } from "../format";
 import { useQuery, useWindowEvent } from "../hooks";
-import type { Graph, Job, Model, Plan } from "../types";
-import { crossingBytes, fromStages } from "./draft";
+import type { Graph, Model } from "../types";
+import { crossingBytes } from "./draft";
 import { shade } from "./Drawing";
 import { GraphTools } from "./GraphTools";
 import { GraphView } from "./GraphView";
 import { JobButtons } from "./JobButtons";
 import { JobDrawer } from "./JobDrawer";
-import type { Launcher } from "./JobForm";
+import { makeLaunchers } from "./launchers";
 import { ModelNotices } from "./ModelNotices";
 import { makeOverlay, type OverlayName } from "./overlays";
 import { PlanMenu } from "./PlanMenu";
+import { ConflictNotice, PreviewNotice } from "./PlanNotices";
 import { Ribbon } from "./Ribbon";
 import { Selection } from "./Selection";
 import { StagePanel } from "./StagePanel";
-import type { Targets } from "./TargetSelect";
+import { suitedTo } from "./targets";
 import { TuningMenus } from "./TuningMenus";
-import { useEstimate, usePlan, type Workload } from "./usePlan";
+import { useEstimate, type Workload } from "./useEstimate";
+import { type Lists, useLists } from "./useLists";
+import { type Editor, usePlan } from "./usePlan";
 import { useView } from "./useView";
 
 interface Props {
   model: Model;
   graph: Graph;
-  plans: Plan[];
-  targets: Targets;
-  onImport: (model: Model) => void;
+  lists: Lists;
+  onImport: (model: Model) => unknown;
 }
 
-export function Studio({ model, graph, plans, targets, onImport }: Props) {
-  const [planId] = useQuery("plan");
+function saveState({ previewing, saving }: Editor): string {
+  if (saving.error || saving.conflict) return "Not saved";
+  if (previewing) return "Preview";
+  return saving.unsent ? "Saving…" : "Saved";
+}
+
+export function Studio({ model, graph, lists, onImport }: Props) {
+  const [planId, setPlanId] = useQuery("plan");
   const [jobId, setJobId] = useQuery("job");
-  const plan = plans.find(({ id }) => id === Number(planId)) ?? plans[0]!;
-  const editor = usePlan(graph, plan, model.read_only);
-  const { draft } = editor;
+  const linked = lists.plans.find(({ id }) => id === Number(planId));
+  const opened = linked ?? lists.plans[0]!;
+  const [missing, setMissing] = useState(!!planId && !linked);
+  // Else a reload would open whichever plan is the newest by then.
+  useLayoutEffect(() => setPlanId(String(opened.id)), []);
+  const { plans, targets: allTargets, refresh } = useLists(model.id, lists);
+  const plan = plans.find(({ id }) => id === opened.id) ?? opened;
+  const targets = { ...suitedTo(graph.format, allTargets), foreign: model.read_only };
+  const editor = usePlan(graph, opened, model.read_only);
+  const { draft, saving } = editor;
   const view = useView(draft);
   const [workload, setWorkload] = useState<Workload>({ batch_size: 1, training: false });
   const [overlayName, setOverlayName] = useState<OverlayName>();
   const [inView, setInView] = useState<[number, number]>([0, 0]);
-  const [starting, setStarting] = useState(false);
-  const estimate = useEstimate(model.id, draft, workload, overlayName === "time");
+  const {
+    estimate,
+    stale,
+    error: estimateError,
+  } = useEstimate(model.id, draft, workload, overlayName === "time");
   const crossing = useMemo(() => crossingBytes(draft.order), [draft.order]);
   const overlay = useMemo(
     () => makeOverlay(overlayName ?? "flops", draft.order, estimate),
@@ -70,53 +87,62 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
 
   useWindowEvent("keydown", (event: KeyboardEvent) => {
     const typing = event.target instanceof HTMLInputElement && event.target.type !== "checkbox";
-    if (typing || !(event.ctrlKey || event.metaKey)) return;
+    if (typing || document.querySelector("dialog[open]")) return;
+    if (!(event.ctrlKey || event.metaKey)) return;
     const key = event.key.toLowerCase();
     if (key === "z" || key === "y") (event.shiftKey || key === "y" ? editor.redo : editor.undo)?.();
   });
 
-  const send = async <T,>(path: string, kind: string, params: object) => {
-    await editor.save();
-    return api<T>("POST", path, { kind, plan: plan.id, params });
-  };
-  const launcher: Launcher = {
-    disabled: !graph.runnable || model.read_only || starting,
-    plan: JSON.stringify([draft.cuts, draft.targets]),
-    describe: (kind, params) => send("jobs/command/", kind, params),
-    start: async (kind, params) => {
-      setStarting(true);
-      const job = await send<Job>("jobs/", kind, params).finally(() => setStarting(false));
-      setJobId(String(job.id));
-    },
-  };
-  const saveState = editor.error ? "Not saved" : editor.saving ? "Saving…" : "Saved";
+  const launchers = makeLaunchers(graph, plan, editor, (job) => setJobId(String(job.id)));
 
   return (
-    <div class="studio">
+    <div class="studio" data-previewing={editor.previewing} data-stale={stale}>
       <div class="toolbar row">
         <h1 title={model.name}>{model.name}</h1>
-        <PlanMenu model={model} plans={plans} plan={plan} editor={editor} run={action.run} />
-        <button class="quiet" disabled={!editor.undo} onClick={editor.undo}>
+        <PlanMenu
+          model={model}
+          plans={plans}
+          plan={plan}
+          editor={editor}
+          action={action}
+          refresh={refresh}
+        />
+        <button class="quiet" data-repeats disabled={!editor.undo} onClick={editor.undo}>
           Undo
         </button>
-        <button class="quiet" disabled={!editor.redo} onClick={editor.redo}>
+        <button class="quiet" data-repeats disabled={!editor.redo} onClick={editor.redo}>
           Redo
         </button>
         <span class="grow muted nowrap" role="status">
           {model.read_only
             ? `Shared by ${model.owner}. You can try changes, and none is saved.`
-            : editor.previewing && jobId
-              ? "Preview"
-              : saveState}
+            : saveState(editor)}
         </span>
         {!model.read_only && (
           <>
-            <TuningMenus draft={draft} targets={targets} workload={workload} launcher={launcher} />
-            <JobButtons launcher={launcher} stageCount={draft.targets.length} graph={graph} />
+            <TuningMenus
+              draft={draft}
+              targets={targets}
+              workload={workload}
+              launcher={launchers.tuning}
+            />
+            <JobButtons
+              launcher={launchers.running}
+              stageCount={draft.targets.length}
+              graph={graph}
+            />
           </>
         )}
       </div>
-      <ErrorNotice error={action.error ?? editor.error} />
+      <ErrorNotice error={action.error ?? saving.error} />
+      {missing && (
+        <p class="notice warning row" role="alert">
+          <span class="grow">The plan in this link no longer exists. This is “{plan.name}”.</span>
+          <button onClick={() => setMissing(false)}>Dismiss</button>
+        </p>
+      )}
+      <ConflictNotice model={model} plan={plan} editor={editor} />
+      {editor.previewing && <PreviewNotice editor={editor} onClose={() => setJobId("")} />}
       <Ribbon
         editor={editor}
         crossing={crossing}
@@ -143,12 +169,22 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
         </div>
         <aside class="side stack" aria-label="The plan">
           {view.selected.length > 0 && (
-            <Selection graph={graph} editor={editor} view={view} launcher={launcher} />
+            <Selection
+              graph={graph}
+              editor={editor}
+              view={view}
+              launcher={model.read_only ? undefined : launchers.running}
+            />
           )}
-          <ModelNotices model={model} graph={graph} onImport={onImport} />
+          <ModelNotices
+            model={model}
+            graph={graph}
+            onImport={(changed) => saving.save().then(() => onImport(changed))}
+          />
           <StagePanel
             editor={editor}
             estimate={estimate}
+            estimateError={saving.conflict || saving.error ? undefined : estimateError}
             targets={targets}
             workload={workload}
             onWorkload={setWorkload}
@@ -165,14 +201,12 @@ export function Studio({ model, graph, plans, targets, onImport }: Props) {
         <JobDrawer
           key={jobId}
           id={Number(jobId)}
+          modelId={model.id}
           onClose={() => setJobId("")}
           onEnd={
             () => setWorkload((same) => ({ ...same })) /* a new profile changes the estimates */
           }
-          proposals={{
-            preview: (proposed) => editor.preview(proposed && fromStages(graph, proposed)),
-            apply: (proposed) => (editor.commit(fromStages(graph, proposed)), setJobId("")),
-          }}
+          proposals={{ preview: editor.preview, save: saving.save }}
         />
       )}
     </div>

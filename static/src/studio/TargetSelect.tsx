@@ -1,59 +1,58 @@
-import type { Placement, SavedTarget, Target } from "../types";
-
-export interface Targets {
-  builtin: Target[];
-  saved: SavedTarget[];
-}
+import type { Placement } from "../types";
+import { copyOf, identity, newerThan, type Targets } from "./targets";
 
 interface Props {
   targets: Targets;
+  /** Those of the plan's stages. Their copies stay on offer, whatever became of the originals. */
+  inPlan: Placement[];
   placement: Placement;
-  name?: string;
   "aria-label"?: string;
-  onPick?: (placement: Placement) => void;
+  onPick: (placement: Placement) => void;
 }
 
-export function TargetSelect({ targets, placement, onPick, ...attributes }: Props) {
-  const chosen = placement.custom?.name ?? placement.target;
-  const pick = (name: string) => {
-    const saved = targets.saved.find((own) => own.name === name);
-    if (!saved) return onPick?.({ target: name, custom: undefined });
-    const { target, threads, memory_limit, bandwidth_mbps, latency_ms, slowdown, resource } = saved;
-    onPick?.({
-      target,
-      custom: {
-        name,
-        threads,
-        memory_limit,
-        bandwidth_mbps,
-        latency_ms,
-        slowdown,
-        resource: resource || null,
-      },
-    });
-  };
-  const known = [...targets.builtin, ...targets.saved].some(({ name }) => name === chosen);
+interface Option {
+  value: string;
+  label: string;
+  placement: Placement;
+  unavailable?: string | null;
+}
+
+function optionsFor(targets: Targets, held: Placement[]): Option[] {
+  const saved = targets.saved.map((own) => ({
+    value: own.name,
+    label: own.name,
+    placement: copyOf(own),
+  }));
+  const builtin = targets.builtin.map(({ name, label, unavailable }) => ({
+    value: name,
+    label: unavailable ? `${label} (unavailable)` : label,
+    placement: { target: name, custom: undefined },
+    unavailable,
+  }));
+  const copies = new Map<string, Option>();
+  for (const { target, custom } of held) {
+    const placement = { target, custom };
+    const note = newerThan(placement, targets) ? "older copy" : "plan's copy";
+    const label = custom ? `${custom.name} (${note})` : target;
+    copies.set(identity(placement), { value: identity(placement), label, placement });
+  }
+  for (const { placement } of [...saved, ...builtin]) copies.delete(identity(placement));
+  return [...copies.values(), ...saved, ...builtin];
+}
+
+/** It has no `name`, for a target is more than one: a form sends the `placement` itself. */
+export function TargetSelect({ targets, inPlan, placement, onPick, ...attributes }: Props) {
+  const options = optionsFor(targets, [...inPlan, placement]);
+  const chosen = options.find((option) => identity(option.placement) === identity(placement))!;
   return (
-    <select {...attributes} onChange={(event) => pick(event.currentTarget.value)}>
-      {!known && (
-        <option selected disabled>
-          {chosen}
-        </option>
-      )}
-      {targets.saved.map(({ name }) => (
-        <option value={name} selected={name === chosen}>
-          {name}
-        </option>
-      ))}
-      {targets.builtin.map(({ name, label, unavailable }) => (
-        <option
-          value={name}
-          selected={name === chosen}
-          disabled={!!unavailable}
-          title={unavailable ?? undefined}
-        >
+    <select
+      {...attributes}
+      value={chosen.value}
+      onInput={(event) => onPick(options[event.currentTarget.selectedIndex]!.placement)}
+    >
+      {options.map(({ value, label, unavailable }) => (
+        <option key={value} value={value} disabled={!!unavailable} title={unavailable ?? undefined}>
           {label}
-          {unavailable && " (unavailable)"}
         </option>
       ))}
     </select>

@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
 
 import { Advanced, Check, Choice, Field, NumberField } from "../components/fields";
 import { JobForm, type Launcher, paramsOf } from "./JobForm";
@@ -20,7 +21,7 @@ interface Props {
   stageCount: number;
 }
 
-function FitFields() {
+function FitFields({ preset }: { preset?: boolean }) {
   return (
     <>
       <Field name="loss" label="Loss" placeholder="Suits the output" list="losses" />
@@ -36,9 +37,15 @@ function FitFields() {
       <Check name="no_shuffle" label="Keep the data's order" />
       <Check name="from_logits" label="The outputs are logits" />
       <Check name="raw_pixels" label="Keep pixels from 0 to 255" />
-      <Check name="standardise" label="Standardise each image" />
-      <Check name="flip" label="Flip images at random" />
-      <Check name="crop" label="Crop larger images" />
+      {preset ? (
+        <p class="muted">The preset crops, flips and standardises images.</p>
+      ) : (
+        <>
+          <Check name="standardise" label="Standardise each image" />
+          <Check name="flip" label="Flip images at random" />
+          <Check name="crop" label="Crop larger images" />
+        </>
+      )}
     </>
   );
 }
@@ -86,6 +93,12 @@ export function TrainMenu({ launcher, data, dataKey, stageCount }: Props) {
 }
 
 export function FederateMenu({ launcher, data, dataKey, stageCount }: Props) {
+  // A new key starts the choice of data afresh, so the preset counts only under its own.
+  const [presetKey, setPresetKey] = useState<number>();
+  const preset = presetKey === dataKey;
+  const onData = ({ target }: Event) =>
+    setPresetKey((target as HTMLSelectElement).value === "preset" ? dataKey : undefined);
+  const byDefault = (text: string) => (preset ? "As the preset" : text);
   const toParams = (values: FormData) => {
     const { data: chosen, ...rest } = paramsOf(values);
     return chosen === "preset" ? { preset: "cifar100", ...rest } : { data: chosen, ...rest };
@@ -99,31 +112,44 @@ export function FederateMenu({ launcher, data, dataKey, stageCount }: Props) {
             ? "Stage 1 is theirs and the rest is the server's. Labels reach the last stage."
             : "Each trains the whole model. Add a split for split learning."}
         </p>
-        <Choice key={dataKey} name="data" label="Data">
-          {data}
-          <option value="preset">Preset: CIFAR-100 over 500 clients, for resnet18-gn</option>
-        </Choice>
+        <div onInput={onData}>
+          {" "}
+          <Choice key={dataKey} name="data" label="Data">
+            {data}
+            {dataKey > 0 && (
+              <option value="preset">Preset: CIFAR-100 over 500 clients, for resnet18-gn</option>
+            )}
+          </Choice>
+        </div>
         <div class="fields">
-          <NumberField name="clients" label="Clients" placeholder="10" />
+          <NumberField name="clients" label="Clients" placeholder={byDefault("10")} />
           <NumberField name="rounds" label="Rounds" placeholder="10" />
           <Choice
             name="partition"
             label="Divide the data"
-            options={{ "": "Evenly, or as the preset does", dirichlet: "With a label skew" }}
+            options={{ "": byDefault("Evenly"), dirichlet: "With a label skew" }}
           />
           <NumberField
             name="learning_rate"
             label="Clients' learning rate"
-            placeholder="Keras' default"
+            placeholder={byDefault("Keras' default")}
           />
         </div>
         <Advanced>
-          <NumberField name="clients_per_round" label="Clients in a round" placeholder="All" />
+          <NumberField
+            name="clients_per_round"
+            label="Clients in a round"
+            placeholder={byDefault("All")}
+          />
           <NumberField name="drop_out" label="Chance of dropping out" placeholder="0" />
-          <NumberField name="alpha" label="Alpha (less is more skewed)" placeholder="0.5" />
+          <NumberField
+            name="alpha"
+            label="Alpha (less is more skewed)"
+            placeholder={byDefault("0.5")}
+          />
           <Field name="client_column" label="Or divide by this column" placeholder="None" />
           <NumberField name="epochs" label="Local epochs" placeholder="1" />
-          <NumberField name="batch_size" label="Samples in a batch" placeholder="32" />
+          <NumberField name="batch_size" label="Samples in a batch" placeholder={byDefault("32")} />
           <Field name="optimizer" label="Clients' optimizer" placeholder="sgd" list="optimizers" />
           <Choice
             name="server_optimizer"
@@ -136,7 +162,7 @@ export function FederateMenu({ launcher, data, dataKey, stageCount }: Props) {
             placeholder="1 for SGD, else 0.01"
           />
           <NumberField name="server_momentum" label="Server momentum" placeholder="0" />
-          <FitFields />
+          <FitFields preset={preset} />
           <Check name="average_statistics" label="Average batch statistics" />
         </Advanced>
       </JobForm>

@@ -5,8 +5,9 @@ import type { Placement } from "../types";
 import { type Draft, toStages } from "./draft";
 import { JobForm, type Launcher, paramsOf } from "./JobForm";
 import { Menu } from "./Menu";
-import { type Targets, TargetSelect } from "./TargetSelect";
-import type { Workload } from "./usePlan";
+import type { Targets } from "./targets";
+import { TargetSelect } from "./TargetSelect";
+import type { Workload } from "./useEstimate";
 
 const MOST_STAGES = 16;
 
@@ -17,34 +18,62 @@ interface Props {
   launcher: Launcher;
 }
 
-export function TuningMenus({ draft, targets, workload, launcher }: Props) {
+interface TargetChoice {
+  label: string;
+  placement: Placement;
+}
+
+export function TuningMenus(props: Props) {
+  const { draft, targets, workload } = props;
   const [wanted, setWanted] = useState<string>();
   const [picked, setPicked] = useState<Record<string, Placement>>({});
   const typed = wanted ?? String(Math.max(2, draft.targets.length));
   const count = Math.min(MOST_STAGES, Math.max(1, Math.floor(Number(typed))));
   const purpose = { batch_size: workload.batch_size, training: workload.training };
-  const select = (name: string, label: string, initial: Placement) => (
+  const accelerator = targets.builtin.find(({ name }) => name === "litert") ?? targets.builtin[0]!;
+  const choice = (label: string, initial: Placement): TargetChoice => ({
+    label,
+    placement: picked[label] ?? initial,
+  });
+  const stages = Array.from({ length: count }, (_, index) =>
+    choice(`Stage ${index + 1} runs on`, draft.targets[index] ?? draft.targets.at(-1)!),
+  );
+  const offloadTo = choice("Offload to", { target: accelerator.name });
+  const fallback = choice("Leave the rest on", draft.targets[0]!);
+  const select = ({ label, placement }: TargetChoice) => (
     <label class="field">
       {label}
       <TargetSelect
-        name={name}
         targets={targets}
-        placement={picked[label] ?? initial}
+        inPlan={draft.targets}
+        placement={placement}
         onPick={(own) => setPicked({ ...picked, [label]: own })}
       />
     </label>
   );
+  const offloading = (values: FormData) => ({
+    ...paramsOf(values),
+    accelerator: offloadTo.placement,
+    fallback: fallback.placement,
+  });
   const searching = (values: FormData) => ({
     ...paramsOf(values),
     ...purpose,
-    targets: values.getAll("targets"),
+    targets: stages.map(({ placement }) => placement),
     pin: values.getAll("pin").map((cut) =>
       toStages(draft)
         .slice(0, Number(cut) + 1)
         .flatMap(({ nodes }) => nodes),
     ),
   });
-  const accelerator = targets.builtin.find(({ name }) => name === "litert") ?? targets.builtin[0]!;
+  const purposeNote = (
+    <p class="muted">
+      For {workload.training ? "training" : "inference"} in batches of {workload.batch_size}, as set
+      in the plan's panel.
+    </p>
+  );
+  // A form's command line follows what it takes from outside, too.
+  const launcher = { ...props.launcher, plan: JSON.stringify([props.launcher.plan, purpose]) };
   return (
     <Menu text="Auto-split ▾">
       <JobForm
@@ -62,6 +91,7 @@ export function TuningMenus({ draft, targets, workload, launcher }: Props) {
               min={1}
               max={MOST_STAGES}
               value={typed}
+              required
               onInput={(event) => setWanted(event.currentTarget.value)}
             />
           </label>
@@ -70,30 +100,31 @@ export function TuningMenus({ draft, targets, workload, launcher }: Props) {
             label="Aim for"
             options={{ throughput: "Highest throughput", latency: "Lowest latency" }}
           />
-          {Array.from({ length: count }, (_, index) =>
-            select(
-              "targets",
-              `Stage ${index + 1} runs on`,
-              draft.targets[index] ?? draft.targets.at(-1)!,
-            ),
-          )}
+          {stages.map(select)}
         </div>
+        {purposeNote}
         <Advanced>
           <Check name="profile" label="Profile the targets first" />
           {!workload.training && <Check name="measure" label="Measure the best few" />}
           <Check name="keep_tied" label="Keep tied nodes together" />
-          {draft.cuts.map((_, cut) => (
-            <Check name="pin" label={`Keep split ${cut + 1}`} value={cut} />
+          {draft.cuts.map((position, cut) => (
+            <Check key={position} name="pin" label={`Keep split ${cut + 1}`} value={cut} />
           ))}
           <NumberField name="seconds" label="Seconds to search" placeholder="10" />
         </Advanced>
       </JobForm>
       <details class="section">
         <summary>Offload to an accelerator or a lower precision</summary>
-        <JobForm kind="offload" label="Propose segments" launcher={launcher} secondary>
+        <JobForm
+          kind="offload"
+          label="Propose segments"
+          launcher={launcher}
+          toParams={offloading}
+          secondary
+        >
           <div class="fields">
-            {select("accelerator", "Offload to", { target: accelerator.name })}
-            {select("fallback", "Leave the rest on", draft.targets[0]!)}
+            {select(offloadTo)}
+            {select(fallback)}
             <NumberField name="min_segment" label="Fewest nodes in a segment" placeholder="3" />
             <Field name="exclude" label="Nodes or ops to keep off" placeholder="None" />
           </div>
@@ -105,9 +136,11 @@ export function TuningMenus({ draft, targets, workload, launcher }: Props) {
           kind="profile"
           label="Profile this plan's targets"
           launcher={launcher}
-          toParams={() => ({ ...purpose, refresh: true })}
+          toParams={() => ({ ...purpose, targets: draft.targets, refresh: true })}
           secondary
-        />
+        >
+          {purposeNote}
+        </JobForm>
       </details>
     </Menu>
   );

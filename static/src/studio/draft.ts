@@ -8,6 +8,8 @@ export interface Draft {
   order: GraphNode[];
   /** Each is the index of a stage's first node. */
   cuts: number[];
+  /** For each cut, whether it sends float16. A plan file holds that in the stage before it. */
+  halved: boolean[];
   targets: Placement[];
 }
 
@@ -33,7 +35,8 @@ export function fromStages(graph: Graph, stages: Stage[]): Draft {
   return {
     order,
     cuts: starts.slice(1),
-    targets: stages.map(({ target, custom, half_transfer }) => ({ target, custom, half_transfer })),
+    targets: stages.map(({ target, custom }) => ({ target, custom })),
+    halved: stages.slice(0, -1).map((stage) => stage.half_transfer ?? false),
   };
 }
 
@@ -44,6 +47,7 @@ export function bounds({ order, cuts }: Draft, stage: number): [number, number] 
 export function toStages(draft: Draft): Stage[] {
   return draft.targets.map((target, stage) => ({
     ...target,
+    half_transfer: draft.halved[stage] || undefined,
     nodes: draft.order.slice(...bounds(draft, stage)).map((node) => node.id),
   }));
 }
@@ -62,6 +66,7 @@ export function addCut(draft: Draft, position: number): Draft {
   return {
     ...draft,
     cuts: draft.cuts.toSpliced(stage, 0, position),
+    halved: draft.halved.toSpliced(stage, 0, false),
     targets: draft.targets.toSpliced(stage, 0, draft.targets[stage]!),
   };
 }
@@ -70,6 +75,7 @@ export function removeCut(draft: Draft, cut: number): Draft {
   return {
     ...draft,
     cuts: draft.cuts.toSpliced(cut, 1),
+    halved: draft.halved.toSpliced(cut, 1),
     targets: draft.targets.toSpliced(cut + 1, 1),
   };
 }
@@ -134,14 +140,24 @@ export function moveNodes(graph: Graph, draft: Draft, ids: string[], to: number)
     ...target,
     nodes: operations.filter((node) => stageOf.get(node.id) === stage).map((node) => node.id),
   }));
-  return fromStages(
-    graph,
-    stages.filter((stage) => stage.nodes.length),
-  );
+  const kept = [...stages.keys()].filter((stage) => stages[stage]!.nodes.length);
+  // An emptied stage loses the cut on the side to which its nodes went.
+  const cutAfter = (stage: number, next: number) => (to <= stage ? next - 1 : stage);
+  return {
+    ...fromStages(
+      graph,
+      kept.map((stage) => stages[stage]!),
+    ),
+    halved: kept.slice(1).map((next, at) => draft.halved[cutAfter(kept[at]!, next)]!),
+  };
 }
 
-export function changeStage(draft: Draft, stage: number, change: Partial<Placement>): Draft {
-  return { ...draft, targets: draft.targets.with(stage, { ...draft.targets[stage]!, ...change }) };
+export function placeStage(draft: Draft, stage: number, placement: Placement): Draft {
+  return { ...draft, targets: draft.targets.with(stage, placement) };
+}
+
+export function halveCut(draft: Draft, cut: number, halved: boolean): Draft {
+  return { ...draft, halved: draft.halved.with(cut, halved) };
 }
 
 /** The chain around a node, from one fork or join to the next. */

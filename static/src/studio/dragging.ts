@@ -12,7 +12,7 @@ interface Drag {
 }
 
 export function startDrag(start: PointerEvent, { editor, cut, crossing, locate, reach }: Drag) {
-  if (start.button !== 0) return;
+  if (start.button !== 0 || editor.previewing) return;
   const origin = editor.draft;
   const positions = range(origin, cut);
   const offset = origin.cuts[cut]! - locate(start);
@@ -25,8 +25,8 @@ export function startDrag(start: PointerEvent, { editor, cut, crossing, locate, 
 
   on("pointermove", (event) => {
     const position = snap(positions, locate(event) + offset, event.altKey ? 0 : reach, crossing)!;
-    if (position !== current.cuts[cut]) editor.preview((current = moveCut(origin, cut, position)));
+    if (position !== current.cuts[cut]) editor.drag((current = moveCut(origin, cut, position)));
   });
   on("pointerup", () => (listening.abort(), editor.commit(current)));
-  on("pointercancel", () => (listening.abort(), editor.preview(null)));
+  on("pointercancel", () => (listening.abort(), editor.drag(null)));
 }

@@ -1,0 +1,37 @@
+import { api } from "../api";
+import type { Graph, Job, Plan } from "../types";
+import type { Launcher } from "./JobForm";
+import type { Editor } from "./usePlan";
+import { Unsettled } from "./useSaving";
+
+const PREVIEWING = "A preview is on screen. Apply or discard it first.";
+
+/**
+ * `running` is for jobs that run the plan. `tuning` is for those that take all that they need from
+ * their form, and so can start while a preview hides the plan.
+ */
+export function makeLaunchers(
+  graph: Graph,
+  plan: Plan,
+  { saving, previewing, draft }: Editor,
+  onStart: (job: Job) => void,
+): Record<"running" | "tuning", Launcher> {
+  const tuning: Launcher = {
+    disabled: !graph.runnable || !!saving.conflict,
+    plan: JSON.stringify([saving.revision, previewing && draft.cuts]),
+    describe: async (kind, params) => {
+      await saving.save();
+      return api("POST", "jobs/command/", { kind, plan: plan.id, params });
+    },
+    start: (kind, params) =>
+      saving
+        .whileStored((revision) =>
+          api<Job>("POST", "jobs/", { kind, plan: plan.id, revision, params }),
+        )
+        .then(onStart, (failure: Error) => {
+          if (!(failure instanceof Unsettled)) throw failure;
+        }),
+  };
+  const running = previewing ? { ...tuning, disabled: true, obstacle: PREVIEWING } : tuning;
+  return { running, tuning };
+}

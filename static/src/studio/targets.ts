@@ -1,0 +1,58 @@
+/** A stage holds a copy of a saved target, which may since have been changed, renamed or deleted. */
+import type { Placement, SavedTarget, Target } from "../types";
+
+export interface Targets {
+  builtin: Target[];
+  saved: SavedTarget[];
+  /** The plan is another user's, so its copies are not of these targets, whatever their names. */
+  foreign?: boolean;
+}
+
+export function suitedTo(format: string, targets: Targets): Targets {
+  const builtin = targets.builtin.filter(({ formats }) => formats.includes(format));
+  const saved = targets.saved.filter((own) => builtin.some(({ name }) => name === own.target));
+  return { builtin, saved };
+}
+
+export function copyOf(saved: SavedTarget): Placement {
+  const { name, threads, memory_limit, bandwidth_mbps, latency_ms, slowdown } = saved;
+  const resource = saved.resource || null;
+  return {
+    target: saved.target,
+    custom: { name, threads, memory_limit, bandwidth_mbps, latency_ms, slowdown, resource },
+  };
+}
+
+function settingsOf({ target, custom }: Placement) {
+  return {
+    runtime: target,
+    threads: custom?.threads ?? null,
+    "memory limit in MB": custom?.memory_limit ? custom.memory_limit / 1e6 : null,
+    "bandwidth in Mbit/s": custom?.bandwidth_mbps ?? null,
+    "latency in ms": custom?.latency_ms,
+    "times slower": custom?.slowdown,
+    "Ray resource": custom?.resource ?? null,
+  };
+}
+
+/** Equal for two placements with the same name and settings. */
+export const identity = (placement: Placement) =>
+  JSON.stringify([placement.custom?.name, settingsOf(placement)]);
+
+/** The saved target of the same name, if its settings are no longer those of this copy. */
+export function newerThan(
+  placement: Placement,
+  { saved, foreign }: Targets,
+): Placement | undefined {
+  if (foreign) return undefined;
+  const namesake = saved.find(({ name }) => name === placement.custom?.name);
+  const current = namesake && copyOf(namesake);
+  return current && identity(current) !== identity(placement) ? current : undefined;
+}
+
+export function differences(older: Placement, newer: Placement): string[] {
+  const before = new Map(Object.entries(settingsOf(older)));
+  return Object.entries(settingsOf(newer))
+    .filter(([name, value]) => value !== before.get(name))
+    .map(([name, value]) => `${name} from ${before.get(name) ?? "none"} to ${value ?? "none"}`);
+}

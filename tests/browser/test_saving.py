@@ -1,0 +1,172 @@
+"""What is on screen is what is saved and run: on a bad network, and in two tabs."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+
+class Tab:
+    """A plan of LeNet-5 in the studio."""
+
+    def __init__(self, page, site, owner, plan):
+        self.page, self.owner, self.path = page, owner, f"plans/{plan['id']}/"
+        self.status = page.locator(".toolbar > [role=status]")
+        self.handle = page.get_by_role("slider")
+        page.goto(f"{site.url}/models/{plan['model']}/?plan={plan['id']}")
+        page.wait_for_selector("[data-graph-ready]")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def stored_cut(self):
+        return self.owner.get(self.path).json()["stages"][0]["nodes"][-1]
+
+    def expect_saved(self, cut):
+        expect(self.handle).to_have_attribute("aria-valuetext", f"after {cut}")
+        expect(self.status).to_have_text("Saved")
+        assert self.stored_cut() == cut
+
+    def warns_on_leaving(self):
+        return self.page.evaluate("!dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+
+    def hold(self, path, method):
+        """Such requests wait in the list that this gives, until the test lets them go."""
+        held = []
+        self.page.route(
+            f"**/api/v1/{path}",
+            lambda route: (
+                held.append(route) if route.request.method == method else route.fallback()
+            ),
+        )
+        return held
+
+    def next_of(self, held):
+        for _ in range(1200):
+            if held:
+                return held.pop(0)
+            self.page.wait_for_timeout(50)
+        raise AssertionError("no request came")
+
+
+@pytest.fixture(scope="module")
+def model(owner):
+    return owner.imported("lenet5")
+
+
+@pytest.fixture
+def plan(owner, model):
+    return owner.create("plans/", model=model, cuts=["conv1"], name="ours")
+
+
+def test_a_slow_or_failing_network_loses_no_edit(page, site, owner, plan):
+    tab = Tab(page, site, owner, plan)
+    saves = tab.hold(tab.path, "PATCH")
+    for _ in range(4):
+        tab.handle.press("ArrowRight")
+    expect(tab.status).to_have_text("Saving…")
+    assert tab.warns_on_leaving()
+    tab.next_of(saves).continue_()
+    tab.next_of(saves).continue_()  # the other three steps, as one
+    tab.expect_saved("flatten")
+    assert not tab.warns_on_leaving()
+
+    # The save arrives and its answer does not. Undo then goes back to what seems to be stored.
+    tab.handle.press("ArrowLeft")
+    lost = tab.next_of(saves)
+    owner.patch(tab.path, json=lost.request.post_data_json).raise_for_status()
+    lost.fulfill(status=408, body="A proxy gave up.")
+    expect(tab.status).to_have_text("Not saved")
+    tab.button("Undo").click()
+    tab.next_of(saves).continue_()
+    tab.next_of(saves).continue_()
+    tab.expect_saved("flatten")
+
+    tab.handle.press("ArrowLeft")
+    tab.next_of(saves).fulfill(status=403, json={"code": "refused", "detail": "Not now."})
+    expect(tab.status).to_have_text("Not saved")
+    page.evaluate("dispatchEvent(new Event('reconnected'))")
+    tab.next_of(saves).continue_()
+    tab.expect_saved("pool2")
+
+    # An edit while a job's request is on its way belongs to the plan, and not to the job.
+    page.unroute(f"**/api/v1/{tab.path}")
+    starts = tab.hold("jobs/", "POST")
+    tab.button("Partition").dblclick()
+    start = tab.next_of(starts)
+    expect(tab.button("Partition")).to_be_disabled()
+    tab.handle.press("ArrowLeft")
+    start.continue_()
+    tab.expect_saved("conv2")
+    (job,) = owner.get("jobs/", params={"plan": plan["id"]}).json()["results"]
+    assert owner.finished(job["id"])["result"]["stages"][0]["nodes"][-1] == "pool2"
+    assert starts == []
+
+    tab.button("Undo").dblclick()
+    tab.expect_saved("flatten")
+
+
+def test_two_tabs_on_one_plan_lose_neither_edit(page, site, owner, plan):
+    first, second = (Tab(own, site, owner, plan) for own in (page, page.context.new_page()))
+    first.handle.press("ArrowRight")
+    first.expect_saved("pool1")
+    second.button("Partition").click()
+    expect(second.page.get_by_role("alert")).to_contain_text("changed elsewhere")
+    assert owner.get("jobs/", params={"plan": plan["id"]}).json()["count"] == 0
+    second.button("Load theirs").click()
+    second.expect_saved("pool1")
+
+    second.handle.press("ArrowRight")
+    second.expect_saved("conv2")
+    first.handle.press("ArrowLeft")
+    expect(first.status).to_have_text("Not saved")
+    assert first.stored_cut() == "conv2"
+    first.button("Overwrite theirs").click()
+    first.expect_saved("conv1")
+    first.button("Undo").click()
+    first.expect_saved("conv2")
+
+    first.handle.press("ArrowRight")
+    first.expect_saved("pool2")
+    second.page.evaluate("dispatchEvent(new Event('focus'))")
+    second.button("Keep mine as a new plan").dblclick()
+    expect(second.page.locator("[aria-label=Plan] option:checked")).to_have_text("ours (mine)")
+    (kept,) = owner.get("plans/", params={"name": "ours (mine)"}).json()["results"]
+    assert (kept["stages"][0]["nodes"][-1], first.stored_cut()) == ("conv2", "pool2")
+
+
+def test_a_deleted_plan_or_model_is_named_and_the_edit_can_be_kept(page, site, owner):
+    plan = owner.create("plans/", model=owner.imported("lenet5"), cuts=["conv1"])
+    tab = Tab(page, site, owner, plan)
+    owner.delete(tab.path)
+    tab.handle.press("ArrowRight")
+    expect(page.get_by_role("alert")).to_contain_text("This plan has been deleted")
+    tab.button("Keep mine as a new plan").click()
+    expect(tab.status).to_have_text("Saved")
+    expect(tab.handle).to_have_attribute("aria-valuetext", "after pool1")
+
+    tab = Tab(page, site, owner, plan)
+    expect(page.get_by_role("alert")).to_contain_text("plan in this link no longer exists")
+    tab.button("Dismiss").click()
+    owner.delete(f"models/{plan['model']}/")
+    tab.handle.press("ArrowRight")
+    expect(page.get_by_role("alert")).to_contain_text("This model has been deleted")
+    with page.expect_download() as download:
+        tab.button("Export the plan").click()
+    assert json.loads(download.value.path().read_text())["stages"][0]["nodes"][-1] == "conv2"
+
+
+def test_a_reader_tries_changes_and_hears_of_the_owners(page, site, stranger):
+    model = stranger.imported("lenet5")
+    stranger.patch(f"models/{model}/", json={"readers": ["admin"]})
+    tab = Tab(page, site, stranger, stranger.create("plans/", model=model, cuts=["conv1"]))
+    tab.handle.press("ArrowRight")
+    assert not tab.warns_on_leaving()
+    stranger.patch(tab.path, json={"cuts": ["pool2"]})
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.get_by_role("alert").get_by_role("button")).to_have_text(["Load theirs"])
+    tab.button("Load theirs").click()
+    expect(tab.handle).to_have_attribute("aria-valuetext", "after pool2")
+    stranger.delete(f"models/{model}/")
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.get_by_role("alert")).to_contain_text("no longer shared with you")
