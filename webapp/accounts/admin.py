@@ -1,11 +1,43 @@
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from django.contrib import admin
+from django.contrib.auth import get_permission_codename
 from django.contrib.auth.admin import UserAdmin
+from django.contrib.auth.forms import AdminPasswordChangeForm, UserChangeForm
 from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
 
-from webapp.accounts import limits
+from webapp.accounts import administrators, limits, removal
 from webapp.accounts.models import Allowance, Token
+
+
+def _refuse_if_last(user: User) -> None:
+    if administrators.are_the_last([user]):
+        raise ValidationError(f"{user.username} is the last administrator. {administrators.REMEDY}")
+
+
+def _changing(request: HttpRequest) -> AbstractContextManager[None]:
+    return transaction.atomic() if request.method == "POST" else nullcontext()
+
+
+class RightsForm(UserChangeForm):  # type: ignore[type-arg]
+    def clean(self) -> dict[str, Any] | None:
+        if not all(self.cleaned_data.get(right) for right in administrators.RIGHTS):
+            _refuse_if_last(self.instance)
+        return super().clean()
+
+
+class PasswordForm(AdminPasswordChangeForm):  # type: ignore[type-arg]
+    def clean_usable_password(self) -> str:
+        choice: str = self.cleaned_data["usable_password"]
+        if choice == "false":
+            _refuse_if_last(self.user)
+        return choice
 
 
 class AllowanceInline(admin.StackedInline[Allowance, User]):
@@ -17,12 +49,47 @@ admin.site.unregister(User)
 
 @admin.register(User)
 class UserWithLimitsAdmin(UserAdmin):  # type: ignore[type-arg]
+    form = RightsForm
+    change_password_form = PasswordForm
     inlines = (AllowanceInline,)
     readonly_fields = ("storage_used",)
     fieldsets = (*(UserAdmin.fieldsets or ()), ("Storage", {"fields": ("storage_used",)}))
 
     def storage_used(self, user: User) -> str:
         return f"{limits.storage_used(user.pk) / 1e6:,.1f} MB"
+
+    # The check for the last administrator needs a transaction, which Django's other views have.
+    def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        with _changing(request):
+            return super().changelist_view(request, *args, **kwargs)
+
+    def user_change_password(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        with _changing(request):
+            return super().user_change_password(request, *args, **kwargs)
+
+    def get_deleted_objects(
+        self, users: Iterable[User], request: HttpRequest
+    ) -> tuple[list[Any], dict[str, int], set[str], list[str]]:
+        """Counts, where Django would list every row down to each event of each job."""
+        users = list(users)
+        if administrators.are_the_last(users):
+            return [], {}, set(), [f"That would leave no administrator. {administrators.REMEDY}"]
+        summary = [part for user in users for part in (user.username, removal.summarise(user))]
+        kinds = {kind for user in users for kind in removal.count_owned(user)}
+        forbidden = {removal.NOUNS[kind] for kind in kinds if not self._may_delete(request, kind)}
+        return summary, {"users": len(users)}, forbidden, []
+
+    def _may_delete(self, request: HttpRequest, kind: Any) -> bool:
+        """As in Django, only what has a page in the admin takes a permission of its own."""
+        permission = f"{kind._meta.app_label}.{get_permission_codename('delete', kind._meta)}"
+        return not self.admin_site.is_registered(kind) or request.user.has_perm(permission)
+
+    def delete_model(self, request: HttpRequest, user: User) -> None:
+        removal.delete_user(user)
+
+    def delete_queryset(self, request: HttpRequest, users: QuerySet[User]) -> None:
+        for user in users:
+            removal.delete_user(user)
 
 
 @admin.register(Token)
