@@ -19,6 +19,7 @@ from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
 from webapp.library.models import Model
 from webapp.library.serializers import ModelSerializer, NewModel, ReadingOptions, ZooEntry
+from webapp.library.sharing import SharingMixin
 from webapp.plans.estimates import estimate_plan
 from webapp.plans.serializers import EstimateRequest
 
@@ -26,7 +27,7 @@ _READING = ("input_shapes", "signature", "outputs")
 _IMPORTS = Job.objects.filter(model=OuterRef("pk"), kind="import").order_by("-id")
 
 
-class ModelViewSet(mixins.UpdateModelMixin, DeletableViewSet):
+class ModelViewSet(SharingMixin, mixins.UpdateModelMixin, DeletableViewSet):
     queryset = (
         Model.objects.annotate(import_job=Subquery(_IMPORTS.values("id")[:1]))
         .select_related("owner")

@@ -1,13 +1,13 @@
 from pathlib import Path
 from typing import Any
 
-from django.contrib.auth.models import User
 from rest_framework import serializers
 
 from partitioner import zoo
 from partitioner.formats.detect import require_kind
 from webapp.api.owned import ReadOnlyFlag, StrictSerializer
 from webapp.library.models import Model
+from webapp.library.sharing import ReaderField
 
 
 class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
@@ -17,13 +17,8 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
 
     owner = serializers.CharField(source="owner.username", read_only=True)
     read_only = ReadOnlyFlag()  # type: ignore[assignment]
-    readers = serializers.SlugRelatedField(
-        "username",
-        many=True,
-        required=False,
-        queryset=User.objects.filter(is_active=True),
-        error_messages={"does_not_exist": "There is no user '{value}'. Check the spelling."},
-        help_text="Users who may read the model, its plans and its jobs.",
+    readers = ReaderField(
+        many=True, required=False, help_text="Users who may read the model, its plans and its jobs."
     )
 
     class Meta:
@@ -38,8 +33,9 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
         """Saving the whole row could undo what an import has written meanwhile."""
         if "readers" in validated_data:
             instance.readers.set(validated_data["readers"])
-        instance.name = validated_data.get("name", instance.name)
-        instance.save(update_fields=["name"])
+        if "name" in validated_data:
+            instance.name = validated_data["name"]
+            instance.save(update_fields=["name"])
         return instance
 
 

@@ -1,27 +1,49 @@
-import { api } from "../api";
-import type { Model } from "../types";
-import { textOf } from "./basics";
-import { DialogButton } from "./Dialog";
-import { Field } from "./fields";
+import { useLayoutEffect, useRef } from "preact/hooks";
 
+import { api } from "../api";
+import { useLoaded } from "../hooks";
+import type { Model } from "../types";
+import { ErrorNotice, textOf } from "./basics";
+import { DialogButton } from "./Dialog";
+
+const namesIn = (text: string) => text.split(/[\s,]+/).filter(Boolean);
+
+/** Sends only what was changed here, since another tab may change the readers meanwhile. */
 export function Share({ model, onChange }: { model: Model; onChange: () => void }) {
-  const share = (values: FormData) => {
-    const readers = textOf(values, "readers")
-      .split(/[\s,]+/)
-      .filter(Boolean);
-    return api("PATCH", `models/${model.id}/`, { readers }).then(onChange);
+  const share = async (values: FormData) => {
+    if (!values.has("before")) throw new Error("The readers are not loaded yet. Try again.");
+    const before = namesIn(textOf(values, "before"));
+    const after = namesIn(textOf(values, "readers"));
+    await api("POST", `models/${model.id}/readers/`, {
+      add: after.filter((name) => !before.includes(name)),
+      remove: before.filter((name) => !after.includes(name)),
+    });
+    onChange();
   };
   return (
-    <DialogButton verb="Share" subject={model.name} onConfirm={share}>
+    <DialogButton key={model.id} verb="Share" subject={model.name} onConfirm={share}>
       <p>
         They can see the model, its plans and its results, and download them. They can change
         nothing.
       </p>
-      <Field
-        name="readers"
-        label="User names, separated by commas"
-        value={model.readers.join(", ")}
-      />
+      <Readers id={model.id} />
     </DialogButton>
+  );
+}
+
+/** As they are when the dialog opens. The library's list may be hours old. */
+function Readers({ id }: { id: number }) {
+  const { value: model, error } = useLoaded(() => api<Model>("GET", `models/${id}/`));
+  const input = useRef<HTMLInputElement>(null);
+  useLayoutEffect(() => input.current?.focus(), [model]);
+  if (error) return <ErrorNotice error={error} />;
+  if (!model) return <p class="muted">Loading the readers…</p>;
+  const names = model.readers.join(", ");
+  return (
+    <label class="field">
+      User names, separated by commas
+      <input ref={input} type="text" name="readers" defaultValue={names} />
+      <input type="hidden" name="before" value={names} />
+    </label>
   );
 }
