@@ -37,6 +37,8 @@ urlpatterns = [
     path("targets/", pages.page("targets", "Targets and workers"), name="targets"),
     path("account/", pages.page("account", "Account"), name="account"),
     path("accounts/login/", auth.LoginView.as_view(), name="login"),
+    # The admin's own view would leave signed in whoever is not staff.
+    path("admin/logout/", auth.LogoutView.as_view(), name="logout"),
     path("accounts/logout/", auth.LogoutView.as_view(), name="logout"),
     path(
         "accounts/password/",

@@ -1,15 +1,19 @@
+import { csrfToken, pageUser } from "./session";
 import type { Page } from "./types";
 
 const PREFIX = "/api/v1/";
 const UNREACHABLE = "The server cannot be reached. Check that Stagecut is running, and try again.";
+const SIGNED_OUT = "You are signed out. Sign in, and try again.";
 
-function csrfToken(): string {
-  return /(?:^|; )stagecut_csrf=([^;]*)/.exec(document.cookie)?.[1] ?? "";
-}
+const identity = () => ({ "X-CSRFToken": csrfToken(), "X-Page-User": pageUser.id });
 
 export class ApiError extends Error {
   code?: string;
 }
+
+/** The page's user is signed out, whether or not another has signed in. */
+export const isSignedOut = ({ code }: ApiError) =>
+  code === "not_authenticated" || code === "other_user";
 
 function parse<T>(status: number, body: string): T {
   if (status >= 200 && status < 300) return (body ? JSON.parse(body) : undefined) as T;
@@ -20,17 +24,26 @@ function parse<T>(status: number, body: string): T {
   } catch {
     // A proxy's error page is not JSON.
   }
-  throw Object.assign(new ApiError(detail), { code });
+  // The server's own advice is for scripts.
+  if (code === "not_authenticated") detail = SIGNED_OUT;
+  const error = Object.assign(new ApiError(detail), { code });
+  if (isSignedOut(error)) window.dispatchEvent(new CustomEvent("signed-out", { detail: error }));
+  throw error;
+}
+
+/** Never from the cache, where the Back button would find old answers. */
+export function reach(url: string, options?: RequestInit): Promise<Response> {
+  return fetch(url, { cache: "no-store", ...options }).catch(() => {
+    window.dispatchEvent(new Event("unreachable"));
+    return Promise.reject(new Error(UNREACHABLE));
+  });
 }
 
 export async function api<T>(method: string, path: string, body?: unknown): Promise<T> {
-  const response = await fetch(PREFIX + path, {
+  const response = await reach(PREFIX + path, {
     method,
-    headers: { "Content-Type": "application/json", "X-CSRFToken": csrfToken() },
+    headers: { "Content-Type": "application/json", ...identity() },
     body: body === undefined ? undefined : JSON.stringify(body),
-  }).catch(() => {
-    window.dispatchEvent(new Event("unreachable"));
-    return Promise.reject(new Error(UNREACHABLE));
   });
   return parse<T>(response.status, await response.text());
 }
@@ -68,7 +81,7 @@ export function upload<T>(
     request.onerror = () => reject(new Error(`${UNREACHABLE} A folder must be zipped first.`));
   }).then((arrived) => (arrived ? parse<T>(request.status, request.responseText) : null));
   request.open("POST", PREFIX + path);
-  request.setRequestHeader("X-CSRFToken", csrfToken());
+  for (const [name, value] of Object.entries(identity())) request.setRequestHeader(name, value);
   request.send(form);
   return { done, cancel: () => request.abort() };
 }

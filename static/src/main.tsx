@@ -10,29 +10,44 @@ import { Jobs } from "./pages/Jobs";
 import { Library } from "./pages/Library";
 import { StudioPage } from "./pages/StudioPage";
 import { TargetsPage } from "./pages/TargetsPage";
+import { keepFormsCurrent } from "./session";
 import "./styles/base.css";
 import "./styles/pages.css";
 import "./styles/studio.css";
 import "./styles/graph.css";
 
-const root = document.getElementById("app")!;
-const id = Number(root.dataset.objectId);
-const pages = {
-  library: <Library />,
-  studio: <StudioPage id={id} />,
-  jobs: <Jobs />,
-  job: <JobPage id={id} />,
-  compare: <Compare />,
-  datasets: <Datasets />,
-  targets: <TargetsPage />,
-  account: <Account />,
-};
+function showPage(root: HTMLElement) {
+  const id = Number(root.dataset.objectId);
+  const pages = {
+    library: <Library />,
+    studio: <StudioPage id={id} />,
+    jobs: <Jobs />,
+    job: <JobPage id={id} />,
+    compare: <Compare />,
+    datasets: <Datasets />,
+    targets: <TargetsPage />,
+    account: <Account />,
+  };
+  root.replaceChildren();
+  render(
+    <>
+      <Connection />
+      {pages[root.dataset.page as keyof typeof pages]}
+    </>,
+    root,
+  );
+}
+
+// The forms for signing in and the admin have no root, and load this script for its guards.
+const root = document.getElementById("app");
 ignoreSecondClicks();
-root.replaceChildren();
-render(
-  <>
-    <Connection />
-    {pages[root.dataset.page as keyof typeof pages]}
-  </>,
-  root,
-);
+keepFormsCurrent();
+if (root) showPage(root);
+
+// The Back button may bring a page back just as it was left, whatever has happened since.
+addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted) return;
+  if (root) render(null, root);
+  document.body.replaceChildren();
+  location.reload();
+});

@@ -22,7 +22,8 @@ _STATUSES = {
 _DETAILS = {
     "not_authenticated": "Sign in, or send the header 'Authorization: Bearer TOKEN'. The account "
     "page and `stagecut token` make tokens.",
-    "not_found": "There is no such object of yours. Check the id.",
+    "not_found": "There is no such object of yours. It was deleted, is no longer shared with "
+    "you, or has another id.",
 }
 
 
