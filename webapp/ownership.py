@@ -22,6 +22,15 @@ class OwnedQuerySet(models.QuerySet[_Row]):
             models.Q(owner=user) | models.Q(**{f"{field}__in": shares.values("model_id")})
         )
 
+    def viewers(self) -> dict[int, set[int]]:
+        """`visible_to` the other way round: for each row's id, the ids of all who may see it."""
+        field = getattr(self.model, "SHARED_THROUGH", None)
+        paths = {None: [], "pk": ["readers"], "model_id": ["model__readers"]}[field]
+        viewers: dict[int, set[int]] = {}
+        for pk, *users in self.values_list("pk", "owner", *paths):
+            viewers.setdefault(pk, set()).update(filter(None, users))
+        return viewers
+
 
 class Owned(models.Model):
     # The field that holds the id of the model whose readers may see this row.

@@ -37,12 +37,13 @@ class Token(Owned):
         return cls.objects.create(owner=owner, prefix=prefix, digest=digest, **fields), secret
 
     @classmethod
+    def usable(cls) -> models.QuerySet["Token"]:
+        return cls.objects.filter(owner__is_active=True).exclude(expires_at__lte=timezone.now())
+
+    @classmethod
     def find(cls, secret: str) -> "Token | None":
-        usable = cls.objects.select_related("owner").filter(owner__is_active=True)
+        token = cls.usable().select_related("owner").filter(digest=digest_of(secret)).first()
         now = timezone.now()
-        token: Token | None = (
-            usable.filter(digest=digest_of(secret)).exclude(expires_at__lte=now).first()
-        )
         # At most one write a minute, however hard a script polls.
         if token and (not token.last_used_at or now - token.last_used_at > timedelta(minutes=1)):
             cls.objects.filter(pk=token.pk).update(last_used_at=now)

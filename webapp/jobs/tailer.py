@@ -36,7 +36,10 @@ class Tailer:
         self._task: asyncio.Task[None] | None = None
 
     async def follow(self, job_id: int, after: int) -> AsyncGenerator[Message, None]:
-        """Each of a job's events past number `after`, once and in order, until it has finished."""
+        """Each of a job's events past number `after`, once and in order, until it has finished.
+
+        A deleted job never finishes. `access` ends its sockets, and says why.
+        """
         listener = _Listener(job_id, after)
         self._listeners.add(listener)
         if self._task is None or self._task.done():
@@ -67,15 +70,14 @@ class Tailer:
 def _read(cursors: dict[int, int]) -> tuple[dict[int, list[Message]], dict[int, int]]:
     """New events by job, and the last number of each job that will get no more."""
     messages: dict[int, list[Message]] = {}
-    ends = dict.fromkeys(cursors, 0)
+    ends: dict[int, int] = {}
     try:
         wanted = []
         for pk, state, last in Job.objects.filter(pk__in=cursors).values_list(
             "pk", "state", "last_seq"
         ):
-            ends[pk] = last
-            if state in UNFINISHED:
-                del ends[pk]
+            if state not in UNFINISHED:
+                ends[pk] = last
             if last > cursors[pk]:
                 upto = cursors[pk] + _MOST_EVENTS_A_POLL
                 wanted.append(Q(job_id=pk, seq__gt=cursors[pk], seq__lte=upto))

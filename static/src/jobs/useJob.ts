@@ -1,15 +1,52 @@
 import { useEffect, useState } from "preact/hooks";
 
-import { api } from "../api";
-import { useLoaded, usePolling } from "../hooks";
+import { api, type ApiError, isSignedOut } from "../api";
+import { useLoaded, usePolling, useWindowEvent } from "../hooks";
 import type { Job, JobEvent } from "../types";
 
-/** A job and all its events. After a reload or a lost connection, it asks for what it missed. */
-export function useJob(id: number) {
-  const { value: job, error, reload } = useLoaded(() => api<Job>("GET", `jobs/${id}/`), [id]);
-  const [events, setEvents] = useState<JobEvent[]>([]);
+/** By the code with which the server closes the socket. */
+const ENDINGS: Record<number, string> = {
+  4403: "This job is no longer shared with you. Ask its owner to share the model again.",
+  4404: "This job was deleted.",
+};
+const GONE = "This job was deleted, or is no longer shared with you.";
 
+/** A job and all its events, for as long as the user may see them. */
+export function useJob(id: number) {
+  const [gone, setGone] = useState<Record<number, string>>({});
+  const [signedOut, setSignedOut] = useState<string>();
+  const ended = gone[id] ?? signedOut;
+  // The first cause stands, since the socket's is more exact than the API's.
+  const end = (cause: string) => setGone((known) => ({ [id]: cause, ...known }));
+  const load = () =>
+    api<Job>("GET", `jobs/${id}/`).catch((failure: ApiError) => {
+      if (failure.code === "not_found") end(GONE);
+      else if (isSignedOut(failure)) setSignedOut(failure.message);
+      throw failure;
+    });
+  const { value: job, error, reload } = useLoaded(load, [id]);
+  useWindowEvent("reconnected", () => setSignedOut(undefined));
+
+  const events = useEvents(ended ? undefined : id, reload, (code) => {
+    // A browser is not told why a socket was refused, so the API is asked.
+    if (ENDINGS[code]) end(ENDINGS[code]);
+    else reload();
+  });
+  // What a queued job waits for changes without an event of its own.
+  usePolling(reload, !ended && (job?.state === "queued" || Boolean(error)));
+  return { job: ended ? undefined : job, events, error: ended ?? error, reload };
+}
+
+/** After a lost connection, it asks for what it missed. */
+function useEvents(
+  id: number | undefined,
+  onStateChange: () => void,
+  onInterrupted: (code: number) => void,
+) {
+  const [events, setEvents] = useState<JobEvent[]>([]);
   useEffect(() => {
+    setEvents([]);
+    if (id === undefined) return;
     let socket: WebSocket;
     let timer: number;
     let [seen, failures, over] = [0, 0, false];
@@ -28,15 +65,14 @@ export function useJob(id: number) {
         over ||= event.type === "finished";
         arrived.push(event);
         drawing ??= window.setTimeout(draw, 60);
-        if (["queued", "started", "finished"].includes(event.type)) reload();
+        if (["queued", "started", "finished"].includes(event.type)) onStateChange();
       };
-      socket.onclose = () => {
+      socket.onclose = ({ code }) => {
         if (over) return;
-        window.dispatchEvent(new Event("unreachable"));
-        timer = window.setTimeout(connect, Math.min(5000, 250 * 2 ** failures++));
+        onInterrupted(code);
+        timer = window.setTimeout(connect, Math.min(5000, 500 * 2 ** failures++));
       };
     };
-    setEvents([]);
     connect();
     return () => {
       over = true;
@@ -44,10 +80,7 @@ export function useJob(id: number) {
       socket.close();
     };
   }, [id]);
-
-  // What a queued job waits for changes without an event of its own.
-  usePolling(reload, job?.state === "queued" || Boolean(error));
-  return { job, events, error, reload };
+  return events;
 }
 
 export type LiveJob = ReturnType<typeof useJob>;

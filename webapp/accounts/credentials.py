@@ -1,0 +1,53 @@
+"""What a lasting connection signed in with, and whether that still holds."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from django.contrib.auth.models import User
+from django.contrib.sessions.models import Session
+from django.utils import timezone
+
+from webapp.accounts.models import Token
+
+
+@dataclass(frozen=True)
+class TokenCredential:
+    user_id: int
+    token_id: int
+
+
+@dataclass(frozen=True)
+class SessionCredential:
+    user_id: int
+    session_key: str
+    # Django ends a session when the user's stored password is no longer the one that began it.
+    password_hash: str
+
+
+Credential = TokenCredential | SessionCredential
+
+
+def still_valid(credentials: Collection[Credential]) -> set[Credential]:
+    tokens = [own for own in credentials if isinstance(own, TokenCredential)]
+    sessions = [own for own in credentials if isinstance(own, SessionCredential)]
+    return {*_valid_tokens(tokens), *_valid_sessions(sessions)}
+
+
+def _valid_tokens(tokens: list[TokenCredential]) -> list[TokenCredential]:
+    usable = Token.usable().filter(pk__in=[own.token_id for own in tokens])
+    ids = set(usable.values_list("pk", flat=True))
+    return [own for own in tokens if own.token_id in ids]
+
+
+def _valid_sessions(sessions: list[SessionCredential]) -> list[SessionCredential]:
+    unexpired = Session.objects.filter(
+        pk__in=[own.session_key for own in sessions], expire_date__gt=timezone.now()
+    )
+    keys = set(unexpired.values_list("pk", flat=True))
+    active = User.objects.filter(pk__in=[own.user_id for own in sessions], is_active=True)
+    passwords = dict(active.values_list("pk", "password"))
+    return [
+        own
+        for own in sessions
+        if own.session_key in keys and passwords.get(own.user_id) == own.password_hash
+    ]
