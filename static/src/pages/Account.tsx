@@ -1,11 +1,12 @@
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
-import { api, listAll } from "../api";
+import { api, type ApiError, listAll } from "../api";
 import { ErrorNotice, Form, Stat, Table, textOf } from "../components/basics";
+import { DialogButton } from "../components/Dialog";
 import { Choice, Field } from "../components/fields";
 import { bytes, moment } from "../format";
-import { useLoaded, useQuery } from "../hooks";
+import { useLoaded, useQuery, useWindowEvent } from "../hooks";
 
 interface Token {
   id: number;
@@ -52,6 +53,18 @@ export function Account() {
       setFresh(await api<Token>("POST", "tokens/", tokenFields(values)));
       reload();
     });
+  const revoke = async ({ id }: Token) => {
+    await api("DELETE", `tokens/${id}/`).catch((failure: ApiError) => {
+      // Another tab has revoked it already.
+      if (failure.code !== "not_found") throw failure;
+    });
+    if (id === fresh?.id) setFresh(undefined);
+    reload();
+  };
+  useWindowEvent("focus", reload);
+  useEffect(() => {
+    if (fresh && !tokens?.some(({ id }) => id === fresh.id)) setFresh(undefined);
+  }, [tokens]);
   return (
     <div class="stack roomy">
       <div class="row">
@@ -81,7 +94,9 @@ export function Account() {
           options={{ write: "Read and write", read: "Only read" }}
         />
         <Choice name="lifetime" label="It expires" options={LIFETIMES} />
-        <button class="primary">Create a token</button>
+        <button class="primary" disabled={action.busy}>
+          Create a token
+        </button>
       </Form>
       <ErrorNotice error={error ?? action.error} />
       {fresh && (
@@ -100,12 +115,17 @@ export function Account() {
             token.read_only ? "read" : "read and write",
             token.expires_at ? moment(token.expires_at) : "Never",
             token.last_used_at ? moment(token.last_used_at) : "Never",
-            <button
-              class="quiet"
-              onClick={() => action.run(() => api("DELETE", `tokens/${token.id}/`).then(reload))}
+            <DialogButton
+              key={token.id}
+              verb="Revoke"
+              subject={token.name}
+              onConfirm={() => revoke(token)}
             >
-              Revoke
-            </button>,
+              <p>
+                Scripts that use the token <code>{token.prefix}…</code> lose their access. This
+                cannot be undone.
+              </p>
+            </DialogButton>,
           ])}
         />
       </div>
