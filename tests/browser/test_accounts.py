@@ -1,0 +1,174 @@
+"""Tabs that are older than a session, a share or a token."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.accounts import Account, Session, endless_job
+from tests.support.site import PASSWORD, wait_for
+
+
+@pytest.fixture(scope="module")
+def admin(site):
+    return Session(site, "admin")
+
+
+@pytest.fixture(scope="module")
+def guest(admin):
+    return Account(admin, "guest")
+
+
+def sign_in(where, name, password=PASSWORD):
+    where.get_by_label("Username").fill(name)
+    where.get_by_label("Password").fill(password)
+    where.get_by_label("Password").press("Enter")
+
+
+def new_tab(page, url):
+    tab = page.context.new_page()
+    tab.goto(url)
+    return tab
+
+
+def heading(page, name):
+    return page.get_by_role("heading", name=name)
+
+
+def test_a_jobs_page_says_why_its_events_ended(visitor, site, owner, admin, guest):
+    model = owner.imported("fc")
+    owner.patch(f"models/{model}/", json={"readers": [guest.name]})
+    job, sockets = endless_job(owner, model), []
+    visitor.on("websocket", lambda socket: sockets.append(socket))
+    charts, dialog = visitor.locator(".js-plotly-plot"), visitor.get_by_role("dialog")
+    try:
+        visitor.goto(f"{site.url}/jobs/{job}/")
+        sign_in(visitor, guest.name)
+        expect(charts.first).to_be_visible()
+        admin.submit(f"{guest.page}/password/", password1=PASSWORD, password2=PASSWORD)
+        expect(dialog).to_contain_text("You are signed out")
+        expect(charts).to_have_count(0)
+        sign_in(dialog, guest.name)
+        expect(charts.first).to_be_visible()
+
+        owner.patch(f"models/{model}/", json={"readers": []})
+        expect(visitor.get_by_role("alert")).to_contain_text("This job is no longer shared")
+        expect(charts).to_have_count(0)
+        opened = len(sockets)
+        visitor.wait_for_timeout(2000)
+        assert len(sockets) == opened
+        expect(visitor.locator(".connection")).to_have_count(0)
+    finally:
+        owner.post(f"jobs/{job}/cancel/")
+
+
+def test_an_old_share_dialog_changes_only_what_was_changed_in_it(page, owner, stranger, admin):
+    model, names = owner.imported("fc"), [Account(admin, "reader") for _ in range(2)]
+    path, (idle, added) = f"models/{model}/", (own.name for own in names)
+    owner.patch(path, json={"name": "much shared"})
+    page.reload()
+    share = page.get_by_role("button", name="Share much shared")
+    expect(share).to_be_visible()
+    owner.patch(path, json={"readers": ["stranger", idle]})
+    names[0].set_rights()
+    share.click()
+    field = page.get_by_role("dialog").get_by_role("textbox")
+    expect(field).to_be_focused()
+    assert set(field.input_value().split(", ")) == {"stranger", idle}
+    owner.patch(path, json={"readers": [idle, added]}).raise_for_status()
+    field.fill(f"stranger, {idle}, admin")
+    field.press("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert set(owner.get(path).json()["readers"]) == {idle, added, "admin"}
+    share.click()
+    field.fill("")
+    field.press("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert owner.get(path).json()["readers"] == []
+
+
+def test_older_tabs_sign_in_and_out_and_never_act_for_another_user(visitor, site, guest):
+    visitor.goto(site.url)
+    second, third = new_tab(visitor, site.url), new_tab(visitor, f"{site.url}/admin/")
+    sign_in(visitor, "admin")
+    expect(heading(visitor, "Library")).to_be_visible()
+    password = new_tab(visitor, f"{site.url}/accounts/password/")
+    sign_in(third, "admin")
+    expect(heading(third, "Site administration")).to_be_visible()
+    sign_in(second, "admin")
+    expect(heading(second, "Library")).to_be_visible()
+    visitor.get_by_role("button", name="Sign out").click()
+    expect(heading(visitor, "Sign in")).to_be_visible()
+    visitor.go_back()
+    expect(heading(visitor, "Sign in")).to_be_visible()
+    download = new_tab(visitor, f"{site.url}/api/v1/jobs/1/csv/")
+    expect(heading(download, "Sign in")).to_be_visible()
+
+    sign_in(visitor, guest.name)
+    expect(heading(visitor, "Library")).to_be_visible()
+    expect(second.get_by_role("dialog")).to_contain_text(f"now signed in as {guest.name}")
+    # Both users have this password, so only the page's owner tells them apart.
+    password.get_by_label("Old password").fill(PASSWORD)
+    for field in password.get_by_label("New password").all():
+        field.fill("not the guest's choice")
+    password.get_by_role("button", name="Change the password").click()
+    expect(password.get_by_role("alert")).to_contain_text("opened by another user")
+    third.get_by_role("button", name="Log out").click()
+    expect(heading(third, "Sign in")).to_be_visible()
+    assert visitor.request.get(f"{site.url}/api/v1/account/").status == 401
+
+
+def test_an_edit_survives_the_end_of_its_session(page, studio, owner):
+    model = studio("sequential")
+
+    def stages():
+        (plan,) = owner.get("plans/", params={"model": model}).json()["results"]
+        return len(plan["stages"])
+
+    # The page would else notice by itself, perhaps before the edit.
+    page.route("**/account/", lambda _: None)
+    expect(page.locator(".total")).to_contain_text("samples/s")
+    page.context.clear_cookies()
+    page.locator(".track svg").click()
+    dialog = page.get_by_role("dialog", name="You are signed out")
+    expect(dialog.get_by_label("Password")).to_be_focused()
+    page.unroute("**/account/")
+    expect(page.locator("body")).not_to_contain_text("Bearer")
+    for key in ("Escape", "Escape"):
+        page.keyboard.press(key)
+    sign_in(dialog, "admin", "wrong")
+    expect(dialog.get_by_role("alert")).to_contain_text("correct username and password")
+    assert stages() == 1
+    sign_in(dialog, "admin")
+    expect(dialog).to_have_count(0)
+    expect(page.get_by_text("Saved", exact=True)).to_be_visible()
+    wait_for(lambda: stages() == 2)
+
+
+def test_a_double_click_makes_one_token_and_revokes_one(visitor, site, guest):
+    visitor.goto(f"{site.url}/account/")
+    sign_in(visitor, guest.name)
+    revoke, secret = visitor.get_by_role("button", name="Revoke"), visitor.locator("pre")
+
+    def names():
+        tokens = visitor.request.get(f"{site.url}/api/v1/tokens/").json()["results"]
+        return [token["name"] for token in tokens]
+
+    for count, name in enumerate(("first", "second"), 1):
+        visitor.get_by_label("What the token is for").fill(name)
+        # The answer comes between the two clicks, so only the page's guard helps.
+        visitor.get_by_role("button", name="Create a token").click()
+        expect(revoke).to_have_count(count)
+        visitor.mouse.down(click_count=2)
+        visitor.mouse.up(click_count=2)
+    revoke.first.dblclick()
+    expect(visitor.get_by_role("dialog")).to_contain_text("Revoke “second”")
+    assert names() == ["second", "first"]
+    expect(secret).to_be_visible()
+    visitor.get_by_role("dialog").get_by_role("button", name="Revoke").dblclick()
+    expect(revoke).to_have_count(1)
+    expect(secret).to_have_count(0)
+    assert names() == ["first"]
+
+    visitor.get_by_role("link", name="Library").click()
+    Session(site, guest.name).api_client()
+    visitor.go_back()
+    expect(revoke).to_have_count(2)
