@@ -21,7 +21,7 @@ export function Share({ model, onChange }: { model: Model; onChange: () => void 
     onChange();
   };
   return (
-    <DialogButton key={model.id} verb="Share" subject={model.name} onConfirm={share}>
+    <DialogButton verb="Share" subject={model.name} onConfirm={share}>
       <p>
         They can see the model, its plans and its results, and download them. They can change
         nothing.

@@ -108,6 +108,7 @@ export function Account() {
       <div class="card">
         <Table
           columns={["Name", "Starts with", "Can", "Expires", "Last used", ""]}
+          ids={tokens?.map(({ id }) => id)}
           empty="No tokens yet. A script needs one to use the API."
           rows={(tokens ?? []).map((token) => [
             token.name,
@@ -115,12 +116,7 @@ export function Account() {
             token.read_only ? "read" : "read and write",
             token.expires_at ? moment(token.expires_at) : "Never",
             token.last_used_at ? moment(token.last_used_at) : "Never",
-            <DialogButton
-              key={token.id}
-              verb="Revoke"
-              subject={token.name}
-              onConfirm={() => revoke(token)}
-            >
+            <DialogButton verb="Revoke" subject={token.name} onConfirm={() => revoke(token)}>
               <p>
                 Scripts that use the token <code>{token.prefix}…</code> lose their access. This
                 cannot be undone.
