@@ -35,6 +35,10 @@ def test_a_socket_closes_when_its_access_ends_and_a_deleted_user_leaves_nothing(
     before = set(site.data.glob("files/*/*"))
     writer.create("datasets/", files={"file": ("own.csv", f"{author.name},y\n{rows}".encode())})
     own_files = set(site.data.glob("files/*/*")) - before
+    stopped = endless_job(writer, model)
+    checkpoints = site.data / f"checkpoints/job-{stopped}"
+    wait_for(checkpoints.exists)
+    writer.post(f"jobs/{stopped}/cancel/")
     job = endless_job(writer, model)
     stack = ExitStack()
 
@@ -92,8 +96,6 @@ def test_a_socket_closes_when_its_access_ends_and_a_deleted_user_leaves_nothing(
         assert "1 queued or running will be stopped" in summary
         assert "Event" not in summary
         processes, deleted = site.model_processes(), watch(writer.authorization)
-        checkpoints = site.data / f"checkpoints/job-{job}"
-        wait_for(checkpoints.exists)
         assert own_files
         assert processes
         assert "deleted successfully" in admin.submit(f"{author.page}/delete/", post="yes").text
