@@ -47,3 +47,4 @@ def test_from_the_printed_link_to_a_dragged_split_and_its_charts(visitor, tmp_pa
         page.get_by_role("link", name="Jobs", exact=True).last.click()
         expect(page.locator("#result_list")).to_contain_text("alexnet")
         assert page.goto(link).status == 404
+        page.close()  # It may still ask for its icon, and the server is about to stop.
