@@ -27,10 +27,10 @@ export function useJob(id: number) {
   const { value: job, error, reload } = useLoaded(load, [id]);
   useWindowEvent("reconnected", () => setSignedOut(undefined));
 
-  const events = useEvents(ended ? undefined : id, reload, (code) => {
+  const events = useEvents(ended ? undefined : id, reload, async (code) => {
     // A browser is not told why a socket was refused, so the API is asked.
     if (ENDINGS[code]) end(ENDINGS[code]);
-    else reload();
+    else await load().then(reload, () => {});
   });
   // What a queued job waits for changes without an event of its own.
   usePolling(reload, !ended && (job?.state === "queued" || Boolean(error)));
@@ -41,7 +41,7 @@ export function useJob(id: number) {
 function useEvents(
   id: number | undefined,
   onStateChange: () => void,
-  onInterrupted: (code: number) => void,
+  onInterrupted: (code: number) => Promise<void>,
 ) {
   const [events, setEvents] = useState<JobEvent[]>([]);
   useEffect(() => {
@@ -69,8 +69,9 @@ function useEvents(
       };
       socket.onclose = ({ code }) => {
         if (over) return;
-        onInterrupted(code);
-        timer = window.setTimeout(connect, Math.min(5000, 500 * 2 ** failures++));
+        void onInterrupted(code).then(() => {
+          if (!over) timer = window.setTimeout(connect, Math.min(5000, 250 * 2 ** failures++));
+        });
       };
     };
     connect();
