@@ -119,7 +119,7 @@ def test_readers_are_added_and_removed_one_by_one(admin, owner, stranger):
     for body, cause in (
         ({"add": [gone.name], "remove": ["stranger"]}, "is deactivated"),
         ({"add": ["nobody"]}, "no user 'nobody'"),
-        ({"add": ["a\0b"]}, "Null characters"),
+        ({"add": ["a\0b"]}, "NUL character"),
         ({"add": ["stranger"], "remove": ["stranger"]}, "Choose one"),
         ({"readers": []}, "Unknown"),
     ):
