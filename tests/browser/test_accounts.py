@@ -172,3 +172,16 @@ def test_a_double_click_makes_one_token_and_revokes_one(visitor, site, guest):
     Session(site, guest.name).api_client()
     visitor.go_back()
     expect(revoke).to_have_count(2)
+
+
+def test_an_old_form_in_the_admin_gives_no_access_back(page, site, admin):
+    page.goto(f"{site.url}{Account(admin, 'leaver').page}/change/")
+    newer = new_tab(page, page.url)
+    newer.get_by_label("Active").uncheck()
+    newer.get_by_role("button", name="Save", exact=True).click()
+    expect(newer.get_by_text("was changed successfully")).to_be_visible()
+    page.get_by_label("First name").fill("Lea")
+    page.get_by_role("button", name="Save", exact=True).click()
+    expect(page.get_by_text("This was changed elsewhere after you opened it")).to_be_visible()
+    newer.goto(page.url)
+    expect(newer.get_by_label("Active")).not_to_be_checked()

@@ -14,6 +14,7 @@ from django.http import HttpRequest, HttpResponse
 
 from webapp.accounts import administrators, limits, removal
 from webapp.accounts.models import Allowance, Token
+from webapp.accounts.stale_forms import FreshForm
 
 
 def _refuse_if_last(user: User) -> None:
@@ -25,7 +26,7 @@ def _changing(request: HttpRequest) -> AbstractContextManager[None]:
     return transaction.atomic() if request.method == "POST" else nullcontext()
 
 
-class RightsForm(UserChangeForm):  # type: ignore[type-arg]
+class RightsForm(FreshForm, UserChangeForm):  # type: ignore[type-arg]
     def clean(self) -> dict[str, Any] | None:
         if not all(self.cleaned_data.get(right) for right in administrators.RIGHTS):
             _refuse_if_last(self.instance)
@@ -53,7 +54,7 @@ class UserWithLimitsAdmin(UserAdmin):  # type: ignore[type-arg]
     change_password_form = PasswordForm
     inlines = (AllowanceInline,)
     readonly_fields = ("storage_used",)
-    fieldsets = (*(UserAdmin.fieldsets or ()), ("Storage", {"fields": ("storage_used",)}))
+    fieldsets = (*(UserAdmin.fieldsets or ()), ("Storage", {"fields": ("storage_used", "seen")}))
 
     def storage_used(self, user: User) -> str:
         return f"{limits.storage_used(user.pk) / 1e6:,.1f} MB"
@@ -96,6 +97,7 @@ class UserWithLimitsAdmin(UserAdmin):  # type: ignore[type-arg]
 class TokenAdmin(admin.ModelAdmin[Token]):
     """Tokens can be revoked here, and made only by their owners."""
 
+    form = FreshForm
     list_display = ("name", "prefix", "owner", "read_only", "expires_at", "last_used_at")
     list_select_related = readonly_fields = ("owner",)
 
