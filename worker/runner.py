@@ -35,7 +35,11 @@ def run_job(job: Job, stopping: threading.Event, was_cut_off: Callable[[], bool]
             lifecycle.requeue(job, "The job's worker lost touch with the database")
         else:
             lifecycle.finish(job, JobState.FAILED, error=_explained(job, error))
-    state = Job.objects.filter(pk=job.pk).values_list("state", flat=True).first()
+    row = Job.objects.filter(pk=job.pk)
+    if not row.exclude(model=None).exists():
+        # It may have written a last checkpoint after its model or its owner was deleted.
+        shutil.rmtree(storage.checkpoint_folder(job.pk), ignore_errors=True)
+    state = row.values_list("state", flat=True).first()
     logger.info("Job %s is %s", job.pk, state, extra={**about, "state": state})
 
 
