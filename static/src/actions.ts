@@ -23,10 +23,13 @@ export function useAction() {
   return { run, error, busy, clearError: () => setError(undefined) };
 }
 
+/** A page that is still here by then was kept, as by the browser's Stop button. */
+const STAYED_MS = 30_000;
+
 /** Opens another page. The action that returns this stays busy until the page is gone. */
 export function leave(url: string): Promise<void> {
   location.assign(url);
-  return new Promise((resolve) => addEventListener("pageshow", () => resolve(), { once: true }));
+  return new Promise((resolve) => setTimeout(resolve, STAYED_MS));
 }
 
 /**

@@ -59,6 +59,7 @@ export function Notices({ events }: { events: JobEvent[] }) {
 
 export function EventLog({ events }: { events: JobEvent[] }) {
   const lines = events.filter((event) => event.type !== "metric");
+  if (!lines.length) return null;
   return (
     <details class="log">
       <summary>Log</summary>
