@@ -17,6 +17,13 @@ export function useLoaded<T>(load: () => Promise<T>, keys: unknown[] = []) {
   return { ...state, reload };
 }
 
+/** Also loads when the tab gets the focus, since another tab may have changed things. */
+export function useRefreshed<T>(load: () => Promise<T>, keys: unknown[] = []) {
+  const loaded = useLoaded(load, keys);
+  useWindowEvent("focus", loaded.reload);
+  return loaded;
+}
+
 export function useWindowEvent<E extends Event>(type: string, handle: (event: E) => unknown) {
   const latest = useRef(handle);
   latest.current = handle;

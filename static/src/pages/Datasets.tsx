@@ -4,19 +4,19 @@ import { listAll } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { DropZone } from "../components/DropZone";
 import { ReadingFields, readingOptions } from "../components/ReadingFields";
-import { useLoaded } from "../hooks";
+import { useRefreshed } from "../hooks";
 import type { Dataset } from "../types";
 import { DatasetCard } from "./DatasetCard";
 
 export function Datasets() {
-  const { value: datasets, error, reload } = useLoaded(() => listAll<Dataset>("datasets/"));
+  const { value: datasets, error, reload } = useRefreshed(() => listAll<Dataset>("datasets/"));
   const form = useRef<HTMLFormElement>(null);
   const forms = (files: File[]) => {
     const options = readingOptions(new FormData(form.current!));
+    // The next files are not to inherit these ones' options.
+    form.current!.reset();
     return Promise.resolve(files.map((file) => ({ ...options, file, wait: "false" })));
   };
-  // The next files are not to inherit these ones' options.
-  const onCreated = () => (form.current?.reset(), reload());
   return (
     <div class="stack roomy">
       <h1>Data sets</h1>
@@ -25,7 +25,7 @@ export function Datasets() {
         hint="A CSV or .xlsx table, a zip with a folder of images for each class, or an .npz of x and y or of sample inputs"
         path="datasets/"
         forms={forms}
-        onCreated={onCreated}
+        onCreated={reload}
       />
       <form ref={form} class="stack" onSubmit={(event) => event.preventDefault()}>
         <ReadingFields />
