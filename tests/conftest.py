@@ -47,6 +47,17 @@ def stranger(site):
 
 
 @pytest.fixture
+def cancelling():
+    """Cancels a client's unfinished jobs at the end, so that a failure blocks no later test."""
+    clients = []
+    yield clients.append
+    for client in clients:
+        for state in ("queued", "running"):
+            for job in client.get("jobs/", params={"state": state}).json()["results"]:
+                client.post(f"jobs/{job['id']}/cancel/")
+
+
+@pytest.fixture
 def small_disk(tmp_path):
     """A folder whose subfolder `data` is a disk of 64 MB."""
     (tmp_path / "data").mkdir()

@@ -6,7 +6,8 @@ from tests.support.site import is_alive, wait_for
 pytestmark = pytest.mark.slow
 
 
-def test_clean_restarts_cost_a_job_nothing_and_the_page_follows(page, site, owner):
+def test_clean_restarts_cost_a_job_nothing_and_the_page_follows(page, site, owner, cancelling):
+    cancelling(owner)
     job = owner.start("train", owner.imported("sequential"), {"data": "synthetic", "epochs": 10**5})
     page.goto(f"{site.url}/jobs/{job}/")
     progress = page.get_by_label("Progress")
@@ -21,4 +22,7 @@ def test_clean_restarts_cost_a_job_nothing_and_the_page_follows(page, site, owne
         wait_for(lambda worker=worker: not is_alive(worker))
     expect(page.get_by_role("status")).to_contain_text("Epoch")
     page.get_by_role("button", name="Cancel").click()
-    assert owner.finished(job, "cancelled")["resumable"]
+    page.get_by_role("button", name="Resume").dblclick()
+    expect(page).not_to_have_url(f"{site.url}/jobs/{job}/")
+    trainings = owner.get("jobs/", params={"plan": owner.job(job)["plan"]}).json()["results"]
+    assert [owner.job(own["id"])["resumes"] for own in trainings] == [job, None]

@@ -47,7 +47,8 @@ def test_two_whole_models_stay_two_and_each_refusal_is_shown(page, owner, tmp_pa
     expect(page.get_by_text("The weights are those of the separate weights file")).to_be_visible()
 
 
-def test_a_delete_names_a_job_that_began_while_its_dialog_was_open(page, owner):
+def test_a_delete_names_a_job_that_began_while_its_dialog_was_open(page, owner, cancelling):
+    cancelling(owner)
     model = owner.imported("sequential")
     owner.patch(f"models/{model}/", json={"name": "doomed"})
     page.reload()
@@ -82,7 +83,8 @@ def test_a_target_is_added_once_edited_from_two_sides_and_deleted_after_asking(p
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
-def test_run_again_starts_one_job_on_a_slow_network(page, site, owner):
+def test_run_again_starts_one_job_on_a_slow_network(page, site, owner, cancelling):
+    cancelling(owner)
     model = owner.imported("sequential")
     job = owner.start("benchmark", model)
     owner.post(f"jobs/{job}/cancel/")
@@ -96,5 +98,4 @@ def test_run_again_starts_one_job_on_a_slow_network(page, site, owner):
     (request,) = held
     request.continue_()
     expect(page).not_to_have_url(f"{site.url}/jobs/{job}/")
-    page.get_by_role("button", name="Cancel").click()
     assert owner.get("jobs/", params={"model": model, "kind": "benchmark"}).json()["count"] == 2

@@ -33,7 +33,8 @@ def train_an_epoch(user, model, data):
     return job
 
 
-def test_a_checkpoint_outlives_its_data_set_and_its_job(user, stranger, model):
+def test_a_checkpoint_outlives_its_data_set_and_its_job(user, stranger, model, cancelling):
+    cancelling(user)
     data = upload(user, "first.csv")
     old = train_an_epoch(user, model, data)
     queued = user.start("train", model, {"data": data})
