@@ -1,9 +1,11 @@
 """Every error is an object with a stable `code` and a `detail` that says what to do."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent
+from django.db import IntegrityError
 from django.http import Http404, HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
@@ -11,6 +13,8 @@ from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
 from partitioner.errors import StagecutError, disk_full, is_disk_full
+
+logger = logging.getLogger(__name__)
 
 _STATUSES = {
     **dict.fromkeys(("model_not_ready", "no_checkpoint", "key_reused", "wrong_state"), 409),
@@ -30,6 +34,10 @@ _DETAILS = {
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
     if is_disk_full(error):
         error = disk_full()
+    if isinstance(error, IntegrityError):
+        logger.warning("A request lost a race with another", exc_info=error)
+        detail = "Another request changed or deleted what this one needs. Check, and try again."
+        error = StagecutError("wrong_state", detail)
     if isinstance(error, StagecutError):
         return Response(error.to_dict(), status=_STATUSES.get(error.code, 400))
     if isinstance(error, RequestDataTooBig | TooManyFieldsSent | RecursionError | OverflowError):
