@@ -5,16 +5,8 @@ from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any
 
-from drf_spectacular.utils import extend_schema
-from rest_framework import mixins, serializers
-from rest_framework.decorators import action
-from rest_framework.request import Request
-from rest_framework.response import Response
-
 from partitioner.wording import name_some
-from webapp.api.owned import OwnedViewSet
-from webapp.api.permissions import require_owner
-from webapp.jobs import lifecycle
+from webapp.jobs import submitting
 from webapp.jobs.models import Job, JobState
 from webapp.library.models import Dataset, Model
 from webapp.plans.models import SavedPlan, SavedTarget
@@ -37,7 +29,7 @@ def dependents_of(row: Any) -> Iterator[Dependents]:
 def _of_model(model: Model) -> Iterator[Dependents]:
     jobs = Job.objects.filter(model=model)
     stopped = jobs.filter(state__in=(JobState.FAILED, JobState.CANCELLED))
-    resumable = filter(lifecycle.can_resume, stopped.only("kind", "state", "model"))
+    resumable = filter(submitting.can_resume, stopped.only("kind", "state", "model"))
     yield from _jobs(jobs.unfinished(), "cancelled", "Cancelled, with all progress lost")
     yield from _jobs(resumable, "cannot_resume", "Can no longer be resumed")
     yield from _named("plans", model.plans.defer("document"), "deleted", "Plans that go with it")
@@ -83,7 +75,7 @@ def _of_target(target: SavedTarget) -> Iterator[Dependents]:
 
 @dependents_of.register
 def _of_job(job: Job) -> Iterator[Dependents]:
-    if lifecycle.can_resume(job):
+    if submitting.can_resume(job):
         detail = "Its checkpoint goes, so it can no longer be resumed."
         yield Dependents("jobs", "cannot_resume", [job.pk], detail)
     yield from _named("artifacts", job.artifacts.all(), "deleted", "Downloads that go with it")
@@ -102,22 +94,3 @@ def _jobs(jobs: Iterable[Job], effect: str, words: str) -> Iterator[Dependents]:
 def _named(kind: str, rows: Iterable[Any], effect: str, words: str) -> Iterator[Dependents]:
     if names := {row.pk: str(row) for row in rows}:
         yield Dependents(kind, effect, list(names), f"{words}: {name_some(list(names.values()))}.")
-
-
-class DependentsSerializer(serializers.Serializer[Any]):
-    kind = serializers.CharField(help_text="jobs, plans, models, artifacts or users.")
-    effect = serializers.CharField(
-        help_text="deleted, cancelled, cannot_resume, may_fail, needs_upload, loses_access or kept."
-    )
-    ids = serializers.ListField(child=serializers.IntegerField())
-    detail = serializers.CharField()
-
-
-class DeletableViewSet(mixins.DestroyModelMixin, OwnedViewSet):
-    @extend_schema(responses=DependentsSerializer(many=True))
-    @action(detail=True, filter_backends=(), pagination_class=None)
-    def dependents(self, request: Request, pk: str) -> Response:
-        """What deleting this would do to other things."""
-        row = self.get_object()
-        require_owner(request, row)
-        return Response(DependentsSerializer(list(dependents_of(row)), many=True).data)

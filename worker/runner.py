@@ -5,6 +5,7 @@ import shutil
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from django.db import InterfaceError, OperationalError, connection, transaction
 
@@ -49,7 +50,8 @@ def _attempt(job: Job, progress: JobProgress) -> None:
     folder = job_folder / str(job.attempt)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with progress.sharing_cores():
+        # A client may be waiting for its upload to be read, and must not wait for a measurement.
+        with nullcontext() if job.kind == "read_data" else progress.sharing_cores():
             _succeed(job, KINDS[job.kind](Context(job, progress, folder)))
     finally:
         # First of all, since a full disk must have room again before the failure can be recorded.

@@ -107,6 +107,7 @@ export type Dataset = ReadingOptions & {
   name: string;
   size: number;
   job: number | null;
+  error: string | null;
   created_at: string;
 } & ({ state: "ready"; facts: DataFacts } | { state: "reading" | "unread" });
 

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from partitioner.errors import StagecutError
 from webapp import storage
-from webapp.jobs import lifecycle
+from webapp.jobs import lifecycle, submitting
 from webapp.jobs.models import Job, JobState, Worker
 from webapp.jobs.serializers import JobSerializer
 from webapp.library.models import Dataset, Model
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.django_db
 @pytest.fixture
 def job(django_user_model):
     model = Model.objects.create(owner=django_user_model.objects.create(username="u"), name="m")
-    return lifecycle.submit(model, "partition", {}, "api")
+    return submitting.submit(model, "partition", {}, "api")
 
 
 def lose_worker():
@@ -73,7 +73,7 @@ def test_migrations_and_the_api_schema_are_complete(tmp_path):
 def test_a_job_waits_for_a_worker_that_can_run_it(job):
     Job.objects.all().delete()
     plan = {"stages": [{"nodes": [], "target": "tf-gpu"}]}
-    needy = lifecycle.submit(job.model, "benchmark", {}, "api", plan_document=plan)
+    needy = submitting.submit(job.model, "benchmark", {}, "api", plan_document=plan)
     Worker.objects.create(name="a", cores=1, abilities=["tf"], heartbeat_at=timezone.now())
     assert "a worker that can run 'tf-gpu'" in JobSerializer().get_waiting_for(needy)
     assert lifecycle.claim("compute", "a", ["tf"]) is None
@@ -85,7 +85,7 @@ def test_lists_take_as_many_queries_for_many_rows_as_for_one(admin_client, admin
     counts = []
     for more in (1, 30):
         for _ in range(more):
-            lifecycle.submit(Model.objects.create(owner=admin_user, name="m"), "import", {}, "api")
+            submitting.submit(Model.objects.create(owner=admin_user, name="m"), "import", {}, "api")
         with CaptureQueriesContext(connection) as queries:
             assert admin_client.get(path).status_code == 200
         counts.append(len(queries))
@@ -129,19 +129,27 @@ def test_the_duration_counts_every_attempt_and_no_pause(job, monkeypatch, ending
     assert (Job.objects.get().seconds, Job.objects.get().started_at) == (seconds, start)
 
 
-def test_an_import_runs_again_with_the_shapes_that_the_model_has_now(job):
-    first = lifecycle.submit(job.model, "import", {}, "api")
+def test_an_import_runs_again_without_undoing_later_shapes(job):
+    first = submitting.submit(job.model, "import", {}, "api")
     with pytest.raises(StagecutError, match="is being imported"):
-        lifecycle.rerun(first, "api")
+        submitting.rerun(first, "api")
     lifecycle.finish(lifecycle.claim("imports", "a"), JobState.SUCCEEDED)
-    Model.objects.update(options={"input_shapes": {"x": [1, 8]}})
-    assert lifecycle.rerun(first, "api").params == {"input_shapes": {"x": [1, 8]}}
+    kept, cancelled = ({"input_shapes": {"x": [1, size]}} for size in (8, 9))
+    submitting.submit(job.model, "import", kept, "api")
+    lifecycle.finish(lifecycle.claim("imports", "a"), JobState.SUCCEEDED)
+    Model.objects.update(options=kept, state="ready")
+    last = submitting.submit(job.model, "import", cancelled, "api")
+    lifecycle.cancel(last)
+    for earlier, params in ((first, kept), (last, cancelled)):
+        again = submitting.rerun(earlier, "api")
+        assert again.params == params
+        lifecycle.cancel(again)
 
 
 def test_an_upgrade_gives_waiting_jobs_their_checkpoint_and_their_data_files(job):
     migration = import_module("webapp.jobs.migrations.0002_attempts_and_data_files")
     data = Dataset.objects.create(owner=job.owner, name="t.csv", file="ab" * 32, size=1)
-    waiting = lifecycle.submit(job.model, "train", {"data": data.pk}, "api", resumes=job)
+    waiting = submitting.submit(job.model, "train", {"data": data.pk}, "api", resumes=job)
     Job.objects.update(data_files={})
     source, target = storage.checkpoint_folder(job.pk), storage.checkpoint_folder(waiting.pk)
     source.mkdir(parents=True, exist_ok=True)

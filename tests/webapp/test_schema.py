@@ -21,8 +21,7 @@ def test_no_generated_request_is_a_server_error(tmp_path):
         client = site.client("admin")
         for _ in range(3):
             client.finished(client.start("partition", client.imported("sequential")))
-    # An upload of data waits for a worker until none has been seen for this long.
-    with WebOnly(tmp_path, STALE_SECONDS=0.2) as site:
+    with WebOnly(tmp_path) as site:
         command = [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{site.url}/api/schema/"),
             *("--header", f"Authorization: {client.authorization['Authorization']}"),

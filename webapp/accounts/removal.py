@@ -6,7 +6,7 @@ from django.db import transaction
 from partitioner.wording import plural
 from webapp.accounts import limits
 from webapp.accounts.models import Token
-from webapp.jobs import lifecycle
+from webapp.jobs import lifecycle, submitting
 from webapp.jobs.models import Job
 from webapp.library.models import Dataset, Model
 from webapp.ownership import Owned
@@ -46,7 +46,7 @@ def summarise(user: User) -> list[str]:
 def delete_user(user: User) -> None:
     # The lock holds back new jobs, and cancelling holds back the running ones' new events. Either
     # would refer to a row that is about to go.
-    User.objects.select_for_update(no_key=True).filter(pk=user.pk).first()
+    submitting.take_turn(user.pk)
     for job in Job.objects.filter(owner=user).unfinished():
         lifecycle.cancel(job)
     user.delete()

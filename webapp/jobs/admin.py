@@ -8,7 +8,6 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ActionForm
-from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import DurationField, ExpressionWrapper, F, QuerySet
@@ -23,7 +22,7 @@ from django.views.decorators.http import require_POST
 
 from partitioner.errors import StagecutError
 from partitioner.wording import plural
-from webapp.jobs import admin_text, lifecycle
+from webapp.jobs import admin_text, lifecycle, submitting
 from webapp.jobs.api import send_artifact
 from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, Worker
 
@@ -82,10 +81,10 @@ def _rerun_once(request: HttpRequest, job: Job) -> Job:
     given = request.POST.get("key") or secrets.token_hex()
     key = f"admin-{job.pk}-{given[:100]}"
     # The second request waits here for the first.
-    User.objects.select_for_update(no_key=True).get(pk=job.owner_id)
+    submitting.take_turn(job.owner_id)
     again = Job.objects.filter(owner=job.owner_id, idempotency_key=key).first()
     if again is None:
-        again = lifecycle.rerun(job, "admin")
+        again = submitting.rerun(job, "admin")
         Job.objects.filter(pk=again.pk).update(idempotency_key=key)
     return again
 
@@ -261,7 +260,7 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
             "jobs": len(jobs),
             "log events": Event.objects.filter(job__in=objs).count(),
             "files to download": Artifact.objects.filter(job__in=objs).count(),
-            "checkpoints to resume from": sum(map(lifecycle.can_resume, jobs)),
+            "checkpoints to resume from": sum(map(submitting.can_resume, jobs)),
         }
         summary = {name: f"{count:,}" for name, count in counts.items() if count}
         return _first_few([_link(job) for job in jobs]), summary, set(), _first_few(refusals)

@@ -15,9 +15,9 @@ from rest_framework.response import Response
 
 from partitioner.errors import StagecutError
 from webapp import storage
+from webapp.api.deleting import DeletableViewSet
 from webapp.api.owned import validated
-from webapp.dependents import DeletableViewSet
-from webapp.jobs import lifecycle
+from webapp.jobs import lifecycle, submitting
 from webapp.jobs.commands import command_line, curl_call
 from webapp.jobs.idempotency import submit_once
 from webapp.jobs.models import Artifact, Job, Worker
@@ -77,7 +77,7 @@ class JobViewSet(DeletableViewSet):
         def submit(**fields: Any) -> Job:
             new = validated(NewJob, request)
             fields |= {"plan": new["plan"], "plan_document": new["plan"].document}
-            return lifecycle.submit(
+            return submitting.submit(
                 new["plan"].model, new["kind"], new["params"], trigger_of(request), **fields
             )
 
@@ -102,7 +102,7 @@ class JobViewSet(DeletableViewSet):
     @action(detail=True, methods=["post"])
     def rerun(self, request: Request, pk: str) -> Response:
         """Start a new job with the same parameters, on the plan as it was then."""
-        job = lifecycle.rerun(self.get_object(), trigger_of(request))
+        job = submitting.rerun(self.get_object(), trigger_of(request))
         return Response(self.get_serializer(job).data, 201)
 
     @extend_schema(responses={(200, "text/csv"): OpenApiTypes.STR})
@@ -121,7 +121,7 @@ class JobViewSet(DeletableViewSet):
     def resume(self, request: Request, pk: str) -> Response:
         """Start a new job from a stopped training job's last checkpoint."""
         changes = validated(Resumption, request)
-        job = lifecycle.resume(self.get_object(), changes, trigger_of(request))
+        job = submitting.resume(self.get_object(), changes, trigger_of(request))
         return Response(self.get_serializer(job).data, 201)
 
     @extend_schema(request=None, responses={202: JobSerializer})

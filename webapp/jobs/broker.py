@@ -6,7 +6,7 @@ from celery import Celery
 from django.conf import settings
 from kombu.transport.sqlalchemy import Transport as SqlTransport
 
-IMPORT_QUEUE, COMPUTE_QUEUE = QUEUES = ("imports", "compute")
+IMPORT_QUEUE, DATA_QUEUE, COMPUTE_QUEUE = QUEUES = ("imports", "data", "compute")
 WAKE_TASK = "stagecut.wake"
 
 logger = logging.getLogger(__name__)

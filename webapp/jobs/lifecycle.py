@@ -5,110 +5,25 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from django.conf import settings
-from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from partitioner.errors import StagecutError
 from partitioner.training import checkpoints
-from partitioner.training.data.file import given_options
-from webapp.accounts import limits
-from webapp.jobs import abilities, broker, data_files
+from webapp.api.text import readable
+from webapp.jobs import abilities, broker
 from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, JobState, stale_before
-from webapp.library.models import Dataset, Model, ModelState
+from webapp.library.models import Model, ModelState
 from webapp.storage import checkpoint_folder
 
-_READING_KINDS = ("import", "read_data")
-
-
-def submit(model: Model, kind: str, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
-    about = {"model": model, "model_name": model.name}
-    return _enqueue(model.owner_id, kind, params, trigger, **about, **fields)
-
 
 @transaction.atomic
-def read_dataset(dataset: Dataset, trigger: str, **changes: Any) -> Job:
-    """Change its reading options and have a worker read it, in place of any earlier reading."""
-    _take_turn(dataset.owner_id)
-    dataset.refresh_from_db()
-    if dataset.job is not None:
-        cancel(dataset.job)
-    params = {"data": dataset.pk, **given_options({**vars(dataset), **changes})}
-    job = _enqueue(dataset.owner_id, "read_data", params, trigger, model_name=dataset.name)
-    Dataset.objects.filter(pk=dataset.pk).update(job=job, facts={}, **changes)
-    return job
-
-
-@transaction.atomic
-def _enqueue(owner_id: int, kind: str, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
-    _take_turn(owner_id)
-    limits.require_queue_room(owner_id)
-    limits.require_storage(owner_id)
-    needs = abilities.needed(kind, fields.get("plan_document"), params)
-    job = Job.objects.create(
-        needs=f",{','.join(needs)},",
-        owner_id=owner_id,
-        kind=kind,
-        queue=broker.IMPORT_QUEUE if kind in _READING_KINDS else broker.COMPUTE_QUEUE,
-        trigger=trigger,
-        params=params,
-        data_files=data_files.named_in(params),
-        **fields,
-    )
+def enqueue(**fields: Any) -> Job:
+    job: Job = Job.objects.create(**fields)
     _record(job, _as_seen(job), "queued", {})
     transaction.on_commit(lambda: broker.wake(job.queue))
     return job
-
-
-def _take_turn(owner_id: int) -> None:
-    """One submission of a user at a time, so that two cannot both take the last place."""
-    User.objects.select_for_update(no_key=True).get(pk=owner_id)
-
-
-def can_resume(job: Job) -> bool:
-    stopped = job.state in (JobState.FAILED, JobState.CANCELLED)
-    return stopped and job.model_id is not None and checkpoints.exists(checkpoint_folder(job.pk))
-
-
-@transaction.atomic
-def resume(job: Job, changes: dict[str, Any], trigger: str) -> Job:
-    """A new job that goes on from this one's last checkpoint."""
-    if job.model is None or not can_resume(job):
-        raise StagecutError(
-            "no_checkpoint",
-            "Only training that failed or was cancelled after a checkpoint can be resumed, "
-            "while its model exists. Start a new job.",
-        )
-    if "rounds" in changes and job.kind != "federate":
-        raise StagecutError("invalid_parameter", "Only a federated job has rounds. Give epochs.")
-    same = {"plan": job.plan, "plan_document": job.plan_document, "resumes": job}
-    params = {**data_files.params_today(job), **changes}
-    resumed = submit(job.model, job.kind, params, trigger, **same)
-    # At once, since this job may be deleted while the new one waits.
-    checkpoints.copy(checkpoint_folder(job.pk), checkpoint_folder(resumed.pk))
-    return resumed
-
-
-@transaction.atomic
-def rerun(job: Job, trigger: str) -> Job:
-    """A new job with this one's parameters, and its plan as it was then.
-
-    A model or data set is read with the options that it has now, since its owner set them.
-    """
-    params = data_files.params_today(job)
-    if job.kind == "read_data":
-        return read_dataset(Dataset.objects.get(pk=params["data"]), trigger)
-    if job.model is None:
-        raise StagecutError("wrong_state", "The job's model was deleted. Import it again.")
-    if job.kind == "import":
-        _take_turn(job.owner_id)
-        if job.model.jobs.filter(kind="import").unfinished().exists():
-            raise StagecutError("wrong_state", "The model is being imported. Wait for that job.")
-        job.model.refresh_from_db()
-        params |= job.model.options
-    same = {"plan": job.plan, "plan_document": job.plan_document}
-    return submit(job.model, job.kind, params, trigger, **same)
 
 
 def require_deletable(job: Job) -> None:
@@ -252,5 +167,5 @@ def _storable(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_storable(item) for item in value]
     if isinstance(value, str):
-        return value.replace("\0", "\ufffd").encode(errors="replace").decode()
+        return readable(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

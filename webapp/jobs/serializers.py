@@ -10,7 +10,7 @@ from partitioner.targets.availability import offered_elsewhere
 from partitioner.targets.custom import CustomTarget
 from partitioner.wording import name_some, plural
 from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer
-from webapp.jobs import lifecycle
+from webapp.jobs import submitting
 from webapp.jobs.abilities import CLUSTER
 from webapp.jobs.kinds import KINDS
 from webapp.jobs.models import Artifact, Job, JobState, Worker
@@ -92,7 +92,7 @@ class JobSerializer(JobSummary):
         )
 
     def get_resumable(self, job: Job) -> bool:
-        return lifecycle.can_resume(job)
+        return submitting.can_resume(job)
 
     def get_waiting_for(self, job: Job) -> str | None:
         if job.state != JobState.QUEUED:

@@ -1,42 +1,46 @@
 """The parameters of train and federate jobs: their commands' options in snake case."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
-from django.conf import settings
 from rest_framework import serializers
 
+from partitioner.errors import StagecutError
 from partitioner.federated.federation import check_federation, read_options
 from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan
-from partitioner.progress import Progress
 from partitioner.training.checks import check_training
 from partitioner.training.data.binding import bind
 from partitioner.training.data.builtin import BUILTINS, SYNTHETIC
 from partitioner.training.data.file import DataFile, given_options, other_options
-from partitioner.training.data.reading import as_resized, read_file
-from partitioner.training.data.table import Needs, Table
+from partitioner.training.data.reading import as_resized
+from partitioner.training.data.table import Table
 from partitioner.training.fit import Fit
 from partitioner.wording import name_some
 from webapp import storage
 from webapp.api.owned import OwnedField
 from webapp.jobs.params import JobParams
-from webapp.library.models import Dataset
+from webapp.library import small_data
+from webapp.library.models import Dataset, DatasetState
 from webapp.library.reading_options import ReadingOptions
-
-# A larger file whose facts are unknown is checked by the job, before anything else.
-_MOST_BYTES_READ_UP_FRONT = 100_000
 
 
 class DataField(OwnedField):
     def to_internal_value(self, data: Any) -> Any:
         if not isinstance(data, str) or data.isdecimal():
-            return super().to_internal_value(data)
+            return _settled(super().to_internal_value(data))
         if data not in BUILTINS:
             known = name_some(list(BUILTINS), 10)
             raise serializers.ValidationError(f"Give an uploaded data set's id, or one of {known}.")
         return data
+
+
+def _settled(dataset: Dataset) -> Dataset:
+    if dataset.facts and dataset.state == DatasetState.READING:
+        raise StagecutError(
+            "wrong_state",
+            f"'{dataset.name}' is being read with other options. Wait for job {dataset.job_id}.",
+        )
+    return dataset
 
 
 class OneOrMany(serializers.JSONField):
@@ -141,18 +145,11 @@ def _check_data(graph: Graph, data: Any, fit: Fit, params: dict[str, Any]) -> No
         table = BUILTINS[data].outline()
     elif data.facts and _facts_hold(data, params):
         table = Table.from_dict(data.facts)
-    elif data.size <= _MOST_BYTES_READ_UP_FRONT:
-        table = _survey(data, params)
+    elif data.size <= small_data.MOST_BYTES:
+        table = small_data.survey(storage.path_of(data.file), data.name, params)
     else:
-        return
+        return  # The job checks it, before anything else.
     bind(as_resized(table, graph), graph, fit)
-
-
-def _survey(data: Dataset, params: dict[str, Any]) -> Table:
-    file = DataFile(storage.path_of(data.file), name=data.name, **given_options(params))
-    needs = Needs(group_column=params.get("client_column"))
-    with tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR) as folder:
-        return read_file(file, Path(folder), needs, Progress())
 
 
 def _facts_hold(data: Dataset, params: dict[str, Any]) -> bool:

@@ -3,6 +3,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import OuterRef, Subquery
 from django.http import HttpResponseBase
+from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, viewsets
 from rest_framework.decorators import action
@@ -12,9 +13,9 @@ from rest_framework.response import Response
 from partitioner import zoo
 from webapp import storage
 from webapp.accounts import limits
+from webapp.api.deleting import DeletableViewSet
 from webapp.api.owned import validated
-from webapp.dependents import DeletableViewSet
-from webapp.jobs import lifecycle
+from webapp.jobs import lifecycle, submitting
 from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
 from webapp.library.models import Model
@@ -72,16 +73,18 @@ class ModelViewSet(SharingMixin, mixins.UpdateModelMixin, DeletableViewSet):
             limits.require_storage(request.user.pk, values["weights"].size)
             model.weights = storage.store(values["weights"])
         with transaction.atomic():
+            submitting.take_turn(model.owner_id)
+            if model.pk:
+                get_object_or_404(Model, pk=model.pk)
             # Saving the whole row could undo what an import has written meanwhile.
             model.save(update_fields=["weights", "size"] if model.pk else None)
-            lifecycle.submit(model, "import", params, trigger_of(request))
+            submitting.submit(model, "import", params, trigger_of(request))
         return Response(self.get_serializer(self.get_queryset().get(pk=model.pk)).data, status)
 
     def perform_destroy(self, instance: Model) -> None:
-        with transaction.atomic():
-            for job in Job.objects.filter(model=instance).unfinished():
-                lifecycle.cancel(job)
-            instance.delete()
+        for job in Job.objects.filter(model=instance).unfinished():
+            lifecycle.cancel(job)
+        instance.delete()
 
     @extend_schema(responses=dict)
     @action(detail=True)

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Any
 
 from django.db import transaction
@@ -14,12 +15,13 @@ from partitioner.training.data.builtin import BUILTINS
 from partitioner.training.data.file import READING_OPTIONS, DataFile, given_options
 from webapp import storage
 from webapp.accounts import limits
-from webapp.dependents import DeletableViewSet
-from webapp.jobs import lifecycle
+from webapp.api.deleting import DeletableViewSet
+from webapp.jobs import lifecycle, submitting
 from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job, JobState
 from webapp.jobs.waiting import wait_for
-from webapp.library.models import Dataset, DatasetState
+from webapp.library import small_data
+from webapp.library.models import Dataset, DatasetState, option_fields
 from webapp.library.reading_options import ReadingOptions
 
 
@@ -28,15 +30,16 @@ class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
     wait = serializers.BooleanField(
         default=True,
         write_only=True,
-        help_text="Answer once a worker has read the file, and change nothing if it cannot.",
+        help_text="Answer once the file is read, and change nothing if it cannot.",
     )
     state = serializers.ChoiceField(DatasetState.choices, read_only=True)
+    error = serializers.SerializerMethodField(help_text="Why its latest reading failed.")
 
     class Meta:
         model = Dataset
         fields = (
             *("id", "name", "file", "wait", *READING_OPTIONS),
-            *("size", "state", "job", "facts", "created_at"),
+            *("size", "state", "job", "error", "facts", "created_at"),
         )
         read_only_fields = ("size", "job", "facts")
         extra_kwargs = {"name": {"required": False}}
@@ -51,12 +54,18 @@ class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
     def create(self, validated_data: dict[str, Any]) -> Dataset:
         request = self.context["request"]
         upload, wait = validated_data.pop("file"), validated_data.pop("wait")
-        limits.require_queue_room(request.user.pk)
         limits.require_storage(request.user.pk, upload.size)
-        fields = {"name": upload.name[:200], "file": storage.store(upload), **validated_data}
+        fields = {"name": upload.name[:200], "size": upload.size, **validated_data}
+        dataset = Dataset(owner=request.user, **fields)
+        if wait and upload.size <= small_data.MOST_BYTES:
+            path = Path(upload.temporary_file_path())
+            dataset.facts = small_data.survey(path, upload.name, fields).to_dict()
+        dataset.file = storage.store(upload)
         with transaction.atomic():
-            dataset = Dataset.objects.create(owner=request.user, size=upload.size, **fields)
-            job = lifecycle.read_dataset(dataset, trigger_of(request))
+            dataset.save()
+            if dataset.facts:
+                return _current(dataset)
+            job = submitting.read_dataset(dataset, fields, trigger_of(request))
         try:
             if wait:
                 wait_for(job)
@@ -66,19 +75,30 @@ class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
         return _current(dataset)
 
     def update(self, instance: Dataset, validated_data: dict[str, Any]) -> Dataset:
-        changes = {key: validated_data[key] for key in READING_OPTIONS if key in validated_data}
-        if changes:
-            before = {key: getattr(instance, key) for key in (*changes, "facts")}
-            job = lifecycle.read_dataset(instance, trigger_of(self.context["request"]), **changes)
-            try:
-                if validated_data.get("wait", True):
-                    wait_for(job)
-            except StagecutError:
-                Dataset.objects.filter(job=job).update(**before)
-                raise
+        if validated_data.keys() & set(READING_OPTIONS):
+            options = {**instance.reading_options, **validated_data}
+            self._read_again(instance, options, validated_data.get("wait", True))
         if "name" in validated_data:
             Dataset.objects.filter(pk=instance.pk).update(name=validated_data["name"])
         return _current(instance)
+
+    def _read_again(self, dataset: Dataset, options: dict[str, Any], wait: bool) -> None:
+        row, fields = Dataset.objects.filter(pk=dataset.pk), option_fields(options)
+        if wait and dataset.size <= small_data.MOST_BYTES:
+            table = small_data.survey(storage.path_of(dataset.file), dataset.name, options)
+            with transaction.atomic():
+                submitting.stop_reading(dataset)
+                row.update(job=None, facts=table.to_dict(), **fields)
+            return
+        job = submitting.read_dataset(dataset, options, trigger_of(self.context["request"]))
+        if wait:
+            wait_for(job)
+        else:
+            # With no good reading to protect, the next try can build on these options.
+            row.filter(job=job, facts={}).update(**fields)
+
+    def get_error(self, dataset: Dataset) -> str | None:
+        return dataset.job.error["detail"] if dataset.job and dataset.job.error else None
 
 
 def _current(dataset: Dataset) -> Dataset:
@@ -96,7 +116,6 @@ class DatasetViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, Deletable
     serializer_class = DatasetSerializer
     filterset_fields = ("name",)
 
-    @transaction.atomic
     def perform_destroy(self, instance: Dataset) -> None:
         """A job that has started has read the file, or is reading it."""
         jobs = Job.objects.reading(instance).unfinished()

@@ -7,7 +7,7 @@ from django.db import models
 
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
-from partitioner.training.data.file import given_options
+from partitioner.training.data.file import READING_OPTIONS, given_options
 from webapp import storage
 from webapp.ownership import Owned
 
@@ -91,12 +91,17 @@ class Dataset(Owned):
 
     @property
     def state(self) -> DatasetState:
-        if self.facts:
-            return DatasetState.READY
-        is_reading = self.job is not None and self.job.finished_at is None
-        return DatasetState.READING if is_reading else DatasetState.UNREAD
+        if self.job is not None and self.job.finished_at is None:
+            return DatasetState.READING
+        return DatasetState.READY if self.facts else DatasetState.UNREAD
 
     @property
     def reading_options(self) -> dict[str, Any]:
         """Those that are set."""
         return given_options(vars(self))
+
+
+def option_fields(options: dict[str, Any]) -> dict[str, Any]:
+    """Each reading option as a data set stores it, with its default where none is given."""
+    blank = Dataset()
+    return {key: getattr(blank, key) for key in READING_OPTIONS} | given_options(options)

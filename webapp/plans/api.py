@@ -4,7 +4,7 @@ from django_filters import FilterSet, NumberFilter
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins
 
-from webapp.dependents import DeletableViewSet
+from webapp.api.deleting import DeletableViewSet
 from webapp.plans.models import SavedPlan
 from webapp.plans.serializers import PlanChange, PlanRequest, PlanSerializer
 

@@ -9,8 +9,8 @@ from rest_framework.response import Response
 from partitioner import targets
 from partitioner.targets.availability import offered_elsewhere, why_unavailable
 from partitioner.targets.custom import LINK_PRESETS
+from webapp.api.deleting import DeletableViewSet
 from webapp.api.owned import StrictSerializer
-from webapp.dependents import DeletableViewSet
 from webapp.jobs.models import Worker
 from webapp.plans.models import SavedTarget
 

@@ -1,6 +1,6 @@
 from partitioner.training.data.reading import read_file
 from partitioner.training.data.table import Needs
-from webapp.library.models import Dataset
+from webapp.library.models import Dataset, option_fields
 from worker.context import Context, Outcome
 
 
@@ -11,6 +11,6 @@ def run(context: Context) -> Outcome:
     facts = read_file(file, context.folder, Needs(), context.progress).to_dict()
 
     def publish() -> None:
-        Dataset.objects.filter(job=job).update(facts=facts)
+        Dataset.objects.filter(job=job).update(facts=facts, **option_fields(job.params))
 
     return Outcome({"dataset": job.params["data"], "notes": facts["notes"]}, on_success=publish)

@@ -24,13 +24,10 @@ export function readingOptions(values: FormData): Record<string, string | string
   return Object.fromEntries(filled.map((name) => [name, valueOf(values, name)]));
 }
 
-/** Only what differs, so that another tab's change stays. With no difference, all are sent. */
-export function changedOptions(values: FormData, options: ReadingOptions) {
-  const names = [...values.keys()];
-  const changed = names.filter((name) => textOf(values, name) !== shown(options, name));
-  return changed.length
-    ? Object.fromEntries(changed.map((name) => [name, valueOf(values, name)]))
-    : Object.fromEntries(names.map((name) => [name, options[name as keyof ReadingOptions]]));
+/** The empty ones too, which takes them back. */
+export function everyOption(values: FormData): Record<string, string | string[] | null> {
+  const all = Object.fromEntries([...values.keys()].map((name) => [name, valueOf(values, name)]));
+  return { ...all, header: all.header || null, skip_lines: all.skip_lines || null };
 }
 
 /** How to read a data set. The labels follow the command's options, which messages name. */

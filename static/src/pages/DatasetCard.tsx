@@ -4,9 +4,10 @@ import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice, Table } from "../components/basics";
 import { DialogButton } from "../components/Dialog";
-import { changedOptions, ReadingFields } from "../components/ReadingFields";
+import { everyOption, ReadingFields } from "../components/ReadingFields";
 import { RowActions } from "../components/RowActions";
 import { bytes, figure, moment, shape } from "../format";
+import { useLoaded } from "../hooks";
 import { JobStatus } from "../jobs/JobStatus";
 import { isActive, useJob } from "../jobs/useJob";
 import type { DataFacts, Dataset } from "../types";
@@ -19,6 +20,10 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
   const preview = dataset.state === "ready" ? dataset.facts.preview : {};
   const readWith = (options: object) =>
     api("PATCH", path, { ...options, wait: false }).then(onChange);
+  const readAgain = async (values: FormData) => {
+    if (!values.has("label_column")) throw new Error("Wait until its options are shown.");
+    await readWith(everyOption(values));
+  };
   return (
     <section class="card stack">
       <div class="row">
@@ -42,21 +47,18 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
             </select>
           </label>
         )}
-        <DialogButton
-          verb="Read again"
-          subject={dataset.name}
-          onConfirm={(values) => readWith(changedOptions(values, dataset))}
-        >
-          <ReadingFields options={dataset} />
+        <DialogButton verb="Read again" subject={dataset.name} onConfirm={readAgain}>
+          <CurrentOptions path={path} />
         </DialogButton>
         <RowActions path={path} name={dataset.name} onChange={onChange} />
       </div>
       <ErrorNotice error={error} />
-      {dataset.state === "ready" ? (
-        <Facts facts={dataset.facts} />
+      {dataset.state === "reading" ? (
+        <Reading key={dataset.job} id={dataset.job!} onEnd={onChange} />
       ) : (
-        dataset.job && <Reading key={dataset.job} id={dataset.job} onEnd={onChange} />
+        <ErrorNotice error={failureOf(dataset)} />
       )}
+      {dataset.state === "ready" && <Facts facts={dataset.facts} />}
       {dataset.state === "unread" && (
         <p class="muted">
           The file is kept, but has not been read. “Read again” takes other options.
@@ -66,11 +68,22 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
   );
 }
 
+function failureOf({ state, error }: Dataset) {
+  return error && state === "ready" ? `${error} The earlier reading, below, still holds.` : error;
+}
+
 function Reading({ id, onEnd }: { id: number; onEnd: () => void }) {
   const live = useJob(id);
   const hasEnded = live.job !== undefined && !isActive(live.job);
   useEffect(() => void (hasEnded && onEnd()), [hasEnded]);
   return <JobStatus live={live} />;
+}
+
+/** Loaded when the dialog opens, since another tab may have changed them. */
+function CurrentOptions({ path }: { path: string }) {
+  const { value, error } = useLoaded(() => api<Dataset>("GET", path));
+  if (value) return <ReadingFields options={value} />;
+  return error ? <ErrorNotice error={error} /> : <p class="muted">Loading its options…</p>;
 }
 
 function Facts({ facts }: { facts: DataFacts }) {

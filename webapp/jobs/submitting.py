@@ -1,0 +1,123 @@
+"""The ways in which a job comes to be: new, resumed or run again."""
+
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.shortcuts import get_object_or_404
+
+from partitioner.errors import StagecutError
+from partitioner.training import checkpoints
+from partitioner.training.data.file import given_options
+from webapp.accounts import limits
+from webapp.jobs import abilities, broker, data_files, lifecycle
+from webapp.jobs.models import Job, JobState
+from webapp.library.models import Dataset, Model
+from webapp.storage import checkpoint_folder
+
+
+def take_turn(owner_id: int | None) -> None:
+    """Until the transaction ends, nothing else of this user's is submitted or deleted."""
+    User.objects.select_for_update(no_key=True).filter(pk=owner_id or 0).first()
+
+
+@transaction.atomic
+def submit(model: Model, kind: str, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
+    take_turn(model.owner_id)
+    limits.require_queue_room(model.owner_id)
+    limits.require_storage(model.owner_id)
+    needs = abilities.needed(kind, fields.get("plan_document"), params)
+    return lifecycle.enqueue(
+        needs=f",{','.join(needs)},",
+        owner_id=model.owner_id,
+        kind=kind,
+        queue=broker.IMPORT_QUEUE if kind == "import" else broker.COMPUTE_QUEUE,
+        trigger=trigger,
+        model=model,
+        model_name=model.name,
+        params=params,
+        data_files=data_files.named_in(params),
+        **fields,
+    )
+
+
+@transaction.atomic
+def read_dataset(dataset: Dataset, options: dict[str, Any], trigger: str) -> Job:
+    """The options become the data set's own once the job has read it with them.
+
+    No limit applies, since a reading stores nothing and each data set has only one.
+    """
+    stop_reading(dataset)
+    params = {"data": dataset.pk, **given_options(options)}
+    job = lifecycle.enqueue(
+        owner_id=dataset.owner_id,
+        kind="read_data",
+        queue=broker.DATA_QUEUE,
+        trigger=trigger,
+        model_name=dataset.name,
+        params=params,
+        data_files=data_files.named_in(params),
+    )
+    Dataset.objects.filter(pk=dataset.pk).update(job=job)
+    return job
+
+
+def stop_reading(dataset: Dataset) -> None:
+    take_turn(dataset.owner_id)
+    if earlier := get_object_or_404(Dataset, pk=dataset.pk).job:
+        lifecycle.cancel(earlier)
+
+
+def can_resume(job: Job) -> bool:
+    stopped = job.state in (JobState.FAILED, JobState.CANCELLED)
+    return stopped and job.model_id is not None and checkpoints.exists(checkpoint_folder(job.pk))
+
+
+@transaction.atomic
+def resume(job: Job, changes: dict[str, Any], trigger: str) -> Job:
+    """A new job that goes on from this one's last checkpoint."""
+    job = _in_turn(job)
+    if job.model is None or not can_resume(job):
+        raise StagecutError(
+            "no_checkpoint",
+            "Only training that failed or was cancelled after a checkpoint can be resumed, "
+            "while its model exists. Start a new job.",
+        )
+    if "rounds" in changes and job.kind != "federate":
+        raise StagecutError("invalid_parameter", "Only a federated job has rounds. Give epochs.")
+    same = {"plan": job.plan, "plan_document": job.plan_document, "resumes": job}
+    params = {**data_files.params_today(job), **changes}
+    resumed = submit(job.model, job.kind, params, trigger, **same)
+    # At once, since this job may be deleted while the new one waits.
+    checkpoints.copy(checkpoint_folder(job.pk), checkpoint_folder(resumed.pk))
+    return resumed
+
+
+@transaction.atomic
+def rerun(job: Job, trigger: str) -> Job:
+    """A new job with this one's parameters, and its plan as it was then.
+
+    Reading a model or data set again never undoes options that its owner has set since.
+    """
+    job = _in_turn(job)
+    params = data_files.params_today(job)
+    if job.kind == "read_data":
+        dataset = Dataset.objects.get(pk=params["data"])
+        return read_dataset(dataset, params if dataset.job == job else vars(dataset), trigger)
+    if job.model is None:
+        raise StagecutError("wrong_state", "The job's model was deleted. Import it again.")
+    if job.kind == "import":
+        imports = job.model.jobs.filter(kind="import")
+        if imports.unfinished().exists():
+            raise StagecutError("wrong_state", "The model is being imported. Wait for that job.")
+        if imports.filter(pk__gt=job.pk, state=JobState.SUCCEEDED).exists():
+            params = job.model.options
+    same = {"plan": job.plan, "plan_document": job.plan_document}
+    return submit(job.model, job.kind, params, trigger, **same)
+
+
+def _in_turn(job: Job) -> Job:
+    """The job as it is once no deletion can interfere."""
+    take_turn(job.owner_id)
+    current: Job = get_object_or_404(Job, pk=job.pk)
+    return current
