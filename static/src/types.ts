@@ -61,6 +61,7 @@ export interface Model {
   owner: string;
   read_only: boolean;
   readers: string[];
+  reading: string;
   options: { signature?: string; input_shapes?: Record<string, number[]> };
   facts: {
     format?: string;

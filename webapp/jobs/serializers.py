@@ -14,6 +14,7 @@ from webapp.jobs import submitting
 from webapp.jobs.abilities import CLUSTER
 from webapp.jobs.kinds import KINDS
 from webapp.jobs.models import Artifact, Job, JobState, Worker
+from webapp.library.reading import require_reading
 from webapp.plans.models import SavedPlan
 from webapp.plans.serializers import RevisionField
 
@@ -22,11 +23,16 @@ class NewJob(StrictSerializer):
     kind = serializers.ChoiceField(list(KINDS))
     plan = OwnedField(queryset=SavedPlan.objects.all())
     revision = RevisionField()
+    reading = serializers.CharField(
+        required=False,
+        help_text="The model's `reading`. If it has another by now, the answer is a 409.",
+    )
     params = serializers.DictField(default=dict, help_text="The command's options in snake case.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         # The job gets the document of this very row, so no later save can slip in.
         attrs["plan"].require_revision(attrs.get("revision"))
+        require_reading(attrs["plan"].model, attrs.get("reading"))
         params = KINDS[attrs["kind"]](data=attrs["params"], context=self.context)
         if not params.is_valid():
             raise serializers.ValidationError({"params": params.errors})

@@ -7,12 +7,16 @@ from partitioner import zoo
 from partitioner.formats.detect import require_kind
 from webapp.api.owned import ReadOnlyFlag, StrictSerializer
 from webapp.library.models import Model
+from webapp.library.reading import reading_of
 from webapp.library.sharing import ReaderField
 
 
 class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
     job = serializers.IntegerField(
         source="import_job", read_only=True, allow_null=True, help_text="The latest import job."
+    )
+    reading = serializers.SerializerMethodField(
+        help_text="Changes when the model gets other input shapes or weights."
     )
 
     owner = serializers.CharField(source="owner.username", read_only=True)
@@ -25,9 +29,12 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
         model = Model
         fields = (
             *("id", "name", "state", "job", "zoo", "untrained", "options", "facts", "size"),
-            *("owner", "read_only", "readers", "created_at"),
+            *("owner", "read_only", "readers", "reading", "created_at"),
         )
         read_only_fields = ("state", "zoo", "untrained", "options", "facts", "size")
+
+    def get_reading(self, model: Model) -> str:
+        return reading_of(model)
 
     def update(self, instance: Model, validated_data: dict[str, Any]) -> Model:
         """Saving the whole row could undo what an import has written meanwhile."""

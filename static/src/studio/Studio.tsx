@@ -16,6 +16,7 @@ import { ModelNotices } from "./ModelNotices";
 import { makeOverlay, type OverlayName } from "./overlays";
 import { PlanMenu } from "./PlanMenu";
 import { ConflictNotice, PreviewNotice } from "./PlanNotices";
+import { ReadingNotice, useReading } from "./ReadingNotice";
 import { Ribbon } from "./Ribbon";
 import { Selection } from "./Selection";
 import { StagePanel } from "./StagePanel";
@@ -52,6 +53,7 @@ export function Studio({ model, graph, lists, onImport }: Props) {
   const targets = { ...suitedTo(graph.format, allTargets), foreign: model.read_only };
   const editor = usePlan(graph, opened, model.read_only);
   const { draft, saving } = editor;
+  const reading = useReading(model);
   const view = useView(draft);
   const [workload, setWorkload] = useState<Workload>({ batch_size: 1, training: false });
   const [overlayName, setOverlayName] = useState<OverlayName>();
@@ -93,7 +95,7 @@ export function Studio({ model, graph, lists, onImport }: Props) {
     if (key === "z" || key === "y") (event.shiftKey || key === "y" ? editor.redo : editor.undo)?.();
   });
 
-  const launchers = makeLaunchers(graph, plan, editor, (job) => setJobId(String(job.id)));
+  const launchers = makeLaunchers(graph, plan, reading, editor, (job) => setJobId(String(job.id)));
 
   return (
     <div class="studio" data-previewing={editor.previewing} data-stale={stale}>
@@ -142,6 +144,7 @@ export function Studio({ model, graph, lists, onImport }: Props) {
         </p>
       )}
       <ConflictNotice model={model} plan={plan} editor={editor} />
+      {reading.outdated && <ReadingNotice model={model} saving={saving} />}
       {editor.previewing && <PreviewNotice editor={editor} onClose={() => setJobId("")} />}
       <Ribbon
         editor={editor}

@@ -1,6 +1,7 @@
-import { api } from "../api";
+import { api, type ApiError } from "../api";
 import type { Graph, Job, Plan } from "../types";
 import type { Launcher } from "./JobForm";
+import type { Reading } from "./ReadingNotice";
 import type { Editor } from "./usePlan";
 import { Unsettled } from "./useSaving";
 
@@ -13,11 +14,12 @@ const PREVIEWING = "A preview is on screen. Apply or discard it first.";
 export function makeLaunchers(
   graph: Graph,
   plan: Plan,
+  reading: Reading,
   { saving, previewing, draft }: Editor,
   onStart: (job: Job) => void,
 ): Record<"running" | "tuning", Launcher> {
   const tuning: Launcher = {
-    disabled: !graph.runnable || !!saving.conflict,
+    disabled: !graph.runnable || !!saving.conflict || reading.outdated,
     plan: JSON.stringify([saving.revision, previewing && draft.cuts]),
     describe: async (kind, params) => {
       await saving.save();
@@ -26,10 +28,11 @@ export function makeLaunchers(
     start: (kind, params) =>
       saving
         .whileStored((revision) =>
-          api<Job>("POST", "jobs/", { kind, plan: plan.id, revision, params }),
+          api<Job>("POST", "jobs/", { kind, plan: plan.id, revision, reading: reading.id, params }),
         )
-        .then(onStart, (failure: Error) => {
-          if (!(failure instanceof Unsettled)) throw failure;
+        .then(onStart, (failure: ApiError) => {
+          if (failure.code === "model_changed") reading.onRefused();
+          else if (!(failure instanceof Unsettled)) throw failure;
         }),
   };
   const running = previewing ? { ...tuning, disabled: true, obstacle: PREVIEWING } : tuning;

@@ -1,0 +1,29 @@
+"""A model can be read again with other input shapes or weights, behind a client's back."""
+
+import hashlib
+import json
+
+from partitioner.errors import StagecutError
+from webapp.jobs.models import Job
+from webapp.library.models import Model
+
+
+def reading_of(model: Model) -> str:
+    parts = json.dumps([model.graph_file, model.weights, model.options], sort_keys=True)
+    return hashlib.sha256(parts.encode()).hexdigest()[:16]
+
+
+def require_reading(model: Model, reading: str | None) -> None:
+    """Refuse a client that last saw another reading. One that names none takes any."""
+    if reading is None:
+        return
+    if Job.objects.filter(model=model, kind="import").unfinished().exists():
+        raise StagecutError(
+            "model_not_ready", f"'{model.name}' is being read again. Wait for its import job."
+        )
+    if reading != reading_of(model):
+        raise StagecutError(
+            "model_changed",
+            f"'{model.name}' has other input shapes or weights by now. Load it again, or send no "
+            "reading to use it as it is.",
+        )
