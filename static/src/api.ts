@@ -39,10 +39,15 @@ export function reach(url: string, options?: RequestInit): Promise<Response> {
   });
 }
 
-export async function api<T>(method: string, path: string, body?: unknown): Promise<T> {
+export async function api<T>(
+  method: string,
+  path: string,
+  body?: unknown,
+  headers?: Record<string, string>,
+): Promise<T> {
   const response = await reach(PREFIX + path, {
     method,
-    headers: { "Content-Type": "application/json", ...identity() },
+    headers: { "Content-Type": "application/json", ...identity(), ...headers },
     body: body === undefined ? undefined : JSON.stringify(body),
   });
   return parse<T>(response.status, await response.text());

@@ -2,6 +2,7 @@ import { api, type ApiError } from "../api";
 import type { Graph, Job, Plan } from "../types";
 import type { Launcher } from "./JobForm";
 import type { Reading } from "./ReadingNotice";
+import { submitJob } from "./submitJob";
 import type { Editor } from "./usePlan";
 import { Unsettled } from "./useSaving";
 
@@ -28,7 +29,7 @@ export function makeLaunchers(
     start: (kind, params) =>
       saving
         .whileStored((revision) =>
-          api<Job>("POST", "jobs/", { kind, plan: plan.id, revision, reading: reading.id, params }),
+          submitJob({ kind, plan: plan.id, revision, reading: reading.id, params }),
         )
         .then(onStart, (failure: ApiError) => {
           if (failure.code === "model_changed") reading.onRefused();
