@@ -23,6 +23,7 @@ interface Props {
 export function StagePanel(props: Props) {
   const { editor, estimate, estimateError, targets, workload, onWorkload, onReveal } = props;
   const { draft } = editor;
+  const purpose = workload.federated ? "federated" : workload.training ? "training" : "";
   const slowest = Math.max(...(estimate?.stages.map((stage) => stage.time_ms ?? 0) ?? []));
   return (
     <section class="stages" aria-label="Stages">
@@ -46,7 +47,7 @@ export function StagePanel(props: Props) {
       <div class="workload row muted">
         <select
           aria-label="Estimate for"
-          value={workload.federated ? "federated" : workload.training ? "training" : ""}
+          value={purpose}
           onChange={({ currentTarget: { value } }) =>
             onWorkload({
               training: !!value,
@@ -65,10 +66,13 @@ export function StagePanel(props: Props) {
             type="number"
             min={1}
             max={LARGEST_BATCH}
-            value={workload.batch_size}
-            onChange={(event) => {
-              const typed = Math.round(Number(event.currentTarget.value));
-              onWorkload({ ...workload, batch_size: Math.min(LARGEST_BATCH, Math.max(1, typed)) });
+            // Not `value`, which each arriving estimate would write over what is being typed.
+            key={purpose}
+            defaultValue={String(workload.batch_size)}
+            onChange={({ currentTarget: input }) => {
+              const size = Math.min(LARGEST_BATCH, Math.max(1, Math.round(Number(input.value))));
+              input.value = String(size);
+              onWorkload({ ...workload, batch_size: size });
             }}
           />
         </label>
