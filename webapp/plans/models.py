@@ -61,7 +61,9 @@ class SavedTarget(Owned):
     def differs_from(self, stage: dict[str, Any]) -> bool:
         """Whether a stage of a plan's document holds other settings than these."""
         copied = {key: stage["custom"].get(key) for key in self.SETTINGS}
-        return (stage["target"], copied) != (self.target, self._settings())
+        # Auto-split writes the runtime that it chose in place of "auto".
+        same_runtime = self.target in ("auto", stage["target"])
+        return not same_runtime or copied != self._settings()
 
     def _settings(self) -> dict[str, Any]:
         chosen = {key: getattr(self, key) for key in self.SETTINGS}

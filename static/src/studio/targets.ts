@@ -46,8 +46,11 @@ export function newerThan(
 ): Placement | undefined {
   if (foreign) return undefined;
   const namesake = saved.find(({ name }) => name === placement.custom?.name);
-  const current = namesake && copyOf(namesake);
-  return current && identity(current) !== identity(placement) ? current : undefined;
+  if (!namesake) return undefined;
+  // Auto-split writes the runtime that it chose in place of "auto".
+  const target = namesake.target === "auto" ? placement.target : namesake.target;
+  const current = { ...copyOf(namesake), target };
+  return identity(current) === identity(placement) ? undefined : current;
 }
 
 export function differences(older: Placement, newer: Placement): string[] {
