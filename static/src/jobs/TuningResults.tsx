@@ -11,6 +11,8 @@ import type { Job, Plan, Profile, Proposal, Stage } from "../types";
 /** In the studio, a proposal is shown in place of the plan until it is applied or closed. */
 export interface ProposalActions {
   preview: (stages: Stage[] | null) => void;
+  /** The preview's stages, with what they keep of the plan. */
+  shown: () => Stage[];
   /** Saves the plan that is being edited, before its page is left. */
   save: () => Promise<void>;
 }
@@ -33,7 +35,7 @@ export function ProposalResult({
       const plan = await api<Plan>("POST", "plans/", {
         model: job.model,
         name: `From job ${job.id}`,
-        stages,
+        stages: actions?.shown() ?? stages,
       });
       await leave(`/models/${job.model}/?plan=${plan.id}`);
     });

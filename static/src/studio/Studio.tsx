@@ -5,7 +5,7 @@ import { ErrorNotice } from "../components/basics";
 import { count, plural } from "../format";
 import { useQuery, useWindowEvent } from "../hooks";
 import type { Graph, Model } from "../types";
-import { crossingBytes } from "./draft";
+import { crossingBytes, toStages } from "./draft";
 import { shade } from "./Drawing";
 import { GraphTools } from "./GraphTools";
 import { GraphView } from "./GraphView";
@@ -209,7 +209,7 @@ export function Studio({ model, graph, lists, onImport }: Props) {
           onEnd={
             () => setWorkload((same) => ({ ...same })) /* a new profile changes the estimates */
           }
-          proposals={{ preview: editor.preview, save: saving.save }}
+          proposals={{ preview: editor.preview, shown: () => toStages(draft), save: saving.save }}
         />
       )}
     </div>

@@ -10,8 +10,12 @@ export interface Draft {
   cuts: number[];
   /** For each cut, whether it sends float16. A plan file holds that in the stage before it. */
   halved: boolean[];
+  /** For each cut, an id that it keeps while it moves and others come and go. Never stored. */
+  cutIds: number[];
   targets: Placement[];
 }
+
+let lastCutId = 0;
 
 export const isInput = (node: GraphNode) => node.op === "Input" && !node.reads.length;
 
@@ -37,7 +41,31 @@ export function fromStages(graph: Graph, stages: Stage[]): Draft {
     cuts: starts.slice(1),
     targets: stages.map(({ target, custom }) => ({ target, custom })),
     halved: stages.slice(0, -1).map((stage) => stage.half_transfer ?? false),
+    cutIds: starts.slice(1).map(() => ++lastCutId),
   };
+}
+
+/** For each cut of `next`, the cut of `previous` that has the same nodes before it, or -1. */
+function sameCuts(next: Draft, previous: Draft): number[] {
+  const sides = ({ order, cuts }: Draft) =>
+    cuts.map((position) => {
+      const before = order.slice(0, position).map((node) => node.id);
+      return JSON.stringify(before.sort());
+    });
+  const known = sides(previous);
+  return sides(next).map((side) => known.indexOf(side));
+}
+
+export function keepCutIds(next: Draft, previous: Draft): Draft {
+  const same = sameCuts(next, previous);
+  return { ...next, cutIds: next.cutIds.map((id, cut) => previous.cutIds[same[cut]!] ?? id) };
+}
+
+/** The planner knows nothing of fp16, so a split that it leaves in place takes it from the plan. */
+export function fromProposal(graph: Graph, stages: Stage[], plan: Draft): Draft {
+  const proposed = keepCutIds(fromStages(graph, stages), plan);
+  const halved = proposed.cutIds.map((id) => plan.halved[plan.cutIds.indexOf(id)] ?? false);
+  return { ...proposed, halved };
 }
 
 export function bounds({ order, cuts }: Draft, stage: number): [number, number] {
@@ -67,6 +95,7 @@ export function addCut(draft: Draft, position: number): Draft {
     ...draft,
     cuts: draft.cuts.toSpliced(stage, 0, position),
     halved: draft.halved.toSpliced(stage, 0, false),
+    cutIds: draft.cutIds.toSpliced(stage, 0, ++lastCutId),
     targets: draft.targets.toSpliced(stage, 0, draft.targets[stage]!),
   };
 }
@@ -76,6 +105,7 @@ export function removeCut(draft: Draft, cut: number): Draft {
     ...draft,
     cuts: draft.cuts.toSpliced(cut, 1),
     halved: draft.halved.toSpliced(cut, 1),
+    cutIds: draft.cutIds.toSpliced(cut, 1),
     targets: draft.targets.toSpliced(cut + 1, 1),
   };
 }
@@ -143,12 +173,14 @@ export function moveNodes(graph: Graph, draft: Draft, ids: string[], to: number)
   const kept = [...stages.keys()].filter((stage) => stages[stage]!.nodes.length);
   // An emptied stage loses the cut on the side to which its nodes went.
   const cutAfter = (stage: number, next: number) => (to <= stage ? next - 1 : stage);
+  const keptCuts = kept.slice(1).map((next, at) => cutAfter(kept[at]!, next));
   return {
     ...fromStages(
       graph,
       kept.map((stage) => stages[stage]!),
     ),
-    halved: kept.slice(1).map((next, at) => draft.halved[cutAfter(kept[at]!, next)]!),
+    halved: keptCuts.map((cut) => draft.halved[cut]!),
+    cutIds: keptCuts.map((cut) => draft.cutIds[cut]!),
   };
 }
 

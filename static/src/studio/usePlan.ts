@@ -1,7 +1,7 @@
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 
 import type { Graph, Plan, Stage } from "../types";
-import { type Draft, fromStages } from "./draft";
+import { type Draft, fromProposal, fromStages, keepCutIds } from "./draft";
 import { useSaving } from "./useSaving";
 
 /** One plan being edited. It saves itself, and remembers its past for undo. */
@@ -11,8 +11,12 @@ export function usePlan(graph: Graph, plan: Plan, readOnly: boolean) {
     at: 0,
   }));
   const [dragged, setDragged] = useState<Draft | null>(null);
-  const [proposal, setProposal] = useState<Draft | null>(null);
+  const [proposed, setProposed] = useState<Stage[] | null>(null);
   const committed = history.drafts[history.at]!;
+  const proposal = useMemo(
+    () => proposed && fromProposal(graph, proposed, committed),
+    [proposed, committed],
+  );
   const saving = useSaving(plan, committed, readOnly);
   const draft = dragged ?? proposal ?? committed;
   const previewing = draft === proposal;
@@ -29,20 +33,22 @@ export function usePlan(graph: Graph, plan: Plan, readOnly: boolean) {
       : undefined;
   /** Both sides of a conflict go into the history, so Undo brings back the one that lost. */
   const loadTheirs = (theirs: Plan) => {
-    const loaded = fromStages(graph, theirs.stages);
+    const loaded = keepCutIds(fromStages(graph, theirs.stages), committed);
     saving.accept(loaded, theirs.revision);
     remember(loaded);
   };
   return {
     /** What is on screen. */
     draft,
+    /** The plan itself, which a preview hides. */
+    committed,
     /** A proposal is on screen in place of the plan, and nothing can be edited. */
     previewing,
     saving,
-    preview: (stages: Stage[] | null) => setProposal(stages && fromStages(graph, stages)),
+    preview: (stages: Stage[] | null) => setProposed(stages),
     applyPreview() {
       if (proposal) remember(proposal);
-      setProposal(null);
+      setProposed(null);
     },
     /** Shows a draft during a drag, without saving or remembering it. */
     drag: setDragged,
