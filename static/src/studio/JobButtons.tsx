@@ -2,13 +2,14 @@ import { api, listAll } from "../api";
 import { Check, Choice, Field, NumberField } from "../components/fields";
 import { useLoaded } from "../hooks";
 import type { BuiltinData, DataFacts, Dataset, Graph } from "../types";
+import type { Draft } from "./draft";
 import { JobButton, type Launcher } from "./JobForm";
 import { FederateMenu, TrainMenu } from "./TrainingMenus";
 
 interface Props {
   launcher: Launcher;
   graph: Graph;
-  stageCount: number;
+  draft: Draft;
 }
 
 const sampleSize = (shape?: number[] | null) =>
@@ -26,7 +27,7 @@ function suitedData({ inputs }: Graph, datasets: Dataset[]): string {
   );
 }
 
-export function JobButtons({ launcher, graph, stageCount }: Props) {
+export function JobButtons({ launcher, graph, draft }: Props) {
   const { value: [datasets, builtin] = [[], []] } = useLoaded(() =>
     Promise.all([listAll<Dataset>("datasets/"), api<BuiltinData[]>("GET", "datasets/builtin/")]),
   );
@@ -47,7 +48,7 @@ export function JobButtons({ launcher, graph, stageCount }: Props) {
   const data = () =>
     options(all.toSorted(([a], [b]) => Number(b === suited) - Number(a === suited)));
   // A new key, so that the first choice is the suited one once the lists have arrived.
-  const training = { launcher, stageCount, dataKey: all.length };
+  const training = { launcher, draft, dataKey: all.length };
   const trainable = graph.format === "keras";
   return (
     <>

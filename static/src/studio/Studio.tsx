@@ -128,11 +128,7 @@ export function Studio({ model, graph, lists, onImport }: Props) {
               workload={workload}
               launcher={launchers.tuning}
             />
-            <JobButtons
-              launcher={launchers.running}
-              stageCount={draft.targets.length}
-              graph={graph}
-            />
+            <JobButtons launcher={launchers.running} draft={draft} graph={graph} />
           </>
         )}
       </div>

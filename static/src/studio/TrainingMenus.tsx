@@ -2,8 +2,10 @@ import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 
 import { Advanced, Check, Choice, Field, NumberField } from "../components/fields";
+import type { Draft } from "./draft";
 import { JobForm, type Launcher, paramsOf } from "./JobForm";
 import { Menu } from "./Menu";
+import { RecomputeTicks } from "./PlanTicks";
 
 const SUGGESTIONS = {
   losses: [
@@ -18,7 +20,7 @@ interface Props {
   /** The options for the choice of data. */
   data: ComponentChildren;
   dataKey: number;
-  stageCount: number;
+  draft: Draft;
 }
 
 function FitFields({ preset }: { preset?: boolean }) {
@@ -50,7 +52,7 @@ function FitFields({ preset }: { preset?: boolean }) {
   );
 }
 
-export function TrainMenu({ launcher, data, dataKey, stageCount }: Props) {
+export function TrainMenu({ launcher, data, dataKey, draft }: Props) {
   const toParams = (values: FormData) => ({
     ...paramsOf(values),
     recompute: values.getAll("recompute"),
@@ -76,9 +78,7 @@ export function TrainMenu({ launcher, data, dataKey, stageCount }: Props) {
             label="Seconds between checkpoints"
             placeholder="60"
           />
-          {Array.from({ length: stageCount }, (_, index) => (
-            <Check name="recompute" label={`Recompute in stage ${index + 1}`} value={index + 1} />
-          ))}
+          <RecomputeTicks draft={draft} />
         </Advanced>
       </JobForm>
       {Object.entries(SUGGESTIONS).map(([id, names]) => (
@@ -92,7 +92,7 @@ export function TrainMenu({ launcher, data, dataKey, stageCount }: Props) {
   );
 }
 
-export function FederateMenu({ launcher, data, dataKey, stageCount }: Props) {
+export function FederateMenu({ launcher, data, dataKey, draft }: Props) {
   // A new key starts the choice of data afresh, so the preset counts only under its own.
   const [presetKey, setPresetKey] = useState<number>();
   const preset = presetKey === dataKey;
@@ -108,7 +108,7 @@ export function FederateMenu({ launcher, data, dataKey, stageCount }: Props) {
       <JobForm kind="federate" label="Start the rounds" launcher={launcher} toParams={toParams}>
         <p class="muted">
           Clients are simulated, in worker processes.{" "}
-          {stageCount > 1
+          {draft.cuts.length > 0
             ? "Stage 1 is theirs and the rest is the server's. Labels reach the last stage."
             : "Each trains the whole model. Add a split for split learning."}
         </p>

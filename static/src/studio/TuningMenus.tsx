@@ -5,6 +5,7 @@ import type { Placement } from "../types";
 import { type Draft, toStages } from "./draft";
 import { JobForm, type Launcher, paramsOf } from "./JobForm";
 import { Menu } from "./Menu";
+import { KeepTicks } from "./PlanTicks";
 import type { Targets } from "./targets";
 import { TargetSelect } from "./TargetSelect";
 import type { Workload } from "./useEstimate";
@@ -107,9 +108,7 @@ export function TuningMenus(props: Props) {
           <Check name="profile" label="Profile the targets first" />
           {!workload.training && <Check name="measure" label="Measure the best few" />}
           <Check name="keep_tied" label="Keep tied nodes together" />
-          {draft.cuts.map((position, cut) => (
-            <Check key={position} name="pin" label={`Keep split ${cut + 1}`} value={cut} />
-          ))}
+          <KeepTicks draft={draft} />
           <NumberField name="seconds" label="Seconds to search" placeholder="10" />
         </Advanced>
       </JobForm>
