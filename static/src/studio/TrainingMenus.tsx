@@ -1,7 +1,7 @@
-import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 
 import { Advanced, Check, Choice, Field, NumberField } from "../components/fields";
+import { type Data, DataChoice, DataFailure } from "./DataChoice";
 import type { Draft } from "./draft";
 import { JobForm, type Launcher, paramsOf } from "./JobForm";
 import { Menu } from "./Menu";
@@ -15,11 +15,11 @@ const SUGGESTIONS = {
   optimizers: ["adam", "adamw", "sgd", "rmsprop", "adagrad", "nadam", "lion", "lamb"],
 };
 
+const PRESET = { value: "preset", label: "Preset: CIFAR-100 over 500 clients, for resnet18-gn" };
+
 interface Props {
   launcher: Launcher;
-  /** The options for the choice of data. */
-  data: ComponentChildren;
-  dataKey: number;
+  data: Data;
   draft: Draft;
 }
 
@@ -52,7 +52,7 @@ function FitFields({ preset }: { preset?: boolean }) {
   );
 }
 
-export function TrainMenu({ launcher, data, dataKey, draft }: Props) {
+export function TrainMenu({ launcher, data, draft }: Props) {
   const toParams = (values: FormData) => ({
     ...paramsOf(values),
     recompute: values.getAll("recompute"),
@@ -60,9 +60,8 @@ export function TrainMenu({ launcher, data, dataKey, draft }: Props) {
   return (
     <Menu text="Train ▾">
       <JobForm kind="train" label="Start training" launcher={launcher} toParams={toParams}>
-        <Choice key={dataKey} name="data" label="Data">
-          {data}
-        </Choice>
+        <DataChoice name="data" label="Data" data={data} />
+        <DataFailure data={data} />
         <div class="fields">
           <NumberField name="epochs" label="Epochs" placeholder="1" />
           <NumberField name="batch_size" label="Samples in a batch" placeholder="32" />
@@ -92,16 +91,12 @@ export function TrainMenu({ launcher, data, dataKey, draft }: Props) {
   );
 }
 
-export function FederateMenu({ launcher, data, dataKey, draft }: Props) {
-  // A new key starts the choice of data afresh, so the preset counts only under its own.
-  const [presetKey, setPresetKey] = useState<number>();
-  const preset = presetKey === dataKey;
-  const onData = ({ target }: Event) =>
-    setPresetKey((target as HTMLSelectElement).value === "preset" ? dataKey : undefined);
+export function FederateMenu({ launcher, data, draft }: Props) {
+  const [preset, setPreset] = useState(false);
   const byDefault = (text: string) => (preset ? "As the preset" : text);
   const toParams = (values: FormData) => {
     const { data: chosen, ...rest } = paramsOf(values);
-    return chosen === "preset" ? { preset: "cifar100", ...rest } : { data: chosen, ...rest };
+    return chosen === PRESET.value ? { preset: "cifar100", ...rest } : { data: chosen, ...rest };
   };
   return (
     <Menu text="Federate ▾">
@@ -112,15 +107,14 @@ export function FederateMenu({ launcher, data, dataKey, draft }: Props) {
             ? "Stage 1 is theirs and the rest is the server's. Labels reach the last stage."
             : "Each trains the whole model. Add a split for split learning."}
         </p>
-        <div onInput={onData}>
-          {" "}
-          <Choice key={dataKey} name="data" label="Data">
-            {data}
-            {dataKey > 0 && (
-              <option value="preset">Preset: CIFAR-100 over 500 clients, for resnet18-gn</option>
-            )}
-          </Choice>
-        </div>
+        <DataChoice
+          name="data"
+          label="Data"
+          data={data}
+          extra={PRESET}
+          onPick={(value) => setPreset(value === PRESET.value)}
+        />
+        <DataFailure data={data} />
         <div class="fields">
           <NumberField name="clients" label="Clients" placeholder={byDefault("10")} />
           <NumberField name="rounds" label="Rounds" placeholder="10" />
