@@ -33,18 +33,29 @@ function Dialog({ verb, subject, onConfirm, onClose, children }: Props & { onClo
   const ref = useRef<HTMLDialogElement>(null);
   const { run, error, busy } = useAction();
   const close = () => ref.current?.close();
+  const finish = () => ref.current?.close("done");
+  // A request cannot be called back, so the dialog stays for its answer. A browser without
+  // `closedby` lets Escape through.
+  const onClosed = () =>
+    busy && ref.current!.returnValue !== "done" ? ref.current!.showModal() : onClose();
   useLayoutEffect(() => ref.current!.showModal(), []);
   return (
-    <dialog ref={ref} class="card" aria-label={verb} onClose={onClose}>
-      <Form class="stack" onSubmit={(values) => run(() => onConfirm(values).then(close))}>
+    <dialog
+      ref={ref}
+      class="card"
+      aria-label={verb}
+      closedby={busy ? "none" : "closerequest"}
+      onClose={onClosed}
+    >
+      <Form class="stack" onSubmit={(values) => run(() => onConfirm(values).then(finish))}>
         <h2>
           {verb} “{subject}”
         </h2>
         {children}
         <ErrorNotice error={error} />
         <div class="row">
-          <span class="grow" />
-          <button type="button" onClick={close}>
+          <span class="grow muted">{busy && "Waiting for the server…"}</span>
+          <button type="button" disabled={busy} onClick={close}>
             Cancel
           </button>
           <button class="primary" disabled={busy}>
