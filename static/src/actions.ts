@@ -2,6 +2,11 @@
 
 import { useRef, useState } from "preact/hooks";
 
+import { useWindowEvent } from "./hooks";
+
+const UNREACHABLE = /The server cannot be reached\..*/;
+const BACK = "The connection was lost, and is back. If your last action had no effect, repeat it.";
+
 /** Runs what a button does, one run at a time, and keeps its error for showing beside it. */
 export function useAction() {
   const [error, setError] = useState<string>();
@@ -20,6 +25,7 @@ export function useAction() {
         setBusy(false);
       });
   };
+  useWindowEvent("reconnected", () => setError((shown) => shown?.replace(UNREACHABLE, BACK)));
   return { run, error, busy, clearError: () => setError(undefined) };
 }
 
@@ -32,17 +38,71 @@ export function leave(url: string): Promise<void> {
   return new Promise((resolve) => setTimeout(resolve, STAYED_MS));
 }
 
+const CONTROLS = "button, input, select, label, a[href], summary";
+const BUTTONS = "button, input[type=submit]";
+/** What each key presses, and what of that it must not press twice. Enter submits from a field. */
+const KEYS: Record<string, { presses: string; once: string } | undefined> = {
+  Enter: { presses: CONTROLS, once: "button, input" },
+  " ": { presses: `${BUTTONS}, summary, [type=checkbox], [type=radio]`, once: BUTTONS },
+};
+/** The usual limit of a double click. */
+const DOUBLE_PRESS_MS = 500;
+
+function controlOf({ target }: Event): Element | null {
+  const control = target instanceof Element ? target.closest(CONTROLS) : null;
+  return control instanceof HTMLLabelElement ? control.control : control;
+}
+
+const actsOnce = (control: Element, kinds: string) =>
+  control.matches(kinds) && !control.hasAttribute("data-repeats");
+
+function ignore(event: Event) {
+  event.preventDefault();
+  event.stopPropagation();
+}
+
 /**
- * A quick server has answered before the second click of a double click, and the list has moved
- * another row's button under the pointer. Buttons that step, such as Undo, carry `data-repeats`.
+ * A quick server has answered before the second half of a double click or a double key press, and
+ * another control has come under the pointer or into focus. So the second half reaches only the
+ * control that the first one hit, and a button only if it steps, as Undo does: `data-repeats`.
  */
 export function ignoreSecondClicks() {
-  const guard = (event: MouseEvent) => {
-    const button = (event.target as Element).closest("button, input[type=submit]");
-    if (event.detail > 1 && button && !button.hasAttribute("data-repeats")) {
-      event.preventDefault();
-      event.stopPropagation();
+  guardPointer();
+  guardKeyboard();
+}
+
+function guardPointer() {
+  let first: Element | null = null;
+  const onDown = (event: MouseEvent) => {
+    const control = controlOf(event);
+    if (event.detail < 2) first = control;
+    // A select opens before the click.
+    else if (control && control !== first) event.preventDefault();
+  };
+  const onClick = (event: MouseEvent) => {
+    const control = controlOf(event);
+    if (event.detail < 2 || !control) return;
+    if (control !== first || actsOnce(control, BUTTONS)) ignore(event);
+  };
+  addEventListener("mousedown", onDown, { capture: true });
+  addEventListener("click", onClick, { capture: true });
+}
+
+function guardKeyboard() {
+  let first: Element | null = null;
+  let last: KeyboardEvent | undefined;
+  const onKey = (event: KeyboardEvent) => {
+    const isQuick = last?.key === event.key && event.timeStamp - last.timeStamp < DOUBLE_PRESS_MS;
+    last = event;
+    const [control, key] = [controlOf(event), KEYS[event.key]];
+    if (!isQuick && !event.repeat) first = control;
+    else if (key && control?.matches(key.presses)) {
+      if (control !== first || actsOnce(control, key.once)) ignore(event);
     }
   };
-  addEventListener("click", guard, { capture: true });
+  addEventListener("keydown", onKey, { capture: true });
+  // Whoever typed or pointed in between means the next press.
+  for (const type of ["input", "pointerdown"]) {
+    addEventListener(type, () => (last = undefined), { capture: true });
+  }
 }

@@ -31,7 +31,13 @@ export function GraphTools({ picture, view, overlay, onOverlay }: Props) {
   return (
     <div class="graph-tools row">
       <Form onSubmit={find} onInput={() => setFound("")}>
-        <input name="node" type="search" aria-label="Find a node" placeholder="Find a node" />
+        <input
+          name="node"
+          type="search"
+          aria-label="Find a node"
+          placeholder="Find a node"
+          data-repeats
+        />
       </Form>
       <span class="grow muted found" role="status">
         {found}
