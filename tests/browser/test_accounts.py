@@ -185,3 +185,33 @@ def test_an_old_form_in_the_admin_gives_no_access_back(page, site, admin):
     expect(page.get_by_text("This was changed elsewhere after you opened it")).to_be_visible()
     newer.goto(page.url)
     expect(newer.get_by_label("Active")).not_to_be_checked()
+
+
+def test_an_old_form_keeps_newer_limits_and_may_be_sent_twice(page, site, admin):
+    url = f"{site.url}{Account(admin, 'limited').page}/change/"
+    limit = "allowance-0-queued_jobs"
+
+    def opened():
+        page.goto(url)
+        return page.locator("#user_form").evaluate("(f) => Object.fromEntries(new FormData(f))")
+
+    def is_saved(form, changes):
+        answer = page.request.post(url, form={**form, **changes}).text()
+        saved = "was changed successfully" in answer
+        assert saved != ("changed elsewhere" in answer)
+        return saved
+
+    without = opened()
+    for _ in range(2):
+        assert is_saved(without, {limit: "3", "first_name": "Lim"})
+    assert not is_saved(without, {limit: "9", "first_name": "Lim"})
+    older = opened()
+    assert is_saved(older, {limit: "1"})
+    assert not is_saved(older, {"last_name": "Ited"})
+    assert not is_saved(older, {"allowance-0-DELETE": "on"})
+    current = opened()
+    assert (current[limit], current["last_name"]) == ("1", "")
+    for _ in range(2):
+        assert is_saved(current, {"allowance-0-DELETE": "on"})
+    assert not is_saved(current, {})
+    assert opened()[limit] == ""

@@ -14,7 +14,7 @@ from django.http import HttpRequest, HttpResponse
 
 from webapp.accounts import administrators, limits, removal
 from webapp.accounts.models import Allowance, Token
-from webapp.accounts.stale_forms import FreshForm
+from webapp.accounts.stale_forms import FreshForm, FreshOneToOneFormSet
 
 
 def _refuse_if_last(user: User) -> None:
@@ -43,6 +43,8 @@ class PasswordForm(AdminPasswordChangeForm):  # type: ignore[type-arg]
 
 class AllowanceInline(admin.StackedInline[Allowance, User]):
     model = Allowance
+    form = FreshForm
+    formset = FreshOneToOneFormSet
 
 
 admin.site.unregister(User)
