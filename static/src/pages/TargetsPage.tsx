@@ -6,7 +6,7 @@ import { ErrorNotice, Form, Table, textOf } from "../components/basics";
 import { Field, NumberField } from "../components/fields";
 import { DeleteButton } from "../components/RowActions";
 import { bytes, milliseconds } from "../format";
-import { useLoaded, usePolling } from "../hooks";
+import { useLoaded, usePolling, useRefreshed } from "../hooks";
 import type { SavedTarget, Target, Worker } from "../types";
 
 const LINKS = {
@@ -40,25 +40,40 @@ function changesTo(target: SavedTarget, body: object) {
   return Object.fromEntries(Object.entries(body).filter(isEdited));
 }
 
+interface OpenForm {
+  key: number;
+  /** The target that is edited. Without one, the form adds a target. */
+  id?: number;
+}
+
 export function TargetsPage() {
-  const { value: saved = [], error, reload } = useLoaded(() => listAll<SavedTarget>("targets/"));
+  const { value: saved = [], error, reload } = useRefreshed(() => listAll<SavedTarget>("targets/"));
   const { value: builtin = [] } = useLoaded(() => api<Target[]>("GET", "targets/builtin/"));
-  const [editing, setEditing] = useState<SavedTarget>();
+  // Each opening has its own key, so that a late answer closes only the form that it is for.
+  const [form, setForm] = useState<OpenForm>({ key: 0 });
+  const open = (id?: number) => setForm(({ key }) => ({ key: key + 1, id }));
+  const closeIf = (isOver: (shown: OpenForm) => boolean) =>
+    setForm((shown) => (isOver(shown) ? { key: shown.key + 1 } : shown));
   const action = useAction();
-  const [saves, setSaves] = useState(0);
-  const save = (values: FormData) =>
+  const save = (values: FormData, editing?: SavedTarget) =>
     action.run(async () => {
-      await (editing
-        ? api("PATCH", `targets/${editing.id}/`, changesTo(editing, bodyOf(values)))
-        : api("POST", "targets/", bodyOf(values)));
-      setEditing(undefined);
-      setSaves(saves + 1);
+      const body = bodyOf(values);
+      const request = editing
+        ? api("PATCH", `targets/${editing.id}/`, changesTo(editing, body))
+        : api("POST", "targets/", body);
+      await request.catch((failure: Error) => {
+        // Another target's form may be open by now.
+        throw new Error(`Saving “${body.name}” failed. ${failure.message}`);
+      });
+      closeIf(({ key }) => key === form.key);
       reload();
     });
   const onDelete = (target: SavedTarget) => {
-    if (editing?.id === target.id) setEditing(undefined);
+    closeIf(({ id }) => id === target.id);
     reload();
   };
+  const onCancel = () => (open(), action.clearError());
+  const formProps = { builtin, busy: action.busy, onSubmit: save, onCancel };
   return (
     <div class="stack roomy">
       <h1>Targets and workers</h1>
@@ -67,14 +82,11 @@ export function TargetsPage() {
         respect its limits, and a benchmark emulates its link and speed. A plan keeps the settings
         that it was given.
       </p>
-      <TargetForm
-        key={`${editing?.id} ${saves}`}
-        builtin={builtin}
-        editing={editing}
-        busy={action.busy}
-        onSubmit={save}
-        onCancel={() => (setEditing(undefined), action.clearError())}
-      />
+      {form.id ? (
+        <CurrentTargetForm key={form.key} id={form.id} {...formProps} />
+      ) : (
+        <TargetForm key={form.key} {...formProps} />
+      )}
       <ErrorNotice error={error ?? action.error} />
       <div class="card">
         <Table
@@ -99,7 +111,11 @@ export function TargetsPage() {
             milliseconds(own.latency_ms),
             `${own.slowdown} ×`,
             <>
-              <button class="quiet" onClick={() => setEditing(own)}>
+              <button
+                class="quiet"
+                disabled={action.busy && own.id === form.id}
+                onClick={() => open(own.id)}
+              >
                 Edit
               </button>
               <DeleteButton
@@ -154,13 +170,28 @@ function Workers() {
   );
 }
 
-function TargetForm(props: {
+interface FormProps {
   builtin: Target[];
-  editing?: SavedTarget;
   busy: boolean;
-  onSubmit: (values: FormData) => void;
+  onSubmit: (values: FormData, editing?: SavedTarget) => void;
   onCancel: () => void;
-}) {
+}
+
+/** The target as it is when its form opens. The list may be hours old. */
+function CurrentTargetForm({ id, ...props }: FormProps & { id: number }) {
+  const { value, error } = useLoaded(() => api<SavedTarget>("GET", `targets/${id}/`));
+  if (value) return <TargetForm editing={value} {...props} />;
+  return (
+    <div class="card row">
+      <div class="grow">
+        {error ? <ErrorNotice error={error} /> : <p class="muted">Loading the target…</p>}
+      </div>
+      <button onClick={props.onCancel}>Cancel</button>
+    </div>
+  );
+}
+
+function TargetForm(props: FormProps & { editing?: SavedTarget }) {
   const { builtin, editing } = props;
   const [preset, setPreset] = useState(editing ? "" : "same-machine");
   const number = (
@@ -170,7 +201,7 @@ function TargetForm(props: {
     placeholder: string,
   ) => <NumberField {...{ name, label, value, placeholder }} />;
   return (
-    <Form class="card form-grid" onSubmit={props.onSubmit}>
+    <Form class="card form-grid" onSubmit={(values) => props.onSubmit(values, editing)}>
       <label class="field">
         Name
         <input name="name" defaultValue={editing?.name} placeholder="phone" required />
