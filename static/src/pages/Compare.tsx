@@ -1,4 +1,4 @@
-import { api } from "../api";
+import { api, type ApiError } from "../api";
 import { SERIES } from "../colours";
 import { ErrorNotice, Table } from "../components/basics";
 import { Chart, LABELLED_BARS, roomForLabels, titled } from "../components/Chart";
@@ -51,13 +51,20 @@ const FACTS: Record<string, (own: Result, job: Job) => string | undefined> = {
   Duration: (_, job) => duration(job.seconds),
 };
 
+function findJob(id: string): Promise<Job | null> {
+  return api<Job>("GET", `jobs/${id}/`).catch((failure: ApiError) => {
+    if (failure.code !== "not_found") throw failure;
+    return null;
+  });
+}
+
 export function Compare() {
   const [wanted] = useQuery("jobs");
   const ids = [...new Set(wanted.match(/\d+/g))];
   const leftOut = ids.splice(MOST_JOBS);
-  const { value: jobs = [], error } = useLoaded(() =>
-    Promise.all(ids.map((id) => api<Job>("GET", `jobs/${id}/`))),
-  );
+  const { value: found = [], error } = useLoaded(() => Promise.all(ids.map(findJob)));
+  const jobs = found.filter((job) => job !== null);
+  const missing = ids.filter((_, index) => found[index] === null);
   const options = [...new Set(jobs.flatMap((job) => Object.keys(job.params)))];
   const rows = [
     ...Object.entries(FACTS).map(([name, of]) => [
@@ -116,7 +123,12 @@ export function Compare() {
           At most {MOST_JOBS} jobs are compared. Left out: {leftOut.join(", ")}.
         </p>
       )}
-      <div class="card">
+      {missing.map((id) => (
+        <p class="notice warning">
+          Job {id} is left out: it was deleted, or is not shared with you.
+        </p>
+      ))}
+      <div class="card comparison">
         <Table
           columns={["Figure", ...jobs.map(nameOf)]}
           empty="Tick two or more finished jobs in the job list, then choose Compare."
