@@ -1,4 +1,4 @@
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { api, type ApiError, listAll } from "../api";
@@ -6,7 +6,7 @@ import { ErrorNotice, Form, Stat, Table, textOf } from "../components/basics";
 import { DialogButton } from "../components/Dialog";
 import { Choice, Field } from "../components/fields";
 import { bytes, moment } from "../format";
-import { useLoaded, useQuery, useWindowEvent } from "../hooks";
+import { useQuery, useRefreshed } from "../hooks";
 
 interface Token {
   id: number;
@@ -43,14 +43,16 @@ function tokenFields(values: FormData) {
 }
 
 export function Account() {
-  const { value: account } = useLoaded(() => api<Limits>("GET", "account/"));
+  const { value: account } = useRefreshed(() => api<Limits>("GET", "account/"));
   const [changed] = useQuery("changed");
-  const { value: tokens, error, reload } = useLoaded(() => listAll<Token>("tokens/"));
+  const { value: tokens, error, reload } = useRefreshed(() => listAll<Token>("tokens/"));
   const [fresh, setFresh] = useState<Token>();
+  const submit = useRef<HTMLButtonElement>(null);
   const action = useAction();
   const create = (values: FormData) =>
     action.run(async () => {
       setFresh(await api<Token>("POST", "tokens/", tokenFields(values)));
+      submit.current?.form?.reset();
       reload();
     });
   const revoke = async ({ id }: Token) => {
@@ -61,7 +63,6 @@ export function Account() {
     if (id === fresh?.id) setFresh(undefined);
     reload();
   };
-  useWindowEvent("focus", reload);
   useEffect(() => {
     if (fresh && !tokens?.some(({ id }) => id === fresh.id)) setFresh(undefined);
   }, [tokens]);
@@ -94,7 +95,7 @@ export function Account() {
           options={{ write: "Read and write", read: "Only read" }}
         />
         <Choice name="lifetime" label="It expires" options={LIFETIMES} />
-        <button class="primary" disabled={action.busy}>
+        <button ref={submit} class="primary" disabled={action.busy}>
           Create a token
         </button>
       </Form>

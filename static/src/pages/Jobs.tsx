@@ -4,7 +4,7 @@ import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice, StateBadge, Table } from "../components/basics";
 import { kindName, duration, moment } from "../format";
-import { useLoaded, usePolling, useQuery } from "../hooks";
+import { usePolling, useQuery, useRefreshed } from "../hooks";
 import { isActive } from "../jobs/useJob";
 import type { Job, Page } from "../types";
 import { canRerun, rerun } from "./JobPage";
@@ -21,6 +21,7 @@ const KINDS = [
   "offload",
   "slice",
 ];
+const PAGE_SIZE = 50;
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
 export function Jobs() {
@@ -30,12 +31,19 @@ export function Jobs() {
   const [ticked, setTicked] = useState<number[]>([]);
   const action = useAction();
   const number = Number(page) || 1;
-  const query = new URLSearchParams({ kind, state, page: String(number) }).toString();
-  const { value, error, reload } = useLoaded(
+  const query = new URLSearchParams({
+    kind,
+    state,
+    page: String(number),
+    page_size: String(PAGE_SIZE),
+  }).toString();
+  const { value, error, reload } = useRefreshed(
     () => api<Page<Job>>("GET", `jobs/?${query}`),
     [query],
   );
   usePolling(reload, value?.results.some(isActive) ?? false);
+  // Not from `next`: quick clicks run ahead of the page that is shown.
+  const hasOlder = number * PAGE_SIZE < (value?.count ?? 0);
 
   const filter = (label: string, options: string[], chosen: string, set: (v: string) => void) => (
     <select
@@ -105,10 +113,16 @@ export function Jobs() {
           />
         </div>
       )}
-      <div class="row">
-        {value?.previous && <button onClick={() => setPage(String(number - 1))}>Newer</button>}
-        {value?.next && <button onClick={() => setPage(String(number + 1))}>Older</button>}
-      </div>
+      {(value?.previous || value?.next) && (
+        <div class="row">
+          <button data-repeats disabled={number <= 1} onClick={() => setPage(String(number - 1))}>
+            Newer
+          </button>
+          <button data-repeats disabled={!hasOlder} onClick={() => setPage(String(number + 1))}>
+            Older
+          </button>
+        </div>
+      )}
     </div>
   );
 }

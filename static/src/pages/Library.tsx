@@ -7,7 +7,7 @@ import { DropZone } from "../components/DropZone";
 import { RowActions } from "../components/RowActions";
 import { Share } from "../components/Share";
 import { count, moment } from "../format";
-import { useLoaded, usePolling } from "../hooks";
+import { useLoaded, usePolling, useRefreshed } from "../hooks";
 import { useJob } from "../jobs/useJob";
 import type { Model } from "../types";
 import { modelForms } from "./modelForms";
@@ -21,7 +21,7 @@ interface ZooEntry {
 const open = (model: Model) => leave(`/models/${model.id}/?import=${model.job}`);
 
 export function Library() {
-  const { value: models, error, reload } = useLoaded(() => listAll<Model>("models/"));
+  const { value: models, error, reload } = useRefreshed(() => listAll<Model>("models/"));
   const [uploaded, setUploaded] = useState<Model[]>([]);
   usePolling(reload, models?.some((model) => model.state === "importing") ?? false);
   const onCreated = (model: Model, among: number) => {
