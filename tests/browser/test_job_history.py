@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 HISTORY = "/admin/jobs/job/"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def stored(site):
     """Jobs with long names: a failure with a long log, and an import that no worker takes."""
     script = """
@@ -33,7 +33,8 @@ model = Model.objects.create(owner=owner, name="waiting")
 queued = Job.objects.create(kind="import", queue="nowhere", model=model, **common)
 print(long.pk, queued.pk, model.pk)
 """
-    return dict(zip(("long", "queued", "model"), site.shell(script).split(), strict=True))
+    yield dict(zip(("long", "queued", "model"), site.shell(script).split(), strict=True))
+    site.shell("User.objects.filter(username__startswith='historian').delete()")
 
 
 def fits(page):

@@ -66,7 +66,8 @@ def test_a_socket_closes_when_its_access_ends_and_a_deleted_user_leaves_nothing(
         bystander, session = watch_as(Session(site, "admin")), Session(site, reader.name)
         script = session.api_client()
 
-        _, expiring = watch_with_token(expires_at=str(datetime.now(UTC) + timedelta(seconds=5)))
+        token, expiring = watch_with_token(expires_at=str(datetime.now(UTC) + timedelta(days=1)))
+        site.shell(f"Token.objects.filter(pk={token}).update(expires_at='{datetime.now(UTC)}')")
         token, revoked = watch_with_token()
         writer.delete(f"tokens/{token}/")
         # Enough of them to reach each web process.
@@ -128,6 +129,16 @@ def test_readers_are_added_and_removed_one_by_one(admin, owner, stranger):
     owner.delete(f"models/{model}/")
 
 
+@pytest.fixture
+def rights_restored(site):
+    """Every later test needs the shared administrator, however this one ends."""
+    try:
+        yield
+    finally:
+        site.shell(f"User.objects.filter(pk=1).update(**{dict.fromkeys(RIGHTS, True)})")
+
+
+@pytest.mark.usefixtures("rights_restored")
 def test_the_last_administrator_stays(site, admin):
     def delete_selected(*ids):
         fields = {"action": "delete_selected", "_selected_action": ids, "post": "yes"}
