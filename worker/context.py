@@ -40,10 +40,11 @@ class Context:
 
     def source(self, options: dict[str, Any]) -> Source:
         record = self.record
+        weights = self.job.new_weights or record.weights
         return Source(
             self.link(record.file, "model"),
             record.name,
-            self.link(record.weights, "weights") if record.weights else None,
+            self.link(weights, "weights") if weights else None,
             {name: tuple(shape) for name, shape in options.get("input_shapes", {}).items()},
             options.get("signature"),
             tuple(options.get("outputs", ())),

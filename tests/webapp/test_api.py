@@ -142,6 +142,38 @@ def test_an_architecture_is_uploaded_with_its_weights(owner, tmp_path):
     assert owner.finished(owner.create("models/", files=files)["job"])["result"]["runnable"]
 
 
+def test_a_model_gets_other_weights_only_if_they_fit(site, owner, tmp_path):
+    def weights_of(units):
+        model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(units)])
+        model.save_weights(tmp_path / "m.weights.h5")
+        return model.to_json(), (tmp_path / "m.weights.h5").read_bytes()
+
+    def offer(weights, state):
+        answer = owner.post(f"{path}import/", files={"weights": ("w", weights)})
+        owner.finished(answer.json()["job"], state)
+        return owner.get(path).json()
+
+    def is_stored(weights):
+        return any(site.data.rglob(hashlib.sha256(weights).hexdigest()))
+
+    (architecture, first), (_, second), (_, wrong) = map(weights_of, (2, 2, 3))
+    made = owner.create(
+        "models/", files={"file": ("m.json", architecture), "weights": ("w", first)}
+    )
+    owner.finished(made["job"])
+    path = f"models/{made['id']}/"
+    seen = owner.get(path).json()["reading"]
+    plan = owner.create("plans/", model=made["id"])["id"]
+    job = {"kind": "partition", "plan": plan, "reading": seen}
+
+    assert offer(wrong, "failed")["reading"] == seen
+    owner.finished(owner.create("jobs/", **job)["id"])
+    assert offer(second, "succeeded")["size"] == len(architecture) + len(second)
+    refused = owner.post("jobs/", json=job)
+    assert (refused.status_code, refused.json()["code"]) == (409, "model_changed")
+    assert list(map(is_stored, (first, second, wrong))) == [False, True, False]
+
+
 @pytest.mark.parametrize(
     ("path", "body", "code", "advice"),
     [

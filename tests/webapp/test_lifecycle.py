@@ -129,6 +129,14 @@ def test_the_duration_counts_every_attempt_and_no_pause(job, monkeypatch, ending
     assert (Job.objects.get().seconds, Job.objects.get().started_at) == (seconds, start)
 
 
+def test_a_job_waits_for_an_earlier_import_of_its_model(job):
+    reading = submitting.submit(job.model, "import", {}, "api")
+    later = submitting.submit(job.model, "benchmark", {}, "api")
+    assert (lifecycle.claim("compute", "a"), lifecycle.claim("compute", "a")) == (job, None)
+    lifecycle.cancel(reading)
+    assert lifecycle.claim("compute", "a") == later
+
+
 def test_an_import_runs_again_without_undoing_later_shapes(job):
     first = submitting.submit(job.model, "import", {}, "api")
     with pytest.raises(StagecutError, match="is being imported"):

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from partitioner.errors import StagecutError
@@ -14,6 +14,7 @@ from partitioner.training import checkpoints
 from webapp.api.text import readable
 from webapp.jobs import abilities, broker
 from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, JobState, stale_before
+from webapp.library.cleanup import release
 from webapp.library.models import Model, ModelState
 from webapp.storage import checkpoint_folder
 
@@ -33,6 +34,9 @@ def require_deletable(job: Job) -> None:
 
 def claimable(queue: str, offered: Collection[str]) -> QuerySet[Job]:
     jobs = Job.objects.filter(state=JobState.QUEUED, queue=queue).order_by("id")
+    # A job gets the shapes and weights that were sent before it.
+    imports = Job.objects.filter(kind="import").unfinished()
+    jobs = jobs.filter(~Exists(imports.filter(model=OuterRef("model"), pk__lt=OuterRef("pk"))))
     for missing in set(abilities.ALL) - set(offered):
         jobs = jobs.exclude(needs__contains=f",{missing},")
     return jobs
@@ -87,6 +91,7 @@ def finish(
     fields: dict[str, Any] = {"state": state, "finished_at": now, "message": ""}
     fields["paused_seconds"] = job.paused_until(now)
     fields["result"] = _storable(result)
+    offered, fields["new_weights"] = job.new_weights, ""
     if state == JobState.SUCCEEDED:
         fields["progress"] = 1.0
     if error is not None:
@@ -97,6 +102,7 @@ def finish(
     if not _record(job, _as_seen(job), "finished", {"state": state, "error": brief}, **fields):
         return False
     Artifact.objects.bulk_create(artifacts)
+    transaction.on_commit(lambda: release([offered]))
     if job.kind == "import" and state != JobState.SUCCEEDED:
         _abandon_import(job, error)
     return True

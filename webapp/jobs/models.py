@@ -47,6 +47,9 @@ class Job(Owned):
     plan_document = models.JSONField(null=True)
     params = models.JSONField(default=dict)
     data_files = models.JSONField(default=dict, help_text="Name and digest of data sets, by id.")
+    new_weights = models.CharField(
+        max_length=64, blank=True, help_text="What its model gets if this import succeeds."
+    )
     needs = models.TextField(blank=True, help_text="What its worker must offer, as ,a,b,")
     idempotency_key = models.CharField(max_length=200, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)

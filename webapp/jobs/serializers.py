@@ -2,6 +2,7 @@ from dataclasses import asdict
 from typing import Any
 
 from django.db import models
+from django.db.models import Q
 from django.urls import reverse
 from rest_framework import serializers
 
@@ -111,7 +112,8 @@ class JobSerializer(JobSummary):
             return "Waiting for a worker that has a Ray cluster (STAGECUT_RAY_ADDRESS)."
         if missing:
             return f"Waiting for a worker that can run {name_some(sorted(missing))}."
-        ahead = Job.objects.unfinished().filter(queue=job.queue, pk__lt=job.pk).count()
+        before = Q(queue=job.queue) | Q(kind="import", model=job.model_id)
+        ahead = Job.objects.unfinished().filter(before, pk__lt=job.pk).count()
         return f"Waiting for {plural(ahead, 'earlier job')} to end." if ahead else "About to start."
 
 

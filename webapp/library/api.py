@@ -18,7 +18,7 @@ from webapp.api.owned import validated
 from webapp.jobs import lifecycle, submitting
 from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
-from webapp.library.models import Model
+from webapp.library.models import Model, ModelState
 from webapp.library.serializers import ModelSerializer, NewModel, ReadingOptions, ZooEntry
 from webapp.library.sharing import SharingMixin
 from webapp.plans.estimates import estimate_plan
@@ -69,16 +69,20 @@ class ModelViewSet(SharingMixin, mixins.UpdateModelMixin, DeletableViewSet):
 
     def _import(self, request: Request, model: Model, values: Any, status: int) -> Response:
         params = {key: values[key] for key in _READING if values.get(key)}
+        weights = ""
         if "weights" in values:
             limits.require_storage(request.user.pk, values["weights"].size)
-            model.weights = storage.store(values["weights"])
+            weights = storage.store(values["weights"])
         with transaction.atomic():
             submitting.take_turn(model.owner_id)
             if model.pk:
-                get_object_or_404(Model, pk=model.pk)
-            # Saving the whole row could undo what an import has written meanwhile.
-            model.save(update_fields=["weights", "size"] if model.pk else None)
-            submitting.submit(model, "import", params, trigger_of(request))
+                model = get_object_or_404(Model, pk=model.pk)
+            # A model that works keeps its weights until the job has found that the new ones fit.
+            if model.state != ModelState.READY:
+                model.weights, weights = weights or model.weights, ""
+                # Saving the whole row could undo what an import has written meanwhile.
+                model.save(update_fields=["weights", "size"] if model.pk else None)
+            submitting.submit(model, "import", params, trigger_of(request), new_weights=weights)
         return Response(self.get_serializer(self.get_queryset().get(pk=model.pk)).data, status)
 
     def perform_destroy(self, instance: Model) -> None:

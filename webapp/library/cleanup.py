@@ -15,6 +15,7 @@ from webapp import storage
 FILE_FIELDS = {
     "library.Model": ("file", "weights", "graph_file"),
     "library.Dataset": ("file",),
+    "jobs.Job": ("new_weights",),
     "jobs.Artifact": ("sha256",),
 }
 

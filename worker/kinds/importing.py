@@ -2,6 +2,7 @@ import json
 from typing import Any
 
 from django.core.files.base import ContentFile
+from django.db import transaction
 
 from partitioner import formats, zoo
 from partitioner.errors import StagecutError
@@ -31,6 +32,8 @@ def run(context: Context) -> Outcome:
         progress.notice(f"The first plan has one stage. {error.detail}")
         plan = Plan.whole(graph)
     fields = {**graph_fields(graph), "options": options}
+    if weights := context.job.new_weights:
+        fields |= {"weights": weights, "size": storage.size_of(record.file, weights)}
 
     def publish() -> None:
         if Model.objects.filter(pk=record.pk).update(**fields) and not record.plans.exists():
@@ -38,7 +41,8 @@ def run(context: Context) -> Outcome:
             SavedPlan.objects.create(
                 owner_id=record.owner_id, model=record, name=name, document=plan.to_dict()
             )
-        release([record.graph_file, fields["graph_file"]])
+        replaced = [record.graph_file, fields["graph_file"], record.weights]
+        transaction.on_commit(lambda: release(replaced))
 
     result = {**fields["facts"], "model": record.pk, "repairs": list(graph.repairs)}
     return Outcome(result, on_success=publish)
