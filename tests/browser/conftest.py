@@ -65,3 +65,26 @@ def studio(page, site, owner):
         return model_id
 
     return open_model
+
+
+@pytest.fixture(scope="module")
+def lenet(owner):
+    return owner.imported("lenet5")
+
+
+@pytest.fixture
+def opened(page, site, owner, lenet):
+    """Opens a new plan of LeNet-5, and gives a function that reads its stages once saved."""
+
+    def open_plan(**fields):
+        plan = owner.create("plans/", model=lenet, **fields)
+        page.goto(f"{site.url}/models/{lenet}/?plan={plan['id']}")
+        page.wait_for_selector("[data-graph-ready]")
+
+        def stored():
+            expect(page.locator(".toolbar > [role=status]")).not_to_contain_text("Saving")
+            return owner.get(f"plans/{plan['id']}/").json()["stages"]
+
+        return stored
+
+    return open_plan

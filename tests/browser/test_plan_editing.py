@@ -2,35 +2,9 @@
 
 import json
 
-import pytest
 from playwright.sync_api import expect
 
-
-@pytest.fixture(scope="module")
-def model(owner):
-    return owner.imported("lenet5")
-
-
-@pytest.fixture
-def opened(page, site, owner, model):
-    """Opens a new plan, and gives a function that reads its stages once they are saved."""
-
-    def open_plan(**fields):
-        plan = owner.create("plans/", model=model, **fields)
-        page.goto(f"{site.url}/models/{model}/?plan={plan['id']}")
-        page.wait_for_selector("[data-graph-ready]")
-
-        def stored():
-            expect(page.locator(".toolbar > [role=status]")).not_to_contain_text("Saving")
-            return owner.get(f"plans/{plan['id']}/").json()["stages"]
-
-        return stored
-
-    return open_plan
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
+from tests.browser.helpers import button, focus
 
 
 def test_copies_of_targets_are_run_as_shown_and_a_preview_changes_nothing(page, owner, opened):
@@ -39,7 +13,7 @@ def test_copies_of_targets_are_run_as_shown_and_a_preview_changes_nothing(page, 
     stored = opened(cuts=["flatten"], targets=["tablet", "rack"])
     owner.patch(f"targets/{tablet['id']}/", json={"name": "slate"})
     owner.patch(f"targets/{rack['id']}/", json={"slowdown": 5})
-    page.evaluate("dispatchEvent(new Event('focus'))")
+    focus(page)
     expect(page.locator(".stage").last).to_contain_text("times slower from 3 to 5")
     button(page, "Update it in this plan").click()
     before = stored()

@@ -4,23 +4,7 @@ import time
 
 from playwright.sync_api import expect
 
-from tests.support.site import wait_for
-
-
-def button(where, name):
-    return where.get_by_role("button", name=name, exact=True)
-
-
-def hold(page, pattern, method):
-    """Keeps such requests waiting, in the list that it returns."""
-    held = []
-    page.route(pattern, lambda r: held.append(r) if r.request.method == method else r.fallback())
-    return held
-
-
-def next_of(page, held):
-    wait_for(lambda: page.wait_for_timeout(10) or held)
-    return held.pop()
+from tests.browser.helpers import button, focus, hold, next_of
 
 
 def quick_keys(page):
@@ -128,7 +112,7 @@ def test_targets_on_a_slow_network_and_in_an_old_list(page, site, owner):
     expect(dialog).to_have_count(0)
 
     owner.delete(f"targets/{first['id']}/")
-    page.evaluate("dispatchEvent(new Event('focus'))")
+    focus(page)
     expect(button(page, "Delete early")).to_have_count(0)
 
 

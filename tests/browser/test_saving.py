@@ -5,6 +5,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.helpers import button, focus, hold, next_of
+
 
 class Tab:
     """A plan of LeNet-5 in the studio."""
@@ -17,7 +19,7 @@ class Tab:
         page.wait_for_selector("[data-graph-ready]")
 
     def button(self, name):
-        return self.page.get_by_role("button", name=name, exact=True)
+        return button(self.page, name)
 
     def stored_cut(self):
         return self.owner.get(self.path).json()["stages"][0]["nodes"][-1]
@@ -30,70 +32,52 @@ class Tab:
     def warns_on_leaving(self):
         return self.page.evaluate("!dispatchEvent(new Event('beforeunload', {cancelable: true}))")
 
-    def hold(self, path, method):
-        """Such requests wait in the list that this gives, until the test lets them go."""
-        held = []
-        self.page.route(
-            f"**/api/v1/{path}",
-            lambda route: (
-                held.append(route) if route.request.method == method else route.fallback()
-            ),
-        )
-        return held
-
-    def next_of(self, held):
-        for _ in range(1200):
-            if held:
-                return held.pop(0)
-            self.page.wait_for_timeout(50)
-        raise AssertionError("no request came")
-
-
-@pytest.fixture(scope="module")
-def model(owner):
-    return owner.imported("lenet5")
-
 
 @pytest.fixture
-def plan(owner, model):
-    return owner.create("plans/", model=model, cuts=["conv1"], name="ours")
+def plan(owner, lenet):
+    return owner.create("plans/", model=lenet, cuts=["conv1"], name="ours")
 
 
 def test_a_slow_or_failing_network_loses_no_edit(page, site, owner, plan):
     tab = Tab(page, site, owner, plan)
-    saves = tab.hold(tab.path, "PATCH")
+    saves = hold(page, f"**/api/v1/{tab.path}", "PATCH")
     for _ in range(4):
         tab.handle.press("ArrowRight")
     expect(tab.status).to_have_text("Saving…")
     assert tab.warns_on_leaving()
-    tab.next_of(saves).continue_()
-    tab.next_of(saves).continue_()  # the other three steps, as one
+    next_of(page, saves).continue_()
+    next_of(page, saves).continue_()  # the other three steps, as one
     tab.expect_saved("flatten")
     assert not tab.warns_on_leaving()
 
     # The save arrives and its answer does not. Undo then goes back to what seems to be stored.
     tab.handle.press("ArrowLeft")
-    lost = tab.next_of(saves)
+    lost = next_of(page, saves)
     owner.patch(tab.path, json=lost.request.post_data_json).raise_for_status()
     lost.fulfill(status=408, body="A proxy gave up.")
     expect(tab.status).to_have_text("Not saved")
     tab.button("Undo").click()
-    tab.next_of(saves).continue_()
-    tab.next_of(saves).continue_()
+    next_of(page, saves).continue_()
+    next_of(page, saves).continue_()
     tab.expect_saved("flatten")
 
+    # With no timer to retry it, only the returning connection can.
+    page.evaluate("""() => {
+        const timer = setTimeout;
+        setTimeout = (work, ms) => (ms >= 1000 ? 0 : timer(work, ms));
+    }""")
     tab.handle.press("ArrowLeft")
-    tab.next_of(saves).fulfill(status=403, json={"code": "refused", "detail": "Not now."})
+    next_of(page, saves).fulfill(status=403, json={"code": "refused", "detail": "Not now."})
     expect(tab.status).to_have_text("Not saved")
     page.evaluate("dispatchEvent(new Event('reconnected'))")
-    tab.next_of(saves).continue_()
+    next_of(page, saves).continue_()
     tab.expect_saved("pool2")
 
     # An edit while a job's request is on its way belongs to the plan, and not to the job.
     page.unroute(f"**/api/v1/{tab.path}")
-    starts = tab.hold("jobs/", "POST")
+    starts = hold(page, "**/api/v1/jobs/", "POST")
     tab.button("Partition").dblclick()
-    start = tab.next_of(starts)
+    start = next_of(page, starts)
     expect(tab.button("Partition")).to_be_disabled()
     tab.handle.press("ArrowLeft")
     start.continue_()
@@ -128,7 +112,7 @@ def test_two_tabs_on_one_plan_lose_neither_edit(page, site, owner, plan):
 
     first.handle.press("ArrowRight")
     first.expect_saved("pool2")
-    second.page.evaluate("dispatchEvent(new Event('focus'))")
+    focus(second.page)
     second.button("Keep mine as a new plan").dblclick()
     expect(second.page.locator("[aria-label=Plan] option:checked")).to_have_text("ours (mine)")
     (kept,) = owner.get("plans/", params={"name": "ours (mine)"}).json()["results"]
@@ -163,10 +147,10 @@ def test_a_reader_tries_changes_and_hears_of_the_owners(page, site, stranger):
     tab.handle.press("ArrowRight")
     assert not tab.warns_on_leaving()
     stranger.patch(tab.path, json={"cuts": ["pool2"]})
-    page.evaluate("dispatchEvent(new Event('focus'))")
+    focus(page)
     expect(page.get_by_role("alert").get_by_role("button")).to_have_text(["Load theirs"])
     tab.button("Load theirs").click()
     expect(tab.handle).to_have_attribute("aria-valuetext", "after pool2")
     stranger.delete(f"models/{model}/")
-    page.evaluate("dispatchEvent(new Event('focus'))")
+    focus(page)
     expect(page.get_by_role("alert")).to_contain_text("no longer shared with you")

@@ -61,3 +61,7 @@ def test_an_older_copy_of_a_target_is_named_usable_and_updated(owner, stranger, 
     assert (updated["outdated_targets"], updated["revision"]) == ([], 2)
     assert updated["stages"][0]["custom"]["slowdown"] == 2
     assert updated["stages"][1] == plan["stages"][1]
+
+    # Auto-split writes a runtime in place of "auto", and that copy is still current.
+    owner.patch(f"targets/{watch['id']}/", json={"target": "auto"}).raise_for_status()
+    assert owner.get(path).json()["outdated_targets"] == []

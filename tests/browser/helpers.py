@@ -1,0 +1,22 @@
+from tests.support.site import wait_for
+
+
+def button(where, name):
+    return where.get_by_role("button", name=name, exact=True)
+
+
+def focus(page):
+    """As when the user comes back from another tab."""
+    page.evaluate("dispatchEvent(new Event('focus'))")
+
+
+def hold(page, pattern, method):
+    """Keeps such requests waiting, in the list that it returns."""
+    held = []
+    page.route(pattern, lambda r: held.append(r) if r.request.method == method else r.fallback())
+    return held
+
+
+def next_of(page, held):
+    wait_for(lambda: page.wait_for_timeout(10) or held)
+    return held.pop(0)
