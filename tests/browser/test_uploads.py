@@ -72,7 +72,7 @@ def test_a_target_is_added_once_edited_from_two_sides_and_deleted_after_asking(p
     row.get_by_role("button", name="Edit").click()
     (target,) = owner.get("targets/", params={"name": "doorbell"}).json()["results"]
     owner.patch(f"targets/{target['id']}/", json={"slowdown": 7})
-    page.get_by_label("Threads").fill("3")
+    page.get_by_role("dialog").get_by_label("Threads").fill("3")
     page.get_by_role("button", name="Save the target").click()
     expect(row.get_by_role("cell", name="3", exact=True)).to_be_visible()
     expect(row).to_contain_text("7 ×")  # noqa: RUF001

@@ -2,13 +2,16 @@ import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
-import { ErrorNotice, Form } from "./basics";
+import { ErrorNotice } from "./basics";
+import { type Edited, Form } from "./Form";
 
 interface Props {
   /** The button's text, and with the `subject`, the dialog's title. */
   verb: string;
   subject: string;
-  onConfirm: (values: FormData) => Promise<unknown>;
+  /** The text of the confirming button, if not the verb. */
+  confirm?: string;
+  onConfirm: (values: FormData, edited: Edited) => Promise<unknown>;
   children?: ComponentChildren;
 }
 
@@ -29,7 +32,8 @@ export function DialogButton(props: Props) {
   );
 }
 
-function Dialog({ verb, subject, onConfirm, onClose, children }: Props & { onClose: () => void }) {
+function Dialog(props: Props & { onClose: () => void }) {
+  const { verb, subject, confirm = verb, onConfirm, onClose, children } = props;
   const ref = useRef<HTMLDialogElement>(null);
   const { run, error, busy } = useAction();
   const close = () => ref.current?.close();
@@ -47,7 +51,11 @@ function Dialog({ verb, subject, onConfirm, onClose, children }: Props & { onClo
       closedby={busy ? "none" : "closerequest"}
       onClose={onClosed}
     >
-      <Form class="stack" onSubmit={(values) => run(() => onConfirm(values).then(finish))}>
+      <Form
+        class="stack"
+        busy={busy}
+        onSubmit={(values, edited) => run(() => onConfirm(values, edited).then(finish))}
+      >
         <h2>
           {verb} “{subject}”
         </h2>
@@ -55,12 +63,10 @@ function Dialog({ verb, subject, onConfirm, onClose, children }: Props & { onClo
         <ErrorNotice error={error} />
         <div class="row">
           <span class="grow muted">{busy && "Waiting for the server…"}</span>
-          <button type="button" disabled={busy} onClick={close}>
+          <button type="button" onClick={close}>
             Cancel
           </button>
-          <button class="primary" disabled={busy}>
-            {verb}
-          </button>
+          <button class="primary">{confirm}</button>
         </div>
       </Form>
     </dialog>

@@ -1,6 +1,6 @@
 import type { ReadingOptions } from "../types";
-import { textOf } from "./basics";
 import { Choice, Field, NumberField } from "./fields";
+import { textOf } from "./Form";
 
 const FROM_THE_FILE = { "": "From the file" };
 

@@ -2,8 +2,8 @@ import { useState } from "preact/hooks";
 
 import { api } from "../api";
 import { useLoaded } from "../hooks";
-import { textOf } from "./basics";
 import { DialogButton } from "./Dialog";
+import { textOf } from "./Form";
 
 interface Dependents {
   kind: string;

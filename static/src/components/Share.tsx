@@ -3,8 +3,9 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { api } from "../api";
 import { useLoaded } from "../hooks";
 import type { Model } from "../types";
-import { ErrorNotice, textOf } from "./basics";
+import { ErrorNotice } from "./basics";
 import { DialogButton } from "./Dialog";
+import { textOf } from "./Form";
 
 const namesIn = (text: string) => text.split(/[\s,]+/).filter(Boolean);
 

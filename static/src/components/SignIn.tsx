@@ -3,7 +3,8 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { useAction } from "../actions";
 import { type ApiError, reach } from "../api";
 import { csrfToken, pageUser } from "../session";
-import { ErrorNotice, Form } from "./basics";
+import { ErrorNotice } from "./basics";
+import { Form } from "./Form";
 
 const SIGN_IN = "/accounts/login/";
 

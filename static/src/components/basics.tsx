@@ -70,28 +70,3 @@ export function Table(props: TableProps) {
     </table>
   );
 }
-
-export function Form(props: {
-  class?: string;
-  onSubmit: (values: FormData) => void;
-  onInput?: (values: FormData) => void;
-  children: ComponentChildren;
-}) {
-  return (
-    <form
-      onInput={(event) => props.onInput?.(new FormData(event.currentTarget))}
-      class={props.class}
-      onSubmit={(event) => {
-        event.preventDefault();
-        props.onSubmit(new FormData(event.currentTarget));
-      }}
-    >
-      {props.children}
-    </form>
-  );
-}
-
-export function textOf(values: FormData, name: string): string {
-  const value = values.get(name);
-  return typeof value === "string" ? value.trim() : "";
-}

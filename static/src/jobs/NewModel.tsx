@@ -1,6 +1,7 @@
 import { leave, useAction } from "../actions";
 import { api } from "../api";
-import { ErrorNotice, Form, textOf } from "../components/basics";
+import { ErrorNotice } from "../components/basics";
+import { Form, textOf } from "../components/Form";
 import { bytes } from "../format";
 import type { Job } from "../types";
 
@@ -37,10 +38,8 @@ export function Resume({ job }: { job: Job }) {
   };
   if (!job.resumable || job.read_only) return null;
   return (
-    <Form class="row" onSubmit={resume}>
-      <button class="primary" disabled={busy}>
-        Resume from the last checkpoint
-      </button>
+    <Form class="row" busy={busy} onSubmit={resume}>
+      <button class="primary">Resume from the last checkpoint</button>
       <input
         name="rate"
         type="number"

@@ -2,9 +2,10 @@ import { useEffect, useRef, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { api, type ApiError, listAll } from "../api";
-import { ErrorNotice, Form, Stat, Table, textOf } from "../components/basics";
+import { ErrorNotice, Stat, Table } from "../components/basics";
 import { DialogButton } from "../components/Dialog";
 import { Choice, Field } from "../components/fields";
+import { Form, textOf } from "../components/Form";
 import { bytes, moment } from "../format";
 import { useQuery, useRefreshed } from "../hooks";
 
@@ -87,7 +88,7 @@ export function Account() {
         </div>
       )}
       <h2>API tokens</h2>
-      <Form class="card form-grid" onSubmit={create}>
+      <Form class="card form-grid" busy={action.busy} onSubmit={create}>
         <Field name="name" label="What the token is for" placeholder="nightly benchmarks" />
         <Choice
           name="access"
@@ -95,7 +96,7 @@ export function Account() {
           options={{ write: "Read and write", read: "Only read" }}
         />
         <Choice name="lifetime" label="It expires" options={LIFETIMES} />
-        <button ref={submit} class="primary" disabled={action.busy}>
+        <button ref={submit} class="primary">
           Create a token
         </button>
       </Form>

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 
-import { Form, textOf } from "../components/basics";
+import { Form, textOf } from "../components/Form";
 import { downloadSvg, type Picture } from "./Drawing";
 import { type OverlayName, OVERLAYS } from "./overlays";
 import type { View } from "./useView";

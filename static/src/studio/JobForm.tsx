@@ -2,7 +2,8 @@ import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
-import { ErrorNotice, Form, textOf } from "../components/basics";
+import { ErrorNotice } from "../components/basics";
+import { Form, textOf } from "../components/Form";
 import { useLoaded } from "../hooks";
 import { closeMenus, Menu } from "./Menu";
 

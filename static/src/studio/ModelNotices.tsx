@@ -1,6 +1,7 @@
 import { useAction } from "../actions";
 import { api, upload } from "../api";
-import { ErrorNotice, Form, textOf } from "../components/basics";
+import { ErrorNotice } from "../components/basics";
+import { Form, textOf } from "../components/Form";
 import { plural, shape } from "../format";
 import type { Graph, Model } from "../types";
 import { takeFile } from "./files";
@@ -113,7 +114,7 @@ export function ShapeForm({
     run(() => api<Model>("POST", `models/${model.id}/import/`, { input_shapes }).then(onImport));
   };
   return (
-    <Form class="stack" onSubmit={submit}>
+    <Form class="stack" busy={busy} onSubmit={submit}>
       {names.map((name) => {
         const input = graph?.inputs.find((candidate) => candidate.name === name);
         const mayBeScalar = !input?.shape?.length;
@@ -132,7 +133,7 @@ export function ShapeForm({
           </label>
         );
       })}
-      <button disabled={busy}>Use these shapes</button>
+      <button>Use these shapes</button>
       <ErrorNotice error={error} />
     </Form>
   );
