@@ -109,6 +109,7 @@ export type Dataset = ReadingOptions & {
   size: number;
   job: number | null;
   error: string | null;
+  tried_options: ReadingOptions | null;
   created_at: string;
 } & ({ state: "ready"; facts: DataFacts } | { state: "reading" | "unread" });
 

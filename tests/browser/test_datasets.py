@@ -1,6 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.helpers import button
 from tests.support.data import picture, write_zip
 
 pytestmark = pytest.mark.slow
@@ -10,7 +11,7 @@ pytestmark = pytest.mark.slow
 def _leave_no_uploads(owner):
     """The studio would offer them first to other tests."""
     yield
-    for name in ("spectra.csv", "plain.csv", "pets.zip"):
+    for name in ("spectra.csv", "plain.csv", "pets.zip", "scales.csv"):
         for dataset in owner.get("datasets/", params={"name": name}).json()["results"]:
             owner.delete(f"datasets/{dataset['id']}/")
 
@@ -37,6 +38,43 @@ def test_an_ambiguous_upload_is_settled_with_the_option_that_it_names(page):
     dialog.get_by_role("combobox", name="Header").select_option("")
     dialog.get_by_role("button", name="Read again").click()
     expect(card).to_contain_text("may be a header or a sample")
+
+
+def test_typed_options_outlast_errors_and_leave_another_tabs_change(page, owner):
+    page.get_by_role("link", name="Data sets").click()
+    table = b'id,"mass, kg",size,kind,grade\n1,2,3,0,1\n2,4,5,1,0\n'
+    file = {"name": "scales.csv", "mimeType": "text/csv", "buffer": table}
+    page.get_by_label("Columns to ignore").fill('"mass, kg",')
+    page.get_by_text("More options").click()
+    for encoding in ("nope", "utf-8"):
+        page.get_by_label("Encoding").fill(encoding)
+        page.get_by_label("Choose a file").set_input_files(file)
+        expect(page.get_by_role("alert")).to_have_count(int(encoding == "nope"))
+    card, dialog = page.locator("section", has_text="scales.csv"), page.get_by_role("dialog")
+    expect(card).to_contain_text("Read 2 rows")
+    expect(page.get_by_label("Encoding")).to_have_value("")
+    (made,) = owner.get("datasets/", params={"name": "scales.csv"}).json()["results"]
+    assert made["ignore_columns"] == ["mass, kg"]
+
+    button(card, "Read again scales.csv").click()
+    ignored = dialog.get_by_label("Columns to ignore")
+    expect(ignored).to_have_value('"mass, kg"')
+    ignored.fill('"mass, kg", idd')
+    dialog.get_by_role("combobox", name="Label type").select_option("classes")
+    button(dialog, "Read again").click()
+    expect(card.get_by_role("alert")).to_contain_text("no column 'idd'")
+
+    button(card, "Read again scales.csv").click()
+    expect(ignored).to_have_value('"mass, kg", idd')
+    path = f"datasets/{made['id']}/"
+    owner.patch(path, json={"label_column": "kind"}).raise_for_status()
+    ignored.fill('"mass, kg", id')
+    button(dialog, "Read again").click()
+    expect(card.get_by_label("Labels from")).to_have_value("kind")
+    expect(card).not_to_contain_text("idd")
+    expect(card.get_by_role("status")).to_have_count(0)
+    kept = owner.get(path).json()
+    assert (kept["ignore_columns"], kept["label_type"]) == (["mass, kg", "id"], "classes")
 
 
 def test_a_split_is_verified_with_uploaded_images(page, studio, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from webapp.jobs.models import Job
 from webapp.library import small_data
+from webapp.library.models import Dataset
 
 LARGE = "a,b,kind\n" + "".join(f"{n % 2}.5,0.{n},{'ab'[n % 2]}\n" for n in range(50_000))
 AMBIGUOUS = "400,410,species\n0.5,0.25,oak\n1.5,0.5,elm\n"
@@ -90,5 +91,10 @@ def test_without_a_worker_an_upload_is_kept_and_only_its_latest_reading_waits(
     path, states = f"/api/v1/datasets/{made['id']}/", Job.objects.values_list("state", flat=True)
     admin_client.patch(path, {"header": True}, "application/json")
     assert list(states.all()) == ["queued", "cancelled"]
+    Dataset.objects.update(header=None, facts={"of": "an earlier reading"})
+    changed = admin_client.patch(path, {"label_column": "400"}, "application/json").json()
+    assert (changed["header"], changed["label_column"]) == (None, "")
+    tried = changed["tried_options"]
+    assert (tried["header"], tried["label_column"]) == (True, "400")
     admin_client.delete(path)
-    assert list(states.all()) == ["cancelled", "cancelled"]
+    assert list(states.all()) == ["cancelled"] * 3

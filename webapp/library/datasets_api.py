@@ -34,12 +34,15 @@ class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
     )
     state = serializers.ChoiceField(DatasetState.choices, read_only=True)
     error = serializers.SerializerMethodField(help_text="Why its latest reading failed.")
+    tried_options = ReadingOptions(
+        read_only=True, allow_null=True, help_text="Of a reading that is under way or has failed."
+    )
 
     class Meta:
         model = Dataset
         fields = (
             *("id", "name", "file", "wait", *READING_OPTIONS),
-            *("size", "state", "job", "error", "facts", "created_at"),
+            *("size", "state", "job", "error", "tried_options", "facts", "created_at"),
         )
         read_only_fields = ("size", "job", "facts")
         extra_kwargs = {"name": {"required": False}}
@@ -47,7 +50,7 @@ class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if self.instance and "file" in attrs:
             raise serializers.ValidationError({"file": ["Upload a new data set instead."]})
-        kept = vars(self.instance) if self.instance else {}
+        kept = _latest_options(self.instance) if self.instance else {}
         DataFile("data", **given_options({**kept, **attrs}))  # refuses options that cannot hold
         return attrs
 
@@ -76,7 +79,7 @@ class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
 
     def update(self, instance: Dataset, validated_data: dict[str, Any]) -> Dataset:
         if validated_data.keys() & set(READING_OPTIONS):
-            options = {**instance.reading_options, **validated_data}
+            options = {**_latest_options(instance), **validated_data}
             self._read_again(instance, options, validated_data.get("wait", True))
         if "name" in validated_data:
             Dataset.objects.filter(pk=instance.pk).update(name=validated_data["name"])
@@ -99,6 +102,12 @@ class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
 
     def get_error(self, dataset: Dataset) -> str | None:
         return dataset.job.error["detail"] if dataset.job and dataset.job.error else None
+
+
+def _latest_options(dataset: Dataset) -> dict[str, Any]:
+    """A change builds on a reading that is under way, and not on one that failed."""
+    under_way = dataset.tried_options if dataset.state == DatasetState.READING else None
+    return under_way or dataset.reading_options
 
 
 def _current(dataset: Dataset) -> Dataset:

@@ -100,6 +100,13 @@ class Dataset(Owned):
         """Those that are set."""
         return given_options(vars(self))
 
+    @property
+    def tried_options(self) -> dict[str, Any] | None:
+        """Those of its latest reading, while that is under way or if it failed."""
+        if self.job is None or (self.job.finished_at and not self.job.error):
+            return None
+        return option_fields(self.job.params)
+
 
 def option_fields(options: dict[str, Any]) -> dict[str, Any]:
     """Each reading option as a data set stores it, with its default where none is given."""

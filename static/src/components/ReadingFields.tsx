@@ -1,21 +1,20 @@
-import type { ReadingOptions } from "../types";
+import { formatList, parseList } from "../lists";
+import type { Dataset, ReadingOptions } from "../types";
 import { Choice, Field, NumberField } from "./fields";
-import { textOf } from "./Form";
+import { type Edited, textOf } from "./Form";
 
 const FROM_THE_FILE = { "": "From the file" };
+const NULL_IF_EMPTY = ["header", "skip_lines"];
 
 /** An option as its field shows it. */
 function shown(options: ReadingOptions | undefined, name: string): string {
-  return [options?.[name as keyof ReadingOptions] ?? ""].flat().join(", ");
+  const option = options?.[name as keyof ReadingOptions];
+  return Array.isArray(option) ? formatList(option) : String(option ?? "");
 }
 
 function valueOf(values: FormData, name: string): string | string[] {
   const text = textOf(values, name);
-  if (name !== "ignore_columns") return text;
-  return text
-    .split(",")
-    .map((column) => column.trim())
-    .filter(Boolean);
+  return name === "ignore_columns" ? parseList(text) : text;
 }
 
 /** The options that are filled in, as an upload takes them. */
@@ -24,10 +23,13 @@ export function readingOptions(values: FormData): Record<string, string | string
   return Object.fromEntries(filled.map((name) => [name, valueOf(values, name)]));
 }
 
-/** The empty ones too, which takes them back. */
-export function everyOption(values: FormData): Record<string, string | string[] | null> {
-  const all = Object.fromEntries([...values.keys()].map((name) => [name, valueOf(values, name)]));
-  return { ...all, header: all.header || null, skip_lines: all.skip_lines || null };
+/** What was edited, now or for the last try. Another tab's change to the rest stays. */
+export function changedOptions(values: FormData, edited: Edited, opened: Dataset) {
+  const isChanged = (name: string) =>
+    edited.has(name) || shown(opened.tried_options ?? opened, name) !== shown(opened, name);
+  const sent = (name: string) =>
+    valueOf(values, name) || (NULL_IF_EMPTY.includes(name) ? null : "");
+  return Object.fromEntries([...values.keys()].filter(isChanged).map((name) => [name, sent(name)]));
 }
 
 /** How to read a data set. The labels follow the command's options, which messages name. */
@@ -47,8 +49,8 @@ export function ReadingFields({ options }: { options?: ReadingOptions }) {
           name="ignore_columns"
           defaultValue={own("ignore_columns").value}
           aria-label="Columns to ignore"
-          placeholder="Columns to ignore: id, date"
-          size={26}
+          placeholder='Columns to ignore: id, "mass, kg"'
+          size={30}
         />
       </div>
       <details open={options !== undefined}>

@@ -1,10 +1,11 @@
-import { useEffect } from "preact/hooks";
+import { useEffect, useRef } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice, Table } from "../components/basics";
 import { DialogButton } from "../components/Dialog";
-import { everyOption, ReadingFields } from "../components/ReadingFields";
+import type { Edited } from "../components/Form";
+import { changedOptions, ReadingFields } from "../components/ReadingFields";
 import { RowActions } from "../components/RowActions";
 import { bytes, figure, moment, shape } from "../format";
 import { useLoaded } from "../hooks";
@@ -20,10 +21,6 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
   const preview = dataset.state === "ready" ? dataset.facts.preview : {};
   const readWith = (options: object) =>
     api("PATCH", path, { ...options, wait: false }).then(onChange);
-  const readAgain = async (values: FormData) => {
-    if (!values.has("label_column")) throw new Error("Wait until its options are shown.");
-    await readWith(everyOption(values));
-  };
   return (
     <section class="card stack">
       <div class="row">
@@ -47,9 +44,7 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
             </select>
           </label>
         )}
-        <DialogButton verb="Read again" subject={dataset.name} onConfirm={readAgain}>
-          <CurrentOptions path={path} />
-        </DialogButton>
+        <ReadAgain path={path} name={dataset.name} readWith={readWith} />
         <RowActions path={path} name={dataset.name} onChange={onChange} />
       </div>
       <ErrorNotice error={error} />
@@ -79,11 +74,38 @@ function Reading({ id, onEnd }: { id: number; onEnd: () => void }) {
   return <JobStatus live={live} />;
 }
 
+function ReadAgain(props: {
+  path: string;
+  name: string;
+  readWith: (options: object) => Promise<void>;
+}) {
+  const opened = useRef<Dataset | null>(null);
+  const fetchCurrent = () => api<Dataset>("GET", props.path);
+  const confirm = async (values: FormData, edited: Edited) => {
+    if (!values.has("label_column")) throw new Error("Wait until its options are shown.");
+    const changes = changedOptions(values, edited, opened.current!);
+    if (Object.keys(changes).length) return props.readWith(changes);
+    // Only an option starts a reading, so one is sent as it stands.
+    const current = await fetchCurrent();
+    if (current.state !== "reading") await props.readWith({ label_column: current.label_column });
+  };
+  return (
+    <DialogButton verb="Read again" subject={props.name} onConfirm={confirm}>
+      <CurrentOptions load={async () => (opened.current = await fetchCurrent())} />
+    </DialogButton>
+  );
+}
+
 /** Loaded when the dialog opens, since another tab may have changed them. */
-function CurrentOptions({ path }: { path: string }) {
-  const { value, error } = useLoaded(() => api<Dataset>("GET", path));
-  if (value) return <ReadingFields options={value} />;
-  return error ? <ErrorNotice error={error} /> : <p class="muted">Loading its options…</p>;
+function CurrentOptions({ load }: { load: () => Promise<Dataset> }) {
+  const { value, error } = useLoaded(load);
+  if (!value) return <p class="muted">{error ?? "Loading its options…"}</p>;
+  return (
+    <>
+      {value.error && <p class="notice warning">The last try, shown here, failed. {value.error}</p>}
+      <ReadingFields options={value.tried_options ?? value} />
+    </>
+  );
 }
 
 function Facts({ facts }: { facts: DataFacts }) {

@@ -11,11 +11,16 @@ import { DatasetCard } from "./DatasetCard";
 export function Datasets() {
   const { value: datasets, error, reload } = useRefreshed(() => listAll<Dataset>("datasets/"));
   const form = useRef<HTMLFormElement>(null);
+  const typed = () => readingOptions(new FormData(form.current!));
+  const sent = useRef({});
   const forms = (files: File[]) => {
-    const options = readingOptions(new FormData(form.current!));
-    // The next files are not to inherit these ones' options.
-    form.current!.reset();
-    return Promise.resolve(files.map((file) => ({ ...options, file, wait: "false" })));
+    sent.current = typed();
+    return Promise.resolve(files.map((file) => ({ ...sent.current, file, wait: "false" })));
+  };
+  const onCreated = () => {
+    // The next files are not to inherit these options, but keep any that were typed meanwhile.
+    if (JSON.stringify(typed()) === JSON.stringify(sent.current)) form.current!.reset();
+    reload();
   };
   return (
     <div class="stack roomy">
@@ -25,7 +30,7 @@ export function Datasets() {
         hint="A CSV or .xlsx table, a zip with a folder of images for each class, or an .npz of x and y or of sample inputs"
         path="datasets/"
         forms={forms}
-        onCreated={reload}
+        onCreated={onCreated}
       />
       <form ref={form} class="stack" onSubmit={(event) => event.preventDefault()}>
         <ReadingFields />

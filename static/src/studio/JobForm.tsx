@@ -5,6 +5,7 @@ import { useAction } from "../actions";
 import { ErrorNotice } from "../components/basics";
 import { Form, textOf } from "../components/Form";
 import { useLoaded } from "../hooks";
+import { parseList } from "../lists";
 import { closeMenus, Menu } from "./Menu";
 
 /** Starts jobs on the plan that is being edited. */
@@ -22,8 +23,9 @@ const LISTS = ["loss", "loss_weights", "metrics", "freeze", "sweep", "exclude"];
 
 /** `a, b` is a list, and `out1=a, out2=b` goes by output. */
 function listOrByOutput(text: string) {
-  const pairs = text.split(",").map((part) => part.split("=").map((piece) => piece.trim()));
-  if (!text.includes("=")) return pairs.map(([value]) => value);
+  const items = parseList(text);
+  if (!text.includes("=")) return items;
+  const pairs = items.map((item) => item.split("=").map((piece) => piece.trim()));
   return Object.fromEntries(pairs.map(([name, value]) => [name!, value ?? ""]));
 }
 
