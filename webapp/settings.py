@@ -135,6 +135,9 @@ FILE_UPLOAD_TEMP_DIR = DATA_DIR / "tmp"
 FILE_UPLOAD_PERMISSIONS = 0o600
 # A plan for the largest model lists 100,000 node ids.
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 1024**2
+# The admin's confirmation of a delete has a field for each job.
+MOST_JOBS_DELETED = 10_000
+DATA_UPLOAD_MAX_NUMBER_FIELDS = MOST_JOBS_DELETED + 100
 
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "/"

@@ -108,6 +108,31 @@ def test_only_finished_jobs_are_deleted_and_no_import_is_stranded(site, page, st
     expect(page.locator(".messagelist")).to_contain_text("Successfully deleted 2 jobs")
 
 
+@pytest.mark.slow
+def test_a_long_history_is_rerun_and_deleted_as_a_whole(site, page, stored):
+    script = f"""
+job = Job.objects.get(pk={stored["long"]})
+common = dict(owner=job.owner, kind="train", state="failed", finished_at=job.finished_at)
+names = ["elderly"] * 101 + ["ancient"] * 1200 + ["antique"] * 8700
+Job.objects.bulk_create(Job(model_name=name, **common) for name in names)
+"""
+    site.shell(script)
+
+    def act_on_all(search, action):
+        page.goto(f"{site.url}{HISTORY}?q={search}")
+        page.locator("#action-toggle").check()
+        page.locator(".actions .question a").click()
+        act_on(page, action)
+
+    act_on_all("historian", "delete_selected")
+    expect(page.locator("#content")).to_contain_text("At most 10,000 jobs are deleted at once")
+    act_on_all("elderly", "rerun")
+    expect(page.locator(".messagelist li").last).to_have_text("And 81 more")
+    act_on_all("ancient", "delete_selected")
+    page.get_by_role("button", name="Yes").click()
+    expect(page.locator(".messagelist")).to_contain_text("Successfully deleted 1200 jobs")
+
+
 def test_an_import_runs_again_once_and_keeps_its_shapes(site, owner, page, tmp_path):
     keras.Sequential([keras.Input((None, 3)), keras.layers.Dense(2)]).save(tmp_path / "open.keras")
     model = owner.imported(tmp_path / "open.keras")

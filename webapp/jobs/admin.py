@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ActionForm
 from django.core.exceptions import PermissionDenied
@@ -87,6 +88,10 @@ def _rerun_once(request: HttpRequest, job: Job) -> Job:
         again = submitting.rerun(job, "admin")
         Job.objects.filter(pk=again.pk).update(idempotency_key=key)
     return again
+
+
+def _ran_again(job: Job, again: Job) -> str:
+    return f"Job {job.pk} runs again as job {again.pk}."
 
 
 def _link(job: Job) -> str:
@@ -218,8 +223,15 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
 
     @admin.action(description="Run the selected jobs again", permissions=["delete"])
     def rerun(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
+        started, refusals = [], []
         for job in queryset:
-            self._rerun(request, job)
+            try:
+                started.append(_ran_again(job, _rerun_once(request, job)))
+            except StagecutError as error:
+                refusals.append(f"Job {job.pk}: {error.detail}")
+        for lines, level in ((started, messages.INFO), (refusals, messages.ERROR)):
+            for line in _first_few(lines):
+                self.message_user(request, line, level)
 
     def cancel_one(self, request: HttpRequest, pk: int) -> HttpResponse:
         job = self._to_act_on(request, pk)
@@ -231,26 +243,26 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
         return redirect("admin:jobs_job_change", pk)
 
     def rerun_one(self, request: HttpRequest, pk: int) -> HttpResponse:
-        again = self._rerun(request, self._to_act_on(request, pk))
-        return redirect("admin:jobs_job_change", again.pk if again else pk)
+        job = self._to_act_on(request, pk)
+        try:
+            again = _rerun_once(request, job)
+        except StagecutError as error:
+            self.message_user(request, f"Job {pk}: {error.detail}", messages.ERROR)
+            return redirect("admin:jobs_job_change", pk)
+        self.message_user(request, _ran_again(job, again))
+        return redirect("admin:jobs_job_change", again.pk)
 
     def _to_act_on(self, request: HttpRequest, pk: int) -> Job:
         if not self.has_delete_permission(request):
             raise PermissionDenied
         return get_object_or_404(Job, pk=pk)
 
-    def _rerun(self, request: HttpRequest, job: Job) -> Job | None:
-        try:
-            again = _rerun_once(request, job)
-        except StagecutError as error:
-            self.message_user(request, f"Job {job.pk}: {error.detail}", messages.ERROR)
-            return None
-        self.message_user(request, f"Job {job.pk} runs again as job {again.pk}.")
-        return again
-
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         """Counts in place of every event, and the API's reasons to refuse."""
-        jobs, refusals = list(objs), []
+        most = settings.MOST_JOBS_DELETED
+        jobs, refusals = list(objs[: most + 1]), []
+        if len(jobs) > most:
+            return [], {}, set(), [f"At most {most:,} jobs are deleted at once. Filter the list."]
         for job in jobs:
             try:
                 lifecycle.require_deletable(job)
