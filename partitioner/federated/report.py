@@ -7,6 +7,7 @@ from typing import Any
 from partitioner.federated.federation import Federation
 from partitioner.training.checkpoints import Position
 from partitioner.training.job import TrainingJob
+from partitioner.training.report import unused_settings
 from partitioner.wording import plural
 
 
@@ -26,6 +27,7 @@ def notices(job: TrainingJob, federation: Federation, start: Position) -> list[s
             "The clients and the server share weights, whose gradients also cross at every step "
             "and are not counted."
         )
+    notes += unused_settings(job)
     if any(facts.decays for facts in job.facts) and not federation.average_statistics:
         notes.append(
             "Batch normalisation's statistics stay as they are, so test figures may be poor. Set "

@@ -27,7 +27,7 @@ def summarise_plan(
 ) -> dict[str, Any]:
     """Each stage is taken to have cores of its own. Times are None while shapes are unknown."""
     costs, wired = CostModel(graph, graph.fixed_batch or batch_size, training), wire(graph, plan)
-    halved = {tensor for stage in wired for tensor in stage.halved}
+    halved = set() if training else {tensor for stage in wired for tensor in stage.halved}
     stages = [_stage(costs, s, halved, threads[s.index] if threads else None) for s in wired]
     times = [stage["time_ms"] for stage in stages]
     period = max(times)

@@ -22,8 +22,7 @@ def notices(job: TrainingJob, cores: int, start: Position, has_checkpoint: bool)
         notes.append(
             f"Stage {stage + 1} recomputes, as XLA cannot keep a recurrent layer's activations."
         )
-    if any(stage.halved or stage.placement.is_emulated for stage in job.stages):
-        notes.append("Training neither emulates links and slower devices, nor halves transfers.")
+    notes += unused_settings(job)
     if start.saved_in:
         notes.append(
             f"Resuming from the checkpoint at epoch {start.epoch + 1}, step {start.step + 1}."
@@ -31,6 +30,12 @@ def notices(job: TrainingJob, cores: int, start: Position, has_checkpoint: bool)
     elif has_checkpoint:
         notes.append("An earlier checkpoint will be replaced. To go on from it, stop and resume.")
     return notes
+
+
+def unused_settings(job: TrainingJob) -> list[str]:
+    if any(stage.halved or stage.placement.is_emulated for stage in job.stages):
+        return ["Training neither emulates links and slower devices, nor halves transfers."]
+    return []
 
 
 def compose(job: TrainingJob, end: Position, processes: list[dict[str, Any]]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The studio's forms, previews and splits act on what they show."""
 
 import json
+import re
 
 from playwright.sync_api import expect
 
@@ -60,6 +61,9 @@ def test_fp16_stays_with_its_split(page, opened):
     page.get_by_label("fp16").first.check()
     expect(page.locator(".boundary").first).to_contain_text("50.2 KB")
     expect(page.locator(".split").first).to_contain_text("50.2 KB as fp16")
+    page.get_by_label("Estimate for").select_option("training")
+    expect(page.locator(".split").first).to_have_text(re.compile("100 KB$"))
+    expect(page.locator(".boundary").first).to_contain_text("Training sends float32")
     button(page, "Remove split 1").click()
     assert halved_after() == []
 

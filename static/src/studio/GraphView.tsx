@@ -23,10 +23,12 @@ interface Props {
   picture: Picture;
   crossing: number[];
   estimate?: Estimate;
+  training: boolean;
   onView: (positions: [number, number]) => void;
 }
 
-export function GraphView({ editor, view, picture, crossing, estimate, onView }: Props) {
+export function GraphView(props: Props) {
+  const { editor, view, picture, crossing, estimate, training, onView } = props;
   const { draft, layout } = picture;
   const { rows, rowOf } = layout;
   const { ref, width, height, transform, pan, scale } = usePanning(layout, view.focus);
@@ -158,7 +160,7 @@ export function GraphView({ editor, view, picture, crossing, estimate, onView }:
               {split && (
                 <small class="estimated">
                   {plural(split.tensors.length, "tensor")}, {bytes(split.bytes)}
-                  {draft.halved[cut] && " as fp16"}
+                  {draft.halved[cut] && !training && " as fp16"}
                 </small>
               )}
             </span>

@@ -134,6 +134,7 @@ export function StagePanel(props: Props) {
                 index={index}
                 split={estimate?.splits[index]}
                 halved={draft.halved[index]!}
+                training={workload.training}
                 onHalve={(halved) => editor.commit(halveCut(draft, index, halved))}
                 onRemove={() => editor.commit(removeCut(draft, index))}
               />
@@ -197,6 +198,7 @@ function Crossing(props: {
   index: number;
   split?: SplitEstimate;
   halved: boolean;
+  training: boolean;
   onHalve: (halved: boolean) => void;
   onRemove: () => void;
 }) {
@@ -231,6 +233,7 @@ function Crossing(props: {
               `, from stage ${tensor.source + 1} to ${tensor.sinks.map((s) => s + 1).join(" and ")}`}
           </li>
         ))}
+        {props.halved && props.training && <li>Training sends float32; fp16 is for inference</li>}
         {field && (
           <li>
             Receptive field {pair(field.size)}, stride {pair(field.stride)}

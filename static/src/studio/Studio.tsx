@@ -163,6 +163,7 @@ export function Studio({ model, graph, lists, onImport }: Props) {
             picture={picture}
             crossing={crossing}
             estimate={estimate}
+            training={workload.training}
             onView={setInView}
           />
         </div>

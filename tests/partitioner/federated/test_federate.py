@@ -23,11 +23,10 @@ def network(*extra):
     return randomise(keras.Model(x, y))
 
 
-def federated(model, folder, cuts=(), data=DATA, **options):
+def federated(model, folder, cuts=(), data=DATA, halved=(), **options):
     loaded, out = partitioner.load(model), folder / "out.keras"
-    result = partitioner.federate(
-        loaded, partitioner.Plan.from_cuts(loaded, cuts), data, out, **options
-    )
+    plan = partitioner.Plan.from_cuts(loaded, cuts).with_half_transfer(halved)
+    result = partitioner.federate(loaded, plan, data, out, **options)
     return result, keras.saving.load_model(out).get_weights()
 
 
@@ -40,9 +39,8 @@ def central_step(model, rows=slice(None)):
 @pytest.mark.parametrize("cuts", [(), ("cut",)], ids=["whole", "split"])
 def test_one_full_batch_step_of_unequal_clients_is_one_central_step(cuts, tmp_path):
     model = network()
-    result, weights = federated(
-        model, tmp_path, cuts, client_column="who", rounds=1, learning_rate=0.5
-    )
+    options = {"client_column": "who", "rounds": 1, "learning_rate": 0.5}
+    result, weights = federated(model, tmp_path, cuts, halved=[1] * len(cuts), **options)
     assert_close(weights, central_step(model), 1e-5)
     history = result["history"]
     tested = model.evaluate(X[:7], Y[:7], verbose=0)
@@ -51,7 +49,8 @@ def test_one_full_batch_step_of_unequal_clients_is_one_central_step(cuts, tmp_pa
     # Two layers of 20 weights, then either the last layer or 7.5 samples' tensors and labels.
     assert history["bytes_up"] == [160 + (7.5 * (16 + 4) if cuts else 60)]
     assert history["bytes_down"] == [160 + (7.5 * 16 if cuts else 60)]
-    assert any("labels reach the last stage" in note for note in result["notes"]) == bool(cuts)
+    for warning in ("labels reach the last stage", "nor halves transfers"):
+        assert any(warning in note for note in result["notes"]) == bool(cuts)
 
 
 @pytest.mark.slow

@@ -80,6 +80,8 @@ def test_the_cost_model_charges_links_and_halves_a_float16_transfer():
     assert whole["stages"][1]["transfer_ms"] == pytest.approx(1000, rel=1e-3)
     assert halved["stages"][1]["transfer_ms"] == pytest.approx(500, rel=1e-3)
     assert whole["latency_ms"] == pytest.approx(sum(s["time_ms"] for s in whole["stages"]) + 20)
+    trained = summarise_plan(graph, plan.with_half_transfer([1]), training=True)
+    assert trained == summarise_plan(graph, plan, training=True)
     assert whole["basis"] == "estimated from FLOPs and bytes"
     even = Plan.from_cuts(graph, ["b"])
     bubbles = [summarise_plan(graph, even, 64, True, count)["bubble"] for count in (1, 4)]
