@@ -73,7 +73,9 @@ def write_plan(model: Model, progress: Progress, out: Path, **options: Any) -> d
         fallback = next(iter(options["targets"]), None)
         limits = {key: options[key] for key in ("min_segment", "exclude")}
         proposal = offload(model, options["accelerator"], fallback, progress=progress, **limits)
-        plan, report = proposal.plan, proposal.report
+        # The estimate below follows --for, --batch-size and --half-transfer.
+        plan, report = proposal.plan, dict(proposal.report)
+        del report["estimate"]
     elif ways == ["stages"]:
         keys = (
             "stages",

@@ -34,12 +34,13 @@ def offload(
     *,
     min_segment: int = 3,
     exclude: Sequence[str] = (),
+    batch_size: int = 1,
     progress: Progress | None = None,
 ) -> Proposal:
     """Segments of at least `min_segment` nodes go to `accelerator`, and the rest to `fallback`.
 
     `exclude` names nodes or ops to keep off the accelerator. With a 16-bit target, nodes that
-    need float32 stay behind too.
+    need float32 stay behind too. The estimate is for inference in batches of `batch_size`.
     """
     progress = progress or Progress()
     loaded = load(model, progress=progress)
@@ -72,7 +73,7 @@ def offload(
     )
     report = {
         **plan.to_dict(),
-        "estimate": summarise_plan(graph, plan),
+        "estimate": summarise_plan(graph, plan, batch_size),
         "advice": [sentence],
         "left_on_fallback": [{"reason": reason, "nodes": nodes} for reason, nodes in kept.items()],
     }

@@ -181,6 +181,7 @@ export interface SplitEstimate {
 
 export interface Estimate {
   basis: string;
+  batch_size: number;
   stages: StageEstimate[];
   splits: SplitEstimate[];
   throughput: number | null;

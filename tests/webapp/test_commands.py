@@ -37,8 +37,8 @@ CASES = [
     ),
     (
         "offload",
-        {"accelerator": "smaug-smv"},
-        "plan zoo:lenet5 --offload smaug-smv --out plan.json",
+        {"accelerator": "smaug-smv", "batch_size": 8},
+        "plan zoo:lenet5 --batch-size 8 --offload smaug-smv --out plan.json",
     ),
     (
         "slice",

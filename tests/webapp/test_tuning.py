@@ -43,5 +43,7 @@ def test_proposals_can_be_saved_as_plans_and_a_limit_is_named(owner, model):
     )
     tiny = owner.finished(owner.start("autosplit", model, {"targets": ["tf,memory=1kB"]}), "failed")
     assert "memory limit" in tiny["error"]["detail"]
-    offloaded = owner.finished(owner.start("offload", model, {"accelerator": "tf-bf16"}))["result"]
+    params = {"accelerator": "tf-bf16", "batch_size": 8}
+    offloaded = owner.finished(owner.start("offload", model, params))["result"]
+    assert offloaded["estimate"]["batch_size"] == 8
     assert [stage["target"] for stage in offloaded["stages"]] == ["tf-bf16", "tf"]

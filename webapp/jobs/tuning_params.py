@@ -77,6 +77,9 @@ class OffloadParams(_TuningParams):
     fallback = TargetField(required=False)
     min_segment = serializers.IntegerField(default=3, min_value=1)
     exclude = serializers.ListField(child=serializers.CharField(), default=list)
+    batch_size = serializers.IntegerField(
+        required=False, min_value=1, max_value=65536, help_text="Of the estimate. Else 1."
+    )
 
     def check(self, graph: Graph, plan: Plan, params: dict[str, Any]) -> None:
         super().check(graph, plan, params)

@@ -47,7 +47,8 @@ export function ProposalResult({
       <div class="row">
         <p class="headline grow">
           {plural(stages.length, "stage")}: {figure(estimate.throughput!)} samples/s and{" "}
-          {milliseconds(estimate.latency_ms!)}, {estimate.basis}. {curve && proof}
+          {milliseconds(estimate.latency_ms!)} in batches of {estimate.batch_size}, {estimate.basis}
+          . {curve && proof}
         </p>
         {job.model && !job.read_only && (
           <button disabled={saving.busy} onClick={saveAsNew}>

@@ -54,6 +54,7 @@ export function TuningMenus(props: Props) {
   );
   const offloading = (values: FormData) => ({
     ...paramsOf(values),
+    batch_size: workload.batch_size,
     accelerator: offloadTo.placement,
     fallback: fallback.placement,
   });
@@ -67,10 +68,10 @@ export function TuningMenus(props: Props) {
         .flatMap(({ nodes }) => nodes),
     ),
   });
-  const purposeNote = (
+  const purposeNote = (training: boolean) => (
     <p class="muted">
-      For {workload.training ? "training" : "inference"} in batches of {workload.batch_size}, as set
-      in the plan's panel.
+      For {training ? "training" : "inference"} in batches of {workload.batch_size}, as set in the
+      plan's panel.
     </p>
   );
   // A form's command line follows what it takes from outside, too.
@@ -103,7 +104,7 @@ export function TuningMenus(props: Props) {
           />
           {stages.map(select)}
         </div>
-        {purposeNote}
+        {purposeNote(workload.training)}
         <Advanced>
           <Check name="profile" label="Profile the targets first" />
           {!workload.training && <Check name="measure" label="Measure the best few" />}
@@ -127,6 +128,7 @@ export function TuningMenus(props: Props) {
             <NumberField name="min_segment" label="Fewest nodes in a segment" placeholder="3" />
             <Field name="exclude" label="Nodes or ops to keep off" placeholder="None" />
           </div>
+          {purposeNote(false)}
         </JobForm>
       </details>
       <details class="section">
@@ -138,7 +140,7 @@ export function TuningMenus(props: Props) {
           toParams={() => ({ ...purpose, targets: draft.targets, refresh: true })}
           secondary
         >
-          {purposeNote}
+          {purposeNote(workload.training)}
         </JobForm>
       </details>
     </Menu>
