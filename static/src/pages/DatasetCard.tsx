@@ -132,7 +132,7 @@ function Facts({ facts }: { facts: DataFacts }) {
         )}
       </ul>
       {preview.rows && (
-        <div class="preview">
+        <div class="first-rows">
           <Table columns={preview.shown!} rows={preview.rows} />
         </div>
       )}
