@@ -77,6 +77,8 @@ def test_jobs_are_compared_and_downloaded(page, jobs):
     page.get_by_role("link", name="Jobs").click()
     for job in jobs[:2]:
         page.get_by_label(f"Compare job {job['id']}", exact=True).check()
+    page.get_by_label("State").select_option("cancelled")
+    expect(page.get_by_text("not in this list")).to_contain_text(f"job {job['id']}.")
     page.get_by_role("button", name="Compare").click()
     expect(page.get_by_role("row", name="Batch size")).to_have_text("Batch size18")
     expect(page.locator(".js-plotly-plot")).to_have_count(2)

@@ -44,6 +44,8 @@ export function Jobs() {
   usePolling(reload, value?.results.some(isActive) ?? false);
   // Not from `next`: quick clicks run ahead of the page that is shown.
   const hasOlder = number * PAGE_SIZE < (value?.count ?? 0);
+  const isListed = (id: number) => value?.results.some((job) => job.id === id);
+  const hidden = value ? ticked.filter((id) => !isListed(id)) : [];
 
   const filter = (label: string, options: string[], chosen: string, set: (v: string) => void) => (
     <select
@@ -72,6 +74,14 @@ export function Jobs() {
         {filter("Kind", KINDS, kind, setKind)}
         {filter("State", STATES, state, setState)}
       </div>
+      {hidden.length > 0 && (
+        <p class="notice">
+          Also ticked, and not in this list: {hidden.map((id) => `job ${id}`).join(", ")}.{" "}
+          <button class="link" onClick={() => setTicked(ticked.filter(isListed))}>
+            Untick
+          </button>
+        </p>
+      )}
       <ErrorNotice error={error ?? action.error} />
       {value && (
         <div class="card">
