@@ -13,6 +13,12 @@ const LABELS: Record<string, string> = {
   bytes_down: "down",
 };
 
+/** Over a few items, Plotly would put ticks between whole numbers. */
+const counting = (title: string, items: number) => ({
+  ...titled(title),
+  ...(items <= 12 ? { dtick: 1 } : { tickformat: ",d" }),
+});
+
 /** A round that was run again after a restart replaces its first try. */
 function liveHistory(events: JobEvent[]): History {
   const history: History = {};
@@ -35,7 +41,7 @@ export function FederatedResult({ job, events }: { job: Job; events: JobEvent[] 
         x0: 1,
         y: history[name],
       }));
-    const [x, y] = [{ ...titled("Round"), tickformat: ",d" }, { rangemode: "tozero" }];
+    const [x, y] = [counting("Round", data[0]?.y?.length ?? 0), { rangemode: "tozero" }];
     return (
       data.length > 0 && <Chart title={title} note={note} height={200} data={data} x={x} y={y} />
     );
@@ -112,7 +118,7 @@ function Holdings({
       title="Who holds what"
       note={`samples of ${plural(sizes.length, "simulated client")}${by_class ? ", by class" : ""}`}
       data={data}
-      x={{ ...titled("Client"), tickformat: ",d" }}
+      x={counting("Client", sizes.length)}
       layout={{ barmode: "stack", showlegend: width > 0 && width <= 12 }}
     />
   );
