@@ -48,6 +48,21 @@ def test_copies_of_targets_are_run_as_shown_and_a_preview_changes_nothing(page, 
     assert stored() == before
 
 
+def test_keys_do_not_edit_under_a_drag_and_escape_cancels_it(page, opened):
+    stored = opened(cuts=["conv1"])
+    before, handle = stored(), page.get_by_role("slider")
+    handle.hover()
+    page.mouse.down()
+    box = handle.bounding_box()
+    page.mouse.move(box["x"] + 400, box["y"], steps=3)
+    expect(handle).not_to_have_attribute("aria-valuetext", "after conv1")
+    for key in ("Delete", "Escape"):
+        handle.press(key)
+    page.mouse.up()
+    expect(handle).to_have_attribute("aria-valuetext", "after conv1")
+    assert stored() == before
+
+
 def test_fp16_stays_with_its_split(page, opened):
     stored = opened(cuts=["conv1", "pool2"])
 

@@ -28,5 +28,12 @@ export function startDrag(start: PointerEvent, { editor, cut, crossing, locate, 
     if (position !== current.cuts[cut]) editor.drag((current = moveCut(origin, cut, position)));
   });
   on("pointerup", () => (listening.abort(), editor.commit(current)));
-  on("pointercancel", () => (listening.abort(), editor.drag(null)));
+  const cancel = () => (listening.abort(), editor.drag(null));
+  on("pointercancel", cancel);
+  // The drop would overwrite whatever a key changed meanwhile.
+  const onKey = (event: KeyboardEvent) => {
+    event.stopPropagation();
+    if (event.key === "Escape") cancel();
+  };
+  window.addEventListener("keydown", onKey, { capture: true, signal: listening.signal });
 }
