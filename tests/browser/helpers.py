@@ -1,3 +1,5 @@
+import re
+
 from tests.support.site import wait_for
 
 
@@ -20,3 +22,11 @@ def hold(page, pattern, method):
 def next_of(page, held):
     wait_for(lambda: page.wait_for_timeout(10) or held)
     return held.pop(0)
+
+
+def act_on(page, action, *ids):
+    """Runs an action of a list in the admin."""
+    for row in ids:
+        page.locator(f"input[name=_selected_action][value='{row}']").check()
+    page.locator("select[name=action]").select_option(action)
+    page.get_by_role("button", name=re.compile("^(Go|Run)$")).click()

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.helpers import act_on
 from tests.support.accounts import Account, Session, endless_job
 from tests.support.site import PASSWORD, wait_for
 
@@ -215,3 +216,24 @@ def test_an_old_form_keeps_newer_limits_and_may_be_sent_twice(page, site, admin)
         assert is_saved(current, {"allowance-0-DELETE": "on"})
     assert not is_saved(current, {})
     assert opened()[limit] == ""
+
+
+@pytest.mark.parametrize("way", ["alone", "from-the-list"])
+def test_deleting_a_user_asks_again_once_they_have_made_more(page, site, admin, way):
+    user = Account(admin, f"busy-{way}")
+    script = Session(site, user.name).api_client()
+    if way == "alone":
+        page.goto(f"{site.url}{user.page}/delete/")
+    else:
+        page.goto(f"{site.url}/admin/auth/user/")
+        act_on(page, "delete_selected", user.id)
+    listed, confirm = page.locator("#deleted-objects"), page.get_by_role("button", name="Yes")
+    expect(listed).to_contain_text("1 token")
+    script.create("targets/", name="doorbell", target="litert")
+    confirm.click()
+    expect(page.get_by_text("More would go than was shown")).to_be_visible()
+    expect(listed).to_contain_text("1 target")
+    assert script.get("targets/").json()["count"] == 1
+    confirm.click()
+    expect(page.locator(".success")).to_contain_text("deleted")
+    assert script.get("targets/").status_code == 401

@@ -1,13 +1,14 @@
 """The admin's job history."""
 
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import keras
 import pytest
 from playwright.sync_api import expect
+
+from tests.browser.helpers import act_on
 
 HISTORY = "/admin/jobs/job/"
 
@@ -40,13 +41,6 @@ print(long.pk, queued.pk, model.pk)
 def fits(page):
     boxes = page.locator("html, .main > .content, .results, .form-row")
     return boxes.evaluate_all("(all) => all.every((box) => box.scrollWidth <= box.clientWidth)")
-
-
-def act_on(page, action, *ids):
-    for job in ids:
-        page.locator(f"input[name=_selected_action][value='{job}']").check()
-    page.locator("select[name=action]").select_option(action)
-    page.get_by_role("button", name=re.compile("^(Go|Run)$")).click()
 
 
 def test_a_long_job_is_found_by_its_code_and_read_in_pages(site, page, stored):

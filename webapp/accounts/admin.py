@@ -2,6 +2,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.contrib.auth import get_permission_codename
 from django.contrib.auth.admin import UserAdmin
@@ -39,6 +40,17 @@ class PasswordForm(AdminPasswordChangeForm):  # type: ignore[type-arg]
         if choice == "false":
             _refuse_if_last(self.user)
         return choice
+
+
+class Confirmation(forms.Form):
+    shown_at = forms.DateTimeField()
+
+
+def _more_than_was_shown(users: list[User], request: HttpRequest) -> list[str]:
+    form = Confirmation(request.POST)
+    if form.is_valid() and removal.any_made_since(users, form.cleaned_data["shown_at"]):
+        return ["More would go than was shown, so nothing is deleted. Read the list again."]
+    return []
 
 
 class AllowanceInline(admin.StackedInline[Allowance, User]):
@@ -80,7 +92,7 @@ class UserWithLimitsAdmin(UserAdmin):  # type: ignore[type-arg]
         summary = [part for user in users for part in (user.username, removal.summarise(user))]
         kinds = {kind for user in users for kind in removal.count_owned(user)}
         forbidden = {removal.NOUNS[kind] for kind in kinds if not self._may_delete(request, kind)}
-        return summary, {"users": len(users)}, forbidden, []
+        return summary, {"users": len(users)}, forbidden, _more_than_was_shown(users, request)
 
     def _may_delete(self, request: HttpRequest, kind: Any) -> bool:
         """As in Django, only what has a page in the admin takes a permission of its own."""

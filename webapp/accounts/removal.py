@@ -1,5 +1,7 @@
 """What goes with a user, and how it goes."""
 
+from datetime import datetime
+
 from django.contrib.auth.models import User
 from django.db import transaction
 
@@ -26,6 +28,13 @@ def count_owned(user: User) -> dict[type[Owned], int]:
     """Only the kinds of which the user has any."""
     counts = {kind: kind._default_manager.filter(owner=user).count() for kind in NOUNS}
     return {kind: count for kind, count in counts.items() if count}
+
+
+def any_made_since(users: list[User], moment: datetime) -> bool:
+    return any(
+        kind._default_manager.filter(owner__in=users, created_at__gt=moment).exists()
+        for kind in NOUNS
+    )
 
 
 def summarise(user: User) -> list[str]:
