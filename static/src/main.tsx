@@ -1,4 +1,4 @@
-import { render } from "preact";
+import { options, render } from "preact";
 
 import { ignoreSecondClicks } from "./actions";
 import { Connection } from "./components/Connection";
@@ -15,6 +15,12 @@ import "./styles/base.css";
 import "./styles/pages.css";
 import "./styles/studio.css";
 import "./styles/graph.css";
+
+// After Back, a browser refills fields behind the page's back, also those that are folded away.
+options.vnode = ({ type, props }) => {
+  if (type === "input" || type === "select")
+    (props as { autocomplete?: string }).autocomplete ??= "off";
+};
 
 function showPage(root: HTMLElement) {
   const id = Number(root.dataset.objectId);

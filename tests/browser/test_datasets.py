@@ -89,3 +89,14 @@ def test_a_split_is_verified_with_uploaded_images(page, studio, tmp_path):
     page.get_by_role("button", name="Partition", exact=True).click()
     expect(page.locator("[data-job-state=succeeded]")).to_be_visible(timeout=120_000)
     expect(page.get_by_text("The inputs are 2 samples of the data set").first).to_be_attached()
+
+
+def test_back_refills_no_field_that_is_folded_away(page, site):
+    page.goto(f"{site.url}/datasets/")
+    page.get_by_text("More options").click()
+    page.get_by_label("Skip lines").fill("2")
+    page.get_by_label("Delimiter").select_option("tab")
+    page.goto(f"{site.url}/jobs/")
+    page.go_back(wait_until="networkidle")
+    expect(page.get_by_label("Skip lines")).to_have_value("")
+    expect(page.get_by_label("Delimiter")).to_have_value("")
