@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 def _leave_no_uploads(owner):
     """The studio would offer them first to other tests."""
     yield
-    for name in ("spectra.csv", "plain.csv", "pets.zip", "scales.csv"):
+    for name in ("spectra.csv", "plain.csv", "pets.zip", "scales.csv", "spaced.csv"):
         for dataset in owner.get("datasets/", params={"name": name}).json()["results"]:
             owner.delete(f"datasets/{dataset['id']}/")
 
@@ -100,3 +100,14 @@ def test_back_refills_no_field_that_is_folded_away(page, site):
     page.go_back(wait_until="networkidle")
     expect(page.get_by_label("Skip lines")).to_have_value("")
     expect(page.get_by_label("Delimiter")).to_have_value("")
+
+
+def test_a_label_column_is_chosen_by_its_exact_name(page, site):
+    page.goto(f"{site.url}/datasets/")
+    table = b"size,in  stock,kind\n1,0,0\n2,1,0\n3,1,1\n"
+    file = {"name": "spaced.csv", "mimeType": "text/csv", "buffer": table}
+    page.get_by_label("Choose a file").set_input_files(file)
+    card = page.locator("section", has_text="spaced.csv")
+    expect(card).to_contain_text("labelled by 'kind'")
+    card.get_by_label("Labels from").select_option(index=1)
+    expect(card).to_contain_text("labelled by 'in  stock'")

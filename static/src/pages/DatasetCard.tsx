@@ -39,7 +39,7 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
               }
             >
               {preview.columns.map((name) => (
-                <option>{name}</option>
+                <option value={name}>{name}</option>
               ))}
             </select>
           </label>

@@ -62,7 +62,9 @@ export function TargetFields({ builtin, saved }: { builtin: Target[]; saved?: Sa
             </option>
           ))}
           {saved && !builtin.some(({ name }) => name === saved.target) && (
-            <option selected>{saved.target}</option>
+            <option value={saved.target} selected>
+              {saved.target}
+            </option>
           )}
         </select>
       </label>

@@ -75,7 +75,7 @@ export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph 
         >
           <option value="">Open another signature…</option>
           {graph.signatures.map((name) => (
-            <option>{name}</option>
+            <option value={name}>{name}</option>
           ))}
         </select>
       )}
