@@ -72,9 +72,15 @@ def test_a_target_is_added_once_edited_from_two_sides_and_deleted_after_asking(p
     row.get_by_role("button", name="Edit").click()
     (target,) = owner.get("targets/", params={"name": "doorbell"}).json()["results"]
     owner.patch(f"targets/{target['id']}/", json={"slowdown": 7})
-    page.get_by_role("dialog").get_by_label("Threads").fill("3")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Threads").fill("3")
+    dialog.get_by_label("Bandwidth").fill("12")
+    dialog.get_by_label("Link").select_option("4g")
+    expect(dialog.get_by_label("Bandwidth")).to_be_hidden()
+    dialog.get_by_label("Link").select_option(label="Own figures")
     page.get_by_role("button", name="Save the target").click()
     expect(row.get_by_role("cell", name="3", exact=True)).to_be_visible()
+    expect(row).to_contain_text("12 Mbit/s")
     expect(row).to_contain_text("7 ×")  # noqa: RUF001
     page.get_by_label("Delete doorbell").dblclick()
     expect(page.get_by_role("dialog")).to_contain_text("Nothing else depends on it.")

@@ -84,8 +84,10 @@ export function TargetFields({ builtin, saved }: { builtin: Target[]; saved?: Sa
           <option value="">Own figures</option>
         </select>
       </label>
-      {!preset && number("bandwidth_mbps", "Bandwidth in Mbit/s", saved?.bandwidth_mbps, "Local")}
-      {!preset && number("latency_ms", "One-way latency in ms", saved?.latency_ms, "0")}
+      <fieldset class="contents" hidden={!!preset} disabled={!!preset}>
+        {number("bandwidth_mbps", "Bandwidth in Mbit/s", saved?.bandwidth_mbps, "Local")}
+        {number("latency_ms", "One-way latency in ms", saved?.latency_ms, "0")}
+      </fieldset>
       <Field
         name="resource"
         label="Ray resource, to run elsewhere"
