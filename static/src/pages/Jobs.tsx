@@ -1,5 +1,3 @@
-import { useState } from "preact/hooks";
-
 import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice, StateBadge, Table } from "../components/basics";
@@ -28,7 +26,9 @@ export function Jobs() {
   const [kind, setKind] = useQuery("kind");
   const [state, setState] = useQuery("state");
   const [page, setPage] = useQuery("page");
-  const [ticked, setTicked] = useState<number[]>([]);
+  const [ticks, setTicks] = useQuery("ticked");
+  const ticked = ticks.split(",").map(Number).filter(Boolean);
+  const setTicked = (ids: number[]) => setTicks(ids.join());
   const action = useAction();
   const number = Number(page) || 1;
   const query = new URLSearchParams({
