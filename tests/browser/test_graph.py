@@ -4,6 +4,8 @@ import keras
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.site import wait_for
+
 pytestmark = pytest.mark.slow
 
 
@@ -55,6 +57,30 @@ def test_blocks_collapse_and_open_for_a_click_a_search_or_a_split(page, opened):
     expect(page.locator(".node.selected")).to_have_attribute("data-block", "block1")
     find(page, "absent")
     expect(page.locator(".found")).to_contain_text("No name")
+
+
+def test_a_dragged_split_stays_under_the_pointer_past_blocks_and_a_scroll(page, opened):
+    opened(cuts=["block1_conv"])
+    page.get_by_role("button", name="Collapse blocks").click()
+    handle, blocks = page.get_by_role("slider"), page.locator("[data-block]")
+    expect(blocks).to_have_count(1)
+
+    def move_below(row):
+        box = row.bounding_box()
+        page.mouse.move(box["x"], box["y"] + box["height"] + 4, steps=4)
+
+    page.locator(".split span").hover()
+    page.mouse.down()
+    move_below(blocks)
+    expect(handle).to_have_attribute("aria-valuetext", "after block2_add")
+    expect(blocks).to_have_count(1)
+    before = node(page, "flatten").bounding_box()["y"]
+    page.mouse.wheel(0, 150)
+    wait_for(lambda: node(page, "flatten").bounding_box()["y"] < before - 140)
+    move_below(node(page, "flatten"))
+    page.mouse.up()
+    expect(handle).to_have_attribute("aria-valuetext", "after flatten")
+    expect(blocks).to_have_count(2)
 
 
 def test_a_branch_is_moved_to_the_next_stage(page, opened):

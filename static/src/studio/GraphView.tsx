@@ -1,4 +1,4 @@
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 
 import { stageColour } from "../colours";
 import { bytes, plural } from "../format";
@@ -42,6 +42,17 @@ export function GraphView(props: Props) {
   const rowOfNode = (id?: string) => rowOf[draft.order.findIndex((node) => node.id === id)];
   const [top, bottom] = [Math.floor(rowAt(0)), Math.ceil(rowAt(height))];
   useEffect(() => onView([positionOf(top), positionOf(bottom)]), [top, bottom, layout]);
+
+  // The graph may scroll during a drag, which outlasts the render that began it.
+  const latest = useRef({ positionOf, rowUnder });
+  latest.current = { positionOf, rowUnder };
+  const grab = (start: PointerEvent, cut: number) => {
+    // In rows, since a collapsed block is one row of many positions.
+    const offset = rowOf[draft.cuts[cut]!]! - rowUnder(start);
+    const locate = (event: MouseEvent) =>
+      latest.current.positionOf(Math.max(0, latest.current.rowUnder(event) + offset));
+    startDrag(start, { editor, cut, crossing, locate, reach: 0 });
+  };
 
   const idsOf = (row: Row) => draft.order.slice(row.start, row.end).map(({ id }) => id);
   const pick = (row: Row, event: MouseEvent) => {
@@ -147,12 +158,11 @@ export function GraphView(props: Props) {
       </svg>
       {draft.cuts.map((position, cut) => {
         const split = estimate?.splits[cut];
-        const locate = (event: MouseEvent) => positionOf(rowUnder(event));
         return (
           <div
             class="split"
             style={{ top: `${levelOf(position)}px` }}
-            onPointerDown={(event) => startDrag(event, { editor, cut, crossing, locate, reach: 0 })}
+            onPointerDown={(event) => grab(event, cut)}
             onClick={() => document.querySelectorAll<HTMLElement>("[role=slider]")[cut]?.focus()}
           >
             <span>

@@ -54,7 +54,7 @@ export function Studio({ model, graph, lists, onImport }: Props) {
   const editor = usePlan(graph, opened, model.read_only);
   const { draft, saving } = editor;
   const reading = useReading(model);
-  const view = useView(draft);
+  const view = useView(editor);
   const [workload, setWorkload] = useState<Workload>({ batch_size: 1, training: false });
   const [overlayName, setOverlayName] = useState<OverlayName>();
   const [inView, setInView] = useState<[number, number]>([0, 0]);

@@ -1,17 +1,21 @@
 import { useMemo, useState } from "preact/hooks";
 
 import { type Block, findBlocks, innermost, toRows } from "./blocks";
-import type { Draft, Refusal } from "./draft";
+import type { Refusal } from "./draft";
 import { layOut } from "./layout";
+import type { Editor } from "./usePlan";
 
 /** How the plan is looked at: what is collapsed, selected and in focus. None of it is saved. */
-export function useView({ order, cuts }: Draft) {
+export function useView({ draft, committed, previewing }: Editor) {
+  const { order } = draft;
   const [closed, setClosed] = useState(new Set<string>());
   const [selection, setSelection] = useState<{ ids: string[]; refusal?: Refusal }>({ ids: [] });
   // A new object moves the view, even to the same position.
   const [focus, setFocus] = useState<{ position: number }>();
   const blocks = useMemo(() => findBlocks(order), [order]);
-  // A block opens while a split is inside it.
+  // A block opens while a split is inside it. One that a drag leaves stays open until the drop,
+  // or the rows would move under the pointer.
+  const cuts = previewing ? draft.cuts : [...draft.cuts, ...committed.cuts];
   const collapsed = blocks.filter(
     ({ key, start, end }) => closed.has(key) && !cuts.some((cut) => start < cut && cut < end),
   );
