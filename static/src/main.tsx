@@ -1,4 +1,4 @@
-import { options, render } from "preact";
+import { render } from "preact";
 
 import { ignoreSecondClicks } from "./actions";
 import { Connection } from "./components/Connection";
@@ -10,17 +10,12 @@ import { Jobs } from "./pages/Jobs";
 import { Library } from "./pages/Library";
 import { StudioPage } from "./pages/StudioPage";
 import { TargetsPage } from "./pages/TargetsPage";
+import { stopRefilling } from "./refilling";
 import { keepFormsCurrent } from "./session";
 import "./styles/base.css";
 import "./styles/pages.css";
 import "./styles/studio.css";
 import "./styles/graph.css";
-
-// After Back, a browser refills fields behind the page's back, also those that are folded away.
-options.vnode = ({ type, props }) => {
-  if (type === "input" || type === "select")
-    (props as { autocomplete?: string }).autocomplete ??= "off";
-};
 
 function showPage(root: HTMLElement) {
   const id = Number(root.dataset.objectId);
@@ -48,6 +43,7 @@ function showPage(root: HTMLElement) {
 const root = document.getElementById("app");
 ignoreSecondClicks();
 keepFormsCurrent();
+stopRefilling();
 if (root) showPage(root);
 
 // The Back button may bring a page back just as it was left, whatever has happened since.

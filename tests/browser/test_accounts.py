@@ -188,6 +188,22 @@ def test_an_old_form_in_the_admin_gives_no_access_back(page, site, admin):
     expect(newer.get_by_label("Active")).not_to_be_checked()
 
 
+def test_back_in_the_admin_refills_no_ended_right_and_moves_no_tick(page, site, admin):
+    user = Account(admin, "returner")
+    page.goto(f"{site.url}{user.page}/change/")
+    page.get_by_label("Staff status").check()
+    page.goto(f"{site.url}/admin/auth/user/")
+    page.locator(f"input[name=_selected_action][value='{user.id}']").check()
+    page.goto(f"{site.url}/admin/")
+    user.set_rights()
+    Account(admin, "newcomer")
+    page.go_back(wait_until="networkidle")
+    expect(page.locator("input[name=_selected_action]:checked")).to_have_count(0)
+    page.go_back(wait_until="networkidle")
+    for right in ("Active", "Staff status"):
+        expect(page.get_by_label(right)).not_to_be_checked()
+
+
 def test_an_old_form_keeps_newer_limits_and_may_be_sent_twice(page, site, admin):
     url = f"{site.url}{Account(admin, 'limited').page}/change/"
     limit = "allowance-0-queued_jobs"
