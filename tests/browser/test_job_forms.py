@@ -108,3 +108,28 @@ def test_data_sets_come_and_go_while_the_form_is_open(page, owner, opened):
     button(page, "Partition").click()
     expect(choice).to_be_focused()
     expect(choice).to_have_value(str(data["id"]))
+
+
+def test_a_tick_is_not_sent_while_it_does_not_apply_and_comes_back(page, opened):
+    opened(cuts=["conv1"])
+    menu = page.locator("details[name=menu][open]")
+
+    def would_send():
+        form = menu.locator("form").first
+        return form.evaluate("(form) => [...new FormData(form).keys()]")
+
+    page.get_by_text("Federate ▾").click()
+    menu.get_by_text("Advanced").click()
+    menu.get_by_label("Flip images").check()
+    for data, applies in (("preset", False), ("synthetic", True)):
+        menu.locator("[name=data]").select_option(data)
+        expect(menu.get_by_label("Flip images")).to_be_visible(visible=applies)
+        assert ("flip" in would_send()) == applies
+
+    page.get_by_text("Auto-split ▾").click()
+    menu.get_by_text("Advanced").click()
+    menu.get_by_label("Measure the best few").check()
+    for purpose, applies in (("Training", False), ("Inference", True)):
+        page.get_by_label("Estimate for").select_option(label=purpose)
+        expect(menu.get_by_label("Measure the best few")).to_be_visible(visible=applies)
+        assert ("measure" in would_send()) == applies

@@ -61,3 +61,12 @@ export function Advanced({ children }: { children: ComponentChildren }) {
     </details>
   );
 }
+
+/** Fields that do not apply are hidden and not sent, and keep what they hold until they do again. */
+export function OnlyIf({ applies, children }: { applies: boolean; children: ComponentChildren }) {
+  return (
+    <fieldset class="contents" hidden={!applies} disabled={!applies}>
+      {children}
+    </fieldset>
+  );
+}

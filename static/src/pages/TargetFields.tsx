@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 
-import { Field, NumberField } from "../components/fields";
+import { Field, NumberField, OnlyIf } from "../components/fields";
 import { type Edited, textOf } from "../components/Form";
 import type { SavedTarget, Target } from "../types";
 
@@ -84,10 +84,10 @@ export function TargetFields({ builtin, saved }: { builtin: Target[]; saved?: Sa
           <option value="">Own figures</option>
         </select>
       </label>
-      <fieldset class="contents" hidden={!!preset} disabled={!!preset}>
+      <OnlyIf applies={!preset}>
         {number("bandwidth_mbps", "Bandwidth in Mbit/s", saved?.bandwidth_mbps, "Local")}
         {number("latency_ms", "One-way latency in ms", saved?.latency_ms, "0")}
-      </fieldset>
+      </OnlyIf>
       <Field
         name="resource"
         label="Ray resource, to run elsewhere"

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 
-import { Advanced, Check, Choice, Field, NumberField } from "../components/fields";
+import { Advanced, Check, Choice, Field, NumberField, OnlyIf } from "../components/fields";
 import { type Data, DataChoice, DataFailure } from "./DataChoice";
 import type { Draft } from "./draft";
 import { JobForm, type Launcher, paramsOf } from "./JobForm";
@@ -39,15 +39,12 @@ function FitFields({ preset }: { preset?: boolean }) {
       <Check name="no_shuffle" label="Keep the data's order" />
       <Check name="from_logits" label="The outputs are logits" />
       <Check name="raw_pixels" label="Keep pixels from 0 to 255" />
-      {preset ? (
-        <p class="muted">The preset crops, flips and standardises images.</p>
-      ) : (
-        <>
-          <Check name="standardise" label="Standardise each image" />
-          <Check name="flip" label="Flip images at random" />
-          <Check name="crop" label="Crop larger images" />
-        </>
-      )}
+      {preset && <p class="muted">The preset crops, flips and standardises images.</p>}
+      <OnlyIf applies={!preset}>
+        <Check name="standardise" label="Standardise each image" />
+        <Check name="flip" label="Flip images at random" />
+        <Check name="crop" label="Crop larger images" />
+      </OnlyIf>
     </>
   );
 }

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 
-import { Advanced, Check, Choice, Field, NumberField } from "../components/fields";
+import { Advanced, Check, Choice, Field, NumberField, OnlyIf } from "../components/fields";
 import type { Placement } from "../types";
 import { type Draft, toStages } from "./draft";
 import { JobForm, type Launcher, paramsOf } from "./JobForm";
@@ -107,7 +107,9 @@ export function TuningMenus(props: Props) {
         {purposeNote(workload.training)}
         <Advanced>
           <Check name="profile" label="Profile the targets first" />
-          {!workload.training && <Check name="measure" label="Measure the best few" />}
+          <OnlyIf applies={!workload.training}>
+            <Check name="measure" label="Measure the best few" />
+          </OnlyIf>
           <Check name="keep_tied" label="Keep tied nodes together" />
           <KeepTicks draft={draft} />
           <NumberField name="seconds" label="Seconds to search" placeholder="10" />
