@@ -154,3 +154,25 @@ def test_a_reader_tries_changes_and_hears_of_the_owners(page, site, stranger):
     stranger.delete(f"models/{model}/")
     focus(page)
     expect(page.get_by_role("alert")).to_contain_text("no longer shared with you")
+
+
+def test_nothing_is_edited_while_the_plan_is_being_kept_as_a_new_one(page, site, owner, lenet):
+    tab = Tab(page, site, owner, owner.create("plans/", model=lenet, cuts=["conv1"]))
+    owner.delete(tab.path)
+    tab.handle.press("ArrowRight")
+    creations = hold(page, "**/api/v1/plans/", "POST")
+    tick = page.get_by_label("fp16")
+    tab.button("Keep mine as a new plan").click()
+    refused = next_of(page, creations)
+    page.keyboard.press("Control+z")
+    tick.click(force=True)
+    refused.fulfill(status=408, body="A proxy gave up.")
+    expect(tab.status).to_have_text("Not saved")
+    expect(tick).not_to_be_checked()
+    expect(tab.handle).to_have_attribute("aria-valuetext", "after pool1")
+
+    tick.check()
+    tab.button("Keep mine as a new plan").click()
+    next_of(page, creations).continue_()
+    expect(tab.status).to_have_text("Saved")
+    expect(tick).to_be_checked()

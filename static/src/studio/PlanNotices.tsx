@@ -39,12 +39,13 @@ export function ConflictNotice({ model, plan, editor }: Props) {
   const { conflict, abandon } = editor.saving;
   if (!conflict) return null;
   const go = (url: string) => (abandon(), leave(url));
-  const keepAsNew = async () => {
+  const saveAsNew = async () => {
     const name = conflict.kind === "changed" ? `${plan.name.slice(0, 190)} (mine)` : plan.name;
     const stages = toStages(editor.draft);
     const made = await api<Plan>("POST", "plans/", { model: model.id, name, stages });
     await go(`?plan=${made.id}`);
   };
+  const keepAsNew = () => editor.whileLocked(saveAsNew);
   const choice = (label: string, act: () => unknown) => (
     <button key={label} disabled={busy} onClick={() => run(async () => await act())}>
       {label}

@@ -34,7 +34,8 @@ interface Props {
   onImport: (model: Model) => unknown;
 }
 
-function saveState({ previewing, saving }: Editor): string {
+function saveState({ previewing, saving, locked }: Editor): string {
+  if (locked) return "Saving…";
   if (saving.error || saving.conflict) return "Not saved";
   if (previewing) return "Preview";
   return saving.unsent ? "Saving…" : "Saved";
@@ -98,7 +99,12 @@ export function Studio({ model, graph, lists, onImport }: Props) {
   const launchers = makeLaunchers(graph, plan, reading, editor, (job) => setJobId(String(job.id)));
 
   return (
-    <div class="studio" data-previewing={editor.previewing} data-stale={stale}>
+    <div
+      class="studio"
+      data-previewing={editor.previewing}
+      data-stale={stale}
+      inert={editor.locked}
+    >
       <div class="toolbar row">
         <h1 title={model.name}>{model.name}</h1>
         <PlanMenu

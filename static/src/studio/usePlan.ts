@@ -12,6 +12,7 @@ export function usePlan(graph: Graph, plan: Plan, readOnly: boolean) {
   }));
   const [dragged, setDragged] = useState<Draft | null>(null);
   const [proposed, setProposed] = useState<Stage[] | null>(null);
+  const [locked, setLocked] = useState(false);
   const committed = history.drafts[history.at]!;
   const proposal = useMemo(
     () => proposed && fromProposal(graph, proposed, committed),
@@ -28,7 +29,7 @@ export function usePlan(graph: Graph, plan: Plan, readOnly: boolean) {
         : { drafts: [...now.drafts.slice(0, now.at + 1), next], at: now.at + 1 },
     );
   const step = (by: number) =>
-    draft === committed && history.drafts[history.at + by]
+    !locked && draft === committed && history.drafts[history.at + by]
       ? () => setHistory({ ...history, at: history.at + by })
       : undefined;
   /** Both sides of a conflict go into the history, so Undo brings back the one that lost. */
@@ -45,6 +46,12 @@ export function usePlan(graph: Graph, plan: Plan, readOnly: boolean) {
     /** A proposal is on screen in place of the plan, and nothing can be edited. */
     previewing,
     saving,
+    locked,
+    /** For work that takes the draft along and leaves the page, which would lose a later edit. */
+    whileLocked(work: () => Promise<void>) {
+      setLocked(true);
+      return work().finally(() => setLocked(false));
+    },
     preview: (stages: Stage[] | null) => setProposed(stages),
     applyPreview() {
       if (proposal) remember(proposal);
