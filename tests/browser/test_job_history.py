@@ -127,6 +127,22 @@ Job.objects.bulk_create(Job(model_name=name, **common) for name in names)
     expect(page.locator(".messagelist")).to_contain_text("Successfully deleted 1200 jobs")
 
 
+def test_select_all_spares_a_job_that_came_after_the_list(site, page, stored):
+    script = f"""
+owner = Job.objects.get(pk={stored["long"]}).owner
+common = dict(owner=owner, kind="train", queue="nowhere", model_name="idle")
+Job.objects.bulk_create(Job(**common) for _ in range(%d))
+"""
+    site.shell(script % 101)
+    page.goto(f"{site.url}{HISTORY}?q=idle")
+    page.locator("#action-toggle").check()
+    page.locator(".actions .question a").click()
+    site.shell(script % 1)
+    act_on(page, "cancel")
+    expect(page.locator(".messagelist")).to_have_text("Cancelled 101 jobs.")
+    expect(page.locator("#result_list tbody tr").first).to_contain_text("Queued")
+
+
 def test_an_import_runs_again_once_and_keeps_its_shapes(site, owner, page, tmp_path):
     keras.Sequential([keras.Input((None, 3)), keras.layers.Dense(2)]).save(tmp_path / "open.keras")
     model = owner.imported(tmp_path / "open.keras")

@@ -11,7 +11,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.helpers import ActionForm
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
-from django.db.models import DurationField, ExpressionWrapper, F, QuerySet
+from django.db.models import DurationField, ExpressionWrapper, F, Max, QuerySet
 from django.db.models.fields.json import KT
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
@@ -70,7 +70,15 @@ class ErrorCodeFilter(admin.SimpleListFilter):
         return queryset.filter(error__code=self.value()) if self.value() else queryset
 
 
-class KeyedActionForm(ActionForm):
+def _newest_id() -> int | None:
+    newest: int | None = Job.objects.aggregate(newest=Max("pk"))["newest"]
+    return newest
+
+
+class JobActionForm(ActionForm):
+    newest = forms.IntegerField(
+        label="", required=False, initial=_newest_id, widget=forms.HiddenInput
+    )
     key = forms.CharField(
         label="", required=False, initial=secrets.token_hex, widget=forms.HiddenInput
     )
@@ -125,7 +133,7 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
     )
     inlines = (ArtifactInline,)
     actions = ("cancel", "rerun")
-    action_form = KeyedActionForm
+    action_form = JobActionForm
 
     class Media:
         css = {"all": ("admin-jobs.css",)}
@@ -149,6 +157,14 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         # The table needs the sidebar's room.
         return super().changelist_view(request, {"is_nav_sidebar_enabled": False})
+
+    def response_action(
+        self, request: HttpRequest, queryset: QuerySet[Job], *args: Any, **kwargs: Any
+    ) -> Any:
+        # "Select all" does not mean the jobs that came after the list was drawn.
+        newest = request.POST.get("newest", "")
+        shown = queryset.filter(pk__lte=newest) if newest.isdecimal() else queryset
+        return super().response_action(request, shown, *args, **kwargs)
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
