@@ -245,11 +245,13 @@ def test_deleting_a_user_asks_again_once_they_have_made_more(page, site, admin, 
         act_on(page, "delete_selected", user.id)
     listed, confirm = page.locator("#deleted-objects"), page.get_by_role("button", name="Yes")
     expect(listed).to_contain_text("1 token")
-    script.create("targets/", name="doorbell", target="litert")
+    model = script.imported("fc")
     confirm.click()
     expect(page.get_by_text("More would go than was shown")).to_be_visible()
-    expect(listed).to_contain_text("1 target")
-    assert script.get("targets/").json()["count"] == 1
+    expect(listed).to_contain_text("1 model")
+    assert script.post(f"models/{model}/readers/", json={"add": ["admin"]}).status_code == 200
+    confirm.click()
+    expect(listed).to_contain_text("1 model, of which 1 shared")
     confirm.click()
     expect(page.locator(".success")).to_contain_text("deleted")
     assert script.get("targets/").status_code == 401

@@ -44,11 +44,15 @@ class PasswordForm(AdminPasswordChangeForm):  # type: ignore[type-arg]
 
 class Confirmation(forms.Form):
     shown_at = forms.DateTimeField()
+    shares = forms.IntegerField()
 
 
 def _more_than_was_shown(users: list[User], request: HttpRequest) -> list[str]:
     form = Confirmation(request.POST)
-    if form.is_valid() and removal.any_made_since(users, form.cleaned_data["shown_at"]):
+    if not form.is_valid():
+        return []
+    made_more = removal.any_made_since(users, form.cleaned_data["shown_at"])
+    if made_more or removal.count_shares(users) > form.cleaned_data["shares"]:
         return ["More would go than was shown, so nothing is deleted. Read the list again."]
     return []
 
@@ -92,7 +96,8 @@ class UserWithLimitsAdmin(UserAdmin):  # type: ignore[type-arg]
         summary = [part for user in users for part in (user.username, removal.summarise(user))]
         kinds = {kind for user in users for kind in removal.count_owned(user)}
         forbidden = {removal.NOUNS[kind] for kind in kinds if not self._may_delete(request, kind)}
-        return summary, {"users": len(users)}, forbidden, _more_than_was_shown(users, request)
+        counts = {"shares": removal.count_shares(users)}
+        return summary, counts, forbidden, _more_than_was_shown(users, request)
 
     def _may_delete(self, request: HttpRequest, kind: Any) -> bool:
         """As in Django, only what has a page in the admin takes a permission of its own."""

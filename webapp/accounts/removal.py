@@ -30,6 +30,10 @@ def count_owned(user: User) -> dict[type[Owned], int]:
     return {kind: count for kind, count in counts.items() if count}
 
 
+def count_shares(users: list[User]) -> int:
+    return Model.readers.through.objects.filter(model__owner__in=users).count()
+
+
 def any_made_since(users: list[User], moment: datetime) -> bool:
     return any(
         kind._default_manager.filter(owner__in=users, created_at__gt=moment).exists()
