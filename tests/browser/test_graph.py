@@ -83,6 +83,15 @@ def test_a_dragged_split_stays_under_the_pointer_past_blocks_and_a_scroll(page, 
     expect(blocks).to_have_count(2)
 
 
+def test_a_scroll_leaves_no_offer_of_a_split_behind(page, opened):
+    opened(cuts=[])
+    box = node(page, "block1_relu").bounding_box()
+    page.mouse.move(box["x"] + 20, box["y"] + box["height"] + 6)
+    expect(page.locator(".graph .ghost")).to_have_count(1)
+    page.mouse.wheel(0, 30)
+    expect(page.locator(".graph .ghost")).to_have_count(0)
+
+
 def test_a_branch_is_moved_to_the_next_stage(page, opened):
     opened(
         stages=[

@@ -33,6 +33,8 @@ export function GraphView(props: Props) {
   const { rows, rowOf } = layout;
   const { ref, width, height, transform, pan, scale } = usePanning(layout, view.focus);
   const [hovered, setHovered] = useState<number>();
+  // The gap has moved away from the pointer.
+  useEffect(() => setHovered(undefined), [transform, layout]);
 
   const rowAt = (y: number) => Math.max(0, Math.min(rows.length, transform.invertY(y) / ROW));
   const positionOf = (row: number) => rows[Math.round(row)]?.start ?? draft.order.length;
