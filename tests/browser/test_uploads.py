@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import partitioner
+from tests.browser.helpers import hold, next_of
 
 pytestmark = pytest.mark.slow
 
@@ -105,3 +106,17 @@ def test_run_again_starts_one_job_on_a_slow_network(page, site, owner, cancellin
     request.continue_()
     expect(page).not_to_have_url(f"{site.url}/jobs/{job}/")
     assert owner.get("jobs/", params={"model": model, "kind": "benchmark"}).json()["count"] == 2
+
+
+def test_a_slow_upload_does_not_close_a_dialog_that_is_being_typed_in(page, owner, tmp_path):
+    owner.patch(f"models/{owner.imported('fc')}/", json={"name": "untitled"})
+    keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]).save(tmp_path / "slow.keras")
+    page.reload()
+    uploads = hold(page, "**/api/v1/models/", "POST")
+    page.get_by_label("Choose a file").set_input_files(tmp_path / "slow.keras")
+    upload = next_of(page, uploads)
+    page.get_by_label("Rename untitled").click()
+    page.get_by_label("New name").fill("half a na")
+    upload.continue_()
+    expect(page.locator("tbody")).to_contain_text("slow.keras")
+    expect(page.get_by_label("New name")).to_have_value("half a na")

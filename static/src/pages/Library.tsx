@@ -25,7 +25,8 @@ export function Library() {
   const [uploaded, setUploaded] = useState<Model[]>([]);
   usePolling(reload, models?.some((model) => model.state === "importing") ?? false);
   const onCreated = (model: Model, among: number) => {
-    if (among === 1) return open(model);
+    // Leaving would lose what is being typed in a dialog.
+    if (among === 1 && !document.querySelector("dialog[open]")) return open(model);
     setUploaded((earlier) => [...earlier, model]);
     reload();
   };
