@@ -142,6 +142,18 @@ def test_an_architecture_is_uploaded_with_its_weights(owner, tmp_path):
     assert owner.finished(owner.create("models/", files=files)["job"])["result"]["runnable"]
 
 
+def test_weights_keep_a_shape_whose_import_has_not_ended(owner, tmp_path):
+    original = keras.Sequential([keras.Input((None, 3), name="steps"), keras.layers.Dense(2)])
+    original.save_weights(tmp_path / "m.weights.h5")
+    (tmp_path / "m.json").write_text(original.to_json())
+    path, shapes = f"models/{owner.imported(tmp_path / 'm.json')}/", {"steps": [1, 9, 3]}
+    owner.post(f"{path}import/", json={"input_shapes": shapes})
+    weights = ("w", (tmp_path / "m.weights.h5").read_bytes())
+    owner.finished(owner.post(f"{path}import/", files={"weights": weights}).json()["job"])
+    model = owner.get(path).json()
+    assert (model["options"], model["facts"]["runnable"]) == ({"input_shapes": shapes}, True)
+
+
 def test_a_model_gets_other_weights_only_if_they_fit(site, owner, tmp_path):
     def weights_of(units):
         model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(units)])
