@@ -79,12 +79,17 @@ export function upload<T>(
   for (const [name, values] of Object.entries(fields)) {
     for (const value of [values].flat()) form.append(name, value);
   }
+  // Leaving the page would end the upload.
+  const warn = (event: Event) => event.preventDefault();
+  addEventListener("beforeunload", warn);
   const done = new Promise<boolean>((resolve, reject) => {
     request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     request.onload = () => resolve(true);
     request.onabort = () => resolve(false);
     request.onerror = () => reject(new Error(`${UNREACHABLE} A folder must be zipped first.`));
-  }).then((arrived) => (arrived ? parse<T>(request.status, request.responseText) : null));
+  })
+    .finally(() => removeEventListener("beforeunload", warn))
+    .then((arrived) => (arrived ? parse<T>(request.status, request.responseText) : null));
   request.open("POST", PREFIX + path);
   for (const [name, value] of Object.entries(identity())) request.setRequestHeader(name, value);
   request.send(form);

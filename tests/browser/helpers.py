@@ -30,3 +30,7 @@ def act_on(page, action, *ids):
         page.locator(f"input[name=_selected_action][value='{row}']").check()
     page.locator("select[name=action]").select_option(action)
     page.get_by_role("button", name=re.compile("^(Go|Run)$")).click()
+
+
+def warns_on_leaving(page):
+    return page.evaluate("!dispatchEvent(new Event('beforeunload', {cancelable: true}))")

@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.helpers import button, focus, hold, next_of
+from tests.browser.helpers import button, focus, hold, next_of, warns_on_leaving
 
 
 class Tab:
@@ -30,7 +30,7 @@ class Tab:
         assert self.stored_cut() == cut
 
     def warns_on_leaving(self):
-        return self.page.evaluate("!dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+        return warns_on_leaving(self.page)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import partitioner
-from tests.browser.helpers import hold, next_of
+from tests.browser.helpers import hold, next_of, warns_on_leaving
 
 pytestmark = pytest.mark.slow
 
@@ -120,3 +120,24 @@ def test_a_slow_upload_does_not_close_a_dialog_that_is_being_typed_in(page, owne
     upload.continue_()
     expect(page.locator("tbody")).to_contain_text("slow.keras")
     expect(page.get_by_label("New name")).to_have_value("half a na")
+
+
+@pytest.fixture
+def architecture(studio, tmp_path):
+    """Opens a model that lacks its weights and an input size, and gives the weights' file."""
+    model = keras.Sequential([keras.Input((None, 3), name="steps"), keras.layers.Dense(2)])
+    model.save_weights(tmp_path / "m.weights.h5")
+    (tmp_path / "m.json").write_text(model.to_json())
+    studio(tmp_path / "m.json")
+    return tmp_path / "m.weights.h5"
+
+
+def test_an_upload_of_weights_is_not_left_without_a_warning(page, architecture):
+    uploads = hold(page, "**/import/", "POST")
+    page.get_by_label("Weights file").set_input_files(architecture)
+    upload = next_of(page, uploads)
+    assert warns_on_leaving(page)
+    expect(page.locator("[name=steps]")).to_be_disabled()
+    upload.fulfill(status=408, body="A proxy gave up.")
+    expect(page.locator("[name=steps]")).to_be_enabled()
+    assert not warns_on_leaving(page)

@@ -1,8 +1,7 @@
-import { useRef, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { upload } from "../api";
-import { useWindowEvent } from "../hooks";
 import { ErrorNotice } from "./basics";
 
 export type UploadForm = { file: File } & Record<string, File | string | string[]>;
@@ -23,8 +22,6 @@ export function DropZone<T>({ title, hint, path, forms, onCreated }: Props<T>) {
   const [refusals, setRefusals] = useState<string[]>([]);
   const [over, setOver] = useState(false);
   const { run, error, busy } = useAction();
-  const unsent = useRef(0);
-  useWindowEvent("beforeunload", (event) => unsent.current > 0 && event.preventDefault());
 
   const refuse = (files: File[], reason: string) => {
     const names = files.map(({ name }) => name).join(", ");
@@ -37,9 +34,7 @@ export function DropZone<T>({ title, hint, path, forms, onCreated }: Props<T>) {
       const place = all.length > 1 ? ` (${index + 1} of ${all.length})` : "";
       setFraction(0);
       setSending({ label: form.file.name + place, cancel });
-      unsent.current = all.length - index;
       const created = await done.catch((failure: Error) => refuse([form.file], failure.message));
-      unsent.current = 0;
       setSending(undefined);
       if (created === null) {
         const rest = all.slice(index).map(({ file }) => file);

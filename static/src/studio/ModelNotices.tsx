@@ -19,12 +19,14 @@ export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph 
     (input) => input.name in (model.options.input_shapes ?? {}) || isOpen(input),
   );
   const shapeForm = !model.read_only && (
-    <ShapeForm
-      model={model}
-      graph={graph}
-      names={flexible.map((i) => i.name)}
-      onImport={onImport}
-    />
+    <fieldset class="contents" disabled={busy}>
+      <ShapeForm
+        model={model}
+        graph={graph}
+        names={flexible.map((i) => i.name)}
+        onImport={onImport}
+      />
+    </fieldset>
   );
   return (
     <div class="model-notices stack">
