@@ -141,3 +141,15 @@ def test_an_upload_of_weights_is_not_left_without_a_warning(page, architecture):
     upload.fulfill(status=408, body="A proxy gave up.")
     expect(page.locator("[name=steps]")).to_be_enabled()
     assert not warns_on_leaving(page)
+
+
+@pytest.mark.usefixtures("architecture")
+def test_a_shape_is_refused_unless_every_size_is_a_whole_number(page):
+    def is_taken(text):
+        field = page.locator("[name=steps]")
+        field.fill(text)
+        return field.evaluate("(field) => field.checkValidity()")
+
+    page.get_by_text("Input shapes", exact=True).click()
+    assert all(map(is_taken, ["1,9,3", " (1, 9, 3) ", "[1 9 3]", "1x9x3", "(4,)"]))
+    assert not any(map(is_taken, ["-1, 9, 3", "1, -9, 3", "None, 9, 3", "1, 2.5, 3", "1, ?, 3"]))

@@ -6,6 +6,9 @@ import { plural, shape } from "../format";
 import type { Graph, Model } from "../types";
 import { takeFile } from "./files";
 
+/** Such as 1, 8, 3 or (1, 8, 3) or 1 x 8 x 3. */
+const SIZES = String.raw`[\s\(\[]*\d+([\s,;xX×*]+\d+)*[\s,\)\]]*`;
+
 interface Props {
   model: Model;
   onImport: (model: Model) => unknown;
@@ -127,8 +130,8 @@ export function ShapeForm({
             <input
               name={name}
               defaultValue={input?.example ? input.example.join(", ") || "scalar" : undefined}
-              pattern={mayBeScalar ? ".*\\d.*|\\s*scalar\\s*" : ".*\\d.*"}
-              title="Sizes, such as 1, 224, 224, 3"
+              pattern={mayBeScalar ? `${SIZES}|\\s*scalar\\s*` : SIZES}
+              title="Whole numbers, such as 1, 224, 224, 3. Give a size in place of -1 or None."
               placeholder="1, 224, 224, 3"
               required
             />
