@@ -108,17 +108,22 @@ def test_run_again_starts_one_job_on_a_slow_network(page, site, owner, cancellin
     assert owner.get("jobs/", params={"model": model, "kind": "benchmark"}).json()["count"] == 2
 
 
-def test_a_slow_upload_does_not_close_a_dialog_that_is_being_typed_in(page, owner, tmp_path):
-    owner.patch(f"models/{owner.imported('fc')}/", json={"name": "untitled"})
+@pytest.mark.parametrize("new", ["slow.keras", "alexnet"])
+def test_a_new_model_does_not_close_a_dialog_that_is_being_typed_in(page, owner, tmp_path, new):
+    model = owner.imported("fc")
+    owner.patch(f"models/{model}/", json={"name": f"untitled {model}"})
     keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]).save(tmp_path / "slow.keras")
     page.reload()
     uploads = hold(page, "**/api/v1/models/", "POST")
-    page.get_by_label("Choose a file").set_input_files(tmp_path / "slow.keras")
+    if new == "alexnet":
+        page.locator(".zoo").get_by_role("button", name=new).click()
+    else:
+        page.get_by_label("Choose a file").set_input_files(tmp_path / new)
     upload = next_of(page, uploads)
-    page.get_by_label("Rename untitled").click()
+    page.get_by_label(f"Rename untitled {model}").click()
     page.get_by_label("New name").fill("half a na")
     upload.continue_()
-    expect(page.locator("tbody")).to_contain_text("slow.keras")
+    expect(page.locator("tbody")).to_contain_text(new)
     expect(page.get_by_label("New name")).to_have_value("half a na")
 
 

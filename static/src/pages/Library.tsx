@@ -45,7 +45,7 @@ export function Library() {
       ))}
       <ErrorNotice error={error} />
       {!!models?.length && <OwnModels models={models} reload={reload} />}
-      <Zoo />
+      <Zoo onCreated={(model) => onCreated(model, 1)} />
     </div>
   );
 }
@@ -95,11 +95,11 @@ function OwnModels({ models, reload }: { models: Model[]; reload: () => void }) 
   );
 }
 
-function Zoo() {
+function Zoo({ onCreated }: { onCreated: (model: Model) => unknown }) {
   const { value: entries, error } = useLoaded(() => listAll<ZooEntry>("zoo/"));
   const action = useAction();
   const pick = (zoo: string, pretrained: boolean) =>
-    action.run(() => api<Model>("POST", "models/", { zoo, pretrained }).then(open));
+    action.run(() => api<Model>("POST", "models/", { zoo, pretrained }).then(onCreated));
   return (
     <section class="stack">
       <h2>Or start from the zoo</h2>
