@@ -69,6 +69,18 @@ function ignore(event: Event) {
 export function ignoreSecondClicks() {
   guardPointer();
   guardKeyboard();
+  guardServerForms();
+}
+
+/** A second sending drops the first one's answer, and with it the session of a new password. */
+function guardServerForms() {
+  const sentAt = new WeakMap<EventTarget, number>();
+  addEventListener("submit", (event) => {
+    if (event.defaultPrevented) return;
+    const earlier = sentAt.get(event.target!) ?? -Infinity;
+    if (event.timeStamp - earlier < STAYED_MS) event.preventDefault();
+    else sentAt.set(event.target!, event.timeStamp);
+  });
 }
 
 function guardPointer() {

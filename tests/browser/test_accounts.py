@@ -255,3 +255,18 @@ def test_deleting_a_user_asks_again_once_they_have_made_more(page, site, admin, 
     confirm.click()
     expect(page.locator(".success")).to_contain_text("deleted")
     assert script.get("targets/").status_code == 401
+
+
+def test_a_password_is_sent_once_while_its_answer_is_awaited(visitor, site, admin):
+    visitor.goto(f"{site.url}/accounts/password/")
+    sign_in(visitor, Account(admin, "impatient").name)
+    visitor.locator("[name=old_password]").fill(PASSWORD)
+    for field in ("new_password1", "new_password2"):
+        visitor.locator(f"[name={field}]").fill("another long one 2")
+    # An answer without content leaves the page as it is, as a slow one does.
+    sent = []
+    visitor.route("**/password/", lambda route: (sent.append(route), route.fulfill(status=204)))
+    for _ in range(2):
+        visitor.get_by_role("button", name="Change the password").click()
+        visitor.wait_for_timeout(700)
+    assert len(sent) == 1
