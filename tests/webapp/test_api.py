@@ -3,13 +3,16 @@
 import hashlib
 import io
 import json
+import shutil
 import zipfile
+from pathlib import Path
 
 import httpx
 import keras
 import numpy as np
 import psutil
 import pytest
+import tensorflow as tf
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -142,16 +145,40 @@ def test_an_architecture_is_uploaded_with_its_weights(owner, tmp_path):
     assert owner.finished(owner.create("models/", files=files)["job"])["result"]["runnable"]
 
 
-def test_weights_keep_a_shape_whose_import_has_not_ended(owner, tmp_path):
+@pytest.mark.parametrize(("width", "ending"), [(3, "succeeded"), (3, "cancelled"), (4, "failed")])
+def test_weights_keep_a_waiting_shape_if_its_import_succeeds(owner, tmp_path, width, ending):
     original = keras.Sequential([keras.Input((None, 3), name="steps"), keras.layers.Dense(2)])
     original.save_weights(tmp_path / "m.weights.h5")
     (tmp_path / "m.json").write_text(original.to_json())
-    path, shapes = f"models/{owner.imported(tmp_path / 'm.json')}/", {"steps": [1, 9, 3]}
-    owner.post(f"{path}import/", json={"input_shapes": shapes})
+    path, shapes = f"models/{owner.imported(tmp_path / 'm.json')}/", {"steps": [1, 9, width]}
+    shaping = owner.post(f"{path}import/", json={"input_shapes": shapes}).json()["job"]
     weights = ("w", (tmp_path / "m.weights.h5").read_bytes())
-    owner.finished(owner.post(f"{path}import/", files={"weights": weights}).json()["job"])
+    weighting = owner.post(f"{path}import/", files={"weights": weights}).json()["job"]
+    if ending == "cancelled":
+        owner.post(f"jobs/{shaping}/cancel/")
+    owner.finished(shaping, ending)
+    owner.finished(weighting)
     model = owner.get(path).json()
-    assert (model["options"], model["facts"]["runnable"]) == ({"input_shapes": shapes}, True)
+    options = {"input_shapes": shapes} if ending == "succeeded" else {}
+    assert (model["options"], model["facts"]["runnable"]) == (options, True)
+
+
+def test_a_signature_that_needs_a_shape_is_the_one_that_gets_it(owner, tmp_path):
+    def signature(operation):
+        series = tf.TensorSpec((None, None, 2), name="series")
+        return tf.function(lambda series: {"y": operation(series)}).get_concrete_function(series)
+
+    signatures = {
+        "serving_default": signature(tf.nn.relu),
+        "windows": signature(lambda series: tf.reshape(series, (-1, 50, 2))),
+    }
+    tf.saved_model.save(tf.Module(), tmp_path / "m", signatures)
+    archive = Path(shutil.make_archive(tmp_path / "m", "zip", tmp_path / "m"))
+    made = owner.post(f"models/{owner.imported(archive)}/import/", json={"signature": "windows"})
+    owner.finished(made.json()["job"], "failed")
+    path, shapes = f"models/{made.json()['id']}/", {"series": [1, 50, 2]}
+    owner.finished(owner.post(f"{path}import/", json={"input_shapes": shapes}).json()["job"])
+    assert owner.get(path).json()["options"] == {"signature": "windows", "input_shapes": shapes}
 
 
 def test_a_model_gets_other_weights_only_if_they_fit(site, owner, tmp_path):

@@ -112,7 +112,10 @@ def _abandon_import(job: Job, error: StagecutError | None) -> None:
     """A model that was never read leaves only its job behind, unless an answer would mend it."""
     unread = Model.objects.filter(pk=job.model_id or 0, state=ModelState.IMPORTING)
     if error is not None and "inputs" in error.data:
-        unread.update(state=ModelState.NEEDS_INPUT, facts={"shapes_needed": error.data["inputs"]})
+        facts = {"shapes_needed": error.data["inputs"]}
+        # The answer is for the same signature and outputs.
+        options = {key: value for key, value in job.params.items() if key != "input_shapes"}
+        unread.update(state=ModelState.NEEDS_INPUT, facts=facts, options=options)
     else:
         unread.delete()
 

@@ -68,6 +68,7 @@ class ModelViewSet(SharingMixin, mixins.UpdateModelMixin, DeletableViewSet):
         return self._import(request, copy, values, 201)
 
     def _import(self, request: Request, model: Model, values: Any, status: int) -> Response:
+        params = {key: values[key] for key in _READING if key in values}
         weights = ""
         if "weights" in values:
             limits.require_storage(request.user.pk, values["weights"].size)
@@ -75,11 +76,7 @@ class ModelViewSet(SharingMixin, mixins.UpdateModelMixin, DeletableViewSet):
         with transaction.atomic():
             submitting.take_turn(model.owner_id)
             if model.pk:
-                # A change builds on an import that is under way, which would else be undone.
-                under_way = model.jobs.filter(kind="import").unfinished().order_by("pk").last()
                 model = get_object_or_404(Model, pk=model.pk)
-                values = {**(under_way.params if under_way else model.options), **values}
-            params = {key: values[key] for key in _READING if values.get(key)}
             # A model that works keeps its weights until the job has found that the new ones fit.
             if model.state != ModelState.READY:
                 model.weights, weights = weights or model.weights, ""

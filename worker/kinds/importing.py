@@ -17,7 +17,10 @@ from worker.context import Context, Outcome
 
 
 def run(context: Context) -> Outcome:
-    record, progress, options = context.record, context.progress, context.job.params
+    record, progress = context.record, context.progress
+    # Merged only now, since an earlier import may have succeeded, failed or been cancelled.
+    merged = {**record.options, **context.job.params}
+    options = {key: value for key, value in merged.items() if value}
     if record.zoo and not record.file:
         path = context.folder / "zoo.keras"
         with progress.span(0, 0.5):
