@@ -396,6 +396,7 @@ export interface Job {
   cancel_requested: boolean;
   waiting_for: string | null;
   resumable: boolean;
+  resumes: number | null;
   read_only: boolean;
   new_model: number | null;
   created_at: string;

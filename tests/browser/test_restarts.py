@@ -22,7 +22,9 @@ def test_clean_restarts_cost_a_job_nothing_and_the_page_follows(page, site, owne
         wait_for(lambda worker=worker: not is_alive(worker))
     expect(page.get_by_role("status")).to_contain_text("Epoch")
     page.get_by_role("button", name="Cancel").click()
+    page.get_by_label("New learning rate").fill("0.25")
     page.get_by_role("button", name="Resume").dblclick()
     expect(page).not_to_have_url(f"{site.url}/jobs/{job}/")
+    expect(page.get_by_text(f"Resumed from job {job}, at a learning rate of 0.25.")).to_be_visible()
     trainings = owner.get("jobs/", params={"plan": owner.job(job)["plan"]}).json()["results"]
     assert [owner.job(own["id"])["resumes"] for own in trainings] == [job, None]

@@ -56,11 +56,23 @@ export function JobPage({ id }: { id: number }) {
           )}
         </div>
       )}
+      {job?.resumes && <Origin job={job} />}
       <ErrorNotice error={error} />
       <JobStatus live={live} />
       {job && <JobResult job={job} events={events} />}
       <Notices events={events} />
       <EventLog events={events} />
     </div>
+  );
+}
+
+function Origin({ job }: { job: Job }) {
+  const rate = job.params.learning_rate as number | undefined;
+  return (
+    <p class="muted">
+      Resumed from <a href={`/jobs/${job.resumes}/`}>job {job.resumes}</a>
+      {rate !== undefined && `, at a learning rate of ${rate}`}.
+      {canRerun(job) && " Run again uses this job's settings from the very start."}
+    </p>
   );
 }
