@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import partitioner
-from tests.browser.helpers import hold, next_of, warns_on_leaving
+from tests.browser.helpers import hold, next_of
 
 pytestmark = pytest.mark.slow
 
@@ -125,36 +125,3 @@ def test_a_new_model_does_not_close_a_dialog_that_is_being_typed_in(page, owner,
     upload.continue_()
     expect(page.locator("tbody")).to_contain_text(new)
     expect(page.get_by_label("New name")).to_have_value("half a na")
-
-
-@pytest.fixture
-def architecture(studio, tmp_path):
-    """Opens a model that lacks its weights and an input size, and gives the weights' file."""
-    model = keras.Sequential([keras.Input((None, 3), name="steps"), keras.layers.Dense(2)])
-    model.save_weights(tmp_path / "m.weights.h5")
-    (tmp_path / "m.json").write_text(model.to_json())
-    studio(tmp_path / "m.json")
-    return tmp_path / "m.weights.h5"
-
-
-def test_an_upload_of_weights_is_not_left_without_a_warning(page, architecture):
-    uploads = hold(page, "**/import/", "POST")
-    page.get_by_label("Weights file").set_input_files(architecture)
-    upload = next_of(page, uploads)
-    assert warns_on_leaving(page)
-    expect(page.locator("[name=steps]")).to_be_disabled()
-    upload.fulfill(status=408, body="A proxy gave up.")
-    expect(page.locator("[name=steps]")).to_be_enabled()
-    assert not warns_on_leaving(page)
-
-
-@pytest.mark.usefixtures("architecture")
-def test_a_shape_is_refused_unless_every_size_is_a_whole_number(page):
-    def is_taken(text):
-        field = page.locator("[name=steps]")
-        field.fill(text)
-        return field.evaluate("(field) => field.checkValidity()")
-
-    page.get_by_text("Input shapes", exact=True).click()
-    assert all(map(is_taken, ["1,9,3", " (1, 9, 3) ", "[1 9 3]", "1x9x3", "(4,)"]))
-    assert not any(map(is_taken, ["-1, 9, 3", "1, -9, 3", "None, 9, 3", "1, 2.5, 3", "1, ?, 3"]))

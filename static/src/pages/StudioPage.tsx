@@ -7,7 +7,7 @@ import { ErrorNotice } from "../components/basics";
 import { useLoaded, useQuery } from "../hooks";
 import { JobStatus } from "../jobs/JobStatus";
 import { useJob } from "../jobs/useJob";
-import { ShapeForm } from "../studio/ModelNotices";
+import { ShapeForm, type StartImport } from "../studio/ShapeForm";
 import { Studio } from "../studio/Studio";
 import { loadLists } from "../studio/useLists";
 import type { Graph, Job, Model, Plan } from "../types";
@@ -37,11 +37,14 @@ export function StudioPage({ id }: { id: number }) {
   if (!value && error && importJob) return <Importing name="a model" job={Number(importJob)} />;
   if (!value) return <ErrorNotice error={error} />;
   const { model, ready, unreadable } = value;
-  const onImport = (changed: Model) =>
-    changed.id === id ? setReading(changed.job) : leave(`/models/${changed.id}/`);
-  if (ready && !reading) return <Studio model={model} {...ready} onImport={onImport} />;
+  const startImport: StartImport = async (request) => {
+    const changed = await request();
+    if (changed?.id === id) setReading(changed.job);
+    else if (changed) await leave(`/models/${changed.id}/`);
+  };
+  if (ready && !reading) return <Studio model={model} {...ready} startImport={startImport} />;
   if (unreadable && !reading)
-    return <ImportAgain model={model} cause={unreadable} onImport={onImport} />;
+    return <ImportAgain model={model} cause={unreadable} startImport={startImport} />;
   const jobId = reading ?? model.job!;
   const onEnd = (job: Job) => {
     if (job.state === "succeeded") location.reload();
@@ -50,7 +53,11 @@ export function StudioPage({ id }: { id: number }) {
   return (
     <Importing name={model.name} job={jobId} back={ready && location.href} onEnd={onEnd}>
       {model.state === "needs_input" && !model.read_only && (
-        <ShapeForm model={model} names={model.facts.shapes_needed ?? []} onImport={onImport} />
+        <ShapeForm
+          model={model}
+          names={model.facts.shapes_needed ?? []}
+          startImport={startImport}
+        />
       )}
     </Importing>
   );
@@ -59,14 +66,14 @@ export function StudioPage({ id }: { id: number }) {
 function ImportAgain({
   model,
   cause,
-  onImport,
+  startImport,
 }: {
   model: Model;
   cause: string;
-  onImport: (model: Model) => unknown;
+  startImport: StartImport;
 }) {
   const { run, error, busy } = useAction();
-  const start = () => api<Model>("POST", `models/${model.id}/import/`, {}).then(onImport);
+  const start = () => startImport(() => api<Model>("POST", `models/${model.id}/import/`, {}));
   return (
     <div class="card stack importing">
       <h1>{model.name}</h1>

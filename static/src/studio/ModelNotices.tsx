@@ -1,34 +1,50 @@
+import { useRef } from "preact/hooks";
+
 import { useAction } from "../actions";
 import { api, upload } from "../api";
 import { ErrorNotice } from "../components/basics";
-import { Form, textOf } from "../components/Form";
-import { plural, shape } from "../format";
+import { plural } from "../format";
 import type { Graph, Model } from "../types";
 import { takeFile } from "./files";
+import { ShapeForm, shapesOf, type StartImport } from "./ShapeForm";
 
-/** Such as 1, 8, 3 or (1, 8, 3) or 1 x 8 x 3. */
-const SIZES = String.raw`[\s\(\[]*\d+([\s,;xX×*]+\d+)*[\s,\)\]]*`;
+const RELOADS = "The studio then reloads with its plan, and empties the job forms.";
 
 interface Props {
   model: Model;
-  onImport: (model: Model) => unknown;
+  graph: Graph;
+  startImport: StartImport;
 }
 
 /** What reading the file found: blockers, questions and repairs. */
-export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph }) {
+export function ModelNotices({ model, graph, startImport }: Props) {
   const { run, error, busy } = useAction();
   const path = `models/${model.id}/import/`;
   const flexible = graph.inputs.filter(
     (input) => input.name in (model.options.input_shapes ?? {}) || isOpen(input),
   );
+  const shapeFields = useRef<HTMLFieldSetElement>(null);
+  // The page reloads afterwards, so shapes that are typed and not yet sent go along.
+  const sendWeights = (weights: File) => {
+    const fields: Record<string, File | string> = { weights };
+    const form = shapeFields.current?.querySelector("form");
+    if (form && isEdited(form)) {
+      form.closest("details")?.setAttribute("open", "");
+      if (!form.reportValidity())
+        throw new Error("Correct the input shapes, then choose the file again.");
+      fields.input_shapes = JSON.stringify(shapesOf(new FormData(form)));
+    }
+    return startImport(() => upload<Model>(path, fields).done);
+  };
   const shapeForm = !model.read_only && (
-    <fieldset class="contents" disabled={busy}>
+    <fieldset ref={shapeFields} class="contents" disabled={busy}>
       <ShapeForm
         model={model}
         graph={graph}
         names={flexible.map((i) => i.name)}
-        onImport={onImport}
+        startImport={startImport}
       />
+      <span class="muted">{RELOADS}</span>
     </fieldset>
   );
   return (
@@ -48,10 +64,10 @@ export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph 
               disabled={busy}
               onChange={({ currentTarget }) => {
                 const weights = takeFile(currentTarget);
-                if (weights)
-                  run(() => upload<Model>(path, { weights }).done.then((m) => m && onImport(m)));
+                if (weights) run(async () => await sendWeights(weights));
               }}
             />
+            <span class="muted">{RELOADS}</span>
           </label>
         )}
       {graph.shapes_needed.length > 0 ? (
@@ -75,7 +91,7 @@ export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph 
           value=""
           disabled={busy}
           onChange={({ currentTarget: { value: signature } }) =>
-            run(() => api<Model>("POST", path, { signature }).then(onImport))
+            run(() => startImport(() => api<Model>("POST", path, { signature })))
           }
         >
           <option value="">Open another signature…</option>
@@ -102,44 +118,10 @@ export function ModelNotices({ model, graph, onImport }: Props & { graph: Graph 
   );
 }
 
-function isOpen({ shape, batch_axis = 0 }: Graph["inputs"][number]): boolean {
-  return shape?.some((size, axis) => size === null && axis !== batch_axis) ?? true;
+function isEdited(form: HTMLFormElement): boolean {
+  return [...form.querySelectorAll("input")].some((field) => field.value !== field.defaultValue);
 }
 
-export function ShapeForm({
-  model,
-  graph,
-  names,
-  onImport,
-}: Props & { graph?: Graph; names: string[] }) {
-  const { run, error, busy } = useAction();
-  const submit = (values: FormData) => {
-    const sizes = (name: string) => textOf(values, name).match(/\d+/g)?.map(Number) ?? [];
-    const input_shapes = Object.fromEntries(names.map((name) => [name, sizes(name)]));
-    run(() => api<Model>("POST", `models/${model.id}/import/`, { input_shapes }).then(onImport));
-  };
-  return (
-    <Form class="stack" busy={busy} onSubmit={submit}>
-      {names.map((name) => {
-        const input = graph?.inputs.find((candidate) => candidate.name === name);
-        const mayBeScalar = !input?.shape?.length;
-        return (
-          <label class="field">
-            {name} ({shape(input?.shape ?? null)}){!input?.batch_axis && ", batch first"}
-            {mayBeScalar && ", or “scalar”"}
-            <input
-              name={name}
-              defaultValue={input?.example ? input.example.join(", ") || "scalar" : undefined}
-              pattern={mayBeScalar ? `${SIZES}|\\s*scalar\\s*` : SIZES}
-              title="Whole numbers, such as 1, 224, 224, 3. Give a size in place of -1 or None."
-              placeholder="1, 224, 224, 3"
-              required
-            />
-          </label>
-        );
-      })}
-      <button>Use these shapes</button>
-      <ErrorNotice error={error} />
-    </Form>
-  );
+function isOpen({ shape, batch_axis = 0 }: Graph["inputs"][number]): boolean {
+  return shape?.some((size, axis) => size === null && axis !== batch_axis) ?? true;
 }

@@ -19,19 +19,21 @@ import { ConflictNotice, PreviewNotice } from "./PlanNotices";
 import { ReadingNotice, useReading } from "./ReadingNotice";
 import { Ribbon } from "./Ribbon";
 import { Selection } from "./Selection";
+import type { StartImport } from "./ShapeForm";
 import { StagePanel } from "./StagePanel";
 import { suitedTo } from "./targets";
 import { TuningMenus } from "./TuningMenus";
 import { useEstimate, type Workload } from "./useEstimate";
 import { type Lists, useLists } from "./useLists";
 import { type Editor, usePlan } from "./usePlan";
+import { Unsettled } from "./useSaving";
 import { useView } from "./useView";
 
 interface Props {
   model: Model;
   graph: Graph;
   lists: Lists;
-  onImport: (model: Model) => unknown;
+  startImport: StartImport;
 }
 
 function saveState({ previewing, saving, locked }: Editor): string {
@@ -41,7 +43,7 @@ function saveState({ previewing, saving, locked }: Editor): string {
   return saving.unsent ? "Saving…" : "Saved";
 }
 
-export function Studio({ model, graph, lists, onImport }: Props) {
+export function Studio({ model, graph, lists, startImport }: Props) {
   const [planId, setPlanId] = useQuery("plan");
   const [jobId, setJobId] = useQuery("job");
   const linked = lists.plans.find(({ id }) => id === Number(planId));
@@ -96,6 +98,12 @@ export function Studio({ model, graph, lists, onImport }: Props) {
     if (key === "z" || key === "y") (event.shiftKey || key === "y" ? editor.redo : editor.undo)?.();
   });
 
+  const importOnceSaved: StartImport = (request) =>
+    editor.whileLocked(async () => {
+      if (saving.conflict) throw new Unsettled();
+      await saving.save();
+      await startImport(request);
+    });
   const launchers = makeLaunchers(graph, plan, reading, editor, (job) => setJobId(String(job.id)));
 
   return (
@@ -182,11 +190,7 @@ export function Studio({ model, graph, lists, onImport }: Props) {
               launcher={model.read_only ? undefined : launchers.running}
             />
           )}
-          <ModelNotices
-            model={model}
-            graph={graph}
-            onImport={(changed) => saving.save().then(() => onImport(changed))}
-          />
+          <ModelNotices model={model} graph={graph} startImport={importOnceSaved} />
           <StagePanel
             editor={editor}
             estimate={estimate}

@@ -1,0 +1,56 @@
+import { useAction } from "../actions";
+import { api } from "../api";
+import { ErrorNotice } from "../components/basics";
+import { Form, textOf } from "../components/Form";
+import { shape } from "../format";
+import type { Graph, Model } from "../types";
+
+/** Such as 1, 8, 3 or (1, 8, 3) or 1 x 8 x 3. */
+const SIZES = String.raw`[\s\(\[]*\d+([\s,;xX×*]+\d+)*[\s,\)\]]*`;
+
+/** Sends a request that imports a model, once the page may be left, and then follows the import. */
+export type StartImport = (request: () => Promise<Model | null>) => Promise<unknown>;
+
+export function shapesOf(values: FormData): Record<string, number[]> {
+  const sizes = (name: string) => textOf(values, name).match(/\d+/g)?.map(Number) ?? [];
+  return Object.fromEntries([...values.keys()].map((name) => [name, sizes(name)]));
+}
+
+interface Props {
+  model: Model;
+  graph?: Graph;
+  names: string[];
+  startImport: StartImport;
+}
+
+export function ShapeForm({ model, graph, names, startImport }: Props) {
+  const { run, error, busy } = useAction();
+  const submit = (values: FormData) => {
+    const body = { input_shapes: shapesOf(values) };
+    run(() => startImport(() => api<Model>("POST", `models/${model.id}/import/`, body)));
+  };
+  return (
+    <Form class="stack" busy={busy} onSubmit={submit}>
+      {names.map((name) => {
+        const input = graph?.inputs.find((candidate) => candidate.name === name);
+        const mayBeScalar = !input?.shape?.length;
+        return (
+          <label class="field">
+            {name} ({shape(input?.shape ?? null)}){!input?.batch_axis && ", batch first"}
+            {mayBeScalar && ", or “scalar”"}
+            <input
+              name={name}
+              defaultValue={input?.example ? input.example.join(", ") || "scalar" : undefined}
+              pattern={mayBeScalar ? `${SIZES}|\\s*scalar\\s*` : SIZES}
+              title="Whole numbers, such as 1, 224, 224, 3. Give a size in place of -1 or None."
+              placeholder="1, 224, 224, 3"
+              required
+            />
+          </label>
+        );
+      })}
+      <button>Use these shapes</button>
+      <ErrorNotice error={error} />
+    </Form>
+  );
+}

@@ -1,0 +1,91 @@
+"""Giving a model weights or input shapes reloads the studio, and loses nothing on the way."""
+
+import keras
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.helpers import button, focus, hold, next_of, warns_on_leaving
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def architecture(studio, tmp_path):
+    """Opens a model that lacks its weights and an input size, and gives the weights' file."""
+    model = keras.Sequential([keras.Input((None, 3), name="steps"), keras.layers.Dense(2)])
+    model.save_weights(tmp_path / "m.weights.h5")
+    (tmp_path / "m.json").write_text(model.to_json())
+    studio(tmp_path / "m.json")
+    return tmp_path / "m.weights.h5"
+
+
+def test_an_upload_of_weights_is_not_left_without_a_warning(page, architecture):
+    uploads = hold(page, "**/import/", "POST")
+    page.get_by_label("Weights file").set_input_files(architecture)
+    upload = next_of(page, uploads)
+    assert warns_on_leaving(page)
+    expect(page.locator("[name=steps]")).to_be_disabled()
+    upload.fulfill(status=408, body="A proxy gave up.")
+    expect(page.locator("[name=steps]")).to_be_enabled()
+    assert not warns_on_leaving(page)
+
+
+@pytest.mark.usefixtures("architecture")
+def test_a_shape_is_refused_unless_every_size_is_a_whole_number(page):
+    def is_taken(text):
+        field = page.locator("[name=steps]")
+        field.fill(text)
+        return field.evaluate("(field) => field.checkValidity()")
+
+    page.get_by_text("Input shapes", exact=True).click()
+    assert all(map(is_taken, ["1,9,3", " (1, 9, 3) ", "[1 9 3]", "1x9x3", "(4,)"]))
+    assert not any(map(is_taken, ["-1, 9, 3", "1, -9, 3", "None, 9, 3", "1, 2.5, 3", "1, ?, 3"]))
+
+
+def type_shape(page, text):
+    page.get_by_text("Input shapes", exact=True).click()
+    page.locator("[name=steps]").fill(text)
+
+
+def newest_model(owner):
+    return max(owner.get("models/").json()["results"], key=lambda model: model["id"])
+
+
+def test_a_typed_shape_goes_along_with_the_weights(page, owner, architecture):
+    type_shape(page, "1, None, 3")
+    page.get_by_label("Weights file").set_input_files(architecture)
+    expect(page.get_by_role("alert")).to_contain_text("Correct the input shapes")
+    page.locator("[name=steps]").fill("1, 11, 3")
+    page.get_by_label("Weights file").set_input_files(architecture)
+    expect(page.locator(".total")).to_contain_text("samples/s")
+    expect(page.get_by_label("Weights file")).to_have_count(0)
+    expect(page.locator("[name=steps]")).to_have_value("1, 11, 3")
+    assert newest_model(owner)["options"] == {"input_shapes": {"steps": [1, 11, 3]}}
+
+
+@pytest.mark.usefixtures("architecture")
+def test_an_import_waits_for_the_last_edit_and_takes_no_further_one(page, owner):
+    before = newest_model(owner)
+    saves = hold(page, "**/api/v1/plans/*/", "PATCH")
+    type_shape(page, "1, 9, 3")
+    page.get_by_label("Target of stage 1").select_option("xla")
+    save = next_of(page, saves)
+    button(page, "Use these shapes").click()
+    expect(page.locator(".studio")).to_have_attribute("inert", "")
+    assert newest_model(owner)["job"] == before["job"]
+    save.continue_()
+    expect(page.locator("[name=steps]")).to_have_attribute("value", "1, 9, 3")
+    expect(page.get_by_label("Target of stage 1")).to_have_value("xla")
+
+
+@pytest.mark.usefixtures("architecture")
+def test_no_import_starts_while_the_plan_is_in_conflict(page, owner):
+    before = newest_model(owner)
+    (plan,) = owner.get("plans/", params={"model": before["id"]}).json()["results"]
+    owner.delete(f"plans/{plan['id']}/")
+    focus(page)
+    expect(page.get_by_text("This plan has been deleted")).to_be_visible()
+    type_shape(page, "1, 9, 3")
+    button(page, "Use these shapes").click()
+    expect(page.get_by_text("First choose what to keep.")).to_be_visible()
+    assert newest_model(owner)["job"] == before["job"]
