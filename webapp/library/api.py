@@ -19,7 +19,8 @@ from webapp.jobs import lifecycle, submitting
 from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
 from webapp.library.models import Model, ModelState
-from webapp.library.serializers import ModelSerializer, NewModel, ReadingOptions, ZooEntry
+from webapp.library.reading import require_reading
+from webapp.library.serializers import ModelSerializer, NewModel, NewReading, ZooEntry
 from webapp.library.sharing import SharingMixin
 from webapp.plans.estimates import estimate_plan
 from webapp.plans.serializers import EstimateRequest
@@ -53,14 +54,14 @@ class ModelViewSet(SharingMixin, mixins.UpdateModelMixin, DeletableViewSet):
         )
         return self._import(request, model, values, 201)
 
-    @extend_schema(request=ReadingOptions, responses={201: ModelSerializer, 202: ModelSerializer})
+    @extend_schema(request=NewReading, responses={201: ModelSerializer, 202: ModelSerializer})
     @action(detail=True, methods=["post"], url_path="import")
     def read_again(self, request: Request, pk: str) -> Response:
         """Read the model again with input shapes or weights.
 
         Another signature or other outputs give another graph, so they make a new model.
         """
-        model, values = self.get_object(), validated(ReadingOptions, request)
+        model, values = self.get_object(), validated(NewReading, request)
         if not (values.get("signature") or values.get("outputs")):
             return self._import(request, model, values, 202)
         name = f"{model.name} ({values.get('signature') or 'other outputs'})"[:200]
@@ -77,6 +78,7 @@ class ModelViewSet(SharingMixin, mixins.UpdateModelMixin, DeletableViewSet):
             submitting.take_turn(model.owner_id)
             if model.pk:
                 model = get_object_or_404(Model, pk=model.pk)
+                require_reading(model, values.get("reading"))
             # A model that works keeps its weights until the job has found that the new ones fit.
             if model.state != ModelState.READY:
                 model.weights, weights = weights or model.weights, ""

@@ -60,6 +60,13 @@ class ReadingOptions(StrictSerializer):
         return serializers.DictField(child=serializers.ListField(child=size)).run_validation(shapes)
 
 
+class NewReading(ReadingOptions):
+    reading = serializers.CharField(
+        required=False,
+        help_text="The model's `reading`. If it has another by now, the answer is a 409.",
+    )
+
+
 class NewModel(ReadingOptions):
     file = serializers.FileField(required=False, allow_empty_file=True)
     zoo = serializers.CharField(required=False)

@@ -26,7 +26,7 @@ export function ModelNotices({ model, graph, startImport }: Props) {
   const shapeFields = useRef<HTMLFieldSetElement>(null);
   // The page reloads afterwards, so shapes that are typed and not yet sent go along.
   const sendWeights = (weights: File) => {
-    const fields: Record<string, File | string> = { weights };
+    const fields: Record<string, File | string> = { weights, reading: model.reading };
     const form = shapeFields.current?.querySelector("form");
     if (form && isEdited(form)) {
       form.closest("details")?.setAttribute("open", "");

@@ -26,7 +26,8 @@ interface Props {
 export function ShapeForm({ model, graph, names, startImport }: Props) {
   const { run, error, busy } = useAction();
   const submit = (values: FormData) => {
-    const body = { input_shapes: shapesOf(values) };
+    // Only a form with a graph starts from stored shapes, which may be old by now.
+    const body = { input_shapes: shapesOf(values), reading: graph && model.reading };
     run(() => startImport(() => api<Model>("POST", `models/${model.id}/import/`, body)));
   };
   return (
