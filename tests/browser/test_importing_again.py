@@ -1,5 +1,7 @@
 """Giving a model weights or input shapes reloads the studio, and loses nothing on the way."""
 
+import re
+
 import keras
 import pytest
 from playwright.sync_api import expect
@@ -89,3 +91,28 @@ def test_no_import_starts_while_the_plan_is_in_conflict(page, owner):
     button(page, "Use these shapes").click()
     expect(page.get_by_text("First choose what to keep.")).to_be_visible()
     assert newest_model(owner)["job"] == before["job"]
+
+
+@pytest.mark.usefixtures("architecture")
+def test_a_typed_shape_is_marked_until_it_is_in_use(page):
+    type_shape(page, "1, 9, 3")
+    mark = page.get_by_text("Not in use yet")
+    expect(mark).to_contain_text(re.compile(r"steps as 1\D+32\D+3"))
+    assert warns_on_leaving(page)
+    button(page, "Use these shapes").click()
+    expect(page.locator("[name=steps]")).to_have_attribute("value", "1, 9, 3")
+    expect(mark).to_have_count(0)
+    assert not warns_on_leaving(page)
+
+
+@pytest.mark.parametrize("change", ["shapes", "weights"])
+def test_an_old_tab_does_not_undo_a_newer_shape(page, owner, architecture, change):
+    path, shapes = f"models/{newest_model(owner)['id']}/", {"input_shapes": {"steps": [1, 9, 3]}}
+    job = owner.finished(owner.post(f"{path}import/", json=shapes).json()["job"])
+    type_shape(page, "2, 32, 3")
+    if change == "shapes":
+        button(page, "Use these shapes").click()
+    else:
+        page.get_by_label("Weights file").set_input_files(architecture)
+    expect(page.get_by_role("alert")).to_contain_text("other input shapes or weights elsewhere")
+    assert owner.get(path).json()["job"] == job["id"]

@@ -1,8 +1,11 @@
+import { useState } from "preact/hooks";
+
 import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { Form, textOf } from "../components/Form";
 import { shape } from "../format";
+import { useWindowEvent } from "../hooks";
 import type { Graph, Model } from "../types";
 
 /** Such as 1, 8, 3 or (1, 8, 3) or 1 x 8 x 3. */
@@ -25,13 +28,23 @@ interface Props {
 
 export function ShapeForm({ model, graph, names, startImport }: Props) {
   const { run, error, busy } = useAction();
+  const [typed, setTyped] = useState<Record<string, number[]>>({});
+  const unsent = (graph?.inputs ?? []).filter(
+    ({ name, example }) => name in typed && String(typed[name]) !== String(example ?? []),
+  );
+  useWindowEvent("beforeunload", (event) => unsent.length > 0 && event.preventDefault());
   const submit = (values: FormData) => {
     // Only a form with a graph starts from stored shapes, which may be old by now.
     const body = { input_shapes: shapesOf(values), reading: graph && model.reading };
     run(() => startImport(() => api<Model>("POST", `models/${model.id}/import/`, body)));
   };
   return (
-    <Form class="stack" busy={busy} onSubmit={submit}>
+    <Form
+      class="stack"
+      busy={busy}
+      onSubmit={submit}
+      onInput={(values) => setTyped(shapesOf(values))}
+    >
       {names.map((name) => {
         const input = graph?.inputs.find((candidate) => candidate.name === name);
         const mayBeScalar = !input?.shape?.length;
@@ -50,6 +63,14 @@ export function ShapeForm({ model, graph, names, startImport }: Props) {
           </label>
         );
       })}
+      {unsent.map(
+        ({ name, example }) =>
+          example && (
+            <p class="notice warning">
+              Not in use yet: figures and jobs take {name} as {shape(example)}.
+            </p>
+          ),
+      )}
       <button>Use these shapes</button>
       <ErrorNotice error={error} />
     </Form>
