@@ -45,3 +45,8 @@ export const cores = (own: { cores: number[]; machine?: string }) =>
   own.cores.join(", ") + (own.machine ? ` on ${own.machine}` : "");
 export const some = (names: string[], most = 3) =>
   names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
+
+export const namedShapes = (shapes: Record<string, number[]>) =>
+  Object.entries(shapes)
+    .map(([name, sizes]) => `${name} ${shape(sizes)}`)
+    .join(", ");

@@ -397,6 +397,9 @@ export interface Job {
   waiting_for: string | null;
   resumable: boolean;
   resumes: number | null;
+  reading: string;
+  input_shapes: Record<string, number[]>;
+  model_changed: boolean;
   read_only: boolean;
   new_model: number | null;
   created_at: string;

@@ -1,5 +1,6 @@
 """Giving a model weights or input shapes reloads the studio, and loses nothing on the way."""
 
+import json
 import re
 
 import keras
@@ -116,3 +117,26 @@ def test_an_old_tab_does_not_undo_a_newer_shape(page, owner, architecture, chang
         page.get_by_label("Weights file").set_input_files(architecture)
     expect(page.get_by_role("alert")).to_contain_text("other input shapes or weights elsewhere")
     assert owner.get(path).json()["job"] == job["id"]
+
+
+def test_a_job_says_when_its_model_has_changed_since(page, site, owner, architecture):
+    model = newest_model(owner)["id"]
+
+    def give_steps(steps, **files):
+        shapes = {"input_shapes": json.dumps({"steps": [1, steps, 3]})}
+        answer = owner.post(f"models/{model}/import/", data=shapes, files=files)
+        owner.finished(answer.json()["job"])
+
+    give_steps(50, weights=("w", architecture.read_bytes()))
+    first = owner.finished(owner.start("partition", model))
+    assert (first["input_shapes"], first["model_changed"]) == ({"steps": [1, 50, 3]}, False)
+    give_steps(7)
+    page.goto(f"{site.url}/jobs/{first['id']}/")
+    expect(page.get_by_text("other input shapes or weights since")).to_be_visible()
+    button(page, "Run again").click()
+    expect(page.locator(".notes")).to_contain_text(f"or weights than in job {first['id']}.")
+    expect(page.get_by_text(re.compile(r"Input shapes: steps 1\D+7\D+3"))).to_be_visible()
+    second = owner.finished(int(page.url.split("/")[-2]))
+    page.goto(f"{site.url}/jobs/compare/?jobs={first['id']},{second['id']}")
+    expect(page.get_by_text("between these jobs")).to_be_visible()
+    expect(page.get_by_role("row", name="Input shapes")).to_contain_text(re.compile("50.*7"))

@@ -16,6 +16,7 @@ from webapp.jobs import abilities, broker
 from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, JobState, stale_before
 from webapp.library.cleanup import release
 from webapp.library.models import Model, ModelState
+from webapp.library.reading import reading_for
 from webapp.storage import checkpoint_folder
 
 
@@ -44,9 +45,10 @@ def claimable(queue: str, offered: Collection[str]) -> QuerySet[Job]:
 
 def claim(queue: str, worker: str, offered: Collection[str] = abilities.ALL) -> Job | None:
     """The oldest queued job that `worker` can do, now running there and nowhere else."""
-    while job := claimable(queue, offered).first():
+    while job := claimable(queue, offered).select_related("model").first():
         now = timezone.now()
         running = {"state": JobState.RUNNING, "attempt": job.attempt + 1, "worker": worker}
+        running |= reading_for(job)
         timing = {
             "heartbeat_at": now,
             "started_at": job.started_at or now,

@@ -50,6 +50,10 @@ class Job(Owned):
     new_weights = models.CharField(
         max_length=64, blank=True, help_text="What its model gets if this import succeeds."
     )
+    reading = models.CharField(max_length=16, blank=True, help_text="Its model's, when it ran.")
+    input_shapes = models.JSONField(
+        default=dict, help_text="Those given to its model, when it ran."
+    )
     needs = models.TextField(blank=True, help_text="What its worker must offer, as ,a,b,")
     idempotency_key = models.CharField(max_length=200, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)

@@ -15,7 +15,7 @@ from webapp.jobs import submitting
 from webapp.jobs.abilities import CLUSTER
 from webapp.jobs.kinds import KINDS
 from webapp.jobs.models import Artifact, Job, JobState, Worker
-from webapp.library.reading import require_reading
+from webapp.library.reading import has_changed_since, require_reading
 from webapp.plans.models import SavedPlan
 from webapp.plans.serializers import RevisionField
 
@@ -87,6 +87,7 @@ class JobSummary(serializers.ModelSerializer[Job]):
 class JobSerializer(JobSummary):
     waiting_for = serializers.SerializerMethodField()
     resumable = serializers.SerializerMethodField()
+    model_changed = serializers.SerializerMethodField()
 
     class Meta(JobSummary.Meta):
         fields = (
@@ -94,12 +95,18 @@ class JobSerializer(JobSummary):
             "waiting_for",
             "resumable",
             "resumes",
+            "reading",
+            "input_shapes",
+            "model_changed",
             "new_model",
             "result",
         )
 
     def get_resumable(self, job: Job) -> bool:
         return submitting.can_resume(job)
+
+    def get_model_changed(self, job: Job) -> bool:
+        return has_changed_since(job)
 
     def get_waiting_for(self, job: Job) -> str | None:
         if job.state != JobState.QUEUED:

@@ -13,6 +13,7 @@ from webapp.accounts import limits
 from webapp.jobs import abilities, broker, data_files, lifecycle
 from webapp.jobs.models import Job, JobState
 from webapp.library.models import Dataset, Model
+from webapp.library.reading import has_changed_since
 from webapp.storage import checkpoint_folder
 
 
@@ -85,9 +86,8 @@ def resume(job: Job, changes: dict[str, Any], trigger: str) -> Job:
         )
     if "rounds" in changes and job.kind != "federate":
         raise StagecutError("invalid_parameter", "Only a federated job has rounds. Give epochs.")
-    same = {"plan": job.plan, "plan_document": job.plan_document, "resumes": job}
     params = {**data_files.params_today(job), **changes}
-    resumed = submit(job.model, job.kind, params, trigger, **same)
+    resumed = _follow(job, job.model, params, trigger, resumes=job)
     # At once, since this job may be deleted while the new one waits.
     checkpoints.copy(checkpoint_folder(job.pk), checkpoint_folder(resumed.pk))
     return resumed
@@ -112,8 +112,16 @@ def rerun(job: Job, trigger: str) -> Job:
             raise StagecutError("wrong_state", "The model is being imported. Wait for that job.")
         if imports.filter(pk__gt=job.pk, state=JobState.SUCCEEDED).exists():
             params = job.model.options
+    return _follow(job, job.model, params, trigger)
+
+
+def _follow(job: Job, model: Model, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
     same = {"plan": job.plan, "plan_document": job.plan_document}
-    return submit(job.model, job.kind, params, trigger, **same)
+    new = submit(model, job.kind, params, trigger, **same, **fields)
+    if has_changed_since(job):
+        message = f"The model has other input shapes or weights than in job {job.pk}."
+        lifecycle.report(new, "notice", {"message": message})
+    return new
 
 
 def _in_turn(job: Job) -> Job:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from typing import Any
 
 from partitioner.errors import StagecutError
 from webapp.jobs.models import Job
@@ -11,6 +12,18 @@ from webapp.library.models import Model
 def reading_of(model: Model) -> str:
     parts = json.dumps([model.graph_file, model.weights, model.options], sort_keys=True)
     return hashlib.sha256(parts.encode()).hexdigest()[:16]
+
+
+def reading_for(job: Job) -> dict[str, Any]:
+    """The fields in which a job remembers how its model was read."""
+    if job.model is None or job.kind == "import":
+        return {}
+    shapes = job.model.options.get("input_shapes", {})
+    return {"reading": reading_of(job.model), "input_shapes": shapes}
+
+
+def has_changed_since(job: Job) -> bool:
+    return job.model is not None and job.reading not in ("", reading_of(job.model))
 
 
 def require_reading(model: Model, reading: str | None) -> None:

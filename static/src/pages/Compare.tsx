@@ -2,7 +2,16 @@ import { api, type ApiError } from "../api";
 import { SERIES } from "../colours";
 import { ErrorNotice, Table } from "../components/basics";
 import { Chart, LABELLED_BARS, roomForLabels, titled } from "../components/Chart";
-import { bytes, duration, figure, kindName, milliseconds, shorten, small } from "../format";
+import {
+  bytes,
+  duration,
+  figure,
+  kindName,
+  milliseconds,
+  namedShapes,
+  shorten,
+  small,
+} from "../format";
 import { useLoaded, useQuery } from "../hooks";
 import type { Benchmark, Federated, Job, Manifest, Proposal, Training } from "../types";
 
@@ -29,6 +38,7 @@ const optionText = (value: unknown): string =>
 
 const FACTS: Record<string, (own: Result, job: Job) => string | undefined> = {
   Model: (_, job) => job.model_name,
+  "Input shapes": (_, job) => namedShapes(job.input_shapes),
   Stages: (own) =>
     own.stages
       ?.filter(({ replica, worker }) => !replica && !worker)
@@ -50,6 +60,9 @@ const FACTS: Record<string, (own: Result, job: Job) => string | undefined> = {
   "Final test accuracy": (own) => shown(own.history?.val_accuracy?.at(-1), figure),
   Duration: (_, job) => duration(job.seconds),
 };
+
+const differInReading = (a: Job, b: Job) =>
+  !!a.model && a.model === b.model && !!a.reading && !!b.reading && a.reading !== b.reading;
 
 function findJob(id: string): Promise<Job | null> {
   return api<Job>("GET", `jobs/${id}/`).catch((failure: ApiError) => {
@@ -122,6 +135,9 @@ export function Compare() {
         <p class="notice warning">
           At most {MOST_JOBS} jobs are compared. Left out: {leftOut.join(", ")}.
         </p>
+      )}
+      {jobs.some((job) => jobs.some((other) => differInReading(job, other))) && (
+        <p class="notice">The model was given other input shapes or weights between these jobs.</p>
       )}
       {missing.map((id) => (
         <p class="notice warning">

@@ -2,7 +2,7 @@ import { leave, useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { DeleteButton } from "../components/RowActions";
-import { kindName, moment } from "../format";
+import { kindName, moment, namedShapes } from "../format";
 import { JobResult } from "../jobs/JobResult";
 import { EventLog, JobStatus, Notices } from "../jobs/JobStatus";
 import { isActive, useJob } from "../jobs/useJob";
@@ -57,6 +57,7 @@ export function JobPage({ id }: { id: number }) {
         </div>
       )}
       {job?.resumes && <Origin job={job} />}
+      {job && <Reading job={job} />}
       <ErrorNotice error={error} />
       <JobStatus live={live} />
       {job && <JobResult job={job} events={events} />}
@@ -74,5 +75,19 @@ function Origin({ job }: { job: Job }) {
       {rate !== undefined && `, at a learning rate of ${rate}`}.
       {canRerun(job) && " Run again uses this job's settings from the very start."}
     </p>
+  );
+}
+
+function Reading({ job }: { job: Job }) {
+  const shapes = namedShapes(job.input_shapes);
+  return (
+    <>
+      {shapes && <p class="muted">Input shapes: {shapes}.</p>}
+      {job.model_changed && (
+        <p class="notice">
+          The model has been given other input shapes or weights since. A new run uses those.
+        </p>
+      )}
+    </>
   );
 }
