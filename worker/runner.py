@@ -34,6 +34,9 @@ def run_job(job: Job, stopping: threading.Event, was_cut_off: Callable[[], bool]
         elif was_cut_off() or (isinstance(error, _DATABASE_LOST) and not is_disk_full(error)):
             connection.close()
             lifecycle.requeue(job, "The job's worker lost touch with the database")
+        elif lifecycle.should_stop(job):
+            # Deleting a model cancels its jobs, and may take their files before they notice.
+            lifecycle.finish(job, JobState.CANCELLED)
         else:
             lifecycle.finish(job, JobState.FAILED, error=_explained(job, error))
     row = Job.objects.filter(pk=job.pk)

@@ -1,4 +1,5 @@
 import shutil
+import threading
 from datetime import timedelta
 from importlib import import_module
 
@@ -16,6 +17,8 @@ from webapp.jobs import lifecycle, submitting
 from webapp.jobs.models import Job, JobState, Worker
 from webapp.jobs.serializers import JobSerializer
 from webapp.library.models import Dataset, Model
+from worker.kinds import KINDS
+from worker.runner import run_job
 
 pytestmark = pytest.mark.django_db
 
@@ -49,6 +52,20 @@ def test_a_worker_that_was_given_up_can_no_longer_write(job):
     assert lifecycle.finish(current, JobState.SUCCEEDED, result={"loss": float("nan")})
     assert Job.objects.get().result == {"loss": None}
     assert [event.type for event in job.events.all()] == ["queued", "started"] * 2 + ["finished"]
+
+
+@pytest.mark.parametrize(("cancelled", "state"), [(True, "cancelled"), (False, "failed")])
+def test_a_cancelled_job_that_fails_before_it_notices_is_cancelled(
+    job, monkeypatch, cancelled, state
+):
+    def lose_files(_context):
+        if cancelled:
+            lifecycle.cancel(job)
+        raise StagecutError("process_failed", "The checkpoint's folder is gone.")
+
+    monkeypatch.setitem(KINDS, "partition", lose_files)
+    run_job(lifecycle.claim("compute", "a"), threading.Event(), lambda: False)
+    assert Job.objects.get().state == state
 
 
 def test_requeueing_is_bounded(job, settings):
