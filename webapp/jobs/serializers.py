@@ -16,6 +16,7 @@ from webapp.jobs.abilities import CLUSTER
 from webapp.jobs.kinds import KINDS
 from webapp.jobs.models import Artifact, Job, JobState, Worker
 from webapp.library.reading import has_changed_since, require_reading
+from webapp.library.serializers import ReadingField
 from webapp.plans.models import SavedPlan
 from webapp.plans.serializers import RevisionField
 
@@ -24,10 +25,7 @@ class NewJob(StrictSerializer):
     kind = serializers.ChoiceField(list(KINDS))
     plan = OwnedField(queryset=SavedPlan.objects.all())
     revision = RevisionField()
-    reading = serializers.CharField(
-        required=False,
-        help_text="The model's `reading`. If it has another by now, the answer is a 409.",
-    )
+    reading = ReadingField()
     params = serializers.DictField(default=dict, help_text="The command's options in snake case.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:

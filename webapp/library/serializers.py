@@ -60,11 +60,15 @@ class ReadingOptions(StrictSerializer):
         return serializers.DictField(child=serializers.ListField(child=size)).run_validation(shapes)
 
 
+class ReadingField(serializers.CharField):
+    """The model's `reading`. If it has another by now, the answer is a 409."""
+
+    def __init__(self) -> None:
+        super().__init__(required=False, help_text=self.__doc__)
+
+
 class NewReading(ReadingOptions):
-    reading = serializers.CharField(
-        required=False,
-        help_text="The model's `reading`. If it has another by now, the answer is a 409.",
-    )
+    reading = ReadingField()
 
 
 class NewModel(ReadingOptions):

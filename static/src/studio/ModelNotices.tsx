@@ -6,7 +6,7 @@ import { ErrorNotice } from "../components/basics";
 import { plural } from "../format";
 import type { Graph, Model } from "../types";
 import { takeFile } from "./files";
-import { ShapeForm, shapesOf, type StartImport } from "./ShapeForm";
+import { ShapeForm, type StartImport, type TakeUnsent } from "./ShapeForm";
 
 const RELOADS = "The studio then reloads with its plan, and empties the job forms.";
 
@@ -23,26 +23,22 @@ export function ModelNotices({ model, graph, startImport }: Props) {
   const flexible = graph.inputs.filter(
     (input) => input.name in (model.options.input_shapes ?? {}) || isOpen(input),
   );
-  const shapeFields = useRef<HTMLFieldSetElement>(null);
+  const takeUnsent = useRef<TakeUnsent>(null);
   // The page reloads afterwards, so shapes that are typed and not yet sent go along.
   const sendWeights = (weights: File) => {
     const fields: Record<string, File | string> = { weights, reading: model.reading };
-    const form = shapeFields.current?.querySelector("form");
-    if (form && isEdited(form)) {
-      form.closest("details")?.setAttribute("open", "");
-      if (!form.reportValidity())
-        throw new Error("Correct the input shapes, then choose the file again.");
-      fields.input_shapes = JSON.stringify(shapesOf(new FormData(form)));
-    }
+    const shapes = takeUnsent.current?.();
+    if (shapes) fields.input_shapes = JSON.stringify(shapes);
     return startImport(() => upload<Model>(path, fields).done);
   };
   const shapeForm = !model.read_only && (
-    <fieldset ref={shapeFields} class="contents" disabled={busy}>
+    <fieldset class="contents" disabled={busy}>
       <ShapeForm
         model={model}
         graph={graph}
         names={flexible.map((i) => i.name)}
         startImport={startImport}
+        takeUnsent={takeUnsent}
       />
       <span class="muted">{RELOADS}</span>
     </fieldset>
@@ -116,10 +112,6 @@ export function ModelNotices({ model, graph, startImport }: Props) {
       )}
     </div>
   );
-}
-
-function isEdited(form: HTMLFormElement): boolean {
-  return [...form.querySelectorAll("input")].some((field) => field.value !== field.defaultValue);
 }
 
 function isOpen({ shape, batch_axis = 0 }: Graph["inputs"][number]): boolean {

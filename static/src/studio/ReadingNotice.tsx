@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 
 import { useAction } from "../actions";
-import { api } from "../api";
+import { api, type ApiError } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { useWindowEvent } from "../hooks";
 import type { Model } from "../types";
@@ -18,7 +18,12 @@ export function useReading(model: Model) {
     );
   useWindowEvent("focus", check);
   useWindowEvent("reconnected", check);
-  return { id: model.reading, outdated, onRefused: () => setOutdated(true) };
+  /** Catches the refusal of a request that named this page's reading, and no other failure. */
+  const onRefused = (failure: ApiError) => {
+    if (failure.code !== "model_changed") throw failure;
+    setOutdated(true);
+  };
+  return { id: model.reading, outdated, onRefused };
 }
 
 export type Reading = ReturnType<typeof useReading>;

@@ -1,4 +1,5 @@
-import { useState } from "preact/hooks";
+import type { RefObject } from "preact";
+import { useImperativeHandle, useRef, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { api } from "../api";
@@ -14,7 +15,12 @@ const SIZES = String.raw`[\s\(\[]*\d+([\s,;xX×*]+\d+)*[\s,\)\]]*`;
 /** Sends a request that imports a model, once the page may be left, and then follows the import. */
 export type StartImport = (request: () => Promise<Model | null>) => Promise<unknown>;
 
-export function shapesOf(values: FormData): Record<string, number[]> {
+type Shapes = Record<string, number[]>;
+
+/** Gives the shapes that are typed and not yet sent, if any. Throws if they are not valid. */
+export type TakeUnsent = () => Shapes | undefined;
+
+function shapesOf(values: FormData): Shapes {
   const sizes = (name: string) => textOf(values, name).match(/\d+/g)?.map(Number) ?? [];
   return Object.fromEntries([...values.keys()].map((name) => [name, sizes(name)]));
 }
@@ -24,15 +30,24 @@ interface Props {
   graph?: Graph;
   names: string[];
   startImport: StartImport;
+  takeUnsent?: RefObject<TakeUnsent | null>;
 }
 
-export function ShapeForm({ model, graph, names, startImport }: Props) {
+export function ShapeForm({ model, graph, names, startImport, takeUnsent }: Props) {
   const { run, error, busy } = useAction();
-  const [typed, setTyped] = useState<Record<string, number[]>>({});
+  const [typed, setTyped] = useState<Shapes>({});
   const unsent = (graph?.inputs ?? []).filter(
     ({ name, example }) => name in typed && String(typed[name]) !== String(example ?? []),
   );
   useWindowEvent("beforeunload", (event) => unsent.length > 0 && event.preventDefault());
+  const button = useRef<HTMLButtonElement>(null);
+  useImperativeHandle(takeUnsent ?? null, () => () => {
+    if (unsent.length === 0) return undefined;
+    const form = button.current!.form!;
+    form.closest("details")?.setAttribute("open", "");
+    if (form.reportValidity()) return typed;
+    throw new Error("Correct the input shapes, then choose the file again.");
+  });
   const submit = (values: FormData) => {
     // Only a form with a graph starts from stored shapes, which may be old by now.
     const body = { input_shapes: shapesOf(values), reading: graph && model.reading };
@@ -71,7 +86,7 @@ export function ShapeForm({ model, graph, names, startImport }: Props) {
             </p>
           ),
       )}
-      <button>Use these shapes</button>
+      <button ref={button}>Use these shapes</button>
       <ErrorNotice error={error} />
     </Form>
   );

@@ -1,7 +1,6 @@
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
-import type { ApiError } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { count, plural } from "../format";
 import { useQuery, useWindowEvent } from "../hooks";
@@ -103,10 +102,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
     editor.whileLocked(async () => {
       if (saving.conflict) throw new Unsettled();
       await saving.save();
-      await startImport(request).catch((failure: ApiError) => {
-        if (failure.code !== "model_changed") throw failure;
-        reading.onRefused();
-      });
+      await startImport(request).catch(reading.onRefused);
     });
   const launchers = makeLaunchers(graph, plan, reading, editor, (job) => setJobId(String(job.id)));
 

@@ -32,8 +32,7 @@ export function makeLaunchers(
           submitJob({ kind, plan: plan.id, revision, reading: reading.id, params }),
         )
         .then(onStart, (failure: ApiError) => {
-          if (failure.code === "model_changed") reading.onRefused();
-          else if (!(failure instanceof Unsettled)) throw failure;
+          if (!(failure instanceof Unsettled)) reading.onRefused(failure);
         }),
   };
   const running = previewing ? { ...tuning, disabled: true, obstacle: PREVIEWING } : tuning;
