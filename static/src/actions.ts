@@ -2,10 +2,16 @@
 
 import { useRef, useState } from "preact/hooks";
 
+import { SIGNED_OUT } from "./api";
 import { useWindowEvent } from "./hooks";
 
 const UNREACHABLE = /The server cannot be reached\..*/;
 const BACK = "The connection was lost, and is back. If your last action had no effect, repeat it.";
+const SIGNED_IN = "You were signed out, so your last action had no effect. Repeat it.";
+
+/** An error's advice, once the server and the session are back. */
+const afterReturn = (error?: string) =>
+  error?.replace(UNREACHABLE, BACK).replace(SIGNED_OUT, SIGNED_IN);
 
 /** Runs what a button does, one run at a time, and keeps its error for showing beside it. */
 export function useAction() {
@@ -25,7 +31,7 @@ export function useAction() {
         setBusy(false);
       });
   };
-  useWindowEvent("reconnected", () => setError((shown) => shown?.replace(UNREACHABLE, BACK)));
+  useWindowEvent("reconnected", () => setError(afterReturn));
   return { run, error, busy, clearError: () => setError(undefined) };
 }
 

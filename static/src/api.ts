@@ -3,7 +3,7 @@ import type { Page } from "./types";
 
 const PREFIX = "/api/v1/";
 const UNREACHABLE = "The server cannot be reached. Check that Stagecut is running, and try again.";
-const SIGNED_OUT = "You are signed out. Sign in, and try again.";
+export const SIGNED_OUT = "You are signed out. Sign in, and try again.";
 
 const identity = () => ({ "X-CSRFToken": csrfToken(), "X-Page-User": pageUser.id });
 

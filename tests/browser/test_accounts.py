@@ -270,3 +270,17 @@ def test_a_password_is_sent_once_while_its_answer_is_awaited(visitor, site, admi
         visitor.get_by_role("button", name="Change the password").click()
         visitor.wait_for_timeout(700)
     assert len(sent) == 1
+
+
+def test_signing_in_again_says_that_the_refused_action_must_be_repeated(page, site):
+    page.route("**/account/", lambda _: None)
+    page.goto(f"{site.url}/targets/")
+    page.get_by_label("Name", exact=True).fill("after signing in")
+    expect(page.get_by_role("cell", name="auto", exact=True)).to_be_visible()
+    page.context.clear_cookies()
+    page.get_by_label("Name", exact=True).press("Enter")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    page.unroute("**/account/")
+    sign_in(page.get_by_role("dialog"), "admin")
+    expect(page.get_by_role("alert")).to_contain_text("your last action had no effect")
+    expect(page.get_by_label("Name", exact=True)).to_have_value("after signing in")
