@@ -20,7 +20,12 @@ export function useLoaded<T>(load: () => Promise<T>, keys: unknown[] = []) {
 /** Also loads when the tab gets the focus, since another tab may have changed things. */
 export function useRefreshed<T>(load: () => Promise<T>, keys: unknown[] = []) {
   const loaded = useLoaded(load, keys);
-  useWindowEvent("focus", loaded.reload);
+  useWindowEvent("focus", () => {
+    // A row that has gone would take its open dialog along, with what was typed there.
+    const dialog = document.querySelector("dialog[open]");
+    if (dialog) dialog.addEventListener("close", loaded.reload, { once: true });
+    else loaded.reload();
+  });
   return loaded;
 }
 

@@ -140,3 +140,18 @@ print(Job.objects.bulk_create(Job(**fields) for _ in range(101))[0].pk)
         expect(page.get_by_role("link", name=f"Open job {job}")).to_be_visible()
     finally:
         site.shell("Job.objects.filter(model_name='paged').delete()")
+
+
+def test_a_dialog_keeps_its_entries_when_its_row_is_deleted_elsewhere(page, site, owner):
+    target = owner.create("targets/", name="doomed", target="tf")
+    page.goto(f"{site.url}/targets/")
+    button(page, "Edit doomed").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Threads").fill("5")
+    owner.delete(f"targets/{target['id']}/")
+    focus(page)
+    button(dialog, "Save the target").click()
+    expect(dialog.get_by_role("alert")).to_contain_text("It was deleted")
+    expect(dialog.get_by_label("Threads")).to_have_value("5")
+    button(dialog, "Cancel").click()
+    expect(button(page, "Edit doomed")).to_have_count(0)
