@@ -82,7 +82,7 @@ function Box({
       ? shading.show(value)
       : ""
     : params
-      ? `${count(params)} params`
+      ? `${count(params)} ${params === 1 ? "param" : "params"}`
       : "";
   const sign = marks.blocked ? "⚠ " : marks.conflict ? "≠ " : "";
   const operation = row.block ? `⊞ ${plural(nodes.length, "node")}` : node.op;
