@@ -13,7 +13,9 @@ expect.set_options(timeout=60_000)
 
 
 def find_chromium(playwright):
-    names = (os.environ.get("STAGECUT_CHROMIUM"), "chromium", "chromium-browser", "google-chrome")
+    # The headless shell draws no window around each page, and so takes under half the CPU time.
+    usual = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+    names = (os.environ.get("STAGECUT_CHROMIUM"), *usual)
     found = next(filter(None, (shutil.which(name) for name in names if name)), None)
     own = Path(playwright.chromium.executable_path)
     if not found and not own.exists():
@@ -44,13 +46,22 @@ def visitor(browser):
     assert [text for text in problems if "status of 4" not in text] == []
 
 
+@pytest.fixture(scope="session")
+def cookies():
+    """Of the last sign-in. Hashing the password again would take each test a second or two."""
+    return []
+
+
 @pytest.fixture
-def page(visitor, site):
+def page(visitor, site, cookies):
+    visitor.context.add_cookies(cookies)
     visitor.goto(site.url)
-    visitor.get_by_label("Username").fill("admin")
-    visitor.get_by_label("Password").fill(PASSWORD)
-    visitor.get_by_role("button", name="Sign in").click()
+    if "/accounts/login/" in visitor.url:
+        visitor.get_by_label("Username").fill("admin")
+        visitor.get_by_label("Password").fill(PASSWORD)
+        visitor.get_by_role("button", name="Sign in").click()
     expect(visitor.get_by_role("heading", name="Library")).to_be_visible()
+    cookies[:] = visitor.context.cookies()
     return visitor
 
 
