@@ -143,6 +143,26 @@ Job.objects.bulk_create(Job(**common) for _ in range(%d))
     expect(page.locator("#result_list tbody tr").first).to_contain_text("Queued")
 
 
+def test_select_all_spares_a_job_that_came_to_match_after_the_list(site, page, stored):
+    late = site.shell(f"""
+owner = Job.objects.get(pk={stored["long"]}).owner
+common = dict(owner=owner, kind="train", queue="nowhere", model_name="given-up")
+print(Job.objects.create(**common).pk)
+Job.objects.bulk_create(Job(state="cancelled", **common) for _ in range(101))
+""")
+    page.goto(f"{site.url}{HISTORY}?q=given-up&state__exact=cancelled")
+    page.locator("#action-toggle").check()
+    page.locator(".actions .question a").click()
+    other = page.context.new_page()
+    other.goto(f"{site.url}{HISTORY}{late}/change/")
+    other.get_by_role("button", name="Cancel").click()
+    expect(other.locator(".messagelist")).to_have_text(f"Cancelled job {late}.")
+    act_on(page, "delete_selected")
+    page.get_by_role("button", name="Yes").click()
+    expect(page.locator(".messagelist")).to_contain_text("deleted 101 jobs")
+    expect(page.locator("#result_list tbody .field-id")).to_have_text([late])
+
+
 def test_an_import_runs_again_once_and_keeps_its_shapes(site, owner, page, tmp_path):
     keras.Sequential([keras.Input((None, 3)), keras.layers.Dense(2)]).save(tmp_path / "open.keras")
     model = owner.imported(tmp_path / "open.keras")

@@ -11,11 +11,13 @@ from django.contrib import admin, messages
 from django.contrib.admin.helpers import ActionForm
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
-from django.db.models import DurationField, ExpressionWrapper, F, Max, QuerySet
+from django.db.models import DurationField, ExpressionWrapper, F, QuerySet
 from django.db.models.fields.json import KT
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern, path, reverse
+from django.utils import timezone
+from django.utils.dateparse import parse_datetime
 from django.utils.html import format_html
 from django.utils.http import content_disposition_header
 from django.utils.text import Truncator
@@ -25,7 +27,7 @@ from partitioner.errors import StagecutError
 from partitioner.wording import plural
 from webapp.jobs import admin_text, lifecycle, submitting
 from webapp.jobs.api import send_artifact
-from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, Worker
+from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, JobState, Worker
 
 _MOST_JOBS_NAMED = 20
 _PAUSES = ExpressionWrapper(F("paused_seconds") * timedelta(seconds=1), DurationField())
@@ -70,14 +72,21 @@ class ErrorCodeFilter(admin.SimpleListFilter):
         return queryset.filter(error__code=self.value()) if self.value() else queryset
 
 
-def _newest_id() -> int | None:
-    newest: int | None = Job.objects.aggregate(newest=Max("pk"))["newest"]
-    return newest
+def _as_listed(request: HttpRequest, jobs: QuerySet[Job]) -> QuerySet[Job]:
+    """What "Select all" means: not the jobs that came to match after the list was drawn."""
+    drawn = parse_datetime(request.POST.get("drawn", ""))
+    if drawn is None or request.POST.get("select_across") != "1":
+        return jobs
+    jobs = jobs.exclude(created_at__gt=drawn)
+    if request.GET.get("state__exact") == JobState.RUNNING:
+        return jobs.exclude(started_at__gt=drawn)
+    by_outcome = request.GET.keys() & {"state__exact", "code", "q"}
+    return jobs.exclude(finished_at__gt=drawn) if by_outcome else jobs
 
 
 class JobActionForm(ActionForm):
-    newest = forms.IntegerField(
-        label="", required=False, initial=_newest_id, widget=forms.HiddenInput
+    drawn = forms.CharField(
+        label="", required=False, initial=timezone.now, widget=forms.HiddenInput
     )
     key = forms.CharField(
         label="", required=False, initial=secrets.token_hex, widget=forms.HiddenInput
@@ -161,10 +170,7 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
     def response_action(
         self, request: HttpRequest, queryset: QuerySet[Job], *args: Any, **kwargs: Any
     ) -> Any:
-        # "Select all" does not mean the jobs that came after the list was drawn.
-        newest = request.POST.get("newest", "")
-        shown = queryset.filter(pk__lte=newest) if newest.isdecimal() else queryset
-        return super().response_action(request, shown, *args, **kwargs)
+        return super().response_action(request, _as_listed(request, queryset), *args, **kwargs)
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
