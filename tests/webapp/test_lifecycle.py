@@ -154,6 +154,17 @@ def test_a_job_waits_for_an_earlier_import_of_its_model(job):
     assert lifecycle.claim("compute", "a") == later
 
 
+def test_a_job_that_runs_again_says_if_it_waits_for_an_import(job):
+    def notices():
+        events = submitting.rerun(job, "api").events.filter(type="notice")
+        return [event.data["message"] for event in events]
+
+    assert notices() == []
+    submitting.submit(job.model, "import", {}, "api")
+    (notice,) = notices()
+    assert f"may have other input shapes or weights than in job {job.pk}" in notice
+
+
 def test_an_import_runs_again_without_undoing_later_shapes(job):
     first = submitting.submit(job.model, "import", {}, "api")
     with pytest.raises(StagecutError, match="is being imported"):

@@ -13,7 +13,7 @@ from webapp.accounts import limits
 from webapp.jobs import abilities, broker, data_files, lifecycle
 from webapp.jobs.models import Job, JobState
 from webapp.library.models import Dataset, Model
-from webapp.library.reading import has_changed_since
+from webapp.library.reading import has_changed_since, is_being_read
 from webapp.storage import checkpoint_folder
 
 
@@ -107,10 +107,9 @@ def rerun(job: Job, trigger: str) -> Job:
     if job.model is None:
         raise StagecutError("wrong_state", "The job's model was deleted. Import it again.")
     if job.kind == "import":
-        imports = job.model.jobs.filter(kind="import")
-        if imports.unfinished().exists():
+        if is_being_read(job.model):
             raise StagecutError("wrong_state", "The model is being imported. Wait for that job.")
-        if imports.filter(pk__gt=job.pk, state=JobState.SUCCEEDED).exists():
+        if job.model.jobs.filter(kind="import", pk__gt=job.pk, state=JobState.SUCCEEDED).exists():
             params = job.model.options
     return _follow(job, job.model, params, trigger)
 
@@ -120,6 +119,12 @@ def _follow(job: Job, model: Model, params: dict[str, Any], trigger: str, **fiel
     new = submit(model, job.kind, params, trigger, **same, **fields)
     if has_changed_since(job):
         message = f"The model has other input shapes or weights than in job {job.pk}."
+        lifecycle.report(new, "notice", {"message": message})
+    elif job.kind != "import" and is_being_read(model):
+        message = (
+            f"The model was being read again, so it may have other input shapes or weights "
+            f"than in job {job.pk}."
+        )
         lifecycle.report(new, "notice", {"message": message})
     return new
 

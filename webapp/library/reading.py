@@ -26,11 +26,15 @@ def has_changed_since(job: Job) -> bool:
     return job.model is not None and job.reading not in ("", reading_of(job.model))
 
 
+def is_being_read(model: Model) -> bool:
+    return Job.objects.filter(model=model, kind="import").unfinished().exists()
+
+
 def require_reading(model: Model, reading: str | None) -> None:
     """Refuse a client that last saw another reading. One that names none takes any."""
     if reading is None:
         return
-    if Job.objects.filter(model=model, kind="import").unfinished().exists():
+    if is_being_read(model):
         raise StagecutError(
             "model_not_ready", f"'{model.name}' is being read again. Wait for its import job."
         )
