@@ -140,3 +140,39 @@ def test_a_job_says_when_its_model_has_changed_since(page, site, owner, architec
     page.goto(f"{site.url}/jobs/compare/?jobs={first['id']},{second['id']}")
     expect(page.get_by_text("between these jobs")).to_be_visible()
     expect(page.get_by_role("row", name="Input shapes")).to_contain_text(re.compile("50.*7"))
+
+
+@pytest.fixture
+def wide_kernel(tmp_path):
+    """A model that cannot be read without an input size, nor with fewer than 50 steps."""
+    layers = [keras.Input((None, 3), name="steps"), keras.layers.Conv1D(2, 50)]
+    keras.Sequential(layers).save(tmp_path / "wide.keras")
+    return tmp_path / "wide.keras"
+
+
+def test_a_first_shape_is_not_undone_by_a_tab_that_still_asks_for_one(
+    page, site, owner, wide_kernel
+):
+    model = owner.create("models/", files={"file": ("wide.keras", wide_kernel.read_bytes())})
+    path, shapes = f"models/{model['id']}/", {"input_shapes": {"steps": [1, 100, 3]}}
+    page.goto(f"{site.url}/{path}")
+    page.locator("[name=steps]").fill("1, 60, 3")
+    owner.finished(owner.post(f"{path}import/", json=shapes).json()["job"])
+    button(page, "Use these shapes").click()
+    expect(page.get_by_text("given its input shapes elsewhere")).to_be_visible()
+    assert owner.get(path).json()["options"] == shapes
+
+
+def test_a_reload_still_shows_how_an_import_ends(page, site, owner, wide_kernel):
+    model = owner.create("models/", files={"file": ("wide.keras", wide_kernel.read_bytes())})
+    page.goto(f"{site.url}/models/{model['id']}/")
+    page.locator("[name=steps]").fill("1, 100, 3")
+    button(page, "Use these shapes").click()
+    page.wait_for_selector("[data-graph-ready]")
+    type_shape(page, "1, 10, 3")
+    button(page, "Use these shapes").click()
+    expect(page.get_by_role("heading", name="Importing")).to_be_visible()
+    page.reload()
+    expect(page.locator("[data-job-state=failed]")).to_be_visible()
+    page.get_by_role("link", name="Back to the studio").click()
+    expect(page.locator("[name=steps]")).to_have_value("1, 100, 3")

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect } from "preact/hooks";
 
 import { leave, useAction } from "../actions";
 import { api, ApiError } from "../api";
@@ -28,9 +28,15 @@ async function loadStudio(id: number) {
   return { model, ready: { graph, lists } };
 }
 
+function explainRefusal(failure: ApiError): never {
+  if (failure.code !== "model_changed") throw failure;
+  throw new Error("This model was given its input shapes elsewhere. Reload to see them.");
+}
+
 export function StudioPage({ id }: { id: number }) {
   const { value, error, reload } = useLoaded(() => loadStudio(id));
-  const [reading, setReading] = useState<number | null>(null);
+  // In the address, so that a reload goes on following the import and shows how it ends.
+  const [reading, setReading] = useQuery("reading");
   const [importJob, setImportJob] = useQuery("import");
   useEffect(() => void (value?.ready && setImportJob("")), [value]);
   // An import that fails takes its model along, and only its job can say why.
@@ -39,24 +45,26 @@ export function StudioPage({ id }: { id: number }) {
   const { model, ready, unreadable } = value;
   const startImport: StartImport = async (request) => {
     const changed = await request();
-    if (changed?.id === id) setReading(changed.job);
+    if (changed?.id === id) setReading(String(changed.job));
     else if (changed) await leave(`/models/${changed.id}/`);
   };
   if (ready && !reading) return <Studio model={model} {...ready} startImport={startImport} />;
   if (unreadable && !reading)
     return <ImportAgain model={model} cause={unreadable} startImport={startImport} />;
-  const jobId = reading ?? model.job!;
+  const jobId = Number(reading) || model.job!;
+  const studio = new URL(location.href);
+  studio.searchParams.delete("reading");
   const onEnd = (job: Job) => {
-    if (job.state === "succeeded") location.reload();
+    if (job.state === "succeeded") location.replace(studio);
     else if (job.error?.data.inputs) reload();
   };
   return (
-    <Importing name={model.name} job={jobId} back={ready && location.href} onEnd={onEnd}>
+    <Importing name={model.name} job={jobId} back={ready && studio.href} onEnd={onEnd}>
       {model.state === "needs_input" && !model.read_only && (
         <ShapeForm
           model={model}
           names={model.facts.shapes_needed ?? []}
-          startImport={startImport}
+          startImport={(request) => startImport(request).catch(explainRefusal)}
         />
       )}
     </Importing>

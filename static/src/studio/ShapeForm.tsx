@@ -49,8 +49,7 @@ export function ShapeForm({ model, graph, names, startImport, takeUnsent }: Prop
     throw new Error("Correct the input shapes, then choose the file again.");
   });
   const submit = (values: FormData) => {
-    // Only a form with a graph starts from stored shapes, which may be old by now.
-    const body = { input_shapes: shapesOf(values), reading: graph && model.reading };
+    const body = { input_shapes: shapesOf(values), reading: model.reading };
     run(() => startImport(() => api<Model>("POST", `models/${model.id}/import/`, body)));
   };
   return (
