@@ -1,11 +1,14 @@
 """Tabs that are older than a session, a share or a token."""
 
 import pytest
+from django.contrib.admin import site as admin_site
+from django.contrib.auth.models import User
 from playwright.sync_api import expect
 
 from tests.browser.helpers import act_on
 from tests.support.accounts import Account, Session, endless_job
 from tests.support.site import PASSWORD, wait_for
+from webapp.accounts.stale_forms import FreshForm
 
 
 @pytest.fixture(scope="module")
@@ -186,6 +189,43 @@ def test_an_old_form_in_the_admin_gives_no_access_back(page, site, admin):
     expect(page.get_by_text("This was changed elsewhere after you opened it")).to_be_visible()
     newer.goto(page.url)
     expect(newer.get_by_label("Active")).not_to_be_checked()
+
+
+def test_every_form_in_the_admin_refuses_to_save_over_a_newer_change(rf):
+    request = rf.get("/admin/")
+    request.user = User(is_superuser=True)
+    editable = [own for own in admin_site._registry.values() if own.has_change_permission(request)]
+    ours = [own for own in editable if own.opts.app_label != "axes"]
+    assert {own.opts.model_name for own in ours} >= {"user", "group", "token"}
+    assert [own for own in ours if not issubclass(own.form, FreshForm)] == []
+
+
+def test_an_old_form_gives_a_group_no_permission_back(page, site):
+    page.goto(f"{site.url}/admin/auth/group/add/")
+    page.get_by_label("Name").fill("viewers")
+    page.locator("#id_permissions_add_all").click()
+    page.get_by_role("button", name="Save and continue editing").click()
+    expect(page.get_by_text("was added successfully")).to_be_visible()
+    newer = new_tab(page, page.url)
+    newer.locator("#id_permissions_remove_all").click()
+    newer.get_by_role("button", name="Save", exact=True).click()
+    expect(newer.get_by_text("was changed successfully")).to_be_visible()
+    page.get_by_label("Name").fill("watchers")
+    page.get_by_role("button", name="Save", exact=True).click()
+    expect(page.get_by_text("This was changed elsewhere after you opened it")).to_be_visible()
+
+
+def test_unsharing_says_when_a_renamed_reader_is_left(page, site, owner, admin):
+    name = Account(admin, "maiden").name
+    model = owner.imported("fc")
+    owner.patch(f"models/{model}/", json={"name": "renamed reader", "readers": [name]})
+    page.reload()
+    page.get_by_role("button", name="Share renamed reader").click()
+    expect(page.get_by_label("User names")).to_have_value(name)
+    site.shell(f"User.objects.filter(username='{name}').update(username='married')")
+    page.get_by_label("User names").fill("")
+    page.get_by_role("dialog").get_by_role("button", name="Share").click()
+    expect(page.get_by_role("alert")).to_contain_text("also shared with married")
 
 
 def test_back_in_the_admin_refills_no_ended_right_and_moves_no_tick(page, site, admin):

@@ -15,11 +15,18 @@ export function Share({ model, onChange }: { model: Model; onChange: () => void 
     if (!values.has("before")) throw new Error("The readers are not loaded yet. Try again.");
     const before = namesIn(textOf(values, "before"));
     const after = namesIn(textOf(values, "readers"));
-    await api("POST", `models/${model.id}/readers/`, {
-      add: after.filter((name) => !before.includes(name)),
-      remove: before.filter((name) => !after.includes(name)),
-    });
+    const add = after.filter((name) => !before.includes(name));
+    const remove = before.filter((name) => !after.includes(name));
+    const path = `models/${model.id}/readers/`;
+    const { readers } = await api<Pick<Model, "readers">>("POST", path, { add, remove });
     onChange();
+    // One of them may be a removed reader under a new name.
+    const others = readers.filter((name) => !after.includes(name));
+    if (remove.length > 0 && others.length > 0)
+      throw new Error(
+        `Saved. It is also shared with ${others.join(", ")}, added or renamed elsewhere. ` +
+          "To change that, open this dialog again.",
+      );
   };
   return (
     <DialogButton verb="Share" subject={model.name} onConfirm={share}>
