@@ -96,6 +96,20 @@ def test_a_job_keeps_the_options_that_it_started_with(owner, model):
     assert (changed["facts"]["contents"]["rows"], again["result"]["data"]["rows"]) == (2, 3)
 
 
+def test_a_partition_keeps_the_options_that_it_started_with(owner, model):
+    files = {"file": ("t.csv", "a,b,c\n1,2,0\n3,4,1\n")}
+    dataset = owner.create("datasets/", files=files, label_column="c")["id"]
+    first = owner.finished(owner.start("partition", model, {"inputs": dataset}))
+    owner.patch(f"datasets/{dataset}/", json={"label_column": "a"}).raise_for_status()
+    again = owner.finished(owner.create(f"jobs/{first['id']}/rerun/")["id"])
+    said = [
+        [event["message"] for event in owner.events(job["id"]) if event["type"] == "notice"]
+        for job in (first, again)
+    ]
+    assert said[0] == said[1]
+    assert "labelled by 'c'" in " ".join(said[1])
+
+
 def test_calibration_finds_the_true_accuracy_in_a_job_and_in_its_command(
     owner, model, model_file, table, tmp_path, monkeypatch
 ):

@@ -182,6 +182,15 @@ def test_an_import_runs_again_without_undoing_later_shapes(job):
         lifecycle.cancel(again)
 
 
+def test_an_old_reading_does_not_run_again_over_a_newer_one(job):
+    data = Dataset.objects.create(owner=job.owner, name="t.csv", file="ab" * 32, size=1)
+    old = submitting.read_dataset(data, {"label_column": "y"}, "api")
+    new = submitting.read_dataset(data, {"label_column": "z"}, "api")
+    with pytest.raises(StagecutError, match="is being read"):
+        submitting.rerun(old, "api")
+    assert Job.objects.get(pk=new.pk).state == JobState.QUEUED
+
+
 def test_an_upgrade_gives_waiting_jobs_their_checkpoint_and_their_data_files(job):
     migration = import_module("webapp.jobs.migrations.0002_attempts_and_data_files")
     data = Dataset.objects.create(owner=job.owner, name="t.csv", file="ab" * 32, size=1)

@@ -16,6 +16,13 @@ def named_in(params: dict[str, Any]) -> dict[str, dict[str, str]]:
     return {str(own.pk): {"name": own.name, "sha256": own.file} for own in datasets}
 
 
+def options_now(params: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """A job keeps these, so that changing a data set's options later does not change it."""
+    uploads = _uploads(params)
+    datasets = Dataset.objects.in_bulk(uploads.values())
+    return {key: datasets[pk].reading_options for key, pk in uploads.items() if pk in datasets}
+
+
 def params_today(job: Job) -> dict[str, Any]:
     """Its parameters, where a deleted data set gives way to the latest upload of the same file."""
     return {**job.params, **{key: _find(job, pk) for key, pk in _uploads(job.params).items()}}

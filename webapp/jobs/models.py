@@ -47,6 +47,7 @@ class Job(Owned):
     plan_document = models.JSONField(null=True)
     params = models.JSONField(default=dict)
     data_files = models.JSONField(default=dict, help_text="Name and digest of data sets, by id.")
+    data_options = models.JSONField(default=dict, help_text="How each is read, by parameter.")
     new_weights = models.CharField(
         max_length=64, blank=True, help_text="What its model gets if this import succeeds."
     )

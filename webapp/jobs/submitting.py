@@ -12,7 +12,7 @@ from partitioner.training.data.file import given_options
 from webapp.accounts import limits
 from webapp.jobs import abilities, broker, data_files, lifecycle
 from webapp.jobs.models import Job, JobState
-from webapp.library.models import Dataset, Model
+from webapp.library.models import Dataset, DatasetState, Model
 from webapp.library.reading import has_changed_since, is_being_read
 from webapp.storage import checkpoint_folder
 
@@ -28,6 +28,7 @@ def submit(model: Model, kind: str, params: dict[str, Any], trigger: str, **fiel
     limits.require_queue_room(model.owner_id)
     limits.require_storage(model.owner_id)
     needs = abilities.needed(kind, fields.get("plan_document"), params)
+    fields.setdefault("data_options", data_files.options_now(params))
     return lifecycle.enqueue(
         needs=f",{','.join(needs)},",
         owner_id=model.owner_id,
@@ -103,6 +104,8 @@ def rerun(job: Job, trigger: str) -> Job:
     params = data_files.params_today(job)
     if job.kind == "read_data":
         dataset = Dataset.objects.get(pk=params["data"])
+        if dataset.state == DatasetState.READING:
+            raise StagecutError("wrong_state", "The data set is being read. Wait for that job.")
         return read_dataset(dataset, params if dataset.job == job else vars(dataset), trigger)
     if job.model is None:
         raise StagecutError("wrong_state", "The job's model was deleted. Import it again.")
@@ -115,7 +118,7 @@ def rerun(job: Job, trigger: str) -> Job:
 
 
 def _follow(job: Job, model: Model, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
-    same = {"plan": job.plan, "plan_document": job.plan_document}
+    same = {"plan": job.plan, "plan_document": job.plan_document, "data_options": job.data_options}
     new = submit(model, job.kind, params, trigger, **same, **fields)
     if has_changed_since(job):
         message = f"The model has other input shapes or weights than in job {job.pk}."

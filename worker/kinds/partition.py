@@ -9,7 +9,7 @@ def run(context: Context) -> Outcome:
     folder, archive = context.folder / "bundle", context.folder / "bundle.zip"
     options = dict(context.job.params)
     for name in options.keys() & {"inputs", "calibration"}:
-        options[name] = context.dataset(options[name])
+        options[name] = context.dataset(options[name], context.job.data_options.get(name))
     with context.progress.span(0, 0.95):
         manifest = partitioner.split(
             context.model(), context.plan(), folder, progress=context.progress, **options
