@@ -38,10 +38,33 @@ export function useAction() {
 /** A page that is still here by then was kept, as by the browser's Stop button. */
 const STAYED_MS = 30_000;
 
+/** Takes no input while the next page loads, as it would be lost. Resolves if this page stays. */
+function lockUntilGone(): Promise<void> {
+  const lock = (locked: boolean) => {
+    document.body.inert = locked;
+    document.body.style.opacity = locked ? "0.6" : "";
+  };
+  lock(true);
+  const listening = new AbortController();
+  const options = { signal: listening.signal };
+  return new Promise<void>((stayed) => {
+    setTimeout(stayed, STAYED_MS);
+    addEventListener("pageshow", () => stayed(), options);
+    addEventListener("keydown", ({ key }) => key === "Escape" && stayed(), options);
+    // The browser does not tell what the user answered to its warning.
+    const afterWarning = (event: Event) => setTimeout(() => event.defaultPrevented && stayed());
+    addEventListener("beforeunload", afterWarning, options);
+  }).then(() => {
+    listening.abort();
+    lock(false);
+  });
+}
+
 /** Opens another page. The action that returns this stays busy until the page is gone. */
 export function leave(url: string): Promise<void> {
+  const stayed = lockUntilGone();
   location.assign(url);
-  return new Promise((resolve) => setTimeout(resolve, STAYED_MS));
+  return stayed;
 }
 
 const CONTROLS = "button, input, select, label, a[href], summary";
@@ -80,12 +103,11 @@ export function ignoreSecondClicks() {
 
 /** A second sending drops the first one's answer, and with it the session of a new password. */
 function guardServerForms() {
-  const sentAt = new WeakMap<EventTarget, number>();
   addEventListener("submit", (event) => {
-    if (event.defaultPrevented) return;
-    const earlier = sentAt.get(event.target!) ?? -Infinity;
-    if (event.timeStamp - earlier < STAYED_MS) event.preventDefault();
-    else sentAt.set(event.target!, event.timeStamp);
+    if (event.defaultPrevented || (event.target as Element).getAttribute("method") !== "post")
+      return;
+    if (document.body.inert) event.preventDefault();
+    else void lockUntilGone();
   });
 }
 

@@ -92,7 +92,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
 
   useWindowEvent("keydown", (event: KeyboardEvent) => {
     const typing = event.target instanceof HTMLInputElement && event.target.type !== "checkbox";
-    if (typing || document.querySelector("dialog[open]")) return;
+    if (typing || document.body.inert || document.querySelector("dialog[open]")) return;
     if (!(event.ctrlKey || event.metaKey)) return;
     const key = event.key.toLowerCase();
     if (key === "z" || key === "y") (event.shiftKey || key === "y" ? editor.redo : editor.undo)?.();
