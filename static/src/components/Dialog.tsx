@@ -11,6 +11,8 @@ interface Props {
   subject: string;
   /** The text of the confirming button, if not the verb. */
   confirm?: string;
+  /** Of the button only, so a dialog that is open stays. */
+  disabled?: boolean;
   onConfirm: (values: FormData, edited: Edited) => Promise<unknown>;
   children?: ComponentChildren;
 }
@@ -23,6 +25,7 @@ export function DialogButton(props: Props) {
       <button
         class="quiet"
         aria-label={`${props.verb} ${props.subject}`}
+        disabled={props.disabled}
         onClick={() => setOpen(true)}
       >
         {props.verb}

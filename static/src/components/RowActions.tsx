@@ -17,16 +17,18 @@ interface Props {
   name: string;
   /** What is said beside the list of its dependents. */
   warning?: string;
+  disabled?: boolean;
   onChange: () => unknown;
 }
 
 export function RowActions(props: Props) {
-  const { path, name, onChange } = props;
+  const { path, name, disabled, onChange } = props;
   return (
     <>
       <DialogButton
         verb="Rename"
         subject={name}
+        disabled={disabled}
         onConfirm={(values) => api("PATCH", path, { name: textOf(values, "name") }).then(onChange)}
       >
         <label class="field">
@@ -40,7 +42,7 @@ export function RowActions(props: Props) {
 }
 
 /** Asks first, and names what depends on the thing. */
-export function DeleteButton({ path, name, warning, onChange }: Props) {
+export function DeleteButton({ path, name, warning, disabled, onChange }: Props) {
   const [shown, setShown] = useState<Dependents[]>();
   const load = async () => {
     const found = await api<Dependents[]>("GET", `${path}dependents/`);
@@ -56,7 +58,7 @@ export function DeleteButton({ path, name, warning, onChange }: Props) {
     await onChange();
   };
   return (
-    <DialogButton verb="Delete" subject={name} onConfirm={confirm}>
+    <DialogButton verb="Delete" subject={name} disabled={disabled} onConfirm={confirm}>
       <DependentsList load={load} shown={shown} />
       <p>{warning} This cannot be undone.</p>
     </DialogButton>

@@ -32,5 +32,7 @@ export function Menu({ text, label, primary, children, class: kind = "wide stack
 }
 
 export function closeMenus() {
-  document.querySelector("details[name=menu][open]")?.removeAttribute("open");
+  // A dialog would be hidden with its menu, and still block the page.
+  const open = "details[name=menu][open]:not(:has(dialog[open]))";
+  document.querySelector(open)?.removeAttribute("open");
 }

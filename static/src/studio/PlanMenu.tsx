@@ -90,13 +90,12 @@ export function PlanMenu({ model, plans, plan, editor, action, refresh }: Props)
                 }}
               />
             </label>
-            {!editor.previewing && (
-              <RowActions
-                path={`plans/${plan.id}/`}
-                name={plan.name}
-                onChange={afterRenameOrDelete}
-              />
-            )}
+            <RowActions
+              path={`plans/${plan.id}/`}
+              name={plan.name}
+              disabled={editor.previewing}
+              onChange={afterRenameOrDelete}
+            />
           </fieldset>
         </Menu>
       )}
