@@ -53,6 +53,8 @@ export function Library() {
 /** A model that cannot be imported leaves the list, so the reason is shown here. */
 function ImportFailure({ model }: { model: Model }) {
   const failure = useJob(model.job!).job?.error;
+  if (failure?.data.inputs)
+    return <p class="notice warning">{model.name} needs an input size. Open it to give one.</p>;
   return <ErrorNotice error={failure && `${model.name} was not imported. ${failure.detail}`} />;
 }
 
