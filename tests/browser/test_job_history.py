@@ -163,6 +163,14 @@ Job.objects.bulk_create(Job(state="cancelled", **common) for _ in range(101))
     expect(page.locator("#result_list tbody .field-id")).to_have_text([late])
 
 
+def test_a_ticked_job_is_cancelled_though_it_has_left_the_filter(site, page, stored):
+    page.goto(f"{site.url}{HISTORY}?state__exact=queued")
+    page.locator(f"input[name=_selected_action][value='{stored['queued']}']").check()
+    site.shell(f"Job.objects.filter(pk={stored['queued']}).update(state='running')")
+    act_on(page, "cancel")
+    expect(page.locator(".messagelist")).to_have_text("Cancelled 1 job.")
+
+
 def test_an_import_runs_again_once_and_keeps_its_shapes(site, owner, page, tmp_path):
     keras.Sequential([keras.Input((None, 3)), keras.layers.Dense(2)]).save(tmp_path / "open.keras")
     model = owner.imported(tmp_path / "open.keras")

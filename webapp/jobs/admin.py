@@ -11,7 +11,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.helpers import ActionForm
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
-from django.db.models import DurationField, ExpressionWrapper, F, QuerySet
+from django.db.models import DurationField, ExpressionWrapper, F, Q, QuerySet
 from django.db.models.fields.json import KT
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
@@ -27,7 +27,7 @@ from partitioner.errors import StagecutError
 from partitioner.wording import plural
 from webapp.jobs import admin_text, lifecycle, submitting
 from webapp.jobs.api import send_artifact
-from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, JobState, Worker
+from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, Worker
 
 _MOST_JOBS_NAMED = 20
 _PAUSES = ExpressionWrapper(F("paused_seconds") * timedelta(seconds=1), DurationField())
@@ -72,16 +72,20 @@ class ErrorCodeFilter(admin.SimpleListFilter):
         return queryset.filter(error__code=self.value()) if self.value() else queryset
 
 
-def _as_listed(request: HttpRequest, jobs: QuerySet[Job]) -> QuerySet[Job]:
+def _all_listed(request: HttpRequest, jobs: QuerySet[Job]) -> QuerySet[Job]:
     """What "Select all" means: not the jobs that came to match after the list was drawn."""
     drawn = parse_datetime(request.POST.get("drawn", ""))
-    if drawn is None or request.POST.get("select_across") != "1":
+    if drawn is None:
         return jobs
     jobs = jobs.exclude(created_at__gt=drawn)
-    if request.GET.get("state__exact") == JobState.RUNNING:
-        return jobs.exclude(started_at__gt=drawn)
-    by_outcome = request.GET.keys() & {"state__exact", "code", "q"}
-    return jobs.exclude(finished_at__gt=drawn) if by_outcome else jobs
+    moved = Q(finished_at__gt=drawn)
+    if "state__exact" in request.GET:
+        moved |= Q(started_at__gt=drawn)
+    elif not request.GET.keys() & {"code", "q"}:
+        return jobs
+    if Job.objects.filter(moved, created_at__lte=drawn).exists():
+        messages.warning(request, "Jobs whose state changed after the list was drawn are left out.")
+    return jobs.exclude(moved)
 
 
 class JobActionForm(ActionForm):
@@ -108,7 +112,8 @@ def _rerun_once(request: HttpRequest, job: Job) -> Job:
 
 
 def _ran_again(job: Job, again: Job) -> str:
-    return f"Job {job.pk} runs again as job {again.pk}."
+    notices = (event.data["message"] for event in again.events.filter(type="notice"))
+    return " ".join([f"Job {job.pk} runs again as job {again.pk}.", *notices])
 
 
 def _link(job: Job) -> str:
@@ -170,7 +175,12 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
     def response_action(
         self, request: HttpRequest, queryset: QuerySet[Job], *args: Any, **kwargs: Any
     ) -> Any:
-        return super().response_action(request, _as_listed(request, queryset), *args, **kwargs)
+        if request.POST.get("select_across") == "1":
+            jobs = _all_listed(request, queryset)
+        else:
+            # A ticked job is meant, even if it no longer matches the list's filter.
+            jobs = self.get_queryset(request)
+        return super().response_action(request, jobs, *args, **kwargs)
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
