@@ -17,6 +17,7 @@ from webapp.jobs import lifecycle, submitting
 from webapp.jobs.models import Job, JobState, Worker
 from webapp.jobs.serializers import JobSerializer
 from webapp.library.models import Dataset, Model
+from webapp.plans.models import SavedPlan
 from worker.kinds import KINDS
 from worker.runner import run_job
 
@@ -189,6 +190,22 @@ def test_an_old_reading_does_not_run_again_over_a_newer_one(job):
     with pytest.raises(StagecutError, match="is being read"):
         submitting.rerun(old, "api")
     assert Job.objects.get(pk=new.pk).state == JobState.QUEUED
+    lifecycle.cancel(new)
+    notice = submitting.rerun(old, "api").events.get(type="notice")
+    assert "with its options of today" in notice.data["message"]
+
+
+def test_a_job_that_runs_again_says_what_has_changed_since(job):
+    data = Dataset.objects.create(owner=job.owner, name="t.csv", file="ab" * 32, size=1)
+    plan = SavedPlan.objects.create(owner=job.owner, model=job.model, document={"stages": []})
+    fields = {"plan": plan, "plan_document": plan.document}
+    first = submitting.submit(job.model, "partition", {"inputs": data.pk}, "api", **fields)
+    assert not submitting.rerun(first, "api").events.filter(type="notice")
+    SavedPlan.objects.update(document={})
+    Dataset.objects.update(label_column="z")
+    of_plan, of_data = submitting.rerun(first, "api").events.filter(type="notice")
+    assert "The plan has changed" in of_plan.data["message"]
+    assert "options have changed" in of_data.data["message"]
 
 
 def test_an_upgrade_gives_waiting_jobs_their_checkpoint_and_their_data_files(job):

@@ -10,10 +10,10 @@ from partitioner.errors import StagecutError
 from partitioner.training import checkpoints
 from partitioner.training.data.file import given_options
 from webapp.accounts import limits
-from webapp.jobs import abilities, broker, data_files, lifecycle
+from webapp.jobs import abilities, broker, data_files, differences, lifecycle
 from webapp.jobs.models import Job, JobState
 from webapp.library.models import Dataset, DatasetState, Model
-from webapp.library.reading import has_changed_since, is_being_read
+from webapp.library.reading import is_being_read
 from webapp.storage import checkpoint_folder
 
 
@@ -106,7 +106,8 @@ def rerun(job: Job, trigger: str) -> Job:
         dataset = Dataset.objects.get(pk=params["data"])
         if dataset.state == DatasetState.READING:
             raise StagecutError("wrong_state", "The data set is being read. Wait for that job.")
-        return read_dataset(dataset, params if dataset.job == job else vars(dataset), trigger)
+        options = params if dataset.job == job else vars(dataset)
+        return _announced(job, read_dataset(dataset, options, trigger))
     if job.model is None:
         raise StagecutError("wrong_state", "The job's model was deleted. Import it again.")
     if job.kind == "import":
@@ -119,17 +120,13 @@ def rerun(job: Job, trigger: str) -> Job:
 
 def _follow(job: Job, model: Model, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
     same = {"plan": job.plan, "plan_document": job.plan_document, "data_options": job.data_options}
-    new = submit(model, job.kind, params, trigger, **same, **fields)
-    if has_changed_since(job):
-        message = f"The model has other input shapes or weights than in job {job.pk}."
-        lifecycle.report(new, "notice", {"message": message})
-    elif job.kind != "import" and is_being_read(model):
-        message = (
-            f"The model was being read again, so it may have other input shapes or weights "
-            f"than in job {job.pk}."
-        )
-        lifecycle.report(new, "notice", {"message": message})
-    return new
+    return _announced(job, submit(model, job.kind, params, trigger, **same, **fields))
+
+
+def _announced(job: Job, again: Job) -> Job:
+    for message in differences.notices(job, again):
+        lifecycle.report(again, "notice", {"message": message})
+    return again
 
 
 def _in_turn(job: Job) -> Job:
