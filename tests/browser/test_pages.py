@@ -137,3 +137,13 @@ def test_axe_finds_nothing_serious(page, site, jobs, scheme):
             if v["impact"] in ("serious", "critical")
         ]
     assert found == []
+
+
+def test_an_untouched_rename_keeps_another_tabs_name(page, owner):
+    path = f"models/{owner.imported('fc')}/"
+    owner.patch(path, json={"name": "first name"})
+    page.reload()
+    page.get_by_role("button", name="Rename first name").click()
+    owner.patch(path, json={"name": "second name"})
+    page.get_by_role("dialog").get_by_role("button", name="Rename").click()
+    expect(page.get_by_role("link", name="second name")).to_be_visible()

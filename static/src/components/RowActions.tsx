@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { api } from "../api";
 import { useLoaded } from "../hooks";
 import { DialogButton } from "./Dialog";
-import { textOf } from "./Form";
+import { type Edited, textOf } from "./Form";
 
 interface Dependents {
   kind: string;
@@ -23,14 +23,14 @@ interface Props {
 
 export function RowActions(props: Props) {
   const { path, name, disabled, onChange } = props;
+  // An untouched field holds the old name, which would undo another tab's renaming.
+  const rename = async (values: FormData, edited: Edited) => {
+    if (edited.has("name")) await api("PATCH", path, { name: textOf(values, "name") });
+    await onChange();
+  };
   return (
     <>
-      <DialogButton
-        verb="Rename"
-        subject={name}
-        disabled={disabled}
-        onConfirm={(values) => api("PATCH", path, { name: textOf(values, "name") }).then(onChange)}
-      >
+      <DialogButton verb="Rename" subject={name} disabled={disabled} onConfirm={rename}>
         <label class="field">
           New name
           <input name="name" defaultValue={name} maxLength={200} required />
