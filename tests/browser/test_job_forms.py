@@ -133,3 +133,14 @@ def test_a_tick_is_not_sent_while_it_does_not_apply_and_comes_back(page, opened)
         page.get_by_label("Estimate for").select_option(label=purpose)
         expect(menu.get_by_label("Measure the best few")).to_be_visible(visible=applies)
         assert ("measure" in would_send()) == applies
+
+
+def test_a_button_shows_that_its_folded_options_are_set(page, opened):
+    opened(cuts=[])
+    options = page.get_by_label("Benchmark options")
+    options.click()
+    field = page.locator(".split-button", has=options).get_by_label("Batch size", exact=True)
+    field.fill("8")
+    expect(options).to_have_text("with options ▾")
+    field.fill("")
+    expect(options).to_have_text("▾")

@@ -32,7 +32,12 @@ export function JobButtons({ launcher, graph, draft }: Props) {
         <Check name="standardise" label="Standardise each image" />
         <a href="/datasets/">Upload your own data</a>
       </JobButton>
-      <JobButton kind="benchmark" label="Benchmark" launcher={launcher}>
+      <JobButton
+        kind="benchmark"
+        label="Benchmark"
+        launcher={launcher}
+        usual={{ baselines: "all" }}
+      >
         <p class="muted">Runs the stages as a pipeline, beside the unsplit model.</p>
         <div class="fields">
           <NumberField name="batch_size" label="Batch size" placeholder="1" />

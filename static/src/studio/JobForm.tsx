@@ -45,6 +45,8 @@ interface Props {
   launcher: Launcher;
   toParams?: (values: FormData) => object;
   secondary?: boolean;
+  /** The values of fields that are never empty, until they are changed. */
+  usual?: Record<string, string>;
   children?: ComponentChildren;
 }
 
@@ -108,10 +110,19 @@ export function JobForm(props: Props) {
 /** The button starts its job at once. The arrow beside it holds the options. */
 export function JobButton(props: Props) {
   const { form, button, footer } = useJobForm(props);
+  const [changed, setChanged] = useState(false);
+  const onInput = (values: FormData) => {
+    form.onInput();
+    setChanged(Object.entries(paramsOf(values)).some(([name, own]) => own !== props.usual?.[name]));
+  };
   return (
-    <Form class="split-button" {...form}>
+    <Form class="split-button" {...form} onInput={onInput}>
       {button}
-      <Menu text="▾" label={`${props.label} options`} primary={!props.secondary}>
+      <Menu
+        text={changed ? "with options ▾" : "▾"}
+        label={`${props.label} options`}
+        primary={!props.secondary}
+      >
         {props.children}
         {footer}
       </Menu>
