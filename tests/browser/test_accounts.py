@@ -307,7 +307,7 @@ def test_a_password_is_sent_once_while_its_answer_is_awaited(visitor, site, admi
     sent = []
     visitor.route("**/password/", lambda route: (sent.append(route), route.fulfill(status=204)))
     for _ in range(2):
-        visitor.get_by_role("button", name="Change the password").click()
+        visitor.get_by_role("button", name="Change the password").click(force=True)
         visitor.wait_for_timeout(700)
     assert len(sent) == 1
 

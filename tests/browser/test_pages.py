@@ -20,6 +20,7 @@ def jobs(owner):
 
 def confirm(page, verb, subject, text=None):
     page.get_by_role("button", name=f"{verb} {subject}", exact=True).click()
+    expect(page.get_by_role("dialog")).not_to_contain_text("Looking for what depends")
     if text is not None:
         page.get_by_role("dialog").get_by_role("textbox").fill(text)
     page.get_by_role("dialog").get_by_role("button", name=verb).click()
@@ -141,9 +142,9 @@ def test_axe_finds_nothing_serious(page, site, jobs, scheme):
 
 def test_an_untouched_rename_keeps_another_tabs_name(page, owner):
     path = f"models/{owner.imported('fc')}/"
-    owner.patch(path, json={"name": "first name"})
+    owner.patch(path, json={"name": "older name"})
     page.reload()
-    page.get_by_role("button", name="Rename first name").click()
-    owner.patch(path, json={"name": "second name"})
+    page.get_by_role("button", name="Rename older name").click()
+    owner.patch(path, json={"name": "newer name"})
     page.get_by_role("dialog").get_by_role("button", name="Rename").click()
-    expect(page.get_by_role("link", name="second name")).to_be_visible()
+    expect(page.get_by_role("link", name="newer name")).to_be_visible()
