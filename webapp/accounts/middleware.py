@@ -15,15 +15,16 @@ _ANYONES_FORMS = ("login", "logout")
 
 class OldPageMiddleware(MiddlewareMixin):
     def process_view(self, request: HttpRequest, view: Any, *_: Any) -> HttpResponse | None:
-        """Refuse a form from one user's page while another is signed in."""
+        """Refuse a form from one user's page while another is signed in, or nobody."""
         # The API reads its bodies itself, and makes this check as it authenticates.
         if request.method != "POST" or getattr(view, "csrf_exempt", False):
             return None
         if request.resolver_match and request.resolver_match.url_name in _ANYONES_FORMS:
             return None
         page_user = request.POST.get("page_user")
-        if page_user and request.user.is_authenticated and page_user != str(request.user.pk):
-            return refuse_form(request, "other_user", status=409)
+        if page_user and page_user != str(request.user.pk):
+            cause = "other_user" if request.user.is_authenticated else "signed_out"
+            return refuse_form(request, cause, status=409)
         return None
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
