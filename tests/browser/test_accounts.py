@@ -324,3 +324,28 @@ def test_signing_in_again_says_that_the_refused_action_must_be_repeated(page, si
     sign_in(page.get_by_role("dialog"), "admin")
     expect(page.get_by_role("alert")).to_contain_text("your last action had no effect")
     expect(page.get_by_label("Name", exact=True)).to_have_value("after signing in")
+
+
+def test_a_second_press_of_share_corrects_one_whose_answer_was_lost(page, owner, stranger, guest):
+    path = f"models/{owner.imported('fc')}/"
+    owner.patch(path, json={"name": "shared twice"})
+    page.reload()
+    page.get_by_role("button", name="Share shared twice").click()
+    page.route("**/readers/", lambda route: (route.fetch(), route.fulfill(status=408)), times=1)
+    field = page.get_by_label("User names")
+    field.fill("stranger")
+    field.press("Enter")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_be_visible()
+    field.fill(guest.name)
+    field.press("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert owner.get(path).json()["readers"] == [guest.name]
+
+
+def test_a_form_that_is_sent_after_signing_out_says_that_it_changed_nothing(page, site, guest):
+    page.goto(f"{site.url}{guest.page}/change/")
+    page.get_by_label("Active").uncheck()
+    page.context.clear_cookies(name="stagecut_session")
+    page.get_by_role("button", name="Save", exact=True).click()
+    expect(heading(page, "Nothing was changed")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("You were signed out")

@@ -11,12 +11,15 @@ const namesIn = (text: string) => text.split(/[\s,]+/).filter(Boolean);
 
 /** Sends only what was changed here, since another tab may change the readers meanwhile. */
 export function Share({ model, onChange }: { model: Model; onChange: () => void }) {
+  // An earlier press in this dialog may have had its effect, so its names count as changed.
+  const sent = useRef(new Set<string>()).current;
   const share = async (values: FormData) => {
     if (!values.has("before")) throw new Error("The readers are not loaded yet. Try again.");
     const before = namesIn(textOf(values, "before"));
     const after = namesIn(textOf(values, "readers"));
-    const add = after.filter((name) => !before.includes(name));
-    const remove = before.filter((name) => !after.includes(name));
+    const add = after.filter((name) => sent.has(name) || !before.includes(name));
+    const remove = [...before, ...sent].filter((name) => !after.includes(name));
+    for (const name of [...add, ...remove]) sent.add(name);
     const path = `models/${model.id}/readers/`;
     const { readers } = await api<Pick<Model, "readers">>("POST", path, { add, remove });
     onChange();
@@ -34,13 +37,14 @@ export function Share({ model, onChange }: { model: Model; onChange: () => void 
         They can see the model, its plans and its results, and download them. They can change
         nothing.
       </p>
-      <Readers id={model.id} />
+      <Readers id={model.id} onOpen={() => sent.clear()} />
     </DialogButton>
   );
 }
 
 /** As they are when the dialog opens. The library's list may be hours old. */
-function Readers({ id }: { id: number }) {
+function Readers({ id, onOpen }: { id: number; onOpen: () => void }) {
+  useLayoutEffect(onOpen, []);
   const { value: model, error } = useLoaded(() => api<Model>("GET", `models/${id}/`));
   const input = useRef<HTMLInputElement>(null);
   useLayoutEffect(() => input.current?.focus(), [model]);
