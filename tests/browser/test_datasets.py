@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 def _leave_no_uploads(owner):
     """The studio would offer them first to other tests."""
     yield
-    for name in ("spectra.csv", "plain.csv", "pets.zip", "scales.csv", "spaced.csv"):
+    for name in ("spectra.csv", "plain.csv", "pets.zip", "scales.csv", "spaced.csv", "late.csv"):
         for dataset in owner.get("datasets/", params={"name": name}).json()["results"]:
             owner.delete(f"datasets/{dataset['id']}/")
 
@@ -111,3 +111,20 @@ def test_a_label_column_is_chosen_by_its_exact_name(page, site):
     expect(card).to_contain_text("labelled by 'kind'")
     card.get_by_label("Labels from").select_option(index=1)
     expect(card).to_contain_text("labelled by 'in  stock'")
+
+
+def test_an_old_try_does_not_undo_a_later_change(page, site, owner):
+    files = {"file": ("late.csv", "a,b,c,d\n1,0,0,1\n2,1,0,0\n3,1,1,1\n")}
+    path = f"datasets/{owner.create('datasets/', files=files)['id']}/"
+    failing = {"label_column": "a", "ignore_columns": ["absent"], "wait": False}
+    owner.finished(owner.patch(path, json=failing).json()["job"], "failed")
+    page.goto(f"{site.url}/datasets/")
+    page.get_by_label("Read again late.csv").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Columns to ignore").fill("c")
+    owner.patch(path, json={"label_column": "b"}).raise_for_status()
+    button(dialog, "Read again").click()
+    expect(dialog).to_have_count(0)
+    owner.finished(owner.get(path).json()["job"])
+    kept = owner.get(path).json()
+    assert (kept["label_column"], kept["ignore_columns"]) == ("b", ["c"])

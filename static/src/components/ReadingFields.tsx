@@ -24,9 +24,12 @@ export function readingOptions(values: FormData): Record<string, string | string
 }
 
 /** What was edited, now or for the last try. Another tab's change to the rest stays. */
-export function changedOptions(values: FormData, edited: Edited, opened: Dataset) {
+export function changedOptions(values: FormData, edited: Edited, opened: Dataset, now: Dataset) {
+  const latest = (now.state === "reading" && now.tried_options) || now;
+  const differs = (options: ReadingOptions, name: string) =>
+    shown(options, name) !== shown(opened, name);
   const isChanged = (name: string) =>
-    edited.has(name) || shown(opened.tried_options ?? opened, name) !== shown(opened, name);
+    edited.has(name) || (differs(opened.tried_options ?? opened, name) && !differs(latest, name));
   const sent = (name: string) =>
     valueOf(values, name) || (NULL_IF_EMPTY.includes(name) ? null : "");
   return Object.fromEntries([...values.keys()].filter(isChanged).map((name) => [name, sent(name)]));

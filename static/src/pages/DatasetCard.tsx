@@ -83,10 +83,10 @@ function ReadAgain(props: {
   const fetchCurrent = () => api<Dataset>("GET", props.path);
   const confirm = async (values: FormData, edited: Edited) => {
     if (!values.has("label_column")) throw new Error("Wait until its options are shown.");
-    const changes = changedOptions(values, edited, opened.current!);
+    const current = await fetchCurrent();
+    const changes = changedOptions(values, edited, opened.current!, current);
     if (Object.keys(changes).length) return props.readWith(changes);
     // Only an option starts a reading, so one is sent as it stands.
-    const current = await fetchCurrent();
     if (current.state !== "reading") await props.readWith({ label_column: current.label_column });
   };
   return (
