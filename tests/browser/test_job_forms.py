@@ -46,7 +46,9 @@ def test_a_lost_answer_starts_no_second_job(page, owner, opened):
             button(page, "Partition").click()
         return answer.value.json()["id"]
 
+    owner.finished(job)
     assert started() == job
+    expect(page.get_by_role("alert")).to_contain_text(f"earlier press had started job {job}.")
     another = started()
     assert another > job
     owner.finished(another)

@@ -19,6 +19,11 @@ export function makeLaunchers(
   { saving, previewing, draft }: Editor,
   onStart: (job: Job) => void,
 ): Record<"running" | "tuning", Launcher> {
+  const show = ({ job, isEarlier }: { job: Job; isEarlier: boolean }) => {
+    onStart(job);
+    if (isEarlier)
+      throw new Error(`Your earlier press had started job ${job.id}. Press again for a new one.`);
+  };
   const tuning: Launcher = {
     disabled: !graph.runnable || !!saving.conflict || reading.outdated,
     plan: JSON.stringify([saving.revision, previewing && draft.cuts]),
@@ -31,7 +36,7 @@ export function makeLaunchers(
         .whileStored((revision) =>
           submitJob({ kind, plan: plan.id, revision, reading: reading.id, params }),
         )
-        .then(onStart, (failure: ApiError) => {
+        .then(show, (failure: ApiError) => {
           if (!(failure instanceof Unsettled)) reading.onRefused(failure);
         }),
   };
