@@ -31,10 +31,13 @@ const latency = (own: Result) => own.latency_ms?.p50 ?? own.estimate?.latency_ms
 const basis = (own: Result) => own.basis ?? own.estimate?.basis;
 const shown = (value: number | null | undefined, show: (value: number) => string) =>
   value === null || value === undefined ? undefined : show(value);
-const optionText = (value: unknown): string =>
-  Array.isArray(value)
-    ? value.map(optionText).join(", ")
-    : shorten(typeof value === "string" ? value : (JSON.stringify(value) ?? ""), 80);
+
+function optionText(value: unknown): string {
+  if (Array.isArray(value)) return value.map(optionText).join(", ");
+  const { name, target } = Object(value) as { name?: string; target?: string };
+  if (target) return name || target;
+  return shorten(typeof value === "string" ? value : (JSON.stringify(value) ?? ""), 80);
+}
 
 const FACTS: Record<string, (own: Result, job: Job) => string | undefined> = {
   Model: (_, job) => job.model_name,
