@@ -106,6 +106,15 @@ def test_a_socket_closes_when_its_access_ends_and_a_deleted_user_leaves_nothing(
     wait_for(lambda: not any(path.exists() for path in left), 30)
 
 
+def test_a_session_does_not_come_back_with_its_account(site, admin):
+    user = Account(admin, "paused")
+    session = Session(site, user.name)
+    user.set_rights()
+    user.set_rights(is_active="on")
+    assert session.get("/api/v1/account/").status_code == 401
+    assert Session(site, user.name).get("/api/v1/account/").status_code == 200
+
+
 def test_readers_are_added_and_removed_one_by_one(admin, owner, stranger):
     model, gone = owner.imported("fc"), Account(admin, "gone")
     path = f"models/{model}/readers/"

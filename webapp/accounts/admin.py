@@ -13,7 +13,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from webapp.accounts import administrators, limits, removal
+from webapp.accounts import administrators, credentials, limits, removal
 from webapp.accounts.models import Allowance, Token
 from webapp.accounts.stale_forms import FreshForm, FreshOneToOneFormSet
 
@@ -108,6 +108,11 @@ class UserWithLimitsAdmin(UserAdmin):  # type: ignore[type-arg]
         """As in Django, only what has a page in the admin takes a permission of its own."""
         permission = f"{kind._meta.app_label}.{get_permission_codename('delete', kind._meta)}"
         return not self.admin_site.is_registered(kind) or request.user.has_perm(permission)
+
+    def save_model(self, request: HttpRequest, user: User, *args: Any, **kwargs: Any) -> None:
+        super().save_model(request, user, *args, **kwargs)
+        if not user.is_active:
+            credentials.end_sessions(user)
 
     def delete_model(self, request: HttpRequest, user: User) -> None:
         removal.delete_user(user)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
 from django.utils import timezone
@@ -25,6 +26,13 @@ class SessionCredential:
 
 
 Credential = TokenCredential | SessionCredential
+
+
+def end_sessions(user: User) -> None:
+    """Django only refuses a deactivated user's sessions, so they would return with the account."""
+    for session in Session.objects.filter(expire_date__gt=timezone.now()):
+        if session.get_decoded().get(SESSION_KEY) == str(user.pk):
+            session.delete()
 
 
 def still_valid(credentials: Collection[Credential]) -> set[Credential]:
