@@ -115,7 +115,8 @@ def test_an_old_tab_does_not_undo_a_newer_shape(page, owner, architecture, chang
         button(page, "Use these shapes").click()
     else:
         page.get_by_label("Weights file").set_input_files(architecture)
-    expect(page.get_by_role("alert")).to_contain_text("other input shapes or weights elsewhere")
+    expect(page.get_by_text("other input shapes or weights elsewhere")).to_be_visible()
+    expect(page.get_by_text("Nothing was changed. Reload")).to_be_visible()
     assert owner.get(path).json()["job"] == job["id"]
 
 

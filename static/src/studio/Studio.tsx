@@ -1,6 +1,7 @@
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
+import type { ApiError } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { count, plural } from "../format";
 import { useQuery, useWindowEvent } from "../hooks";
@@ -102,7 +103,10 @@ export function Studio({ model, graph, lists, startImport }: Props) {
     editor.whileLocked(async () => {
       if (saving.conflict) throw new Unsettled();
       await saving.save();
-      await startImport(request).catch(reading.onRefused);
+      await startImport(request).catch((failure: ApiError) => {
+        reading.onRefused(failure);
+        throw new Error("Nothing was changed. Reload, and repeat it if it is still needed.");
+      });
     });
   const launchers = makeLaunchers(graph, plan, reading, editor, (job) => setJobId(String(job.id)));
 
