@@ -140,7 +140,7 @@ def test_axe_finds_nothing_serious(page, site, jobs, scheme):
     assert found == []
 
 
-def test_an_untouched_rename_keeps_another_tabs_name(page, owner):
+def test_renaming_undoes_no_other_tabs_name_in_silence(page, owner):
     path = f"models/{owner.imported('fc')}/"
     owner.patch(path, json={"name": "older name"})
     page.reload()
@@ -148,3 +148,9 @@ def test_an_untouched_rename_keeps_another_tabs_name(page, owner):
     owner.patch(path, json={"name": "newer name"})
     page.get_by_role("dialog").get_by_role("button", name="Rename").click()
     expect(page.get_by_role("link", name="newer name")).to_be_visible()
+    page.get_by_role("button", name="Rename newer name").click()
+    owner.patch(path, json={"name": "their name"})
+    page.get_by_label("New name").fill("my name")
+    for said in ("changed elsewhere: name is now “their name”", "my name"):
+        page.get_by_role("dialog").get_by_role("button", name="Rename").click()
+        expect(page.locator("main")).to_contain_text(said)

@@ -23,9 +23,14 @@ export function readingOptions(values: FormData): Record<string, string | string
   return Object.fromEntries(filled.map((name) => [name, valueOf(values, name)]));
 }
 
+/** Those that a change builds on: of a reading under way, and not of one that failed. */
+export function latestOptions(dataset: Dataset): ReadingOptions {
+  return (dataset.state === "reading" && dataset.tried_options) || dataset;
+}
+
 /** What was edited, now or for the last try. Another tab's change to the rest stays. */
 export function changedOptions(values: FormData, edited: Edited, opened: Dataset, now: Dataset) {
-  const latest = (now.state === "reading" && now.tried_options) || now;
+  const latest = latestOptions(now);
   const differs = (options: ReadingOptions, name: string) =>
     shown(options, name) !== shown(opened, name);
   const isChanged = (name: string) =>

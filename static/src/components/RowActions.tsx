@@ -1,9 +1,10 @@
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 
 import { api } from "../api";
 import { useLoaded } from "../hooks";
 import { DialogButton } from "./Dialog";
 import { type Edited, textOf } from "./Form";
+import { useSeen } from "./seen";
 
 interface Dependents {
   kind: string;
@@ -23,9 +24,14 @@ interface Props {
 
 export function RowActions(props: Props) {
   const { path, name, disabled, onChange } = props;
+  const seen = useSeen();
+  useLayoutEffect(() => void seen.note({ name }), [name]);
   // An untouched field holds the old name, which would undo another tab's renaming.
   const rename = async (values: FormData, edited: Edited) => {
-    if (edited.has("name")) await api("PATCH", path, { name: textOf(values, "name") });
+    if (edited.has("name")) {
+      seen.requireSame(await api<object>("GET", path), ["name"]);
+      await api("PATCH", path, { name: textOf(values, "name") });
+    }
     await onChange();
   };
   return (

@@ -5,8 +5,9 @@ import { api } from "../api";
 import { ErrorNotice, Table } from "../components/basics";
 import { DialogButton } from "../components/Dialog";
 import type { Edited } from "../components/Form";
-import { changedOptions, ReadingFields } from "../components/ReadingFields";
+import { changedOptions, latestOptions, ReadingFields } from "../components/ReadingFields";
 import { RowActions } from "../components/RowActions";
+import { useSeen } from "../components/seen";
 import { bytes, figure, moment, shape } from "../format";
 import { useLoaded } from "../hooks";
 import { JobStatus } from "../jobs/JobStatus";
@@ -80,10 +81,17 @@ function ReadAgain(props: {
   readWith: (options: object) => Promise<void>;
 }) {
   const opened = useRef<Dataset | null>(null);
+  const seen = useSeen();
   const fetchCurrent = () => api<Dataset>("GET", props.path);
+  const load = async () => {
+    opened.current = await fetchCurrent();
+    seen.note(latestOptions(opened.current));
+    return opened.current;
+  };
   const confirm = async (values: FormData, edited: Edited) => {
     if (!values.has("label_column")) throw new Error("Wait until its options are shown.");
     const current = await fetchCurrent();
+    seen.requireSame(latestOptions(current), [...values.keys()]);
     const changes = changedOptions(values, edited, opened.current!, current);
     if (Object.keys(changes).length) return props.readWith(changes);
     // Only an option starts a reading, so one is sent as it stands.
@@ -91,7 +99,7 @@ function ReadAgain(props: {
   };
   return (
     <DialogButton verb="Read again" subject={props.name} onConfirm={confirm}>
-      <CurrentOptions load={async () => (opened.current = await fetchCurrent())} />
+      <CurrentOptions load={load} />
     </DialogButton>
   );
 }

@@ -4,8 +4,9 @@ import { useAction } from "../actions";
 import { api, listAll } from "../api";
 import { ErrorNotice, Table } from "../components/basics";
 import { DialogButton } from "../components/Dialog";
-import { Form } from "../components/Form";
+import { type Edited, Form } from "../components/Form";
 import { DeleteButton } from "../components/RowActions";
+import { useSeen } from "../components/seen";
 import { bytes, milliseconds } from "../format";
 import { useLoaded, usePolling, useRefreshed } from "../hooks";
 import type { SavedTarget, Target, Worker } from "../types";
@@ -47,16 +48,7 @@ export function TargetsPage() {
             milliseconds(own.latency_ms),
             `${own.slowdown} ×`,
             <>
-              <DialogButton
-                verb="Edit"
-                subject={own.name}
-                confirm="Save the target"
-                onConfirm={(values, edited) =>
-                  api("PATCH", `targets/${own.id}/`, changesOf(values, edited)).then(reload)
-                }
-              >
-                <CurrentFields id={own.id} builtin={builtin} />
-              </DialogButton>
+              <EditTarget target={own} builtin={builtin} onChange={reload} />
               <DeleteButton path={`targets/${own.id}/`} name={own.name} onChange={reload} />
             </>,
           ])}
@@ -125,9 +117,27 @@ function NewTarget({ builtin, onAdded }: { builtin: Target[]; onAdded: () => voi
   );
 }
 
+function EditTarget(props: { target: SavedTarget; builtin: Target[]; onChange: () => void }) {
+  const { target, builtin, onChange } = props;
+  const path = `targets/${target.id}/`;
+  const seen = useSeen();
+  const fetchCurrent = () => api<SavedTarget>("GET", path);
+  const save = async (values: FormData, edited: Edited) => {
+    const current = await fetchCurrent();
+    seen.requireSame(current, Object.keys(current));
+    await api("PATCH", path, changesOf(values, edited));
+    onChange();
+  };
+  return (
+    <DialogButton verb="Edit" subject={target.name} confirm="Save the target" onConfirm={save}>
+      <CurrentFields load={async () => seen.note(await fetchCurrent())} builtin={builtin} />
+    </DialogButton>
+  );
+}
+
 /** The target as it is when its dialog opens. The list may be hours old. */
-function CurrentFields({ id, builtin }: { id: number; builtin: Target[] }) {
-  const { value, error } = useLoaded(() => api<SavedTarget>("GET", `targets/${id}/`));
+function CurrentFields({ load, builtin }: { load: () => Promise<SavedTarget>; builtin: Target[] }) {
+  const { value, error } = useLoaded(load);
   if (!value) return <p class="muted">{error ?? "Loading the target…"}</p>;
   return (
     <div class="fields">
