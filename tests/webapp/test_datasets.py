@@ -106,7 +106,8 @@ def test_a_partition_keeps_the_options_that_it_started_with(owner, model):
         [event["message"] for event in owner.events(job["id"]) if event["type"] == "notice"]
         for job in (first, again)
     ]
-    assert said[0] == said[1]
+    assert said[0] == said[1][1:]
+    assert "This job keeps the old ones" in said[1][0]
     assert "labelled by 'c'" in " ".join(said[1])
 
 

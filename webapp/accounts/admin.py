@@ -109,10 +109,10 @@ class UserWithLimitsAdmin(UserAdmin):  # type: ignore[type-arg]
         permission = f"{kind._meta.app_label}.{get_permission_codename('delete', kind._meta)}"
         return not self.admin_site.is_registered(kind) or request.user.has_perm(permission)
 
-    def save_model(self, request: HttpRequest, user: User, *args: Any, **kwargs: Any) -> None:
-        super().save_model(request, user, *args, **kwargs)
-        if not user.is_active:
-            credentials.end_sessions(user)
+    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        if not obj.is_active:
+            credentials.end_sessions(obj)
 
     def delete_model(self, request: HttpRequest, user: User) -> None:
         removal.delete_user(user)
