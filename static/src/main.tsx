@@ -2,6 +2,7 @@ import { render } from "preact";
 
 import { ignoreSecondClicks } from "./actions";
 import { Connection } from "./components/Connection";
+import { markEditedFolds } from "./folding";
 import { Compare } from "./pages/Compare";
 import { Account } from "./pages/Account";
 import { Datasets } from "./pages/Datasets";
@@ -44,6 +45,7 @@ const root = document.getElementById("app");
 ignoreSecondClicks();
 keepFormsCurrent();
 stopRefilling();
+markEditedFolds();
 if (root) showPage(root);
 
 // The Back button may bring a page back just as it was left, whatever has happened since.
