@@ -70,8 +70,8 @@ export function TuningMenus(props: Props) {
   });
   const purposeNote = (training: boolean) => (
     <p class="muted">
-      For {training ? "training" : "inference"} in batches of {workload.batch_size}, as set in the
-      plan's panel.
+      For {training ? "training" : "inference"} in batches of {workload.batch_size}. The batch size
+      is set in the plan's panel.
     </p>
   );
   // A form's command line follows what it takes from outside, too.
