@@ -30,7 +30,7 @@ test-slow: setup
 	$(BIN)/pytest -m slow $(ARGS)
 
 test-production: setup
-	STAGECUT_TEST_PRODUCTION=1 $(BIN)/pytest $(addprefix tests/webapp/test_,access.py api.py faults.py plans.py reading_data.py requests.py team.py) $(ARGS)
+	STAGECUT_TEST_PRODUCTION=1 $(BIN)/pytest $(addprefix tests/webapp/test_,access.py api.py faults.py plans.py reading_data.py requests.py team.py updating.py) $(ARGS)
 
 # The main job in a new environment, installed with pip as the manual says: from this folder, and
 # then from its last commit. Only byte-compiling is left out, which takes longer than the test.

@@ -9,6 +9,7 @@ const identity = () => ({ "X-CSRFToken": csrfToken(), "X-Page-User": pageUser.id
 
 export class ApiError extends Error {
   code?: string;
+  data?: { now?: object };
 }
 
 /** The page's user is signed out, whether or not another has signed in. */
@@ -19,14 +20,15 @@ function parse<T>(status: number, body: string): T {
   if (status >= 200 && status < 300) return (body ? JSON.parse(body) : undefined) as T;
   let detail = `The server answered ${status}. Try again, or look at its log.`;
   let code: string | undefined;
+  let data: ApiError["data"];
   try {
-    ({ detail = detail, code } = JSON.parse(body) as { detail?: string; code?: string });
+    ({ detail = detail, code, data } = JSON.parse(body) as ApiError & { detail?: string });
   } catch {
     // A proxy's error page is not JSON.
   }
   // The server's own advice is for scripts.
   if (code === "not_authenticated") detail = SIGNED_OUT;
-  const error = Object.assign(new ApiError(detail), { code });
+  const error = Object.assign(new ApiError(detail), { code, data });
   if (isSignedOut(error)) window.dispatchEvent(new CustomEvent("signed-out", { detail: error }));
   throw error;
 }

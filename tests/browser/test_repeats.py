@@ -93,10 +93,10 @@ def test_targets_on_a_slow_network_and_in_an_old_list(page, site, owner):
 
     # What is typed counts, even if it is what the field showed. A refusal keeps it.
     owner.patch(f"targets/{first['id']}/", json={"threads": 37})
-    saves = hold(page, "**/targets/*/", "PATCH")
     threads.fill("8")
     threads.press("Enter")
     expect(dialog).to_contain_text("changed elsewhere: threads is now “37”")
+    saves = hold(page, "**/targets/*/", "PATCH")
     threads.fill("8")
     threads.press("Enter")
     expect(threads).to_be_disabled()

@@ -82,3 +82,14 @@ def test_a_target_names_the_plans_that_hold_a_copy(user, model):
     assert (found["ids"], found["effect"]) == ([plan], "kept")
     assert "'On the phone of m.keras'" in found["detail"]
     assert dependents(user, f"plans/{plan}/") == {}
+
+
+def test_a_delete_is_refused_if_more_depends_on_it_than_was_expected(user, model):
+    path = f"models/{model}/"
+    shown = {"expected": user.get(f"{path}dependents/").json()}
+    user.create("plans/", model=model, cuts=[])
+    refused = user.request("DELETE", path, json=shown)
+    assert (refused.status_code, refused.json()["code"]) == (409, "changed_elsewhere")
+    assert user.request("DELETE", path, json={"expected": 1}).status_code == 400
+    shown = {"expected": user.get(f"{path}dependents/").json()}
+    assert user.request("DELETE", path, json=shown).status_code == 204

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from typing import Any
 
 from django.db import transaction
@@ -7,6 +8,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from partitioner.errors import StagecutError
 from webapp.api.owned import OwnedViewSet
 from webapp.api.permissions import require_owner
 from webapp.dependents import dependents_of
@@ -22,10 +24,23 @@ class DependentsSerializer(serializers.Serializer[Any]):
     detail = serializers.CharField()
 
 
+def _harms(dependents: Iterable[Any]) -> set[tuple[str, str, int]]:
+    harmed = (own for own in dependents if own["effect"] != "kept")
+    return {(own["kind"], own["effect"], pk) for own in harmed for pk in own["ids"]}
+
+
 class DeletableViewSet(mixins.DestroyModelMixin, OwnedViewSet):
     @transaction.atomic
     def destroy(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        """`expected` may hold the dependents that you read. If more would suffer, that is a 409."""
         take_turn(request.user.pk)
+        if isinstance(request.data, dict) and "expected" in request.data:
+            shown = DependentsSerializer(data=request.data["expected"], many=True)
+            shown.is_valid(raise_exception=True)
+            found = DependentsSerializer(list(dependents_of(self.get_object())), many=True).data
+            if not _harms(found) <= _harms(shown.validated_data):
+                detail = "More depends on it than was shown. Read the list, and delete again."
+                raise StagecutError("changed_elsewhere", detail)
         return super().destroy(request, *args, **kwargs)
 
     @extend_schema(responses=DependentsSerializer(many=True))

@@ -18,8 +18,7 @@ logger = logging.getLogger(__name__)
 
 _STATUSES = {
     **dict.fromkeys(("model_not_ready", "no_checkpoint", "key_reused", "wrong_state"), 409),
-    "plan_changed": 409,
-    "model_changed": 409,
+    **dict.fromkeys(("plan_changed", "model_changed", "changed_elsewhere"), 409),
     "storage_limit": 413,
     "queue_limit": 429,
     "disk_full": 507,

@@ -13,8 +13,8 @@ from rest_framework.response import Response
 from partitioner import zoo
 from webapp import storage
 from webapp.accounts import limits
-from webapp.api.deleting import DeletableViewSet
 from webapp.api.owned import validated
+from webapp.api.updating import EditableViewSet
 from webapp.jobs import lifecycle, submitting
 from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
@@ -29,7 +29,7 @@ _READING = ("input_shapes", "signature", "outputs")
 _IMPORTS = Job.objects.filter(model=OuterRef("pk"), kind="import").order_by("-id")
 
 
-class ModelViewSet(SharingMixin, mixins.UpdateModelMixin, DeletableViewSet):
+class ModelViewSet(SharingMixin, EditableViewSet):
     queryset = (
         Model.objects.annotate(import_job=Subquery(_IMPORTS.values("id")[:1]))
         .select_related("owner")

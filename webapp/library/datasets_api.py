@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Q
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
@@ -15,7 +15,7 @@ from partitioner.training.data.builtin import BUILTINS
 from partitioner.training.data.file import READING_OPTIONS, DataFile, given_options
 from webapp import storage
 from webapp.accounts import limits
-from webapp.api.deleting import DeletableViewSet
+from webapp.api.updating import EditableViewSet
 from webapp.jobs import lifecycle, submitting
 from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job, JobState
@@ -120,10 +120,17 @@ class BuiltinSerializer(serializers.Serializer[Any]):
     summary = serializers.CharField()
 
 
-class DatasetViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, DeletableViewSet):
+class DatasetViewSet(mixins.CreateModelMixin, EditableViewSet):
     queryset = Dataset.objects.select_related("job")
     serializer_class = DatasetSerializer
     filterset_fields = ("name",)
+
+    def current_values(self) -> dict[str, Any]:
+        return super().current_values() | option_fields(_latest_options(self.get_object()))
+
+    def perform_update(self, serializer: Any) -> None:
+        # With `expected`, this is in a transaction, and no worker could see a job to wait for.
+        serializer.save(**({"wait": False} if connection.in_atomic_block else {}))
 
     def perform_destroy(self, instance: Dataset) -> None:
         """A job that has started has read the file, or is reading it."""

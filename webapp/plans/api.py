@@ -4,7 +4,7 @@ from django_filters import FilterSet, NumberFilter
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins
 
-from webapp.api.deleting import DeletableViewSet
+from webapp.api.updating import EditableViewSet
 from webapp.plans.models import SavedPlan
 from webapp.plans.serializers import PlanChange, PlanRequest, PlanSerializer
 
@@ -24,7 +24,7 @@ class PlanFilter(FilterSet):  # type: ignore[misc]
     create=extend_schema(responses={201: PlanSerializer}),
     partial_update=extend_schema(responses=PlanSerializer),
 )
-class PlanViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, DeletableViewSet):
+class PlanViewSet(mixins.CreateModelMixin, EditableViewSet):
     queryset = SavedPlan.objects.all()
     filterset_class = PlanFilter
 

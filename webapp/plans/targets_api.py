@@ -9,8 +9,8 @@ from rest_framework.response import Response
 from partitioner import targets
 from partitioner.targets.availability import offered_elsewhere, why_unavailable
 from partitioner.targets.custom import LINK_PRESETS
-from webapp.api.deleting import DeletableViewSet
 from webapp.api.owned import StrictSerializer
+from webapp.api.updating import EditableViewSet
 from webapp.jobs.models import Worker
 from webapp.plans.models import SavedTarget
 
@@ -63,7 +63,7 @@ class TargetSerializer(StrictSerializer, serializers.ModelSerializer[SavedTarget
         return {**attrs, "owner": self.context["request"].user}
 
 
-class TargetViewSet(mixins.CreateModelMixin, mixins.UpdateModelMixin, DeletableViewSet):
+class TargetViewSet(mixins.CreateModelMixin, EditableViewSet):
     """A plan keeps a copy of a target's settings, so changing one here changes no plan."""
 
     queryset = SavedTarget.objects.all()

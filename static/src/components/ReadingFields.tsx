@@ -4,6 +4,10 @@ import { Choice, Field, NumberField } from "./fields";
 import { type Edited, textOf } from "./Form";
 
 const FROM_THE_FILE = { "": "From the file" };
+const OPTIONS: (keyof ReadingOptions)[] = [
+  ...(["label_column", "ignore_columns", "label_type", "header", "skip_lines"] as const),
+  ...(["delimiter", "decimal", "encoding", "sheet", "class_folders"] as const),
+];
 const NULL_IF_EMPTY = ["header", "skip_lines"];
 
 /** An option as its field shows it. */
@@ -25,7 +29,10 @@ export function readingOptions(values: FormData): Record<string, string | string
 
 /** Those that a change builds on: of a reading under way, and not of one that failed. */
 export function latestOptions(dataset: Dataset): ReadingOptions {
-  return (dataset.state === "reading" && dataset.tried_options) || dataset;
+  const latest = (dataset.state === "reading" && dataset.tried_options) || dataset;
+  return Object.fromEntries(
+    OPTIONS.map((name) => [name, latest[name]]),
+  ) as object as ReadingOptions;
 }
 
 /** What was edited, now or for the last try. Another tab's change to the rest stays. */

@@ -1,6 +1,6 @@
 import { useLayoutEffect, useState } from "preact/hooks";
 
-import { api } from "../api";
+import { api, type ApiError } from "../api";
 import { useLoaded } from "../hooks";
 import { DialogButton } from "./Dialog";
 import { type Edited, textOf } from "./Form";
@@ -24,14 +24,11 @@ interface Props {
 
 export function RowActions(props: Props) {
   const { path, name, disabled, onChange } = props;
-  const seen = useSeen();
-  useLayoutEffect(() => void seen.note({ name }), [name]);
+  const seen = useSeen(path);
+  useLayoutEffect(() => seen.note({ name }), [name]);
   // An untouched field holds the old name, which would undo another tab's renaming.
   const rename = async (values: FormData, edited: Edited) => {
-    if (edited.has("name")) {
-      seen.requireSame(await api<object>("GET", path), ["name"]);
-      await api("PATCH", path, { name: textOf(values, "name") });
-    }
+    if (edited.has("name")) await seen.patch({ name: textOf(values, "name") });
     await onChange();
   };
   return (
@@ -57,10 +54,10 @@ export function DeleteButton({ path, name, warning, disabled, onChange }: Props)
   };
   const confirm = async () => {
     // The dialog may have stood open while another tab started a job.
-    if (!isCoveredBy(await load(), shown ?? [])) {
-      throw new Error("More depends on it than was shown. Read the list, and delete again.");
-    }
-    await api("DELETE", path);
+    await api("DELETE", path, { expected: shown ?? [] }).catch(async (failure: ApiError) => {
+      if (failure.code === "changed_elsewhere") await load();
+      throw failure;
+    });
     await onChange();
   };
   return (
@@ -69,15 +66,6 @@ export function DeleteButton({ path, name, warning, disabled, onChange }: Props)
       <p>{warning} This cannot be undone.</p>
     </DialogButton>
   );
-}
-
-function isCoveredBy(found: Dependents[], shown: Dependents[]): boolean {
-  const harms = (all: Dependents[]) =>
-    all
-      .filter(({ effect }) => effect !== "kept")
-      .flatMap(({ kind, effect, ids }) => ids.map((id) => `${kind} ${id} ${effect}`));
-  const known = new Set(harms(shown));
-  return harms(found).every((harm) => known.has(harm));
 }
 
 function DependentsList({ load, shown }: { load: () => Promise<unknown>; shown?: Dependents[] }) {

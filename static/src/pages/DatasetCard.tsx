@@ -20,8 +20,9 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
   const { run, error, busy } = useAction();
   const path = `datasets/${dataset.id}/`;
   const preview = dataset.state === "ready" ? dataset.facts.preview : {};
-  const readWith = (options: object) =>
-    api("PATCH", path, { ...options, wait: false }).then(onChange);
+  const expected = { label_column: dataset.label_column };
+  const labelBy = (label_column: string) =>
+    api("PATCH", path, { label_column, expected }).finally(onChange);
   return (
     <section class="card stack">
       <div class="row">
@@ -35,9 +36,7 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
             <select
               value={preview.label_column}
               disabled={busy}
-              onChange={({ currentTarget: { value } }) =>
-                run(() => readWith({ label_column: value }))
-              }
+              onChange={({ currentTarget: { value } }) => run(() => labelBy(value))}
             >
               {preview.columns.map((name) => (
                 <option value={name}>{name}</option>
@@ -45,7 +44,7 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
             </select>
           </label>
         )}
-        <ReadAgain path={path} name={dataset.name} readWith={readWith} />
+        <ReadAgain path={path} name={dataset.name} onChange={onChange} />
         <RowActions path={path} name={dataset.name} onChange={onChange} />
       </div>
       <ErrorNotice error={error} />
@@ -75,27 +74,24 @@ function Reading({ id, onEnd }: { id: number; onEnd: () => void }) {
   return <JobStatus live={live} />;
 }
 
-function ReadAgain(props: {
-  path: string;
-  name: string;
-  readWith: (options: object) => Promise<void>;
-}) {
+function ReadAgain(props: { path: string; name: string; onChange: () => void }) {
   const opened = useRef<Dataset | null>(null);
-  const seen = useSeen();
+  const seen = useSeen(props.path);
   const fetchCurrent = () => api<Dataset>("GET", props.path);
   const load = async () => {
     opened.current = await fetchCurrent();
     seen.note(latestOptions(opened.current));
     return opened.current;
   };
+  const readWith = (options: object) => seen.patch(options).then(props.onChange);
   const confirm = async (values: FormData, edited: Edited) => {
     if (!values.has("label_column")) throw new Error("Wait until its options are shown.");
     const current = await fetchCurrent();
-    seen.requireSame(latestOptions(current), [...values.keys()]);
     const changes = changedOptions(values, edited, opened.current!, current);
-    if (Object.keys(changes).length) return props.readWith(changes);
-    // Only an option starts a reading, so one is sent as it stands.
-    if (current.state !== "reading") await props.readWith({ label_column: current.label_column });
+    if (Object.keys(changes).length) return readWith(changes);
+    // Only an option starts a reading, so one is sent as it was shown.
+    const label = values.get("label_column");
+    if (current.state !== "reading") await readWith({ label_column: label });
   };
   return (
     <DialogButton verb="Read again" subject={props.name} onConfirm={confirm}>

@@ -120,17 +120,17 @@ function NewTarget({ builtin, onAdded }: { builtin: Target[]; onAdded: () => voi
 function EditTarget(props: { target: SavedTarget; builtin: Target[]; onChange: () => void }) {
   const { target, builtin, onChange } = props;
   const path = `targets/${target.id}/`;
-  const seen = useSeen();
-  const fetchCurrent = () => api<SavedTarget>("GET", path);
-  const save = async (values: FormData, edited: Edited) => {
-    const current = await fetchCurrent();
-    seen.requireSame(current, Object.keys(current));
-    await api("PATCH", path, changesOf(values, edited));
-    onChange();
+  const seen = useSeen(path);
+  const load = async () => {
+    const current = await api<SavedTarget>("GET", path);
+    seen.note(current);
+    return current;
   };
+  const save = (values: FormData, edited: Edited) =>
+    seen.patch(changesOf(values, edited)).then(onChange);
   return (
     <DialogButton verb="Edit" subject={target.name} confirm="Save the target" onConfirm={save}>
-      <CurrentFields load={async () => seen.note(await fetchCurrent())} builtin={builtin} />
+      <CurrentFields load={load} builtin={builtin} />
     </DialogButton>
   );
 }
