@@ -80,8 +80,10 @@ def test_an_old_share_dialog_changes_only_what_was_changed_in_it(page, owner, st
     owner.patch(path, json={"readers": [idle, added]}).raise_for_status()
     field.fill(f"stranger, {idle}, admin")
     field.press("Enter")
-    expect(page.get_by_role("dialog")).to_have_count(0)
+    expect(page.get_by_role("alert")).to_contain_text(f"also shared with {added}")
+    expect(page.get_by_role("alert")).to_contain_text("not shared with stranger")
     assert set(owner.get(path).json()["readers"]) == {idle, added, "admin"}
+    page.get_by_role("button", name="Cancel").click()
     share.click()
     field.fill("")
     field.press("Enter")

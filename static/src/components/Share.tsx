@@ -23,13 +23,14 @@ export function Share({ model, onChange }: { model: Model; onChange: () => void 
     const path = `models/${model.id}/readers/`;
     const { readers } = await api<Pick<Model, "readers">>("POST", path, { add, remove });
     onChange();
-    // One of them may be a removed reader under a new name.
-    const others = readers.filter((name) => !after.includes(name));
-    if (remove.length > 0 && others.length > 0)
-      throw new Error(
-        `Saved. It is also shared with ${others.join(", ")}, added or renamed elsewhere. ` +
-          "To change that, open this dialog again.",
-      );
+    const more = readers.filter((name) => !after.includes(name)).join(", ");
+    const fewer = after.filter((name) => !readers.includes(name)).join(", ");
+    const surprises = [
+      more && `It is also shared with ${more}, added or renamed elsewhere.`,
+      fewer && `It is not shared with ${fewer}, removed or renamed elsewhere.`,
+    ].filter(Boolean);
+    if (surprises.length > 0)
+      throw new Error(`Saved. ${surprises.join(" ")} To change that, open this dialog again.`);
   };
   return (
     <DialogButton verb="Share" subject={model.name} onConfirm={share}>
