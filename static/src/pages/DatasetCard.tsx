@@ -1,4 +1,4 @@
-import { useEffect, useRef } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { api } from "../api";
@@ -20,9 +20,13 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
   const { run, error, busy } = useAction();
   const path = `datasets/${dataset.id}/`;
   const preview = dataset.state === "ready" ? dataset.facts.preview : {};
-  const expected = { label_column: dataset.label_column };
+  const seen = useSeen(path);
+  useLayoutEffect(() => seen.note({ label_column: dataset.label_column }), [dataset]);
   const labelBy = (label_column: string) =>
-    api("PATCH", path, { label_column, expected }).finally(onChange);
+    seen
+      .patch({ label_column })
+      .then(() => seen.note({ label_column }))
+      .finally(onChange);
   return (
     <section class="card stack">
       <div class="row">
