@@ -400,6 +400,7 @@ export interface Job {
   reading: string;
   input_shapes: Record<string, number[]>;
   model_changed: boolean;
+  plan_changed: boolean;
   read_only: boolean;
   new_model: number | null;
   created_at: string;

@@ -154,3 +154,13 @@ def test_renaming_undoes_no_other_tabs_name_in_silence(page, owner):
     for said in ("changed elsewhere: name is now “their name”", "my name"):
         page.get_by_role("dialog").get_by_role("button", name="Rename").click()
         expect(page.locator("main")).to_contain_text(said)
+
+
+def test_a_jobs_page_says_when_its_plan_has_changed_since(page, site, owner, lenet):
+    job = owner.finished(owner.start("partition", lenet, cuts=["conv1"]))
+    assert not job["plan_changed"]
+    owner.patch(f"plans/{job['plan']}/", json={"cuts": []}).raise_for_status()
+    page.goto(f"{site.url}/jobs/{job['id']}/")
+    expect(page.get_by_text("Its plan has been edited or deleted since")).to_be_visible()
+    owner.delete(f"plans/{job['plan']}/")
+    assert owner.job(job["id"])["plan_changed"]

@@ -20,7 +20,7 @@ def notices(job: Job, again: Job) -> Iterator[str]:
             "The model was being read again, so it may have other input shapes or weights than "
             f"in {first}."
         )
-    if job.plan and job.plan.document != job.plan_document:
+    if job.plan_changed:
         yield f"The plan has changed since {first}. This job runs it as it was then."
     if job.data_options and job.data_options != data_files.options_now(again.params):
         yield f"A data set's options have changed since {first}. This job keeps the old ones."

@@ -97,6 +97,13 @@ class Job(Owned):
         return f"{slugify(self.model_name.replace('.', '-'))[:60] or 'model'}-{self.pk}-{name}"
 
     @property
+    def plan_changed(self) -> bool:
+        """Whether the plan that it ran has been edited or deleted since."""
+        return (
+            bool(self.plan_document) and getattr(self.plan, "document", None) != self.plan_document
+        )
+
+    @property
     def seconds(self) -> float | None:
         """How long it has run, over all attempts."""
         if self.started_at is None:

@@ -86,6 +86,7 @@ class JobSerializer(JobSummary):
     waiting_for = serializers.SerializerMethodField()
     resumable = serializers.SerializerMethodField()
     model_changed = serializers.SerializerMethodField()
+    plan_changed = serializers.BooleanField(read_only=True)
 
     class Meta(JobSummary.Meta):
         fields = (
@@ -96,6 +97,7 @@ class JobSerializer(JobSummary):
             "reading",
             "input_shapes",
             "model_changed",
+            "plan_changed",
             "new_model",
             "result",
         )

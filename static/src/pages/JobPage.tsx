@@ -83,6 +83,12 @@ function Reading({ job }: { job: Job }) {
   return (
     <>
       {shapes && <p class="muted">Input shapes: {shapes}.</p>}
+      {job.plan_changed && job.model && (
+        <p class="notice">
+          Its plan has been edited or deleted since, so the studio shows other stages. A new run
+          uses the plan as it was.
+        </p>
+      )}
       {job.model_changed && (
         <p class="notice">
           The model has been given other input shapes or weights since. A new run uses those.
