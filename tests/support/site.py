@@ -1,6 +1,7 @@
 """Stagecut as real processes, and a client for its API."""
 
 import contextlib
+import fcntl
 import json
 import os
 import re
@@ -128,6 +129,14 @@ class Site:
         """The children of the workers' fork servers."""
         servers = (server for worker in self.workers() for server in worker.children())
         return [child for server in servers for child in server.children()]
+
+    @contextlib.contextmanager
+    def holding_jobs(self):
+        """No job gets past its start, as while a measurement has the cores."""
+        (path,) = (self.data / "workers").glob("cores-*.lock")
+        with path.open() as cores:
+            fcntl.flock(cores, fcntl.LOCK_EX)
+            yield
 
     def client(self, user):
         return Client(self.url, self.run("token", user, "--create-user"))

@@ -146,16 +146,18 @@ def test_an_architecture_is_uploaded_with_its_weights(owner, tmp_path):
 
 
 @pytest.mark.parametrize(("width", "ending"), [(3, "succeeded"), (3, "cancelled"), (4, "failed")])
-def test_weights_keep_a_waiting_shape_if_its_import_succeeds(owner, tmp_path, width, ending):
+def test_weights_keep_a_waiting_shape_if_its_import_succeeds(site, owner, tmp_path, width, ending):
     original = keras.Sequential([keras.Input((None, 3), name="steps"), keras.layers.Dense(2)])
     original.save_weights(tmp_path / "m.weights.h5")
     (tmp_path / "m.json").write_text(original.to_json())
     path, shapes = f"models/{owner.imported(tmp_path / 'm.json')}/", {"steps": [1, 9, width]}
-    shaping = owner.post(f"{path}import/", json={"input_shapes": shapes}).json()["job"]
     weights = ("w", (tmp_path / "m.weights.h5").read_bytes())
-    weighting = owner.post(f"{path}import/", files={"weights": weights}).json()["job"]
-    if ending == "cancelled":
-        owner.post(f"jobs/{shaping}/cancel/")
+    with site.holding_jobs():
+        shaping = owner.post(f"{path}import/", json={"input_shapes": shapes}).json()["job"]
+        weighting = owner.post(f"{path}import/", files={"weights": weights}).json()["job"]
+        if ending == "cancelled":
+            owner.post(f"jobs/{shaping}/cancel/")
+            owner.finished(shaping, ending)
     owner.finished(shaping, ending)
     owner.finished(weighting)
     model = owner.get(path).json()
