@@ -38,12 +38,19 @@ def test_the_studio_takes_no_edit_while_another_plan_loads(page, opened):
     before = stored()
     page.get_by_role("slider").press("ArrowRight")
     moved = stored()
+    where = page.get_by_role("slider").get_attribute("aria-valuetext")
     never_arrive(page, "**/?plan=*")
     page.get_by_label("Plan actions").click()
+    copies = hold(page, "**/api/v1/plans/", "POST")
     button(page, "Duplicate").click()
+    copy = next_of(page, copies)
+    expect(page.locator(".studio")).to_have_attribute("inert", "")
+    copy.continue_()
     expect(page.locator("body")).to_have_attribute("inert", "")
     page.keyboard.press("Control+z")
     page.get_by_role("slider").press("ArrowRight")
+    expect(page.get_by_role("slider")).to_have_attribute("aria-valuetext", where)
+    page.keyboard.press("Escape")
     assert stored() == moved != before
 
 

@@ -22,11 +22,12 @@ export function PlanMenu({ model, plans, plan, editor, action, refresh }: Props)
   // Errors appear under the toolbar, where an open menu would cover them.
   const run = (work: () => Promise<unknown>) => (closeMenus(), action.run(work));
   const open = (id: number | string) => save().then(() => leave(`?plan=${id}`));
-  const create = async (fields: object) => {
-    await save();
-    const made = await api<Plan>("POST", "plans/", { model: model.id, ...fields });
-    await open(made.id);
-  };
+  const create = (fields: object) =>
+    editor.whileLocked(async () => {
+      await save();
+      const made = await api<Plan>("POST", "plans/", { model: model.id, ...fields });
+      await open(made.id);
+    });
   const duplicate = () =>
     create({ name: `${plan.name.slice(0, 190)} copy`, stages: toStages(editor.draft) });
   const importFile = async (file: File) =>
