@@ -110,7 +110,9 @@ function NewTarget({ builtin, onAdded }: { builtin: Target[]; onAdded: () => voi
     <>
       <Form class="card form-grid" busy={busy} onSubmit={add}>
         <TargetFields key={added} builtin={builtin} />
-        <button class="primary">Add the target</button>
+        <button class="primary" disabled={builtin.length === 0}>
+          Add the target
+        </button>
       </Form>
       <ErrorNotice error={error} />
     </>
