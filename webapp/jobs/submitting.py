@@ -28,7 +28,8 @@ def submit(model: Model, kind: str, params: dict[str, Any], trigger: str, **fiel
     limits.require_queue_room(model.owner_id)
     limits.require_storage(model.owner_id)
     needs = abilities.needed(kind, fields.get("plan_document"), params)
-    fields.setdefault("data_options", data_files.options_now(params))
+    if "data_options" not in fields:
+        fields["data_options"] = data_files.options_now(params)
     return lifecycle.enqueue(
         needs=f",{','.join(needs)},",
         owner_id=model.owner_id,
