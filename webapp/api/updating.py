@@ -13,6 +13,9 @@ from webapp.jobs.submitting import take_turn
 
 
 class EditableViewSet(mixins.UpdateModelMixin, DeletableViewSet):
+    # Whether this request has `expected`, and so runs in one transaction.
+    is_conditional = False
+
     def partial_update(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         """`expected` may hold values that you last read. If one differs now, the answer is 409."""
         body = request.data
@@ -20,7 +23,7 @@ class EditableViewSet(mixins.UpdateModelMixin, DeletableViewSet):
             return super().partial_update(request, *args, **kwargs)
         if not isinstance(body["expected"], dict):
             raise serializers.ValidationError({"expected": ["Give a JSON object of fields."]})
-        expected = body.pop("expected")
+        expected, self.is_conditional = body.pop("expected"), True
         with transaction.atomic():
             take_turn(request.user.pk)
             _require_expected(self.current_values(), expected, body)

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Q
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
@@ -129,8 +129,11 @@ class DatasetViewSet(mixins.CreateModelMixin, EditableViewSet):
         return super().current_values() | option_fields(_latest_options(self.get_object()))
 
     def perform_update(self, serializer: Any) -> None:
-        # With `expected`, this is in a transaction, and no worker could see a job to wait for.
-        serializer.save(**({"wait": False} if connection.in_atomic_block else {}))
+        if self.is_conditional:
+            # No worker could see the job before the transaction ends.
+            serializer.save(wait=False)
+        else:
+            serializer.save()
 
     def perform_destroy(self, instance: Dataset) -> None:
         """A job that has started has read the file, or is reading it."""
