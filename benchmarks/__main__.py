@@ -4,7 +4,7 @@ import importlib
 import platform
 import sys
 
-from partitioner.pipeline.cores import available_cores
+from partitioner.execution.cores import available_cores
 
 NAMES = ("inference", "planner", "training", "importing", "studio", "serving", "federated")
 

@@ -12,9 +12,8 @@ import numpy as np
 import partitioner
 from benchmarks.goals import at_most
 from benchmarks.tools import environment
-from partitioner import zoo
-from partitioner.federated.division import skewed
-from partitioner.training.data.builtin import SAMPLE
+from partitioner.data.builtin import SAMPLE_FILE
+from partitioner.training.federated.division import skewed
 
 CLIENTS, ROUNDS, RATE = 20, 20, 0.1
 
@@ -25,7 +24,7 @@ def main() -> None:
     )
     model, sample = (
         partitioner.load("zoo:lenet5"),
-        np.load(Path(zoo.__file__).with_name(f"{SAMPLE}.npz")),
+        np.load(SAMPLE_FILE),
     )
     with tempfile.TemporaryDirectory() as folder:
         data, out = Path(folder) / "data.npz", Path(folder) / "out.keras"

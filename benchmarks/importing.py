@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.goals import at_most
+from partitioner.execution.memory import MemoryMeter
+from partitioner.execution.processes.children import call
+from partitioner.execution.processes.task import TENSORFLOW, Task
 from partitioner.formats.base import Source
 from partitioner.formats.opening import read_graph
-from partitioner.pipeline.memory import MemoryMeter
-from partitioner.processes.children import call
 from partitioner.progress import Progress
 
 WIDTH = 8
@@ -93,9 +94,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             paths = {count: Path(folder) / str(count) for count in (10, 1000, 10_000)}
             for count, path in paths.items():
-                call(quiet, name, f"{__name__}:write", {"name": name, "path": path, "count": count})
+                call(quiet, name, Task(write, name=name, path=path, count=count).using(TENSORFLOW))
             small, large = (
-                call(quiet, name, f"{__name__}:measure", {"path": paths[n], "warm_up": paths[10]})
+                call(quiet, name, Task(measure, path=paths[n], warm_up=paths[10]).using(TENSORFLOW))
                 for n in (1000, 10_000)
             )
         for what, unit in (("time", "s"), ("memory", "MB")):

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from typing import Any
+from typing import Any, Literal
 
 import partitioner
 from benchmarks.goals import at_least, at_most
@@ -42,7 +42,7 @@ def main() -> None:
         for name, (batch_size, goals) in MODELS.items():
             model = partitioner.load(f"zoo:{name}")
             plan = partitioner.auto_split(model, 2, "auto", batch_size=batch_size).plan
-            baselines = "all" if goals else "unsplit"
+            baselines: Literal["all", "unsplit"] = "all" if goals else "unsplit"
             _show(
                 name,
                 partitioner.benchmark(model, plan, batch_size=batch_size, baselines=baselines),

@@ -15,7 +15,8 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks.goals import at_most
 from benchmarks.site import PASSWORD, running_site
 from benchmarks.tools import environment
-from partitioner.processes.children import call
+from partitioner.execution.processes.children import call
+from partitioner.execution.processes.task import TENSORFLOW, Task
 from partitioner.progress import Progress
 
 # Netron disables eval, so a script that is there from the start reports the first drawn frame.
@@ -128,7 +129,7 @@ def _drag(page: Page, name: str) -> None:
 
 def main() -> None:
     with running_site() as site, sync_playwright() as playwright:
-        call(Progress(), "Building", f"{__name__}:write_models", {"folder": site.folder})
+        call(Progress(), "Building", Task(write_models, folder=site.folder).using(TENSORFLOW))
         nasnet, deep = (
             f"{site.url}/models/{site.imported(site.folder / n)}/"
             for n in ("nasnet.keras", "deep.onnx")

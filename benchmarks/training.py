@@ -10,8 +10,9 @@ import numpy as np
 
 import partitioner
 from benchmarks.goals import at_least, at_most
-from partitioner.pipeline.memory import MemoryMeter
-from partitioner.processes.children import call
+from partitioner.execution.memory import MemoryMeter
+from partitioner.execution.processes.children import call
+from partitioner.execution.processes.task import TENSORFLOW, Task
 from partitioner.progress import Progress
 
 ROUNDS = 3
@@ -58,7 +59,7 @@ def _contest(heavy: bool, plans: list[int], batch_size: int, rounds: int) -> lis
     """For each round, the result with each stage count, and then Keras'."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, quiet = Path(scratch), Progress()
-        call(quiet, "Building", f"{__name__}:write", {"folder": folder, "heavy": heavy})
+        call(quiet, "Building", Task(write, folder=folder, heavy=heavy).using(TENSORFLOW))
         model, data = partitioner.load(folder / "model.keras"), folder / "data.npz"
 
         def ours(stages: int) -> Any:
@@ -67,11 +68,8 @@ def _contest(heavy: bool, plans: list[int], batch_size: int, rounds: int) -> lis
                 model, plan, data, folder / "out.keras", batch_size=batch_size, **FIT
             )
 
-        theirs = {"folder": folder, "batch_size": batch_size}
-        return [
-            [*map(ours, plans), call(quiet, "fit", f"{__name__}:keras_fit", theirs)]
-            for _ in range(rounds)
-        ]
+        theirs = Task(keras_fit, folder, batch_size).using(TENSORFLOW)
+        return [[*map(ours, plans), call(quiet, "fit", theirs)] for _ in range(rounds)]
 
 
 def speed(batch_size: int) -> None:

@@ -6,22 +6,31 @@ Importing this package loads no model framework: model code runs in child proces
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from partitioner.analysis.slicing import slice_layer
-from partitioner.bundle.split import run, split
+from partitioner import operations
+from partitioner import targets as _declares_the_runtimes  # noqa: F401
+from partitioner.data.file import DataFile
 from partitioner.errors import StagecutError
-from partitioner.federated.federate import federate
-from partitioner.model import Model, load
-from partitioner.pipeline.benchmark import benchmark
+from partitioner.execution.model import Model
+from partitioner.operations import load as _load
+from partitioner.operations import run as _run
+from partitioner.operations.autosplit import Proposal
+from partitioner.operations.base import as_function
 from partitioner.plan.plan import Plan, Stage
-from partitioner.targets.custom import CustomTarget
-from partitioner.training.data.file import DataFile
-from partitioner.training.train import train
-from partitioner.tuning.autosplit import Proposal, auto_split
-from partitioner.tuning.offload import offload
-from partitioner.tuning.profile import profile
+from partitioner.plan.target import CustomTarget
 
 if TYPE_CHECKING:
     from partitioner.formats.keras.marker import SplitLayer
+
+load = as_function("load", _load.Spec, _load.run)
+run = as_function("run", _run.Spec, _run.run)
+split = as_function("split", operations.split.Spec, operations.split.run)
+benchmark = as_function("benchmark", operations.benchmark.Spec, operations.benchmark.run)
+train = as_function("train", operations.train.Spec, operations.train.run)
+federate = as_function("federate", operations.federate.Spec, operations.federate.run)
+profile = as_function("profile", operations.profile.Spec, operations.profile.run)
+auto_split = as_function("auto_split", operations.autosplit.Spec, operations.autosplit.run)
+offload = as_function("offload", operations.offload.Spec, operations.offload.run)
+slice_layer = as_function("slice_layer", operations.slice.Spec, operations.slice.run)
 
 __all__ = [
     "CustomTarget",

@@ -39,3 +39,7 @@ def disk_full(path: object = None) -> StagecutError:
     return StagecutError(
         "disk_full", f"The disk is full{unwritten}. Free some space and try again."
     )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError"

@@ -1,10 +1,12 @@
 """Keeps a command from writing over what it reads."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from partitioner.errors import StagecutError
+
+PathLike = str | os.PathLike[str]
 
 
 def paths_among(values: Iterable[object]) -> list[Path]:
@@ -24,3 +26,16 @@ def refuse_overwrite(written: Iterable[Path], read: Iterable[Path]) -> None:
                 f"'{destination}' would be overwritten, and this command reads it{same}. Choose "
                 "another name for the output.",
             )
+
+
+def keras_destination(out: PathLike, read: Sequence[Path] = ()) -> Path:
+    """`read` are the files that the result must not replace."""
+    path = Path(out).absolute()
+    refuse_overwrite([path], read)
+    if path.suffix != ".keras" or path.is_dir():
+        raise StagecutError(
+            "invalid_parameter",
+            f"Keras only loads the result by a name that ends in .keras, not '{out}'.",
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

@@ -1,6 +1,7 @@
 """Pieces of sentences."""
 
 import difflib
+import json
 from collections.abc import Iterable, Sequence
 
 
@@ -19,3 +20,9 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known names, or nothing."""
     nearest = difflib.get_close_matches(name, list(known), n=3)
     return f" Did you mean {name_some(nearest)}?" if nearest else ""
+
+
+def setting(option: str, value: object) -> str:
+    """Messages name an option as `key` or `key=value`. The command line rewrites that as its flag,
+    and the browser as its label."""
+    return f"`{option}={json.dumps(value, ensure_ascii=False)}`"

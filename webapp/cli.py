@@ -5,20 +5,19 @@ import json
 import os
 import socket
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from partitioner.cli.commands import cli
-from partitioner.cli.console import Command, fail
-from partitioner.cli.options import stacked
+from partitioner.cli.console import fail
 from partitioner.errors import StagecutError
 
-_address = stacked(
-    click.option("--host", default="127.0.0.1", show_default=True),
-    click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535)),
-)
+Command = Callable[..., Any]
+_host = click.option("--host", default="127.0.0.1", show_default=True)
+_port = click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535))
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
@@ -43,7 +42,8 @@ def _with_site(command: Command) -> Command:
 
 
 @cli.command()
-@_address
+@_host
+@_port
 @_with_site
 def up(host: str, port: int) -> None:
     """Run the web server and a worker until Ctrl-C."""
@@ -53,7 +53,8 @@ def up(host: str, port: int) -> None:
 
 
 @cli.command()
-@_address
+@_host
+@_port
 @click.option("--processes", default=1, show_default=True, type=click.IntRange(1, 64))
 @_with_site
 def web(host: str, port: int, processes: int) -> None:

@@ -20,9 +20,9 @@ from django.db import DatabaseError, connection
 from django.db.models import Q
 from django.utils import timezone
 
-from partitioner.pipeline.cores import available_cores
+from partitioner.execution.cores import available_cores
+from partitioner.execution.processes import launcher
 from partitioner.plan import profiles
-from partitioner.processes import launcher
 from webapp.jobs import abilities, broker, lifecycle
 from webapp.jobs.models import Worker, stale_before
 from worker import presence

@@ -8,10 +8,10 @@ from typing import Any
 from django.conf import settings
 
 import partitioner
+from partitioner.data.file import given_options
 from partitioner.errors import StagecutError
 from partitioner.formats.base import Source
 from partitioner.progress import Progress
-from partitioner.training.data.file import given_options
 from webapp import storage
 from webapp.jobs.models import Job
 from webapp.library.models import Dataset, Model

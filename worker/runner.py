@@ -14,8 +14,8 @@ from webapp import storage
 from webapp.jobs import lifecycle
 from webapp.jobs.models import Artifact, Job, JobState
 from webapp.library.cleanup import release
+from worker import kinds
 from worker.context import Context, Outcome
-from worker.kinds import KINDS
 from worker.progress import JobProgress, StoppedError
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def _attempt(job: Job, progress: JobProgress) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         # A client may be waiting for its upload to be read, and must not wait for a measurement.
         with nullcontext() if job.kind == "read_data" else progress.sharing_cores():
-            _succeed(job, KINDS[job.kind](Context(job, progress, folder)))
+            _succeed(job, kinds.run(Context(job, progress, folder)))
     finally:
         # First of all, since a full disk must have room again before the failure can be recorded.
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,25 +1,29 @@
-"""`stagecut inspect`, `split`, `run` and `bench`."""
+"""The commands, made from the operations' Specs."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from partitioner.bundle import split as bundles
-from partitioner.bundle.runner import save_arrays, written_aside
-from partitioner.cli import text
-from partitioner.cli.console import reporting
-from partitioner.cli.data import pixel_options, with_reading
-from partitioner.cli.options import import_option, with_model, with_plan
-from partitioner.cli.training import federate_model, train_model
-from partitioner.cli.tuning import profile_model, slice_model, write_plan
-from partitioner.model import Model
-from partitioner.pipeline.benchmark import BASELINES, DEFAULT_SECONDS, benchmark
-from partitioner.pipeline.trace import write_trace
-from partitioner.plan.plan import Plan
+import partitioner
+from partitioner.cli import plans, text
+from partitioner.cli.console import make_command
+from partitioner.cli.data import apply_reading, reading_options
+from partitioner.cli.options import options_of, take
+from partitioner.data.calibration import is_data_set
+from partitioner.execution.model import Model
+from partitioner.operations import JOBS, load, run
+from partitioner.operations.base import OnPlan, Operation
 from partitioner.progress import Progress
+from partitioner.runtime.arrays import save_arrays
+from partitioner.runtime.files import written_aside
+from partitioner.spec import Spec
+from partitioner.training.fit import Fit
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
+Values = dict[str, Any]
+_TRAINING_BATCH = Fit.model_fields["batch_size"].default
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -31,61 +35,65 @@ def cli() -> None:
     """
 
 
-for _command in (write_plan, profile_model, train_model, federate_model, slice_model):
-    cli.add_command(_command)
+def _add_on_model(
+    name: str,
+    spec: type[Spec],
+    options: list[click.Parameter],
+    work: Callable[[Model, Values, Progress], Any],
+) -> None:
+    def with_model(values: Values, progress: Progress) -> Any:
+        if values.get("training") and values.get("batch_size") is None:
+            values["batch_size"] = _TRAINING_BATCH
+        arrays = None if is_data_set(values.get("inputs")) else values.get("inputs")
+        reading = take(load.Spec, values)
+        with progress.span(0, 0.1):
+            model = partitioner.load(
+                values["location"], inputs=arrays, progress=progress, **reading
+            )
+        with progress.span(0.1, 1):
+            return work(model, values, progress)
+
+    parameters = [click.Argument(["location"], metavar="MODEL"), *options_of(load.Spec), *options]
+    cli.add_command(make_command(name, spec, parameters, with_model, text.of_command(name)))
 
 
-@cli.command("inspect")
-@reporting(text.graph_text)
-@with_model
-def inspect_model(model: Model, progress: Progress) -> dict[str, Any]:
-    """List a model's nodes, shapes, parameters and FLOPs."""
-    return model.graph.to_dict()
+def _perform(operation: Operation, model: Model, values: Values, progress: Progress) -> Any:
+    spec = operation.Spec
+    apply_reading(spec, values)
+    options = take(spec, values)
+    if issubclass(spec, OnPlan):
+        training = issubclass(spec, Fit)
+        batch_size = options.get("batch_size", _TRAINING_BATCH if training else 1)
+        choice = plans.PlanChoice(**take(plans.PlanChoice, values))
+        options["plan"] = choice.make(model, progress, training=training, batch_size=batch_size)
+    return spec.report(operation.run(spec(model=model, progress=progress, **options)))
 
 
-@cli.command("split")
-@reporting(text.manifest_text)
-@with_model
-@with_plan
-@click.option("--inputs", metavar="FILE|FOLDER", help="Samples to verify with: arrays or data.")
-@click.option("--calibration", metavar="FILE|NAME", help="A labelled data set for int8 stages.")
-@click.option("--out", required=True, type=Path, metavar="DIR", help="The folder to write.")
-@pixel_options
-@with_reading("inputs", "calibration")
-def split_model(model: Model, plan: Plan, **options: Any) -> dict[str, Any]:
-    """Write a verified file for each stage."""
-    return bundles.split(model, plan, **options)
+def add_operation(operation: Operation) -> None:
+    spec = operation.Spec
+    options = options_of(plans.PlanChoice) if issubclass(spec, OnPlan) else []
+    options += [*options_of(spec), *reading_options(spec)]
+    _add_on_model(spec.command, spec, options, partial(_perform, operation))
 
 
-@cli.command("run")
-@reporting(text.outputs_text)
-@click.argument("folder", metavar="DIR", type=Path)
-@click.option("--inputs", required=True, type=_FILE, help="An .npz of the model's inputs.")
-@click.option("--out", required=True, type=_FILE, help="The .npz of outputs to write.")
-@import_option
-def run_bundle(
-    folder: Path, inputs: Path, out: Path, modules: tuple[str, ...], progress: Progress
-) -> dict[str, Any]:
-    """Run the stages that a split wrote."""
-    outputs = bundles.run(folder, inputs, modules=modules, progress=progress)
-    with written_aside(out) as aside:
+def _run_bundle(values: Values, progress: Progress) -> Any:
+    outputs = partitioner.run(values["folder"], progress=progress, **take(run.Spec, values))
+    with written_aside(values["out"]) as aside:
         save_arrays(aside, outputs)
     described = [{"name": n, "shape": a.shape, "dtype": a.dtype.name} for n, a in outputs.items()]
     return {"outputs": described}
 
 
-@cli.command("bench")
-@reporting(text.benchmark_text)
-@with_model
-@with_plan
-@click.option("--batch-size", type=int, help="Samples in each call.  [default: 1]")
-@click.option("--seconds", default=DEFAULT_SECONDS, show_default=True, help="Time at full load.")
-@click.option("--baselines", type=click.Choice(BASELINES), default="all", show_default=True)
-@click.option("--sweep", multiple=True, type=int, metavar="N", help="A further batch size.")
-@click.option("--trace", type=_FILE, help="Write the timeline for Perfetto.")
-def bench(model: Model, plan: Plan, trace: Path | None, **options: Any) -> dict[str, Any]:
-    """Measure the pipeline beside the unsplit model."""
-    result = benchmark(model, plan, **options)
-    if trace:
-        write_trace(result, trace)
-    return result
+_add_on_model("inspect", load.Spec, [], lambda model, *_: model.graph.to_dict())
+_add_on_model("plan", plans.PlanFile, plans.PLAN_COMMAND_OPTIONS, plans.write_plan)
+for _operation in JOBS.values():
+    if _operation.Spec.command != "plan":
+        add_operation(_operation)
+_RUN_OPTIONS = [
+    click.Argument(["folder"], metavar="DIR", type=Path),
+    *options_of(run.Spec),
+    click.Option(
+        ["--out"], required=True, type=click.Path(dir_okay=False), help="The .npz to write."
+    ),
+]
+cli.add_command(make_command("run", run.Spec, _RUN_OPTIONS, _run_bundle, text.outputs_text))

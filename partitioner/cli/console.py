@@ -1,6 +1,5 @@
 """What every command shares: its progress bar, its output and its way of failing."""
 
-import functools
 import json
 import signal
 import sys
@@ -10,12 +9,14 @@ from typing import Any
 import click
 from tqdm import tqdm
 
+from partitioner.cli.options import with_flags
 from partitioner.cli.outputs import check_outputs
 from partitioner.errors import StagecutError, disk_full, is_disk_full
+from partitioner.operations import JOBS, load
 from partitioner.progress import Progress
+from partitioner.spec import Spec
 
-Command = Callable[..., Any]
-
+_SPECS: list[type[Spec]] = [load.Spec, *(operation.Spec for operation in JOBS.values())]
 # These say that the work went wrong. Any other failure says that the request did.
 _FAILURES = (
     "verification_failed",
@@ -47,12 +48,13 @@ class ConsoleProgress(Progress):
 
 def printable(text: str) -> str:
     """Names come from files, and must not steer the terminal."""
+    text = with_flags(text, _SPECS)
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def fail(error: StagecutError, as_json: bool = False) -> None:
     if as_json:
-        click.echo(json.dumps({"code": error.code, "detail": error.detail}))
+        click.echo(json.dumps({"code": error.code, "detail": with_flags(error.detail, _SPECS)}))
     click.echo(printable(f"Error: {error.detail}"), err=True)
     sys.exit(1 if error.code in _FAILURES else 2)
 
@@ -66,27 +68,29 @@ def _explain(error: OSError) -> StagecutError:
     return StagecutError("unwritable", detail)
 
 
-def reporting(show: Callable[[Any], str]) -> Callable[[Command], Command]:
-    """Give a command `--json` and a `progress` argument, and print what it returns."""
+def make_command(
+    name: str,
+    spec: type[Spec],
+    parameters: list[click.Parameter],
+    work: Callable[[dict[str, Any], Progress], Any],
+    show: Callable[[Any], str],
+) -> click.Command:
+    """A command that has `--json` and a progress bar, and prints what `work` returns."""
 
-    def decorate(command: Command) -> Command:
-        @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-        @functools.wraps(command)
-        def run(as_json: bool, **options: Any) -> None:
-            # Unwinding ends the children and removes what is half written.
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-            progress = ConsoleProgress()
-            try:
-                with progress.bar:
-                    check_outputs(options)
-                    result = command(progress=progress, **options)
-            except StagecutError as error:
-                fail(error, as_json)
-            except OSError as error:
-                fail(_explain(error), as_json)
-            else:
-                click.echo(json.dumps(result) if as_json else printable(show(result)))
+    def run(as_json: bool, **values: Any) -> None:
+        # Unwinding ends the children and removes what is half written.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+        progress = ConsoleProgress()
+        try:
+            with progress.bar:
+                check_outputs(spec, values)
+                result = work(values, progress)
+        except StagecutError as error:
+            fail(error, as_json)
+        except OSError as error:
+            fail(_explain(error), as_json)
+        else:
+            click.echo(json.dumps(result) if as_json else printable(show(result)))
 
-        return run
-
-    return decorate
+    json_flag = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
+    return click.Command(name, callback=run, params=[*parameters, json_flag], help=spec.__doc__)

@@ -1,125 +1,128 @@
-"""The MODEL and PLAN arguments."""
+"""A Spec's fields as flags, and its values as the words of a command line."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import click
 
-from partitioner.bundle.calibration import is_data_set
-from partitioner.cli.console import Command
-from partitioner.errors import StagecutError
-from partitioner.model import Model, load
-from partitioner.plan.plan import Plan
-from partitioner.progress import Progress
-from partitioner.tuning.autosplit import auto_split
+from partitioner.plan.target import CustomTarget
+from partitioner.spec import Flag, Role, Spec, Writes, listed
 
-import_option = click.option(
-    "--import",
-    "modules",
-    multiple=True,
-    metavar="MODULE",
-    help="A module or .py file that defines custom layers. Its code is run.",
-)
+# As `wording.setting` writes it.
+_MENTION = re.compile(r"`(\w+)(?:=([^`]+))?`")
 
 
-def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    return lambda command: functools.reduce(lambda f, d: d(f), reversed(decorators), command)
+def options_of(spec: type[Spec], without: Collection[str] = ()) -> list[click.Parameter]:
+    hidden = {*without, *spec.marked(Role.PYTHON_ONLY)}
+    return [own for name in spec.model_fields if name not in hidden for own in _options(spec, name)]
 
 
-def _parse_shapes(_: Any, __: Any, values: tuple[str, ...]) -> dict[str, list[int]]:
-    shapes = {}
-    for value in values:
-        name, _, sizes = value.rpartition("=")
-        sizes = sizes.strip("()[] ,").lower()
-        parts = [] if sizes in ("", "scalar") else sizes.replace("x", ",").split(",")
-        if not name or not all(part.strip().isdecimal() for part in parts):
-            raise click.BadParameter(f"write NAME=1,32,32,3 or NAME=scalar, not '{value}'")
-        shapes[name] = [int(part) for part in parts]
-    return shapes
+def take(spec: type[Spec], values: dict[str, Any]) -> dict[str, Any]:
+    """Remove the Spec's own from a command's values, and return those that were given."""
+    given = {}
+    for name in spec.model_fields.keys() - spec.marked(Role.PYTHON_ONLY):
+        value = values.pop(name, None)
+        value = values.pop(f"{name}_switch", None) or value
+        if value not in (None, ()):
+            given[name] = value
+    return given
 
 
-def with_model(command: Command) -> Command:
-    """Turn MODEL and its options into a `model` argument."""
+def words(spec: type[Spec], values: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
+        flag, first = _flag(spec, name), _names(spec, name)[0]
+        if value in (None, "", (), [], {}):
+            continue
+        value = flag.write(value) if flag.write else value
+        if isinstance(value, bool):
+            yield (flag.switch or first) if value else f"--no-{first[2:]}"
+            continue
+        if isinstance(value, Mapping):
+            value = [f"{key}={item}" for key, own in value.items() for item in listed(own)]
+        for item in listed(value):
+            text = item.to_text() if isinstance(item, CustomTarget) else str(item)
+            yield from [f"{first}={text}"] if text.startswith("-") else [first, text]
 
-    @stacked(
-        click.argument("location", metavar="MODEL"),
-        click.option(
-            "--weights", metavar="FILE", help="Weights for an architecture, or 'imagenet'."
-        ),
-        click.option(
-            "--input-shape",
-            "input_shapes",
-            multiple=True,
-            metavar="NAME=1,32,32,3",
-            callback=_parse_shapes,
-            help="The shape of an input whose size the model leaves open, or NAME=scalar.",
-        ),
-        click.option("--signature", help="The signature of a SavedModel or TFLite file."),
-        click.option("--output", "outputs", multiple=True, help="An output of a frozen graph."),
-        import_option,
+
+def with_flags(text: str, specs: Sequence[type[Spec]]) -> str:
+    """A message, with the options that it mentions spelled as flags."""
+
+    def spell(mention: re.Match[str]) -> str:
+        name, value = mention.groups()
+        spec = next((own for own in specs if name in own.model_fields), None)
+        if spec is None or value is None:
+            return _names(spec, name)[0] if spec else mention[0]
+        try:
+            return " ".join(words(spec, {name: json.loads(value)}))
+        except (ValueError, TypeError, AttributeError):
+            return mention[0]  # it was part of a name
+
+    return _MENTION.sub(spell, text)
+
+
+def _flag(spec: type[Spec], name: str) -> Flag:
+    return spec.marks(Flag).get(name, Flag())
+
+
+def _names(spec: type[Spec], name: str) -> list[str]:
+    return _flag(spec, name).names.split() or [f"--{name.replace('_', '-')}"]
+
+
+def _options(spec: type[Spec], name: str) -> Iterator[click.Option]:
+    field, flag, names = spec.model_fields[name], _flag(spec, name), _names(spec, name)
+    types = set(_types_in(field.annotation)) - {type(None)}
+    label = field.title or ""
+    # A label that only repeats the flag adds nothing to a description.
+    repeats = field.description and label.lower().replace(" ", "_") == name
+    sentences = ["" if repeats or not label else f"{label}.", field.description]
+    if field.default and not field.is_required() and field.default is not True:
+        sentences.append(f" [default: {field.default}]")
+    help_text = " ".join(filter(None, sentences))
+    if flag.switch:
+        yield click.Option([flag.switch, f"{name}_switch"], is_flag=True, help=f"{field.title}.")
+    if types == {bool} and not flag.choices:
+        both = "" if field.default is False else f"/--no-{names[0][2:]}"
+        yield click.Option([names[0] + both, name], is_flag=True, default=None, help=help_text)
+        return
+
+    def read(_: click.Context, __: click.Parameter, value: Any) -> Any:
+        try:
+            return flag.read(value) if flag.read and value else value
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    is_data = name in spec.marked(Role.DATA)
+    yield click.Option(
+        [*names, name],
+        type=_click_type(types, flag, spec.marks(Writes).get(name)),
+        multiple=not is_data and not types.isdisjoint({Sequence, Mapping}),
+        required=spec.is_required(name),
+        metavar="PATH|NAME" if is_data else flag.metavar,
+        callback=read,
+        help=help_text,
     )
-    @functools.wraps(command)
-    def run(location: str, progress: Progress, **options: Any) -> Any:
-        keys = ("weights", "input_shapes", "signature", "outputs", "modules")
-        reading = {key: options.pop(key) for key in keys}
-        arrays = None if is_data_set(options.get("inputs")) else options.get("inputs")
-        with progress.span(0, 0.1):
-            model = load(location, inputs=arrays, progress=progress, **reading)
-        with progress.span(0.1, 1):
-            return command(model=model, progress=progress, **options)
-
-    return run
 
 
-plan_options = stacked(
-    click.option("--plan", "plan_file", metavar="FILE", help="A saved plan."),
-    click.option("--cut", "cuts", multiple=True, metavar="NODE", help="End a stage here."),
-    click.option("--stages", type=int, metavar="N", help="Let Stagecut choose the cuts."),
-    click.option(
-        "--target",
-        "targets",
-        multiple=True,
-        metavar="NAME[,SETTING=X]",
-        help="Once for all stages, or once for each: litert, or litert,memory=64MB,link=wifi.",
-    ),
-    click.option(
-        "--half-transfer", multiple=True, type=int, metavar="N", help="Cross split N in float16."
-    ),
-)
+def _types_in(annotation: Any) -> Iterator[Any]:
+    """Its types and containers at any depth. A Literal stays whole."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (None, Literal):
+        yield annotation
+        return
+    if origin not in (Annotated, Union, UnionType):
+        yield origin
+    for argument in arguments[:1] if origin is Annotated else arguments:
+        yield from _types_in(argument)
 
 
-def choose_plan(
-    model: Model, options: dict[str, Any], progress: Progress, training: bool = False
-) -> Plan:
-    """Takes the PLAN options out of `options`."""
-    keys = ("plan_file", "cuts", "stages", "targets", "half_transfer")
-    plan_file, cuts, stages, targets, halved = (options.pop(key) for key in keys)
-    if sum((plan_file is not None, bool(cuts), stages is not None)) > 1:
-        raise StagecutError("invalid_plan", "Give only one of --plan, --cut and --stages.")
-    if plan_file is not None:
-        plan = Plan.load(plan_file).with_targets(model, targets).checked(model)
-    elif stages is not None:
-        purpose: dict[str, Any] = {
-            "training": training,
-            "batch_size": options.get("batch_size") or 1,
-        }
-        with progress.span(0, 0):
-            plan = auto_split(model, stages, targets, seconds=3, progress=progress, **purpose).plan
-    elif cuts:
-        plan = Plan.from_cuts(model, cuts, targets)
-    else:
-        plan = Plan.from_markers(model, targets)
-    return plan.with_half_transfer(halved)
-
-
-def with_plan(command: Command) -> Command:
-    """Turn the PLAN options into a `plan` argument."""
-
-    @plan_options
-    @functools.wraps(command)
-    def run(model: Model, progress: Progress, **options: Any) -> Any:
-        plan = choose_plan(model, options, progress, training="optimizer" in options)
-        return command(model=model, plan=plan, progress=progress, **options)
-
-    return run
+def _click_type(types: set[Any], flag: Flag, writes: Writes | None) -> Any:
+    literals = [value for own in types if get_origin(own) is Literal for value in get_args(own)]
+    if choices := flag.choices or literals:
+        return click.Choice(choices)
+    if writes:
+        return click.Path(dir_okay=not writes.name.endswith(".json"), path_type=Path)
+    return next((own for own in (float, int) if own in types and not flag.read), str)

@@ -4,25 +4,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from partitioner.bundle.manifest import MANIFEST_NAME, parse_manifest, stage_files
+from partitioner.execution.bundle.manifest import MANIFEST_NAME, parse_manifest, stage_files
 from partitioner.files import paths_among, refuse_overwrite
 from partitioner.formats.parts import model_files
+from partitioner.spec import Role, Spec, Writes
 
 # The names of the commands' parameters, by what they name.
-_WRITTEN = ("out", "trace")
 _MODELS = ("location", "weights")
-_OTHER_FILES = ("plan_file", "inputs", "calibration", "data")
 _BUNDLE = "folder"
 
 
-def check_outputs(options: Mapping[str, Any]) -> None:
+def check_outputs(spec: type[Spec], options: Mapping[str, Any]) -> None:
     def existing(keys: tuple[str, ...]) -> list[Path]:
         return paths_among(options.get(key) for key in keys)
 
-    written = [path / MANIFEST_NAME if path.is_dir() else path for path in existing(_WRITTEN)]
+    outputs = existing(("out", *spec.marks(Writes)))
+    written = [path / MANIFEST_NAME if path.is_dir() else path for path in outputs]
     if not written:
         return
-    read = [*existing(_OTHER_FILES), *paths_among(options.get("modules", ()))]
+    read = [
+        *existing(("plan_file", *spec.marked(Role.DATA))),
+        *paths_among(options.get("modules", ())),
+    ]
     read += [file for path in existing(_MODELS) for file in model_files(path)]
     for bundle in existing((_BUNDLE,)):
         read += [bundle / name for name in (MANIFEST_NAME, *stage_files(parse_manifest(bundle)))]

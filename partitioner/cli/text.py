@@ -1,6 +1,7 @@
 """Results as text for a terminal."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from partitioner.graph.examples import show_shape
@@ -241,3 +242,18 @@ def slicing_text(result: dict[str, Any]) -> str:
         f"'{result['node']}' is now {', '.join(result['parts'])}. The outputs match the original's "
         f"within {result['verification']['relative_error']:.1e} of their scale."
     )
+
+
+def of_command(name: str) -> Callable[[Any], str]:
+    """A command without a text of its own shows its JSON."""
+    texts: dict[str, Callable[[Any], str]] = {
+        "inspect": graph_text,
+        "plan": plan_text,
+        "profile": profile_text,
+        "split": manifest_text,
+        "bench": benchmark_text,
+        "train": training_text,
+        "federate": federation_text,
+        "slice": slicing_text,
+    }
+    return texts.get(name, lambda result: json.dumps(result, indent=2))

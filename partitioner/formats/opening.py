@@ -7,7 +7,7 @@ from typing import Any
 from partitioner import formats
 from partitioner.formats.base import OpenModel, Source
 from partitioner.formats.detect import kind_of, locate
-from partitioner.processes.gpu import hide_gpus
+from partitioner.formats.gpu import hide_gpus
 from partitioner.progress import Progress
 
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from partitioner.bundle.runner import match_inputs
-from partitioner.errors import StagecutError, summarise
+from partitioner.errors import StagecutError, is_out_of_memory, summarise
 from partitioner.formats.base import Arrays, Source
 from partitioner.graph.examples import DimensionNames, Examples, candidate_examples
 from partitioner.graph.graph import Port, Shape, Tensor
-from partitioner.processes.child import is_out_of_memory
+from partitioner.runtime.inputs import match_inputs
 
 Evaluate = Callable[[Arrays, Sequence[str]], Arrays]
 

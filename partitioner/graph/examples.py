@@ -51,7 +51,7 @@ class Examples:
         return StagecutError(
             "shape_mismatch",
             f"The model does not run with the input shapes {shapes}: {cause} "
-            + (remedy or "Give other input shapes (--input-shape)."),
+            + (remedy or "Give other input shapes (`input_shapes`)."),
             {"inputs": list(self.guessed or self.shapes)},
         )
 
@@ -59,10 +59,10 @@ class Examples:
 def guess_remedy(guessed: Mapping[str, Sizes | None]) -> str:
     if not guessed:
         return ""
-    name, shape = next(iter(guessed.items()))
+    shape = next(iter(guessed.values()))
     return (
         f"The model leaves the length of {name_some(list(guessed), 3)} open, and the shape "
-        f"{show_shape(shape)} was a guess. Give the real one with --input-shape {name}=SIZES."
+        f"{show_shape(shape)} was a guess. Give the real one in `input_shapes`."
     )
 
 

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from partitioner.analysis.receptive import ReceptiveFields
 from partitioner.errors import StagecutError
 from partitioner.graph.columns import Columns
+from partitioner.graph.receptive import ReceptiveFields
 from partitioner.wording import name_some, suggest
 
 GRAPH_VERSION = 1

@@ -10,13 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from partitioner import targets
 from partitioner.graph.columns import Floats, Rows
 from partitioner.graph.graph import Graph, Tensor
-from partitioner.plan import profiles
+from partitioner.plan import profiles, runtimes
 from partitioner.plan.profiles import Profile
-from partitioner.targets import Target
-from partitioner.targets.custom import CustomTarget
+from partitioner.plan.runtimes import Runtime
+from partitioner.plan.target import CustomTarget
 
 COPY_SECONDS_PER_BYTE = 1 / 10e9
 # Waking a process and passing it a message, for each batch.
@@ -29,7 +28,7 @@ _TRAINING_COPIES = 4
 _WEIGHT_SIZES = {"litert-fp16": 0.5, "smaug-smv": 0.5, "litert-int8": 0.25, "ethos-u": 0.25}
 
 
-def rough_seconds(graph: Graph, target: Target, samples: float) -> Floats:
+def rough_seconds(graph: Graph, target: Runtime, samples: float) -> Floats:
     """From FLOPs and bytes alone: the arithmetic, and the traffic of tensors and weights."""
     if target.node_seconds:
         return np.array([samples * target.node_seconds(graph, node) for node in graph.operations])
@@ -66,31 +65,32 @@ class CostModel:
 
     def choices(self, custom: CustomTarget) -> list[CustomTarget]:
         """What `auto` may stand for. Once some are profiled, guesses no longer compete."""
-        if custom.target != targets.AUTO:
+        if custom.target != runtimes.AUTO:
             return [custom]
-        names = [target.name for target in targets.exact_targets(self.graph.format, self.training)]
+        names = [target.name for target in runtimes.exact(self.graph.format, self.training)]
         measured = [name for name in names if (p := self.profile(name)) and not p.failure]
-        label = custom.name if custom.name != targets.AUTO else None
+        label = custom.name if custom.name != runtimes.AUTO else None
         return [replace(custom, name=label or name, target=name) for name in measured or names]
 
-    def rates(self, custom: CustomTarget, threads: int | None = None) -> Rates:
-        target, profile = targets.get(custom.target), self.profile(custom.target)
+    def rates(self, target: CustomTarget, threads: int | None = None) -> Rates:
+        runtime, machine = target.runtime, target.machine
+        profile = self.profile(runtime.name)
         if profile and not profile.failure:
             seconds = np.add(profile.forward, profile.backward or 0.0)
             call, share = profile.call_seconds, profile.parallel_share
         else:
             work = 1 + _BACKWARD_WORK * self.training
-            seconds = work * rough_seconds(self.graph, target, self.samples)
-            share = 0.0 if target.emulated else _ASSUMED_PARALLEL_SHARE
-            call, profile = target.speed.call_seconds, None
-        pace = custom.slowdown * (1 - share + share / (threads or custom.threads or 1))
-        in_runtime = profile.seconds_per_byte * custom.slowdown if profile else 0.0
+            seconds = work * rough_seconds(self.graph, runtime, self.samples)
+            share = 0.0 if runtime.emulated else _ASSUMED_PARALLEL_SHARE
+            call, profile = runtime.speed.call_seconds, None
+        pace = machine.slowdown * (1 - share + share / (threads or machine.threads or 1))
+        in_runtime = profile.seconds_per_byte * machine.slowdown if profile else 0.0
         handover = TRAINING_CALL_SECONDS if self.training else _HANDOVER_SECONDS
         return Rates(
             seconds * pace,
-            call * custom.slowdown + handover,
-            COPY_SECONDS_PER_BYTE + in_runtime + custom.seconds_per_byte,
-            2 * custom.latency_ms / 1e3,
+            call * machine.slowdown + handover,
+            COPY_SECONDS_PER_BYTE + in_runtime + machine.seconds_per_byte,
+            2 * machine.latency_ms / 1e3,
             profile is not None,
         )
 

@@ -7,20 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from partitioner import targets as catalogue
-from partitioner.bundle.runner import written_aside
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
-from partitioner.plan import cuts, markers
+from partitioner.plan import cuts, markers, runtimes
 from partitioner.plan.costs import CostModel
+from partitioner.plan.machine import THIS_MACHINE, Machine
 from partitioner.plan.planner import Placed, Planner, Request
+from partitioner.plan.target import CustomTarget, as_custom
 from partitioner.plan.validate import (
     blockers_first,
     check_assignment,
     check_stage_count,
     place_inputs,
 )
-from partitioner.targets.custom import CustomTarget, as_custom
+from partitioner.runtime.files import written_aside
 from partitioner.wording import plural
 
 PLAN_VERSION = 1
@@ -45,6 +45,10 @@ class Stage:
     target: str | None = None
     custom: CustomTarget | None = None
     half_transfer: bool = False
+
+    @property
+    def machine(self) -> Machine:
+        return self.custom.machine if self.custom else THIS_MACHINE
 
     def on(self, target: CustomTarget) -> "Stage":
         return replace(self, target=target.target, custom=None if target.is_plain else target)
@@ -106,8 +110,7 @@ class Plan:
     @property
     def is_emulated(self) -> bool:
         return any(
-            (stage.custom and stage.custom.is_emulated)
-            or (stage.target and catalogue.get(stage.target).emulated)
+            stage.machine.is_emulated or (stage.target and runtimes.get(stage.target).emulated)
             for stage in self.stages
         )
 
@@ -186,7 +189,7 @@ def _graph(model: Graph | HasGraph) -> Graph:
 
 def per_stage(graph: Graph, targets: Targets, count: int) -> list[CustomTarget]:
     check_stage_count(count)
-    default = catalogue.choose(None, graph.format).name
+    default = runtimes.choose(None, graph.format).name
     given = [targets] if isinstance(targets, str | CustomTarget) else [*(targets or [default])]
     if len(given) not in (1, count):
         raise StagecutError(
@@ -196,7 +199,7 @@ def per_stage(graph: Graph, targets: Targets, count: int) -> list[CustomTarget]:
         )
     chosen = [as_custom(target) for target in given]
     for target in chosen:
-        catalogue.choose(target.target, graph.format)
+        runtimes.choose(target.target, graph.format)
     return chosen * count if len(chosen) == 1 else chosen
 
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from partitioner import targets
 from partitioner.errors import StagecutError
+from partitioner.plan import runtimes
 from partitioner.plan.costs import CostModel
 from partitioner.plan.fusion import fused_pairs, quantised_pairs
 from partitioner.plan.search.problem import Device, Flow, Lineup, Problem
 from partitioner.plan.search.solve import Solution, solve
+from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import check_stage_count
-from partitioner.targets.custom import CustomTarget
 from partitioner.wording import name_some, plural
 
 Placed = list[tuple[list[str], CustomTarget]]
@@ -76,7 +76,7 @@ class Planner:
     def _device(self, choice: CustomTarget) -> Device:
         costs = self._request.costs
         rates = costs.rates(choice)
-        obstacles = targets.get(choice.target).obstacles(self._graph, self._unit)
+        obstacles = runtimes.get(choice.target).obstacles(self._graph, self._unit)
         times = rates.nodes.copy()
         for barred in obstacles.values():
             times[self._graph.columns.rows(barred)] = math.inf

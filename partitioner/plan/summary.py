@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from partitioner import targets
 from partitioner.graph.columns import Rows
 from partitioner.graph.graph import Graph
+from partitioner.plan import runtimes
 from partitioner.plan.costs import TRAINING_CALL_SECONDS, CostModel
 from partitioner.plan.plan import Plan
+from partitioner.plan.target import CustomTarget
 from partitioner.plan.wiring import Link, WiredStage, links, wire
-from partitioner.targets.custom import CustomTarget
 
 PROFILED, UNPROFILED = "estimated from a profile", "estimated from FLOPs and bytes"
 _SMAUG_BASIS = "SMAUG's documented MACs, scratchpads and tiling"
@@ -52,7 +52,7 @@ def summarise_plan(
 
 
 def _basis(stages: list[dict[str, Any]]) -> str:
-    modelled = [stage for stage in stages if targets.get(stage["target"]).node_seconds]
+    modelled = [stage for stage in stages if runtimes.get(stage["target"]).node_seconds]
     others = [stage for stage in stages if stage not in modelled]
     basis = PROFILED if all(stage["profiled"] for stage in others) else UNPROFILED
     if not modelled:
@@ -66,9 +66,9 @@ def _stage(
     graph, columns = costs.graph, costs.graph.columns
     rows = columns.rows(stage.nodes)
     options = []
-    for choice in costs.choices(stage.placement):
+    for choice in costs.choices(CustomTarget.of(stage.runtime, stage.machine)):
         rates = costs.rates(choice, threads)
-        obstacles = targets.get(choice.target).obstacles(graph, stage.nodes)
+        obstacles = runtimes.get(choice.target).obstacles(graph, stage.nodes)
         options.append((rates.call + float(rates.nodes[rows].sum()), choice, rates, obstacles))
     compute, choice, rates, obstacles = min(
         options, key=lambda option: (bool(option[3]), option[0])
@@ -113,7 +113,10 @@ def node_times(graph: Graph, plan: Plan, batch_size: int, training: bool) -> dic
     times = dict.fromkeys(graph.by_id, 0.0)
     for stage in wire(graph, plan):
         rows = graph.columns.rows(stage.nodes)
-        options = (costs.rates(choice).nodes[rows] for choice in costs.choices(stage.placement))
+        options = (
+            costs.rates(choice).nodes[rows]
+            for choice in costs.choices(CustomTarget.of(stage.runtime, stage.machine))
+        )
         fastest = 1e3 * min(options, key=np.sum)
         times.update(zip(graph.columns.ids[rows], fastest.tolist(), strict=True))
     return times

@@ -5,29 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from partitioner import targets
-from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
+from partitioner.plan.machine import THIS_MACHINE, Machine
 from partitioner.plan.plan import Plan
-from partitioner.targets.availability import why_unavailable
-from partitioner.targets.custom import CustomTarget
-from partitioner.wording import name_some
 
 
 @dataclass(frozen=True)
 class WiredStage:
     index: int
-    target: str
+    runtime: str
     nodes: tuple[str, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    custom: CustomTarget | None = None
+    machine: Machine = THIS_MACHINE
     # The outputs that travel as float16.
     halved: tuple[str, ...] = ()
-
-    @property
-    def placement(self) -> CustomTarget:
-        return self.custom or CustomTarget(self.target, self.target)
 
 
 @dataclass(frozen=True)
@@ -76,7 +68,7 @@ def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
                 stage.nodes,
                 tuple(dict.fromkeys(inputs)),
                 leaving,
-                stage.custom,
+                stage.machine,
                 tuple(halved) if stage.half_transfer else (),
             )
         )
@@ -96,30 +88,3 @@ def links(stages: Sequence[WiredStage], results: Sequence[str]) -> list[Link]:
         if tensor in source_of:
             carried.setdefault((source_of[tensor], None), []).append(tensor)
     return [Link(source, sink, tuple(tensors)) for (source, sink), tensors in carried.items()]
-
-
-def require_available(name: str, allow_auto: bool = True) -> targets.Target:
-    target = targets.get(name)
-    reason = why_unavailable(target)
-    if reason or (name == targets.AUTO and not allow_auto):
-        raise StagecutError(
-            "unsupported_on_target",
-            f"'{name}' cannot be used here: {reason or 'it is no one runtime'}. "
-            "Choose another target.",
-        )
-    return target
-
-
-def require_supported(graph: Graph, stages: Sequence[WiredStage]) -> None:
-    """Refuse, before any work starts, a model or a target that cannot run."""
-    graph.require_runnable()
-    for stage in stages:
-        remote = stage.placement.resource
-        target = targets.get(stage.target) if remote else require_available(stage.target)
-        for reason, nodes in target.obstacles(graph, stage.nodes).items():
-            raise StagecutError(
-                "unsupported_on_target",
-                f"Stage {stage.index + 1} cannot run on {target.label} because of "
-                f"{name_some(nodes)}: {reason}. Choose another target for that stage.",
-                {"nodes": nodes, "stage": stage.index},
-            )

@@ -17,7 +17,8 @@ from tensorflow.lite.python.convert_phase import ConverterError
 
 from partitioner.formats.base import Piece, TensorFlowPiece
 from partitioner.formats.tflite.piece import TflitePiece
-from partitioner.targets import Target, litert
+from partitioner.plan.runtimes import Runtime
+from partitioner.targets import litert
 from partitioner.targets.exported import Exported
 from partitioner.targets.tracing import port_names
 
@@ -28,7 +29,7 @@ _CONFIGURATION = (
 _NOTE = "the file that Vela compiled is verified on LiteRT; Vela's output needs the hardware."
 
 
-def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] = ()) -> Exported:
+def export(piece: Piece, stem: Path, target: Runtime, calibration: Sequence[Any] = ()) -> Exported:
     options: dict[str, Any] = {}
     if isinstance(piece, TensorFlowPiece):
         # The accelerator has no dynamic shapes.
@@ -48,7 +49,7 @@ def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] 
 
 def _compile(path: Path, compiled: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-Pm", "ethosu.vela", *_CONFIGURATION, "--output-dir", folder]
+        command = [sys.executable, "-Pm", "ethosu.vela", *_CONFIGURATION, "`outputs`-dir", folder]
         done = subprocess.run([*command, path.absolute()], capture_output=True, text=True)
         if done.returncode:
             raise ValueError(f"Vela failed: {(done.stderr or done.stdout).strip()[-300:]}.")

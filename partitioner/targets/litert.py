@@ -12,7 +12,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from partitioner.formats.base import Piece, TensorFlowPiece
 from partitioner.formats.tflite.piece import TflitePiece
-from partitioner.targets import Target
+from partitioner.plan.runtimes import Runtime
 from partitioner.targets.exported import Exported
 from partitioner.targets.tracing import as_function, port_names
 from partitioner.wording import name_some
@@ -20,7 +20,7 @@ from partitioner.wording import name_some
 _ONE_AT_A_TIME = "LiteRT needs a fixed batch for loops, so this stage runs one sample at a time."
 
 
-def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] = ()) -> Exported:
+def export(piece: Piece, stem: Path, target: Runtime, calibration: Sequence[Any] = ()) -> Exported:
     """`calibration` is a batch of the stage's inputs, from which int8 ranges are taken."""
     if isinstance(piece, TflitePiece):
         return Exported(piece.save(stem), "litert", notes=piece.notes)

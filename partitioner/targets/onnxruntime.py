@@ -9,8 +9,8 @@ import onnx
 
 from partitioner.formats.base import Piece, TensorFlowPiece
 from partitioner.formats.onnx.files import weights_file, write_model
-from partitioner.targets import Target
-from partitioner.targets.engines.onnxruntime import OnnxRuntimeEngine
+from partitioner.plan.runtimes import Runtime
+from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
 from partitioner.targets.exported import Exported
 from partitioner.targets.tracing import as_function, port_names
 from partitioner.wording import name_some
@@ -22,8 +22,8 @@ _TENSORRT_OPTIONS = {
 }
 
 
-def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] = ()) -> Exported:
-    options = _TENSORRT_OPTIONS if target.runtime == "tensorrt" else {}
+def export(piece: Piece, stem: Path, target: Runtime, calibration: Sequence[Any] = ()) -> Exported:
+    options = _TENSORRT_OPTIONS if target.backend == "tensorrt" else {}
     if not isinstance(piece, TensorFlowPiece):
         return _exported(piece.save(stem), options)
     import tf2onnx  # slow to import, and ONNX models do without

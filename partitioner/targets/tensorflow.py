@@ -9,12 +9,12 @@ import keras
 
 from partitioner.formats.base import Piece, TensorFlowPiece
 from partitioner.formats.keras.piece import KerasPiece
-from partitioner.targets import Target
-from partitioner.targets.engines.tensorflow import port_name
+from partitioner.plan.runtimes import Runtime
+from partitioner.runtime.engines.tensorflow import port_name
 from partitioner.targets.exported import Exported
 
 
-def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] = ()) -> Exported:
+def export(piece: Piece, stem: Path, target: Runtime, calibration: Sequence[Any] = ()) -> Exported:
     options: dict[str, Any] = {"xla": target.compiles, "device": target.device}
     if piece.format == "tfgraph" and isinstance(piece, TensorFlowPiece):
         options["inputs"] = [port_name("input", index) for index in range(len(piece.inputs))]

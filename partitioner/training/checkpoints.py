@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from partitioner.bundle.runner import save_arrays
 from partitioner.errors import StagecutError
+from partitioner.runtime.arrays import save_arrays
 
 CHECKPOINT_VERSION = 1
 _POINTER = "checkpoint.json"

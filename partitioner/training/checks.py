@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from partitioner import formats, targets
+from partitioner import formats
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
+from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
-from partitioner.plan.wiring import require_supported, wire
+from partitioner.plan.wiring import wire
+from partitioner.targets.availability import require_supported
 from partitioner.training.fit import Fit
 from partitioner.wording import name_some
 
@@ -26,11 +28,11 @@ def check_training(graph: Graph, plan: Plan, fit: Fit) -> None:
     stages = wire(graph, plan)
     require_supported(graph, stages)
     for stage in stages:
-        if not targets.get(stage.target).trains:
-            able = [target.name for target in targets.TARGETS.values() if target.trains]
+        if not runtimes.get(stage.runtime).trains:
+            able = [target.name for target in runtimes.RUNTIMES.values() if target.trains]
             raise StagecutError(
                 "unsupported_on_target",
-                f"Stage {stage.index + 1} is on {targets.get(stage.target).label}, which cannot "
+                f"Stage {stage.index + 1} is on {runtimes.get(stage.runtime).label}, which cannot "
                 f"train. Choose {name_some(able, 10)}.",
                 {"stage": stage.index},
             )
@@ -64,7 +66,7 @@ def stages_that_must_recompute(graph: Graph, plan: Plan) -> frozenset[int]:
     return frozenset(
         stage.index
         for stage in wire(graph, plan)
-        if targets.get(stage.target).compiles and loops.intersection(stage.nodes)
+        if runtimes.get(stage.runtime).compiles and loops.intersection(stage.nodes)
     )
 
 

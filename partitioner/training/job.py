@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from partitioner.data.binding import Binding
+from partitioner.data.preparation import Objective
 from partitioner.graph.graph import Tensor
 from partitioner.plan.wiring import Link, WiredStage, links
-from partitioner.training.data.binding import Binding
-from partitioner.training.fit import Fit, Objective
+from partitioner.training.fit import Fit
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class TrainingJob:
         return sorted(mine & theirs)
 
     def with_replicas(self, count: int) -> "TrainingJob":
-        return replace(self, fit=replace(self.fit, replicas=count))
+        return replace(self, fit=self.fit.model_copy(update={"replicas": count}))
 
     def files_of(self, stage: int) -> list[Path]:
         """What a stage's process reads. It gets no inputs or labels that are not its own."""

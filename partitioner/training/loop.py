@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from partitioner import targets
+from partitioner.data.batches import epoch_order
 from partitioner.errors import StagecutError
-from partitioner.pipeline.cores import available_cores
-from partitioner.pipeline.memory import MemoryMeter
-from partitioner.pipeline.schedule import SCHEDULES, most_in_flight
+from partitioner.execution.cores import available_cores
+from partitioner.execution.memory import MemoryMeter
+from partitioner.execution.schedule import SCHEDULES, most_in_flight
+from partitioner.plan import runtimes
 from partitioner.progress import Progress
 from partitioner.training import checkpoints
 from partitioner.training.checkpoints import Position
-from partitioner.training.data.batches import epoch_order
 from partitioner.training.job import TrainingJob
 from partitioner.training.peers import Connections
 from partitioner.training.saving import Line, Saver
@@ -57,7 +57,7 @@ class _Loop:
     ) -> None:
         self._progress, self._job, self._trainer, self._at = progress, job, trainer, at
         self._saver = saver
-        self._scales_loss = any(targets.get(s.target).precision == "float16" for s in job.stages)
+        self._scales_loss = any(runtimes.get(s.runtime).precision == "float16" for s in job.stages)
         self._steps_an_epoch = math.ceil(len(job.binding.training) / job.fit.batch_size)
         self._began = self._saved_at = self._reported_at = time.monotonic()
         self._steps_run = 0

@@ -7,8 +7,8 @@ import tensorflow as tf
 from keras.src.losses import losses
 from keras.src.trainers.compile_utils import get_metric
 
+from partitioner.data.preparation import Objective
 from partitioner.formats.keras.masks import mask_of
-from partitioner.training.fit import Objective
 
 
 class Criterion:

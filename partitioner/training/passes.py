@@ -7,10 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from partitioner import targets
 from partitioner.formats.keras.masks import mask_of, with_mask
 from partitioner.formats.keras.quantization import quantized_layers
-from partitioner.targets.engines.tensorflow import avoid_fusion_crash
+from partitioner.plan import runtimes
+from partitioner.runtime.engines.tensorflow import avoid_fusion_crash
 from partitioner.training.job import TrainingJob
 from partitioner.training.objective import Criterion
 
@@ -62,7 +62,7 @@ class Passes:
             x.quantization_mode == "float8" for x in quantized_layers(model)
         )
         options = {"autograph": False, "reduce_retracing": True}
-        compiled = {**options, "jit_compile": targets.get(stage.target).compiles}
+        compiled = {**options, "jit_compile": runtimes.get(stage.runtime).compiles}
         self._forward = tf.function(self._compute, **compiled)
         self._forward_with_state = tf.function(self._compute_with_state, **compiled)
         self._both = tf.function(self._compute_both, **compiled)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from partitioner.pipeline.channel import End, OpenChannel, Receiver, Sender
-from partitioner.pipeline.ports import Ends, connect
+from partitioner.execution.ports import Ends, connect
+from partitioner.runtime.channel import End, OpenChannel, Receiver, Sender
 from partitioner.training.job import TrainingJob
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import keras
 
-from partitioner import targets
 from partitioner.errors import StagecutError
 from partitioner.formats.base import Source
 from partitioner.formats.keras.piece import build_model
 from partitioner.formats.keras.quantization import quantized_layers
 from partitioner.formats.keras.reader import KerasModel, open_keras
+from partitioner.plan import runtimes
 from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
 from partitioner.targets.tensorflow import export
@@ -58,7 +58,7 @@ def write_stages(
     written = []
     for stage in stages:
         progress.update(0.3 + 0.7 * stage.index / len(stages), f"Writing stage {stage.index + 1}")
-        target = targets.get(stage.target)
+        target = runtimes.get(stage.runtime)
         calls = Counter(layers[node] for node in stage.nodes if node in layers)
         weights = named_weights(list(calls))
         name_of = {id(weight): name for name, weight in weights.items()}

@@ -9,7 +9,7 @@ from partitioner.wording import plural
 
 def notices(job: TrainingJob, cores: int, start: Position, has_checkpoint: bool) -> list[str]:
     notes, fit = list(job.binding.notes), job.fit
-    if len(job.ranks) > cores and not any(stage.placement.resource for stage in job.stages):
+    if len(job.ranks) > cores and not any(stage.machine.resource for stage in job.stages):
         notes.append(f"{len(job.ranks)} processes share {plural(cores, 'core')}, and take turns.")
     parts = job.micro_batches * fit.replicas
     if parts > 1 and any(facts.decays for facts in job.facts):
@@ -33,7 +33,7 @@ def notices(job: TrainingJob, cores: int, start: Position, has_checkpoint: bool)
 
 
 def unused_settings(job: TrainingJob) -> list[str]:
-    if any(stage.halved or stage.placement.is_emulated for stage in job.stages):
+    if any(stage.halved or stage.machine.is_emulated for stage in job.stages):
         return ["Training neither emulates links and slower devices, nor halves transfers."]
     return []
 
@@ -46,7 +46,7 @@ def compose(job: TrainingJob, end: Position, processes: list[dict[str, Any]]) ->
         {
             "stage": stage,
             "replica": replica,
-            "target": job.stages[stage].target,
+            "target": job.stages[stage].runtime,
             **{k: v for k, v in process.items() if k not in ("samples_per_second", "timed_steps")},
         }
         for (replica, stage), process in zip(job.ranks, processes, strict=True)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from partitioner.pipeline.channel import End, Receiver, Sender
-from partitioner.processes.child import PeerGoneError
 from partitioner.progress import Progress
+from partitioner.runtime.channel import End, Receiver, Sender
+from partitioner.runtime.framing import PeerGoneError
 from partitioner.training import checkpoints
 from partitioner.training.checkpoints import Position
 from partitioner.training.job import TrainingJob

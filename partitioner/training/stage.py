@@ -9,17 +9,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from partitioner import targets
-from partitioner.bundle.running import blaming, import_modules
-from partitioner.pipeline.cores import available_cores
-from partitioner.pipeline.ports import Inbox, Outbox
-from partitioner.pipeline.schedule import SCHEDULES
-from partitioner.processes.clock import now
-from partitioner.processes.gpu import hide_gpus
-from partitioner.targets.engines.tensorflow import use_device
+from partitioner.data.batches import Reader, share_out
+from partitioner.data.binding import Part
+from partitioner.execution.bundle.inference import blaming, import_modules
+from partitioner.execution.cores import available_cores
+from partitioner.execution.ports import Inbox, Outbox
+from partitioner.execution.processes.clock import now
+from partitioner.execution.schedule import SCHEDULES
+from partitioner.formats.gpu import hide_gpus
+from partitioner.plan import runtimes
+from partitioner.runtime.engines.tensorflow import use_device
 from partitioner.training import checkpoints
-from partitioner.training.data.batches import Reader, share_out
-from partitioner.training.data.binding import Part
 from partitioner.training.job import TrainingJob
 from partitioner.training.objective import Criterion
 from partitioner.training.passes import Kept, Passes
@@ -34,11 +34,11 @@ _REPLICA_SEED_STRIDE = 2**24
 @contextmanager
 def running_stage(job: TrainingJob, rank: int) -> Iterator[None]:
     stage = job.stages[job.ranks[rank][1]]
-    device = targets.get(stage.target).device
+    device = runtimes.get(stage.runtime).device
     if device != "gpu":
         hide_gpus()  # before custom modules, which may run an op as they are imported
     import_modules(job.modules)
-    with blaming(stage.index, stage.target):
+    with blaming(stage.index, stage.runtime):
         use_device(device, len(available_cores()))
         yield
 

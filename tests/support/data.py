@@ -8,9 +8,9 @@ import openpyxl
 from PIL import Image
 
 from partitioner import DataFile
+from partitioner.data.reading import read_file
+from partitioner.data.table import Needs
 from partitioner.progress import Progress
-from partitioner.training.data.reading import read_file
-from partitioner.training.data.table import Needs
 
 
 def encoded(image, kind="PNG", **options):

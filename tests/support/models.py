@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import partitioner
-from partitioner.bundle.runner import call_stage, match_inputs
 from partitioner.formats.base import Source
 from partitioner.formats.opening import open_model
 from partitioner.plan.wiring import wire
+from partitioner.runtime.inputs import match_inputs
+from partitioner.runtime.pipeline import call_stage
 
 SHARED = Path(__file__).parents[3] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")

@@ -7,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from partitioner.plan.wiring import wire
-from partitioner.targets.engines.litert import LiteRtEngine
+from partitioner.runtime.engines.litert import LiteRtEngine
 from tests.support.models import node_per_stage
 
 

@@ -28,17 +28,17 @@ CASES = [
         {"data": "synthetic", "drop_out": 0.5},
         "federate zoo:lenet5 {plan} --data synthetic --drop-out 0.5 --out trained.keras",
     ),
-    ("profile", {"training": True}, "profile zoo:lenet5 --batch-size 1 --for training --target tf"),
+    ("profile", {"training": True}, "profile zoo:lenet5 --target tf --batch-size 1 --for training"),
     (
         "autosplit",
         {"targets": ["tf,memory=1MB"], "pin": [["image", "conv1", "pool1"]]},
-        "plan zoo:lenet5 --target tf,memory=1000000 --batch-size 1 --pin pool1 --stages 2 "
+        "plan zoo:lenet5 --stages 2 --target tf,memory=1000000 --batch-size 1 --pin pool1 "
         "--out plan.json",
     ),
     (
         "offload",
         {"accelerator": "smaug-smv", "batch_size": 8},
-        "plan zoo:lenet5 --batch-size 8 --offload smaug-smv --out plan.json",
+        "plan zoo:lenet5 --offload smaug-smv --batch-size 8 --out plan.json",
     ),
     (
         "slice",

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from partitioner.cli.commands import cli
-from partitioner.training.data.file import READING_OPTIONS
+from partitioner.data.file import READING_OPTIONS
 from tests.support.data import picture, write_zip
 
 # The label comes first. The size tells it in three rows of four, and the flag never does.
@@ -76,7 +76,7 @@ def test_an_upload_keeps_its_options_and_reports_its_contents(owner, table):
     }
     refused = owner.patch(f"datasets/{table['id']}/", json={"decimal": ""})
     assert (refused.status_code, refused.json()["code"]) == (400, "invalid_data")
-    assert "--decimal comma" in refused.json()["detail"]
+    assert '`decimal="comma"`' in refused.json()["detail"]
 
 
 @pytest.mark.parametrize("kind", ["train", "federate"])

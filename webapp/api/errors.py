@@ -64,13 +64,16 @@ def invalid_request(error: exceptions.ValidationError) -> dict[str, Any]:
 def _sentences(detail: Any, field: str) -> Iterator[str]:
     if isinstance(detail, dict):
         for key, value in detail.items():
-            inner = field if key == "non_field_errors" else f"{field}.{key}".lstrip(".")
-            yield from _sentences(value, inner)
+            # The innermost name is the one that the client wrote. A list's index is none.
+            is_name = key != "non_field_errors" and not str(key).isdecimal()
+            yield from _sentences(value, key if is_name else field)
     elif isinstance(detail, list):
         for item in detail:
             yield from _sentences(item, field)
+    elif field:
+        yield f"`{field}`{' ' if detail[:1].islower() else ': '}{detail}"
     else:
-        yield f"{field}: {detail}" if field else str(detail)
+        yield str(detail)
 
 
 @csrf_exempt

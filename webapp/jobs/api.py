@@ -14,6 +14,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from partitioner.errors import StagecutError
+from partitioner.plan.plan import Plan
 from webapp import storage
 from webapp.api.deleting import DeletableViewSet
 from webapp.api.owned import validated
@@ -93,7 +94,7 @@ class JobViewSet(DeletableViewSet):
         """Check a job without starting it, and give its command line and API call."""
         new = validated(NewJob, request)
         model, url = new["plan"].model, request.build_absolute_uri(reverse("job-list"))
-        line = command_line(new["kind"], model, new["plan"].document, new["params"])
+        line = command_line(new["spec"], new["names"], model, Plan.from_dict(new["plan"].document))
         given = dict(request.data).get("params", {})
         body = {"kind": new["kind"], "plan": new["plan"].pk, "params": given}
         return Response({"command": line, "curl": curl_call(url, body)})

@@ -5,26 +5,15 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-import click
-
-from partitioner.cli.commands import cli
+from partitioner.cli.options import words
+from partitioner.cli.plans import PlanChoice, PlanFile
+from partitioner.data.file import ReadingOptions
 from partitioner.errors import StagecutError
+from partitioner.operations import load
+from partitioner.operations.base import OnModel, OnPlan
 from partitioner.plan.plan import Plan
-from partitioner.targets.custom import CustomTarget
-from webapp.jobs.models import DATA_PARAMS
+from partitioner.spec import Role, Writes
 from webapp.library.models import Dataset, Model
-
-# The command, what it writes, and whether it takes the job's plan.
-_COMMANDS = {
-    "partition": ("split", "stages", True),
-    "benchmark": ("bench", None, True),
-    "train": ("train", "trained.keras", True),
-    "federate": ("federate", "trained.keras", True),
-    "profile": ("profile", None, False),
-    "autosplit": ("plan", "plan.json", False),
-    "offload": ("plan", "plan.json", False),
-    "slice": ("slice", "sliced.keras", False),
-}
 
 
 def curl_call(url: str, body: dict[str, Any]) -> str:
@@ -32,24 +21,25 @@ def curl_call(url: str, body: dict[str, Any]) -> str:
     return f'curl -H "Authorization: Bearer $TOKEN" {rest}'
 
 
-def command_line(kind: str, model: Model, plan: dict[str, Any], params: dict[str, Any]) -> str:
-    name, out, takes_plan = _COMMANDS[kind]
-    values = {**_model_options(model), **_job_options(kind, model, params)}
-    values |= {"out": out} if out else {}
-    if takes_plan:
-        values = {**_plan_options(model, Plan.from_dict(plan)), **values}
-    options = {option.name: option for option in cli.commands[name].params}
-    words = [word for key, value in values.items() for word in _words(options[key], value)]
+def command_line(spec: OnModel, names: list[str], model: Model, plan: Plan) -> str:
+    """`names` are the options that the job would store."""
     location = f"zoo:{model.zoo}" if model.zoo else model.name
-    return shlex.join(["stagecut", name, "./" * location.startswith("-") + location, *words])
+    line = ["stagecut", spec.command, "./" * location.startswith("-") + location]
+    if isinstance(spec, OnPlan):
+        line += words(PlanChoice, _plan_options(model, plan))
+    line += words(load.Spec, _model_options(model))
+    line += words(type(spec), _job_options(spec, names, model))
+    if not isinstance(spec, ReadingOptions):
+        line += _reading_words(spec)
+    if writes := (PlanFile if spec.command == "plan" else spec).marks(Writes).get("out"):
+        line += ["--out", writes.name]
+    return shlex.join(line)
 
 
 def _model_options(model: Model) -> dict[str, Any]:
-    shapes = model.options.get("input_shapes", {})
     pretrained = model.zoo and not model.untrained
     return {
         **model.options,
-        "input_shapes": {name: ",".join(map(str, shape)) for name, shape in shapes.items()},
         "weights": "imagenet" if pretrained else model.weights and "weights.h5",
     }
 
@@ -71,57 +61,31 @@ def _plan_options(model: Model, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _job_options(kind: str, model: Model, params: dict[str, Any]) -> dict[str, Any]:
-    values = dict(params)
-    uploads = {
-        key: Dataset.objects.get(owner=model.owner_id, pk=values[key])
-        for key in DATA_PARAMS
-        if isinstance(values.get(key), int)
-    }
-    values |= {key: dataset.name for key, dataset in uploads.items()}
-    if kind == "partition":
-        values |= _reading_options(list(uploads.values()))
-    if values.pop("training", False):
-        values["purpose"] = "training"
-    if isinstance(values.get("recompute"), list):
-        values["recompute_stages"] = values.pop("recompute")
-    if kind == "profile":
-        values["names"] = values.pop("targets")
-    if kind == "autosplit":
-        values["targets"] = [CustomTarget(**target).to_text() for target in values["targets"]]
-        values["pin"] = [_pin(model, nodes) for nodes in values["pin"]]
-    for key, option in (("accelerator", "accelerator"), ("fallback", "targets")):
-        if key in values:
-            values[option] = CustomTarget(**values.pop(key)).to_text()
+def _job_options(spec: OnModel, names: list[str], model: Model) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name in sorted(names, key=lambda name: name not in spec.marked(Role.DATA)):
+        value, default = getattr(spec, name), type(spec).model_fields[name].default
+        # A preset has defaults of its own, and so has the command line's training batch.
+        is_implied = "preset" not in names and not (name == "batch_size" and "training" in names)
+        if value == default and (is_implied or value is False):
+            continue
+        values[name] = value.name if isinstance(value, Dataset) else value
+    if "pin" in values:
+        values["pin"] = [_ends(model, nodes) for nodes in values["pin"]]
     return values
 
 
-def _reading_options(uploads: list[Dataset]) -> dict[str, Any]:
-    """Those of the inputs, and those of the calibration data where they differ."""
-    if not uploads:
-        return {}
-    first, last = uploads[0].reading_options, uploads[-1].reading_options
-    return first if first == last else {**first, "calibration_options": json.dumps(last)}
+def _reading_words(spec: OnModel) -> Iterator[str]:
+    """The options of the first upload, and those of each other one where they differ."""
+    named = ((name, getattr(spec, name)) for name in spec.marked(Role.DATA))
+    uploads = {name: row.reading_options for name, row in named if isinstance(row, Dataset)}
+    shared = next(iter(uploads.values()), {})
+    yield from words(ReadingOptions, shared)
+    for name, own in uploads.items():
+        yield from [f"--{name}-options", json.dumps(own)] if own != shared else ()
 
 
-def _pin(model: Model, nodes: list[str]) -> str:
+def _ends(model: Model, nodes: list[str]) -> list[str]:
     """The nodes that end a cut: their ancestors come with them."""
     read = {parent for node in nodes for parent in model.graph.parents(model.graph.node(node))}
-    ends = [node for node in nodes if node not in read]
-    return ends[0] if len(ends) == 1 else json.dumps(ends)
-
-
-def _words(option: click.Parameter, value: Any) -> Iterator[str]:
-    if value in (None, "") or value == option.default:
-        return
-    if isinstance(value, bool):
-        yield from option.opts if value else option.secondary_opts
-        return
-    if isinstance(value, dict):
-        value = [f"{name}={item}" for name, own in value.items() for item in _listed(own)]
-    for text in map(str, _listed(value)):
-        yield from [f"{option.opts[0]}={text}"] if text.startswith("-") else [option.opts[0], text]
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+    return [node for node in nodes if node not in read]

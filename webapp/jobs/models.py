@@ -6,6 +6,8 @@ from django.db import models
 from django.utils import timezone
 from django.utils.text import slugify
 
+from partitioner.operations import JOBS
+from partitioner.spec import Role
 from webapp.library.models import Dataset, Model
 from webapp.ownership import Owned, OwnedQuerySet
 from webapp.plans.models import SavedPlan
@@ -21,7 +23,7 @@ class JobState(models.TextChoices):
 
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
 # The parameters that hold an uploaded data set's id, or a built-in one's name.
-DATA_PARAMS = ("data", "inputs", "calibration")
+DATA_PARAMS = sorted({name for own in JOBS.values() for name in own.Spec.marked(Role.DATA)})
 
 
 class JobQuerySet(OwnedQuerySet["Job"]):

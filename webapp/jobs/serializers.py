@@ -1,20 +1,18 @@
-from dataclasses import asdict
 from typing import Any
 
-from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 from rest_framework import serializers
 
+from partitioner.operations import JOBS
 from partitioner.plan.plan import Plan
 from partitioner.targets.availability import offered_elsewhere
-from partitioner.targets.custom import CustomTarget
 from partitioner.wording import name_some, plural
 from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer
 from webapp.jobs import submitting
 from webapp.jobs.abilities import CLUSTER
-from webapp.jobs.kinds import KINDS
 from webapp.jobs.models import Artifact, Job, JobState, Worker
+from webapp.jobs.params import as_json, read_params
 from webapp.library.reading import has_changed_since, require_reading
 from webapp.library.serializers import ReadingField
 from webapp.plans.models import SavedPlan
@@ -22,7 +20,7 @@ from webapp.plans.serializers import RevisionField
 
 
 class NewJob(StrictSerializer):
-    kind = serializers.ChoiceField(list(KINDS))
+    kind = serializers.ChoiceField(list(JOBS))
     plan = OwnedField(queryset=SavedPlan.objects.all())
     revision = RevisionField()
     reading = ReadingField()
@@ -32,21 +30,12 @@ class NewJob(StrictSerializer):
         # The job gets the document of this very row, so no later save can slip in.
         attrs["plan"].require_revision(attrs.get("revision"))
         require_reading(attrs["plan"].model, attrs.get("reading"))
-        params = KINDS[attrs["kind"]](data=attrs["params"], context=self.context)
-        if not params.is_valid():
-            raise serializers.ValidationError({"params": params.errors})
-        values, saved = params.validated_data, attrs["plan"]
+        graph, plan = attrs["plan"].model.graph, Plan.from_dict(attrs["plan"].document)
         with offered_elsewhere(Worker.abilities_online()):
-            params.check(saved.model.graph, Plan.from_dict(saved.document), values)
-        return {**attrs, "params": {key: _plain(value) for key, value in values.items()}}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if isinstance(value, CustomTarget):
-        return asdict(value)
-    return value.pk if isinstance(value, models.Model) else value
+            spec, names = read_params(
+                JOBS[attrs["kind"]].Spec, attrs["params"], graph, plan, self.context
+            )
+        return {**attrs, "spec": spec, "names": names, "params": as_json(spec, names)}
 
 
 class Resumption(StrictSerializer):

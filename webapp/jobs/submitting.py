@@ -6,9 +6,9 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.shortcuts import get_object_or_404
 
+from partitioner.data.file import given_options
 from partitioner.errors import StagecutError
 from partitioner.training import checkpoints
-from partitioner.training.data.file import given_options
 from webapp.accounts import limits
 from webapp.jobs import abilities, broker, data_files, differences, lifecycle
 from webapp.jobs.models import Job, JobState

@@ -10,7 +10,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from partitioner import zoo
+from partitioner.formats import zoo
 from webapp import storage
 from webapp.accounts import limits
 from webapp.api.owned import validated

@@ -10,9 +10,9 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from partitioner.data.builtin import BUILTINS
+from partitioner.data.file import READING_OPTIONS, DataFile, given_options
 from partitioner.errors import StagecutError
-from partitioner.training.data.builtin import BUILTINS
-from partitioner.training.data.file import READING_OPTIONS, DataFile, given_options
 from webapp import storage
 from webapp.accounts import limits
 from webapp.api.updating import EditableViewSet

@@ -5,9 +5,9 @@ from typing import Any
 from django.conf import settings
 from django.db import models
 
+from partitioner.data.file import READING_OPTIONS, given_options
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
-from partitioner.training.data.file import READING_OPTIONS, given_options
 from webapp import storage
 from webapp.ownership import Owned
 

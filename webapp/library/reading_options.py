@@ -1,6 +1,8 @@
+from typing import get_args
+
 from rest_framework import serializers
 
-from partitioner.training.data.file import CHOICES
+from partitioner.data import file
 from webapp.api.owned import StrictSerializer
 
 
@@ -9,7 +11,8 @@ def _text(max_length: int) -> serializers.CharField:
 
 
 def _choice(name: str) -> serializers.ChoiceField:
-    return serializers.ChoiceField(CHOICES[name], required=False, allow_blank=True)
+    choices, _ = get_args(file.ReadingOptions.model_fields[name].annotation)
+    return serializers.ChoiceField(get_args(choices), required=False, allow_blank=True)
 
 
 class ReadingOptions(StrictSerializer):

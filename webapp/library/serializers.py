@@ -3,7 +3,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from partitioner import zoo
+from partitioner.formats import zoo
 from partitioner.formats.detect import require_kind
 from webapp.api.owned import ReadOnlyFlag, StrictSerializer
 from webapp.library.models import Model

@@ -7,10 +7,10 @@ from typing import Any
 
 from django.conf import settings
 
+from partitioner.data.file import DataFile, given_options
+from partitioner.data.reading import read_file
+from partitioner.data.table import Needs, Table
 from partitioner.progress import Progress
-from partitioner.training.data.file import DataFile, given_options
-from partitioner.training.data.reading import read_file
-from partitioner.training.data.table import Needs, Table
 
 MOST_BYTES = 1_000_000
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from partitioner.federated.costs import client_costs
 from partitioner.graph.graph import Graph
 from partitioner.plan import profiles
 from partitioner.plan.plan import Plan
+from partitioner.plan.runtimes import AUTO, exact
 from partitioner.plan.summary import PROFILED, node_times, summarise_plan
-from partitioner.targets import AUTO, exact_targets
 from partitioner.training.checks import best_micro_batches
+from partitioner.training.federated.costs import client_costs
 
 
 @contextmanager
@@ -20,7 +20,7 @@ def workers_profiles(
     """Use the profiles of the processor that is yielded. A job runs on one, so none are mixed."""
     names = set(targets)
     if AUTO in names:
-        names |= {target.name for target in exact_targets(graph.format, training)}
+        names |= {target.name for target in exact(graph.format, training)}
     processor = profiles.best_measured(graph, names, graph.fixed_batch or batch_size, training)
     with profiles.measured_on(processor):
         yield processor

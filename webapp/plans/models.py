@@ -3,7 +3,7 @@ from typing import Any
 from django.db import models
 
 from partitioner.errors import StagecutError
-from partitioner.targets.custom import CustomTarget
+from partitioner.plan.target import CustomTarget
 from webapp.library.models import Model
 from webapp.ownership import Owned
 

@@ -7,8 +7,8 @@ from rest_framework import serializers
 
 from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan, per_stage
+from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import blockers_first
-from partitioner.targets.custom import CustomTarget
 from webapp.api.owned import OwnedField, StrictSerializer
 from webapp.library.models import Model
 from webapp.plans.estimates import workers_profiles

@@ -6,9 +6,9 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from partitioner import targets
+from partitioner.plan import runtimes
+from partitioner.plan.machine import LINK_PRESETS
 from partitioner.targets.availability import offered_elsewhere, why_unavailable
-from partitioner.targets.custom import LINK_PRESETS
 from webapp.api.owned import StrictSerializer
 from webapp.api.updating import EditableViewSet
 from webapp.jobs.models import Worker
@@ -18,20 +18,20 @@ from webapp.plans.models import SavedTarget
 class BuiltinTargetSerializer(serializers.Serializer[Any]):
     name = serializers.CharField()
     label = serializers.CharField()  # type: ignore[assignment]
-    runtime = serializers.CharField()
+    runtime = serializers.CharField(source="backend")
     precision = serializers.CharField()
     device = serializers.CharField()
     trains = serializers.BooleanField()
     formats = serializers.ListField(child=serializers.CharField())
     unavailable = serializers.SerializerMethodField(help_text="Why no worker can run it.")
 
-    def get_unavailable(self, target: targets.Target) -> str | None:
+    def get_unavailable(self, target: runtimes.Runtime) -> str | None:
         return why_unavailable(target)
 
 
 class TargetSerializer(StrictSerializer, serializers.ModelSerializer[SavedTarget]):
     target = serializers.ChoiceField(
-        list(targets.TARGETS), help_text="Runtime, precision and device."
+        list(runtimes.RUNTIMES), help_text="Runtime, precision and device."
     )
     link = serializers.ChoiceField(
         list(LINK_PRESETS),
@@ -46,7 +46,7 @@ class TargetSerializer(StrictSerializer, serializers.ModelSerializer[SavedTarget
 
     def validate_name(self, name: str) -> str:
         others = SavedTarget.objects.visible_to(self.context["request"].user)
-        if name in targets.TARGETS or others.filter(name=name).exclude(
+        if name in runtimes.RUNTIMES or others.filter(name=name).exclude(
             pk=getattr(self.instance, "pk", 0)
         ):
             raise serializers.ValidationError("A target has this name already. Choose another.")
@@ -75,4 +75,4 @@ class TargetViewSet(mixins.CreateModelMixin, EditableViewSet):
     def builtin(self, request: Request) -> Response:
         """The runtimes, precisions and devices that a stage or a saved target can name."""
         with offered_elsewhere(Worker.abilities_online()):
-            return Response(BuiltinTargetSerializer(targets.TARGETS.values(), many=True).data)
+            return Response(BuiltinTargetSerializer(runtimes.RUNTIMES.values(), many=True).data)

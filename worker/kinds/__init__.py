@@ -1,19 +1,9 @@
-"""What each kind of job does: a thin call into the library."""
-
-from collections.abc import Callable
+"""What a job does. Two kinds fill the library, and all others are operations."""
 
 from worker.context import Context, Outcome
-from worker.kinds import benchmark, importing, partition, read_data, slicing, train, tuning
+from worker.kinds import importing, operation, read_data
 
-KINDS: dict[str, Callable[[Context], Outcome]] = {
-    "import": importing.run,
-    "read_data": read_data.run,
-    "partition": partition.run,
-    "benchmark": benchmark.run,
-    "train": train.train,
-    "federate": train.federate,
-    "slice": slicing.run,
-    "profile": tuning.profile,
-    "autosplit": tuning.auto_split,
-    "offload": tuning.offload,
-}
+
+def run(context: Context) -> Outcome:
+    own = {"import": importing.run, "read_data": read_data.run}
+    return own.get(context.job.kind, operation.run)(context)

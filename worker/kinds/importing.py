@@ -4,10 +4,10 @@ from typing import Any
 from django.core.files.base import ContentFile
 from django.db import transaction
 
-from partitioner import formats, zoo
+from partitioner import formats
 from partitioner.errors import StagecutError
+from partitioner.execution.model import build_zoo_model, read
 from partitioner.graph.graph import Graph
-from partitioner.model import read
 from partitioner.plan.plan import Plan
 from webapp import storage
 from webapp.library.cleanup import release
@@ -24,7 +24,7 @@ def run(context: Context) -> Outcome:
     if record.zoo and not record.file:
         path = context.folder / "zoo.keras"
         with progress.span(0, 0.5):
-            zoo.build(record.zoo, path, None if record.untrained else "imagenet", progress)
+            build_zoo_model(record.zoo, path, None if record.untrained else "imagenet", progress)
         record.file = storage.store_path(path)
         Model.objects.filter(pk=record.pk).update(file=record.file, size=path.stat().st_size)
     with progress.span(0.5, 1):

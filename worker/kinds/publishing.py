@@ -1,6 +1,5 @@
 """A job's Keras file as a new model in the library, with the job's plan carried over."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ from django.db import transaction
 
 import partitioner
 from partitioner.plan.transfer import carry_over
+from partitioner.training import checkpoints
 from webapp import storage
 from webapp.jobs.models import Job
 from webapp.library.models import Model
@@ -16,13 +16,7 @@ from worker.context import Context, Outcome
 from worker.kinds.importing import graph_fields
 
 
-def with_new_model(
-    context: Context,
-    result: dict[str, Any],
-    path: Path,
-    adjective: str,
-    tidy: Callable[[], None] = lambda: None,
-) -> Outcome:
+def with_new_model(context: Context, result: dict[str, Any], path: Path, adjective: str) -> Outcome:
     job, record = context.job, context.record
     graph = partitioner.load(
         path,
@@ -40,6 +34,6 @@ def with_new_model(
             owner_id=job.owner_id, model=made, name=f"As {adjective}", document=plan.to_dict()
         )
         Job.objects.filter(pk=job.pk).update(new_model=made)
-        transaction.on_commit(tidy)
+        transaction.on_commit(lambda: checkpoints.remove(storage.checkpoint_folder(job.pk)))
 
     return Outcome(result, {path.name: path}, publish)

@@ -1,5 +1,5 @@
-from partitioner.training.data.reading import read_file
-from partitioner.training.data.table import Needs
+from partitioner.data.reading import read_file
+from partitioner.data.table import Needs
 from webapp.library.models import Dataset, option_fields
 from worker.context import Context, Outcome
 

@@ -7,14 +7,13 @@ from typing import Any
 
 import keras
 
-from partitioner.errors import summarise
+from partitioner.errors import is_out_of_memory, summarise
 from partitioner.formats.keras import keras2_calls, tf_op_layers
 from partitioner.formats.keras.architecture import LayerSpec, is_model
 from partitioner.formats.keras.blocked import EXPORT_INSTEAD, BlockedError, unknown_object
 from partitioner.formats.keras.keras2_config import Note, modernise
 from partitioner.formats.keras.vetting import Vetter, builtin_layer, lambda_blocker, operation_class
 from partitioner.graph.naming import NamePool, keras_name
-from partitioner.processes.child import is_out_of_memory
 from partitioner.wording import name_some
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from partitioner.errors import StagecutError, summarise
+from partitioner.errors import StagecutError, is_out_of_memory, summarise
 from partitioner.formats.base import Arrays, Source, damaged
 from partitioner.formats.keras import marker as _registers_split_layer  # noqa: F401
 from partitioner.formats.keras.architecture import LayerSpec, flatten
@@ -27,7 +27,6 @@ from partitioner.formats.opening import open_model
 from partitioner.formats.probing import Probe
 from partitioner.graph.graph import Blocker, Graph, Node
 from partitioner.plan.wiring import WiredStage
-from partitioner.processes.child import is_out_of_memory
 
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 
@@ -53,7 +52,7 @@ class KerasModel:
         blockers = list(self.program.blockers)
         if self._saved.weights is None:
             detail = (
-                "The file holds only an architecture. Give its weights file too (--weights), or "
+                "The file holds only an architecture. Give its weights file too (`weights`), or "
                 "put both in one zip."
             )
             weighted = tuple(node.id for node in nodes if node.weights)

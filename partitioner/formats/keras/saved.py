@@ -70,7 +70,7 @@ def _only_weights(name: str) -> StagecutError:
     return StagecutError(
         "architecture_needed",
         f"'{name}' holds only weights. Give the architecture (the JSON from model.to_json) as "
-        "the model and this file as its weights (--weights), or save the whole model with "
+        "the model and this file as its weights (`weights`), or save the whole model with "
         "model.save.",
     )
 

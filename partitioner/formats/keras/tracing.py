@@ -17,6 +17,7 @@ from partitioner.formats.keras.nesting import leaves, map_leaves
 from partitioner.formats.keras.program import Program, Slot, Step, apply_step
 from partitioner.graph.graph import INPUT_OP, Blocker, Marker, Port
 from partitioner.graph.naming import NamePool
+from partitioner.wording import setting
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,8 @@ class _Tracer:
                 raise StagecutError(
                     "shape_needed",
                     f"The file does not record the shape of its input '{call.id}'. Give it, for "
-                    f"example with --input-shape {call.id}=1,28,28,1, or give sample inputs.",
+                    f"example with {setting('input_shapes', {call.id: [1, 28, 28, 1]})}, or "
+                    "give sample inputs.",
                     {"inputs": [call.id]},
                 )
             shape = (None, *given[1:])

@@ -20,7 +20,7 @@ from partitioner.formats.keras.blocked import (
     BlockedError,
     unknown_object,
 )
-from partitioner.targets.engines.tensorflow import import_custom_objects
+from partitioner.runtime.engines.tensorflow import import_custom_objects
 
 _NAMESPACES = ("layers", "initializers", "regularizers", "constraints", "dtype_policies")
 _RUN_FOREIGN_CODE = ("TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")

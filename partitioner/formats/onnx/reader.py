@@ -21,7 +21,7 @@ from partitioner.formats.operators import OperatorGraph
 from partitioner.formats.probing import Probe
 from partitioner.graph.graph import Blocker, Graph, Port, Tensor
 from partitioner.plan.wiring import WiredStage
-from partitioner.targets.engines.onnxruntime import OnnxRuntimeEngine
+from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
 from partitioner.wording import name_some
 
 

@@ -19,8 +19,8 @@ _NEVER_OUTPUTS = (
     *("AssignVariableOp", "SaveV2", "RestoreV2", "Switch", *OLD_VARIABLES),
 )
 _REMEDY = (
-    "Export the model without it, or make its result an input (--input-shape NODE=SIZES) and "
-    "name the outputs (--output)."
+    "Export the model without it, or make its result an input (`input_shapes`) and "
+    "name the outputs (`outputs`)."
 )
 
 
@@ -46,7 +46,7 @@ def load_frozen(source: Source) -> Loaded:
     if not outputs:
         raise StagecutError(
             "empty_model",
-            "The graph has no result that nothing reads. Name its outputs (--output).",
+            "The graph has no result that nothing reads. Name its outputs (`outputs`).",
         )
     notes = [] if source.outputs else _guessed_outputs_notes(outputs, constants)
     graph_def = protos.prune(graph_def, outputs)
@@ -73,12 +73,12 @@ def _guessed_outputs_notes(outputs: list[str], constants: set[str]) -> list[str]
     if len(outputs) > 1:
         notes.append(
             f"The outputs are taken to be {name_some(outputs)}, which nothing else reads. Name "
-            "others with --output."
+            "others with `outputs`."
         )
     if left_out := sorted(constants - set(outputs)):
         notes.append(
             f"Constants that nothing reads are left out: {name_some(left_out, 3)}. To keep one, "
-            "name all outputs with --output."
+            "name all outputs with `outputs`."
         )
     return notes
 

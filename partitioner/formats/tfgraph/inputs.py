@@ -40,7 +40,7 @@ def unfed_notes(graph_def: Any, fed: Collection[str]) -> list[str]:
         if names := [n.name for n in graph_def.node if n.op == op and n.name not in fed]:
             notes.append(
                 f"{situation.format(name_some(names, 3))} To feed it, give it a shape: "
-                f"--input-shape {names[0]}=scalar, or its sizes."
+                f"`input_shapes` {names[0]}=scalar, or its sizes."
             )
     return notes
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from partitioner.formats.tfgraph import protos
 from partitioner.graph.graph import Tensor
-from partitioner.targets.engines.tensorflow import call_graph, port_name
+from partitioner.runtime.engines.tensorflow import call_graph, port_name
 
 
 @dataclass(frozen=True)

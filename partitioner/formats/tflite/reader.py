@@ -25,7 +25,7 @@ from partitioner.formats.tflite.piece import TflitePiece, write_piece
 from partitioner.formats.tflite.subgraph import Subgraph
 from partitioner.graph.graph import Blocker, Graph, Node, Port, Tensor, Weight
 from partitioner.plan.wiring import WiredStage
-from partitioner.targets.engines.litert import LiteRtEngine
+from partitioner.runtime.engines.litert import LiteRtEngine
 from partitioner.wording import name_some
 
 _SHARED_STATE = {"CALL_ONCE", "VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE", "HASHTABLE"}

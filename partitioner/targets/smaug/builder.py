@@ -10,7 +10,7 @@ from google.protobuf import text_format
 
 from partitioner.graph.naming import NamePool, keras_name
 from partitioner.graph.order import ancestors_first
-from partitioner.targets.engines.smaug import smaug_messages
+from partitioner.runtime.engines.smaug import smaug_messages
 from partitioner.targets.smaug.hardware import ALIGNMENT, SMV, aligned
 
 Dims = tuple[int, ...]

@@ -13,7 +13,7 @@ from partitioner.formats.keras.nesting import map_leaves
 from partitioner.formats.keras.piece import KerasPiece
 from partitioner.formats.keras.program import Slot, Step
 from partitioner.graph.graph import Tensor
-from partitioner.targets import Target
+from partitioner.plan.runtimes import Runtime
 from partitioner.targets.exported import Exported
 from partitioner.targets.smaug import sequences
 from partitioner.targets.smaug.builder import Value
@@ -24,7 +24,7 @@ from partitioner.targets.smaug.operations import Operations
 _NOTE = "its parameter file holds one sample input. It is verified by emulation, not by SMAUG."
 
 
-def export(piece: Piece, stem: Path, target: Target, calibration: Sequence[Any] = ()) -> Exported:
+def export(piece: Piece, stem: Path, target: Runtime, calibration: Sequence[Any] = ()) -> Exported:
     assert isinstance(piece, KerasPiece)
     ops, values = (
         Operations(SMV if target.precision == "float16" else REFERENCE),

@@ -2,8 +2,8 @@
 
 import math
 
-from partitioner.analysis.windows import same_padding
 from partitioner.graph.graph import Graph, Node
+from partitioner.graph.windows import same_padding
 
 SMV, REFERENCE = "SMV", "Reference"
 ALIGNMENT = 8

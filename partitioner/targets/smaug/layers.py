@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from partitioner.analysis.windows import same_padding
+from partitioner.graph.windows import same_padding
 from partitioner.targets.smaug.builder import Value
 from partitioner.targets.smaug.hardware import embedding
 from partitioner.targets.smaug.operations import Activation, Operations

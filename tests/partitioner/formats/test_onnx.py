@@ -6,8 +6,9 @@ import onnxruntime
 import pytest
 
 import partitioner
-from partitioner import Plan, targets
+from partitioner import Plan
 from partitioner.formats.onnx.reader import OnnxPiece
+from partitioner.plan import runtimes
 from partitioner.targets.onnxruntime import export
 from tests.support.models import (
     assert_close,
@@ -104,6 +105,6 @@ def test_weights_too_large_for_one_file_belong_to_the_stage(tmp_path, monkeypatc
     )
     weights, sample = noise(32, 32), noise(2, 32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
-    exported = export(OnnxPiece(model), tmp_path / "stage", targets.get("onnxruntime"))
+    exported = export(OnnxPiece(model), tmp_path / "stage", runtimes.get("onnxruntime"))
     assert {exported.path, *exported.companions} == set(tmp_path.iterdir()) != {exported.path}
     assert_close(oracle(exported.path, sample)[0], sample @ weights)

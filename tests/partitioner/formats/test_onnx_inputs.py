@@ -96,7 +96,7 @@ def test_a_length_that_fails_is_called_a_guess(tmp_path, monkeypatch, command):
     text = "g (float[N, T] x) => (float[N, 4] y) { a = Relu(x) y = MatMul(a, w) }"
     result = invoke(command[0], onnx_file(tmp_path, text), *command[1:])
     assert "(1, 32) was a guess" in result.output
-    assert "--input-shape x=" in result.output
+    assert "--input-shape" in result.output
 
 
 def test_an_example_that_would_fail_is_not_shipped(tmp_path):

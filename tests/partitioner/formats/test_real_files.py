@@ -6,8 +6,8 @@ import pytest
 
 import partitioner
 from partitioner import Plan, Stage
-from partitioner.zoo import Entry
-from partitioner.zoo.building import make_model
+from partitioner.formats.zoo import Entry
+from partitioner.formats.zoo.building import make_model
 from tests.support.models import (
     SHARED,
     assert_close,

@@ -11,19 +11,19 @@ import pytest
 import tensorflow as tf
 from keras.src.backend.tensorflow import rnn
 
+from partitioner.execution.processes.children import call
+from partitioner.execution.processes.task import Task
 from partitioner.formats.base import Source
 from partitioner.formats.opening import open_model
 from partitioner.plan.plan import Plan
+from partitioner.plan.runtimes import RUNTIMES
 from partitioner.plan.wiring import wire
-from partitioner.processes.children import call
 from partitioner.progress import Progress
-from partitioner.targets import TARGETS, availability
-from partitioner.targets.engines.onnxruntime import OnnxRuntimeEngine
-from partitioner.targets.engines.tensorflow import TensorFlowEngine, use_device
+from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
+from partitioner.runtime.engines.tensorflow import TensorFlowEngine, use_device
+from partitioner.targets import availability
 from partitioner.targets.onnxruntime import export
 from tests.support.models import assert_close, noise, open_here
-
-TASKS = "tests.partitioner.targets.test_gpu"
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +47,8 @@ def visible_gpus(_, path):
 def test_only_a_child_that_opens_a_model_loses_its_gpus(recurrent):
     path, _ = recurrent
     ours = os.environ.get("CUDA_VISIBLE_DEVICES")
-    assert call(Progress(), "It", f"{TASKS}:visible_gpus", {"path": path}) == "-1"
-    assert call(Progress(), "It", f"{TASKS}:visible_gpus", {"path": None}) == ours
+    assert call(Progress(), "It", Task(visible_gpus, path=path)) == "-1"
+    assert call(Progress(), "It", Task(visible_gpus, path=None)) == ours
     open_here(path)
     assert os.environ.get("CUDA_VISIBLE_DEVICES") == ours
 
@@ -92,12 +92,12 @@ def test_nodes_that_fall_back_to_another_provider_are_named(onnx_stage):
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_a_tensorrt_stage_turns_tf32_off_and_never_moves_to_the_cpu(onnx_stage, monkeypatch):
-    if not availability.why_unavailable(TARGETS["tensorrt"]):
+    if not availability.why_unavailable(RUNTIMES["tensorrt"]):
         pytest.skip("TensorRT starts here.")
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
     opened = open_here(onnx_stage)
     (stage,) = wire(opened.graph, Plan.whole(opened.graph, "tensorrt"))
-    exported = export(opened.cut(stage), onnx_stage.with_name("cut"), TARGETS["tensorrt"])
+    exported = export(opened.cut(stage), onnx_stage.with_name("cut"), RUNTIMES["tensorrt"])
     assert exported.options["first_provider_only"]
     with pytest.raises(RuntimeError, match="TensorrtExecutionProvider could not be started"):
         OnnxRuntimeEngine(exported.path, exported.options)
@@ -131,5 +131,5 @@ def test_a_gpu_without_its_libraries_names_the_install(
         patch.setattr(availability, "_GPU_DEVICES", [tmp_path])
         patch.setattr(availability.ctypes, "CDLL", no_system_library)
         patch.setattr(availability, "_has_library", availability._has_library.__wrapped__)
-        reason = availability.why_unavailable(TARGETS[target])
+        reason = availability.why_unavailable(RUNTIMES[target])
     assert remedy in reason if remedy else reason is None

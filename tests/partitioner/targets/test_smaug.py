@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import partitioner
-from partitioner import targets
+from partitioner.plan import runtimes
 from partitioner.plan.summary import summarise_plan
 from partitioner.plan.wiring import wire
-from partitioner.targets.engines.smaug import SmaugEngine, smaug_messages
+from partitioner.runtime.engines.smaug import SmaugEngine, smaug_messages
 from partitioner.targets.smaug.builder import Builder
 from partitioner.targets.smaug.export import export
 from tests.support.accelerated import BOTH_BACKENDS, REFERENCE_ONLY
@@ -27,8 +27,8 @@ def test_an_export_evaluates_to_what_keras_gives(case, name, tmp_path):
     model.save(tmp_path / "m.keras")
     opened, x = open_here(tmp_path / "m.keras"), noise(2, *model.input.shape[1:]).astype("float16")
     (stage,) = wire(opened.graph, partitioner.Plan.whole(opened.graph, name))
-    assert not targets.get(name).obstacles(opened.graph, stage.nodes)
-    exported = export(opened.cut(stage), tmp_path / "m", targets.get(name), [x])
+    assert not runtimes.get(name).obstacles(opened.graph, stage.nodes)
+    exported = export(opened.cut(stage), tmp_path / "m", runtimes.get(name), [x])
     engine = SmaugEngine(exported.path, exported.options)
     assert_close(engine([x]), model(x), TOLERANCES[name])
     assert_close(engine.unpack(engine.evaluate()), [own[0] for own in engine([x])], 0)

@@ -9,7 +9,7 @@ from keras import layers
 
 import partitioner
 from partitioner import Plan
-from partitioner.training.data.batches import share_out
+from partitioner.data.batches import share_out
 from tests.support.custom_layers import Penalised
 from tests.support.models import flat, noise, padded_tokens, randomise, refusal
 

@@ -22,7 +22,7 @@ def test_a_length_that_fails_is_called_a_guess_and_samples_settle_it(tmp_path):
     path = saved(model := keras.Model(x, layers.Conv1D(3, 40)(x)), tmp_path)
     detail = refusal(open_here, path).detail
     assert "(1, 32, 2) was a guess" in detail
-    assert "--input-shape audio=" in detail
+    assert "`input_shapes" in detail
     opened = open_here(path, samples={"audio": noise(3, 50, 2)})
     assert (opened.graph.guessed, opened.graph.nodes[-1].outputs[0].example) == ((), (1, 11, 3))
     assert_runs(opened, model, noise(3, 50, 2))

@@ -6,10 +6,12 @@ import pytest
 from keras import layers
 
 import partitioner
-from partitioner import Plan, targets
-from partitioner.plan.wiring import require_supported, wire
+from partitioner import Plan
+from partitioner.plan import runtimes
+from partitioner.plan.wiring import wire
+from partitioner.runtime.engines.litert import LiteRtEngine
 from partitioner.targets import litert
-from partitioner.targets.engines.litert import LiteRtEngine
+from partitioner.targets.availability import require_supported
 from tests.support.models import assert_close, noise, open_here, randomise, refusal, run_here
 
 
@@ -40,7 +42,7 @@ def test_quantised_weights_run_on_litert(mode, tmp_path):
     model, opened = quantised(tmp_path, mode, config=weights_only if mode == "int8" else None)
     (stage,) = wire(opened.graph, Plan.from_cuts(opened.graph, [], ["litert"]))
     require_supported(opened.graph, [stage])
-    exported = litert.export(opened.cut(stage), tmp_path / "stage", targets.get("litert"))
+    exported = litert.export(opened.cut(stage), tmp_path / "stage", runtimes.get("litert"))
     sample = noise(3, 5, 16)
     assert_close(LiteRtEngine(exported.path, exported.options)([sample]), model(sample))
 
@@ -70,7 +72,7 @@ def test_an_op_that_litert_lacks_is_named(tmp_path):
     opened = open_here(tmp_path / "model.keras")
     (stage,) = wire(opened.graph, Plan.from_cuts(opened.graph, []))
     with pytest.raises(ValueError, match="no built-in form of 'MatrixDeterminant'"):
-        litert.export(opened.cut(stage), tmp_path / "stage", targets.get("litert"))
+        litert.export(opened.cut(stage), tmp_path / "stage", runtimes.get("litert"))
 
 
 @pytest.mark.parametrize("mode", ["int8", "int4"])

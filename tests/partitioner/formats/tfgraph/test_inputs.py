@@ -37,7 +37,7 @@ def test_a_wrong_shape_is_not_called_a_corrupt_file(kind, shape, tmp_path):
     assert error.code == "shape_mismatch"
     assert f"x {shape}" in error.detail
     assert "'conv'" in error.detail
-    assert "--input-shape" in error.detail
+    assert "`input_shapes" in error.detail
     assert open_here(path, input_shapes={"x": (1, 8, 8, 2)}).graph.flops > 0
 
 
@@ -55,7 +55,7 @@ def test_a_guessed_length_that_fails_is_called_a_guess(tmp_path):
     )
     detail = refusal(open_here, path).detail
     assert "(1, 32) was a guess" in detail
-    assert "--input-shape x=" in detail
+    assert '`input_shapes={"x": [' in detail
     assert "Matrix size-incompatible" in detail
     assert open_here(path, input_shapes={"x": (1, 7)}).graph.flops == 2 * 7 * 2
 

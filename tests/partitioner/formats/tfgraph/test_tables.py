@@ -48,7 +48,7 @@ def test_every_way_of_planning_names_the_table(saved_table, command):
     assert error.code == "forbidden_op"
     assert error.detail.startswith("The model uses a lookup table")
     # A SavedModel's inputs are its signature's, so a shape for an inner node would not help.
-    assert "--input-shape" not in error.detail
+    assert "`input_shapes" not in error.detail
 
 
 def test_the_remedy_for_a_saved_model_works(tmp_path):
@@ -67,7 +67,7 @@ def test_a_frozen_graph_with_a_table_can_be_planned_and_its_remedy_works(tmp_pat
     path = write_graph(tmp_path, build)
     graph = open_here(path, outputs=("y",), samples={"ids": IDS}).graph
     (blocker,) = graph.blockers
-    assert "--input-shape" in blocker.detail
+    assert "`input_shapes" in blocker.detail
     model = partitioner.Model(partitioner.model.Source(path, "graph"), graph)
     assert len(partitioner.auto_split(model, 2, seconds=0).plan.stages) == 2
     lookup = blocker.nodes[-1]

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from partitioner import targets
+from partitioner.plan import runtimes
 from partitioner.targets import litert
 from tests.support.models import assert_close, noise, open_here
 from tests.support.tflite import chain, converted, stage_files, traced, unpacked
@@ -63,7 +63,7 @@ def test_metadata_is_kept_unless_it_lists_positions(tmp_path):
     (graph,) = unpacked(path).subgraphs
     assert (graph.debugMetadataIndex, graph.operators[0].debugMetadataIndex) == (0, 5)
     assert unpacked(path).description == b"Drafted. Cut by Stagecut"
-    first, second = litert.export(opened.cut(stage), tmp_path / "s", targets.get("litert")).notes
+    first, second = litert.export(opened.cut(stage), tmp_path / "s", runtimes.get("litert")).notes
     assert "'OfflineMemoryAllocation' is left out" in first
     assert "'TFLITE_METADATA' is left out, as it cannot be read" in second
 

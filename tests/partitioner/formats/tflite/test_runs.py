@@ -130,7 +130,7 @@ def framed(tmp_path_factory):
 def test_a_length_that_fails_is_called_a_guess(framed):
     error = refusal(open_here, framed)
     assert "(1, 32) was a guess" in error.detail
-    assert "--input-shape run_audio:0=" in error.detail
+    assert "`input_shapes" in error.detail
 
 
 @pytest.mark.parametrize("length", [10, 0])

@@ -1,1 +1,0 @@
-"""What can be learnt from a graph, and rewritten in it."""

@@ -1,0 +1,93 @@
+"""The PLAN options, and `stagecut plan`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import partitioner
+from partitioner.cli.options import options_of, take
+from partitioner.errors import StagecutError
+from partitioner.execution.model import Model
+from partitioner.operations import autosplit, offload
+from partitioner.plan.plan import Plan
+from partitioner.plan.summary import summarise_plan
+from partitioner.progress import Progress
+from partitioner.spec import Flag, Spec, Writes, option
+
+
+class PlanChoice(Spec):
+    plan_file: Annotated[str | None, option("A saved plan"), Flag("--plan", "FILE")] = None
+    cuts: Annotated[Sequence[str], option("End a stage here"), Flag("--cut", "NODE")] = ()
+    stages: Annotated[int | None, option("Let Stagecut choose the cuts"), Flag(metavar="N")] = None
+    targets: Annotated[
+        Sequence[str],
+        option("Once for all stages, or once for each", "Such as litert,memory=64MB,link=wifi."),
+        Flag("--target", "NAME[,SETTING=X]"),
+    ] = ()
+    half_transfer: Annotated[
+        Sequence[int], option("Cross split N in float16"), Flag(metavar="N")
+    ] = ()
+
+    @property
+    def ways(self) -> int:
+        return (self.plan_file is not None) + bool(self.cuts) + (self.stages is not None)
+
+    def make(self, model: Model, progress: Progress, **purpose: Any) -> Plan:
+        if self.ways > 1:
+            raise StagecutError("invalid_plan", "Give only one of --plan, --cut and --stages.")
+        if self.plan_file is not None:
+            plan = Plan.load(self.plan_file).with_targets(model, self.targets).checked(model)
+        elif self.stages is not None:
+            with progress.span(0, 0):
+                plan = partitioner.auto_split(
+                    model, self.stages, self.targets, seconds=3, progress=progress, **purpose
+                ).plan
+        elif self.cuts:
+            plan = Plan.from_cuts(model, self.cuts, self.targets)
+        else:
+            plan = Plan.from_markers(model, self.targets)
+        return plan.with_half_transfer(self.half_transfer)
+
+
+class PlanFile(PlanChoice):
+    """Write a plan file. With --stages or --offload, Stagecut chooses the cuts."""
+
+    out: Annotated[Path, Writes("plan.json")]
+
+
+PLAN_COMMAND_OPTIONS = [
+    *options_of(PlanFile),
+    *options_of(autosplit.Spec, without=("stages", "targets")),
+    *options_of(offload.Spec, without=("fallback", "batch_size")),
+]
+for _option in PLAN_COMMAND_OPTIONS:
+    _option.required = _option.name == "out"
+
+
+def write_plan(model: Model, values: dict[str, Any], progress: Progress) -> dict[str, Any]:
+    choice = PlanFile(**take(PlanFile, values))
+    search, offloading = take(autosplit.Spec, values), take(offload.Spec, values)
+    if choice.ways + ("accelerator" in offloading) > 1:
+        raise StagecutError(
+            "invalid_plan", "Give only one of --plan, --cut, --stages and --offload."
+        )
+    stages, targets = choice.stages, choice.targets
+    # Every way takes its purpose from these options, so they are checked in any case.
+    spec = autosplit.Spec(
+        model=model, stages=stages or 0, targets=targets, progress=progress, **search
+    )
+    if "accelerator" in offloading:
+        fallback = next(iter(targets), None)
+        proposal = partitioner.offload(model, fallback=fallback, progress=progress, **offloading)
+        # The estimate below follows --for, --batch-size and --half-transfer.
+        plan, report = proposal.plan, {**proposal.report}
+        del report["estimate"]
+    elif stages is not None:
+        proposal = autosplit.run(spec)
+        plan, report = proposal.plan, {**proposal.report}
+    else:
+        plan, report = choice.make(model, progress), {}
+    plan = plan.with_half_transfer(choice.half_transfer)
+    plan.save(choice.out)
+    estimate = summarise_plan(model.graph, plan, spec.batch_size, spec.training)
+    return {"estimate": estimate, **report, **plan.to_dict()}

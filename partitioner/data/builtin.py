@@ -1,0 +1,101 @@
+"""The data sets that are known by name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from partitioner.data import keras_names
+from partitioner.data.preparation import Objective
+from partitioner.data.samples import generate
+from partitioner.data.table import Column, Contents, Table, store_arrays
+from partitioner.deferred import Deferred
+from partitioner.errors import StagecutError
+from partitioner.execution.processes.children import call
+from partitioner.execution.processes.task import TENSORFLOW, Task
+from partitioner.graph.graph import Graph
+from partitioner.progress import Progress
+
+if TYPE_CHECKING:
+    from partitioner.data import download
+else:
+    download = Deferred("partitioner.data.download")
+
+SYNTHETIC, SAMPLE = "synthetic", "fashion-mnist-sample"
+SAMPLE_FILE = Path(__file__).with_name(f"{SAMPLE}.npz")
+_SYNTHETIC_BYTES = 200e6
+
+
+@dataclass(frozen=True)
+class Builtin:
+    name: str
+    summary: str
+    image: tuple[int, ...] = ()
+    classes: int = 10
+    counts: tuple[int, int] = (60_000, 10_000)
+
+    def outline(self) -> Table:
+        """Enough to check a model against, without reading or downloading anything."""
+        columns = [
+            Column(f"{side}_{part}", "", (count, *shape), "uint8", 0, high)
+            for part, count in zip(("train", "test"), self.counts, strict=True)
+            for side, shape, high in (("x", self.image, 255), ("y", (), self.classes - 1))
+        ]
+        return Table(self.kind, tuple(columns))
+
+    @property
+    def kind(self) -> str:
+        return "cifar" if self.name.startswith("cifar") else "builtin"
+
+
+BUILTINS = {
+    entry.name: entry
+    for entry in (
+        Builtin(SAMPLE, "7,000 images of clothes; works offline", (28, 28), counts=(6000, 1000)),
+        Builtin(SYNTHETIC, "Random values shaped for any model; only good for timing"),
+        Builtin("mnist", "Handwritten digits; downloaded on first use", (28, 28)),
+        Builtin("fashion-mnist", "Images of clothes; downloaded on first use", (28, 28)),
+        Builtin("cifar10", "Photos in 10 classes; downloaded", (32, 32, 3), 10, (50_000, 10_000)),
+        Builtin(
+            "cifar100", "Photos in 100 classes; downloaded", (32, 32, 3), 100, (50_000, 10_000)
+        ),
+    )
+}
+
+
+def read_builtin(name: str, folder: Path, progress: Progress) -> Table:
+    if name == SAMPLE:
+        with np.load(SAMPLE_FILE) as arrays:
+            return _with_contents(Table("builtin", store_arrays(arrays, folder)))
+    task = Task(download.download_data, name, folder).using(TENSORFLOW)
+    facts = call(progress, f"Downloading {name}", task)
+    return _with_contents(Table.from_dict({**facts, "kind": BUILTINS[name].kind}))
+
+
+def _with_contents(table: Table) -> Table:
+    rows = {column.name: column.shape[0] for column in table.columns}
+    return replace(table, contents=Contents(rows["x_train"], rows["x_test"], list(rows)))
+
+
+def make_synthetic(graph: Graph, objectives: Sequence[Objective], folder: Path) -> Table:
+    sample_bytes = sum(graph.tensors[port.tensor].nbytes for port in graph.inputs)
+    count = int(np.clip(_SYNTHETIC_BYTES // max(1, sample_bytes), 16, 1024))
+    batch = graph.fixed_batch or count
+    drawn = [generate(graph, batch, seed) for seed in range(max(1, count // batch))]
+    arrays = {p.name: np.concatenate([feeds[p.tensor] for feeds in drawn]) for p in graph.inputs}
+    count, random = batch * len(drawn), np.random.default_rng(0)
+    for objective in objectives:
+        shape = graph.tensors[objective.tensor].example
+        if shape is None:
+            raise StagecutError("invalid_data", f"The shape of '{objective.output}' is not known.")
+        labels: Any = random.random((count, *shape[1:]), "float32")
+        if "categorical" in objective.loss:
+            labels = labels.argmax(axis=-1)
+        arrays[objective.output] = (
+            labels > 0.5 if objective.loss == keras_names.BINARY_LOSS else labels
+        )
+    note = "The data is random: timings are real, and loss and accuracy mean nothing."
+    contents = Contents(count, columns=list(arrays))
+    return Table("synthetic", store_arrays(arrays, folder), notes=(note,), contents=contents)

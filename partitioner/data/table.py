@@ -1,0 +1,168 @@
+"""A data set as named arrays in a folder, and the facts that checks and previews need."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from partitioner.data.file import DataFile
+from partitioner.errors import StagecutError
+from partitioner.wording import name_some, plural
+
+_SCAN_BYTES = 32 * 1024**2
+
+
+def bad_data(detail: str) -> StagecutError:
+    return StagecutError("invalid_data", detail)
+
+
+def choose_sheet(file: DataFile, names: list[str], kind: str) -> str:
+    """The one that the options name, or the only one."""
+    wanted = (file.sheet or "").strip().casefold()
+    found = [name for name in names if not wanted or name.strip().casefold() == wanted]
+    if len(found) == 1:
+        return found[0]
+    problem = f"has no {kind} '{file.sheet}'" if wanted else f"holds {len(names)} {kind}s"
+    raise bad_data(f"'{file.name}' {problem}. Choose one of {name_some(names, 20)} (`sheet`).")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One array. `file` is an .npy file in the table's folder."""
+
+    name: str
+    file: str
+    shape: tuple[int, ...]
+    dtype: str
+    low: float = 0.0
+    high: float = 0.0
+    whole: bool = True
+    first_gap: int | None = None
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype.startswith(("str", "bytes"))
+
+
+ImageShape = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a job asks of a reading.
+
+    Images are decoded to `image_shape`, and only described without one. `group_column` is kept as
+    an array of its own. Where `labels` are not needed, a table of just `features` columns has none.
+    """
+
+    image_shape: ImageShape | None = None
+    group_column: str | None = None
+    labels: bool = True
+    features: int | None = None
+    most_images: int | None = None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a reading found. `columns` are a table's features, or the names of the arrays."""
+
+    rows: int = 0
+    validation_rows: int = 0
+    columns: list[str] = field(default_factory=list)
+    label_column: str | None = None
+    # In the order of their numbers, each with its count of training rows.
+    classes: dict[str, int] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`classes` name the labels 0, 1, ... where the file had text."""
+
+    kind: str
+    columns: tuple[Column, ...]
+    classes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    preview: dict[str, Any] = field(default_factory=dict)
+    contents: Contents | None = None
+
+    def report(self) -> list[str]:
+        """Sentences: what was read, what was left out, and what was decided on the way."""
+        if self.contents is None:
+            return list(self.notes)
+        left_out = [f"Left out: {item}." for item in self.contents.left_out]
+        return [self._summary(self.contents), *left_out, *self.notes]
+
+    def _summary(self, contents: Contents) -> str:
+        found = plural(contents.rows, "image" if self.kind == "images" else "row")
+        if self.kind == "csv":
+            count, names = plural(len(contents.columns), "feature"), name_some(contents.columns)
+            found += f" of {count} ({names})"
+        elif self.kind != "images":
+            found += f" from the arrays {name_some(contents.columns, 10)}"
+        if contents.label_column:
+            found += f", labelled by '{contents.label_column}'"
+        if self.classes:
+            found += f", in {plural(len(self.classes), 'class')} ({name_some(self.classes, 12)})"
+        elif contents.label_column:
+            labels = self.columns[1]
+            found += f" with numbers from {labels.low:.7g} to {labels.high:.7g}"
+        if contents.validation_rows:
+            found += f", and {contents.validation_rows:,} more to validate on"
+        return f"Read {found}."
+
+    def to_dict(self) -> dict[str, Any]:
+        facts = asdict(self) | {"notes": self.report()}
+        facts["arrays"] = facts.pop("columns")
+        return facts
+
+    @classmethod
+    def from_dict(cls, facts: Mapping[str, Any]) -> "Table":
+        columns = tuple(Column(**{**c, "shape": tuple(c["shape"])}) for c in facts["arrays"])
+        return cls(facts["kind"], columns, tuple(facts["classes"]), tuple(facts["notes"]))
+
+
+def survey(name: str, path: Path) -> Column:
+    """Read an .npy file piece by piece, so that its size does not matter."""
+    array = np.load(path, mmap_mode="r", allow_pickle=False)
+    described = name, path.name, array.shape, array.dtype.name
+    if array.dtype.kind in "SU" or not array.ndim or not array.size:
+        return Column(*described)
+    if array.dtype.kind not in "biuf":
+        raise bad_data(f"The array '{name}' holds {array.dtype}. Convert it to plain numbers.")
+    low, high, whole, gap = math.inf, -math.inf, True, None
+    rows = max(1, _SCAN_BYTES // array[:1].nbytes)
+    for start in range(0, len(array), rows):
+        # Mapped anew each time, so that the pages read so far are let go.
+        piece = np.load(path, mmap_mode="r")[start : start + rows]
+        if piece.dtype.kind == "f":
+            finite = np.isfinite(piece).reshape(len(piece), -1).all(axis=1)
+            if gap is None and not finite.all():
+                gap = start + int(finite.argmin())
+            piece = np.nan_to_num(piece, posinf=0, neginf=0)
+            whole = whole and bool((piece == np.rint(piece)).all())
+        low, high = min(low, float(piece.min())), max(high, float(piece.max()))
+    return Column(*described, low, high, whole, gap)
+
+
+def store_column(name: str, values: Any, path: Path) -> Column:
+    np.save(path, np.asarray(values), allow_pickle=False)
+    return survey(name, path)
+
+
+def write_npy_header(file: BinaryIO, dtype: str, shape: tuple[int, ...]) -> None:
+    """NumPy pads the header so that the row count can grow in place."""
+    header = {"descr": dtype, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
+def store_arrays(arrays: Mapping[str, Any], folder: Path) -> tuple[Column, ...]:
+    columns = []
+    for index, (name, array) in enumerate(arrays.items()):
+        array = np.asarray(array)
+        plain = array.astype(str) if array.dtype == object else array
+        columns.append(store_column(name, plain, folder / f"array_{index}.npy"))
+    return tuple(columns)

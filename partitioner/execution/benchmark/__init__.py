@@ -1,0 +1,1 @@
+"""Bundles as pipelines of pinned processes, measured side by side."""

@@ -1,0 +1,132 @@
+"""Feeds pipelines and times what comes out. This runs in a child process.
+
+Contenders take turns in short rounds, so that a change in the machine's speed hits them alike.
+"""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from partitioner.execution.benchmark.stage import STOP, TIMED, TRACED, UNTIMED, sleep_until
+from partitioner.execution.ports import Ends, Inbox, Outbox
+from partitioner.progress import Progress
+from partitioner.runtime.arrays import Feeds
+
+_ROUND_SECONDS = 1.0
+_FEWEST_ROUNDS = 3
+_FEWEST_LATENCIES_A_ROUND = 4
+_TRACED_BATCHES = 12
+_MOST_LATENCIES_SHOWN = 500
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The caller's side of one contender. `window` batches are kept in flight on each lane."""
+
+    name: str
+    lanes: list[Ends]
+    window: int
+
+
+class _Client:
+    def __init__(self, feed: Feed, feeds: Feeds) -> None:
+        self.name = feed.name
+        self._window, self._feeds = feed.window * len(feed.lanes), feeds
+        self._lanes = [(Inbox(ends.incoming), Outbox(ends.outgoing)) for ends in feed.lanes]
+        self._in_flight: deque[tuple[float, Inbox]] = deque()
+        self._sent = 0
+        self.rounds: list[tuple[int, float]] = []
+        self.latencies: list[float] = []
+        self.loaded_latencies: list[float] = []
+
+    def _send(self, mode: int) -> None:
+        inbox, outbox = self._lanes[self._sent % len(self._lanes)]
+        self._in_flight.append((now := time.monotonic(), inbox))
+        outbox.send((mode, self._sent, now), self._feeds)
+        self._sent += 1
+
+    def _collect(self) -> float:
+        sent_at, inbox = self._in_flight.popleft()
+        sleep_until(inbox.receive()[0][2])
+        inbox.release()
+        return time.monotonic() - sent_at
+
+    def one_at_a_time(self, seconds: float) -> list[float]:
+        latencies: list[float] = []
+        end = time.monotonic() + seconds
+        while len(latencies) < _FEWEST_LATENCIES_A_ROUND or time.monotonic() < end:
+            self._send(UNTIMED)
+            latencies.append(self._collect())
+        return latencies
+
+    def at_full_load(self, seconds: float, traced: int, mode: int = TIMED) -> None:
+        """The clock runs only while the pipeline is full, so filling and draining do not count."""
+        for _ in range(self._window):
+            self._send(UNTIMED)
+        for _ in range(self._window - 1):
+            self._collect()
+            self._send(UNTIMED)
+        start, batches = time.monotonic(), 0
+        while batches < 2 * self._window or time.monotonic() < start + seconds:
+            self.loaded_latencies.append(self._collect())
+            self._send(TRACED if batches < traced else mode)
+            batches += 1
+        self.rounds.append((batches, time.monotonic() - start))
+        if mode == UNTIMED:
+            self.rounds, self.loaded_latencies = [], []
+        while self._in_flight:
+            self._collect()
+
+    def stop(self) -> None:
+        for inbox, outbox in self._lanes:
+            outbox.send((STOP, self._sent, 0))
+            inbox.receive()
+
+
+def drive(
+    progress: Progress,
+    pipelines: Sequence[Feed],
+    feeds: Feeds,
+    batch_size: int,
+    seconds: float,
+    live: bool,
+) -> dict[str, Any]:
+    clients = [_Client(feed, feeds) for feed in pipelines]
+    progress.update(0, "Loading and warming up the stages")
+    for client in clients:
+        client.at_full_load(0, 0, UNTIMED)
+        client.one_at_a_time(0.1)
+    rounds = max(_FEWEST_ROUNDS, round(seconds / _ROUND_SECONDS))
+    for number in range(rounds):
+        progress.update(0.15 + 0.85 * number / rounds, f"Measuring, round {number + 1} of {rounds}")
+        for client in clients:
+            client.at_full_load(seconds / rounds, _TRACED_BATCHES if number == rounds - 1 else 0)
+            client.latencies += client.one_at_a_time(seconds / rounds / 4)
+            batches, elapsed = client.rounds[-1]
+            throughput = batches * batch_size / elapsed
+            if live:
+                progress.metric(series=client.name, round=number + 1, throughput=throughput)
+    for client in clients:
+        client.stop()
+    return {client.name: _measurements(client, batch_size) for client in clients}
+
+
+def _measurements(client: _Client, batch_size: int) -> dict[str, Any]:
+    batches, elapsed = (sum(column) for column in zip(*client.rounds, strict=True))
+    stride = -(-len(client.latencies) // _MOST_LATENCIES_SHOWN)
+    return {
+        "throughput": batches * batch_size / elapsed,
+        "throughput_by_round": [count * batch_size / span for count, span in client.rounds],
+        "latency_ms": _percentiles(client.latencies),
+        "loaded_latency_ms": _percentiles(client.loaded_latencies),
+        "latencies_ms": [round(value * 1e3, 4) for value in client.latencies[::stride]],
+    }
+
+
+def _percentiles(seconds: list[float]) -> dict[str, float]:
+    values = {f"p{p}": float(np.percentile(seconds, p)) * 1e3 for p in (50, 95, 99)}
+    return {**values, "count": len(seconds)}

@@ -1,0 +1,142 @@
+"""Measurements arranged for people: stages, baselines, a timeline and one plain sentence."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from partitioner.execution.benchmark.measure import Contender
+from partitioner.execution.cores import cores_of
+from partitioner.plan import runtimes
+from partitioner.plan.plan import Plan
+from partitioner.wording import plural
+
+# Rounds of one pipeline differ by about this much, so a smaller gap proves nothing.
+_SAME_WITHIN = 0.05
+
+
+def compose(
+    contenders: Sequence[Contender],
+    measured: dict[str, Any],
+    estimates: Sequence[dict[str, Any]],
+    plan: Plan,
+) -> dict[str, Any]:
+    """The first contender is the plan's pipeline, and the second its main baseline."""
+    pipeline = measured[contenders[0].name]
+    timeline = _timeline([stage.pop("trace") for stage in pipeline["stages"]])
+    stages = [
+        {
+            "target": entry["target"],
+            **stage,
+            "predicted_ms": estimate["time_ms"],
+            "predicted_memory_bytes": estimate["memory_bytes"],
+        }
+        for entry, stage, estimate in zip(
+            contenders[0].manifest["stages"], pipeline["stages"], estimates, strict=True
+        )
+    ]
+    baselines = [_baseline(contender, measured[contender.name]) for contender in contenders[1:]]
+    speedup = pipeline["throughput"] / baselines[0]["throughput"]
+    summary = _sentence(stages, speedup, baselines[0]) + _stronger(pipeline, baselines)
+    if any(stage.machine.is_emulated for stage in plan.stages):
+        summary += " Only the pipeline is slowed by emulated links and devices."
+    return {
+        **pipeline,
+        "stages": stages,
+        "baselines": baselines,
+        "speedup": speedup,
+        "timeline": timeline,
+        "summary": summary,
+    }
+
+
+def notices(result: dict[str, Any], plan: Plan) -> list[str]:
+    stages, notes = result["stages"], []
+    cores = len({core for stage in stages for core in cores_of(stage)})
+    if len(stages) > cores:
+        notes.append(
+            f"{len(stages)} stages ran on {plural(cores, 'core')}, so some shared one, "
+            "and their compute times include waiting for it."
+        )
+    if len({stage.get("machine") for stage in stages} - {None}):
+        notes.append(
+            "Stages ran on a Ray cluster, where time on the network counts as waiting. The "
+            "baselines ran on this machine alone."
+        )
+    if any(runtimes.get(stage["target"]).emulated for stage in stages):
+        notes.append(
+            "Accelerator stages are emulated on this machine, so their measured time is the "
+            "emulator's. Only the estimate speaks of the hardware."
+        )
+    for number, (stage, planned) in enumerate(zip(stages, plan.stages, strict=True), 1):
+        limit = planned.machine.memory_limit
+        if limit and stage["memory_above_idle_bytes"] > limit:
+            notes.append(
+                f"Stage {number} took {stage['memory_above_idle_bytes'] / 1e6:.3g} MB with its "
+                f"runtime, which is over its limit of {limit / 1e6:.3g} MB."
+            )
+    return notes
+
+
+def _stronger(pipeline: dict[str, Any], baselines: list[dict[str, Any]]) -> str:
+    best = max(baselines, key=lambda baseline: baseline["throughput"])
+    ratio = best["throughput"] / pipeline["throughput"]
+    if best is baselines[0] or ratio < 1 + _SAME_WITHIN:
+        return ""
+    return f" Without splitting, {best['label']} reached {ratio:.2f} times its throughput."
+
+
+def _baseline(contender: Contender, measured: dict[str, Any]) -> dict[str, Any]:
+    processes = measured["stages"]
+    return {
+        "name": contender.name,
+        "label": contender.label,
+        "target": contender.target,
+        **{key: value for key, value in measured.items() if key != "stages"},
+        **{
+            key: sum(process[key] for process in processes)
+            for key in ("peak_memory_bytes", "memory_above_idle_bytes")
+        },
+    }
+
+
+def _timeline(traces: list[list[list[float]]]) -> list[dict[str, Any]]:
+    origin = min(row[1] for trace in traces for row in trace)
+    first = min(row[0] for trace in traces for row in trace)
+    return [
+        {
+            "stage": stage,
+            "batch": batch - first + 1,
+            "action": action,
+            "start_ms": (start - origin) * 1e3,
+            "end_ms": (end - origin) * 1e3,
+        }
+        for stage, trace in enumerate(traces)
+        for batch, arrived, started, computed, sent in trace
+        for action, start, end in (
+            ("transfer", arrived, started),
+            ("compute", started, computed),
+            ("transfer", computed, sent),
+        )
+    ]
+
+
+def _sentence(stages: list[dict[str, Any]], speedup: float, baseline: dict[str, Any]) -> str:
+    if abs(speedup - 1) < _SAME_WITHIN:
+        verdict = f"is about as fast as {baseline['label']}"
+    elif speedup > 1:
+        verdict = f"has {speedup:.2f} times the throughput of {baseline['label']}"
+    else:
+        verdict = f"is slower than not splitting: {speedup:.2f} times {baseline['label']}"
+    if len(stages) == 1:
+        return f"This one stage {verdict}."
+    index = max(
+        range(len(stages)), key=lambda i: stages[i]["compute_ms"] + stages[i]["transfer_ms"]
+    )
+    slowest = stages[index]
+    sharing = [str(i + 1) for i, s in enumerate(stages) if cores_of(s) == cores_of(slowest)]
+    if len(sharing) > 1:
+        limit = f"Stages {' and '.join(sharing)} share a core and limit the pipeline"
+    else:
+        work = "compute" if slowest["compute_ms"] >= slowest["transfer_ms"] else "transfer"
+        label = runtimes.get(slowest["target"]).label
+        limit = f"Stage {index + 1}'s {work} on {label} limits the pipeline"
+    return f"{limit}, which {verdict}."

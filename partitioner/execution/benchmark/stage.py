@@ -1,0 +1,97 @@
+"""One stage of an inference pipeline. This runs in a child process, pinned to its cores."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from partitioner.execution.bundle.inference import blaming, import_modules
+from partitioner.execution.bundle.manifest import Manifest, machine_of
+from partitioner.execution.cores import available_cores
+from partitioner.execution.memory import MemoryMeter
+from partitioner.execution.ports import Ends, Inbox, Outbox
+from partitioner.execution.processes.clock import now
+from partitioner.progress import Progress
+from partitioner.runtime.engines import engine_class
+from partitioner.runtime.pipeline import call_stage
+
+# A message's tag is (mode, batch number, the time at which an emulated link delivers it).
+STOP, UNTIMED, TIMED, TRACED = range(4)
+
+
+@dataclass
+class _Totals:
+    batches: int = 0
+    compute: float = 0.0
+    transfer: float = 0.0
+    waiting: float = 0.0
+
+
+def sleep_until(moment: float) -> None:
+    if (left := moment - now()) > 1e-5:
+        time.sleep(left)
+
+
+def _bytes(values: dict[str, Any]) -> int:
+    return sum(array.nbytes for array in values.values())
+
+
+def serve_stage(
+    progress: Progress,
+    folder: Path,
+    manifest: Manifest,
+    index: int,
+    ends: Ends,
+    modules: Sequence[str],
+) -> dict[str, Any]:
+    meter = MemoryMeter()
+    stage = manifest["stages"][index]
+    machine = machine_of(stage)
+    latency = machine.latency_ms / 1e3
+    import_modules(modules)
+    cores = available_cores()
+    with blaming(index, stage["target"]):
+        engine = engine_class(stage["engine"])(folder / stage["file"], stage["options"], len(cores))
+    inbox, outbox = Inbox(ends.incoming), Outbox(ends.outgoing)
+    totals, trace = _Totals(), []
+    finished = now()
+    while True:
+        inbox.wait()
+        progress.check()
+        (mode, batch, due), values = inbox.receive()
+        if mode == STOP:
+            outbox.send((STOP, batch, 0))
+            break
+        sleep_until(due + latency)
+        arrived = now()
+        sleep_until(arrived + machine.seconds_per_byte * _bytes(values))
+        started = now()
+        with blaming(index, stage["target"]):
+            results = call_stage(engine, stage, manifest["tensors"], values)
+        sleep_until(started + (now() - started) * machine.slowdown)
+        computed = now()
+        outbox.wait()
+        admitted = now()
+        sleep_until(admitted + machine.seconds_per_byte * _bytes(results))
+        outbox.send((mode, batch, now() + latency), results)
+        inbox.release()
+        previous, finished = finished, now()
+        if mode != UNTIMED:
+            totals.batches += 1
+            totals.compute += computed - started
+            totals.transfer += (started - arrived) + (finished - admitted)
+            totals.waiting += (arrived - previous) + (admitted - computed)
+        if mode == TRACED:
+            trace.append((batch, arrived, started, computed, finished))
+    milliseconds = 1e3 / max(1, totals.batches)
+    return {
+        "pid": os.getpid(),
+        "cores": cores,
+        "compute_ms": totals.compute * milliseconds,
+        "transfer_ms": totals.transfer * milliseconds,
+        "waiting_ms": totals.waiting * milliseconds,
+        "trace": trace,
+        **meter.report(),
+    }

@@ -1,0 +1,108 @@
+"""Compares saved stages with the unsplit model, in a child process that has never seen it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from partitioner.errors import summarise
+from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, compare, worst
+from partitioner.execution.bundle.inference import import_modules, run_stages
+from partitioner.execution.bundle.manifest import SAMPLE_NAME
+from partitioner.execution.bundle.trials import Trial
+from partitioner.progress import Progress
+from partitioner.runtime.arrays import Feeds, save_arrays, storable
+from partitioner.runtime.engines import engine_class
+from partitioner.runtime.pipeline import Pipeline
+
+
+def check_bundle(
+    progress: Progress,
+    folder: Path,
+    twins: Path | None,
+    drawn: Sequence[str],
+    trials: Sequence[Trial],
+    tolerances: Mapping[int, float],
+    is_real: bool,
+    labels: Any,
+    examples: Sequence[Feeds],
+    modules: Sequence[str],
+) -> dict[str, Any]:
+    """Chain the saved stages, and compare every tensor that leaves one.
+
+    `twins` holds the stages that stand in for random ones, and take the tensors `drawn`.
+    `tolerances` has the index of each stage that is compared.
+    """
+    progress.update(0, "Loading the saved stages in a fresh process")
+    import_modules(modules)
+    shipped = Pipeline(folder, engine_class)
+    compared = Pipeline(twins, engine_class) if twins else shipped
+    stages = zip(tolerances, compared.manifest["stages"], strict=True)
+    stage_of = {key: index for index, stage in stages for key in stage["outputs"]}
+    results: dict[str, list[dict[str, Any]]] = {key: [] for key in stage_of}
+    varied, accuracy = set(), None
+    for number, trial in enumerate(trials):
+        progress.update(0.4 + 0.5 * number / len(trials), "Comparing with the unsplit model")
+        feeds = {**trial.feeds, **{key: trial.expected(key) for key in drawn}}
+        values = run_stages(compared, feeds, list(tolerances))
+        for key, stage in stage_of.items():
+            expected, actual = trial.expected(key), storable(values[key])
+            results[key].append(compare(expected, actual, tolerances[stage], is_real))
+            if _varies(expected):
+                varied.add(key)
+            has_classes = expected.ndim > 1 and expected.shape[-1] > 1 and expected.size
+            is_answer = number == 0 and key == shipped.manifest["outputs"][0]["id"]
+            if is_answer and has_classes and tolerances[stage] > FLOAT32_TOLERANCE:
+                accuracy = _accuracy(expected, actual, labels)
+    if twins:
+        run_stages(shipped, trials[-1].feeds)
+    tensors = [
+        {
+            "id": key,
+            "stage": stage,
+            "tolerance": tolerances[stage],
+            "varies": key in varied,
+            **worst(results[key]),
+        }
+        for key, stage in stage_of.items()
+    ]
+    failure = _save_example(shipped, examples, folder / SAMPLE_NAME)
+    return {"tensors": tensors, "accuracy": accuracy, "example_failure": failure}
+
+
+def _save_example(pipeline: Pipeline, examples: Sequence[Feeds], path: Path) -> str | None:
+    """Keep the first that runs as the bundle's script will run it. Else say why none does."""
+    failure = None
+    for example in examples:
+        ports = pipeline.manifest["inputs"]
+        save_arrays(path, {port["name"]: example[port["id"]] for port in ports})
+        try:
+            with np.load(path) as saved:
+                pipeline(saved)
+        except (RuntimeError, ValueError) as error:
+            failure = summarise(error, 200)
+            path.unlink()
+        else:
+            return None
+    return failure
+
+
+def _accuracy(expected: Any, actual: Any, labels: Any) -> dict[str, Any]:
+    """What a lower precision costs in top-1 answers."""
+    before, after = expected.argmax(axis=-1), actual.argmax(axis=-1)
+    return {
+        "samples": len(before),
+        "agreement": float(np.mean(before == after)),
+        "unsplit": None if labels is None else float(np.mean(before == labels)),
+        "split": None if labels is None else float(np.mean(after == labels)),
+    }
+
+
+def _varies(expected: Any) -> bool:
+    """Whether the samples of a batch differ by more than the comparison would forgive."""
+    if expected.dtype.kind != "f" or expected.ndim < 2 or len(expected) < 2 or not expected.size:
+        return True
+    expected = np.nan_to_num(expected, posinf=0, neginf=0)
+    spread = np.ptp(expected, axis=0).max(initial=0)
+    return bool(spread > FLOAT32_TOLERANCE * np.abs(expected).max(initial=0))

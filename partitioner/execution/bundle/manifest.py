@@ -1,0 +1,99 @@
+"""The manifest: a bundle's wiring, as versioned JSON."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from partitioner.errors import StagecutError
+from partitioner.graph.graph import Graph, Port
+from partitioner.plan.machine import Machine
+from partitioner.plan.wiring import WiredStage
+
+BUNDLE_VERSION = 1
+MANIFEST_NAME = "manifest.json"
+SAMPLE_NAME = "sample_inputs.npz"
+_REQUIRED = ("model", "inputs", "outputs", "stages", "tensors")
+
+Manifest = dict[str, Any]
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    (folder / MANIFEST_NAME).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest of a bundle whose stage files are all there and unchanged."""
+    manifest = parse_manifest(folder)
+    try:
+        for name, digest in stage_files(manifest).items():
+            if sha256_of(folder / name) != digest:
+                raise ValueError(f"{name} has changed since it was verified")
+    except (OSError, ValueError) as error:
+        raise _invalid(folder, error) from None
+    return manifest
+
+
+def parse_manifest(folder: Path) -> Manifest:
+    try:
+        manifest: Manifest = json.loads((folder / MANIFEST_NAME).read_bytes())
+        if manifest["version"] != BUNDLE_VERSION:
+            raise StagecutError(
+                "unsupported_version",
+                f"The bundle has version {manifest['version']!r}, and this Stagecut reads version "
+                f"{BUNDLE_VERSION}. Upgrade Stagecut.",
+            )
+        if missing := [key for key in _REQUIRED if key not in manifest]:
+            raise ValueError(f"its {MANIFEST_NAME} has no '{missing[0]}'")
+        if strays := [name for name in listed_files(manifest) if Path(name).name != name]:
+            raise ValueError(f"its {MANIFEST_NAME} lists '{strays[0]}', which lies elsewhere")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise _invalid(folder, error) from None
+    return manifest
+
+
+def stage_files(manifest: Manifest) -> dict[str, str]:
+    """Digests by name."""
+    return {
+        name: digest
+        for stage in manifest["stages"]
+        for name, digest in {stage["file"]: stage["sha256"], **stage["companions"]}.items()
+    }
+
+
+def listed_files(manifest: Manifest) -> dict[str, str]:
+    return {**stage_files(manifest), **manifest.get("files", {})}
+
+
+def _invalid(folder: Path, error: Exception) -> StagecutError:
+    return StagecutError(
+        "invalid_bundle",
+        f"'{folder}' is not a whole bundle: {error}. Give the folder that a split wrote, or "
+        "an unpacked download.",
+    )
+
+
+def wired_stages(manifest: Manifest) -> list[WiredStage]:
+    return [
+        WiredStage(index, s["target"], tuple(s["nodes"]), tuple(s["inputs"]), tuple(s["outputs"]))
+        for index, s in enumerate(manifest["stages"])
+    ]
+
+
+def machine_of(stage: dict[str, Any]) -> Machine:
+    return Machine(**stage["custom"] or {})
+
+
+def describe_ports(graph: Graph, ports: Sequence[Port]) -> list[dict[str, Any]]:
+    described = []
+    for port in ports:
+        described.append({"name": port.name, **graph.tensors[port.tensor].to_dict()})
+        if signature_name := graph.producers[port.tensor].attrs.get("signature_name"):
+            described[-1]["signature_name"] = signature_name
+    return described

@@ -1,0 +1,29 @@
+"""What the two sides of a verification share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from partitioner.runtime.arrays import Feeds, save_arrays
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One batch of inputs, and the file that holds the unsplit model's `tensors` for it.
+
+    An `optional` trial is left out if the unsplit model refuses it.
+    """
+
+    feeds: Feeds
+    path: Path
+    tensors: tuple[str, ...]
+    optional: bool = False
+
+    def save(self, values: dict[str, Any]) -> None:
+        save_arrays(self.path, {str(index): values[key] for index, key in enumerate(self.tensors)})
+
+    def expected(self, key: str) -> Any:
+        with np.load(self.path) as stored:
+            return stored[str(self.tensors.index(key))]

@@ -1,0 +1,144 @@
+"""The verdict on a bundle, from the comparison of each of its tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from partitioner import formats
+from partitioner.errors import StagecutError
+from partitioner.execution.bundle.compare import LARGEST, ROOT_MEAN_SQUARE, measure_for
+from partitioner.execution.bundle.noise import random_nodes
+from partitioner.graph.graph import Graph
+from partitioner.plan import runtimes
+from partitioner.plan.fusion import QUANTISE_OP, quantised_pairs
+from partitioner.plan.wiring import WiredStage
+from partitioner.wording import name_some, plural
+
+Compared = dict[str, Any]
+
+_FIGURES = {
+    LARGEST: "largest error in {tensors} is {error:.2g} of the tensor's largest value",
+    ROOT_MEAN_SQUARE: "root mean square of the error in {tensors} is at most {error:.2g} of the "
+    "tensor's own root mean square",
+}
+
+
+def conclude(
+    graph: Graph, tensors: list[Compared], tolerance: float, reference: str, inputs: str
+) -> dict[str, Any]:
+    """`max_abs_error` and `tolerance` are absolute, over the model's outputs."""
+    results = {port.tensor for port in graph.outputs}
+    for tensor in tensors:
+        tensor["role"] = "output" if tensor["id"] in results else "boundary"
+    outputs = [tensor for tensor in tensors if tensor["role"] == "output"]
+    drawing = [node.id for node in random_nodes(graph)]
+    if drawing:
+        reference += ", with the same noise on both sides"
+    return {
+        "passed": bool(tensors) and all(tensor["passed"] for tensor in tensors),
+        "summary": f"Verified against {reference}, on {inputs} inputs. {_figures(tensors)}",
+        "max_abs_error": _largest(outputs, "max_abs_error"),
+        "tolerance": tolerance * _largest(outputs, "scale"),
+        "max_relative_error": _largest(tensors, "relative_error"),
+        "relative_tolerance": tolerance,
+        "measure": measure_for(tolerance),
+        "reference": reference,
+        "inputs": inputs,
+        "random_nodes": drawing,
+        "notes": _notes(graph, outputs, drawing),
+        "tensors": tensors,
+    }
+
+
+def _largest(tensors: Sequence[Compared], figure: str) -> float:
+    return max((tensor[figure] or 0.0 for tensor in tensors), default=0.0)
+
+
+def _figures(tensors: Sequence[Compared]) -> str:
+    """A sentence for each limit, since the stages before a coarse one keep their own."""
+    sentences = []
+    for limit in sorted({tensor["tolerance"] for tensor in tensors}):
+        own = [tensor for tensor in tensors if tensor["tolerance"] == limit]
+        figure = _FIGURES[measure_for(limit)].format(
+            tensors=plural(len(own), "tensor"), error=_largest(own, "relative_error")
+        )
+        sentences.append(f"The {figure} (limit {limit:g}).")
+        if measure_for(limit) == ROOT_MEAN_SQUARE:
+            sentences.append(
+                f"Single values are off by up to {_largest(own, 'max_abs_error'):.2g}, or up to "
+                f"{_largest(own, 'largest_relative_error'):.2g} of their tensor's largest value."
+            )
+    return " ".join(sentences)
+
+
+def _notes(graph: Graph, outputs: Sequence[Compared], drawing: Sequence[str]) -> list[str]:
+    notes = []
+    if drawing:
+        notes.append(
+            f"The model draws random numbers, in {name_some(drawing)}. To compare the rest, the "
+            "stages were given the same noise as the unsplit model, from its run of those nodes. "
+            "The bundle keeps them, and draws new noise each time."
+        )
+    computed = [tensor for tensor in outputs if graph.producers[tensor["id"]].reads]
+    if flat := [tensor["id"] for tensor in computed if not tensor["varies"]]:
+        notes.append(
+            f"{name_some(flat)} came out the same for different samples, so it proves little "
+            "about the last stage. Verify with real sample inputs."
+        )
+    if gapped := [tensor["id"] for tensor in outputs if tensor["finite_share"] < 1]:
+        notes.append(
+            f"The unsplit model gives infinite or NaN values in {name_some(gapped)}. The stages "
+            "give them in the same places."
+        )
+    if empty := [tensor["id"] for tensor in outputs if not tensor["values"]]:
+        notes.append(f"{name_some(empty)} came out empty, so only its shape was compared.")
+    return notes
+
+
+def require_passed(graph: Graph, stages: list[WiredStage], verification: dict[str, Any]) -> None:
+    if not verification["passed"]:
+        detail = _why_failed(graph, stages, verification)
+        without_verdict = {**verification, "summary": detail}
+        raise StagecutError("verification_failed", detail, {"verification": without_verdict})
+
+
+def _why_failed(graph: Graph, stages: list[WiredStage], verification: dict[str, Any]) -> str:
+    failed = next((tensor for tensor in verification["tensors"] if not tensor["passed"]), None)
+    if failed is None:
+        drawing = name_some(verification["random_nodes"])
+        return (
+            f"Nothing can be compared, as the whole model is {drawing}, which draws random "
+            "numbers. Export the model with its noise as an input."
+        )
+    is_generated = verification["inputs"] != "given"
+    if failed["nan_share"] == 1 or (is_generated and failed["finite_share"] < 1):
+        remedy = "Give real samples (`inputs`)." if is_generated else "Check them, and its weights."
+        return (
+            f"The unsplit model is not finite on the {verification['inputs']} inputs, at "
+            f"'{failed['id']}', so they can prove nothing about the stages. {remedy}"
+        )
+    stage = stages[failed["stage"]]
+    return (
+        f"The split does not match the unsplit model: '{failed['id']}', from stage "
+        f"{stage.index + 1} on {runtimes.get(stage.target).label}, {failed['problem']} (the limit "
+        f"is {failed['tolerance']:g}). {_remedy(graph, stages, stage)}"
+    )
+
+
+def _remedy(graph: Graph, stages: list[WiredStage], failed: WiredStage) -> str:
+    stage_of = {key: stage.index for stage in stages for key in stage.nodes}
+    pairs = list(quantised_pairs(graph))
+    for first, second in pairs:
+        if stage_of[first] != stage_of[second]:
+            return (
+                f"The split parts '{first}' from '{second}'. They belong to one quantised group, "
+                f"which rounds otherwise when it is cut. Cut after a {QUANTISE_OP} node or between "
+                "groups, or let Stagecut choose the cuts."
+            )
+    if pairs:
+        return (
+            "The runtime fuses the stages otherwise than the whole model, and quantisation turns "
+            "those roundings into whole steps. Move the split, best to the end of a block."
+        )
+    if failed.runtime == formats.get(graph.format).default_target:
+        return "Move the split, or try real sample inputs."
+    return "Try another target for that stage, or real sample inputs."

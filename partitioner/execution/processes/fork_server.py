@@ -1,0 +1,105 @@
+"""The process that children are forked from.
+
+It imports the frameworks once and runs no op, because a child forked after one would hang.
+multiprocessing's forkserver does not serve here: its children run the user's script again, and it
+inherits the whole environment, secrets included.
+"""
+
+import contextlib
+import gc
+import importlib
+import math
+import os
+import select
+import signal
+import socket
+import struct
+import sys
+import time
+
+from partitioner.execution.processes.child import serve_request
+from partitioner.runtime.framing import read_exactly
+
+# Sent twice on a child's status pipe: its process id, then its exit code.
+STATUS = struct.Struct("i")
+# The parent's two requests. A lease is followed by the moment at which it lapses.
+FORK, LEASE = b"F", b"L"
+MOMENT = struct.Struct("d")
+PRELOADED = ("tensorflow", "keras", "ai_edge_litert.interpreter")
+
+
+def serve(control: socket.socket) -> None:
+    for module in PRELOADED:
+        importlib.import_module(module)
+    # Collections in a child would otherwise touch, and so copy, every imported object.
+    gc.freeze()
+    wake_read, wake_write = os.pipe()
+    os.set_blocking(wake_write, False)
+    signal.set_wakeup_fd(wake_write)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    status_pipes: dict[int, int] = {}
+    lapses = math.inf
+    try:
+        while True:
+            ready = select.select([control.fileno(), wake_read], [], [], 0.5)[0]
+            if not ready and time.monotonic() > lapses:
+                for pid in status_pipes:
+                    os.kill(pid, signal.SIGKILL)
+            if wake_read in ready:
+                os.read(wake_read, 4096)
+                _reap(status_pipes)
+            if control.fileno() in ready:
+                message, descriptors, _, _ = socket.recv_fds(control, 1, 2)
+                if not message:
+                    return
+                if message == LEASE:
+                    (lapses,) = MOMENT.unpack(read_exactly(control, MOMENT.size))
+                    continue
+                link, status = descriptors
+                inherited = [control.fileno(), wake_read, wake_write, status]
+                pid = _fork(link, [*inherited, *status_pipes.values()])
+                status_pipes[pid] = status
+                _report(status, pid)
+    finally:
+        for pid in status_pipes:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+
+def _fork(link: int, inherited: list[int]) -> int:
+    parent = os.getpid()
+    pid = os.fork()
+    if pid == 0:
+        code = 1
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for descriptor in inherited:
+                os.close(descriptor)
+            serve_request(socket.socket(fileno=link), parent)
+            code = 0
+        finally:
+            os._exit(code)
+    os.close(link)
+    return pid
+
+
+def _reap(status_pipes: dict[int, int]) -> None:
+    while status_pipes:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == 0:
+            return
+        if pid in status_pipes:
+            pipe = status_pipes.pop(pid)
+            _report(pipe, os.waitstatus_to_exitcode(status))
+            os.close(pipe)
+
+
+def _report(pipe: int, number: int) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        os.write(pipe, STATUS.pack(number))
+
+
+if __name__ == "__main__":
+    serve(socket.socket(fileno=int(sys.argv[1])))
+    os._exit(0)

@@ -1,0 +1,30 @@
+"""The work that a child is given."""
+
+from collections.abc import Callable
+from typing import Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from partitioner.progress import Progress
+
+TENSORFLOW = "tensorflow"
+
+_P = ParamSpec("_P")
+R = TypeVar("R")
+
+
+class Task(Generic[R]):
+    """A function and its arguments. The child puts a Progress before them, and answers in JSON."""
+
+    def __init__(
+        self, function: Callable[Concatenate[Progress, _P], R], *args: _P.args, **kwargs: _P.kwargs
+    ) -> None:
+        self._function: Callable[..., R] = function
+        self._args, self._kwargs = args, kwargs
+        self.frameworks: frozenset[str] = frozenset()
+
+    def using(self, *frameworks: str) -> Self:
+        """Name what the child will import, so that it starts from a process that has done so."""
+        self.frameworks |= set(frameworks)
+        return self
+
+    def run(self, progress: Progress) -> R:
+        return self._function(progress, *self._args, **self._kwargs)

@@ -1,0 +1,262 @@
+"""Find the best plan, and say how it compares with not splitting at all."""
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+
+from partitioner import limits
+from partitioner.data import samples
+from partitioner.errors import StagecutError
+from partitioner.execution.benchmark.contenders import pipeline_contender
+from partitioner.execution.benchmark.measure import measure
+from partitioner.execution.model import Model
+from partitioner.graph.graph import Graph
+from partitioner.graph.guesses import explaining_guesses, require_shapes
+from partitioner.operations import profile
+from partitioner.operations.base import BatchSize, OnModel, Purpose, Target
+from partitioner.plan.costs import CostModel
+from partitioner.plan.cuts import groups_from_cuts
+from partitioner.plan.plan import Plan, per_stage
+from partitioner.plan.planner import Planner, Request
+from partitioner.plan.runtimes import AUTO
+from partitioner.plan.search.solve import runners_up
+from partitioner.plan.summary import summarise_plan
+from partitioner.plan.target import CustomTarget
+from partitioner.plan.validate import blockers_first
+from partitioner.progress import Progress
+from partitioner.spec import (
+    ONE_OR_MORE,
+    Flag,
+    JobLimit,
+    Role,
+    invalid,
+    option,
+)
+from partitioner.training.checks import best_micro_batches
+
+_MOST_STAGES_ON_CURVE = 8
+_PLANS_MEASURED = 3
+_MEASURING_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A plan, and a report on it that is plain JSON data."""
+
+    plan: Plan
+    report: dict[str, Any]
+
+
+def _nodes_of(cut: str) -> list[str]:
+    with contextlib.suppress(ValueError):
+        if isinstance(nodes := json.loads(cut), list) and nodes:
+            return [str(node) for node in nodes]
+    return [cut]
+
+
+Cut = Annotated[Sequence[str], ONE_OR_MORE, Field(min_length=1)]
+
+
+class Proposing(OnModel):
+    command = "plan"
+
+    @staticmethod
+    def report(result: Proposal) -> Any:
+        return result.report
+
+
+class Spec(Proposing):
+    stages: Annotated[int, option("Stages"), Role.FROM_PLAN] = Field(kw_only=False)
+    targets: Annotated[
+        Target | Sequence[Target] | None,
+        option("Targets"),
+        Flag("--target"),
+        Role.TARGET,
+        Role.RUNS,
+        Role.FROM_PLAN,
+    ] = Field(default=None, kw_only=False)
+    objective: Annotated[Literal["throughput", "latency"], option("Aim for")] = "throughput"
+    training: Purpose = False
+    batch_size: BatchSize = 1
+    keep_tied: Annotated[bool, option("Keep tied nodes together", "Those that share weights.")] = (
+        False
+    )
+    pin: Annotated[
+        Sequence[Cut],
+        ONE_OR_MORE,
+        option("Cuts to keep", "Each is a node, or a JSON list of nodes."),
+        Flag(
+            metavar="NODE",
+            read=lambda cuts: [_nodes_of(cut) for cut in cuts],
+            write=lambda cuts: [cut[0] if len(cut) == 1 else json.dumps(cut) for cut in cuts],
+        ),
+    ] = ()
+    seconds: Annotated[float, option("Seconds to search"), JobLimit(600)] = 10.0
+    profile: Annotated[bool, option("Profile the targets first")] = False
+    measure: Annotated[bool, option("Measure the best few", "Run them, and keep the winner.")] = (
+        False
+    )
+
+    def request(self, graph: Graph) -> Request:
+        costs = CostModel(graph, graph.fixed_batch or self.batch_size, self.training)
+        pinned = groups_from_cuts(graph, self.pin) if self.pin else []
+        slots = per_stage(graph, self.targets, self.stages)
+        return Request(costs, slots, self.objective == "latency", self.keep_tied, pinned)
+
+    @classmethod
+    def for_job(cls, graph: Graph, plan: Plan, options: dict[str, Any]) -> Self:
+        own = [CustomTarget.of(str(stage.target), stage.machine) for stage in plan.stages]
+        spec = cls(**{"stages": max(2, len(options.get("targets") or own)), **options})
+        padded = [*own, *[own[-1]] * limits.MAX_STAGES]
+        return spec.model_copy(update={"targets": spec.targets or padded[: spec.stages]})
+
+    def check(self, graph: Graph, plan: Plan) -> None:
+        graph.require_runnable()
+        require_shapes(graph)
+        Planner(self.request(graph))
+
+
+Result = dict[str, Any]
+
+
+def run(spec: Spec) -> Proposal:
+    """The plan with the highest `throughput` or the lowest `latency`, under the cost model.
+
+    For latency, fewer than `stages` are used where that is faster. `pin` are cuts that must stay.
+    `seconds` is the search's budget. `profile` measures the targets first, as `auto` always does,
+    and `measure` runs the few best plans and keeps the winner.
+    """
+    loaded, progress = spec.open()
+    graph = loaded.graph
+    if spec.measure or spec.profile:
+        graph.require_runnable()
+    request = spec.request(graph)
+    if spec.measure and spec.training:
+        raise invalid("Only plans for inference can be measured here.")
+    names = [slot.target for slot in request.slots]
+    if spec.profile or AUTO in names:
+        profiling = profile.Spec(
+            model=loaded,
+            target_names=names,
+            batch_size=spec.batch_size,
+            training=spec.training,
+            progress=progress,
+        )
+        with progress.span(0, 0.6):
+            profile.run(profiling)
+    progress.update(0.6, "Searching")
+    with blockers_first(graph):
+        planner = Planner(request)
+        solution = planner.best(spec.seconds, progress.check)
+    plan = first_choice = Plan.from_placed(graph, planner.placed(solution))
+    trials: list[dict[str, Any]] = []
+    if spec.measure:
+        others = [
+            Plan.from_placed(graph, planner.placed(s))
+            for s in runners_up(planner.problem(), _PLANS_MEASURED)
+        ]
+        with progress.span(0.65, 1), explaining_guesses(graph):
+            plan, trials = _race(
+                loaded, [*dict.fromkeys([plan, *others])][:_PLANS_MEASURED], request, progress
+            )
+    estimate = _estimate(request, plan)
+    report = {
+        **plan.to_dict(),
+        "objective": spec.objective,
+        "proven_optimal": solution.proven and plan == first_choice,
+        "estimate": estimate,
+        "curve": _curve(request, len(plan.stages), estimate),
+        "advice": _advice(request, plan, estimate),
+        "measured": trials,
+    }
+    return Proposal(plan, report)
+
+
+def _estimate(request: Request, plan: Plan, threads: Sequence[int] | None = None) -> dict[str, Any]:
+    graph, batch, training = request.costs.graph, request.costs.batch_size, request.costs.training
+    micro_batches = best_micro_batches(graph, plan, batch) if training else 1
+    return summarise_plan(graph, plan, batch, training, micro_batches, threads)
+
+
+def _curve(request: Request, count: int, chosen: dict[str, Any]) -> list[dict[str, Any]]:
+    """Other stage counts, each from a quick search. The last target stands in for further ones."""
+    graph, points = request.costs.graph, []
+    for stages in sorted({*range(1, min(_MOST_STAGES_ON_CURVE, len(graph.operations)) + 1), count}):
+        slots = [*request.slots, *[request.slots[-1]] * stages][:stages]
+        planner = Planner(replace(request, slots=slots, for_latency=False, pinned=()))
+        try:
+            plan = Plan.from_placed(graph, planner.placed(planner.best(0)))
+        except StagecutError:
+            continue  # nothing fits with so few
+        estimate = chosen if stages == count else _estimate(request, plan)
+        points.append(
+            {"stages": stages, **{key: estimate[key] for key in ("throughput", "latency_ms")}}
+        )
+    return points
+
+
+def _advice(request: Request, plan: Plan, estimate: dict[str, Any]) -> list[str]:
+    graph, count, rate = request.costs.graph, len(plan.stages), estimate["throughput"]
+    if count == 1:
+        return ["Not splitting is best here."] if len(request.slots) > 1 else []
+    wholes = {slot: _estimate(request, Plan.whole(graph, slot)) for slot in request.slots}
+    able = {
+        s: e
+        for s, e in wholes.items()
+        if e["stages"][0]["fits"] and not e["stages"][0]["obstacles"]
+    }
+    if rate is None or request.for_latency:
+        return []
+    if not able:
+        return ["The whole model fits on none of these targets, so it has to be split."]
+    advice = []
+    best = max(able, key=lambda slot: able[slot]["throughput"])
+    local = not any(slot.is_emulated or slot.threads for slot in request.slots)
+    unsplit = _estimate(request, Plan.whole(graph, best), [count] if local else None)["throughput"]
+    if unsplit >= rate:
+        where = f"with the same {count} cores" if local else f"on '{best.name}' alone"
+        advice.append(f"Not splitting would be faster: about {unsplit:,.0f} samples/s {where}.")
+    replicas = sum(able[slot]["throughput"] for slot in request.slots if slot in able)
+    if replicas > rate and len(able) == len(wholes):
+        advice.append(
+            f"The whole model fits on each target, and {count} independent replicas would give "
+            f"about {replicas:,.0f} samples/s, against {rate:,.0f}."
+        )
+    return advice
+
+
+def _race(
+    model: Model, plans: list[Plan], request: Request, progress: Progress
+) -> tuple[Plan, list[dict[str, Any]]]:
+    batch = request.costs.batch_size
+    feeds = samples.generate(model.graph, batch)
+    with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
+        contenders = []
+        for number, plan in enumerate(plans):
+            with progress.span(0.6 * number / len(plans), 0.6 * (number + 1) / len(plans)):
+                name = f"plan {number + 1}"
+                contenders.append(
+                    pipeline_contender(name, model, plan, feeds, batch, Path(scratch), progress)
+                )
+        with progress.span(0.6, 1):
+            results = measure(
+                contenders, feeds, batch, _MEASURING_SECONDS, model.source.modules, progress
+            )
+    trials = [
+        {
+            "basis": "emulated" if plan.is_emulated else "measured",
+            "cuts": [stage.nodes[-1] for stage in plan.stages[:-1]],
+            "throughput": result["throughput"],
+            "latency_ms": result["latency_ms"]["p50"],
+        }
+        for plan, result in zip(plans, results.values(), strict=True)
+    ]
+    scores = [-t["latency_ms"] if request.for_latency else t["throughput"] for t in trials]
+    winner = scores.index(max(scores))
+    return plans[winner], [{**trial, "kept": n == winner} for n, trial in enumerate(trials)]

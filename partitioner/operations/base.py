@@ -1,0 +1,113 @@
+"""What operations share."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, ParamSpec, Protocol, Self, TypeVar, cast
+
+from pydantic import Field, SkipValidation
+
+from partitioner.data.file import Data
+from partitioner.execution.model import Model
+from partitioner.files import PathLike
+from partitioner.graph.graph import Graph
+from partitioner.operations import load
+from partitioner.plan.plan import Plan
+from partitioner.plan.target import CustomTarget
+from partitioner.progress import Progress
+from partitioner.spec import Flag, JobLimit, Role, Spec, option
+
+_P = ParamSpec("_P")
+_S = TypeVar("_S", bound=Spec)
+_R = TypeVar("_R")
+
+BatchSize = Annotated[int, option("Batch size", ge=1), JobLimit(65536)]
+DataSet = SkipValidation[Data]
+Target = str | CustomTarget
+Purpose = Annotated[
+    bool,
+    option("For training", "A command then takes batches of 32, unless told."),
+    Flag(
+        "--for",
+        read="training".__eq__,
+        write=lambda _: "training",
+        choices=("inference", "training"),
+    ),
+]
+
+
+class OnModel(Spec):
+    command: ClassVar[str]
+    # Whether its stages may run on other machines.
+    runs_pipeline: ClassVar[bool] = False
+    # Whether a job stores the defaults among its parameters.
+    stores_defaults: ClassVar[bool] = True
+
+    model: Annotated[Model | PathLike | Any, SkipValidation, Role.PYTHON_ONLY] = Field(
+        kw_only=False
+    )
+    progress: Annotated[Progress | None, SkipValidation, Role.PYTHON_ONLY] = None
+
+    def open(self) -> tuple[Model, Progress]:
+        progress = self.progress or Progress()
+        return load.run(load.Spec(model=self.model, progress=progress)), progress
+
+    def check(self, graph: Graph, plan: Plan) -> None:
+        """Refuse what is sure to fail. A job is checked with this before it is queued."""
+
+    @classmethod
+    def for_job(cls, graph: Graph, plan: Plan, options: dict[str, Any]) -> Self:
+        """A job always has a plan, and may take from it what `options` leave out."""
+        return cls(**options)
+
+    @staticmethod
+    def report(result: Any) -> Any:
+        """What `run` returned, as the Result that `--json` prints and a job stores."""
+        return result
+
+
+class OnPlan(OnModel):
+    plan: Annotated[Plan | None, SkipValidation, Role.PYTHON_ONLY] = Field(kw_only=False)
+
+    def checked_plan(self, graph: Graph) -> Plan:
+        """Without a plan, the model's own split markers are followed."""
+        plan = (self.plan or Plan.from_markers(graph)).checked(graph)
+        self.check(graph, plan)
+        return plan
+
+
+class Operation(Protocol):
+    """A module of this package."""
+
+    @property
+    def Spec(self) -> type[OnModel]: ...
+
+    @property
+    def Result(self) -> Any: ...
+
+    def run(self, spec: Any) -> Any: ...
+
+
+def as_function(name: str, spec: Callable[_P, _S], run: Callable[[_S], _R]) -> Callable[_P, _R]:
+    """A function that takes the Spec's fields. Those with `kw_only=False` also go in order."""
+    fields = cast(type[Spec], spec).model_fields
+    parameters = [
+        inspect.Parameter(
+            key,
+            inspect.Parameter.POSITIONAL_OR_KEYWORD
+            if field.kw_only is False
+            else inspect.Parameter.KEYWORD_ONLY,
+            default=inspect.Parameter.empty if field.is_required() else field.default,
+            annotation=field.annotation,
+        )
+        for key, field in fields.items()
+    ]
+    signature = inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
+
+    def function(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        make: Callable[..., _S] = spec
+        return run(make(**signature.bind(*args, **kwargs).arguments))
+
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = "partitioner", run.__doc__
+    vars(function)["__signature__"] = signature
+    return function

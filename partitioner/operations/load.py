@@ -1,0 +1,153 @@
+"""Read a model."""
+
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, SkipValidation
+
+from partitioner.data.samples import Samples, read_arrays
+from partitioner.errors import StagecutError
+from partitioner.execution.model import Model, build_zoo_model, read
+from partitioner.files import PathLike
+from partitioner.formats import zoo
+from partitioner.formats.base import Source
+from partitioner.progress import Progress
+from partitioner.spec import (
+    ONE_OR_MORE,
+    Flag,
+    Role,
+    option,
+)
+from partitioner.spec import Spec as BaseSpec
+from partitioner.wording import name_some
+
+
+def _read_shapes(texts: Sequence[str]) -> dict[str, list[int]]:
+    shapes = {}
+    for text in texts:
+        name, _, sizes = text.rpartition("=")
+        sizes = sizes.strip("()[] ,").lower()
+        parts = [] if sizes in ("", "scalar") else sizes.replace("x", ",").split(",")
+        if not name or not all(part.strip().isdecimal() for part in parts):
+            raise ValueError(f"write NAME=1,32,32,3 or NAME=scalar, not '{text}'")
+        shapes[name] = [int(part) for part in parts]
+    return shapes
+
+
+def _write_shapes(shapes: Mapping[str, Sequence[int]]) -> list[str]:
+    return [f"{name}={','.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items()]
+
+
+Modules = Annotated[
+    Sequence[str],
+    SkipValidation,
+    option("Modules", "A module or .py file that defines custom layers. Its code is run."),
+    Flag("--import", "MODULE"),
+]
+
+
+class Spec(BaseSpec):
+    """List a model's nodes, shapes, parameters and FLOPs."""
+
+    model: Annotated[PathLike | Any, SkipValidation, Role.PYTHON_ONLY] = Field(kw_only=False)
+    weights: Annotated[
+        PathLike | None,
+        SkipValidation,
+        option("Weights", "For an architecture, or 'imagenet'."),
+        Flag(metavar="FILE"),
+    ] = None
+    input_shapes: Annotated[
+        Mapping[str, Annotated[Sequence[int], ONE_OR_MORE]] | None,
+        option("Input shapes", "Of an input whose size the model leaves open, or NAME=scalar."),
+        Flag("--input-shape", "NAME=1,32,32,3", _read_shapes, _write_shapes),
+    ] = None
+    signature: Annotated[str | None, option("Signature", "Of a SavedModel or TFLite file.")] = None
+    outputs: Annotated[
+        Sequence[str], ONE_OR_MORE, option("Outputs", "Of a frozen graph."), Flag("--output")
+    ] = ()
+    modules: Modules = ()
+    inputs: Annotated[Samples | None, SkipValidation, Role.PYTHON_ONLY] = None
+    progress: Annotated[Progress | None, SkipValidation, Role.PYTHON_ONLY] = None
+
+
+def run(spec: Spec) -> Model:
+    """Read a model file or folder, `zoo:NAME`, or a `keras.Model`.
+
+    `weights` goes with an architecture JSON, or is "imagenet" for a zoo model. `signature` chooses
+    within a SavedModel or TFLite file, and `outputs` within a frozen graph. `modules` names Python
+    modules or .py files that define custom layers; they are imported, so they must be trusted.
+    `inputs` are sample arrays, which give the shapes and types that the file leaves open.
+    """
+    model, weights, progress = spec.model, spec.weights, spec.progress or Progress()
+    if isinstance(model, Model):
+        return model
+    shapes = {name: tuple(shape) for name, shape in (spec.input_shapes or {}).items()}
+    samples = None if spec.inputs is None else read_arrays(spec.inputs)
+    outputs, modules = tuple(spec.outputs), tuple(spec.modules)
+    source = Source(Path(), "", None, shapes, spec.signature, outputs, modules, samples)
+    if isinstance(model, str | os.PathLike) and not str(model).startswith(zoo.PREFIX):
+        path = _existing(model)
+        weights_path = _existing(weights) if weights else None
+        return read(replace(source, path=path, name=path.name, weights=weights_path), progress)
+    folder = Path(tempfile.mkdtemp(prefix="stagecut-"))
+    source = replace(source, path=folder / "model.keras")
+    try:
+        if isinstance(model, str):
+            source = replace(source, name=model.removeprefix(zoo.PREFIX))
+            build_zoo_model(source.name, source.path, str(weights) if weights else None, progress)
+        else:
+            source = _save_keras_model(model, source)
+        loaded = read(source, progress)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    weakref.finalize(loaded, shutil.rmtree, folder, ignore_errors=True)
+    return loaded
+
+
+def _existing(path: PathLike) -> Path:
+    found = Path(path).expanduser()
+    if not found.exists():
+        hint = (
+            f" For the built-in model, write {zoo.PREFIX}{path}." if str(path) in zoo.MODELS else ""
+        )
+        raise StagecutError("file_not_found", f"There is no file '{path}'. Check the path.{hint}")
+    if not os.access(found, os.R_OK):
+        raise StagecutError("file_not_found", f"'{path}' cannot be read. Check its permissions.")
+    return found.absolute()
+
+
+def _save_keras_model(model: Any, source: Source) -> Source:
+    keras = sys.modules.get("keras")
+    if keras is None or not isinstance(model, keras.Model):
+        raise StagecutError(
+            "unsupported_file",
+            f"Expected a path, 'zoo:NAME' or a Keras 3 model, but got {type(model).__name__}. "
+            "Save the model to a file and give its path.",
+        )
+    model.save(source.path)
+    attention = (keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)
+    adapted = [
+        layer.name
+        for layer in model._flatten_layers()
+        if isinstance(layer, attention)
+        and any(getattr(inner, "lora_enabled", False) for inner in layer._flatten_layers())
+    ]
+    if adapted:
+        warnings.warn(
+            f"Keras does not save LoRA inside attention layers, as in {name_some(adapted)}. The "
+            "factors are merged into the kernels, and those would train in full.",
+            stacklevel=4,
+        )
+    # The caller runs this code already, so the modules of its layers are trusted.
+    owners = {type(layer).__module__ for layer in model._flatten_layers(include_self=False)}
+    custom = [m for m in owners if m.split(".")[0] not in ("keras", "partitioner", "__main__")]
+    return replace(source, name=model.name, modules=(*source.modules, *sorted(custom)))

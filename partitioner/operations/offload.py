@@ -1,0 +1,110 @@
+"""Give an accelerator, or a lower precision, as much of a model as it can take."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from partitioner import limits
+from partitioner.data import samples
+from partitioner.execution.profiling.support import find_unsupported
+from partitioner.graph.graph import Graph, Node
+from partitioner.graph.guesses import require_shapes
+from partitioner.operations.autosplit import Proposal, Proposing
+from partitioner.operations.base import BatchSize, Target
+from partitioner.plan.plan import Plan, per_stage
+from partitioner.plan.segments import largest_segments
+from partitioner.plan.summary import summarise_plan
+from partitioner.spec import (
+    ONE_OR_MORE,
+    Flag,
+    JobLimit,
+    Role,
+    option,
+)
+from partitioner.targets.availability import require_available
+from partitioner.wording import plural
+
+# These amplify rounding errors, or need a range that 16 bits do not have.
+_SENSITIVE = (
+    *("softmax", "logsoftmax", "exp", "exponential", "expm1", "log", "log1p", "logsumexp", "pow"),
+    *("power", "sum", "reducesum", "cumsum", "prod", "softplus", "rsqrt", "norm", "var", "std"),
+    *("layernormalization", "groupnormalization", "unitnormalization", "normalization"),
+)
+
+
+class Spec(Proposing):
+    accelerator: Annotated[
+        Target,
+        option("Offload to", "Give this target all that it can run."),
+        Flag("--offload", "TARGET"),
+        Role.TARGET,
+        Role.RUNS,
+    ] = Field(kw_only=False)
+    fallback: Annotated[
+        Target | None, option("Leave the rest on"), Flag("--target"), Role.TARGET
+    ] = Field(default=None, kw_only=False)
+    min_segment: Annotated[
+        int, option("Fewest nodes in a segment"), JobLimit(limits.MAX_NODES, least=1)
+    ] = 3
+    exclude: Annotated[
+        Sequence[str], ONE_OR_MORE, option("Nodes or ops to keep off"), Flag(metavar="NODE|OP")
+    ] = ()
+    batch_size: BatchSize = 1
+
+    def check(self, graph: Graph, plan: Plan) -> None:
+        graph.require_runnable()
+        require_shapes(graph)
+        per_stage(graph, self.fallback, 1)
+        require_available(per_stage(graph, self.accelerator, 1)[0].target, allow_auto=False)
+
+
+Result = dict[str, Any]
+
+
+def run(spec: Spec) -> Proposal:
+    """Segments of at least `min_segment` nodes go to `accelerator`, and the rest to `fallback`.
+
+    `exclude` names nodes or ops to keep off the accelerator. With a 16-bit target, nodes that
+    need float32 stay behind too. The estimate is for inference in batches of `batch_size`.
+    """
+    loaded, progress = spec.open()
+    graph, exclude, min_segment = loaded.graph, spec.exclude, spec.min_segment
+    graph.require_runnable()
+    fast, slow = per_stage(graph, spec.accelerator, 1)[0], per_stage(graph, spec.fallback, 1)[0]
+    target = require_available(fast.target, allow_auto=False)
+    excluded = {graph.node(n).id for n in exclude if all(node.op != n for node in graph.nodes)}
+    reasons = find_unsupported(loaded, target.name, samples.generate(graph, 2), progress)
+    for reason, nodes in target.obstacles(graph, graph.by_id).items():
+        reasons.update(dict.fromkeys(nodes, reason))
+    # SMAUG stores 16 bits, but computes in 32.
+    rounds_throughout = target.precision.endswith("float16") and not target.emulated
+    for node in graph.operations:
+        if node.id in excluded or node.op in exclude:
+            reasons[node.id] = "it is excluded"
+        elif rounds_throughout and _is_sensitive(node):
+            reasons.setdefault(node.id, "it needs float32 to stay accurate")
+    segments = largest_segments(graph, reasons, min_segment)
+    plan = Plan.from_placed(graph, [(nodes, fast if taken else slow) for nodes, taken in segments])
+    kept: dict[str, list[str]] = {}
+    for node_id in (node for nodes, taken in segments if not taken for node in nodes):
+        reason = reasons.get(node_id, f"its segment would have fewer than {min_segment} nodes")
+        kept.setdefault(reason, []).append(node_id)
+    moved = [node for nodes, taken in segments if taken for node in nodes]
+    share = sum(graph.by_id[node].flops for node in moved) / max(1, graph.flops)
+    sentence = (
+        f"{len(moved)} of {len(graph.operations)} nodes, with {share:.0%} of the FLOPs, go to "
+        f"{target.label} in {plural(sum(own for _, own in segments), 'segment')}."
+    )
+    report = {
+        **plan.to_dict(),
+        "estimate": summarise_plan(graph, plan, spec.batch_size),
+        "advice": [sentence],
+        "left_on_fallback": [{"reason": reason, "nodes": nodes} for reason, nodes in kept.items()],
+    }
+    return Proposal(plan, report)
+
+
+def _is_sensitive(node: Node) -> bool:
+    names = (node.op.rsplit(".", 1)[-1], str(node.attrs.get("activation", "")))
+    return any(name.lower().replace("_", "") in _SENSITIVE for name in names)

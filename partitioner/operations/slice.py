@@ -1,0 +1,82 @@
+"""Slice one layer that is too big for any target into parts that are nodes of their own."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field, SkipValidation
+
+from partitioner import limits
+from partitioner.data import samples
+from partitioner.deferred import Deferred
+from partitioner.execution.processes.children import call
+from partitioner.execution.processes.task import TENSORFLOW, Task
+from partitioner.files import PathLike, keras_destination
+from partitioner.graph.graph import Graph
+from partitioner.graph.guesses import require_shapes
+from partitioner.operations.base import OnModel
+from partitioner.plan.plan import Plan
+from partitioner.runtime.files import written_aside
+from partitioner.spec import (
+    Writes,
+    invalid,
+    option,
+)
+
+if TYPE_CHECKING:
+    from partitioner.execution import slicing
+else:
+    slicing = Deferred("partitioner.execution.slicing")
+
+SLICEABLE = ("Dense", "EinsumDense", "Matmul")
+
+
+class Spec(OnModel):
+    """Slice a layer that is too big for any target into parts that can go to different stages."""
+
+    command = "slice"
+
+    node: Annotated[str, option("Node", "A dense layer or matrix product.")] = Field(kw_only=False)
+    out: Annotated[PathLike, SkipValidation, Writes("sliced.keras", "sliced")] = Field(
+        kw_only=False
+    )
+    parts: Annotated[int, option("Parts")] = 2
+    by: Annotated[Literal["columns", "inner"], option("Slice by")] = "columns"
+
+    def check(self, graph: Graph, plan: Plan | None = None) -> None:
+        graph.require_runnable()
+        require_shapes(graph)
+        node = graph.node(self.node)
+        if graph.format != "keras" or node.op not in SLICEABLE:
+            raise invalid(
+                f"'{node.id}' is a {node.op}. Choose a Keras model's Dense, EinsumDense or Matmul."
+            )
+        sliced = node.outputs[0] if self.by == "columns" else graph.tensors[node.reads[0]]
+        most = min(limits.MAX_STAGES, (sliced.example or (0,))[-1])
+        if not 2 <= self.parts <= most:
+            raise invalid(f"'{node.id}' can be sliced this way into 2 to {most} parts.")
+
+
+Result = dict[str, Any]
+
+
+def run(spec: Spec) -> Result:
+    """Write a .keras model in which `node` is replaced by `parts` smaller ones.
+
+    By `columns`, each part gives some of the outputs, and they are concatenated. Along the `inner`
+    dimension, each takes some of the inputs, and the results are summed. The new model is verified
+    against the old one, and nothing is written if they differ.
+    """
+    model, progress = spec.open()
+    spec.check(model.graph)
+    feeds = samples.generate(model.graph, 2)
+    with written_aside(keras_destination(spec.out, model.files)) as out:
+        task = Task(
+            slicing.write_sliced,
+            source=model.source,
+            node=spec.node,
+            parts=spec.parts,
+            by=spec.by,
+            feeds=feeds,
+            out=out,
+        )
+        result = call(progress, "Slicing", task.using(TENSORFLOW))
+    return {"node": spec.node, "by": spec.by, **result}

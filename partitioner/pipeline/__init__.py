@@ -1,1 +1,0 @@
-"""Stages as processes that pass tensors to each other, and their measurement."""

@@ -1,0 +1,71 @@
+"""Where a stage runs: this machine, a node of a cluster, or a description that is emulated."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from partitioner.errors import StagecutError
+
+# Megabits a second and one-way milliseconds: typical figures, not measurements.
+LINK_PRESETS: dict[str, tuple[float | None, float]] = {
+    "same-machine": (None, 0.0),
+    "gigabit": (940.0, 0.2),
+    "wifi": (100.0, 3.0),
+    "4g": (15.0, 25.0),
+}
+
+WHOLE = ("threads", "memory_limit")
+
+
+RANGES = {
+    "threads": (1, 1024),
+    "memory_limit": (1, 2**60),
+    "bandwidth_mbps": (0.001, 1e7),
+    "latency_ms": (0, 10_000),
+    "slowdown": (1, 1000),
+}
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The link joins it to whoever calls the pipeline, and carries all that enters or leaves its
+    stage. `slowdown` is how many times slower than this machine it computes. `resource` names a
+    Ray resource, and the stage then runs on a node that has it."""
+
+    name: str = ""
+    threads: int | None = None
+    memory_limit: int | None = None
+    bandwidth_mbps: float | None = None
+    latency_ms: float = 0.0
+    slowdown: float = 1.0
+    resource: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.resource is not None and not re.fullmatch(r"[\w.:-]{1,100}", str(self.resource)):
+            raise invalid_target(
+                f"The resource of '{self.name}' may hold letters, digits and . : _ - only."
+            )
+        for name, (low, high) in RANGES.items():
+            value = getattr(self, name)
+            if value is None and name not in ("latency_ms", "slowdown"):
+                continue
+            kind = int if name in WHOLE else int | float
+            if not isinstance(value, kind) or not (math.isfinite(value) and low <= value <= high):
+                raise invalid_target(
+                    f"`{name}` of '{self.name}' must be a number from {low} to {high:g}."
+                )
+
+    @property
+    def is_emulated(self) -> bool:
+        return bool(self.bandwidth_mbps or self.latency_ms or self.slowdown != 1)
+
+    @property
+    def seconds_per_byte(self) -> float:
+        return 8 / (self.bandwidth_mbps * 1e6) if self.bandwidth_mbps else 0.0
+
+
+THIS_MACHINE = Machine()
+
+
+def invalid_target(detail: str) -> StagecutError:
+    return StagecutError("invalid_target", detail)

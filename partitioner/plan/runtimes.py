@@ -1,0 +1,111 @@
+"""What the planner knows of each runtime. `partitioner.targets` declares them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from partitioner.errors import StagecutError
+from partitioner.graph.graph import Graph, Node
+from partitioner.wording import name_some
+
+AUTO = "auto"
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Rough rates for one x86-64 core, for estimates where nothing has been measured."""
+
+    flops_per_second: float
+    bytes_per_second: float
+    node_seconds: float
+    call_seconds: float
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    label: str
+    backend: str
+    formats: tuple[str, ...]
+    export: Callable[..., Any]
+    speed: Speed
+    precision: str = "float32"
+    device: str = "cpu"
+    keeps_state: bool = False
+    trains: bool = False
+    missing_dtypes: tuple[str, ...] = ()
+    # What layers that Keras has quantised may ask for, as their nodes' `quantization` names it.
+    missing_arithmetic: tuple[str, ...] = ()
+    # For hardware that is not here: its stages are exported for it, and run on a stand-in.
+    emulated: bool = False
+    # The target's own knowledge of a node: why it cannot run, and its seconds for one sample.
+    node_obstacle: Callable[[Graph, Node], str | None] | None = None
+    node_seconds: Callable[[Graph, Node], float] | None = None
+
+    @property
+    def takes_samples(self) -> bool:
+        return self.precision == "int8" or self.emulated
+
+    @property
+    def compiles(self) -> bool:
+        return self.backend == "xla"
+
+    def obstacles(self, graph: Graph, node_ids: Iterable[str]) -> dict[str, list[str]]:
+        """The nodes that this target is known not to run, by reason."""
+        found: dict[str, list[str]] = {}
+        if NATIVE[graph.format][1] != self.name:
+            for node_id in node_ids:
+                if reason := self._obstacle(graph, graph.by_id[node_id]):
+                    found.setdefault(reason, []).append(node_id)
+        return found
+
+    def _obstacle(self, graph: Graph, node: Node) -> str | None:
+        if node.attrs.get("stateful") and not self.keeps_state:
+            return "its state would be lost between calls, as conversion freezes variables"
+        for needed in node.attrs.get("quantization", ()):
+            if needed in self.missing_arithmetic:
+                return (
+                    f"Keras has quantised it, and the conversion has no form of its {needed}. It "
+                    "runs on 'tf' and 'xla', and the model converts as it was before quantize()"
+                )
+        for tensor in (*node.outputs, *(graph.tensors[key] for key in node.reads)):
+            if tensor.dtype in self.missing_dtypes and not node.is_input:
+                return f"the runtime has no kernels for {tensor.dtype} tensors"
+        return self.node_obstacle(graph, node) if self.node_obstacle and not node.is_input else None
+
+
+RUNTIMES: dict[str, Runtime] = {}
+# For each format: its label, and the runtime that runs its files as they are.
+NATIVE: dict[str, tuple[str, str]] = {}
+
+
+def get(name: str) -> Runtime:
+    if name not in RUNTIMES:
+        raise StagecutError(
+            "unknown_target",
+            f"There is no target '{name}'. Choose one of {name_some(list(RUNTIMES), 20)}.",
+        )
+    return RUNTIMES[name]
+
+
+def for_format(format_name: str) -> list[Runtime]:
+    return [t for t in RUNTIMES.values() if format_name in t.formats and t.name != AUTO]
+
+
+def exact(format_name: str, training: bool = False) -> list[Runtime]:
+    """Those that keep float32 results on this machine's cores."""
+    exact = (t for t in for_format(format_name) if (t.precision, t.device) == ("float32", "cpu"))
+    return [target for target in exact if target.trains or not training]
+
+
+def choose(name: str | None, format_name: str) -> Runtime:
+    """The named target, or the format's own, if it can run models of that format."""
+    label, default = NATIVE[format_name]
+    target = get(name or default)
+    if format_name not in target.formats:
+        raise StagecutError(
+            "unsupported_on_target",
+            f"{label} models cannot run on {target.label}. "
+            f"Choose {name_some([t.name for t in for_format(format_name)], 20)}.",
+        )
+    return target

@@ -1,0 +1,119 @@
+"""A stage's target: a runtime on a machine, as plans store it and as `--target` spells it."""
+
+import re
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from partitioner.plan import runtimes
+from partitioner.plan.machine import LINK_PRESETS, RANGES, WHOLE, Machine, invalid_target
+from partitioner.wording import name_some
+
+_SETTINGS = ("threads", "memory", "link", "bandwidth", "latency", "slowdown", "resource")
+_UNITS = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+@dataclass(frozen=True)
+class CustomTarget:
+    """`target` names the runtime. The other fields are those of its `Machine`."""
+
+    name: str
+    target: str
+    threads: int | None = None
+    memory_limit: int | None = None
+    bandwidth_mbps: float | None = None
+    latency_ms: float = 0.0
+    slowdown: float = 1.0
+    resource: str | None = None
+
+    def __post_init__(self) -> None:
+        # Each refuses what is wrong with its part.
+        _ = self.runtime, self.machine
+
+    @classmethod
+    def of(cls, runtime: str, machine: Machine) -> "CustomTarget":
+        return cls(**{**asdict(machine), "name": machine.name or runtime, "target": runtime})
+
+    @property
+    def runtime(self) -> runtimes.Runtime:
+        return runtimes.get(self.target)
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(**self.to_dict())
+
+    @property
+    def is_plain(self) -> bool:
+        return self == CustomTarget(self.target, self.target)
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.machine.is_emulated
+
+    @property
+    def seconds_per_byte(self) -> float:
+        return self.machine.seconds_per_byte
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "target"}
+
+    def to_text(self) -> str:
+        """What `parse` reads back as the same settings."""
+        settings = {
+            "threads": self.threads,
+            "memory": self.memory_limit,
+            "bandwidth": self.bandwidth_mbps,
+            "latency": self.latency_ms,
+            "slowdown": self.slowdown != 1 and self.slowdown,
+            "resource": self.resource,
+        }
+        return ",".join([self.target, *(f"{k}={v}" for k, v in settings.items() if v)])
+
+    @classmethod
+    def from_dict(cls, target: str, settings: Any) -> "CustomTarget":
+        try:
+            # JSON has one kind of number, and 1e9 is a natural way to write a limit.
+            whole = {k: int(v) for k, v in settings.items() if k in WHOLE and _is_whole(v)}
+            return cls(**{**settings, **whole, "name": settings["name"].strip(), "target": target})
+        except (TypeError, KeyError, AttributeError):
+            known = name_some([*RANGES, "resource"], 9)
+            raise invalid_target(
+                f"A custom target has a name, and nothing else but {known}."
+            ) from None
+
+    @classmethod
+    def parse(cls, text: str) -> "CustomTarget":
+        """`litert`, or with settings, `litert,memory=64MB,link=wifi,slowdown=4`."""
+        target, *parts = (part.strip() for part in text.split(","))
+        written = {key.lower(): value for key, _, value in (p.partition("=") for p in parts)}
+        given = {key: value.lower() for key, value in written.items()}
+        link = given.get("link", "same-machine").replace("wi-fi", "wifi")
+        if set(given) - set(_SETTINGS) or link not in LINK_PRESETS:
+            raise invalid_target(
+                f"'{text}' cannot be read. A target takes {name_some(_SETTINGS, 9)}, and a link is "
+                f"one of {name_some([*LINK_PRESETS])}."
+            )
+        bandwidth, latency = LINK_PRESETS[link]
+        size = re.fullmatch(r"([\d.]+) ?([kmg]i?b|b|)", given.get("memory", "1"))
+        try:
+            return cls(
+                text,
+                target,
+                int(given["threads"]) if "threads" in given else None,
+                int(float(size[1]) * _UNITS[size[2]]) if "memory" in given else None,  # type: ignore[index]
+                float(given["bandwidth"]) if "bandwidth" in given else bandwidth,
+                float(given.get("latency", latency)),
+                float(given.get("slowdown", 1)),
+                written.get("resource"),
+            )
+        except (ValueError, TypeError):
+            raise invalid_target(
+                f"'{text}' has a bad number. Write it like memory=64MB,threads=2."
+            ) from None
+
+
+def as_custom(target: "str | CustomTarget") -> CustomTarget:
+    return target if isinstance(target, CustomTarget) else CustomTarget.parse(target)
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, float) and value.is_integer()

@@ -1,0 +1,66 @@
+"""Matches a user's arrays to a model's inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .arrays import as_dtype
+
+
+def match_inputs(ports: Sequence[Mapping[str, Any]], arrays: Any) -> dict[str, Any]:
+    """The model's inputs by tensor id, from arrays that are named after them or positional."""
+    arrays = {"arr_0": arrays} if isinstance(arrays, np.ndarray) else arrays
+    keys = input_keys(ports, arrays)
+    return {port["id"]: _fit(port, arrays[key]) for port, key in zip(ports, keys, strict=True)}
+
+
+def input_notes(ports: Sequence[Mapping[str, Any]], arrays: Any) -> list[str]:
+    """What a user may not expect of how these arrays are fed."""
+    arrays = {"arr_0": arrays} if isinstance(arrays, np.ndarray) else arrays
+    keys, notes = input_keys(ports, arrays), []
+    if unused := [name for name in arrays if name not in keys]:
+        notes.append(f"Not given to the model: the arrays {unused[:10]}.")
+    for port, key in zip(ports, keys, strict=True):
+        array = np.asarray(arrays[key])
+        if "float" in port["dtype"] and array.dtype == "uint8" and array.max(initial=0) > 1:
+            notes.append(
+                f"The integers of '{key}' are fed as they are. If the model takes pixels from 0 "
+                "to 1, as those that Stagecut trains do, divide them by 255 first."
+            )
+    return notes
+
+
+def input_keys(ports: Sequence[Mapping[str, Any]], arrays: Mapping[str, Any]) -> list[Any]:
+    names = [port["name"] for port in ports]
+    spellings = [names, [f"{name}:0" for name in names]]
+    spellings.append([port.get("signature_name") for port in ports])
+    spellings += [[f"{stem}{index}" for index in range(len(ports))] for stem in ("arr_", "in")]
+    if len(ports) == 1:
+        spellings += [["x"], list(arrays)]
+    keys = next((s for s in spellings if len(s) == len(ports) and set(s) <= set(arrays)), None)
+    if keys is None:
+        raise ValueError(
+            f"The model's inputs are {names}, but the arrays are named {list(arrays)}. Name each "
+            "after its input, or give them in order, as numpy.savez(file, a, b) does."
+        )
+    return keys
+
+
+def _fit(port: Mapping[str, Any], array: Any) -> Any:
+    array, shape, dtype = np.asarray(array), port["shape"], port["dtype"]
+    if shape is not None and (
+        len(shape) != array.ndim
+        or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True))
+    ):
+        raise ValueError(
+            f"Input '{port['name']}' takes the shape {tuple(shape)}, where None is any size, but "
+            f"the array has {array.shape}. Reshape it."
+        )
+    fits = (array.dtype.kind in "SUO") == (dtype == "string") and array.dtype.kind not in "cMm"
+    if not fits or ("int" in dtype and not np.array_equal(as_dtype(array, dtype), array)):
+        raise ValueError(
+            f"Input '{port['name']}' takes {dtype}, which cannot hold the array's {array.dtype} "
+            "values. Convert or quantise them first."
+        )
+    return as_dtype(array, dtype)

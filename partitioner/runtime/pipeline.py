@@ -1,0 +1,50 @@
+"""Reads a bundle's manifest and runs its stages in order.
+
+This source is copied into each bundle's script, so it imports nothing from Stagecut.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .arrays import as_dtype
+from .inputs import match_inputs
+
+
+class Pipeline:
+    def __init__(self, folder: Path, engine_class: Callable[[str], Any]) -> None:
+        self.manifest = json.loads((folder / "manifest.json").read_bytes())
+        self.files = [folder / "manifest.json"]
+        for stage in self.manifest["stages"]:
+            self.files += [folder / name for name in (stage["file"], *stage["companions"])]
+        self._engines = [
+            engine_class(stage["engine"])(folder / stage["file"], stage["options"])
+            for stage in self.manifest["stages"]
+        ]
+
+    def run_stage(self, index: int, values: dict[str, Any]) -> None:
+        """Add one stage's outputs to `values`, which holds tensors by id."""
+        stage = self.manifest["stages"][index]
+        values.update(call_stage(self._engines[index], stage, self.manifest["tensors"], values))
+
+    def __call__(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        values = match_inputs(self.manifest["inputs"], arrays)
+        for index in range(len(self._engines)):
+            try:
+                self.run_stage(index, values)
+            except Exception as error:  # each runtime has classes of its own
+                raise RuntimeError(f"Stage {index + 1} failed: {error}") from error
+        return {port["name"]: values[port["id"]] for port in self.manifest["outputs"]}
+
+
+def call_stage(
+    engine: Any, stage: Mapping[str, Any], tensors: Mapping[str, Any], values: Mapping[str, Any]
+) -> dict[str, Any]:
+    inputs = [as_dtype(values[key], tensors[key]["dtype"]) for key in stage["inputs"]]
+    outputs = zip(stage["outputs"], engine(inputs), strict=True)
+    # A stage that computes in 16 bits hands on the model's own type, unless the plan halves it.
+    return {
+        key: as_dtype(value, "float16" if key in stage.get("halved", ()) else tensors[key]["dtype"])
+        for key, value in outputs
+    }

@@ -1,0 +1,150 @@
+"""Options, declared once. Flags, API validation, the schema and form labels derive from them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
+from pydantic_core import ErrorDetails
+
+from partitioner.errors import StagecutError
+from partitioner.wording import suggest
+
+T = TypeVar("T")
+S = TypeVar("S", bound="Spec")
+_WRONG_VALUE = ("greater_than", "less_than", "literal_error")
+
+
+class Role(Enum):
+    """Marks an option that the command line, the API or the worker has to treat apart."""
+
+    LOCAL = auto()  # no parameter of a job, since it belongs to the caller's machine
+    PYTHON_ONLY = auto()
+    DATA = auto()  # for a job, an upload's id stands for the path
+    TARGET = auto()  # for a job, it may also be a saved target
+    RUNS = auto()  # a target that the worker must be able to run
+    FROM_PLAN = auto()  # a job that leaves it out takes it from its plan
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Where the flag is not simply the option's name. `read` and `write` convert its text."""
+
+    names: str = ""
+    metavar: str | None = None
+    read: Callable[[Any], Any] | None = None
+    write: Callable[[Any], Any] | None = None
+    choices: tuple[str, ...] = ()
+    # A second flag, which gives True.
+    switch: str = ""
+
+
+@dataclass(frozen=True)
+class Writes:
+    """A path to write, and its name in a job. A job keeps a Keras file `as_model` as well."""
+
+    name: str
+    as_model: str = ""
+
+
+@dataclass(frozen=True)
+class JobLimit:
+    """What a shared server takes, of a number or of a list's numbers. Elsewhere none applies."""
+
+    most: float
+    least: float = 0
+    count: int | None = None
+
+
+def option(label: str, description: str | None = None, **limits: Any) -> Any:
+    """The label is a form's, and the description is for --help and the schema."""
+    return Field(title=label, description=description, **limits)
+
+
+def listed(value: Any) -> list[Any]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return [] if value is None else [value]
+    return list(value)
+
+
+def _keep_whole(value: Any, check: Callable[[Any], float]) -> float:
+    checked = check(value)
+    return value if type(value) is int else checked
+
+
+# One value stands for a list of one.
+ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, Mapping) else listed(value))
+# 1 stays 1, since a checkpoint's fingerprint tells it from 1.0.
+Number = Annotated[float, WrapValidator(_keep_whole)]
+
+
+class OptionError(StagecutError):
+    """`problems` has a sentence for each option. `is_malformed` is false for mere bad values."""
+
+    problems: dict[str, str]
+    is_malformed: bool
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        arbitrary_types_allowed=True,
+        coerce_numbers_to_str=True,
+        validate_by_name=True,
+        defer_build=True,
+    )
+    # What the API calls a value out of range. Its codes are promised, and they differ by job.
+    range_code: ClassVar[str] = "invalid_request"
+
+    def __init__(self, /, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as error:
+            raise self._explain(error.errors()) from None
+
+    @classmethod
+    def _explain(cls, errors: list[ErrorDetails]) -> OptionError:
+        problems = {}
+        # A value of several possible types fails for each, and the closest match says most.
+        for error in sorted(errors, key=lambda error: len(error["loc"])):
+            key = str(error["loc"][0])
+            if error["type"] == "missing":
+                problems[key] = "is missing. Give it."
+            elif error["type"] == "extra_forbidden":
+                problems[key] = f"is no option here.{suggest(key, cls.model_fields)}"
+            else:
+                rule = error["msg"].partition("should ")[2].partition(", unable")[0]
+                problems[key] = f"must {rule or 'be valid'}, not {error['input']!r:.60}."
+        detail = " ".join(f"`{key}` {problem}" for key, problem in problems.items())
+        refusal = OptionError("invalid_parameter", detail)
+        refusal.problems = problems
+        refusal.is_malformed = not all(error["type"].startswith(_WRONG_VALUE) for error in errors)
+        return refusal
+
+    @classmethod
+    def marked(cls, *roles: Role) -> list[str]:
+        """The options that have any of these roles."""
+        fields = cls.model_fields.items()
+        return [name for name, field in fields if any(role in field.metadata for role in roles)]
+
+    @classmethod
+    def marks(cls, kind: type[T]) -> dict[str, T]:
+        fields = cls.model_fields.items()
+        return {name: m for name, field in fields for m in field.metadata if isinstance(m, kind)}
+
+    @classmethod
+    def is_required(cls, name: str) -> bool:
+        """Of a command or a job. Python may want even a None, to keep its arguments in order."""
+        field = cls.model_fields[name]
+        return field.is_required() and type(None) not in get_args(field.annotation)
+
+    def only(self, part: type[S]) -> S:
+        """The options of one base class, such as those that a child process needs."""
+        return part.model_construct(**{name: getattr(self, name) for name in part.model_fields})
+
+
+def invalid(detail: str) -> StagecutError:
+    return StagecutError("invalid_parameter", detail)

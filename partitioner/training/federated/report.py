@@ -1,0 +1,80 @@
+"""What a federated run tells its user, before and after."""
+
+import math
+import statistics
+from typing import Any
+
+from partitioner.training.checkpoints import Position
+from partitioner.training.federated.federation import Federation
+from partitioner.training.job import TrainingJob
+from partitioner.training.report import unused_settings
+from partitioner.wording import plural
+
+
+def notices(job: TrainingJob, federation: Federation, start: Position) -> list[str]:
+    notes = [
+        f"Clients are simulated, {job.fit.replicas} at a time, in worker processes. Their traffic "
+        "is counted from tensor sizes, and takes no time.",
+        *job.binding.notes,
+    ]
+    if len(job.stages) > 1:
+        notes.append(
+            "Split learning: stage 1 is the clients', and the rest is the server's. Inputs stay "
+            "with the clients, but their labels reach the last stage."
+        )
+    if any(job.shared_weights(0, stage) for stage in range(1, len(job.stages))):
+        notes.append(
+            "The clients and the server share weights, whose gradients also cross at every step "
+            "and are not counted."
+        )
+    notes += unused_settings(job)
+    if any(facts.decays for facts in job.facts) and not federation.average_statistics:
+        notes.append(
+            "Batch normalisation's statistics stay as they are, so test figures may be poor. Set "
+            "`average_statistics`, or use group normalisation."
+        )
+    if not job.binding.validation:
+        notes.append(
+            "The data has no test set. Set `validation_split` to get central test figures."
+        )
+    if start.saved_in:
+        notes.append(f"Resuming from the checkpoint after round {start.epoch}.")
+    return notes
+
+
+def compose(
+    job: TrainingJob,
+    federation: Federation,
+    clients: int,
+    end: Position,
+    processes: list[dict[str, Any]],
+    began: float,
+) -> dict[str, Any]:
+    # A round in which nobody answered has no loss, and JSON has no NaN.
+    history = {k: [v if math.isfinite(v) else None for v in own] for k, own in end.history.items()}
+    # The first round also traces the graphs.
+    seconds, examples = (end.history[k][1:] or end.history[k] for k in ("seconds", "examples"))
+    shown = [name for name in history if name.endswith("accuracy") or name == "loss"]
+    figures = ", ".join(f"{name} {end.history[name][-1]:.3g}" for name in shown)
+    return {
+        "basis": "measured",
+        "summary": f"After {plural(end.epoch, 'round')} with "
+        f"{plural(clients, 'simulated client')}: {figures}.",
+        "history": history,
+        "samples_per_second": sum(examples) / sum(seconds),
+        "setup_seconds": max(process.pop("started") for process in processes) - began,
+        "round_seconds": {
+            "first": end.history["seconds"][0],
+            "mean": statistics.fmean(seconds),
+            "standard_deviation": statistics.pstdev(seconds),
+        },
+        "clients": clients,
+        "clients_per_round": federation.sample_size(clients),
+        "partition": federation.partition,
+        "server_optimizer": federation.server_optimizer,
+        "workers": job.fit.replicas,
+        "stages": [
+            {"stage": stage, "worker": worker, "target": job.stages[stage].runtime, **process}
+            for (worker, stage), process in zip(job.ranks, processes, strict=True)
+        ],
+    }

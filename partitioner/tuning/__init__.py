@@ -1,1 +1,0 @@
-"""Finding the best split by measurement: profiles, auto-split and offload."""

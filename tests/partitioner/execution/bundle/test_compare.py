@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+from partitioner.execution.bundle.compare import compare
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "passed"),
+    [
+        ([1e6, 0.0], [1e6, 50.0], True),
+        ([1e-9, 0.0], [2e-9, 0.0], False),
+        ([0.0, 0.0], [0.0, 1e-30], False),
+        ([1.0, -np.inf], [1.0, -np.inf], True),
+        ([1.0, 2.0], [1.0, np.nan], False),
+        ([np.nan], [np.nan], False),
+        ([10**6], [10**6 + 1], False),
+        ([True, False], [True, True], False),
+        ([1.0, 1.0], [1.0], False),
+    ],
+)
+def test_errors_count_against_the_tensors_own_scale(expected, actual, passed):
+    assert compare(np.array(expected), np.array(actual), 1e-4)["passed"] is passed

@@ -1,0 +1,32 @@
+from itertools import combinations
+
+import pytest
+
+from partitioner.execution.schedule import SCHEDULES, dry_run, most_in_flight
+from tests.support.models import refusal
+
+
+def edges(stages):
+    forward = list(combinations(range(stages), 2))
+    return forward, [(sink, source) for source, sink in forward]
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_schedules_do_all_work_once_and_never_deadlock_even_with_every_skip(name):
+    for stages in range(1, 6):
+        for count in range(10):
+            schedule = SCHEDULES[name](stages, count)
+            dry_run(schedule, *edges(stages), capacity=stages + 1)
+            assert {len(set(order)) for order in schedule} == {2 * count}
+
+
+def test_1f1b_holds_fewer_activations():
+    assert " ".join(map(str, SCHEDULES["1f1b"](2, 3)[0])) == "F1 F2 B1 F3 B2 B3"
+    assert [most_in_flight(order) for order in SCHEDULES["1f1b"](3, 8)] == [3, 2, 1]
+    assert [most_in_flight(order) for order in SCHEDULES["gpipe"](3, 8)] == [8, 8, 8]
+
+
+def test_a_deadlock_is_found_and_marked():
+    eager_first, patient_second = SCHEDULES["1f1b"](1, 2)[0], SCHEDULES["gpipe"](2, 2)[1]
+    detail = refusal(dry_run, [eager_first, patient_second], *edges(2), capacity=3).detail
+    assert "stage 1: F1 [B1] F2 B2\nstage 2: F1 [F2] B1 B2" in detail
