@@ -49,7 +49,7 @@ def export(piece: Piece, stem: Path, target: Runtime, calibration: Sequence[Any]
 
 def _compile(path: Path, compiled: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-Pm", "ethosu.vela", *_CONFIGURATION, "`outputs`-dir", folder]
+        command = [sys.executable, "-Pm", "ethosu.vela", *_CONFIGURATION, "--output-dir", folder]
         done = subprocess.run([*command, path.absolute()], capture_output=True, text=True)
         if done.returncode:
             raise ValueError(f"Vela failed: {(done.stderr or done.stdout).strip()[-300:]}.")
