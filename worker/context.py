@@ -1,6 +1,6 @@
 """What a job kind is given, and what it hands back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from webapp.library.models import Dataset, Model
 class Outcome:
     """`on_success` runs in the transaction that finishes the job, or not at all."""
 
-    result: dict[str, Any]
+    result: Mapping[str, object]
     artifacts: dict[str, Path] = field(default_factory=dict)
     on_success: Callable[[], None] | None = None
 

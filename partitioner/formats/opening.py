@@ -2,12 +2,12 @@
 
 import pkgutil
 from dataclasses import replace
-from typing import Any
 
 from partitioner import formats
 from partitioner.formats.base import OpenModel, Source
 from partitioner.formats.detect import kind_of, locate
 from partitioner.formats.gpu import hide_gpus
+from partitioner.graph.stored import GraphDict
 from partitioner.progress import Progress
 
 
@@ -21,7 +21,7 @@ def open_model(source: Source) -> OpenModel:
     return model
 
 
-def read_graph(progress: Progress, source: Source) -> dict[str, Any]:
+def read_graph(progress: Progress, source: Source) -> GraphDict:
     progress.update(0.1, f"Reading {source.name}")
     graph = open_model(source).graph
     return replace(graph, notes=(*graph.notes, *_weights_notes(source, graph.format))).to_dict()

@@ -3,20 +3,26 @@
 import hashlib
 import math
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
 
 from partitioner.errors import StagecutError
 from partitioner.graph.columns import Columns
 from partitioner.graph.receptive import ReceptiveFields
+from partitioner.graph.stored import (
+    Attributes,
+    GraphDict,
+    NodeDict,
+    PortDict,
+    TensorDict,
+    TensorKind,
+)
 from partitioner.wording import name_some, suggest
 
 GRAPH_VERSION = 1
 INPUT_OP = "Input"
 
 Shape = tuple[int | None, ...]
-TensorKind = Literal["value", "mask", "control"]
 
 
 def dtype_bytes(dtype: str) -> int:
@@ -52,7 +58,7 @@ class Tensor:
     def nbytes(self) -> int:
         return self.elements * dtype_bytes(self.dtype)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> TensorDict:
         return {
             "id": self.id,
             "shape": None if self.shape is None else list(self.shape),
@@ -63,8 +69,9 @@ class Tensor:
         }
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "Tensor":
-        shape, example = (None if data[k] is None else tuple(data[k]) for k in ("shape", "example"))
+    def from_dict(cls, data: TensorDict) -> "Tensor":
+        shape = None if data["shape"] is None else tuple(data["shape"])
+        example = None if data["example"] is None else tuple(data["example"])
         return cls(data["id"], shape, data["dtype"], example, data["kind"])
 
 
@@ -88,7 +95,7 @@ class Node:
     weights: tuple[Weight, ...] = ()
     flops: int = 0
     group: str = ""
-    attrs: dict[str, Any] = field(default_factory=dict)
+    attrs: Attributes = field(default_factory=dict)
 
     @cached_property
     def is_input(self) -> bool:
@@ -248,8 +255,8 @@ class Graph:
                 {"nodes": [node for blocker in self.blockers for node in blocker.nodes]},
             )
 
-    def to_dict(self) -> dict[str, Any]:
-        def port(item: Port) -> dict[str, Any]:
+    def to_dict(self) -> GraphDict:
+        def port(item: Port) -> PortDict:
             return {"name": item.name, **self.tensors[item.tensor].to_dict()}
 
         return {
@@ -261,23 +268,22 @@ class Graph:
             "inputs": [{**port(item), "batch_axis": self.batch_axis(item)} for item in self.inputs],
             "outputs": [port(item) for item in self.outputs],
             "runnable": not self.blockers,
-            "blockers": [{**asdict(b), "nodes": list(b.nodes)} for b in self.blockers],
+            "blockers": [
+                {"code": b.code, "detail": b.detail, "nodes": list(b.nodes)} for b in self.blockers
+            ],
             "repairs": list(self.repairs),
             "notes": list(self.notes),
             "shapes_needed": self.shapes_needed,
             "shapes_guessed": list(self.guessed),
             "signatures": list(self.signatures),
-            "markers": [asdict(marker) for marker in self.markers],
-            "nodes": [
-                {
-                    **self._node_to_dict(node),
-                    "receptive_field": self.receptive_fields.of_node(node.id),
-                }
-                for node in self.nodes
+            "markers": [
+                {"name": m.name, "source": m.source, "sink": m.sink, "bypassed": m.bypassed}
+                for m in self.markers
             ],
+            "nodes": [self._node_to_dict(node) for node in self.nodes],
         }
 
-    def _node_to_dict(self, node: Node) -> dict[str, Any]:
+    def _node_to_dict(self, node: Node) -> NodeDict:
         return {
             "id": node.id,
             "op": node.op,
@@ -286,13 +292,14 @@ class Graph:
             "reads": list(node.reads),
             "outputs": [tensor.to_dict() for tensor in node.outputs],
             "params": node.params,
-            "weights": [asdict(weight) for weight in node.weights],
+            "weights": [{"id": w.id, "count": w.count, "nbytes": w.nbytes} for w in node.weights],
             "flops": node.flops,
             "attrs": node.attrs,
+            "receptive_field": self.receptive_fields.of_node(node.id),
         }
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "Graph":
+    def from_dict(cls, data: GraphDict) -> "Graph":
         if data.get("version") != GRAPH_VERSION:
             raise StagecutError(
                 "unsupported_version",

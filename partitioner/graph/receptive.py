@@ -6,8 +6,9 @@ Along an axis, output `i` sees `size` inputs from `i * stride - padding` on.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from partitioner.graph.stored import ReceptiveField
 from partitioner.graph.windows import SLIDING, Window, Windows, plain_name, windows_of
 
 if TYPE_CHECKING:
@@ -34,9 +35,11 @@ class _Field:
     whole_input: bool = False
     conflict: str | None = None
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> ReceptiveField:
         return {
-            **{k: [getattr(axis, k) for axis in self.axes] for k in ("size", "stride", "padding")},
+            "size": [axis.size for axis in self.axes],
+            "stride": [axis.stride for axis in self.axes],
+            "padding": [axis.padding for axis in self.axes],
             "whole_input": self.whole_input,
             "conflict": self.conflict,
         }
@@ -49,11 +52,11 @@ class ReceptiveFields:
         has_windows = any(node.op in SLIDING for node in graph.nodes)
         self._by_node = _trace(graph) if has_windows else {}
 
-    def of_node(self, node_id: str) -> dict[str, Any] | None:
+    def of_node(self, node_id: str) -> ReceptiveField | None:
         field = self._by_node.get(node_id)
         return field.to_dict() if isinstance(field, _Field) else None
 
-    def covering(self, node_ids: Iterable[str]) -> dict[str, Any] | None:
+    def covering(self, node_ids: Iterable[str]) -> ReceptiveField | None:
         """The largest of these nodes' fields. There is none if any of them is unknown."""
         seen = [self._by_node.get(key, _Sees.UNKNOWN) for key in node_ids]
         local = [field for field in seen if isinstance(field, _Field)]
@@ -141,5 +144,5 @@ def _join(fields: list[_Field], whole_input: bool) -> _Field:
     return replace(fields[0], axes=(axes[0], axes[1]), whole_input=whole_input, conflict=conflict)
 
 
-def _listed(values: list[Any]) -> str:
+def _listed(values: Iterable[float]) -> str:
     return " and ".join(f"{value:g}" for value in values)

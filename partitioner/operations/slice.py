@@ -1,8 +1,9 @@
 """Slice one layer that is too big for any target into parts that are nodes of their own."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, SkipValidation
+from typing_extensions import TypedDict
 
 from partitioner import limits
 from partitioner.data import samples
@@ -15,11 +16,7 @@ from partitioner.graph.guesses import require_shapes
 from partitioner.operations.base import OnModel
 from partitioner.plan.plan import Plan
 from partitioner.runtime.files import written_aside
-from partitioner.spec import (
-    Writes,
-    invalid,
-    option,
-)
+from partitioner.spec import Writes, invalid, option
 
 if TYPE_CHECKING:
     from partitioner.execution import slicing
@@ -55,7 +52,27 @@ class Spec(OnModel):
             raise invalid(f"'{node.id}' can be sliced this way into 2 to {most} parts.")
 
 
-Result = dict[str, Any]
+class SliceVerification(TypedDict):
+    passed: bool
+    measure: str
+    values: int
+    finite_share: float
+    nan_share: float
+    max_abs_error: float | None
+    relative_error: float | None
+    largest_relative_error: float | None
+    scale: float | None
+    relative_tolerance: float
+
+
+class SliceResult(TypedDict):
+    node: str
+    by: Literal["columns", "inner"]
+    parts: list[str]
+    verification: SliceVerification
+
+
+Result = SliceResult
 
 
 def run(spec: Spec) -> Result:
@@ -79,4 +96,9 @@ def run(spec: Spec) -> Result:
             out=out,
         )
         result = call(progress, "Slicing", task.using(TENSORFLOW))
-    return {"node": spec.node, "by": spec.by, **result}
+    return {
+        "node": spec.node,
+        "by": spec.by,
+        "parts": result["parts"],
+        "verification": result["verification"],
+    }

@@ -19,7 +19,7 @@ from partitioner.formats.base import Piece, TensorFlowPiece
 from partitioner.formats.tflite.piece import TflitePiece
 from partitioner.plan.runtimes import Runtime
 from partitioner.targets import litert
-from partitioner.targets.exported import Exported
+from partitioner.targets.exported import CompilerReport, Exported
 from partitioner.targets.tracing import port_names
 
 _CONFIGURATION = (
@@ -47,7 +47,7 @@ def export(piece: Piece, stem: Path, target: Runtime, calibration: Sequence[Any]
     return Exported(path, "litert", options, notes, (compiled,), _compile(path, compiled))
 
 
-def _compile(path: Path, compiled: Path) -> dict[str, Any]:
+def _compile(path: Path, compiled: Path) -> CompilerReport:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-Pm", "ethosu.vela", *_CONFIGURATION, "--output-dir", folder]
         done = subprocess.run([*command, path.absolute()], capture_output=True, text=True)

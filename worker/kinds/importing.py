@@ -8,6 +8,7 @@ from partitioner import formats
 from partitioner.errors import StagecutError
 from partitioner.execution.model import build_zoo_model, read
 from partitioner.graph.graph import Graph
+from partitioner.graph.stored import ImportResult, ReadFacts
 from partitioner.plan.plan import Plan
 from webapp import storage
 from webapp.library.cleanup import release
@@ -47,7 +48,7 @@ def run(context: Context) -> Outcome:
         replaced = [record.graph_file, fields["graph_file"], record.weights]
         transaction.on_commit(lambda: release(replaced))
 
-    result = {**fields["facts"], "model": record.pk, "repairs": list(graph.repairs)}
+    result: ImportResult = {**_facts(graph), "model": record.pk, "repairs": list(graph.repairs)}
     return Outcome(result, on_success=publish)
 
 
@@ -56,12 +57,16 @@ def graph_fields(graph: Graph) -> dict[str, Any]:
     return {
         "state": ModelState.READY,
         "graph_file": storage.store(ContentFile(json.dumps(graph.to_dict()).encode())),
-        "facts": {
-            "format": formats.get(graph.format).label,
-            "nodes": len(graph.nodes),
-            "params": graph.params,
-            "flops": graph.flops,
-            "runnable": not graph.blockers,
-            "shapes_needed": graph.shapes_needed,
-        },
+        "facts": _facts(graph),
+    }
+
+
+def _facts(graph: Graph) -> ReadFacts:
+    return {
+        "format": formats.get(graph.format).label,
+        "nodes": len(graph.nodes),
+        "params": graph.params,
+        "flops": graph.flops,
+        "runnable": not graph.blockers,
+        "shapes_needed": graph.shapes_needed,
     }

@@ -1,7 +1,7 @@
 """A job's Keras file as a new model in the library, with the job's plan carried over."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from django.db import transaction
 
@@ -16,7 +16,9 @@ from worker.context import Context, Outcome
 from worker.kinds.importing import graph_fields
 
 
-def with_new_model(context: Context, result: dict[str, Any], path: Path, adjective: str) -> Outcome:
+def with_new_model(
+    context: Context, result: Mapping[str, object], path: Path, adjective: str
+) -> Outcome:
     job, record = context.job, context.record
     graph = partitioner.load(
         path,

@@ -1,0 +1,113 @@
+"""A graph as JSON: what an import stores, and what the API and `inspect --json` give."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+TensorKind = Literal["value", "mask", "control"]
+# A layer's or operator's settings, under the names that its format gives them.
+Attributes = dict[str, Any]
+
+
+class TensorDict(TypedDict):
+    id: str
+    shape: list[int | None] | None
+    dtype: str
+    example: list[int] | None
+    kind: TensorKind
+    bytes: int | None
+
+
+class PortDict(TensorDict):
+    name: str
+
+
+class InputDict(PortDict):
+    batch_axis: NotRequired[int | None]
+
+
+class WeightDict(TypedDict):
+    id: str
+    count: int
+    nbytes: int
+
+
+class ReceptiveField(TypedDict):
+    """Each list holds height and width."""
+
+    size: list[int]
+    stride: list[int]
+    padding: list[int | None]
+    whole_input: bool
+    conflict: str | None
+
+
+class NodeDict(TypedDict):
+    """`inputs` are the ids of nodes, and `reads` those of tensors."""
+
+    id: str
+    op: str
+    group: str
+    inputs: list[str]
+    reads: list[str]
+    outputs: list[TensorDict]
+    params: int
+    weights: list[WeightDict]
+    flops: int
+    attrs: Attributes
+    receptive_field: ReceptiveField | None
+
+
+class BlockerDict(TypedDict):
+    code: str
+    detail: str
+    nodes: list[str]
+
+
+class MarkerDict(TypedDict):
+    name: str
+    source: str
+    sink: str
+    bypassed: NotRequired[bool]
+
+
+class GraphDict(TypedDict):
+    version: int
+    name: str
+    format: str
+    params: int
+    flops: int
+    inputs: list[InputDict]
+    outputs: list[PortDict]
+    runnable: bool
+    blockers: list[BlockerDict]
+    repairs: list[str]
+    notes: list[str]
+    shapes_needed: list[str]
+    shapes_guessed: NotRequired[list[str]]
+    signatures: list[str]
+    markers: list[MarkerDict]
+    nodes: list[NodeDict]
+
+
+class ReadFacts(TypedDict):
+    """What lists show of a model that has been read."""
+
+    format: str
+    nodes: int
+    params: int
+    flops: int
+    runnable: bool
+    shapes_needed: list[str]
+
+
+class UnreadFacts(TypedDict):
+    shapes_needed: NotRequired[list[str]]
+
+
+ModelFacts = ReadFacts | UnreadFacts
+
+
+class ImportResult(ReadFacts):
+    model: int
+    repairs: list[str]
