@@ -2,7 +2,51 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+
+class Notice(TypedDict):
+    message: str
+
+
+class ProgressUpdate(Notice):
+    progress: float
+
+
+class ThroughputMetric(TypedDict):
+    """One round of a benchmark. `series` names the contender."""
+
+    series: str
+    round: int
+    throughput: float
+
+
+class TrainingMetric(TypedDict):
+    """A figure that is not finite is stored as null. Only steps have `samples_per_second`."""
+
+    series: Literal["step", "epoch"]
+    epoch: float
+    values: dict[str, float | None]
+    samples_per_second: NotRequired[float]
+
+
+class RoundMetric(TypedDict):
+    series: Literal["round"]
+    round: int
+    values: dict[str, float | None]
+
+
+class DivisionMetric(TypedDict):
+    """How many samples each federated client holds, in all and of each class."""
+
+    series: Literal["division"]
+    sizes: list[int]
+    by_class: list[list[int]] | None
+
+
+Metric = ThroughputMetric | TrainingMetric | RoundMetric | DivisionMetric
 
 
 class Progress:
@@ -29,6 +73,7 @@ class Progress:
         self.emit("notice", {"message": message})
 
     def metric(self, **values: Any) -> None:
+        """`values` are the keys of one `Metric`."""
         self.emit("metric", values)
 
     @contextmanager

@@ -6,6 +6,12 @@ import sys
 from pathlib import Path
 
 import psutil
+from typing_extensions import TypedDict
+
+
+class MemoryUse(TypedDict):
+    peak_memory_bytes: int
+    memory_above_idle_bytes: int
 
 
 class MemoryMeter:
@@ -14,7 +20,7 @@ class MemoryMeter:
     def __init__(self) -> None:
         self._idle = int(psutil.Process().memory_info().rss)
 
-    def report(self) -> dict[str, int]:
+    def report(self) -> MemoryUse:
         peak = _peak_bytes()
         return {"peak_memory_bytes": peak, "memory_above_idle_bytes": max(0, peak - self._idle)}
 

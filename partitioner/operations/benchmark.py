@@ -3,9 +3,10 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, SkipValidation
+from typing_extensions import TypedDict
 
 from partitioner.data import samples
 from partitioner.execution.benchmark import report
@@ -14,8 +15,10 @@ from partitioner.execution.benchmark.contenders import (
     stronger_baselines,
     unsplit_contender,
 )
+from partitioner.execution.benchmark.driver import Percentiles
 from partitioner.execution.benchmark.measure import Contender, measure
 from partitioner.execution.benchmark.trace import write_trace
+from partitioner.execution.bundle.verification import Verification
 from partitioner.execution.cores import available_cores, cores_of, period
 from partitioner.execution.model import Model
 from partitioner.files import PathLike
@@ -74,7 +77,27 @@ class Spec(OnPlan):
             raise invalid(f"The model only takes batches of {fixed}. Leave the batch size out.")
 
 
-Result = dict[str, Any]
+class SweepPoint(TypedDict):
+    name: str
+    batch_size: int
+    throughput: float
+    latency_ms: Percentiles
+
+
+class Benchmark(report.Report):
+    basis: Literal["measured", "emulated"]
+    batch_size: int
+    input_shapes: dict[str, list[int]]
+    seconds: float
+    cores: int
+    predicted_throughput: float
+    predicted_latency_ms: float
+    prediction_basis: str
+    verification: Verification
+    sweep: list[SweepPoint]
+
+
+Result = Benchmark
 
 
 def run(spec: Spec) -> Result:
@@ -116,7 +139,8 @@ def run(spec: Spec) -> Result:
         stage["time_ms"] * len(share)
         for stage, share in zip(estimate["stages"], shares, strict=True)
     ]
-    result = {
+    assert contenders[0].verification is not None
+    result: Result = {
         "basis": "emulated" if plan.is_emulated else "measured",
         "batch_size": batch_size,
         "input_shapes": {port.name: list(feeds[port.tensor].shape) for port in graph.inputs},
@@ -125,21 +149,22 @@ def run(spec: Spec) -> Result:
         "predicted_throughput": batch_size * 1e3 / period(times, shares),
         "predicted_latency_ms": estimate["latency_ms"],
         "prediction_basis": estimate["basis"],
-        "verification": contenders[0].manifest["verification"],
+        "verification": contenders[0].verification,
         "sweep": swept,
         **report.compose(contenders, measured, estimate["stages"], plan),
     }
     for note in report.notices(result, plan):
         progress.notice(note)
     if spec.trace:
-        write_trace(result, Path(spec.trace))
+        targets = [stage["target"] for stage in result["stages"]]
+        write_trace(result["timeline"], targets, Path(spec.trace))
     return result
 
 
 def _sweep(
     model: Model, contenders: list[Contender], sizes: list[int], seconds: float, progress: Progress
-) -> list[dict[str, Any]]:
-    points = []
+) -> list[SweepPoint]:
+    points: list[SweepPoint] = []
     for number, size in enumerate(sizes):
         with progress.span(number / len(sizes), (number + 1) / len(sizes)):
             feeds = samples.generate(model.graph, size)
@@ -150,7 +175,8 @@ def _sweep(
             {
                 "name": name,
                 "batch_size": size,
-                **{k: result[k] for k in ("throughput", "latency_ms")},
+                "throughput": result["throughput"],
+                "latency_ms": result["latency_ms"],
             }
             for name, result in results.items()
         ]

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Annotated, Any, Self
 
 from pydantic import Field
+from typing_extensions import TypedDict
 
 from partitioner.data.samples import generate
 from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
-from partitioner.execution.profiling.segments import measure_targets
+from partitioner.execution.profiling.segments import measure_runtimes
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import require_shapes
 from partitioner.operations.base import BatchSize, OnModel, Purpose, Target
@@ -74,7 +75,26 @@ class Spec(OnModel):
             require_available(name)
 
 
-Result = dict[str, Any]
+class RuntimeProfile(TypedDict):
+    """The times follow the result's `nodes`. A runtime with a `failure` has none."""
+
+    target: str
+    failure: str | None
+    total_ms: float
+    segments: int
+    forward_ms: list[float]
+    backward_ms: list[float] | None
+
+
+class Profiles(TypedDict):
+    basis: str
+    batch_size: int
+    training: bool
+    nodes: list[str]
+    targets: list[RuntimeProfile]
+
+
+Result = Profiles
 
 
 def run(spec: Spec) -> Result:
@@ -86,17 +106,16 @@ def run(spec: Spec) -> Result:
     found = {n: None if refresh else profiles.find(graph, n, batch_size, training) for n in names}
     missing = [name for name in names if found[name] is None]
     feeds = generate(graph, batch_size) if missing else {}
-    for name, own in measure_targets(
-        loaded, missing, feeds, batch_size, training, progress
-    ).items():
-        found[name] = own
-        profiles.keep(graph, name, batch_size, training, own)
+    measured = measure_runtimes(loaded, missing, feeds, batch_size, training, progress)
+    for name, profile in measured.items():
+        found[name] = profile
+        profiles.keep(graph, name, batch_size, training, profile)
     return {
         "basis": "measured in segments, and shared out within each by FLOPs and bytes",
         "batch_size": batch_size,
         "training": training,
         "nodes": [node.id for node in graph.operations],
-        "targets": [_describe(name, own) for name, own in found.items() if own],
+        "targets": [_describe(name, profile) for name, profile in found.items() if profile],
     }
 
 
@@ -118,7 +137,7 @@ def settle_auto(
     return plan.with_targets(model, chosen)
 
 
-def _describe(name: str, found: Profile) -> dict[str, Any]:
+def _describe(name: str, found: Profile) -> RuntimeProfile:
     return {
         "target": name,
         "failure": found.failure,

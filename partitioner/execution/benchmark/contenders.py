@@ -7,7 +7,7 @@ from pathlib import Path
 
 from partitioner.errors import StagecutError
 from partitioner.execution.benchmark.measure import Contender, measure
-from partitioner.execution.bundle.writing import write_bundle
+from partitioner.execution.bundle.writing import write_bundle, write_unverified
 from partitioner.execution.cores import available_cores, share_cores
 from partitioner.execution.model import Model
 from partitioner.plan import runtimes
@@ -35,6 +35,7 @@ def pipeline_contender(
     """Its stages are verified first."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     manifest = write_bundle(model, plan, folder, progress, calibration=feeds, verify_on=[feeds])
+    verification = manifest["verification"]
     estimates = summarise_plan(model.graph, plan, batch_size)["stages"]
     wanted = [stage.machine.threads for stage in plan.stages]
     loads = [stage["time_ms"] for stage in estimates]
@@ -44,7 +45,7 @@ def pipeline_contender(
     travelling = min(_MOST_IN_FLIGHT, math.ceil(2 * delay / max(loads)))
     remote = sum(bool(stage.machine.resource) for stage in plan.stages)
     window = len(shares) + 1 + travelling + 2 * remote
-    return Contender(name, f"the {name}", folder, manifest, [shares], window, loads)
+    return Contender(name, f"the {name}", folder, manifest, [shares], window, loads, verification)
 
 
 def unsplit_contender(
@@ -52,7 +53,7 @@ def unsplit_contender(
 ) -> Contender:
     plan, folder = Plan.whole(model, target), Path(tempfile.mkdtemp(dir=scratch))
     require_supported(model.graph, wire(model.graph, plan))
-    manifest = write_bundle(model, plan, folder, progress, calibration=feeds)
+    manifest = write_unverified(model, plan, folder, progress, feeds)
     label = f"the unsplit model on {runtimes.get(str(plan.stages[0].target)).label}"
     return Contender("unsplit", label, folder, manifest, [[available_cores()]], 2)
 

@@ -3,13 +3,14 @@
 Contenders take turns in short rounds, so that a change in the machine's speed hits them alike.
 """
 
+import math
 import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from partitioner.execution.benchmark.stage import STOP, TIMED, TRACED, UNTIMED, sleep_until
 from partitioner.execution.ports import Ends, Inbox, Outbox
@@ -21,6 +22,23 @@ _FEWEST_ROUNDS = 3
 _FEWEST_LATENCIES_A_ROUND = 4
 _TRACED_BATCHES = 12
 _MOST_LATENCIES_SHOWN = 500
+
+
+class Percentiles(TypedDict):
+    p50: float
+    p95: float
+    p99: float
+    count: int
+
+
+class Measurements(TypedDict):
+    """Throughput is in samples a second. `latencies_ms` are evenly spaced among those counted."""
+
+    throughput: float
+    throughput_by_round: list[float]
+    latency_ms: Percentiles
+    loaded_latency_ms: Percentiles
+    latencies_ms: list[float]
 
 
 @dataclass(frozen=True)
@@ -94,7 +112,7 @@ def drive(
     batch_size: int,
     seconds: float,
     live: bool,
-) -> dict[str, Any]:
+) -> dict[str, Measurements]:
     clients = [_Client(feed, feeds) for feed in pipelines]
     progress.update(0, "Loading and warming up the stages")
     for client in clients:
@@ -115,9 +133,9 @@ def drive(
     return {client.name: _measurements(client, batch_size) for client in clients}
 
 
-def _measurements(client: _Client, batch_size: int) -> dict[str, Any]:
+def _measurements(client: _Client, batch_size: int) -> Measurements:
     batches, elapsed = (sum(column) for column in zip(*client.rounds, strict=True))
-    stride = -(-len(client.latencies) // _MOST_LATENCIES_SHOWN)
+    stride = math.ceil(len(client.latencies) / _MOST_LATENCIES_SHOWN)
     return {
         "throughput": batches * batch_size / elapsed,
         "throughput_by_round": [count * batch_size / span for count, span in client.rounds],
@@ -127,6 +145,6 @@ def _measurements(client: _Client, batch_size: int) -> dict[str, Any]:
     }
 
 
-def _percentiles(seconds: list[float]) -> dict[str, float]:
-    values = {f"p{p}": float(np.percentile(seconds, p)) * 1e3 for p in (50, 95, 99)}
-    return {**values, "count": len(seconds)}
+def _percentiles(seconds: list[float]) -> Percentiles:
+    p50, p95, p99 = (np.percentile(seconds, (50, 95, 99)) * 1e3).tolist()
+    return {"p50": p50, "p95": p95, "p99": p99, "count": len(seconds)}

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from partitioner.execution.benchmark.driver import Feed, drive
-from partitioner.execution.benchmark.stage import serve_stage
-from partitioner.execution.bundle.manifest import Manifest, machine_of, wired_stages
+from partitioner.execution.benchmark.driver import Feed, Measurements, drive
+from partitioner.execution.benchmark.stage import StageRun, serve_stage
+from partitioner.execution.bundle.manifest import Wiring, machine_of, wired_stages
+from partitioner.execution.bundle.verification import Verification
 from partitioner.execution.executors import executor_for
 from partitioner.execution.executors.base import Executor, Process
 from partitioner.execution.ports import Ends, connect
@@ -18,6 +18,10 @@ from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
 
 
+class Measured(Measurements):
+    stages: list[StageRun]
+
+
 @dataclass(frozen=True)
 class Contender:
     """Each lane is one copy of the pipeline, given as its stages' cores. `window` batches are in
@@ -26,10 +30,11 @@ class Contender:
     name: str
     label: str
     folder: Path
-    manifest: Manifest
+    manifest: Wiring
     lanes: list[list[list[int]]]
     window: int
     loads: Sequence[float] = ()
+    verification: Verification | None = None
 
     @property
     def machines(self) -> list[Machine]:
@@ -37,7 +42,7 @@ class Contender:
 
     @property
     def target(self) -> str:
-        return str(self.manifest["stages"][0]["target"])
+        return self.manifest["stages"][0]["target"]
 
 
 def measure(
@@ -48,9 +53,9 @@ def measure(
     modules: Sequence[str],
     progress: Progress,
     live: bool = True,
-) -> dict[str, dict[str, Any]]:
+) -> dict[str, Measured]:
     """Each contender's measurements by name, with those of its processes under `stages`."""
-    resources = [own.resource for contender in contenders for own in contender.machines]
+    resources = [machine.resource for contender in contenders for machine in contender.machines]
     with progress.exclusive_cores(), executor_for(resources, progress) as executor:
         processes: list[Process] = []
         pipelines = []
@@ -60,11 +65,10 @@ def measure(
             pipelines.append(Feed(contender.name, [ends for _, ends in lanes], contender.window))
         driver = Process("The driver", Task(drive, pipelines, feeds, batch_size, seconds, live))
         *results, driven = executor.run([*processes, driver])
-    pairs = list(zip(processes, results, strict=True))
-    return {
-        c.name: {**driven[c.name], "stages": [own for p, own in pairs if p.group == c.name]}
-        for c in contenders
-    }
+    measured: dict[str, Measured] = {name: driven[name] | {"stages": []} for name in driven}
+    for process, result in zip(processes, results, strict=True):
+        measured[process.group]["stages"].append(result)
+    return measured
 
 
 def _lane(

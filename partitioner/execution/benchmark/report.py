@@ -1,10 +1,14 @@
 """Measurements arranged for people: stages, baselines, a timeline and one plain sentence."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NotRequired, cast
 
-from partitioner.execution.benchmark.measure import Contender
+from partitioner.execution.benchmark.driver import Measurements
+from partitioner.execution.benchmark.measure import Contender, Measured
+from partitioner.execution.benchmark.stage import StageRun, StageTimes, Trace
+from partitioner.execution.benchmark.trace import Span
 from partitioner.execution.cores import cores_of
+from partitioner.execution.memory import MemoryUse
 from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.wording import plural
@@ -13,42 +17,57 @@ from partitioner.wording import plural
 _SAME_WITHIN = 0.05
 
 
+class BenchmarkStage(StageTimes):
+    machine: NotRequired[str]  # the address of a cluster's node
+    target: str
+    predicted_ms: float
+    predicted_memory_bytes: int
+
+
+class Baseline(Measurements, MemoryUse):
+    """Its memory is that of all its processes."""
+
+    name: str
+    label: str
+    target: str
+
+
+class Report(Measurements):
+    """`speedup` is the pipeline's throughput over that of the first baseline."""
+
+    stages: list[BenchmarkStage]
+    baselines: list[Baseline]
+    speedup: float
+    timeline: list[Span]
+    summary: str
+
+
 def compose(
     contenders: Sequence[Contender],
-    measured: dict[str, Any],
+    measured: dict[str, Measured],
     estimates: Sequence[dict[str, Any]],
     plan: Plan,
-) -> dict[str, Any]:
+) -> Report:
     """The first contender is the plan's pipeline, and the second its main baseline."""
     pipeline = measured[contenders[0].name]
-    timeline = _timeline([stage.pop("trace") for stage in pipeline["stages"]])
-    stages = [
-        {
-            "target": entry["target"],
-            **stage,
-            "predicted_ms": estimate["time_ms"],
-            "predicted_memory_bytes": estimate["memory_bytes"],
-        }
-        for entry, stage, estimate in zip(
-            contenders[0].manifest["stages"], pipeline["stages"], estimates, strict=True
-        )
-    ]
+    entries = zip(contenders[0].manifest["stages"], pipeline["stages"], estimates, strict=True)
+    stages = [_stage(entry["target"], run, estimate) for entry, run, estimate in entries]
     baselines = [_baseline(contender, measured[contender.name]) for contender in contenders[1:]]
     speedup = pipeline["throughput"] / baselines[0]["throughput"]
     summary = _sentence(stages, speedup, baselines[0]) + _stronger(pipeline, baselines)
     if any(stage.machine.is_emulated for stage in plan.stages):
         summary += " Only the pipeline is slowed by emulated links and devices."
     return {
-        **pipeline,
+        **_measurements(pipeline),
         "stages": stages,
         "baselines": baselines,
         "speedup": speedup,
-        "timeline": timeline,
+        "timeline": _timeline([stage["trace"] for stage in pipeline["stages"]]),
         "summary": summary,
     }
 
 
-def notices(result: dict[str, Any], plan: Plan) -> list[str]:
+def notices(result: Report, plan: Plan) -> list[str]:
     stages, notes = result["stages"], []
     cores = len({core for stage in stages for core in cores_of(stage)})
     if len(stages) > cores:
@@ -56,7 +75,7 @@ def notices(result: dict[str, Any], plan: Plan) -> list[str]:
             f"{len(stages)} stages ran on {plural(cores, 'core')}, so some shared one, "
             "and their compute times include waiting for it."
         )
-    if len({stage.get("machine") for stage in stages} - {None}):
+    if any("machine" in stage for stage in stages):
         notes.append(
             "Stages ran on a Ray cluster, where time on the network counts as waiting. The "
             "baselines ran on this machine alone."
@@ -76,7 +95,7 @@ def notices(result: dict[str, Any], plan: Plan) -> list[str]:
     return notes
 
 
-def _stronger(pipeline: dict[str, Any], baselines: list[dict[str, Any]]) -> str:
+def _stronger(pipeline: Measurements, baselines: list[Baseline]) -> str:
     best = max(baselines, key=lambda baseline: baseline["throughput"])
     ratio = best["throughput"] / pipeline["throughput"]
     if best is baselines[0] or ratio < 1 + _SAME_WITHIN:
@@ -84,21 +103,32 @@ def _stronger(pipeline: dict[str, Any], baselines: list[dict[str, Any]]) -> str:
     return f" Without splitting, {best['label']} reached {ratio:.2f} times its throughput."
 
 
-def _baseline(contender: Contender, measured: dict[str, Any]) -> dict[str, Any]:
+def _baseline(contender: Contender, measured: Measured) -> Baseline:
     processes = measured["stages"]
     return {
         "name": contender.name,
         "label": contender.label,
         "target": contender.target,
-        **{key: value for key, value in measured.items() if key != "stages"},
-        **{
-            key: sum(process[key] for process in processes)
-            for key in ("peak_memory_bytes", "memory_above_idle_bytes")
-        },
+        **_measurements(measured),
+        "peak_memory_bytes": sum(stage["peak_memory_bytes"] for stage in processes),
+        "memory_above_idle_bytes": sum(stage["memory_above_idle_bytes"] for stage in processes),
     }
 
 
-def _timeline(traces: list[list[list[float]]]) -> list[dict[str, Any]]:
+def _measurements(measured: Measured) -> Measurements:
+    return cast(Measurements, {key: value for key, value in measured.items() if key != "stages"})
+
+
+def _stage(target: str, run: StageRun, estimate: dict[str, Any]) -> BenchmarkStage:
+    stage = {"target": target, **{key: value for key, value in run.items() if key != "trace"}}
+    stage |= {
+        "predicted_ms": estimate["time_ms"],
+        "predicted_memory_bytes": estimate["memory_bytes"],
+    }
+    return cast(BenchmarkStage, stage)
+
+
+def _timeline(traces: list[Trace]) -> list[Span]:
     origin = min(row[1] for trace in traces for row in trace)
     first = min(row[0] for trace in traces for row in trace)
     return [
@@ -119,7 +149,7 @@ def _timeline(traces: list[list[list[float]]]) -> list[dict[str, Any]]:
     ]
 
 
-def _sentence(stages: list[dict[str, Any]], speedup: float, baseline: dict[str, Any]) -> str:
+def _sentence(stages: list[BenchmarkStage], speedup: float, baseline: Baseline) -> str:
     if abs(speedup - 1) < _SAME_WITHIN:
         verdict = f"is about as fast as {baseline['label']}"
     elif speedup > 1:
@@ -128,9 +158,8 @@ def _sentence(stages: list[dict[str, Any]], speedup: float, baseline: dict[str, 
         verdict = f"is slower than not splitting: {speedup:.2f} times {baseline['label']}"
     if len(stages) == 1:
         return f"This one stage {verdict}."
-    index = max(
-        range(len(stages)), key=lambda i: stages[i]["compute_ms"] + stages[i]["transfer_ms"]
-    )
+    busy = [stage["compute_ms"] + stage["transfer_ms"] for stage in stages]
+    index = busy.index(max(busy))
     slowest = stages[index]
     sharing = [str(i + 1) for i, s in enumerate(stages) if cores_of(s) == cores_of(slowest)]
     if len(sharing) > 1:

@@ -5,20 +5,36 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from partitioner.execution.bundle.inference import blaming, import_modules
-from partitioner.execution.bundle.manifest import Manifest, machine_of
+from partitioner.execution.bundle.manifest import Wiring, machine_of
 from partitioner.execution.cores import available_cores
-from partitioner.execution.memory import MemoryMeter
+from partitioner.execution.memory import MemoryMeter, MemoryUse
 from partitioner.execution.ports import Ends, Inbox, Outbox
 from partitioner.execution.processes.clock import now
 from partitioner.progress import Progress
+from partitioner.runtime.arrays import Feeds
 from partitioner.runtime.engines import engine_class
 from partitioner.runtime.pipeline import call_stage
 
 # A message's tag is (mode, batch number, the time at which an emulated link delivers it).
 STOP, UNTIMED, TIMED, TRACED = range(4)
+# For each batch: its number, and when it arrived, started, was computed and left.
+Trace = list[tuple[int, float, float, float, float]]
+
+
+class StageTimes(MemoryUse):
+    """Means over the timed batches."""
+
+    pid: int
+    cores: list[int]
+    compute_ms: float
+    transfer_ms: float
+    waiting_ms: float
+
+
+class StageRun(StageTimes):
+    trace: Trace
 
 
 @dataclass
@@ -34,18 +50,18 @@ def sleep_until(moment: float) -> None:
         time.sleep(left)
 
 
-def _bytes(values: dict[str, Any]) -> int:
+def _bytes(values: Feeds) -> int:
     return sum(array.nbytes for array in values.values())
 
 
 def serve_stage(
     progress: Progress,
     folder: Path,
-    manifest: Manifest,
+    manifest: Wiring,
     index: int,
     ends: Ends,
     modules: Sequence[str],
-) -> dict[str, Any]:
+) -> StageRun:
     meter = MemoryMeter()
     stage = manifest["stages"][index]
     machine = machine_of(stage)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from partitioner.errors import summarise
-from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, compare, worst
+from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, Comparison, compare, worst
 from partitioner.execution.bundle.inference import import_modules, run_stages
 from partitioner.execution.bundle.manifest import SAMPLE_NAME
 from partitioner.execution.bundle.trials import Trial
+from partitioner.execution.bundle.verification import Accuracy, ComparedTensor
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds, save_arrays, storable
 from partitioner.runtime.engines import engine_class
@@ -28,11 +29,12 @@ def check_bundle(
     labels: Any,
     examples: Sequence[Feeds],
     modules: Sequence[str],
-) -> dict[str, Any]:
+) -> tuple[list[ComparedTensor], Accuracy | None, str | None]:
     """Chain the saved stages, and compare every tensor that leaves one.
 
     `twins` holds the stages that stand in for random ones, and take the tensors `drawn`.
-    `tolerances` has the index of each stage that is compared.
+    `tolerances` has the index of each stage that is compared. The last result says why none of
+    the `examples` could be saved.
     """
     progress.update(0, "Loading the saved stages in a fresh process")
     import_modules(modules)
@@ -40,7 +42,8 @@ def check_bundle(
     compared = Pipeline(twins, engine_class) if twins else shipped
     stages = zip(tolerances, compared.manifest["stages"], strict=True)
     stage_of = {key: index for index, stage in stages for key in stage["outputs"]}
-    results: dict[str, list[dict[str, Any]]] = {key: [] for key in stage_of}
+    results: dict[str, list[Comparison]] = {key: [] for key in stage_of}
+    outputs = [port["id"] for port in shipped.manifest["outputs"]]
     varied, accuracy = set(), None
     for number, trial in enumerate(trials):
         progress.update(0.4 + 0.5 * number / len(trials), "Comparing with the unsplit model")
@@ -52,23 +55,23 @@ def check_bundle(
             if _varies(expected):
                 varied.add(key)
             has_classes = expected.ndim > 1 and expected.shape[-1] > 1 and expected.size
-            is_answer = number == 0 and key == shipped.manifest["outputs"][0]["id"]
+            is_answer = number == 0 and key == outputs[0]
             if is_answer and has_classes and tolerances[stage] > FLOAT32_TOLERANCE:
                 accuracy = _accuracy(expected, actual, labels)
     if twins:
         run_stages(shipped, trials[-1].feeds)
-    tensors = [
+    tensors: list[ComparedTensor] = [
         {
             "id": key,
             "stage": stage,
+            "role": "output" if key in outputs else "boundary",
             "tolerance": tolerances[stage],
             "varies": key in varied,
             **worst(results[key]),
         }
         for key, stage in stage_of.items()
     ]
-    failure = _save_example(shipped, examples, folder / SAMPLE_NAME)
-    return {"tensors": tensors, "accuracy": accuracy, "example_failure": failure}
+    return tensors, accuracy, _save_example(shipped, examples, folder / SAMPLE_NAME)
 
 
 def _save_example(pipeline: Pipeline, examples: Sequence[Feeds], path: Path) -> str | None:
@@ -88,8 +91,7 @@ def _save_example(pipeline: Pipeline, examples: Sequence[Feeds], path: Path) -> 
     return failure
 
 
-def _accuracy(expected: Any, actual: Any, labels: Any) -> dict[str, Any]:
-    """What a lower precision costs in top-1 answers."""
+def _accuracy(expected: Any, actual: Any, labels: Any) -> Accuracy:
     before, after = expected.argmax(axis=-1), actual.argmax(axis=-1)
     return {
         "samples": len(before),

@@ -1,13 +1,13 @@
 """Cuts a model and writes its stage files. This runs in a child process."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from partitioner.errors import StagecutError, is_disk_full, is_out_of_memory, summarise
-from partitioner.execution.bundle.manifest import sha256_of
+from partitioner.execution.bundle.manifest import StageEntry, sha256_of
 from partitioner.execution.bundle.noise import noisy_tensors
 from partitioner.execution.bundle.trials import Trial
 from partitioner.formats.base import OpenModel, Source
@@ -23,19 +23,22 @@ from partitioner.targets.exported import Exported
 def export_stages(
     progress: Progress,
     source: Source,
-    stages: Sequence[tuple[WiredStage, Path]],
+    stages: Mapping[WiredStage, Path],
     trials: Sequence[Trial],
     calibration: Feeds,
-) -> dict[str, Any]:
-    """Write each stage into its folder, and for each trial what the unsplit model gives."""
+) -> tuple[list[StageEntry], list[list[str]], str]:
+    """Write each stage into its folder, and for each trial what the unsplit model gives.
+
+    Returns each stage's entry and notes, and what the trials ran.
+    """
     progress.update(0, "Opening the model")
     model = open_model(source)
-    sampled = [stage for stage, _ in stages if runtimes.get(stage.runtime).takes_samples]
+    sampled = [stage for stage in stages if runtimes.get(stage.runtime).takes_samples]
     unknown = [*dict.fromkeys(t for stage in sampled for t in stage.inputs if t not in calibration)]
     with _running_unsplit():
         seen = {**calibration, **(model.evaluate(calibration, unknown) if unknown else {})}
     entries, notes = [], []
-    for done, (stage, folder) in enumerate(stages):
+    for done, (stage, folder) in enumerate(stages.items()):
         message = f"Writing stage {stage.index + 1} for {runtimes.get(stage.runtime).label}"
         progress.update(0.15 + 0.75 * done / len(stages), message)
         ranges = [seen[tensor] for tensor in stage.inputs] if stage in sampled else []
@@ -49,7 +52,7 @@ def export_stages(
         except StagecutError:
             if not trial.optional:
                 raise
-    return {"stages": entries, "notes": notes, "reference": model.reference if trials else None}
+    return entries, notes, model.reference if trials else ""
 
 
 def _expected(model: OpenModel, trial: Trial) -> dict[str, Any]:
@@ -61,7 +64,7 @@ def _expected(model: OpenModel, trial: Trial) -> dict[str, Any]:
     return {**inner, **{key: value for key, value in outputs.items() if key not in noisy}}
 
 
-def _describe(stage: WiredStage, exported: Exported) -> dict[str, Any]:
+def _describe(stage: WiredStage, exported: Exported) -> StageEntry:
     return {
         "target": stage.runtime,
         "file": exported.path.name,
@@ -71,25 +74,25 @@ def _describe(stage: WiredStage, exported: Exported) -> dict[str, Any]:
         "report": exported.report,
         "engine": exported.engine,
         "options": exported.options,
-        "inputs": stage.inputs,
-        "outputs": stage.outputs,
-        "halved": stage.halved,
+        "inputs": list(stage.inputs),
+        "outputs": list(stage.outputs),
+        "halved": list(stage.halved),
         "custom": None if stage.machine == THIS_MACHINE else asdict(stage.machine),
-        "nodes": stage.nodes,
+        "nodes": list(stage.nodes),
     }
 
 
 def _export(model: OpenModel, stage: WiredStage, stem: Path, calibration: list[Any]) -> Exported:
-    target = runtimes.get(stage.runtime)
+    runtime = runtimes.get(stage.runtime)
     piece = model.cut(stage)
     try:
-        exported: Exported = target.export(piece, stem, target, calibration)
+        exported: Exported = runtime.export(piece, stem, runtime, calibration)
     except Exception as error:
         if is_out_of_memory(error) or isinstance(error, OSError) or is_disk_full(error):
             raise
         raise StagecutError(
             "conversion_failed",
-            f"Stage {stage.index + 1} could not be written for {target.label}: {summarise(error)} "
+            f"Stage {stage.index + 1} could not be written for {runtime.label}: {summarise(error)} "
             "Choose another target for it, or move the split.",
             {"stage": stage.index},
         ) from None

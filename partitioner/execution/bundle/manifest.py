@@ -4,19 +4,68 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, cast
+
+from typing_extensions import TypedDict
 
 from partitioner.errors import StagecutError
+from partitioner.execution.bundle.verification import Verification
 from partitioner.graph.graph import Graph, Port
+from partitioner.graph.stored import PortDict, TensorDict
 from partitioner.plan.machine import Machine
 from partitioner.plan.wiring import WiredStage
+from partitioner.targets.exported import CompilerReport, EngineOptions
 
 BUNDLE_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 SAMPLE_NAME = "sample_inputs.npz"
 _REQUIRED = ("model", "inputs", "outputs", "stages", "tensors")
 
-Manifest = dict[str, Any]
+
+class BundledModel(TypedDict):
+    name: str
+    format: str
+
+
+class BundlePort(PortDict):
+    signature_name: NotRequired[str]
+
+
+class StageEntry(TypedDict):
+    """`companions` are further files, as digests by name."""
+
+    target: str
+    file: str
+    bytes: int
+    sha256: str
+    companions: dict[str, str]
+    report: CompilerReport | None
+    engine: str
+    options: EngineOptions
+    inputs: list[str]
+    outputs: list[str]
+    halved: list[str]
+    custom: dict[str, Any] | None
+    nodes: list[str]
+
+
+class Wiring(TypedDict):
+    """All that it takes to run the stages."""
+
+    version: int
+    model: BundledModel
+    inputs: list[BundlePort]
+    outputs: list[BundlePort]
+    stages: list[StageEntry]
+    tensors: dict[str, TensorDict]
+
+
+class Manifest(Wiring):
+    """`files` has the digests of all but the stages' files. The first release stored none."""
+
+    notes: list[str]
+    verification: Verification
+    files: NotRequired[dict[str, str]]
 
 
 def sha256_of(path: Path) -> str:
@@ -24,7 +73,7 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
+def write_manifest(folder: Path, manifest: Wiring) -> None:
     (folder / MANIFEST_NAME).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
@@ -79,21 +128,23 @@ def _invalid(folder: Path, error: Exception) -> StagecutError:
     )
 
 
-def wired_stages(manifest: Manifest) -> list[WiredStage]:
+def wired_stages(manifest: Wiring) -> list[WiredStage]:
     return [
         WiredStage(index, s["target"], tuple(s["nodes"]), tuple(s["inputs"]), tuple(s["outputs"]))
         for index, s in enumerate(manifest["stages"])
     ]
 
 
-def machine_of(stage: dict[str, Any]) -> Machine:
+def machine_of(stage: StageEntry) -> Machine:
     return Machine(**stage["custom"] or {})
 
 
-def describe_ports(graph: Graph, ports: Sequence[Port]) -> list[dict[str, Any]]:
-    described = []
+def describe_ports(graph: Graph, ports: Sequence[Port]) -> list[BundlePort]:
+    described: list[BundlePort] = []
     for port in ports:
-        described.append({"name": port.name, **graph.tensors[port.tensor].to_dict()})
+        described.append(
+            cast(BundlePort, {"name": port.name, **graph.tensors[port.tensor].to_dict()})
+        )
         if signature_name := graph.producers[port.tensor].attrs.get("signature_name"):
             described[-1]["signature_name"] = signature_name
     return described

@@ -1,11 +1,13 @@
 """The verdict on a bundle, from the comparison of each of its tensors."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
 
 from partitioner import formats
 from partitioner.errors import StagecutError
-from partitioner.execution.bundle.compare import LARGEST, ROOT_MEAN_SQUARE, measure_for
+from partitioner.execution.bundle.compare import LARGEST, ROOT_MEAN_SQUARE, Comparison, measure_for
 from partitioner.execution.bundle.noise import random_nodes
 from partitioner.graph.graph import Graph
 from partitioner.plan import runtimes
@@ -13,8 +15,7 @@ from partitioner.plan.fusion import QUANTISE_OP, quantised_pairs
 from partitioner.plan.wiring import WiredStage
 from partitioner.wording import name_some, plural
 
-Compared = dict[str, Any]
-
+_Figure = Literal["max_abs_error", "relative_error", "largest_relative_error", "scale"]
 _FIGURES = {
     LARGEST: "largest error in {tensors} is {error:.2g} of the tensor's largest value",
     ROOT_MEAN_SQUARE: "root mean square of the error in {tensors} is at most {error:.2g} of the "
@@ -22,13 +23,45 @@ _FIGURES = {
 }
 
 
-def conclude(
-    graph: Graph, tensors: list[Compared], tolerance: float, reference: str, inputs: str
-) -> dict[str, Any]:
+class ComparedTensor(Comparison):
+    id: str
+    stage: int
+    role: Literal["output", "boundary"]
+    tolerance: float
+    varies: bool
+
+
+class Accuracy(TypedDict):
+    """What a lower precision costs in top-1 answers. The last two figures take labels."""
+
+    samples: int
+    agreement: float
+    unsplit: float | None
+    split: float | None
+
+
+class Verification(TypedDict):
     """`max_abs_error` and `tolerance` are absolute, over the model's outputs."""
-    results = {port.tensor for port in graph.outputs}
-    for tensor in tensors:
-        tensor["role"] = "output" if tensor["id"] in results else "boundary"
+
+    passed: bool
+    max_abs_error: float
+    tolerance: float
+    max_relative_error: float
+    relative_tolerance: float
+    reference: str
+    inputs: str
+    notes: list[str]
+    tensors: list[ComparedTensor]
+    accuracy: Accuracy | None
+    # The first release stored none of these.
+    summary: NotRequired[str]
+    measure: NotRequired[str]
+    random_nodes: NotRequired[list[str]]
+
+
+def conclude(
+    graph: Graph, tensors: list[ComparedTensor], tolerance: float, reference: str, inputs: str
+) -> Verification:
     outputs = [tensor for tensor in tensors if tensor["role"] == "output"]
     drawing = [node.id for node in random_nodes(graph)]
     if drawing:
@@ -46,31 +79,32 @@ def conclude(
         "random_nodes": drawing,
         "notes": _notes(graph, outputs, drawing),
         "tensors": tensors,
+        "accuracy": None,
     }
 
 
-def _largest(tensors: Sequence[Compared], figure: str) -> float:
+def _largest(tensors: Sequence[ComparedTensor], figure: _Figure) -> float:
     return max((tensor[figure] or 0.0 for tensor in tensors), default=0.0)
 
 
-def _figures(tensors: Sequence[Compared]) -> str:
+def _figures(tensors: Sequence[ComparedTensor]) -> str:
     """A sentence for each limit, since the stages before a coarse one keep their own."""
     sentences = []
     for limit in sorted({tensor["tolerance"] for tensor in tensors}):
-        own = [tensor for tensor in tensors if tensor["tolerance"] == limit]
+        held = [tensor for tensor in tensors if tensor["tolerance"] == limit]
         figure = _FIGURES[measure_for(limit)].format(
-            tensors=plural(len(own), "tensor"), error=_largest(own, "relative_error")
+            tensors=plural(len(held), "tensor"), error=_largest(held, "relative_error")
         )
         sentences.append(f"The {figure} (limit {limit:g}).")
         if measure_for(limit) == ROOT_MEAN_SQUARE:
             sentences.append(
-                f"Single values are off by up to {_largest(own, 'max_abs_error'):.2g}, or up to "
-                f"{_largest(own, 'largest_relative_error'):.2g} of their tensor's largest value."
+                f"Single values are off by up to {_largest(held, 'max_abs_error'):.2g}, or up to "
+                f"{_largest(held, 'largest_relative_error'):.2g} of their tensor's largest value."
             )
     return " ".join(sentences)
 
 
-def _notes(graph: Graph, outputs: Sequence[Compared], drawing: Sequence[str]) -> list[str]:
+def _notes(graph: Graph, outputs: Sequence[ComparedTensor], drawing: Sequence[str]) -> list[str]:
     notes = []
     if drawing:
         notes.append(
@@ -94,14 +128,14 @@ def _notes(graph: Graph, outputs: Sequence[Compared], drawing: Sequence[str]) ->
     return notes
 
 
-def require_passed(graph: Graph, stages: list[WiredStage], verification: dict[str, Any]) -> None:
+def require_passed(graph: Graph, stages: list[WiredStage], verification: Verification) -> None:
     if not verification["passed"]:
         detail = _why_failed(graph, stages, verification)
         without_verdict = {**verification, "summary": detail}
         raise StagecutError("verification_failed", detail, {"verification": without_verdict})
 
 
-def _why_failed(graph: Graph, stages: list[WiredStage], verification: dict[str, Any]) -> str:
+def _why_failed(graph: Graph, stages: list[WiredStage], verification: Verification) -> str:
     failed = next((tensor for tensor in verification["tensors"] if not tensor["passed"]), None)
     if failed is None:
         drawing = name_some(verification["random_nodes"])
@@ -119,7 +153,7 @@ def _why_failed(graph: Graph, stages: list[WiredStage], verification: dict[str, 
     stage = stages[failed["stage"]]
     return (
         f"The split does not match the unsplit model: '{failed['id']}', from stage "
-        f"{stage.index + 1} on {runtimes.get(stage.target).label}, {failed['problem']} (the limit "
+        f"{stage.index + 1} on {runtimes.get(stage.runtime).label}, {failed['problem']} (the limit "
         f"is {failed['tolerance']:g}). {_remedy(graph, stages, stage)}"
     )
 

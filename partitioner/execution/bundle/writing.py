@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from partitioner.execution.bundle.manifest import (
     BUNDLE_VERSION,
     SAMPLE_NAME,
     Manifest,
+    StageEntry,
+    Wiring,
     describe_ports,
     write_manifest,
 )
@@ -34,6 +37,16 @@ _FIXED_BATCH = (
 )
 
 
+def write_unverified(
+    model: Model, plan: Plan, folder: Path, progress: Progress, calibration: Feeds
+) -> Wiring:
+    """Stages that are only to be timed."""
+    stages = wire(model.graph, plan)
+    task = Task(export_stages, model.source, dict.fromkeys(stages, folder), [], calibration)
+    entries, _, _ = call(progress, "Cutting", task)
+    return _wiring(model.graph, stages, entries)
+
+
 def write_bundle(
     model: Model,
     plan: Plan,
@@ -41,7 +54,7 @@ def write_bundle(
     progress: Progress,
     *,
     calibration: Feeds,
-    verify_on: Sequence[Feeds] = (),
+    verify_on: Sequence[Feeds],
     labels: Any = None,
     kind: str = "generated",
     examples: Sequence[Feeds] = (),
@@ -53,7 +66,7 @@ def write_bundle(
     """
     graph, source = model.graph, model.source
     stages = wire(graph, plan)
-    compared = noise.without_noise(graph, stages) if verify_on else []
+    compared = noise.without_noise(graph, stages)
     twins = [stage for stage in compared if stage not in stages]
     drawn = noise.drawn_tensors(graph)
     wanted = (*(key for stage in compared for key in stage.outputs), *drawn)
@@ -65,23 +78,17 @@ def write_bundle(
             for number, feeds in enumerate(verify_on)
         ]
         places = {**dict.fromkeys(stages, folder), **dict.fromkeys(twins, scratch)}
-        with progress.span(0, 0.7 if trials else 1):
-            task = Task(export_stages, source, list(places.items()), trials, calibration)
-            exported = call(progress, "Cutting", task)
-        entries = dict(zip(places, exported["stages"], strict=True))
-        manifest = _manifest(graph, {stage: entries[stage] for stage in stages})
-        manifest["notes"] = [note for own in exported["notes"][: len(stages)] for note in own]
-        if len(stages) > 1 and (note := indivisible_note(graph)):
-            manifest["notes"].append(note)
-        write_manifest(folder, manifest)
-        if not trials:
-            return manifest
+        with progress.span(0, 0.7):
+            task = Task(export_stages, source, places, trials, calibration)
+            entries, stage_notes, reference = call(progress, "Cutting", task)
+        wiring = _wiring(graph, stages, entries[: len(stages)])
+        write_manifest(folder, wiring)
         if drawn:
-            located = {
-                stage: {**entries[stage], "file": str(places[stage] / entries[stage]["file"])}
-                for stage in compared
+            located: dict[WiredStage, StageEntry] = {
+                stage: {**entry, "file": str(places[stage] / entry["file"])}
+                for stage, entry in zip(places, entries, strict=True)
             }
-            write_manifest(scratch, _manifest(graph, located))
+            write_manifest(scratch, _wiring(graph, compared, [located[s] for s in compared]))
         tolerances = stage_tolerances(graph, stages)
         accepted = [trial for trial in trials if trial.path.exists()]
         with progress.span(0.7, 1):
@@ -97,31 +104,32 @@ def write_bundle(
                 examples=examples,
                 modules=source.modules,
             )
-            checked = call(progress, "Verifying", checking)
-    verification = conclude(graph, checked["tensors"], tolerances[-1], exported["reference"], kind)
-    verification["accuracy"] = checked["accuracy"]
+            tensors, accuracy, example_failure = call(progress, "Verifying", checking)
+    verification = conclude(graph, tensors, tolerances[-1], reference, kind)
+    verification["accuracy"] = accuracy
     if len(accepted) < len(trials):
         verification["notes"].append(_FIXED_BATCH)
     require_passed(graph, stages, verification)
-    manifest["verification"] = verification
-    if checked["example_failure"]:
-        manifest["notes"].append(
+    notes = list(chain(*stage_notes[: len(stages)]))
+    if len(stages) > 1 and (note := indivisible_note(graph)):
+        notes.append(note)
+    if example_failure:
+        notes.append(
             f"The bundle has no {SAMPLE_NAME}, as it does not run on generated values, and your "
-            f"own are never copied. {checked['example_failure']}"
+            f"own are never copied. {example_failure}"
         )
-    for note in (*manifest["notes"], *verification["notes"]):
+    for note in (*notes, *verification["notes"]):
         progress.notice(note)
-    write_manifest(folder, manifest)
-    return manifest
+    return {**wiring, "notes": notes, "verification": verification, "files": {}}
 
 
-def _manifest(graph: Graph, entries: dict[WiredStage, Any]) -> Manifest:
-    crossing = dict.fromkeys(key for stage in entries for key in (*stage.inputs, *stage.outputs))
+def _wiring(graph: Graph, stages: list[WiredStage], entries: list[StageEntry]) -> Wiring:
+    crossing = dict.fromkeys(key for stage in stages for key in (*stage.inputs, *stage.outputs))
     return {
         "version": BUNDLE_VERSION,
         "model": {"name": graph.name, "format": graph.format},
         "inputs": describe_ports(graph, graph.inputs),
         "outputs": describe_ports(graph, graph.outputs),
-        "stages": list(entries.values()),
+        "stages": entries,
         "tensors": {key: graph.tensors[key].to_dict() for key in crossing},
     }

@@ -16,8 +16,8 @@ import numpy as np
 
 from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
-from partitioner.execution.bundle.manifest import Manifest
-from partitioner.execution.bundle.writing import write_bundle
+from partitioner.execution.bundle.manifest import Wiring
+from partitioner.execution.bundle.writing import write_unverified
 from partitioner.execution.cores import available_cores
 from partitioner.execution.executors.base import Process
 from partitioner.execution.executors.local import LocalExecutor
@@ -53,10 +53,10 @@ class _Subject:
 
     name: str
     pieces: Plan
-    bundles: list[tuple[Path, Manifest]]
+    bundles: list[tuple[Path, Wiring]]
 
 
-def measure_targets(
+def measure_runtimes(
     model: Model, names: Sequence[str], feeds: Feeds, batch: int, training: bool, progress: Progress
 ) -> dict[str, Profile]:
     """Targets are timed in turns, so that a change in the machine's speed favours none."""
@@ -111,7 +111,7 @@ def _write(model: Model, name: str, feeds: Feeds, scratch: Path, progress: Progr
     for number, plan in enumerate((whole, pieces)):
         folder = Path(tempfile.mkdtemp(dir=scratch))
         with progress.span(number / 2, (number + 1) / 2):
-            bundles.append((folder, write_bundle(model, plan, folder, progress, calibration=feeds)))
+            bundles.append((folder, write_unverified(model, plan, folder, progress, feeds)))
     return _Subject(name, pieces, bundles)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from partitioner.execution.bundle.inference import blaming, import_modules
-from partitioner.execution.bundle.manifest import Manifest
+from partitioner.execution.bundle.manifest import Wiring
 from partitioner.execution.cores import available_cores
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds, as_dtype
@@ -25,7 +25,7 @@ _TURN_SECONDS = 0.1
 
 def time_stages(
     progress: Progress,
-    bundles: Sequence[tuple[Path, Manifest]],
+    bundles: Sequence[tuple[Path, Wiring]],
     feeds: Feeds,
     training: bool,
     seconds: float,
@@ -74,9 +74,7 @@ def _turn(calls: list[Callable[[], Any]]) -> Any:
     return np.diff(laps[1:] or laps).mean(axis=0)
 
 
-def _calls(
-    folder: Path, manifest: Manifest, feeds: Feeds, training: bool
-) -> list[Callable[[], Any]]:
+def _calls(folder: Path, manifest: Wiring, feeds: Feeds, training: bool) -> list[Callable[[], Any]]:
     calls: list[Callable[[], Any]] = []
     values, tensors = dict(feeds), manifest["tensors"]
     for index, stage in enumerate(manifest["stages"]):

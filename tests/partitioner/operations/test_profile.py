@@ -9,7 +9,6 @@ from keras import layers
 
 import partitioner
 from partitioner import Plan
-from partitioner.execution.benchmark.trace import write_trace
 from partitioner.execution.processes import launcher
 from partitioner.execution.profiling.segments import _share_out
 from partitioner.plan.runtimes import RUNTIMES
@@ -123,7 +122,9 @@ def test_a_float16_transfer_is_verified_and_fails_where_it_overflows(tmp_path):
 def test_an_emulated_link_with_all_baselines_a_sweep_and_a_trace(zoo, tmp_path):
     model = zoo("fc")
     plan = Plan.from_markers(model, ["litert", "litert,bandwidth=1,latency=20"])
-    result = partitioner.benchmark(model, plan, seconds=0.3, sweep=[2, 8])
+    result = partitioner.benchmark(
+        model, plan, seconds=0.3, sweep=[2, 8], trace=tmp_path / "trace.json"
+    )
     assert result["basis"] == "emulated"
     # Waiting never ends early, so these are bounds and not timings: 360 bytes at 1 Mbit/s.
     assert result["stages"][1]["transfer_ms"] >= 2.88
@@ -136,7 +137,6 @@ def test_an_emulated_link_with_all_baselines_a_sweep_and_a_trace(zoo, tmp_path):
     assert "slower than not splitting" in result["summary"]
     assert "Only the pipeline is slowed" in result["summary"]
     assert [p["batch_size"] for p in result["sweep"] if p["name"] == "pipeline"] == [2, 8]
-    write_trace(result, tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert {(e["ph"], e["tid"]) for e in events} == {(ph, tid) for ph in "MX" for tid in (1, 2)}
 
