@@ -40,9 +40,9 @@ export const chartText = (name: string) => name.replaceAll("&", "&amp;").replace
 const KINDS: Record<string, string> = { autosplit: "Auto-split", read_data: "Read data" };
 export const kindName = (kind: string) => KINDS[kind] ?? capitalised(kind);
 
-export const pair = (values: (number | null)[]) => values.map((own) => own ?? "?").join(" × ");
-export const cores = (own: { cores: number[]; machine?: string }) =>
-  own.cores.join(", ") + (own.machine ? ` on ${own.machine}` : "");
+export const pair = (values: (number | null)[]) => values.map((size) => size ?? "?").join(" × ");
+export const cores = (stage: { cores: number[]; machine?: string }) =>
+  stage.cores.join(", ") + (stage.machine ? ` on ${stage.machine}` : "");
 export const some = (names: string[], most = 3) =>
   names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
 

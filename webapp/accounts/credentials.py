@@ -36,26 +36,26 @@ def end_sessions(user: User) -> None:
 
 
 def still_valid(credentials: Collection[Credential]) -> set[Credential]:
-    tokens = [own for own in credentials if isinstance(own, TokenCredential)]
-    sessions = [own for own in credentials if isinstance(own, SessionCredential)]
+    tokens = [each for each in credentials if isinstance(each, TokenCredential)]
+    sessions = [each for each in credentials if isinstance(each, SessionCredential)]
     return {*_valid_tokens(tokens), *_valid_sessions(sessions)}
 
 
 def _valid_tokens(tokens: list[TokenCredential]) -> list[TokenCredential]:
-    usable = Token.usable().filter(pk__in=[own.token_id for own in tokens])
+    usable = Token.usable().filter(pk__in=[token.token_id for token in tokens])
     ids = set(usable.values_list("pk", flat=True))
-    return [own for own in tokens if own.token_id in ids]
+    return [token for token in tokens if token.token_id in ids]
 
 
 def _valid_sessions(sessions: list[SessionCredential]) -> list[SessionCredential]:
     unexpired = Session.objects.filter(
-        pk__in=[own.session_key for own in sessions], expire_date__gt=timezone.now()
+        pk__in=[session.session_key for session in sessions], expire_date__gt=timezone.now()
     )
     keys = set(unexpired.values_list("pk", flat=True))
-    active = User.objects.filter(pk__in=[own.user_id for own in sessions], is_active=True)
+    active = User.objects.filter(pk__in=[session.user_id for session in sessions], is_active=True)
     passwords = dict(active.values_list("pk", "password"))
     return [
-        own
-        for own in sessions
-        if own.session_key in keys and passwords.get(own.user_id) == own.password_hash
+        session
+        for session in sessions
+        if session.session_key in keys and passwords.get(session.user_id) == session.password_hash
     ]

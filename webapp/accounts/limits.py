@@ -10,13 +10,13 @@ from webapp.library.models import Dataset, Model
 
 
 def storage_limit(user_id: int | None) -> int:
-    own = Allowance.objects.filter(user=user_id).values_list("storage_bytes", flat=True).first()
-    return int(settings.STORAGE_LIMIT_BYTES if own is None else own)
+    limit = Allowance.objects.filter(user=user_id).values_list("storage_bytes", flat=True).first()
+    return int(settings.STORAGE_LIMIT_BYTES if limit is None else limit)
 
 
 def queue_limit(user_id: int | None) -> int:
-    own = Allowance.objects.filter(user=user_id).values_list("queued_jobs", flat=True).first()
-    return int(settings.QUEUE_LIMIT if own is None else own)
+    limit = Allowance.objects.filter(user=user_id).values_list("queued_jobs", flat=True).first()
+    return int(settings.QUEUE_LIMIT if limit is None else limit)
 
 
 def storage_used(user_id: int | None) -> int:

@@ -25,8 +25,8 @@ class DependentsSerializer(serializers.Serializer[Any]):
 
 
 def _harms(dependents: Iterable[Any]) -> set[tuple[str, str, int]]:
-    harmed = (own for own in dependents if own["effect"] != "kept")
-    return {(own["kind"], own["effect"], pk) for own in harmed for pk in own["ids"]}
+    harmed = (group for group in dependents if group["effect"] != "kept")
+    return {(group["kind"], group["effect"], pk) for group in harmed for pk in group["ids"]}
 
 
 class DeletableViewSet(mixins.DestroyModelMixin, OwnedViewSet):

@@ -156,7 +156,7 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
         return super().get_queryset(request).defer("result", "plan_document", "trace")
 
     def get_fieldsets(self, request: HttpRequest, obj: Job | None = None) -> Any:
-        return [own for own in self.fieldsets if own[0] != "Error" or (obj and obj.error)]
+        return [part for part in self.fieldsets if part[0] != "Error" or (obj and obj.error)]
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view

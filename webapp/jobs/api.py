@@ -1,7 +1,8 @@
 import mimetypes
 from typing import Any
 
-from django.http import Http404, HttpResponse, HttpResponseBase
+from django.http import HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils.http import content_disposition_header
 from django_filters import FilterSet, IsoDateTimeFilter, NumberFilter
@@ -146,10 +147,7 @@ class JobViewSet(DeletableViewSet):
         detail=True, url_path=r"artifacts/(?P<name>[^/]+)", content_negotiation_class=_AnyAccept
     )
     def artifact(self, request: Request, pk: str, name: str) -> HttpResponseBase:
-        own = {artifact.name: artifact for artifact in self.get_object().artifacts.all()}
-        if name not in own:
-            raise Http404
-        return send_artifact(own[name])
+        return send_artifact(get_object_or_404(self.get_object().artifacts, name=name))
 
 
 def send_artifact(artifact: Artifact) -> HttpResponseBase:

@@ -80,15 +80,8 @@ class JobSerializer(JobSummary):
     class Meta(JobSummary.Meta):
         fields = (
             *JobSummary.Meta.fields,
-            "waiting_for",
-            "resumable",
-            "resumes",
-            "reading",
-            "input_shapes",
-            "model_changed",
-            "plan_changed",
-            "new_model",
-            "result",
+            *("waiting_for", "resumable", "resumes", "reading", "input_shapes"),
+            *("model_changed", "plan_changed", "new_model", "result"),
         )
 
     def get_resumable(self, job: Job) -> bool:
@@ -103,7 +96,8 @@ class JobSerializer(JobSummary):
         offers = list(Worker.online().values_list("abilities", flat=True))
         if not offers:
             return "Waiting for a worker to start."
-        missing = min((set(job.needs.split(",")) - {"", *own} for own in offers), key=len)
+        needs = set(job.needs.split(",")) - {""}
+        missing = min((needs.difference(offer) for offer in offers), key=len)
         if CLUSTER in missing:
             return "Waiting for a worker that has a Ray cluster (STAGECUT_RAY_ADDRESS)."
         if missing:

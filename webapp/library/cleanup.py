@@ -37,13 +37,10 @@ def _release_files_of(instance: Any, **_: Any) -> None:
 
 def _remove_checkpoints(instance: Any, **_: Any) -> None:
     """A job can only be resumed while both it and its model exist."""
-    ids = (
-        [instance.pk] if instance._meta.label == "jobs.Job" else [j.pk for j in instance.jobs.all()]
-    )
-    for pk in ids:
-        transaction.on_commit(
-            partial(shutil.rmtree, storage.checkpoint_folder(pk), ignore_errors=True)
-        )
+    jobs = [instance] if instance._meta.label == "jobs.Job" else instance.jobs.all()
+    for job in jobs:
+        folder = storage.checkpoint_folder(job.pk)
+        transaction.on_commit(partial(shutil.rmtree, folder, ignore_errors=True))
 
 
 def connect() -> None:

@@ -46,7 +46,7 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
         return instance
 
 
-class ReadingOptions(StrictSerializer):
+class ImportOptions(StrictSerializer):
     weights = serializers.FileField(required=False, help_text="Weights for an architecture JSON.")
     input_shapes = serializers.JSONField(required=False, help_text='{"NAME": [1, 32, 32, 3]}')
     signature = serializers.CharField(required=False, max_length=200)
@@ -67,11 +67,11 @@ class ReadingField(serializers.CharField):
         super().__init__(required=False, help_text=self.__doc__)
 
 
-class NewReading(ReadingOptions):
+class NewReading(ImportOptions):
     reading = ReadingField()
 
 
-class NewModel(ReadingOptions):
+class NewModel(ImportOptions):
     file = serializers.FileField(required=False, allow_empty_file=True)
     zoo = serializers.CharField(required=False)
     pretrained = serializers.BooleanField(default=False, help_text="Download ImageNet weights.")

@@ -64,6 +64,8 @@ class SharingMixin:
         changes.is_valid(raise_exception=True)
         removed = set(changes.validated_data["remove"])
         with transaction.atomic():
-            model.readers.remove(*(own for own in model.readers.all() if own.username in removed))
+            model.readers.remove(
+                *(user for user in model.readers.all() if user.username in removed)
+            )
             model.readers.add(*changes.validated_data["add"])
         return Response(Readers(model).data)

@@ -138,8 +138,8 @@ class PlanChange(PlanRequest):
 def _saved_targets(context: Any) -> dict[str, SavedTarget]:
     """The user's, by name. They are read once for a whole list of plans."""
     if "saved_targets" not in context:
-        own = SavedTarget.objects.owned_by(context["request"].user)
-        context["saved_targets"] = {target.name: target for target in own}
+        targets = SavedTarget.objects.owned_by(context["request"].user)
+        context["saved_targets"] = {target.name: target for target in targets}
     return dict(context["saved_targets"])
 
 

@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.forms import model_to_dict
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
@@ -45,21 +46,18 @@ class TargetSerializer(StrictSerializer, serializers.ModelSerializer[SavedTarget
         fields = ("id", "name", "target", "link", *SavedTarget.SETTINGS, "created_at")
 
     def validate_name(self, name: str) -> str:
-        others = SavedTarget.objects.visible_to(self.context["request"].user)
-        if name in runtimes.RUNTIMES or others.filter(name=name).exclude(
-            pk=getattr(self.instance, "pk", 0)
-        ):
+        targets = SavedTarget.objects.visible_to(self.context["request"].user)
+        namesakes = targets.filter(name=name).exclude(pk=getattr(self.instance, "pk", 0))
+        if name in runtimes.RUNTIMES or namesakes.exists():
             raise serializers.ValidationError("A target has this name already. Choose another.")
         return name
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if link := attrs.pop("link", None):
-            attrs = {
-                **dict(zip(("bandwidth_mbps", "latency_ms"), LINK_PRESETS[link], strict=True)),
-                **attrs,
-            }
-        kept = ("name", "target", *SavedTarget.SETTINGS) if self.instance else ()
-        SavedTarget(**{**{key: getattr(self.instance, key) for key in kept}, **attrs}).as_custom()
+            bandwidth, latency = LINK_PRESETS[link]
+            attrs = {"bandwidth_mbps": bandwidth, "latency_ms": latency, **attrs}
+        stored = model_to_dict(self.instance, exclude=["owner"]) if self.instance else {}
+        SavedTarget(**stored | attrs).as_custom()  # refuses settings that cannot hold
         return {**attrs, "owner": self.context["request"].user}
 
 

@@ -180,13 +180,8 @@ function Latencies({ result }: { result: Benchmark }) {
 
 export function RoundsChart({ metrics }: { metrics: JobEvent[] }) {
   const lines = [...new Set(metrics.map((metric) => metric.series!))].map((series, index) => {
-    const own = metrics.filter((metric) => metric.series === series);
-    return seriesLine(
-      series,
-      index,
-      own.map((metric) => metric.round),
-      own.map((metric) => metric.throughput),
-    );
+    const rounds = metrics.filter((metric) => metric.series === series);
+    return { ...seriesLine(series, index, rounds), x: rounds.map(({ round }) => round) };
   });
   return (
     <Chart
@@ -201,13 +196,8 @@ export function RoundsChart({ metrics }: { metrics: JobEvent[] }) {
 
 function Sweep({ result }: { result: Benchmark }) {
   const lines = [...new Set(result.sweep.map((point) => point.name))].map((name, index) => {
-    const own = result.sweep.filter((point) => point.name === name);
-    return seriesLine(
-      name,
-      index,
-      own.map((point) => point.batch_size),
-      own.map((point) => point.throughput),
-    );
+    const points = result.sweep.filter((point) => point.name === name);
+    return { ...seriesLine(name, index, points), x: points.map(({ batch_size }) => batch_size) };
   });
   return (
     <Chart
@@ -221,10 +211,11 @@ function Sweep({ result }: { result: Benchmark }) {
   );
 }
 
-function seriesLine(name: string, index: number, x: unknown[], y: unknown[]) {
+function seriesLine(name: string, index: number, points: { throughput?: number }[]) {
+  const y = points.map(({ throughput }) => throughput);
   const line = {
     color: index ? NEUTRAL : PIPELINE,
     dash: ["solid", "solid", "dash", "dot"][index],
   };
-  return { mode: "lines+markers", name: capitalised(name), x, y, line };
+  return { mode: "lines+markers", name: capitalised(name), y, line };
 }

@@ -67,7 +67,8 @@ const isMetric = (name: string) => name.startsWith("val_") && !name.endsWith("lo
 
 function Outcome({ job, result }: { job: Job; result: Federated }) {
   const { round_seconds: seconds, history } = result;
-  const total = (name: string) => history[name]!.reduce((sum: number, own) => sum + (own ?? 0), 0);
+  const total = (name: string) =>
+    history[name]!.reduce((sum: number, value) => sum + (value ?? 0), 0);
   const mean = (name: string) => bytes(total(name) / history[name]!.length);
   return (
     <>

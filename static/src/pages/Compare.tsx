@@ -26,9 +26,10 @@ type Result = Partial<
 
 const resultOf = (job: Job) => (job.result ?? {}) as Result;
 const nameOf = (job: Job) => `${kindName(job.kind)} ${job.id}`;
-const rate = (own: Result) => own.throughput ?? own.samples_per_second ?? own.estimate?.throughput;
-const latency = (own: Result) => own.latency_ms?.p50 ?? own.estimate?.latency_ms;
-const basis = (own: Result) => own.basis ?? own.estimate?.basis;
+const rate = (result: Result) =>
+  result.throughput ?? result.samples_per_second ?? result.estimate?.throughput;
+const latency = (result: Result) => result.latency_ms?.p50 ?? result.estimate?.latency_ms;
+const basis = (result: Result) => result.basis ?? result.estimate?.basis;
 const shown = (value: number | null | undefined, show: (value: number) => string) =>
   value === null || value === undefined ? undefined : show(value);
 
@@ -39,28 +40,28 @@ function optionText(value: unknown): string {
   return shorten(typeof value === "string" ? value : (JSON.stringify(value) ?? ""), 80);
 }
 
-const FACTS: Record<string, (own: Result, job: Job) => string | undefined> = {
+const FACTS: Record<string, (result: Result, job: Job) => string | undefined> = {
   Model: (_, job) => job.model_name,
   "Input shapes": (_, job) => namedShapes(job.input_shapes),
-  Stages: (own) =>
-    own.stages
+  Stages: (result) =>
+    result.stages
       ?.filter(({ replica, worker }) => !replica && !worker)
       .map(({ target }) => target)
       .join(" → "),
   "Figures are": basis,
-  "Samples a second": (own) => shown(rate(own), figure),
-  "Against unsplit": (own) => shown(own.speedup, (ratio) => `${figure(ratio)} ×`),
-  Latency: (own) => shown(latency(own), milliseconds),
-  "Latency, p99": (own) => shown(own.latency_ms?.p99, milliseconds),
-  "Batch size": (own) => shown(own.batch_size, String),
-  "Largest peak memory": (own) =>
+  "Samples a second": (result) => shown(rate(result), figure),
+  "Against unsplit": (result) => shown(result.speedup, (ratio) => `${figure(ratio)} ×`),
+  Latency: (result) => shown(latency(result), milliseconds),
+  "Latency, p99": (result) => shown(result.latency_ms?.p99, milliseconds),
+  "Batch size": (result) => shown(result.batch_size, String),
+  "Largest peak memory": (result) =>
     shown(
-      Math.max(0, ...(own.stages ?? []).map((stage) => stage.peak_memory_bytes ?? 0)) || null,
+      Math.max(0, ...(result.stages ?? []).map((stage) => stage.peak_memory_bytes ?? 0)) || null,
       bytes,
     ),
-  "Largest relative error": (own) => shown(own.verification?.max_relative_error, small),
-  "Final loss": (own) => shown(own.history?.loss?.at(-1), figure),
-  "Final test accuracy": (own) => shown(own.history?.val_accuracy?.at(-1), figure),
+  "Largest relative error": (result) => shown(result.verification?.max_relative_error, small),
+  "Final loss": (result) => shown(result.history?.loss?.at(-1), figure),
+  "Final test accuracy": (result) => shown(result.history?.val_accuracy?.at(-1), figure),
   Duration: (_, job) => duration(job.seconds),
 };
 
@@ -96,7 +97,7 @@ export function Compare() {
       .filter(([, ...cells]) => new Set(cells).size > 1),
   ].filter(([, ...cells]) => cells.some(Boolean));
 
-  const bars = (title: string, of: (own: Result) => number | null | undefined) => {
+  const bars = (title: string, of: (result: Result) => number | null | undefined) => {
     const able = jobs.filter((job) => of(resultOf(job)));
     const data = {
       ...LABELLED_BARS,

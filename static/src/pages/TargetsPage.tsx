@@ -39,17 +39,17 @@ export function TargetsPage() {
           ]}
           empty="No targets of your own yet. The built-in ones below run on the worker's machine."
           ids={saved.map(({ id }) => id)}
-          rows={saved.map((own) => [
-            own.name,
-            own.target + (own.resource ? ` at ${own.resource}` : ""),
-            own.threads ?? "any",
-            own.memory_limit ? bytes(own.memory_limit) : "none",
-            own.bandwidth_mbps ? `${own.bandwidth_mbps} Mbit/s` : "local",
-            milliseconds(own.latency_ms),
-            `${own.slowdown} ×`,
+          rows={saved.map((target) => [
+            target.name,
+            target.target + (target.resource ? ` at ${target.resource}` : ""),
+            target.threads ?? "any",
+            target.memory_limit ? bytes(target.memory_limit) : "none",
+            target.bandwidth_mbps ? `${target.bandwidth_mbps} Mbit/s` : "local",
+            milliseconds(target.latency_ms),
+            `${target.slowdown} ×`,
             <>
-              <EditTarget target={own} builtin={builtin} onChange={reload} />
-              <DeleteButton path={`targets/${own.id}/`} name={own.name} onChange={reload} />
+              <EditTarget target={target} builtin={builtin} onChange={reload} />
+              <DeleteButton path={`targets/${target.id}/`} name={target.name} onChange={reload} />
             </>,
           ])}
         />

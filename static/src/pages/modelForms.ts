@@ -18,8 +18,8 @@ export async function modelForms(files: File[]): Promise<UploadForm[]> {
     return files.map((file) => ({ file }));
   }
   if (files.length === 2) {
-    const file = architectures[0] ?? files.find((own) => !isOnlyWeights(own)) ?? files[0]!;
-    const other = files.find((own) => own !== file)!;
+    const file = architectures[0] ?? files.find((each) => !isOnlyWeights(each)) ?? files[0]!;
+    const other = files.find((each) => each !== file)!;
     const isHdf5 = (await other.slice(0, 4).text()).endsWith("HDF");
     if (isHdf5 && !isOnlyWeights(file)) return [{ file, weights: other }];
   }

@@ -69,14 +69,15 @@ function Box({
   const marks = {
     selected: nodes.some(({ id }) => selected?.has(id)),
     blocked: nodes.some(({ id }) => blocked.has(id)),
-    conflict: nodes.some((own) => own.receptive_field?.conflict),
+    conflict: nodes.some((member) => member.receptive_field?.conflict),
     block: row.block,
   };
   const name = row.block?.name ?? node.id;
   const size = node.outputs[0]
     ? shorten(shape(node.outputs[0].shape).replaceAll(" × ", "×"), 17)
     : "";
-  const [params, value] = [nodes.reduce((sum, own) => sum + own.params, 0), shading?.values[index]];
+  const params = nodes.reduce((sum, member) => sum + member.params, 0);
+  const value = shading?.values[index];
   const cost = shading
     ? value
       ? shading.show(value)

@@ -58,12 +58,12 @@ export function GraphView(props: Props) {
 
   const idsOf = (row: Row) => draft.order.slice(row.start, row.end).map(({ id }) => id);
   const pick = (row: Row, event: MouseEvent) => {
-    const own = idsOf(row);
-    const others = view.selected.filter((id) => !own.includes(id));
+    const rowIds = idsOf(row);
+    const others = view.selected.filter((id) => !rowIds.includes(id));
     if (event.shiftKey)
-      view.select(others.length < view.selected.length ? others : [...others, ...own]);
+      view.select(others.length < view.selected.length ? others : [...others, ...rowIds]);
     else if (row.block) view.expand([row.block]);
-    else view.select(own);
+    else view.select(rowIds);
   };
   const [first, last] = rows.length <= ALWAYS_DRAWN ? [0, rows.length] : [top, bottom];
   const detailed = transform.k > 0.35;

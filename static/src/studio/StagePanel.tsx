@@ -152,7 +152,7 @@ function OlderCopy(props: { editor: Editor; placement: Placement; targets: Targe
   const newer = newerThan(placement, props.targets);
   if (!newer) return null;
   const update = () => {
-    const renew = (own: Placement) => (identity(own) === identity(placement) ? newer : own);
+    const renew = (held: Placement) => (identity(held) === identity(placement) ? newer : held);
     editor.commit({ ...editor.draft, targets: editor.draft.targets.map(renew) });
   };
   return (

@@ -18,10 +18,10 @@ interface Option {
 }
 
 function optionsFor(targets: Targets, held: Placement[]): Option[] {
-  const saved = targets.saved.map((own) => ({
-    value: own.name,
-    label: own.name,
-    placement: copyOf(own),
+  const saved = targets.saved.map((target) => ({
+    value: target.name,
+    label: target.name,
+    placement: copyOf(target),
   }));
   const builtin = targets.builtin.map(({ name, label, unavailable }) => ({
     value: name,

@@ -30,13 +30,13 @@ function byName(order: GraphNode[]): Block[] {
   const found: Block[] = [];
   let open: { name: string; start: number }[] = [];
   for (let index = 0; index <= order.length; index++) {
-    const own = prefixes(order[index]?.id ?? "");
-    const ended = open.filter(({ name }, depth) => name !== own[depth]).reverse();
+    const scopes = prefixes(order[index]?.id ?? "");
+    const ended = open.filter(({ name }, depth) => name !== scopes[depth]).reverse();
     for (const { name, start } of ended) {
       const fewest = order[start]!.id[name.length] === "/" ? 2 : FEWEST_NODES;
       if (index - start >= fewest) found.push({ key: "", name, start, end: index });
     }
-    open = own.map((name, depth) =>
+    open = scopes.map((name, depth) =>
       open[depth]?.name === name ? open[depth] : { name, start: index },
     );
   }

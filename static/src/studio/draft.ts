@@ -24,9 +24,10 @@ export function fromStages(graph: Graph, stages: Stage[]): Draft {
   const read = new Set(graph.nodes.flatMap((node) => node.inputs));
   const order = [...inputs.values()].filter((node) => !read.has(node.id));
   const starts = stages.map((stage) => {
-    const [start, own] = [order.length, new Set(stage.nodes)];
+    const start = order.length;
+    const members = new Set(stage.nodes);
     for (const node of graph.nodes) {
-      if (!own.has(node.id) || isInput(node)) continue;
+      if (!members.has(node.id) || isInput(node)) continue;
       // An input stands just before its first reader.
       for (const parent of node.inputs) {
         if (inputs.has(parent)) order.push(inputs.get(parent)!);
@@ -196,7 +197,8 @@ export function halveCut(draft: Draft, cut: number, halved: boolean): Draft {
 export function branchOf(graph: Graph, id: string): string[] {
   const parents = new Map(graph.nodes.map((node) => [node.id, node.inputs]));
   const readers = new Map(graph.nodes.map((node) => [node.id, [] as string[]]));
-  for (const node of graph.nodes) node.inputs.forEach((own) => readers.get(own)!.push(node.id));
+  for (const node of graph.nodes)
+    node.inputs.forEach((parent) => readers.get(parent)!.push(node.id));
   const branch = [id];
   for (const onward of [parents, readers]) {
     for (let next = onward.get(id)!; next.length === 1; next = onward.get(next[0]!)!) {

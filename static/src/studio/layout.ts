@@ -37,12 +37,12 @@ export function layOut(order: GraphNode[], rows: Row[]): Layout {
     return [...new Set(read)].filter((parent) => parent !== row);
   });
   const lastReader = rows.map((_, index) => index);
-  parents.forEach((own, index) => own.forEach((parent) => (lastReader[parent] = index)));
+  parents.forEach((sources, index) => sources.forEach((parent) => (lastReader[parent] = index)));
 
   const heldUntil: number[] = [];
   const lanes: number[] = [];
-  parents.forEach((own, index) => {
-    const ending = own.filter((parent) => lastReader[parent] === index).map((p) => lanes[p]!);
+  parents.forEach((sources, index) => {
+    const ending = sources.filter((parent) => lastReader[parent] === index).map((p) => lanes[p]!);
     const free = heldUntil.findIndex((until) => until < index);
     const lane = ending.length ? Math.min(...ending) : free >= 0 ? free : heldUntil.length;
     heldUntil[lane] = lastReader[index]!;
@@ -50,8 +50,8 @@ export function layOut(order: GraphNode[], rows: Row[]): Layout {
   });
 
   const xs = lanes.map((lane) => lane * LANE);
-  const edges = parents.flatMap((own, to) =>
-    own.map((from) => {
+  const edges = parents.flatMap((sources, to) =>
+    sources.map((from) => {
       const [x1, x2] = [xs[from]! + NODE_WIDTH / 2, xs[to]! + NODE_WIDTH / 2];
       const [end, bend] = [rowTop(to), rowTop(to - 1) + NODE_HEIGHT];
       const middle = (bend + end) / 2;

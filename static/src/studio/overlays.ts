@@ -50,7 +50,7 @@ export function makeOverlay(name: OverlayName, order: GraphNode[], estimate?: Es
 }
 
 export function valueOver({ values, adds }: Overlay, start: number, end: number): number {
-  return adds ? values.slice(start, end).reduce((sum, own) => sum + own, 0) : values[end - 1]!;
+  return adds ? values.slice(start, end).reduce((sum, value) => sum + value, 0) : values[end - 1]!;
 }
 
-export const largest = (values: number[]) => values.reduce((top, own) => Math.max(top, own), 0);
+export const largest = (values: number[]) => values.reduce((top, value) => Math.max(top, value), 0);

@@ -10,7 +10,7 @@ export interface Targets {
 
 export function suitedTo(format: string, targets: Targets): Targets {
   const builtin = targets.builtin.filter(({ formats }) => formats.includes(format));
-  const saved = targets.saved.filter((own) => builtin.some(({ name }) => name === own.target));
+  const saved = targets.saved.filter(({ target }) => builtin.some(({ name }) => name === target));
   return { builtin, saved };
 }
 

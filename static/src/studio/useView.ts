@@ -26,7 +26,9 @@ export function useView({ draft, committed, previewing }: Editor) {
   const around = (position: number) =>
     blocks.filter(({ start, end }) => start <= position && position < end);
   const expand = (opened: Block[]) =>
-    setClosed(new Set([...closed].filter((own) => !opened.some(({ key }) => key === own))));
+    setClosed(
+      new Set([...closed].filter((closedKey) => !opened.some(({ key }) => key === closedKey))),
+    );
   return {
     layout,
     focus,
