@@ -113,7 +113,7 @@ def _missing_arrays(table: Table, graph: Graph, objectives: list[Objective]) -> 
     if table.kind in ("csv", "images") and "y" not in found:
         return bad_data("The data has no labels, and training needs them. Give other data.")
     wanted = [port.name for port in graph.inputs] + [o.output for o in objectives]
-    left_out = table.contents.left_out if table.contents else []
+    left_out = table.contents["left_out"] if table.contents else []
     return bad_data(
         f"The model needs arrays for {name_some(wanted, 20)}, and the data has "
         f"{name_some(found, 20)}. Name them so, or x and y, or give them in that order."

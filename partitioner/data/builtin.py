@@ -10,7 +10,7 @@ import numpy as np
 from partitioner.data import keras_names
 from partitioner.data.preparation import Objective
 from partitioner.data.samples import generate
-from partitioner.data.table import Column, Contents, Table, store_arrays
+from partitioner.data.table import Column, Table, contents_of, store_arrays
 from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
 from partitioner.execution.processes.children import call
@@ -76,7 +76,7 @@ def read_builtin(name: str, folder: Path, progress: Progress) -> Table:
 
 def _with_contents(table: Table) -> Table:
     rows = {column.name: column.shape[0] for column in table.columns}
-    return replace(table, contents=Contents(rows["x_train"], rows["x_test"], list(rows)))
+    return replace(table, contents=contents_of(rows["x_train"], rows, rows["x_test"]))
 
 
 def make_synthetic(graph: Graph, objectives: Sequence[Objective], folder: Path) -> Table:
@@ -97,5 +97,5 @@ def make_synthetic(graph: Graph, objectives: Sequence[Objective], folder: Path) 
             labels > 0.5 if objective.loss == keras_names.BINARY_LOSS else labels
         )
     note = "The data is random: timings are real, and loss and accuracy mean nothing."
-    contents = Contents(count, columns=list(arrays))
+    contents = contents_of(count, arrays)
     return Table("synthetic", store_arrays(arrays, folder), notes=(note,), contents=contents)

@@ -1,16 +1,15 @@
 """Fetches one of Keras' data sets. This runs in a child process."""
 
 from pathlib import Path
-from typing import Any
 
 import keras
 
-from partitioner.data.table import Table, store_arrays
+from partitioner.data.table import DataFacts, Table, store_arrays
 from partitioner.errors import StagecutError, summarise
 from partitioner.progress import Progress
 
 
-def download_data(progress: Progress, name: str, folder: Path) -> dict[str, Any]:
+def download_data(progress: Progress, name: str, folder: Path) -> DataFacts:
     progress.update(0, f"Downloading {name}, unless Keras has it already")
     try:
         (x, y), (x_test, y_test) = getattr(keras.datasets, name.replace("-", "_")).load_data()

@@ -13,11 +13,12 @@ from partitioner.data.file import DataFile
 from partitioner.data.image_folders import Sorting, describe_files
 from partitioner.data.table import (
     Column,
-    Contents,
     ImageShape,
     Needs,
     Table,
+    Thumbnail,
     bad_data,
+    contents_of,
     store_column,
     write_npy_header,
 )
@@ -59,11 +60,8 @@ def read_images(
             numbers = [labels[path] for path in paths]
             columns.append(store_column(f"y{suffix}", numbers, folder / f"y{suffix}.npy"))
     preview = [
-        {
-            "label": classes[sorting.training[path]] if classes else "",
-            "url": decoder.thumbnail(path),
-        }
-        for path in _spread(list(sorting.training), _PREVIEWS)
+        Thumbnail(label=classes[sorting.training[p]] if classes else "", url=decoder.thumbnail(p))
+        for p in _spread(list(sorting.training), _PREVIEWS)
     ]
     notes = list(sorting.notes)
     if shape:
@@ -77,12 +75,8 @@ def read_images(
             raise bad_data(f"{dark} Save them with 8 bits, or give the values in an .npz file.")
         notes.append(dark)
     sizes = np.bincount(list(sorting.training.values())).tolist()
-    contents = Contents(
-        rows=len(sorting.training),
-        validation_rows=len(sorting.validation),
-        classes=dict(zip(classes, sizes, strict=False)),
-        left_out=sorting.left_out,
-    )
+    contents = contents_of(len(sorting.training), validation_rows=len(sorting.validation))
+    contents |= {"classes": dict(zip(classes, sizes, strict=False)), "left_out": sorting.left_out}
     return Table(
         "images", tuple(columns), tuple(classes), tuple(notes), {"images": preview}, contents
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from partitioner.data.table import Column, Contents, Table, bad_data, survey
+from partitioner.data.table import Column, Table, bad_data, contents_of, survey
 from partitioner.errors import summarise
 from partitioner.formats.archives import ZIP_FAULTS, members
 
@@ -42,7 +42,8 @@ def read_npz(archive: zipfile.ZipFile, name: str, folder: Path) -> Table:
 
 def table_of_arrays(columns: Sequence[Column], left_out: Sequence[str] = ()) -> Table:
     rows = max((column.shape[0] for column in columns if column.shape), default=0)
-    contents = Contents(rows, columns=[column.name for column in columns], left_out=list(left_out))
+    contents = contents_of(rows, (column.name for column in columns))
+    contents["left_out"] += left_out
     return Table("npz", tuple(columns), contents=contents)
 
 

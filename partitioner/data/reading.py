@@ -147,7 +147,7 @@ def _read_pack(
     table = read_file(inner, folder, needs, progress, packed=True)
     copy.unlink()
     if table.contents and (others := sorted(files.keys() - {found})):
-        table.contents.left_out.append(describe_files(others, "file", f"beside '{found}'"))
+        table.contents["left_out"].append(describe_files(others, "file", f"beside '{found}'"))
     return table
 
 

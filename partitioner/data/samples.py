@@ -146,7 +146,7 @@ def input_hints(graph: Graph, tensor: Tensor) -> dict[str, Any]:
     while pending:
         for node in graph.consumers[pending.pop()]:
             if size := node.attrs.get("vocabulary"):
-                hints["vocabulary"] = min(size, hints.get("vocabulary", size))
+                hints["vocabulary"] = min(size, hints.get("vocabulary") or size)
             elif "padding_value" in node.attrs:
                 hints["padding_value"] = node.attrs["padding_value"]
             elif node.flops == 0 and node.id not in seen and node.op.lower() != "shape":

@@ -1,12 +1,13 @@
 """A data set as named arrays in a folder, and the facts that checks and previews need."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NotRequired, cast
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from partitioner.data.file import DataFile
 from partitioner.errors import StagecutError
@@ -27,6 +28,17 @@ def choose_sheet(file: DataFile, names: list[str], kind: str) -> str:
         return found[0]
     problem = f"has no {kind} '{file.sheet}'" if wanted else f"holds {len(names)} {kind}s"
     raise bad_data(f"'{file.name}' {problem}. Choose one of {name_some(names, 20)} (`sheet`).")
+
+
+class ArrayFacts(TypedDict):
+    name: str
+    file: str
+    shape: tuple[int, ...]
+    dtype: str
+    low: float
+    high: float
+    whole: bool
+    first_gap: int | None
 
 
 @dataclass(frozen=True)
@@ -65,17 +77,52 @@ class Needs:
     most_images: int | None = None
 
 
-@dataclass(frozen=True)
-class Contents:
+class DataContents(TypedDict):
     """What a reading found. `columns` are a table's features, or the names of the arrays."""
 
-    rows: int = 0
-    validation_rows: int = 0
-    columns: list[str] = field(default_factory=list)
-    label_column: str | None = None
+    rows: int
+    validation_rows: int
+    columns: list[str]
+    label_column: str | None
     # In the order of their numbers, each with its count of training rows.
-    classes: dict[str, int] = field(default_factory=dict)
-    left_out: list[str] = field(default_factory=list)
+    classes: dict[str, int]
+    left_out: list[str]
+
+
+def contents_of(rows: int, columns: Iterable[str] = (), validation_rows: int = 0) -> DataContents:
+    return {
+        "rows": rows,
+        "validation_rows": validation_rows,
+        "columns": list(columns),
+        "label_column": None,
+        "classes": {},
+        "left_out": [],
+    }
+
+
+class Thumbnail(TypedDict):
+    label: str
+    url: str
+
+
+class DataPreview(TypedDict, total=False):
+    """Either `images`, or a table's first `rows` in the columns that are `shown`."""
+
+    images: list[Thumbnail]
+    columns: list[str]
+    label_column: str | None
+    shown: list[str]
+    rows: list[list[str]]
+
+
+class DataFacts(TypedDict):
+    kind: str
+    classes: list[str]
+    notes: list[str]
+    preview: DataPreview
+    # Absent from data sets that version 0.1.0 read.
+    contents: NotRequired[DataContents | None]
+    arrays: list[ArrayFacts]
 
 
 @dataclass(frozen=True)
@@ -86,42 +133,42 @@ class Table:
     columns: tuple[Column, ...]
     classes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    preview: dict[str, Any] = field(default_factory=dict)
-    contents: Contents | None = None
+    preview: DataPreview = field(default_factory=DataPreview)
+    contents: DataContents | None = None
 
     def report(self) -> list[str]:
         """Sentences: what was read, what was left out, and what was decided on the way."""
         if self.contents is None:
             return list(self.notes)
-        left_out = [f"Left out: {item}." for item in self.contents.left_out]
+        left_out = [f"Left out: {item}." for item in self.contents["left_out"]]
         return [self._summary(self.contents), *left_out, *self.notes]
 
-    def _summary(self, contents: Contents) -> str:
-        found = plural(contents.rows, "image" if self.kind == "images" else "row")
+    def _summary(self, contents: DataContents) -> str:
+        names, label_column = contents["columns"], contents["label_column"]
+        found = plural(contents["rows"], "image" if self.kind == "images" else "row")
         if self.kind == "csv":
-            count, names = plural(len(contents.columns), "feature"), name_some(contents.columns)
-            found += f" of {count} ({names})"
+            found += f" of {plural(len(names), 'feature')} ({name_some(names)})"
         elif self.kind != "images":
-            found += f" from the arrays {name_some(contents.columns, 10)}"
-        if contents.label_column:
-            found += f", labelled by '{contents.label_column}'"
+            found += f" from the arrays {name_some(names, 10)}"
+        if label_column:
+            found += f", labelled by '{label_column}'"
         if self.classes:
             found += f", in {plural(len(self.classes), 'class')} ({name_some(self.classes, 12)})"
-        elif contents.label_column:
+        elif label_column:
             labels = self.columns[1]
             found += f" with numbers from {labels.low:.7g} to {labels.high:.7g}"
-        if contents.validation_rows:
-            found += f", and {contents.validation_rows:,} more to validate on"
+        if held_out := contents["validation_rows"]:
+            found += f", and {held_out:,} more to validate on"
         return f"Read {found}."
 
-    def to_dict(self) -> dict[str, Any]:
-        facts = asdict(self) | {"notes": self.report()}
-        facts["arrays"] = facts.pop("columns")
-        return facts
+    def to_dict(self) -> DataFacts:
+        facts = asdict(self) | {"classes": list(self.classes), "notes": self.report()}
+        facts["arrays"] = list(facts.pop("columns"))
+        return cast(DataFacts, facts)
 
     @classmethod
-    def from_dict(cls, facts: Mapping[str, Any]) -> "Table":
-        columns = tuple(Column(**{**c, "shape": tuple(c["shape"])}) for c in facts["arrays"])
+    def from_dict(cls, facts: DataFacts) -> "Table":
+        columns = tuple(replace(Column(**a), shape=tuple(a["shape"])) for a in facts["arrays"])
         return cls(facts["kind"], columns, tuple(facts["classes"]), tuple(facts["notes"]))
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,8 @@ from partitioner.data.numbers import (
 )
 from partitioner.data.rows import Row, Rows
 from partitioner.data.table import (
-    Contents,
+    DataContents,
+    DataPreview,
     Needs,
     Table,
     bad_data,
@@ -107,8 +107,9 @@ def read_table(rows: Rows, file: DataFile, folder: Path, needs: Needs, progress:
     if needs.group_column:
         columns.append(store_column(needs.group_column, groups.rows, folder / "groups.npy"))
     above = [f"{plural(file.skip_lines, 'line')} at the top"] if file.skip_lines else []
-    contents = Contents(
+    contents = DataContents(
         rows=count,
+        validation_rows=0,
         columns=[names[n] for n in roles.features],
         label_column=None if roles.label is None else title_of(roles.label, names),
         classes=dict(zip(classes, sizes, strict=True)),
@@ -204,7 +205,7 @@ def _refuse_totals(last: Row, folder: Path, labels: _Texts) -> None:
             )
 
 
-def _preview(layout: Layout, roles: Roles) -> dict[str, Any]:
+def _preview(layout: Layout, roles: Roles) -> DataPreview:
     labelled = [] if roles.label is None else [roles.label]
     shown = sorted({*roles.features[: _PREVIEW_COLUMNS - 1], *labelled})
     titles = [title_of(n, layout.names) for n in range(len(layout.names))]

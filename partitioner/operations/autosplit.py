@@ -6,9 +6,10 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Generic, Literal, Self
 
 from pydantic import Field
+from typing_extensions import TypedDict, TypeVar
 
 from partitioner import limits
 from partitioner.data import samples
@@ -22,11 +23,11 @@ from partitioner.operations import profile
 from partitioner.operations.base import BatchSize, OnModel, Purpose, Target
 from partitioner.plan.costs import CostModel
 from partitioner.plan.cuts import groups_from_cuts
-from partitioner.plan.plan import Plan, per_stage
+from partitioner.plan.plan import Plan, PlanDict, per_stage
 from partitioner.plan.planner import Planner, Request
 from partitioner.plan.runtimes import AUTO
 from partitioner.plan.search.solve import runners_up
-from partitioner.plan.summary import summarise_plan
+from partitioner.plan.summary import Estimate, summarise_plan
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import blockers_first
 from partitioner.progress import Progress
@@ -45,12 +46,41 @@ _PLANS_MEASURED = 3
 _MEASURING_SECONDS = 3.0
 
 
+class ProposedPlan(PlanDict):
+    estimate: Estimate
+    advice: list[str]
+
+
+class CurvePoint(TypedDict):
+    stages: int
+    throughput: float | None
+    latency_ms: float | None
+
+
+class MeasuredPlan(TypedDict):
+    basis: str
+    cuts: list[str]
+    throughput: float
+    latency_ms: float
+    kept: bool
+
+
+class AutoSplitResult(ProposedPlan):
+    objective: str
+    proven_optimal: bool
+    curve: list[CurvePoint]
+    measured: list[MeasuredPlan]
+
+
+_Report = TypeVar("_Report", bound=ProposedPlan, default=Any, covariant=True)
+
+
 @dataclass(frozen=True)
-class Proposal:
+class Proposal(Generic[_Report]):
     """A plan, and a report on it that is plain JSON data."""
 
     plan: Plan
-    report: dict[str, Any]
+    report: _Report
 
 
 def _nodes_of(cut: str) -> list[str]:
@@ -122,10 +152,10 @@ class Spec(Proposing):
         Planner(self.request(graph))
 
 
-Result = dict[str, Any]
+Result = AutoSplitResult
 
 
-def run(spec: Spec) -> Proposal:
+def run(spec: Spec) -> Proposal[Result]:
     """The plan with the highest `throughput` or the lowest `latency`, under the cost model.
 
     For latency, fewer than `stages` are used where that is faster. `pin` are cuts that must stay.
@@ -155,7 +185,7 @@ def run(spec: Spec) -> Proposal:
         planner = Planner(request)
         solution = planner.best(spec.seconds, progress.check)
     plan = first_choice = Plan.from_placed(graph, planner.placed(solution))
-    trials: list[dict[str, Any]] = []
+    trials: list[MeasuredPlan] = []
     if spec.measure:
         others = [
             Plan.from_placed(graph, planner.placed(s))
@@ -166,7 +196,7 @@ def run(spec: Spec) -> Proposal:
                 loaded, [*dict.fromkeys([plan, *others])][:_PLANS_MEASURED], request, progress
             )
     estimate = _estimate(request, plan)
-    report = {
+    report: Result = {
         **plan.to_dict(),
         "objective": spec.objective,
         "proven_optimal": solution.proven and plan == first_choice,
@@ -178,13 +208,13 @@ def run(spec: Spec) -> Proposal:
     return Proposal(plan, report)
 
 
-def _estimate(request: Request, plan: Plan, threads: Sequence[int] | None = None) -> dict[str, Any]:
+def _estimate(request: Request, plan: Plan, threads: Sequence[int] | None = None) -> Estimate:
     graph, batch, training = request.costs.graph, request.costs.batch_size, request.costs.training
     micro_batches = best_micro_batches(graph, plan, batch) if training else 1
     return summarise_plan(graph, plan, batch, training, micro_batches, threads)
 
 
-def _curve(request: Request, count: int, chosen: dict[str, Any]) -> list[dict[str, Any]]:
+def _curve(request: Request, count: int, chosen: Estimate) -> list[CurvePoint]:
     """Other stage counts, each from a quick search. The last target stands in for further ones."""
     graph, points = request.costs.graph, []
     for stages in sorted({*range(1, min(_MOST_STAGES_ON_CURVE, len(graph.operations)) + 1), count}):
@@ -195,35 +225,33 @@ def _curve(request: Request, count: int, chosen: dict[str, Any]) -> list[dict[st
         except StagecutError:
             continue  # nothing fits with so few
         estimate = chosen if stages == count else _estimate(request, plan)
-        points.append(
-            {"stages": stages, **{key: estimate[key] for key in ("throughput", "latency_ms")}}
-        )
+        throughput, latency = estimate["throughput"], estimate["latency_ms"]
+        points.append(CurvePoint(stages=stages, throughput=throughput, latency_ms=latency))
     return points
 
 
-def _advice(request: Request, plan: Plan, estimate: dict[str, Any]) -> list[str]:
+def _advice(request: Request, plan: Plan, estimate: Estimate) -> list[str]:
     graph, count, rate = request.costs.graph, len(plan.stages), estimate["throughput"]
     if count == 1:
         return ["Not splitting is best here."] if len(request.slots) > 1 else []
-    wholes = {slot: _estimate(request, Plan.whole(graph, slot)) for slot in request.slots}
-    able = {
-        s: e
-        for s, e in wholes.items()
-        if e["stages"][0]["fits"] and not e["stages"][0]["obstacles"]
-    }
     if rate is None or request.for_latency:
         return []
+    able = {}
+    for target in dict.fromkeys(request.slots):
+        whole = _estimate(request, Plan.whole(graph, target))
+        if whole["stages"][0]["fits"] and not whole["stages"][0]["obstacles"]:
+            able[target] = whole["throughput"] or 0.0
     if not able:
         return ["The whole model fits on none of these targets, so it has to be split."]
     advice = []
-    best = max(able, key=lambda slot: able[slot]["throughput"])
+    best = max(able, key=able.__getitem__)
     local = not any(slot.is_emulated or slot.threads for slot in request.slots)
     unsplit = _estimate(request, Plan.whole(graph, best), [count] if local else None)["throughput"]
-    if unsplit >= rate:
+    if unsplit and unsplit >= rate:
         where = f"with the same {count} cores" if local else f"on '{best.name}' alone"
         advice.append(f"Not splitting would be faster: about {unsplit:,.0f} samples/s {where}.")
-    replicas = sum(able[slot]["throughput"] for slot in request.slots if slot in able)
-    if replicas > rate and len(able) == len(wholes):
+    replicas = sum(able.get(slot, 0.0) for slot in request.slots)
+    if replicas > rate and able.keys() == set(request.slots):
         advice.append(
             f"The whole model fits on each target, and {count} independent replicas would give "
             f"about {replicas:,.0f} samples/s, against {rate:,.0f}."
@@ -233,7 +261,7 @@ def _advice(request: Request, plan: Plan, estimate: dict[str, Any]) -> list[str]
 
 def _race(
     model: Model, plans: list[Plan], request: Request, progress: Progress
-) -> tuple[Plan, list[dict[str, Any]]]:
+) -> tuple[Plan, list[MeasuredPlan]]:
     batch = request.costs.batch_size
     feeds = samples.generate(model.graph, batch)
     with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
@@ -248,15 +276,17 @@ def _race(
             results = measure(
                 contenders, feeds, batch, _MEASURING_SECONDS, model.source.modules, progress
             )
-    trials = [
+    trials: list[MeasuredPlan] = [
         {
             "basis": "emulated" if plan.is_emulated else "measured",
             "cuts": [stage.nodes[-1] for stage in plan.stages[:-1]],
             "throughput": result["throughput"],
             "latency_ms": result["latency_ms"]["p50"],
+            "kept": False,
         }
         for plan, result in zip(plans, results.values(), strict=True)
     ]
     scores = [-t["latency_ms"] if request.for_latency else t["throughput"] for t in trials]
     winner = scores.index(max(scores))
-    return plans[winner], [{**trial, "kept": n == winner} for n, trial in enumerate(trials)]
+    trials[winner]["kept"] = True
+    return plans[winner], trials

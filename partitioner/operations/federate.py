@@ -98,7 +98,7 @@ class Spec(Learning, Federation):
         check_federation(graph, plan, self)
 
 
-Result = dict[str, Any]
+Result = report.FederatedResult
 
 
 def run(spec: Spec) -> Result:
@@ -138,12 +138,9 @@ def run(spec: Spec) -> Result:
             processes = _run(job, federation, division, start, progress)
         with progress.span(0.97, 1):
             end = launch.save_result(loaded, job, progress)
-    return {
-        **report.compose(job, federation, len(division), end, processes, began),
-        "division": holdings,
-        "notes": notes,
-        **launch.describe_data(table),
-    }
+    return report.compose(
+        job, federation, len(division), end, processes, began, holdings, notes, table
+    )
 
 
 def _for_workers(job: TrainingJob, federation: Federation, clients: int) -> TrainingJob:

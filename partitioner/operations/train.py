@@ -64,7 +64,7 @@ class Spec(Learning):
         checks.check_training(graph, plan, self)
 
 
-Result = dict[str, Any]
+Result = report.TrainingResult
 
 
 def run(spec: Spec) -> Result:
@@ -113,4 +113,4 @@ def run(spec: Spec) -> Result:
             processes = launch.run_ranks(executor, job, task_for, start, shares, "replica")
         with progress.span(0.97, 1):
             end = launch.save_result(loaded, job, progress)
-    return {**report.compose(job, end, processes), "notes": notes, **launch.describe_data(table)}
+    return report.compose(job, end, processes, notes, table)

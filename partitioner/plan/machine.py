@@ -3,6 +3,9 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import NotRequired
+
+from typing_extensions import TypedDict
 
 from partitioner.errors import StagecutError
 
@@ -15,8 +18,6 @@ LINK_PRESETS: dict[str, tuple[float | None, float]] = {
 }
 
 WHOLE = ("threads", "memory_limit")
-
-
 RANGES = {
     "threads": (1, 1024),
     "memory_limit": (1, 2**60),
@@ -24,6 +25,16 @@ RANGES = {
     "latency_ms": (0, 10_000),
     "slowdown": (1, 1000),
 }
+
+
+class MachineDict(TypedDict):
+    name: str
+    threads: int | None
+    memory_limit: int | None
+    bandwidth_mbps: float | None
+    latency_ms: float
+    slowdown: float
+    resource: NotRequired[str | None]
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,15 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NotRequired, Protocol
+
+from typing_extensions import TypedDict
 
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.plan import cuts, markers, runtimes
 from partitioner.plan.costs import CostModel
-from partitioner.plan.machine import THIS_MACHINE, Machine
+from partitioner.plan.machine import THIS_MACHINE, Machine, MachineDict
 from partitioner.plan.planner import Placed, Planner, Request
 from partitioner.plan.target import CustomTarget, as_custom
 from partitioner.plan.validate import (
@@ -26,6 +28,18 @@ from partitioner.wording import plural
 PLAN_VERSION = 1
 
 Targets = str | CustomTarget | Sequence[str | CustomTarget] | None
+
+
+class StageDict(TypedDict):
+    nodes: list[str]
+    target: str | None
+    custom: NotRequired[MachineDict]
+    half_transfer: NotRequired[bool]
+
+
+class PlanDict(TypedDict):
+    version: int
+    stages: list[StageDict]
 
 
 class HasGraph(Protocol):
@@ -53,13 +67,13 @@ class Stage:
     def on(self, target: CustomTarget) -> "Stage":
         return replace(self, target=target.target, custom=None if target.is_plain else target)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "nodes": list(self.nodes),
-            "target": self.target,
-            **({"custom": self.custom.to_dict()} if self.custom else {}),
-            **({"half_transfer": True} if self.half_transfer else {}),
-        }
+    def to_dict(self) -> StageDict:
+        stage = StageDict(nodes=list(self.nodes), target=self.target)
+        if self.custom:
+            stage["custom"] = self.custom.to_dict()
+        if self.half_transfer:
+            stage["half_transfer"] = True
+        return stage
 
 
 @dataclass(frozen=True)
@@ -147,7 +161,7 @@ class Plan:
             )
         )
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> PlanDict:
         return {"version": PLAN_VERSION, "stages": [stage.to_dict() for stage in self.stages]}
 
     @classmethod

@@ -1,12 +1,14 @@
 """What a plan costs and what crosses its splits, for the studio and for reports."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NotRequired
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from partitioner.graph.columns import Rows
 from partitioner.graph.graph import Graph
+from partitioner.graph.stored import ReceptiveField, TensorDict
 from partitioner.plan import runtimes
 from partitioner.plan.costs import TRAINING_CALL_SECONDS, CostModel
 from partitioner.plan.plan import Plan
@@ -17,6 +19,58 @@ PROFILED, UNPROFILED = "estimated from a profile", "estimated from FLOPs and byt
 _SMAUG_BASIS = "SMAUG's documented MACs, scratchpads and tiling"
 
 
+class HeavyNode(TypedDict):
+    node: str
+    bytes: int
+    fits_alone: bool
+
+
+class Obstacle(TypedDict):
+    reason: str
+    nodes: list[str]
+
+
+class StageEstimate(TypedDict):
+    target: str
+    profiled: bool
+    node_count: int
+    params: int
+    weight_bytes: int
+    flops: int
+    time_ms: float | None
+    transfer_ms: float
+    link_latency_ms: float
+    memory_bytes: int
+    memory_limit: int | None
+    fits: bool
+    heaviest: list[HeavyNode]
+    obstacles: list[Obstacle]
+
+
+class CrossingTensor(TensorDict):
+    """Stages are counted from 0."""
+
+    source: int
+    sinks: list[int]
+
+
+class SplitEstimate(TypedDict):
+    tensors: list[CrossingTensor]
+    bytes: int
+    # Absent from results of version 0.1.0.
+    receptive_field: NotRequired[ReceptiveField | None]
+
+
+class Estimate(TypedDict):
+    basis: str
+    batch_size: int
+    stages: list[StageEstimate]
+    splits: list[SplitEstimate]
+    throughput: float | None
+    latency_ms: float | None
+    bubble: float | None
+
+
 def summarise_plan(
     graph: Graph,
     plan: Plan,
@@ -24,34 +78,32 @@ def summarise_plan(
     training: bool = False,
     micro_batches: int = 1,
     threads: Sequence[int] | None = None,
-) -> dict[str, Any]:
+) -> Estimate:
     """Each stage is taken to have cores of its own. Times are None while shapes are unknown."""
     costs, wired = CostModel(graph, graph.fixed_batch or batch_size, training), wire(graph, plan)
     halved = set() if training else {tensor for stage in wired for tensor in stage.halved}
     stages = [_stage(costs, s, halved, threads[s.index] if threads else None) for s in wired]
-    times = [stage["time_ms"] for stage in stages]
+    times = [stage["time_ms"] or 0.0 for stage in stages]
     period = max(times)
     if training:  # the pipeline fills and drains in every step, and each micro-batch is a call
         extra = (micro_batches - 1) * TRAINING_CALL_SECONDS * 1e3
         period = (sum(times) + (micro_batches - 1) * max(times)) / micro_batches
         period += extra * (len(times) + micro_batches - 1) / micro_batches
     sized = not graph.shapes_needed and not graph.blockers
-    totals = {
-        "throughput": costs.batch_size * 1e3 / period,
-        "latency_ms": sum(times) + sum(stage["link_latency_ms"] for stage in stages),
-        "bubble": 1 - sum(times) / len(times) / period,
-    }
+    latency = sum(times) + sum(stage["link_latency_ms"] for stage in stages)
     all_links = links(wired, [port.tensor for port in graph.outputs])
     return {
         "basis": _basis(stages),
         "batch_size": costs.batch_size,
         "stages": stages if sized else [{**stage, "time_ms": None} for stage in stages],
         "splits": [_split(graph, all_links, halved, after) for after in range(len(wired) - 1)],
-        **(totals if sized else dict.fromkeys(totals)),
+        "throughput": costs.batch_size * 1e3 / period if sized else None,
+        "latency_ms": latency if sized else None,
+        "bubble": 1 - sum(times) / len(times) / period if sized else None,
     }
 
 
-def _basis(stages: list[dict[str, Any]]) -> str:
+def _basis(stages: list[StageEstimate]) -> str:
     modelled = [stage for stage in stages if runtimes.get(stage["target"]).node_seconds]
     others = [stage for stage in stages if stage not in modelled]
     basis = PROFILED if all(stage["profiled"] for stage in others) else UNPROFILED
@@ -62,7 +114,7 @@ def _basis(stages: list[dict[str, Any]]) -> str:
 
 def _stage(
     costs: CostModel, stage: WiredStage, halved: set[str], threads: int | None
-) -> dict[str, Any]:
+) -> StageEstimate:
     graph, columns = costs.graph, costs.graph.columns
     rows = columns.rows(stage.nodes)
     options = []
@@ -97,7 +149,7 @@ def _stage(
     }
 
 
-def _heaviest(costs: CostModel, rows: Rows, choice: CustomTarget) -> list[dict[str, Any]]:
+def _heaviest(costs: CostModel, rows: Rows, choice: CustomTarget) -> list[HeavyNode]:
     """The few nodes that take most of the memory, and whether each would fit on its own."""
     ids, sizes = costs.graph.columns.ids, costs.bytes_alone(choice.target)
     heaviest = rows[np.argsort(-sizes[rows], kind="stable")[:3]]
@@ -122,12 +174,13 @@ def node_times(graph: Graph, plan: Plan, batch_size: int, training: bool) -> dic
     return times
 
 
-def _split(graph: Graph, all_links: Sequence[Link], halved: set[str], after: int) -> dict[str, Any]:
-    crossing: dict[str, dict[str, Any]] = {}
+def _split(graph: Graph, all_links: Sequence[Link], halved: set[str], after: int) -> SplitEstimate:
+    crossing: dict[str, CrossingTensor] = {}
     for link in all_links:
         if link.source is not None and link.sink is not None and link.source <= after < link.sink:
             for tensor in link.tensors:
-                entry = {**graph.tensors[tensor].to_dict(), "source": link.source, "sinks": []}
+                described = graph.tensors[tensor].to_dict()
+                entry: CrossingTensor = {**described, "source": link.source, "sinks": []}
                 crossing.setdefault(tensor, entry)["sinks"].append(link.sink)
     producers = (graph.producers[key].id for key in crossing if graph.tensors[key].kind == "value")
     return {

@@ -2,10 +2,17 @@
 
 import re
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 from partitioner.plan import runtimes
-from partitioner.plan.machine import LINK_PRESETS, RANGES, WHOLE, Machine, invalid_target
+from partitioner.plan.machine import (
+    LINK_PRESETS,
+    RANGES,
+    WHOLE,
+    Machine,
+    MachineDict,
+    invalid_target,
+)
 from partitioner.wording import name_some
 
 _SETTINGS = ("threads", "memory", "link", "bandwidth", "latency", "slowdown", "resource")
@@ -53,8 +60,8 @@ class CustomTarget:
     def seconds_per_byte(self) -> float:
         return self.machine.seconds_per_byte
 
-    def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "target"}
+    def to_dict(self) -> MachineDict:
+        return cast(MachineDict, {k: v for k, v in asdict(self).items() if k != "target"})
 
     def to_text(self) -> str:
         """What `parse` reads back as the same settings."""

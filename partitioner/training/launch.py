@@ -4,9 +4,9 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from partitioner.data.binding import bind
 from partitioner.data.file import Data
@@ -125,11 +125,6 @@ def hold_out(job: TrainingJob, table: Table, stratified: bool) -> TrainingJob:
         "validation figures mislead. Start afresh to hold out a share of each class."
     )
     return replace(job, binding=replace(job.binding, notes=(*job.binding.notes, note)))
-
-
-def describe_data(table: Table) -> dict[str, Any]:
-    """The keys of a result that say what was read."""
-    return {"classes": list(table.classes), "data": table.contents and asdict(table.contents)}
 
 
 def executor_of(job: TrainingJob, progress: Progress) -> Executor:

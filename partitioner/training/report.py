@@ -1,10 +1,75 @@
 """What a training run tells its user, before and after."""
 
-from typing import Any
+from typing import Any, NotRequired, cast
 
+from typing_extensions import TypedDict
+
+from partitioner.data.table import DataContents, Table
 from partitioner.training.checkpoints import Position
 from partitioner.training.job import TrainingJob
 from partitioner.wording import plural
+
+
+class ProcessUsage(TypedDict):
+    """One process of a run. `machine` names its node, on a cluster."""
+
+    stage: int
+    target: str
+    cores: list[int]
+    machine: NotRequired[str]
+    peak_memory_bytes: int
+    memory_above_idle_bytes: int
+
+
+class Recomputation(TypedDict):
+    measured_extra_ms: float
+    estimated_saved_bytes: int
+
+
+class TrainedStage(ProcessUsage):
+    replica: int
+    pid: int
+    busy_ms: float
+    waiting_ms: float
+    recomputation: Recomputation | None
+
+
+class LearningResult(TypedDict):
+    """What the results of pipelined and federated training share."""
+
+    basis: str
+    summary: str
+    notes: list[str]
+    classes: list[str]
+    # Absent from results of version 0.1.0.
+    data: NotRequired[DataContents | None]
+
+
+class TrainingResult(LearningResult):
+    history: dict[str, list[float]]
+    samples_per_second: float | None
+    timed_steps: int
+    steps: int
+    skipped_steps: int
+    loss_scale: float
+    loss: dict[str, str]
+    batch_size: int
+    micro_batches: int
+    schedule: str
+    replicas: int
+    bubble: float
+    stages: list[TrainedStage]
+    timeline: list[dict[str, Any]]
+
+
+def common_result(summary: str, notes: list[str], table: Table) -> LearningResult:
+    return {
+        "basis": "measured",
+        "summary": summary,
+        "notes": notes,
+        "classes": list(table.classes),
+        "data": table.contents,
+    }
 
 
 def notices(job: TrainingJob, cores: int, start: Position, has_checkpoint: bool) -> list[str]:
@@ -38,7 +103,9 @@ def unused_settings(job: TrainingJob) -> list[str]:
     return []
 
 
-def compose(job: TrainingJob, end: Position, processes: list[dict[str, Any]]) -> dict[str, Any]:
+def compose(
+    job: TrainingJob, end: Position, processes: list[dict[str, Any]], notes: list[str], table: Table
+) -> TrainingResult:
     timelines = [process.pop("timeline") for process in processes][: len(job.stages)]
     origin = min((span[2] for spans in timelines for span in spans), default=0.0)
     rate, timed_steps = processes[0]["samples_per_second"], processes[0]["timed_steps"]
@@ -54,8 +121,7 @@ def compose(job: TrainingJob, end: Position, processes: list[dict[str, Any]]) ->
     busy, waiting = (sum(stage[key] for stage in stages) for key in ("busy_ms", "waiting_ms"))
     bubble = waiting / (busy + waiting) if busy else 0.0
     return {
-        "basis": "measured",
-        "summary": _sentence(stages, bubble, end),
+        **common_result(_sentence(stages, bubble, end), notes, table),
         "history": end.history,
         "samples_per_second": rate,
         "timed_steps": timed_steps,
@@ -68,7 +134,7 @@ def compose(job: TrainingJob, end: Position, processes: list[dict[str, Any]]) ->
         "schedule": job.fit.schedule,
         "replicas": job.fit.replicas,
         "bubble": bubble,
-        "stages": stages,
+        "stages": cast(list[TrainedStage], stages),
         "timeline": [
             {
                 "stage": stage,

@@ -2,15 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import NotRequired, cast
 
 from partitioner.graph.graph import Graph
 from partitioner.plan import profiles
-from partitioner.plan.plan import Plan
+from partitioner.plan.plan import Plan, PlanDict
 from partitioner.plan.runtimes import AUTO, exact
-from partitioner.plan.summary import PROFILED, node_times, summarise_plan
+from partitioner.plan.summary import PROFILED, Estimate, node_times, summarise_plan
 from partitioner.training.checks import best_micro_batches
-from partitioner.training.federated.costs import client_costs
+from partitioner.training.federated.costs import ClientCosts, client_costs
+
+
+class PlanEstimate(Estimate):
+    """`client` is given for training, and `node_ms` on request."""
+
+    plan: PlanDict
+    profiled_on: str | None
+    node_ms: NotRequired[dict[str, float]]
+    client: NotRequired[ClientCosts]
 
 
 @contextmanager
@@ -28,17 +37,19 @@ def workers_profiles(
 
 def estimate_plan(
     graph: Graph, plan: Plan, batch_size: int, training: bool, with_node_times: bool
-) -> dict[str, Any]:
+) -> PlanEstimate:
     targets = [str(stage.target) for stage in plan.stages]
     with workers_profiles(graph, targets, batch_size, training) as processor:
         micro_batches = best_micro_batches(graph, plan, batch_size) if training else 1
-        estimate = summarise_plan(graph, plan, batch_size, training, micro_batches)
+        summary = summarise_plan(graph, plan, batch_size, training, micro_batches)
+        estimate = cast(PlanEstimate, {**summary, "plan": plan.to_dict(), "profiled_on": None})
         if with_node_times:
             estimate["node_ms"] = node_times(graph, plan, batch_size, training)
     if training:
         estimate["client"] = client_costs(graph, plan, batch_size, estimate)
     label = profiles.processor_label(processor)
-    estimate["profiled_on"] = label if any(s["profiled"] for s in estimate["stages"]) else None
+    if any(stage["profiled"] for stage in estimate["stages"]):
+        estimate["profiled_on"] = label
     if len(profiles.known_processors()) > 1:
         estimate["basis"] = estimate["basis"].replace(PROFILED, f"{PROFILED} measured on {label}")
     return estimate

@@ -1,7 +1,17 @@
+from typing_extensions import TypedDict
+
 from partitioner.data.reading import read_file
 from partitioner.data.table import Needs
 from webapp.library.models import Dataset, option_fields
 from worker.context import Context, Outcome
+
+
+class DataReading(TypedDict):
+    dataset: int
+    notes: list[str]
+
+
+Result = DataReading
 
 
 def run(context: Context) -> Outcome:
@@ -13,4 +23,4 @@ def run(context: Context) -> Outcome:
     def publish() -> None:
         Dataset.objects.filter(job=job).update(facts=facts, **option_fields(job.params))
 
-    return Outcome({"dataset": job.params["data"], "notes": facts["notes"]}, on_success=publish)
+    return Outcome(Result(dataset=job.params["data"], notes=facts["notes"]), on_success=publish)

@@ -2,12 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+
+from typing_extensions import TypedDict
 
 from partitioner.graph.graph import Graph, dtype_bytes
 from partitioner.plan.plan import Plan
+from partitioner.plan.summary import Estimate
 from partitioner.plan.wiring import wire
 from partitioner.training.job import TrainingJob
+
+
+class ClientCosts(TypedDict):
+    compute_ms_per_sample: float | None
+    weight_bytes: int
+    up_bytes_per_sample: int
+    down_bytes_per_sample: int
 
 
 @dataclass(frozen=True)
@@ -22,28 +31,26 @@ def traffic_of(job: TrainingJob) -> Traffic:
     """Activations and the server's labels go up, and gradients come down."""
     up = {key for link in job.forward_links if link.source == 0 for key in link.tensors}
     down = {key for link in job.backward_links if link.sink == 0 for key in link.tensors}
-    part, own = job.binding.training, job.objectives_of(0)
-    outputs = [objective.output for objective in job.objectives if objective not in own]
+    part, on_client = job.binding.training, job.objectives_of(0)
+    outputs = [objective.output for objective in job.objectives if objective not in on_client]
     feeds = [kind[key] for kind in (part.labels, part.weights) for key in outputs if key in kind]
     labels = sum(math.prod(feed.shape) * dtype_bytes(feed.dtype) for feed in feeds)
     sent, returned = (sum(job.tensors[key].nbytes for key in keys) for keys in (up, down))
     return Traffic(sent + labels, returned)
 
 
-def client_costs(
-    graph: Graph, plan: Plan, batch_size: int, estimate: dict[str, Any]
-) -> dict[str, Any]:
+def client_costs(graph: Graph, plan: Plan, batch_size: int, estimate: Estimate) -> ClientCosts:
     """From a training estimate. Weights travel once a round, and tensors for every sample."""
-    own, client = estimate["stages"][0], wire(graph, plan)[0]
+    costs, client = estimate["stages"][0], wire(graph, plan)[0]
     crossing = [
         graph.tensors[key]
         for key in client.outputs
         if any(reader.id not in client.nodes for reader in graph.consumers[key])
     ]
-    compute = own["time_ms"] and (own["time_ms"] - own["transfer_ms"]) / batch_size
+    compute = costs["time_ms"] and (costs["time_ms"] - costs["transfer_ms"]) / batch_size
     return {
         "compute_ms_per_sample": compute,
-        "weight_bytes": own["weight_bytes"],
+        "weight_bytes": costs["weight_bytes"],
         "up_bytes_per_sample": sum(tensor.nbytes for tensor in crossing),
         "down_bytes_per_sample": sum(t.nbytes for t in crossing if "float" in t.dtype),
     }

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from partitioner.data.batches import row_labels
 from partitioner.data.binding import Part
@@ -16,6 +17,13 @@ _MOST_CLASSES = 1000
 _MOST_CLIENTS_SHOWN, _MOST_CLASSES_SHOWN = 500, 100
 # Each use of the seed has a stream of its own.
 _DIVIDING, _SAMPLING, _ORDERING = range(3)
+
+
+class ClientShares(TypedDict):
+    """Each client's number of samples, in all and by class."""
+
+    sizes: list[int]
+    by_class: list[list[int]] | None
 
 
 @dataclass(frozen=True)
@@ -99,7 +107,7 @@ def sample_round(
     return sampled[~drops].tolist(), sampled[drops].tolist()
 
 
-def describe(division: Division, classes: Any | None, part: Part) -> dict[str, Any]:
+def describe(division: Division, classes: Any | None, part: Part) -> ClientShares:
     """For the chart of who holds what."""
     shown = range(min(len(division), _MOST_CLIENTS_SHOWN))
     width = 0 if classes is None else int(classes.max()) + 1

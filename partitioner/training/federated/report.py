@@ -2,13 +2,41 @@
 
 import math
 import statistics
-from typing import Any
+from typing import Any, cast
 
+from typing_extensions import TypedDict
+
+from partitioner.data.table import Table
 from partitioner.training.checkpoints import Position
+from partitioner.training.federated.division import ClientShares
 from partitioner.training.federated.federation import Federation
 from partitioner.training.job import TrainingJob
-from partitioner.training.report import unused_settings
+from partitioner.training.report import LearningResult, ProcessUsage, common_result, unused_settings
 from partitioner.wording import plural
+
+
+class FederatedStage(ProcessUsage):
+    worker: int
+
+
+class RoundSeconds(TypedDict):
+    first: float
+    mean: float
+    standard_deviation: float
+
+
+class FederatedResult(LearningResult):
+    history: dict[str, list[float | None]]
+    samples_per_second: float
+    setup_seconds: float
+    round_seconds: RoundSeconds
+    clients: int
+    clients_per_round: int
+    partition: str
+    server_optimizer: str
+    workers: int
+    stages: list[FederatedStage]
+    division: ClientShares
 
 
 def notices(job: TrainingJob, federation: Federation, start: Position) -> list[str]:
@@ -49,17 +77,19 @@ def compose(
     end: Position,
     processes: list[dict[str, Any]],
     began: float,
-) -> dict[str, Any]:
+    shares: ClientShares,
+    notes: list[str],
+    table: Table,
+) -> FederatedResult:
     # A round in which nobody answered has no loss, and JSON has no NaN.
     history = {k: [v if math.isfinite(v) else None for v in own] for k, own in end.history.items()}
     # The first round also traces the graphs.
     seconds, examples = (end.history[k][1:] or end.history[k] for k in ("seconds", "examples"))
     shown = [name for name in history if name.endswith("accuracy") or name == "loss"]
     figures = ", ".join(f"{name} {end.history[name][-1]:.3g}" for name in shown)
+    summary = f"After {plural(end.epoch, 'round')} with {plural(clients, 'simulated client')}"
     return {
-        "basis": "measured",
-        "summary": f"After {plural(end.epoch, 'round')} with "
-        f"{plural(clients, 'simulated client')}: {figures}.",
+        **common_result(f"{summary}: {figures}.", notes, table),
         "history": history,
         "samples_per_second": sum(examples) / sum(seconds),
         "setup_seconds": max(process.pop("started") for process in processes) - began,
@@ -74,7 +104,11 @@ def compose(
         "server_optimizer": federation.server_optimizer,
         "workers": job.fit.replicas,
         "stages": [
-            {"stage": stage, "worker": worker, "target": job.stages[stage].runtime, **process}
+            cast(
+                FederatedStage,
+                {"stage": stage, "worker": worker, "target": job.stages[stage].runtime, **process},
+            )
             for (worker, stage), process in zip(job.ranks, processes, strict=True)
         ],
+        "division": shares,
     }

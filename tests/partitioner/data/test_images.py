@@ -68,7 +68,7 @@ def test_each_image_is_trained_on_held_out_or_reported(
     table, *parts = read_layout(tmp_path, [*training, *validation, *left_out], write)
     assert parts == [training, validation]
     assert table.classes == tuple(sorted(set(training.values())))
-    reported = " ".join(table.contents.left_out)
+    reported = " ".join(table.contents["left_out"])
     assert all(f"'{name}'" in reported for name in left_out)
     assert bool(reported) == bool(left_out)
 
@@ -152,7 +152,7 @@ def test_folders_beside_a_training_folder_are_never_trained_on_in_silence(tmp_pa
         tmp_path, [*pets("train/{}", "more/{}")], class_folders="inner"
     )
     assert training == pets("train/{}")
-    assert "2 images beside the training folder" in table.contents.left_out[0]
+    assert "2 images beside the training folder" in table.contents["left_out"][0]
 
 
 def test_folders_in_other_capitals_can_be_classes_of_their_own(tmp_path):

@@ -19,14 +19,14 @@ def test_a_sample_may_equal_a_header_of_numbers(tmp_path):
 
 def test_a_class_may_be_called_average(tmp_path):
     text = "year,a,rating\n2020,1,good\n2020,5,average\n2020,9,poor\n2020,2,average\n"
-    assert read(tmp_path, text)[0].contents.classes == {"average": 2, "good": 1, "poor": 1}
+    assert read(tmp_path, text)[0].contents["classes"] == {"average": 2, "good": 1, "poor": 1}
 
 
 @pytest.mark.parametrize("label", ["NA", "-"])
 def test_a_class_may_look_like_a_gap(tmp_path, label):
     text = f"a,region\n1,EU\n2,{label}\n3,EU\n"
     assert '`label_type="classes"`' in refusal(read, tmp_path, text).detail
-    assert read(tmp_path, text, label_type="classes")[0].contents.classes == {"EU": 2, label: 1}
+    assert read(tmp_path, text, label_type="classes")[0].contents["classes"] == {"EU": 2, label: 1}
 
 
 @pytest.mark.parametrize("cell", ["<0.1", "#DIV/0!"])

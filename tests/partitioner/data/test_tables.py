@@ -230,4 +230,4 @@ def test_a_reading_reports_what_it_found_and_left_out(tmp_path):
         "Left out: the ignored column 'id'.",
         "Left out: column 1 without a name, such as a row index.",
     ]
-    assert table.contents.classes == {"fig": 1, "pear": 2}
+    assert table.contents["classes"] == {"fig": 1, "pear": 2}
