@@ -13,7 +13,22 @@ from partitioner.wording import suggest
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Spec")
-_WRONG_VALUE = ("greater_than", "less_than", "literal_error")
+# What pydantic's errors ask for: by their type, and by its first word.
+_RANGES = {
+    "greater_than_equal": "{ge} or more",
+    "greater_than": "above {gt}",
+    "less_than_equal": "{le} or less",
+    "less_than": "below {lt}",
+    "literal_error": "{expected}",
+}
+_KINDS = {
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a finite number",
+    "bool": "true or false",
+    "string": "text",
+    "too": "a list that is not empty",
+}
 
 
 class Role(Enum):
@@ -116,12 +131,11 @@ class Spec(BaseModel):
             elif error["type"] == "extra_forbidden":
                 problems[key] = f"is no option here.{suggest(key, cls.model_fields)}"
             else:
-                rule = error["msg"].partition("should ")[2].partition(", unable")[0]
-                problems[key] = f"must {rule or 'be valid'}, not {error['input']!r:.60}."
+                problems[key] = _broken_rule(error)
         detail = " ".join(f"`{key}` {problem}" for key, problem in problems.items())
         refusal = OptionError("invalid_parameter", detail)
         refusal.problems = problems
-        refusal.is_malformed = not all(error["type"].startswith(_WRONG_VALUE) for error in errors)
+        refusal.is_malformed = any(error["type"] not in _RANGES for error in errors)
         return refusal
 
     @classmethod
@@ -144,6 +158,14 @@ class Spec(BaseModel):
     def only(self, part: type[S]) -> S:
         """The options of one base class, such as those that a child process needs."""
         return part.model_construct(**{name: getattr(self, name) for name in part.model_fields})
+
+
+def _broken_rule(error: ErrorDetails) -> str:
+    given = f"{error['input']!r:.60}"
+    wanted = _RANGES.get(error["type"]) or _KINDS.get(error["type"].partition("_")[0])
+    if wanted is None:
+        return f"cannot be {given}. Check its form."
+    return f"must be {wanted.format(**error.get('ctx', {}))}, not {given}."
 
 
 def invalid(detail: str) -> StagecutError:

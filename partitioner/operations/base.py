@@ -15,6 +15,7 @@ from partitioner.plan.plan import Plan
 from partitioner.plan.target import CustomTarget
 from partitioner.progress import Progress
 from partitioner.spec import Flag, JobLimit, Role, Spec, option
+from partitioner.wording import suggest
 
 _P = ParamSpec("_P")
 _S = TypeVar("_S", bound=Spec)
@@ -104,6 +105,8 @@ def as_function(name: str, spec: Callable[_P, _S], run: Callable[[_S], _R]) -> C
     signature = inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
     def function(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        for key in kwargs.keys() - fields.keys():
+            raise TypeError(f"{name}() takes no argument '{key}'.{suggest(key, fields)}")
         make: Callable[..., _S] = spec
         return run(make(**signature.bind(*args, **kwargs).arguments))
 
