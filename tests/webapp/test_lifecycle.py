@@ -18,7 +18,7 @@ from webapp.jobs.models import Job, JobState, Worker
 from webapp.jobs.serializers import JobSerializer
 from webapp.library.models import Dataset, Model
 from webapp.plans.models import SavedPlan
-from worker.kinds import KINDS
+from worker import kinds
 from worker.runner import run_job
 
 pytestmark = pytest.mark.django_db
@@ -64,7 +64,7 @@ def test_a_cancelled_job_that_fails_before_it_notices_is_cancelled(
             lifecycle.cancel(job)
         raise StagecutError("process_failed", "The checkpoint's folder is gone.")
 
-    monkeypatch.setitem(KINDS, "partition", lose_files)
+    monkeypatch.setattr(kinds, "run", lose_files)
     run_job(lifecycle.claim("compute", "a"), threading.Event(), lambda: False)
     assert Job.objects.get().state == state
 
