@@ -20,22 +20,12 @@ _FIRST_OF_FIT = (
 )
 _FIRST_OF_FEDERATION = (
     *("clients", "rounds", "clients_per_round", "partition", "alpha", "client_column", "drop_out"),
-    *(
-        "server_optimizer",
-        "server_learning_rate",
-        "server_momentum",
-        "average_statistics",
-        "workers",
-    ),
+    *("server_optimizer", "server_learning_rate", "server_momentum", "average_statistics"),
+    "workers",
 )
-_MAY_CHANGE = {
-    "epochs",
-    "learning_rate",
-    "global_clipnorm",
-    "schedule",
-    "recompute",
-    "checkpoint_seconds",
-}
+_MAY_CHANGE = (
+    *("epochs", "learning_rate", "global_clipnorm", "schedule", "recompute", "checkpoint_seconds"),
+)
 
 
 def of_training(
@@ -57,5 +47,6 @@ def of_federation(training: str, epochs: int, federation: Federation) -> str:
 
 
 def _counted(spec: Spec, first: Sequence[str], free: Collection[str] = ()) -> dict[str, object]:
-    later = [name for name in spec.model_dump(exclude_defaults=True) if name not in free]
+    fields = type(spec).model_fields
+    later = [name for name, value in spec if name not in free and value != fields[name].default]
     return {name: getattr(spec, name) for name in (*first, *later)}
