@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 
 from partitioner.files import PathLike
-from partitioner.spec import ONE_OR_MORE, Flag, Spec, invalid, option
+from partitioner.spec import ONE_OR_MORE, Flag, JobLimit, Spec, invalid, option
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 DECIMAL_MARKS = {"point": ".", "comma": ","}
@@ -31,7 +31,9 @@ class ReadingOptions(Spec):
     ] = ()
     label_type: Annotated[Literal["classes", "numbers", "none"] | None, option("Labels")] = None
     header: Annotated[bool | None, option("Header", "Whether a table names its columns.")] = None
-    skip_lines: Annotated[int | None, option("Lines to skip", "Those above a table.", ge=0)] = None
+    skip_lines: Annotated[
+        int | None, option("Lines to skip", "Those above a table.", ge=0), JobLimit(1_000_000)
+    ] = None
     delimiter: Annotated[
         Literal["comma", "semicolon", "tab", "bar", "space"] | None,
         _spelled(DELIMITERS),

@@ -127,7 +127,7 @@ class Spec(Proposing):
             write=lambda cuts: [cut[0] if len(cut) == 1 else json.dumps(cut) for cut in cuts],
         ),
     ] = ()
-    seconds: Annotated[float, option("Seconds to search"), JobLimit(600)] = 10.0
+    seconds: Annotated[float, option("Seconds to search", allow_inf_nan=True), JobLimit(600)] = 10.0
     profile: Annotated[bool, option("Profile the targets first")] = False
     measure: Annotated[bool, option("Measure the best few", "Run them, and keep the winner.")] = (
         False
@@ -174,7 +174,7 @@ def run(spec: Spec) -> Proposal[Result]:
         profiling = profile.Spec(
             model=loaded,
             target_names=names,
-            batch_size=spec.batch_size,
+            batch_size=request.costs.batch_size,
             training=spec.training,
             progress=progress,
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from partitioner.data.file import with_options
 from partitioner.data.reading import needs_of, read_data
@@ -80,7 +80,7 @@ class Spec(Learning, Federation):
     micro_batches: Annotated[int | None, option("Micro-batches", ge=1)] = 1
     schedule: Annotated[Schedule, Role.PYTHON_ONLY] = "1f1b"
     replicas: Annotated[int, Role.PYTHON_ONLY] = 1
-    recompute: Annotated[bool | Sequence[int], Role.PYTHON_ONLY] = False
+    recompute: Annotated[StrictBool | Sequence[int], Role.PYTHON_ONLY] = False
     checkpoint_seconds: Annotated[Number, Field(ge=0), Role.PYTHON_ONLY] = 60.0
 
     @model_validator(mode="before")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, StrictBool, model_validator
 
 from partitioner.data import keras_names
 from partitioner.data.preparation import Preparation
@@ -53,7 +53,7 @@ class Fit(Preparation):
     schedule: Annotated[Schedule, option("Schedule")] = "1f1b"
     replicas: Annotated[int, option("Replicas", "Copies of the pipeline.", ge=1)] = 1
     recompute: Annotated[
-        bool | Sequence[int],
+        StrictBool | Sequence[int],
         option("Recompute activations", "In all stages, or in those of these numbers, from 1."),
         Flag("--recompute-stage", "N", switch="--recompute"),
     ] = False

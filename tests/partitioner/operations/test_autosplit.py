@@ -1,5 +1,6 @@
 """Auto-split on hand-made graphs, where the right answer is plain."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -30,7 +31,7 @@ def groups(proposal):
 def test_it_cuts_across_branches_where_no_prefix_of_the_order_would_do():
     reads = {"x": "", "a": "x", "b": "a", "c": "x", "d": "c", "e": "bd"}
     flops = {name: work * 10**9 for name, work in zip("abcd", (5, 4, 1, 2), strict=True)}
-    proposal = partitioner.auto_split(model_of(reads, flops=flops), 2)
+    proposal = partitioner.auto_split(model_of(reads, flops=flops), 2, seconds=math.inf)
     assert groups(proposal) == ["xac", "bde"]
     assert proposal.report["proven_optimal"]
     assert [point["stages"] for point in proposal.report["curve"]] == [1, 2, 3, 4, 5]

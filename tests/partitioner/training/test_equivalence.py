@@ -252,6 +252,7 @@ def test_what_cannot_train_is_refused_up_front(tmp_path):
 
     assert "Stage 2 is on LiteRT, which cannot train" in refused(["tf", "litert"])
     assert "Did you mean 'adam'" in refused(optimizer="adan")
+    assert "`recompute`" in refused(recompute=1)  # a stage's number is not True
     assert "ends in .keras" in refused(out="out.h5")
     assert "No trainable weight" in refused(freeze=[node.id for node in model.graph.operations])
     assert list(tmp_path.iterdir()) == []
