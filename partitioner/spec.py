@@ -13,6 +13,8 @@ from partitioner.wording import suggest
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Spec")
+# Values by option, as a command or a request gives them. Only a Spec knows their types.
+Options = dict[str, Any]
 # What pydantic's errors ask for: by their type, and by its first word.
 _RANGES = {
     "greater_than_equal": "{ge} or more",

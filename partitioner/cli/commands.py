@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import partitioner
-from partitioner.cli import plans, text
+from partitioner.cli import plans
 from partitioner.cli.console import make_command
 from partitioner.cli.data import apply_reading, reading_options
 from partitioner.cli.options import options_of, take
@@ -19,10 +19,9 @@ from partitioner.operations.base import OnPlan, Operation
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import save_arrays
 from partitioner.runtime.files import written_aside
-from partitioner.spec import Spec
+from partitioner.spec import Options, Spec
 from partitioner.training.fit import Fit
 
-Values = dict[str, Any]
 _TRAINING_BATCH = Fit.model_fields["batch_size"].default
 
 
@@ -39,9 +38,9 @@ def _add_on_model(
     name: str,
     spec: type[Spec],
     options: list[click.Parameter],
-    work: Callable[[Model, Values, Progress], Any],
+    work: Callable[[Model, Options, Progress], Any],
 ) -> None:
-    def with_model(values: Values, progress: Progress) -> Any:
+    def with_model(values: Options, progress: Progress) -> Any:
         if values.get("training") and values.get("batch_size") is None:
             values["batch_size"] = _TRAINING_BATCH
         arrays = None if is_data_set(values.get("inputs")) else values.get("inputs")
@@ -54,10 +53,10 @@ def _add_on_model(
             return work(model, values, progress)
 
     parameters = [click.Argument(["location"], metavar="MODEL"), *options_of(load.Spec), *options]
-    cli.add_command(make_command(name, spec, parameters, with_model, text.of_command(name)))
+    cli.add_command(make_command(name, spec, parameters, with_model))
 
 
-def _perform(operation: Operation, model: Model, values: Values, progress: Progress) -> Any:
+def _perform(operation: Operation, model: Model, values: Options, progress: Progress) -> Any:
     spec = operation.Spec
     apply_reading(spec, values)
     options = take(spec, values)
@@ -76,7 +75,7 @@ def add_operation(operation: Operation) -> None:
     _add_on_model(spec.command, spec, options, partial(_perform, operation))
 
 
-def _run_bundle(values: Values, progress: Progress) -> Any:
+def _run_bundle(values: Options, progress: Progress) -> Any:
     outputs = partitioner.run(values["folder"], progress=progress, **take(run.Spec, values))
     with written_aside(values["out"]) as aside:
         save_arrays(aside, outputs)
@@ -96,4 +95,4 @@ _RUN_OPTIONS = [
         ["--out"], required=True, type=click.Path(dir_okay=False), help="The .npz to write."
     ),
 ]
-cli.add_command(make_command("run", run.Spec, _RUN_OPTIONS, _run_bundle, text.outputs_text))
+cli.add_command(make_command("run", run.Spec, _RUN_OPTIONS, _run_bundle))

@@ -11,10 +11,11 @@ from tqdm import tqdm
 
 from partitioner.cli.options import with_flags
 from partitioner.cli.outputs import check_outputs
+from partitioner.cli.text import show
 from partitioner.errors import StagecutError, disk_full, is_disk_full
 from partitioner.operations import JOBS, load
 from partitioner.progress import Progress
-from partitioner.spec import Spec
+from partitioner.spec import Options, Spec
 
 _SPECS: list[type[Spec]] = [load.Spec, *(operation.Spec for operation in JOBS.values())]
 # These say that the work went wrong. Any other failure says that the request did.
@@ -72,8 +73,7 @@ def make_command(
     name: str,
     spec: type[Spec],
     parameters: list[click.Parameter],
-    work: Callable[[dict[str, Any], Progress], Any],
-    show: Callable[[Any], str],
+    work: Callable[[Options, Progress], Any],
 ) -> click.Command:
     """A command that has `--json` and a progress bar, and prints what `work` returns."""
 
@@ -90,7 +90,7 @@ def make_command(
         except OSError as error:
             fail(_explain(error), as_json)
         else:
-            click.echo(json.dumps(result) if as_json else printable(show(result)))
+            click.echo(json.dumps(result) if as_json else printable(show(name, result)))
 
     json_flag = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
     return click.Command(name, callback=run, params=[*parameters, json_flag], help=spec.__doc__)

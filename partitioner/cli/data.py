@@ -7,10 +7,10 @@ import click
 
 from partitioner.cli.options import options_of, take
 from partitioner.data.file import READING_OPTIONS, ReadingOptions, with_options
-from partitioner.spec import Role, Spec
+from partitioner.spec import Options, Role, Spec
 
 
-def _parse_options(_: Any, __: Any, text: str | None) -> dict[str, Any] | None:
+def _parse_options(_: Any, __: Any, text: str | None) -> Options | None:
     if text is None:
         return None
     try:
@@ -41,7 +41,7 @@ def reading_options(spec: type[Spec]) -> list[click.Parameter]:
     return [*options_of(ReadingOptions), *others] if names else []
 
 
-def apply_reading(spec: type[Spec], values: dict[str, Any]) -> None:
+def apply_reading(spec: type[Spec], values: Options) -> None:
     """Turn the paths of the data sets among a command's values into a `DataFile` each."""
     names = _data_sets(spec)
     shared = take(ReadingOptions, values) if names else {}

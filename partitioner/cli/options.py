@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import click
 
 from partitioner.plan.target import CustomTarget
-from partitioner.spec import Flag, Role, Spec, Writes, listed
+from partitioner.spec import Flag, Options, Role, Spec, Writes, listed
 
 # As `wording.setting` writes it.
 _MENTION = re.compile(r"`(\w+)(?:=([^`]+))?`")
@@ -21,7 +21,7 @@ def options_of(spec: type[Spec], without: Collection[str] = ()) -> list[click.Pa
     return [own for name in spec.model_fields if name not in hidden for own in _options(spec, name)]
 
 
-def take(spec: type[Spec], values: dict[str, Any]) -> dict[str, Any]:
+def take(spec: type[Spec], values: Options) -> Options:
     """Remove the Spec's own from a command's values, and return those that were given."""
     given = {}
     for name in spec.model_fields.keys() - spec.marked(Role.PYTHON_ONLY):

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Required, cast
 
 import partitioner
 from partitioner.cli.options import options_of, take
 from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
 from partitioner.operations import autosplit, offload
-from partitioner.plan.plan import Plan
-from partitioner.plan.summary import summarise_plan
+from partitioner.plan.plan import Plan, PlanDict
+from partitioner.plan.summary import Estimate, summarise_plan
 from partitioner.progress import Progress
-from partitioner.spec import Flag, Spec, Writes, option
+from partitioner.spec import Flag, Options, Spec, Writes, option
 
 
 class PlanChoice(Spec):
@@ -55,6 +55,17 @@ class PlanFile(PlanChoice):
     out: Annotated[Path, Writes("plan.json")]
 
 
+class PlanReport(PlanDict, total=False):
+    """With what the search or the offloading had to say, if either chose the cuts."""
+
+    estimate: Required[Estimate]
+    advice: list[str]
+    proven_optimal: bool
+    curve: list[autosplit.CurvePoint]
+    measured: list[autosplit.MeasuredPlan]
+    left_on_fallback: list[Any]
+
+
 PLAN_COMMAND_OPTIONS = [
     *options_of(PlanFile),
     *options_of(autosplit.Spec, without=("stages", "targets")),
@@ -64,7 +75,7 @@ for _option in PLAN_COMMAND_OPTIONS:
     _option.required = _option.name == "out"
 
 
-def write_plan(model: Model, values: dict[str, Any], progress: Progress) -> dict[str, Any]:
+def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
     choice = PlanFile(**take(PlanFile, values))
     search, offloading = take(autosplit.Spec, values), take(offload.Spec, values)
     if choice.ways + ("accelerator" in offloading) > 1:
@@ -90,4 +101,4 @@ def write_plan(model: Model, values: dict[str, Any], progress: Progress) -> dict
     plan = plan.with_half_transfer(choice.half_transfer)
     plan.save(choice.out)
     estimate = summarise_plan(model.graph, plan, spec.batch_size, spec.training)
-    return {"estimate": estimate, **report, **plan.to_dict()}
+    return cast(PlanReport, {"estimate": estimate, **report, **plan.to_dict()})

@@ -1,259 +1,200 @@
 """Results as text for a terminal."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from partitioner.cli.plans import PlanReport
+from partitioner.execution.bundle.manifest import Manifest
 from partitioner.graph.examples import show_shape
+from partitioner.graph.stored import GraphDict, NodeDict
+from partitioner.operations import benchmark, federate, profile, slice, train
 from partitioner.wording import plural
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """Its lines, and an empty one."""
     cells = [list(map(str, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        for row in cells
-    )
+    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    yield ""
 
 
-def megabytes(size: int) -> str:
+def _megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
 
 
-def graph_text(graph: dict[str, Any]) -> str:
+def _milliseconds(*times: float) -> list[str]:
+    return [f"{time:.2f}" for time in times]
+
+
+def _history(counter: str, history: Mapping[str, Sequence[float | None]]) -> Iterator[str]:
     rows = [
-        (
-            node["id"],
-            node["op"],
-            " ".join(show_shape(t["shape"]) for t in node["outputs"] if t["kind"] == "value"),
-            f"{node['params']:,}",
-            f"{node['flops']:,}",
-            _field_text(node["receptive_field"]),
-        )
-        for node in graph["nodes"]
-    ]
-    lines = [
-        table(("Node", "Op", "Output", "Parameters", "FLOPs", "Receptive field"), rows),
-        "",
-        f"{graph['name']}: {len(rows)} nodes, {graph['params']:,} parameters, "
-        f"{graph['flops']:,} FLOPs a sample (estimated)",
-    ]
-    for side in ("inputs", "outputs"):
-        ports = (f"{p['name']} {show_shape(p['shape'])} {p['dtype']}" for p in graph[side])
-        lines.append(f"{side.capitalize()}: {', '.join(ports)}")
-    lines += [f"Repair: {repair}" for repair in graph["repairs"]]
-    lines += [f"Note: {note}" for note in graph["notes"]]
-    lines += [f"Needed: --input-shape {name}=..." for name in graph["shapes_needed"]]
-    lines += [f"Cannot run: {blocker['detail']}" for blocker in graph["blockers"]]
-    return "\n".join(lines)
-
-
-def _field_text(field: dict[str, Any] | None) -> str:
-    if field is None:
-        return ""
-    size, stride, padding = (
-        "x".join("?" if value is None else str(value) for value in field[key])
-        for key in ("size", "stride", "padding")
-    )
-    return f"{size}, stride {stride}, padding {padding} {field['conflict'] or ''}"
-
-
-def plan_text(report: dict[str, Any]) -> str:
-    estimate = report["estimate"]
-    rows = [
-        (
-            number,
-            stage.get("custom", {}).get("name", stage["target"]),
-            len(stage["nodes"]),
-            stage["nodes"][-1],
-            f"{cost['time_ms'] or 0:.3g}",
-            megabytes(cost["memory_bytes"]),
-        )
-        for number, (stage, cost) in enumerate(
-            zip(report["stages"], estimate["stages"], strict=True), 1
-        )
-    ]
-    lines = [table(("Stage", "Target", "Nodes", "Last node", "Time ms", "Memory"), rows), ""]
-    if estimate["throughput"]:
-        lines.append(
-            f"{estimate['throughput']:,.1f} samples/s, {estimate['latency_ms']:.3g} ms "
-            f"({estimate['basis']})."
-        )
-    if "proven_optimal" in report:
-        lines.append(
-            ("Proven" if report["proven_optimal"] else "Not proven")
-            + " optimal under the cost model."
-        )
-    curve = [f"{p['stages']}: {p['throughput'] or 0:,.0f}" for p in report.get("curve", ())]
-    lines += [f"Samples/s by stage count: {', '.join(curve)}"] if curve else []
-    lines += [
-        f"{trial['basis'].capitalize()}, cut after {trial['cuts']}: "
-        f"{trial['throughput']:,.1f} samples/s" + " (kept)" * trial["kept"]
-        for trial in report.get("measured", ())
-    ]
-    lines += [
-        f"Left behind, as {g['reason']}: {', '.join(g['nodes'])}"
-        for g in report.get("left_on_fallback", ())
-    ]
-    return "\n".join([*lines, *report.get("advice", ())])
-
-
-def profile_text(result: dict[str, Any]) -> str:
-    able = [target for target in result["targets"] if not target["failure"]]
-    columns = [
-        (f"{t['target']} {key[:-3]} ms", t[key])
-        for t in able
-        for key in ("forward_ms", "backward_ms")
-        if t[key]
-    ]
-    rows = [
-        (node, *(f"{times[n]:.4f}" for _, times in columns))
-        for n, node in enumerate(result["nodes"])
-    ]
-    totals = (
-        f"{t['target']}: {t['failure'] or format(t['total_ms'], '.3g') + ' ms'}"
-        for t in result["targets"]
-    )
-    return "\n".join(
-        (
-            table(("Node", *(name for name, _ in columns)), rows),
-            "",
-            result["basis"].capitalize(),
-            *totals,
-        )
-    )
-
-
-def manifest_text(manifest: dict[str, Any]) -> str:
-    rows = [
-        (s["file"], s["target"], len(s["nodes"]), megabytes(s["bytes"]), ", ".join(s["outputs"]))
-        for s in manifest["stages"]
-    ]
-    check = manifest["verification"]
-    return (
-        f"{table(('File', 'Target', 'Nodes', 'Size', 'Gives'), rows)}\n\n"
-        f"{check['summary']}{_accuracy_text(check['accuracy'])}"
-    ) + "".join(_report_text(n, s["report"]) for n, s in enumerate(manifest["stages"], 1))
-
-
-def _report_text(number: int, report: dict[str, Any] | None) -> str:
-    if report is None:
-        return ""
-    left = ", ".join(operator["op"] for operator in report["cpu_operators"]) or "nothing"
-    return (
-        f"\nStage {number} on {report['hardware']}: {report['time_ms']:.3g} ms "
-        f"({report['basis']}), "
-        f"{report['sram_bytes']:,} bytes of SRAM and {report['flash_bytes']:,} of flash. "
-        f"On the CPU: {left}."
-    )
-
-
-def _accuracy_text(accuracy: dict[str, Any] | None) -> str:
-    if accuracy is None:
-        return ""
-    text = (
-        f" The top answer agrees on {accuracy['agreement']:.1%} of {accuracy['samples']} samples."
-    )
-    if accuracy["unsplit"] is None:
-        return text
-    return f"{text} Accuracy goes from {accuracy['unsplit']:.1%} to {accuracy['split']:.1%}."
-
-
-def outputs_text(result: dict[str, Any]) -> str:
-    rows = [(o["name"], show_shape(o["shape"]), o["dtype"]) for o in result["outputs"]]
-    return table(("Output", "Shape", "Type"), rows)
-
-
-def benchmark_text(result: dict[str, Any]) -> str:
-    stages = [
-        (
-            number,
-            stage["target"],
-            ",".join(map(str, stage["cores"])),
-            *(f"{stage[key]:.2f}" for key in ("compute_ms", "transfer_ms", "waiting_ms")),
-            megabytes(stage["peak_memory_bytes"]),
-        )
-        for number, stage in enumerate(result["stages"], 1)
-    ]
-    totals = [
-        (
-            run.get("label", f"the pipeline ({result['basis']})"),
-            f"{run['throughput']:,.1f}",
-            *(f"{run['latency_ms'][key]:.2f}" for key in ("p50", "p95", "p99")),
-        )
-        for run in (result, *result["baselines"])
-    ]
-    stage_header = ("Stage", "Target", "Cores", "Compute ms", "Transfer ms", "Waiting ms", "Peak")
-    return "\n\n".join(
-        (
-            result["summary"],
-            *(
-                f"Batches of {p['batch_size']}, {p['name']}: {p['throughput']:,.1f} samples/s"
-                for p in result["sweep"]
-            ),
-            table(stage_header, stages),
-            table(("Measured", "Samples/s", "p50 ms", "p95 ms", "p99 ms"), totals),
-        )
-    )
-
-
-def training_text(result: dict[str, Any]) -> str:
-    history = result["history"]
-    epochs = [
-        (number, *(f"{value:.4g}" for value in row))
-        for number, row in enumerate(zip(*history.values(), strict=True), 1)
-    ]
-    stages = [
-        (
-            stage["stage"] + 1,
-            stage["replica"] + 1,
-            stage["target"],
-            *(f"{stage[key]:.2f}" for key in ("busy_ms", "waiting_ms")),
-            megabytes(stage["peak_memory_bytes"]),
-            f"saved about {megabytes(price['estimated_saved_bytes'])}, "
-            f"cost {price['measured_extra_ms']:.2f} ms a step"
-            if (price := stage["recomputation"])
-            else "",
-        )
-        for stage in result["stages"]
-    ]
-    header = ("Stage", "Replica", "Target", "Busy ms", "Waiting ms", "Peak", "Recomputation")
-    rate = f"{result['samples_per_second'] or 0:,.1f} samples/s ({result['basis']})"
-    pace = f"{rate} in {plural(result['micro_batches'], 'micro-batch')}. {result['summary']}"
-    return "\n\n".join((table(("Epoch", *history), epochs), table(header, stages), pace))
-
-
-def federation_text(result: dict[str, Any]) -> str:
-    history, seconds = result["history"], result["round_seconds"]
-    rounds = [
         (number, *("" if value is None else f"{value:.4g}" for value in row))
         for number, row in enumerate(zip(*history.values(), strict=True), 1)
     ]
-    pace = (
-        f"Set-up took {result['setup_seconds']:.1f} s, and a round {seconds['mean']:.2f} s "
-        f"± {seconds['standard_deviation']:.2f} ({result['basis']})."
+    return _table((counter, *history), rows)
+
+
+def _graph(graph: GraphDict) -> Iterator[str]:
+    header = ("Node", "Op", "Output", "Parameters", "FLOPs", "Receptive field")
+    yield from _table(header, map(_node, graph["nodes"]))
+    yield (
+        f"{graph['name']}: {len(graph['nodes'])} nodes, {graph['params']:,} parameters, "
+        f"{graph['flops']:,} FLOPs a sample (estimated)"
     )
-    return f"{table(('Round', *history), rounds)}\n\n{result['summary']} {pace}"
+    for side, ports in (("Inputs", graph["inputs"]), ("Outputs", graph["outputs"])):
+        described = (f"{p['name']} {show_shape(p['shape'])} {p['dtype']}" for p in ports)
+        yield f"{side}: {', '.join(described)}"
+    yield from (f"Repair: {repair}" for repair in graph["repairs"])
+    yield from (f"Note: {note}" for note in graph["notes"])
+    yield from (f"Needed: --input-shape {name}=..." for name in graph["shapes_needed"])
+    yield from (f"Cannot run: {blocker['detail']}" for blocker in graph["blockers"])
 
 
-def slicing_text(result: dict[str, Any]) -> str:
-    return (
+def _node(node: NodeDict) -> Sequence[str]:
+    shapes = " ".join(show_shape(t["shape"]) for t in node["outputs"] if t["kind"] == "value")
+    seen = ""
+    if field := node["receptive_field"]:
+        size, stride, padding = (
+            "x".join("?" if value is None else str(value) for value in values)
+            for values in (field["size"], field["stride"], field["padding"])
+        )
+        seen = f"{size}, stride {stride}, padding {padding} {field['conflict'] or ''}"
+    return node["id"], node["op"], shapes, f"{node['params']:,}", f"{node['flops']:,}", seen
+
+
+def _plan(report: PlanReport) -> Iterator[str]:
+    estimate, rows = report["estimate"], []
+    for number, stage in enumerate(report["stages"], 1):
+        cost = estimate["stages"][number - 1]
+        target = stage["custom"]["name"] if "custom" in stage else stage["target"]
+        time, memory = f"{cost['time_ms'] or 0:.3g}", _megabytes(cost["memory_bytes"])
+        rows.append((number, target, len(stage["nodes"]), stage["nodes"][-1], time, memory))
+    yield from _table(("Stage", "Target", "Nodes", "Last node", "Time ms", "Memory"), rows)
+    if rate := estimate["throughput"]:
+        yield f"{rate:,.1f} samples/s, {estimate['latency_ms']:.3g} ms ({estimate['basis']})."
+    if "proven_optimal" in report:
+        verdict = "Proven" if report["proven_optimal"] else "Not proven"
+        yield f"{verdict} optimal under the cost model."
+    if curve := [f"{p['stages']}: {p['throughput'] or 0:,.0f}" for p in report.get("curve", ())]:
+        yield f"Samples/s by stage count: {', '.join(curve)}"
+    for trial in report.get("measured", ()):
+        outcome = f"{trial['throughput']:,.1f} samples/s{' (kept)' if trial['kept'] else ''}"
+        yield f"{trial['basis'].capitalize()}, cut after {trial['cuts']}: {outcome}"
+    for group in report.get("left_on_fallback", ()):
+        yield f"Left behind, as {group['reason']}: {', '.join(group['nodes'])}"
+    yield from report.get("advice", ())
+
+
+def _profile(result: profile.Result) -> Iterator[str]:
+    columns = {
+        f"{target['target']} {name} ms": [f"{time:.4f}" for time in times]
+        for target in result["targets"]
+        for name, times in (("forward", target["forward_ms"]), ("backward", target["backward_ms"]))
+        if times
+    }
+    yield from _table(("Node", *columns), zip(result["nodes"], *columns.values(), strict=True))
+    yield result["basis"].capitalize()
+    for target in result["targets"]:
+        total = target["failure"] or f"{target['total_ms']:.3g} ms"
+        yield f"{target['target']}: {total}"
+
+
+def _manifest(manifest: Manifest) -> Iterator[str]:
+    rows = [
+        (s["file"], s["target"], len(s["nodes"]), _megabytes(s["bytes"]), ", ".join(s["outputs"]))
+        for s in manifest["stages"]
+    ]
+    yield from _table(("File", "Target", "Nodes", "Size", "Gives"), rows)
+    verdict = manifest["verification"]["summary"]
+    if accuracy := manifest["verification"]["accuracy"]:
+        share, count = accuracy["agreement"], accuracy["samples"]
+        verdict += f" The top answer agrees on {share:.1%} of {count} samples."
+        if accuracy["unsplit"] is not None:
+            verdict += f" Accuracy goes from {accuracy['unsplit']:.1%} to {accuracy['split']:.1%}."
+    yield verdict
+    for number, stage in enumerate(manifest["stages"], 1):
+        if report := stage["report"]:
+            left = ", ".join(operator["op"] for operator in report["cpu_operators"]) or "nothing"
+            yield (
+                f"Stage {number} on {report['hardware']}: {report['time_ms']:.3g} ms "
+                f"({report['basis']}), {report['sram_bytes']:,} bytes of SRAM and "
+                f"{report['flash_bytes']:,} of flash. On the CPU: {left}."
+            )
+
+
+def _outputs(result: Mapping[str, Any]) -> Iterator[str]:
+    rows = [(o["name"], show_shape(o["shape"]), o["dtype"]) for o in result["outputs"]]
+    return _table(("Output", "Shape", "Type"), rows)
+
+
+def _benchmark(result: benchmark.Result) -> Iterator[str]:
+    yield f"{result['summary']}\n"
+    for p in result["sweep"]:
+        yield f"Batches of {p['batch_size']}, {p['name']}: {p['throughput']:,.1f} samples/s\n"
+    stages, totals = [], []
+    for number, stage in enumerate(result["stages"], 1):
+        times = _milliseconds(stage["compute_ms"], stage["transfer_ms"], stage["waiting_ms"])
+        cores, peak = ",".join(map(str, stage["cores"])), _megabytes(stage["peak_memory_bytes"])
+        stages.append((number, stage["target"], cores, *times, peak))
+    header = ("Stage", "Target", "Cores", "Compute ms", "Transfer ms", "Waiting ms", "Peak")
+    yield from _table(header, stages)
+    baselines = ((baseline["label"], baseline) for baseline in result["baselines"])
+    for label, run in ((f"the pipeline ({result['basis']})", result), *baselines):
+        latency = run["latency_ms"]
+        times = _milliseconds(latency["p50"], latency["p95"], latency["p99"])
+        totals.append((label, f"{run['throughput']:,.1f}", *times))
+    yield from _table(("Measured", "Samples/s", "p50 ms", "p95 ms", "p99 ms"), totals)
+
+
+def _training(result: train.Result) -> Iterator[str]:
+    yield from _history("Epoch", result["history"])
+    stages = []
+    for stage in result["stages"]:
+        place = stage["stage"] + 1, stage["replica"] + 1, stage["target"]
+        times, trade = _milliseconds(stage["busy_ms"], stage["waiting_ms"]), ""
+        if price := stage["recomputation"]:
+            saved = _megabytes(price["estimated_saved_bytes"])
+            trade = f"saved about {saved}, cost {price['measured_extra_ms']:.2f} ms a step"
+        stages.append((*place, *times, _megabytes(stage["peak_memory_bytes"]), trade))
+    header = ("Stage", "Replica", "Target", "Busy ms", "Waiting ms", "Peak", "Recomputation")
+    yield from _table(header, stages)
+    rate = f"{result['samples_per_second'] or 0:,.1f} samples/s ({result['basis']})"
+    yield f"{rate} in {plural(result['micro_batches'], 'micro-batch')}. {result['summary']}"
+
+
+def _federation(result: federate.Result) -> Iterator[str]:
+    yield from _history("Round", result["history"])
+    seconds = result["round_seconds"]
+    yield (
+        f"{result['summary']} Set-up took {result['setup_seconds']:.1f} s, and a round "
+        f"{seconds['mean']:.2f} s ± {seconds['standard_deviation']:.2f} ({result['basis']})."
+    )
+
+
+def _slicing(result: slice.Result) -> Iterator[str]:
+    yield (
         f"'{result['node']}' is now {', '.join(result['parts'])}. The outputs match the original's "
         f"within {result['verification']['relative_error']:.1e} of their scale."
     )
 
 
-def of_command(name: str) -> Callable[[Any], str]:
+_LINES: dict[str, Callable[[Any], Iterator[str]]] = {
+    "inspect": _graph,
+    "plan": _plan,
+    "profile": _profile,
+    "split": _manifest,
+    "run": _outputs,
+    "bench": _benchmark,
+    "train": _training,
+    "federate": _federation,
+    "slice": _slicing,
+}
+
+
+def show(command: str, result: object) -> str:
     """A command without a text of its own shows its JSON."""
-    texts: dict[str, Callable[[Any], str]] = {
-        "inspect": graph_text,
-        "plan": plan_text,
-        "profile": profile_text,
-        "split": manifest_text,
-        "bench": benchmark_text,
-        "train": training_text,
-        "federate": federation_text,
-        "slice": slicing_text,
-    }
-    return texts.get(name, lambda result: json.dumps(result, indent=2))
+    if command not in _LINES:
+        return json.dumps(result, indent=2)
+    return "\n".join(_LINES[command](result)).rstrip("\n")

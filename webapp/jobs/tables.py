@@ -2,64 +2,59 @@
 
 import csv
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
+from partitioner.operations import autosplit, benchmark, federate, profile, split, train
 from webapp.jobs.models import Job
 
-Rows = list[dict[str, Any]]
+Rows = Iterator[Mapping[str, object]]
 
 
-def _benchmark(result: dict[str, Any]) -> Rows:
-    def whole(name: str, basis: str, run: dict[str, Any]) -> dict[str, Any]:
-        latency = {f"latency_{key}_ms": run["latency_ms"][key] for key in ("p50", "p95", "p99")}
-        return {"what": name, "basis": basis, "samples_per_second": run["throughput"], **latency}
-
-    stages = enumerate(result["stages"], 1)
-    return [
-        whole("the pipeline", result["basis"], result),
-        *(whole(baseline["label"], "measured", baseline) for baseline in result["baselines"]),
-        *({"what": f"stage {n}", "basis": result["basis"], **stage} for n, stage in stages),
-    ]
+def _partition(result: split.Result) -> Rows:
+    for tensor in result["verification"]["tensors"]:
+        yield {**tensor, "stage": tensor["stage"] + 1}
 
 
-def _history(counter: str) -> Callable[[dict[str, Any]], Rows]:
-    def rows(result: dict[str, Any]) -> Rows:
-        history = result["history"]
-        numbered = enumerate(zip(*history.values(), strict=True), 1)
-        return [{counter: n, **dict(zip(history, row, strict=True))} for n, row in numbered]
+def _benchmark(result: benchmark.Result) -> Rows:
+    baselines = ((baseline["label"], "measured", baseline) for baseline in result["baselines"])
+    for name, basis, run in (("the pipeline", result["basis"], result), *baselines):
+        times = dict(run["latency_ms"])
+        latency = {f"latency_{key}_ms": times[key] for key in ("p50", "p95", "p99")}
+        yield {"what": name, "basis": basis, "samples_per_second": run["throughput"], **latency}
+    for number, stage in enumerate(result["stages"], 1):
+        yield {"what": f"stage {number}", "basis": result["basis"], **stage}
 
-    return rows
+
+def _history(counter: str, result: train.Result | federate.Result) -> Rows:
+    history = result["history"]
+    for number, row in enumerate(zip(*history.values(), strict=True), 1):
+        yield {counter: number, **dict(zip(history, row, strict=True))}
 
 
-def _profile(result: dict[str, Any]) -> Rows:
+def _profile(result: profile.Result) -> Rows:
     columns = {
-        f"{target['target']}_{key}": target[key]
+        f"{target['target']}_{name}_ms": times
         for target in result["targets"]
-        for key in ("forward_ms", "backward_ms")
-        if target[key]
+        for name, times in (("forward", target["forward_ms"]), ("backward", target["backward_ms"]))
+        if times
     }
-    return [
-        {"node": node, **{name: times[n] for name, times in columns.items()}}
-        for n, node in enumerate(result["nodes"])
-    ]
+    for index, node in enumerate(result["nodes"]):
+        yield {"node": node, **{name: times[index] for name, times in columns.items()}}
 
 
-def _proposal(result: dict[str, Any]) -> Rows:
-    pairs = zip(result["stages"], result["estimate"]["stages"], strict=True)
-    return [
-        {"stage": n, "last_node": stage["nodes"][-1], "basis": result["estimate"]["basis"], **cost}
-        for n, (stage, cost) in enumerate(pairs, 1)
-    ]
+def _proposal(result: autosplit.ProposedPlan) -> Rows:
+    basis, costs = result["estimate"]["basis"], result["estimate"]["stages"]
+    for number, (stage, cost) in enumerate(zip(result["stages"], costs, strict=True), 1):
+        yield {"stage": number, "last_node": stage["nodes"][-1], "basis": basis, **cost}
 
 
-_TABLES: dict[str, Callable[[dict[str, Any]], Rows]] = {
-    "partition": lambda result: [
-        {**tensor, "stage": tensor["stage"] + 1} for tensor in result["verification"]["tensors"]
-    ],
+_TABLES: dict[str, Callable[[Any], Rows]] = {
+    "partition": _partition,
     "benchmark": _benchmark,
-    "train": _history("epoch"),
-    "federate": _history("round"),
+    "train": partial(_history, "epoch"),
+    "federate": partial(_history, "round"),
     "profile": _profile,
     "autosplit": _proposal,
     "offload": _proposal,
@@ -67,7 +62,7 @@ _TABLES: dict[str, Callable[[dict[str, Any]], Rows]] = {
 
 
 def as_csv(job: Job) -> str:
-    rows = _TABLES[job.kind](job.result) if job.kind in _TABLES else [job.result]
+    rows = [*_TABLES[job.kind](job.result)] if job.kind in _TABLES else [job.result]
     plain = (key for row in rows for key, cell in row.items() if not isinstance(cell, list | dict))
     header = list(dict.fromkeys(plain))
     text = io.StringIO()
