@@ -14,7 +14,7 @@ from partitioner.operations import load
 from partitioner.plan.plan import Plan
 from partitioner.plan.target import CustomTarget
 from partitioner.progress import Progress
-from partitioner.spec import Flag, JobLimit, Role, Spec, option
+from partitioner.spec import Flag, JobLimit, Options, Role, Spec, option
 from partitioner.wording import suggest
 
 _P = ParamSpec("_P")
@@ -56,7 +56,7 @@ class OnModel(Spec):
         """Refuse what is sure to fail. A job is checked with this before it is queued."""
 
     @classmethod
-    def for_job(cls, graph: Graph, plan: Plan, options: dict[str, Any]) -> Self:
+    def for_job(cls, graph: Graph, plan: Plan, options: Options) -> Self:
         """A job always has a plan, and may take from it what `options` leave out."""
         return cls(**options)
 

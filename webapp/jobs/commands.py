@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
 from partitioner.cli.options import words
 from partitioner.cli.plans import PlanChoice, PlanFile
@@ -12,11 +11,11 @@ from partitioner.errors import StagecutError
 from partitioner.operations import load
 from partitioner.operations.base import OnModel, OnPlan
 from partitioner.plan.plan import Plan
-from partitioner.spec import Role, Writes
+from partitioner.spec import Options, Role, Writes
 from webapp.library.models import Dataset, Model
 
 
-def curl_call(url: str, body: dict[str, Any]) -> str:
+def curl_call(url: str, body: object) -> str:
     rest = shlex.join([url, "-H", "Content-Type: application/json", "-d", json.dumps(body)])
     return f'curl -H "Authorization: Bearer $TOKEN" {rest}'
 
@@ -36,7 +35,7 @@ def command_line(spec: OnModel, names: list[str], model: Model, plan: Plan) -> s
     return shlex.join(line)
 
 
-def _model_options(model: Model) -> dict[str, Any]:
+def _model_options(model: Model) -> Options:
     pretrained = model.zoo and not model.untrained
     return {
         **model.options,
@@ -44,7 +43,7 @@ def _model_options(model: Model) -> dict[str, Any]:
     }
 
 
-def _plan_options(model: Model, plan: Plan) -> dict[str, Any]:
+def _plan_options(model: Model, plan: Plan) -> Options:
     """Cuts where they say the same as the plan, and otherwise the plan's exported file."""
     cuts = [stage.nodes[-1] for stage in plan.stages[:-1]]
     try:
@@ -61,8 +60,8 @@ def _plan_options(model: Model, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _job_options(spec: OnModel, names: list[str], model: Model) -> dict[str, Any]:
-    values: dict[str, Any] = {}
+def _job_options(spec: OnModel, names: list[str], model: Model) -> Options:
+    values: Options = {}
     for name in sorted(names, key=lambda name: name not in spec.marked(Role.DATA)):
         value, default = getattr(spec, name), type(spec).model_fields[name].default
         # A preset has defaults of its own, and so has the command line's training batch.

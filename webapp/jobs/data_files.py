@@ -1,29 +1,28 @@
 """A job remembers its data sets by content, so a file that is uploaded again still serves it."""
 
-from typing import Any
-
 from partitioner.errors import StagecutError
+from partitioner.spec import Options
 from webapp.jobs.models import DATA_PARAMS, Job
 from webapp.library.models import Dataset
 
 
-def _uploads(params: dict[str, Any]) -> dict[str, int]:
+def _uploads(params: Options) -> dict[str, int]:
     return {key: params[key] for key in DATA_PARAMS if isinstance(params.get(key), int)}
 
 
-def named_in(params: dict[str, Any]) -> dict[str, dict[str, str]]:
+def named_in(params: Options) -> dict[str, dict[str, str]]:
     datasets = Dataset.objects.filter(pk__in=_uploads(params).values())
     return {str(own.pk): {"name": own.name, "sha256": own.file} for own in datasets}
 
 
-def options_now(params: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def options_now(params: Options) -> dict[str, Options]:
     """A job keeps these, so that changing a data set's options later does not change it."""
     uploads = _uploads(params)
     datasets = Dataset.objects.in_bulk(uploads.values())
     return {key: datasets[pk].reading_options for key, pk in uploads.items() if pk in datasets}
 
 
-def params_today(job: Job) -> dict[str, Any]:
+def params_today(job: Job) -> Options:
     """Its parameters, where a deleted data set gives way to the latest upload of the same file."""
     return {**job.params, **{key: _find(job, pk) for key, pk in _uploads(job.params).items()}}
 

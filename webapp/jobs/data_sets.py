@@ -12,6 +12,7 @@ from partitioner.data.table import Table
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.operations.train import Learning
+from partitioner.spec import Options
 from partitioner.wording import name_some
 from webapp import storage
 from webapp.api.owned import OwnedField
@@ -55,7 +56,7 @@ def check_data(graph: Graph, spec: Learning) -> None:
     bind(as_resized(table, graph), graph, spec)
 
 
-def _facts_hold(data: Dataset, params: dict[str, Any]) -> bool:
+def _facts_hold(data: Dataset, params: Options) -> bool:
     """Whether the job will read what the upload read. Version 0.1.0 stored no `contents`."""
     if data.facts["kind"] == "npz":
         return not params.get("sheet")

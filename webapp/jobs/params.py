@@ -10,7 +10,7 @@ from partitioner.graph.graph import Graph
 from partitioner.operations.base import OnModel, OnPlan
 from partitioner.operations.train import Learning
 from partitioner.plan.plan import Plan
-from partitioner.spec import JobLimit, OptionError, Role, Writes, listed
+from partitioner.spec import JobLimit, OptionError, Options, Role, Writes, listed
 from webapp.jobs.data_sets import DataField, check_data
 from webapp.library.models import Dataset
 from webapp.plans.serializers import TargetField
@@ -24,7 +24,7 @@ def names_by_key(spec: type[OnModel]) -> dict[str, str]:
 
 
 def read_params(
-    spec: type[OnModel], params: dict[str, Any], graph: Graph, plan: Plan, context: Any
+    spec: type[OnModel], params: Options, graph: Graph, plan: Plan, context: Any
 ) -> tuple[OnModel, list[str]]:
     """The checked Spec, in which data sets are rows, and the names of the options to store."""
     options = _resolve(spec, params, context)
@@ -45,13 +45,13 @@ def read_params(
     return checked, [name for name in kept if getattr(checked, name) is not None]
 
 
-def as_json(spec: OnModel, names: list[str]) -> dict[str, Any]:
+def as_json(spec: OnModel, names: list[str]) -> Options:
     rows = {name: getattr(spec, name) for name in spec.marked(Role.DATA) if name in names}
     plain = spec.model_dump(mode="json", by_alias=True, include={*names} - {*rows})
     return {**{name: getattr(row, "pk", row) for name, row in rows.items()}, **plain}
 
 
-def _resolve(spec: type[OnModel], params: dict[str, Any], context: Any) -> dict[str, Any]:
+def _resolve(spec: type[OnModel], params: Options, context: Any) -> Options:
     """By field name, with the user's data sets and saved targets looked up."""
     names, params = names_by_key(spec), dict(params)
     if "shuffle" in names and serializers.BooleanField().to_internal_value(

@@ -8,6 +8,7 @@ from django.shortcuts import get_object_or_404
 
 from partitioner.data.file import given_options
 from partitioner.errors import StagecutError
+from partitioner.spec import Options
 from partitioner.training import checkpoints
 from webapp.accounts import limits
 from webapp.jobs import abilities, broker, data_files, differences, lifecycle
@@ -23,7 +24,7 @@ def take_turn(owner_id: int | None) -> None:
 
 
 @transaction.atomic
-def submit(model: Model, kind: str, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
+def submit(model: Model, kind: str, params: Options, trigger: str, **fields: Any) -> Job:
     take_turn(model.owner_id)
     limits.require_queue_room(model.owner_id)
     limits.require_storage(model.owner_id)
@@ -45,7 +46,7 @@ def submit(model: Model, kind: str, params: dict[str, Any], trigger: str, **fiel
 
 
 @transaction.atomic
-def read_dataset(dataset: Dataset, options: dict[str, Any], trigger: str) -> Job:
+def read_dataset(dataset: Dataset, options: Options, trigger: str) -> Job:
     """The options become the data set's own once the job has read it with them.
 
     No limit applies, since a reading stores nothing and each data set has only one.
@@ -77,7 +78,7 @@ def can_resume(job: Job) -> bool:
 
 
 @transaction.atomic
-def resume(job: Job, changes: dict[str, Any], trigger: str) -> Job:
+def resume(job: Job, changes: Options, trigger: str) -> Job:
     """A new job that goes on from this one's last checkpoint."""
     job = _in_turn(job)
     if job.model is None or not can_resume(job):
@@ -119,7 +120,7 @@ def rerun(job: Job, trigger: str) -> Job:
     return _follow(job, job.model, params, trigger)
 
 
-def _follow(job: Job, model: Model, params: dict[str, Any], trigger: str, **fields: Any) -> Job:
+def _follow(job: Job, model: Model, params: Options, trigger: str, **fields: Any) -> Job:
     same = {"plan": job.plan, "plan_document": job.plan_document, "data_options": job.data_options}
     return _announced(job, submit(model, job.kind, params, trigger, **same, **fields))
 

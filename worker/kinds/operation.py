@@ -2,14 +2,13 @@
 
 import zipfile
 from pathlib import Path
-from typing import Any
 
 from partitioner.data.file import ReadingOptions
 from partitioner.execution.bundle.manifest import MANIFEST_NAME
 from partitioner.operations import JOBS
 from partitioner.operations.base import OnModel, OnPlan
 from partitioner.operations.train import Learning
-from partitioner.spec import Role, Writes
+from partitioner.spec import Options, Role, Writes
 from partitioner.training import checkpoints
 from webapp.jobs.params import names_by_key
 from webapp.storage import checkpoint_folder
@@ -21,7 +20,7 @@ def run(context: Context) -> Outcome:
     operation, progress = JOBS[context.job.kind], context.progress
     spec = operation.Spec
     outputs = {name: context.folder / writes.name for name, writes in spec.marks(Writes).items()}
-    options: dict[str, Any] = _options(spec, context) | outputs
+    options: Options = _options(spec, context) | outputs
     with progress.span(0, 0.95 if outputs else 1):
         result = spec.report(operation.run(spec(**options)))
     artifacts: dict[str, Path] = {}
@@ -34,7 +33,7 @@ def run(context: Context) -> Outcome:
     return Outcome(result, artifacts)
 
 
-def _options(spec: type[OnModel], context: Context) -> dict[str, Any]:
+def _options(spec: type[OnModel], context: Context) -> Options:
     job, names = context.job, names_by_key(spec)
     options = {names.get(key, key): value for key, value in job.params.items()}
     options |= {"model": context.model(), "progress": context.progress}
