@@ -2,10 +2,11 @@
 
 import os
 import tempfile
-from typing import Any, Literal
+from typing import Literal
 
 import partitioner
 from benchmarks.goals import at_least, at_most
+from partitioner.operations import benchmark
 
 # The batch size, and for the first two, the goals against TensorFlow and the fastest runtime.
 MODELS: dict[str, tuple[int, tuple[float, float] | None]] = {
@@ -17,7 +18,7 @@ MODELS: dict[str, tuple[int, tuple[float, float] | None]] = {
 }
 
 
-def _show(name: str, result: dict[str, Any], goals: tuple[float, float] | None) -> None:
+def _show(name: str, result: benchmark.Result, goals: tuple[float, float] | None) -> None:
     rate, stages = result["throughput"], result["stages"]
     print(f"  {name} on {' + '.join(s['target'] for s in stages)}: {rate:.1f} samples/s")
     for baseline, goal in zip(result["baselines"], (*(goals or ()), None), strict=False):

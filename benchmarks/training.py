@@ -38,7 +38,7 @@ def write(_: Progress, folder: Path, heavy: bool) -> None:
     )
 
 
-def keras_fit(_: Progress, folder: Path, batch_size: int) -> dict[str, float]:
+def keras_fit(_: Progress, folder: Path, batch_size: int) -> dict[str, object]:
     """Timed from the end of the second step, as the pipeline is."""
     import keras
 
