@@ -1,10 +1,13 @@
 """The command that the studio shows is one that the command line takes, to the same effect."""
 
+import json
 import shlex
 
+import keras
 import pytest
 
 from partitioner.cli.commands import cli
+from tests.support.commands import invoke
 
 CASES = [
     (
@@ -65,6 +68,68 @@ def test_each_kind_has_its_command(owner, plan, kind, params, expected):
     assert command == "stagecut " + expected.format(plan="--cut pool1 --target tf")
     _, name, *arguments = shlex.split(command)
     assert cli.commands[name].make_context(name, arguments).params["location"] == "zoo:lenet5"
+
+
+@pytest.fixture(scope="module")
+def files(owner, tmp_path_factory):
+    """A model and a table, as files in one folder and as uploads."""
+    folder = tmp_path_factory.mktemp("commands")
+    steps = [keras.layers.Dense(size, name=name) for name, size in (("a", 8), ("b", 6), ("c", 4))]
+    head = keras.layers.Dense(2, activation="softmax", name="d")
+    keras.Sequential([keras.Input((2,), name="x"), *steps, head]).save(folder / "m.keras")
+    table = "kind;id;u;v\n" + "".join(f"{'ab'[n % 2]};{n};{n % 2},5;0,{n}\n" for n in range(40))
+    (folder / "d.csv").write_text(table)
+    reading = {"label_column": "kind", "ignore_columns": ["id"]}
+    data = owner.create("datasets/", files={"file": ("d.csv", table.encode())}, **reading)
+    return folder, owner.imported(folder / "m.keras"), data["id"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "params", "keys"),
+    [
+        ("partition", {"inputs": "upload"}, ["inputs", "outputs", "verification"]),
+        ("benchmark", {"batch_size": 3, "seconds": 0.1, "baselines": "unsplit"}, ["batch_size"]),
+        ("train", {"data": "upload", "epochs": 2, "batch_size": 8, "seed": 5}, ["history"]),
+        ("federate", {"data": "upload", "clients": 3, "rounds": 1, "seed": 5}, ["division"]),
+        ("autosplit", {"stages": 3, "pin": ["a"], "training": True}, ["stages", "estimate"]),
+        ("offload", {"accelerator": "tf-fp16", "exclude": ["c"], "min_segment": 1}, ["stages"]),
+        ("slice", {"node": "b", "parts": 3, "by": "inner"}, ["parts", "verification"]),
+    ],
+)
+def test_the_command_gives_what_the_job_gives(owner, files, monkeypatch, kind, params, keys):
+    folder, model, data = files
+    params = {key: data if value == "upload" else value for key, value in params.items()}
+    plan = owner.create("plans/", model=model, cuts=["b"])
+    job = owner.create("jobs/", kind=kind, plan=plan["id"], params=params)
+    stored = owner.finished(job["id"])["result"]
+    monkeypatch.chdir(folder)
+    _, *arguments = shlex.split(shown(owner, plan, kind, params)["command"])
+    printed = json.loads(invoke(*arguments, "--json").stdout)
+    assert printed.keys() == stored.keys()
+    assert [printed[key] for key in keys] == [stored[key] for key in keys]
+
+
+def test_a_value_that_undoes_a_preset_is_spelled_out(owner, plan):
+    params = {"data": "synthetic", "preset": "cifar100", "batch_size": 32}
+    assert "--batch-size 32" in shown(owner, plan, "federate", params)["command"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "params", "code", "detail"),
+    [
+        ("benchmark", {"sweep": [2, 4, 0]}, "invalid_request", "`sweep` must be 1 or more, not 0."),
+        ("benchmark", {"batch_size": 10**6}, "invalid_request", "`batch_size` must be from"),
+        ("benchmark", {"trace": "t.json"}, "invalid_request", "`trace` is unknown."),
+        ("train", {}, "invalid_request", "`data` is missing."),
+        ("train", {"data": "synthetic", "epochs": 0}, "invalid_parameter", "`epochs` must be 1"),
+        ("train", {"data": "synthetic", "resume": True}, "invalid_request", "`resume` is unknown"),
+        ("train", {"data": "synthetic", "out": "/x"}, "invalid_request", "`out` is unknown."),
+    ],
+)
+def test_a_refusal_names_the_json_key(owner, plan, kind, params, code, detail):
+    refusal = owner.post("jobs/", json={"kind": kind, "plan": plan["id"], "params": params}).json()
+    assert (refusal["code"], refusal["detail"][: len(detail)]) == (code, detail)
 
 
 def test_a_name_cannot_become_an_option_or_a_command(owner, plan):

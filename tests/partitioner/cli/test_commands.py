@@ -1,8 +1,10 @@
 import json
 
+import keras
 import numpy as np
 import pytest
 
+from partitioner import SplitLayer
 from tests.support.commands import invoke
 from tests.support.models import noise
 from tests.support.site import stagecut
@@ -27,11 +29,14 @@ def test_plan_split_and_run_work_together(zoo, tmp_path):
     model, plan, bundle = zoo("multi-output").source.path, tmp_path / "plan.json", tmp_path / "out"
     assert invoke("plan", model, "--cut", "a", "--target", "litert", "--out", plan).exit_code == 0
     assert "Verified against" in invoke("split", model, "--plan", plan, "--out", bundle).stdout
-    np.savez(tmp_path / "in.npz", noise(5, 28, 28, 1))
+    images = noise(5, 28, 28, 1)
+    np.savez(tmp_path / "in.npz", images)
     invoke("run", bundle, "--inputs", tmp_path / "in.npz", "--out", tmp_path / "out.npz")
     outputs = np.load(tmp_path / "out.npz")
-    assert {name: outputs[name].shape for name in outputs} == {"classes": (5, 10), "binary": (5, 2)}
     assert list(outputs) == ["classes", "binary"]
+    original = keras.saving.load_model(model, {"SplitLayer": SplitLayer})
+    for name, expected in zip(outputs, original(images), strict=True):
+        np.testing.assert_allclose(outputs[name], expected, rtol=1e-4, atol=1e-6)
 
 
 def test_bench_prints_a_table(zoo):
