@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from django.conf import settings
 import partitioner
 from partitioner.data.file import given_options
 from partitioner.errors import StagecutError
+from partitioner.execution.model import unpacked
 from partitioner.formats.base import Source
 from partitioner.progress import Progress
 from webapp import storage
@@ -41,7 +43,7 @@ class Context:
     def source(self, options: dict[str, Any]) -> Source:
         record = self.record
         weights = self.job.new_weights or record.weights
-        return Source(
+        source = Source(
             self.link(record.file, "model"),
             record.name,
             self.link(weights, "weights") if weights else None,
@@ -50,8 +52,13 @@ class Context:
             tuple(options.get("outputs", ())),
             tuple(settings.CUSTOM_MODULES),
         )
+        return unpacked(source, self.progress, self.folder)
 
     def model(self) -> partitioner.Model:
+        return self._model
+
+    @cached_property
+    def _model(self) -> partitioner.Model:
         return partitioner.Model(self.source(self.record.options), self.record.graph)
 
     def plan(self) -> partitioner.Plan:

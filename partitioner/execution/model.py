@@ -1,19 +1,22 @@
 """A model that has been read: where it lives, and its graph."""
 
+import shutil
+import tempfile
+import weakref
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from partitioner import limits
+from partitioner import formats, limits
 from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
 from partitioner.execution.processes.children import call
-from partitioner.execution.processes.task import TENSORFLOW, Task
+from partitioner.execution.processes.task import TENSORFLOW, R, Task
 from partitioner.files import paths_among
 from partitioner.formats import zoo
-from partitioner.formats.base import Source
-from partitioner.formats.detect import require_kind
-from partitioner.formats.opening import read_graph
+from partitioner.formats.base import Found, Source
+from partitioner.formats.detect import ZIP, locate, require_kind
+from partitioner.formats.opening import read_graph, unpack_model
 from partitioner.formats.parts import model_files
 from partitioner.graph.graph import Graph
 from partitioner.graph.indivisible import indivisible_note
@@ -40,29 +43,47 @@ class Model:
 
 
 def read(source: Source, progress: Progress) -> Model:
-    """Read the graph in a child process that has limits on its memory and time."""
-    if source.path.is_file():
-        require_kind(source.path, source.name)
-    size = sum(path.stat().st_size for path in _files(source))
+    source = unpacked(source, progress)
+    assert source.found is not None
+    task = Task(read_graph, source).using(*formats.get(source.found.format).frameworks)
+    graph = Graph.from_dict(_with_limits(task, source, progress))
+    if warning := indivisible_note(graph):
+        progress.notice(warning)
+    notes = filter(None, (source.found.note, warning))
+    return Model(source, replace(graph, notes=(*graph.notes, *notes)))
+
+
+def unpacked(source: Source, progress: Progress, within: Path | None = None) -> Source:
+    """The source with its `found`. What is unpacked stays for as long as anything holds that."""
+    if source.found:
+        return source
+    is_plain = source.path.is_file() and require_kind(source.path, source.name) != ZIP
+    if is_plain and source.weights is None:
+        return replace(source, found=locate(source))  # its first bytes say it all
+    folder = Path(tempfile.mkdtemp(prefix="stagecut-", dir=within))
     try:
-        described = call(
-            progress,
-            f"Reading '{source.name}'",
-            Task(read_graph, source),
-            memory_bytes=limits.IMPORT_BASE_MEMORY_BYTES
-            + limits.IMPORT_MEMORY_PER_FILE_BYTE * size,
-            seconds=limits.IMPORT_SECONDS,
-        )
+        task = Task(unpack_model, source, folder)
+        format_name, path, weights, note = _with_limits(task, source, progress)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    found = Found(format_name, Path(path), Path(weights) if weights else None, note)
+    weakref.finalize(found, shutil.rmtree, folder, ignore_errors=True)
+    return replace(source, found=found)
+
+
+def _with_limits(task: Task[R], source: Source, progress: Progress) -> R:
+    """Run it in a child process that has limits on its memory and time."""
+    size = sum(path.stat().st_size for path in _files(source))
+    memory = limits.IMPORT_BASE_MEMORY_BYTES + limits.IMPORT_MEMORY_PER_FILE_BYTE * size
+    label = f"Reading '{source.name}'"
+    try:
+        return call(progress, label, task, memory_bytes=memory, seconds=limits.IMPORT_SECONDS)
     except StagecutError as error:
         if error.code not in ("process_failed", "process_died"):
             raise
         detail = f"{error.detail} The file may be corrupt: download or save it again."
         raise StagecutError("corrupt_file", detail, error.data) from None
-    graph = Graph.from_dict(described)
-    if note := indivisible_note(graph):
-        progress.notice(note)
-        graph = replace(graph, notes=(*graph.notes, note))
-    return Model(source, graph)
 
 
 def _files(source: Source) -> list[Path]:

@@ -1,35 +1,13 @@
-"""The model formats. Each names its reader, so nothing heavy loads here."""
+"""The model formats. Each module registers its own, and loads no framework to do so."""
 
-from dataclasses import dataclass
+from partitioner.formats.base import FORMATS, Format
 
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    label: str
-    default_target: str
-    reader: str
-    # What opening and cutting such a model imports, for `Task.using`.
-    frameworks: tuple[str, ...] = ()
-
-
-FORMATS = {
-    model_format.name: model_format
-    for model_format in (
-        Format(
-            "keras", "Keras", "tf", "partitioner.formats.keras.reader:KerasModel", ("tensorflow",)
-        ),
-        Format(
-            "tfgraph",
-            "TensorFlow graph",
-            "tf",
-            "partitioner.formats.tfgraph.reader:GraphModel",
-            ("tensorflow",),
-        ),
-        Format("onnx", "ONNX", "onnxruntime", "partitioner.formats.onnx.reader:OnnxModel"),
-        Format("tflite", "TFLite", "litert", "partitioner.formats.tflite.reader:TfliteModel"),
-    )
-}
+# isort: off
+from partitioner.formats import keras  # noqa: F401
+from partitioner.formats import tfgraph  # noqa: F401
+from partitioner.formats import onnx  # noqa: F401
+from partitioner.formats import tflite  # noqa: F401
+# isort: on
 
 
 def get(name: str) -> Format:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 from partitioner import limits
 from partitioner.errors import StagecutError
@@ -17,7 +17,7 @@ ZIP_FAULTS = (
 )
 
 
-def is_clutter(path: PurePosixPath) -> bool:
+def is_clutter(path: PurePath) -> bool:
     """Files that an operating system adds to a folder."""
     name = path.name.lower()
     return (
@@ -52,9 +52,9 @@ def check_expansion(archive: zipfile.ZipFile, packed_bytes: int, name: str, most
         raise limits.too_large(f"'{name}' would expand to", expanded, allowed, "bytes")
 
 
-def unpack(path: Path, name: str) -> Path:
-    """Unpack into a new temporary folder, which goes when this process's scratch folder does."""
-    folder = Path(tempfile.mkdtemp())
+def unpack(path: Path, name: str, within: Path | None) -> Path:
+    """Unpack into a new folder. Without `within`, it goes with this process's scratch folder."""
+    folder = Path(tempfile.mkdtemp(dir=within))
     try:
         with zipfile.ZipFile(path) as archive:
             count = len(archive.infolist())
@@ -75,6 +75,11 @@ def unpack(path: Path, name: str) -> Path:
             raise
         raise damaged(name, "a zip archive or .keras file", error) from None
     return folder
+
+
+def files_in(folder: Path) -> list[Path]:
+    files = filter(Path.is_file, sorted(folder.rglob("*")))
+    return [path for path in files if not is_clutter(path.relative_to(folder))]
 
 
 def child_named(folder: Path, name: str) -> Path | None:

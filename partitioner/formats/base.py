@@ -1,17 +1,30 @@
 """What every format provides."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 from partitioner.errors import StagecutError, summarise
 from partitioner.graph.graph import Graph, Tensor
+from partitioner.graph.traits import TRAITS, Traits
 from partitioner.plan.wiring import WiredStage
 
 Arrays = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Found:
+    """A model's format, and where its files lie once they are unpacked."""
+
+    format: str
+    path: Path
+    weights: Path | None = None
+    note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,29 +43,36 @@ class Source:
     outputs: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
     samples: Arrays | None = None
+    found: Found | None = None
 
 
-class Piece(Protocol):
+class Piece(ABC):
     """One stage as a model of its own. Inputs and outputs keep the order of its wiring."""
 
-    @property
-    def format(self) -> str: ...
+    notes: tuple[str, ...] = ()
 
+    @abstractmethod
     def save(self, stem: Path) -> Path:
         """Write the piece in its own format, adding the suffix."""
 
 
-@runtime_checkable
-class TensorFlowPiece(Protocol):
+class TensorFlowPiece(Piece):
     """A piece that converters can trace."""
 
-    @property
-    def inputs(self) -> Sequence[Tensor]: ...
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
 
-    @property
-    def outputs(self) -> Sequence[Tensor]: ...
-
+    @abstractmethod
     def __call__(self, *inputs: Any) -> list[Any]: ...
+
+    @property
+    def saved_ports(self) -> dict[str, list[str]]:
+        """The names of its `inputs` and `outputs`, where its file does not list them."""
+        return {}
+
+    def computing_in(self, precision: str) -> AbstractContextManager[None]:
+        """Within this, it is saved with mixed precision, if it has that."""
+        return nullcontext()
 
 
 class OpenModel(Protocol):
@@ -72,6 +92,50 @@ class OpenModel(Protocol):
         """Any tensors of one run of the unsplit model, by id. Asking for them may undo fusions."""
 
     def cut(self, stage: WiredStage) -> Piece: ...
+
+
+class Format(Traits, ABC):
+    """How the models of one format are recognised and opened. Only `open` may load a framework."""
+
+    # Its kinds of file, each with a pattern for the first bytes. The longest match wins.
+    signatures: tuple[tuple[str, bytes], ...]
+    # For messages: how users know its files, if not by its label, and their usual endings.
+    known_as = ""
+    suffixes: tuple[str, ...] = ()
+    # Any of these keys shows that a JSON file in a model's folder belongs to the model.
+    json_keys: tuple[str, ...] = ()
+
+    @abstractmethod
+    def open(self, source: Source) -> OpenModel: ...
+
+    def marked_models(self, files: Sequence[Path]) -> list[Path]:
+        """Models that the names in a folder mark. They go before any other file there."""
+        return []
+
+    def is_whole(self, path: Path) -> bool:
+        """Whether this file of the format is a model, and not just a part of one."""
+        return True
+
+    def from_parts(self, files: Sequence[Path]) -> list[Found]:
+        """What the files of a folder add up to, when none of them is a whole model."""
+        return []
+
+    def with_weights(self, found: Found, source: Source, folder: Path | None) -> Found:
+        """Take in the source's separate weights, unpacking them into `folder`."""
+        note = "The separate weights file is not used, since only Keras models take one."
+        return replace(found, note=note)
+
+    def companions(self, path: Path) -> list[Path]:
+        """The other files that are read with this one."""
+        return []
+
+
+FORMATS: dict[str, Format] = {}
+
+
+def register(declared: type[Format]) -> type[Format]:
+    TRAITS[declared.name] = FORMATS[declared.name] = declared()
+    return declared
 
 
 def damaged(name: str, kind: str, cause: BaseException | str) -> StagecutError:

@@ -17,6 +17,7 @@ from partitioner.graph.stored import (
     TensorDict,
     TensorKind,
 )
+from partitioner.graph.traits import TRAITS, Traits
 from partitioner.wording import name_some, suggest
 
 GRAPH_VERSION = 1
@@ -102,6 +103,12 @@ class Node:
         return self.op == INPUT_OP and not self.reads
 
     @property
+    def channels_first(self) -> bool | None:
+        """None where the node does not say."""
+        stated = self.attrs.get("data_format")
+        return None if stated is None else stated == "channels_first"
+
+    @property
     def weight_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.weights)
 
@@ -164,6 +171,10 @@ class Graph:
     signatures: tuple[str, ...] = ()
     batch_axes: dict[str, int | None] = field(default_factory=dict)
     guessed: tuple[str, ...] = ()
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.format]
 
     @cached_property
     def by_id(self) -> dict[str, Node]:

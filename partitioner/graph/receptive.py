@@ -68,9 +68,7 @@ class ReceptiveFields:
 
 def _trace(graph: "Graph") -> dict[str, _Field | _Sees]:
     fields: dict[str, _Field | _Sees] = {}
-    first = graph.format == "onnx" or any(
-        node.attrs.get("data_format") == "channels_first" for node in graph.nodes
-    )
+    first = graph.traits.channels_first or any(node.channels_first for node in graph.nodes)
     for node in graph.nodes:
         if node.is_input:
             shape = node.outputs[0].shape
@@ -113,8 +111,7 @@ def _layout(node: "Node", channels_first: bool) -> bool:
     """Whether the channels come first in this node's output."""
     if "perm" in node.attrs:
         return bool(node.attrs["perm"] == [0, 3, 1, 2])
-    stated = node.attrs.get("data_format")
-    return channels_first if stated is None else bool(stated == "channels_first")
+    return channels_first if node.channels_first is None else node.channels_first
 
 
 def _through(field: Window, window: Window) -> Window:

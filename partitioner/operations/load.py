@@ -20,12 +20,7 @@ from partitioner.files import PathLike
 from partitioner.formats import zoo
 from partitioner.formats.base import Source
 from partitioner.progress import Progress
-from partitioner.spec import (
-    ONE_OR_MORE,
-    Flag,
-    Role,
-    option,
-)
+from partitioner.spec import ONE_OR_MORE, Flag, Role, option
 from partitioner.spec import Spec as BaseSpec
 from partitioner.wording import name_some
 
@@ -109,7 +104,7 @@ def run(spec: Spec) -> Model:
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    weakref.finalize(loaded, shutil.rmtree, folder, ignore_errors=True)
+    weakref.finalize(loaded.source.found, shutil.rmtree, folder, ignore_errors=True)
     return loaded
 
 

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 else:
     slicing = Deferred("partitioner.execution.slicing")
 
-SLICEABLE = ("Dense", "EinsumDense", "Matmul")
-
 
 class Spec(OnModel):
     """Slice a layer that is too big for any target into parts that can go to different stages."""
@@ -42,7 +40,7 @@ class Spec(OnModel):
         graph.require_runnable()
         require_shapes(graph)
         node = graph.node(self.node)
-        if graph.format != "keras" or node.op not in SLICEABLE:
+        if node.op not in graph.traits.sliceable:
             raise invalid(
                 f"'{node.id}' is a {node.op}. Choose a Keras model's Dense, EinsumDense or Matmul."
             )

@@ -13,8 +13,9 @@ from partitioner.formats.keras.quantization import arithmetic, quantized_layers
 from partitioner.formats.keras.randomness import draws_random_numbers
 from partitioner.formats.keras.states import stateful_layers
 from partitioner.graph.examples import Examples, Sizes, known
-from partitioner.graph.graph import Node, Tensor, TensorKind, Weight, dtype_bytes
+from partitioner.graph.graph import Node, Tensor, Weight, dtype_bytes
 from partitioner.graph.order import arrange
+from partitioner.graph.stored import TensorKind
 
 _SHOWN = (
     *("filters", "units", "kernel_size", "pool_size", "strides", "dilation_rate", "padding"),

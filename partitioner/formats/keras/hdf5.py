@@ -10,8 +10,6 @@ import h5py
 from partitioner import limits
 from partitioner.formats.base import damaged, unsafe
 
-SIGNATURE = b"\x89HDF\r\n\x1a\n"
-
 
 @contextmanager
 def open_hdf5(path: Path, name: str) -> Iterator[Any]:

@@ -8,8 +8,8 @@ from typing import Any
 import keras
 
 from partitioner.formats.base import Source
-from partitioner.formats.detect import is_shard_index, kind_of
-from partitioner.formats.keras import hdf5
+from partitioner.formats.detect import kind_of
+from partitioner.formats.keras import hdf5, is_shard_index
 from partitioner.formats.keras.saved import Saved
 from partitioner.graph.graph import Shape
 

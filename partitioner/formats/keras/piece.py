@@ -1,12 +1,14 @@
 """Some steps of a program, as an ordinary Keras model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import keras
 
+from partitioner.formats.base import TensorFlowPiece
 from partitioner.formats.keras.program import Step, replay
 from partitioner.graph.graph import Tensor
 from partitioner.graph.naming import NamePool, keras_name
@@ -14,12 +16,11 @@ from partitioner.graph.order import ancestors_first
 
 
 @dataclass(frozen=True)
-class KerasPiece:
+class KerasPiece(TensorFlowPiece):
     model: Any
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     steps: Sequence[Step]
-    format: str = "keras"
 
     def save(self, stem: Path) -> Path:
         path = stem.with_suffix(".keras")
@@ -29,6 +30,27 @@ class KerasPiece:
     def __call__(self, *inputs: Any) -> list[Any]:
         results = self.model(list(inputs) if len(inputs) > 1 else inputs[0], training=False)
         return list(keras.tree.flatten(results))
+
+    @contextmanager
+    def computing_in(self, precision: str) -> Iterator[None]:
+        """Layers may be shared with other stages, so their policies are put back afterwards."""
+        changed = []
+        for layer in self.model.layers if precision != "float32" else ():
+            if not isinstance(layer, keras.layers.InputLayer) and not _gives_probabilities(layer):
+                changed += [x for x in layer._flatten_layers() if x.dtype_policy.name == "float32"]
+        for layer in changed:
+            layer.dtype_policy = f"mixed_{precision}"
+        try:
+            yield
+        finally:
+            for layer in changed:
+                layer.dtype_policy = "float32"
+
+
+def _gives_probabilities(layer: Any) -> bool:
+    """These stay in float32, as a loss takes their logarithm."""
+    activation = getattr(getattr(layer, "activation", None), "__name__", "")
+    return activation in ("softmax", "sigmoid") or isinstance(layer, keras.layers.Softmax)
 
 
 def build_model(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from partitioner import limits
 from partitioner.errors import StagecutError
 from partitioner.formats.archives import child_named
 from partitioner.formats.base import Source, damaged
-from partitioner.formats.detect import is_shard_index, locate_weights, require_kind
+from partitioner.formats.detect import require_kind
+from partitioner.formats.keras import is_shard_index
 from partitioner.formats.keras.hdf5 import open_hdf5, text
 
 
@@ -30,7 +31,7 @@ class Saved:
 
 
 def read_saved(source: Source) -> Saved:
-    saved = _read(replace(source, weights=source.weights and locate_weights(source.weights)))
+    saved = _read(source)
     if saved.version.startswith(("0", "1")):
         raise StagecutError(
             "unsupported_file",

@@ -12,8 +12,7 @@ import numpy as np
 from keras.src.utils.naming import to_snake_case
 
 from partitioner.errors import StagecutError, summarise
-from partitioner.formats.detect import is_shard_index
-from partitioner.formats.keras import hdf5
+from partitioner.formats.keras import hdf5, is_shard_index
 from partitioner.formats.keras.architecture import LayerSpec
 from partitioner.formats.keras.keras2_weights import convert_weights
 from partitioner.formats.keras.layers import LayerFactory

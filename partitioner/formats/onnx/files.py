@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from partitioner.errors import StagecutError
 from partitioner.formats.base import damaged, unsafe
+from partitioner.formats.onnx import weights_file
 from partitioner.formats.parts import find_beside
 
 # Protocol buffers end at 2 GiB.
@@ -31,11 +32,6 @@ def read_model(path: Path, name: str) -> Any:
 def write_model(model: Any, path: Path) -> None:
     large = sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _MOST_INLINE_BYTES
     onnx.save_model(model, path, save_as_external_data=large, location=weights_file(path).name)
-
-
-def weights_file(path: Path) -> Path:
-    """Where a model too large for one file has its weights."""
-    return path.with_name(f"{path.name}.data")
 
 
 def subgraphs(node: Any) -> Iterator[Any]:

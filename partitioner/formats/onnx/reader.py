@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 
 from partitioner.errors import StagecutError, summarise
-from partitioner.formats.base import Arrays, Source, damaged
+from partitioner.formats.base import Arrays, Piece, Source, damaged
 from partitioner.formats.onnx import inference
 from partitioner.formats.onnx.files import read_model, write_model
 from partitioner.formats.onnx.inference import SEQUENCE, describe
@@ -26,9 +26,8 @@ from partitioner.wording import name_some
 
 
 @dataclass(frozen=True)
-class OnnxPiece:
+class OnnxPiece(Piece):
     model: Any
-    format: str = "onnx"
 
     def save(self, stem: Path) -> Path:
         path = stem.with_suffix(".onnx")

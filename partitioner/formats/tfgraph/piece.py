@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from partitioner.formats.base import TensorFlowPiece
 from partitioner.formats.tfgraph import protos
 from partitioner.graph.graph import Tensor
 from partitioner.runtime.engines.tensorflow import call_graph, port_name
 
 
 @dataclass(frozen=True)
-class GraphPiece:
+class GraphPiece(TensorFlowPiece):
     graph_def: Any
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    format: str = "tfgraph"
 
     def save(self, stem: Path) -> Path:
         path = stem.with_suffix(".pb")
@@ -24,6 +24,13 @@ class GraphPiece:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         return call_graph(self.graph_def, inputs, len(self.outputs))
+
+    @property
+    def saved_ports(self) -> dict[str, list[str]]:
+        return {
+            "inputs": [port_name("input", index) for index in range(len(self.inputs))],
+            "outputs": [port_name("output", index) for index in range(len(self.outputs))],
+        }
 
 
 def make_piece(

@@ -9,13 +9,9 @@ import tensorflow as tf
 
 from partitioner.errors import StagecutError, summarise
 from partitioner.formats.base import Arrays, Source, damaged
-from partitioner.formats.detect import kind_of
-from partitioner.formats.operators import (
-    Operator,
-    OperatorGraph,
-)
+from partitioner.formats.operators import Operator, OperatorGraph
 from partitioner.formats.probing import Probe
-from partitioner.formats.tfgraph import costs, protos
+from partitioner.formats.tfgraph import costs, is_frozen, protos
 from partitioner.formats.tfgraph.attributes import attributes
 from partitioner.formats.tfgraph.control_flow import inner_tensors
 from partitioner.formats.tfgraph.frozen import load_frozen
@@ -45,7 +41,7 @@ _REWRITTEN_REFERENCE = (
 
 class GraphModel:
     def __init__(self, source: Source) -> None:
-        loaded = (load_frozen if kind_of(source.path) == "graph_def" else load_saved_model)(source)
+        loaded = load_frozen(source) if is_frozen(source.path) else load_saved_model(source)
         self._graph_def, self._inputs = loaded.graph_def, loaded.inputs
         self._outputs = [port.tensor for port in loaded.outputs]
         self._original = loaded.original

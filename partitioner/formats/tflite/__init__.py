@@ -1,1 +1,25 @@
-"""TFLite flatbuffers, cut natively, so that quantised models keep their exact numbers."""
+"""TFLite models."""
+
+from typing import TYPE_CHECKING
+
+from partitioner.deferred import Deferred
+from partitioner.formats.base import Format, OpenModel, Source, register
+from partitioner.graph.traits import TFLITE_FILE
+
+if TYPE_CHECKING:
+    from partitioner.formats.tflite import reader as _reader
+else:
+    _reader = Deferred("partitioner.formats.tflite.reader")
+
+
+@register
+class Tflite(Format):
+    name, label = "tflite", "TFLite"
+    pieces = (TFLITE_FILE,)
+    default_target = "litert"
+    skips_calibration = True
+    signatures = (("tflite", rb"(?s).{4}TFL3"),)
+    suffixes = (".tflite",)
+
+    def open(self, source: Source) -> OpenModel:
+        return _reader.TfliteModel(source)

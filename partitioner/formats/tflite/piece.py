@@ -9,6 +9,7 @@ from typing import Any
 
 from partitioner import limits
 from partitioner.formats.archives import ZIP_FAULTS, check_expansion
+from partitioner.formats.base import Piece
 from partitioner.formats.tflite import task_metadata
 from partitioner.formats.tflite.fields import indices
 from partitioner.formats.tflite.flatbuffer import MALFORMED, text
@@ -25,10 +26,9 @@ _BUFFER_LOCATION = b"buffer_location"
 
 
 @dataclass(frozen=True)
-class TflitePiece:
+class TflitePiece(Piece):
     content: bytes
     notes: tuple[str, ...] = ()
-    format: str = "tflite"
 
     def save(self, stem: Path) -> Path:
         path = stem.with_suffix(".tflite")

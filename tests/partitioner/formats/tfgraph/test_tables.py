@@ -4,6 +4,7 @@ import tensorflow as tf
 
 import partitioner
 from partitioner import Plan
+from partitioner.formats.base import Source
 from tests.support.models import assert_close, noise, open_here, refusal
 from tests.support.tfgraphs import run_pieces, v1, write_graph, write_saved_model
 
@@ -26,7 +27,7 @@ def saved_table(tmp_path_factory):
         table=table,
         rows=rows,
     )
-    return partitioner.Model(partitioner.model.Source(path, "saved"), open_here(path).graph)
+    return partitioner.Model(Source(path, "saved"), open_here(path).graph)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +69,7 @@ def test_a_frozen_graph_with_a_table_can_be_planned_and_its_remedy_works(tmp_pat
     graph = open_here(path, outputs=("y",), samples={"ids": IDS}).graph
     (blocker,) = graph.blockers
     assert "`input_shapes" in blocker.detail
-    model = partitioner.Model(partitioner.model.Source(path, "graph"), graph)
+    model = partitioner.Model(Source(path, "graph"), graph)
     assert len(partitioner.auto_split(model, 2, seconds=0).plan.stages) == 2
     lookup = blocker.nodes[-1]
     opened = open_here(path, input_shapes={lookup: (1,)}, outputs=("y",))

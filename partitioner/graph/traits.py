@@ -1,0 +1,27 @@
+"""What holds for every model of a format. `partitioner.formats` declares it."""
+
+# What the pieces that a model is cut into may be. A runtime names those that it takes.
+KERAS_MODEL, GRAPH_DEF, ONNX_FILE, TFLITE_FILE = "Keras", "GraphDef", "ONNX", "TFLite"
+TRACEABLE = "TensorFlow function"
+
+
+class Traits:
+    name: str
+    label: str
+    pieces: tuple[str, ...]
+    # The runtime that runs its files as they are.
+    default_target: str
+    # What opening and cutting such a model imports, for `Task.using`.
+    frameworks: tuple[str, ...] = ()
+    # Where an image's channels are, unless a node says otherwise.
+    channels_first = False
+    trains = False
+    # Whether it runs batches of another size than its inputs declare.
+    takes_any_batch = False
+    # Whether its pieces reach an int8 runtime as they are, with no ranges taken from samples.
+    skips_calibration = False
+    # The ops that can be rewritten as several smaller ones.
+    sliceable: tuple[str, ...] = ()
+
+
+TRAITS: dict[str, Traits] = {}
