@@ -25,7 +25,6 @@ _BACKWARD_WORK = 2.0
 _ASSUMED_PARALLEL_SHARE = 0.85
 # A weight, its gradient, and two numbers of optimizer state.
 _TRAINING_COPIES = 4
-_WEIGHT_SIZES = {"litert-fp16": 0.5, "smaug-smv": 0.5, "litert-int8": 0.25, "ethos-u": 0.25}
 
 
 def rough_seconds(graph: Graph, target: Runtime, samples: float) -> Floats:
@@ -100,7 +99,7 @@ class CostModel:
 
     def held_bytes(self, target: str) -> Floats:
         """Memory that adds up over a stage: weights, and in training, kept activations."""
-        weights = self.graph.columns.weight_bytes * _WEIGHT_SIZES.get(target, 1)
+        weights = self.graph.columns.weight_bytes * runtimes.get(target).weight_scale
         if not self.training:
             return weights
         return weights * _TRAINING_COPIES + self.samples * self.graph.columns.output_bytes

@@ -6,6 +6,7 @@ from typing import Any
 
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph, Node
+from partitioner.graph.traits import TRAITS
 from partitioner.wording import name_some
 
 AUTO = "auto"
@@ -26,11 +27,15 @@ class Runtime:
     name: str
     label: str
     backend: str
-    formats: tuple[str, ...]
+    # The kinds of piece that `export` takes, from `graph.traits`.
+    takes: tuple[str, ...]
     export: Callable[..., Any]
     speed: Speed
     precision: str = "float32"
     device: str = "cpu"
+    # The size of its weights against the model's own.
+    weight_scale: float = 1
+    compiles: bool = False
     keeps_state: bool = False
     trains: bool = False
     missing_dtypes: tuple[str, ...] = ()
@@ -38,7 +43,9 @@ class Runtime:
     missing_arithmetic: tuple[str, ...] = ()
     # For hardware that is not here: its stages are exported for it, and run on a stand-in.
     emulated: bool = False
-    # The target's own knowledge of a node: why it cannot run, and its seconds for one sample.
+    # What this machine lacks for it, besides a GPU.
+    why_missing: Callable[[], str | None] | None = None
+    # The runtime's own knowledge of a node: why it cannot run, and its seconds for one sample.
     node_obstacle: Callable[[Graph, Node], str | None] | None = None
     node_seconds: Callable[[Graph, Node], float] | None = None
 
@@ -47,13 +54,15 @@ class Runtime:
         return self.precision == "int8" or self.emulated
 
     @property
-    def compiles(self) -> bool:
-        return self.backend == "xla"
+    def formats(self) -> tuple[str, ...]:
+        if self.name == AUTO:
+            return tuple(TRAITS)
+        return tuple(name for name, traits in TRAITS.items() if {*traits.pieces} & {*self.takes})
 
     def obstacles(self, graph: Graph, node_ids: Iterable[str]) -> dict[str, list[str]]:
-        """The nodes that this target is known not to run, by reason."""
+        """The nodes that this runtime is known not to run, by reason."""
         found: dict[str, list[str]] = {}
-        if NATIVE[graph.format][1] != self.name:
+        if graph.traits.default_target != self.name:
             for node_id in node_ids:
                 if reason := self._obstacle(graph, graph.by_id[node_id]):
                     found.setdefault(reason, []).append(node_id)
@@ -75,8 +84,10 @@ class Runtime:
 
 
 RUNTIMES: dict[str, Runtime] = {}
-# For each format: its label, and the runtime that runs its files as they are.
-NATIVE: dict[str, tuple[str, str]] = {}
+
+
+def register(*added: Runtime) -> None:
+    RUNTIMES.update({runtime.name: runtime for runtime in added})
 
 
 def get(name: str) -> Runtime:
@@ -89,23 +100,23 @@ def get(name: str) -> Runtime:
 
 
 def for_format(format_name: str) -> list[Runtime]:
-    return [t for t in RUNTIMES.values() if format_name in t.formats and t.name != AUTO]
+    return [r for r in RUNTIMES.values() if format_name in r.formats and r.name != AUTO]
 
 
 def exact(format_name: str, training: bool = False) -> list[Runtime]:
     """Those that keep float32 results on this machine's cores."""
-    exact = (t for t in for_format(format_name) if (t.precision, t.device) == ("float32", "cpu"))
-    return [target for target in exact if target.trains or not training]
+    plain = (r for r in for_format(format_name) if (r.precision, r.device) == ("float32", "cpu"))
+    return [runtime for runtime in plain if runtime.trains or not training]
 
 
 def choose(name: str | None, format_name: str) -> Runtime:
-    """The named target, or the format's own, if it can run models of that format."""
-    label, default = NATIVE[format_name]
-    target = get(name or default)
-    if format_name not in target.formats:
+    """The named runtime, or the format's own, if it can run models of that format."""
+    traits = TRAITS[format_name]
+    runtime = get(name or traits.default_target)
+    if format_name not in runtime.formats:
         raise StagecutError(
             "unsupported_on_target",
-            f"{label} models cannot run on {target.label}. "
-            f"Choose {name_some([t.name for t in for_format(format_name)], 20)}.",
+            f"{traits.label} models cannot run on {runtime.label}. "
+            f"Choose {name_some([other.name for other in for_format(format_name)], 20)}.",
         )
-    return target
+    return runtime

@@ -1,11 +1,15 @@
-"""What an exporter hands back."""
+"""What an exporter is given, and what it hands back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
+# An array for each input of a stage. Exporters take int8 ranges or a sample from it.
+Batch = Sequence[NDArray[Any]]
 # What an engine needs to know of a file. Each engine has keys of its own.
 EngineOptions = dict[str, Any]
 

@@ -1,89 +1,41 @@
-"""The LiteRT targets."""
+"""The LiteRT runtimes."""
 
-import re
-import tempfile
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import tensorflow as tf
-from tensorflow.lite.python.convert_phase import ConverterError
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
+from partitioner.deferred import Deferred
 from partitioner.formats.base import Piece, TensorFlowPiece
-from partitioner.formats.tflite.piece import TflitePiece
-from partitioner.plan.runtimes import Runtime
-from partitioner.targets.exported import Exported
-from partitioner.targets.tracing import as_function, port_names
-from partitioner.wording import name_some
+from partitioner.graph.traits import TFLITE_FILE, TRACEABLE
+from partitioner.plan.runtimes import Runtime, Speed, register
+from partitioner.targets.exported import Batch, Exported
 
-_ONE_AT_A_TIME = "LiteRT needs a fixed batch for loops, so this stage runs one sample at a time."
-
-
-def export(piece: Piece, stem: Path, target: Runtime, calibration: Sequence[Any] = ()) -> Exported:
-    """`calibration` is a batch of the stage's inputs, from which int8 ranges are taken."""
-    if isinstance(piece, TflitePiece):
-        return Exported(piece.save(stem), "litert", notes=piece.notes)
-    assert isinstance(piece, TensorFlowPiece)
-    path = stem.with_suffix(".tflite")
-    try:
-        path.write_bytes(convert(piece, None, target.precision, calibration))
-        return Exported(path, "litert", port_names(piece))
-    except ConverterError as error:
-        batched = all(t.shape and t.shape[0] is None for t in (*piece.inputs, *piece.outputs))
-        if not batched or "TensorList" not in str(error):
-            raise explain(error) from None
-    try:
-        path.write_bytes(convert(piece, 1, target.precision, calibration))
-    except ConverterError as error:
-        raise explain(error) from None
-    options = {**port_names(piece), "one_sample_at_a_time": True}
-    return Exported(path, "litert", options, (_ONE_AT_A_TIME,))
+if TYPE_CHECKING:
+    from partitioner.targets import to_tflite
+else:
+    to_tflite = Deferred("partitioner.targets.to_tflite")
 
 
-def convert(
-    piece: TensorFlowPiece, batch: int | None, precision: str, calibration: Sequence[Any]
-) -> bytes:
-    function = as_function(piece, batch).get_concrete_function()
-    frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
-    names = port_names(piece)["outputs"]
-
-    @tf.function(input_signature=function.structured_input_signature[0], autograph=False)  # type: ignore[untyped-decorator]
-    def named(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        return dict(zip(names, frozen(*inputs), strict=True))
-
-    with tempfile.TemporaryDirectory() as folder:
-        # Left to do this itself, the converter fails on custom gradients, which quantised layers
-        # have, and goes on without the signature that names the inputs and outputs.
-        options = tf.saved_model.SaveOptions(
-            experimental_custom_gradients=False,
-            save_debug_info=True,  # errors take the form that `explain` reads
-        )
-        tf.saved_model.save(tf.Module(), folder, named.get_concrete_function(), options)
-        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
-        _set_precision(converter, precision)
-        if precision == "int8":
-            # The stage still takes and gives float32, so that any target can be its neighbour.
-            fed = dict(zip(port_names(piece)["inputs"], calibration, strict=True))
-            rows = range(len(calibration[0])) if batch else [None]
-            converter.representative_dataset = lambda: (
-                {name: x if row is None else x[row : row + 1] for name, x in fed.items()}
-                for row in rows
-            )
-        return bytes(converter.convert())
+def export(piece: Piece, stem: Path, runtime: Runtime, calibration: Batch = ()) -> Exported:
+    if isinstance(piece, TensorFlowPiece):
+        return to_tflite.write(piece, stem, runtime.precision, calibration)
+    return Exported(piece.save(stem), "litert", notes=piece.notes)
 
 
-def _set_precision(converter: Any, precision: str) -> None:
-    if precision != "float32":
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if precision == "float16":
-        converter.target_spec.supported_types = [tf.float16]
-
-
-def explain(error: Exception) -> ValueError:
-    """The converter's message runs to pages. The ops that it names are what matters."""
-    ops = list(dict.fromkeys(re.findall(r"error: 'tf\.(\w+)' op", str(error))))
-    if ops:
-        return ValueError(f"it has no built-in form of {name_some(ops)}.")
-    reasons = re.findall(r"error: (.*)", str(error))
-    return ValueError(reasons[0] if reasons else str(error))
+LITERT = Runtime(
+    "litert",
+    "LiteRT",
+    "litert",
+    (TRACEABLE, TFLITE_FILE),
+    export,
+    Speed(100e9, 60e9, 1e-6, 20e-6),
+    missing_dtypes=("string", "bfloat16", "float16", "float64"),
+    missing_arithmetic=("integer products", "int4 lookups", "float8 rounding"),
+)
+_HALF = replace(LITERT, takes=(TRACEABLE,), precision="float16", weight_scale=0.5)
+_INT8 = replace(LITERT, takes=(TRACEABLE,), precision="int8", weight_scale=0.25)
+register(
+    LITERT,
+    replace(_HALF, name="litert-fp16", label="LiteRT float16"),
+    replace(_INT8, name="litert-int8", label="LiteRT int8"),
+)

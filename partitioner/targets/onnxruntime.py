@@ -1,64 +1,70 @@
-"""The `onnxruntime` and `tensorrt` targets."""
+"""ONNX Runtime, on the CPU and through TensorRT."""
 
-from collections.abc import Sequence
+import importlib.util
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-import onnx
-
+from partitioner.deferred import Deferred
 from partitioner.formats.base import Piece, TensorFlowPiece
-from partitioner.formats.onnx.files import weights_file, write_model
-from partitioner.plan.runtimes import Runtime
-from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
-from partitioner.targets.exported import Exported
-from partitioner.targets.tracing import as_function, port_names
-from partitioner.wording import name_some
+from partitioner.formats.onnx import weights_file
+from partitioner.graph.traits import ONNX_FILE, TRACEABLE
+from partitioner.plan.runtimes import Runtime, Speed, register
+from partitioner.targets import availability
+from partitioner.targets.exported import Batch, EngineOptions, Exported
 
-OPSET = 18
+if TYPE_CHECKING:
+    from partitioner.targets import to_onnx
+else:
+    to_onnx = Deferred("partitioner.targets.to_onnx")
+
 _TENSORRT_OPTIONS = {
     "providers": ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"],
     "first_provider_only": True,
 }
 
 
-def export(piece: Piece, stem: Path, target: Runtime, calibration: Sequence[Any] = ()) -> Exported:
-    options = _TENSORRT_OPTIONS if target.backend == "tensorrt" else {}
-    if not isinstance(piece, TensorFlowPiece):
-        return _exported(piece.save(stem), options)
-    import tf2onnx  # slow to import, and ONNX models do without
-
-    function = as_function(piece)
-    model, _ = tf2onnx.convert.from_function(
-        function, function.input_signature, opset=OPSET, custom_op_handlers=_HANDLERS
-    )
-    unknown = sorted({node.op_type for node in model.graph.node if not _is_standard(node)})
-    if unknown:
-        raise ValueError(f"ONNX has no form of {name_some(unknown)}.")
-    path = stem.with_suffix(".onnx")
-    write_model(model, path)
-    names = {**port_names(piece), "outputs": [value.name for value in model.graph.output]}
-    OnnxRuntimeEngine(path, names)  # tf2onnx can write graphs that are not valid
-    return _exported(path, {**names, **options})
-
-
-def _exported(path: Path, options: dict[str, Any]) -> Exported:
+def export(piece: Piece, stem: Path, runtime: Runtime, calibration: Batch = ()) -> Exported:
+    options: EngineOptions = {}
+    if isinstance(piece, TensorFlowPiece):
+        path, options = to_onnx.write(piece, stem)
+    else:
+        path = piece.save(stem)
+    if runtime.backend == "tensorrt":
+        options |= _TENSORRT_OPTIONS
     weights = weights_file(path)
     return Exported(path, "onnxruntime", options, companions=(weights,) if weights.exists() else ())
 
 
-def _is_standard(node: Any) -> bool:
-    return bool(node.domain not in ("", "ai.onnx") or onnx.defs.has(node.op_type))
+def _why_no_tensorrt() -> str | None:
+    if not availability.has_library("tensorrt-cu13-libs", "libnvinfer.so.10"):
+        return "TensorRT 10 is not installed; it comes with the extra stagecut[tensorrt]"
+    if not _is_gpu_build():
+        return (
+            "ONNX Runtime is the CPU build; install onnxruntime-gpu over it, with pip's "
+            "--force-reinstall --no-deps"
+        )
+    return None
 
 
-def _erfc(graph: Any, node: Any, name: str, _: Any) -> Any:
-    """TensorFlow's exact GELU uses Erfc, which tf2onnx does not know."""
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(graph.get_dtype(node.input[0]))
-    one = graph.make_const(f"{name}_one", np.ones((), dtype))
-    erf = graph.make_node("Erf", [node.input[0]])
-    node.type = "Sub"
-    graph.replace_inputs(node, [one.output[0], erf.output[0]])
-    return node
+def _is_gpu_build() -> bool:
+    """Both packages own the same files, so the one that was installed last counts."""
+    spec = importlib.util.find_spec("onnxruntime")
+    if spec is None:
+        return False
+    build_info = Path(str(spec.origin)).parent / "capi/build_and_package_info.py"
+    return build_info.exists() and "onnxruntime-gpu" in build_info.read_text()
 
 
-_HANDLERS: dict[str, Any] = {"Erfc": (_erfc, [])}
+_CPU = Runtime(
+    "onnxruntime",
+    "ONNX Runtime",
+    "onnxruntime",
+    (TRACEABLE, ONNX_FILE),
+    export,
+    Speed(100e9, 60e9, 2e-6, 30e-6),
+    missing_dtypes=("string", "bfloat16"),
+    missing_arithmetic=("float8 rounding",),
+)
+_GPU = replace(_CPU, device="gpu", why_missing=_why_no_tensorrt)
+register(_CPU, replace(_GPU, name="tensorrt", label="TensorRT", backend="tensorrt"))

@@ -53,7 +53,7 @@ def obstacle(backend: str, graph: Graph, node: Node) -> str | None:
         if tensor.shape is None or None in tensor.shape[1:] or len(tensor.shape) not in (2, 3, 4):
             return "SMAUG needs fixed shapes, of two to four axes"
     shape = graph.tensors[node.reads[0]].example or ()
-    if node.attrs.get("data_format") == "channels_first" or node.attrs.get("groups", 1) > 1:
+    if node.channels_first or node.attrs.get("groups", 1) > 1:
         return "channels-first and grouped layers are not exported to SMAUG"
     if backend != SMV:
         return None

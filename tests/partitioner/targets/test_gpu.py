@@ -130,6 +130,6 @@ def test_a_gpu_without_its_libraries_names_the_install(
         patch.delitem(sys.modules, "onnxruntime", raising=False)
         patch.setattr(availability, "_GPU_DEVICES", [tmp_path])
         patch.setattr(availability.ctypes, "CDLL", no_system_library)
-        patch.setattr(availability, "_has_library", availability._has_library.__wrapped__)
+        patch.setattr(availability, "has_library", availability.has_library.__wrapped__)
         reason = availability.why_unavailable(RUNTIMES[target])
     assert remedy in reason if remedy else reason is None

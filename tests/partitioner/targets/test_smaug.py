@@ -10,7 +10,7 @@ from partitioner.plan.summary import summarise_plan
 from partitioner.plan.wiring import wire
 from partitioner.runtime.engines.smaug import SmaugEngine, smaug_messages
 from partitioner.targets.smaug.builder import Builder
-from partitioner.targets.smaug.export import export
+from partitioner.targets.smaug.writing import export
 from tests.support.accelerated import BOTH_BACKENDS, REFERENCE_ONLY
 from tests.support.models import assert_close, noise, open_here, refusal
 

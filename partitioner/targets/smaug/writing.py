@@ -14,7 +14,7 @@ from partitioner.formats.keras.piece import KerasPiece
 from partitioner.formats.keras.program import Slot, Step
 from partitioner.graph.graph import Tensor
 from partitioner.plan.runtimes import Runtime
-from partitioner.targets.exported import Exported
+from partitioner.targets.exported import Batch, EngineOptions, Exported
 from partitioner.targets.smaug import sequences
 from partitioner.targets.smaug.builder import Value
 from partitioner.targets.smaug.hardware import ALIGNMENT, REFERENCE, SMV
@@ -24,12 +24,10 @@ from partitioner.targets.smaug.operations import Operations
 _NOTE = "its parameter file holds one sample input. It is verified by emulation, not by SMAUG."
 
 
-def export(piece: Piece, stem: Path, target: Runtime, calibration: Sequence[Any] = ()) -> Exported:
+def export(piece: Piece, stem: Path, runtime: Runtime, calibration: Batch = ()) -> Exported:
     assert isinstance(piece, KerasPiece)
-    ops, values = (
-        Operations(SMV if target.precision == "float16" else REFERENCE),
-        dict[str, Value](),
-    )
+    ops = Operations(SMV if runtime.precision == "float16" else REFERENCE)
+    values: dict[str, Value] = {}
     for tensor, batch in zip(piece.inputs, calibration, strict=True):
         values[tensor.id] = _feed(ops, tensor, np.asarray(batch)[0])
     inputs = [value.node for value in values.values()]
@@ -106,7 +104,7 @@ def _any_of(ops: Operations, masks: list[Value | None], rows: int) -> Value:
 
 def _gather(
     ops: Operations, results: list[Value], tensors: Sequence[Tensor]
-) -> tuple[Value, list[dict[str, Any]]]:
+) -> tuple[Value, list[EngineOptions]]:
     """SMAUG prints one tensor, so several outputs are laid end to end."""
     pieces, places, start = [], [], 0
     for result, tensor in zip(results, tensors, strict=True):

@@ -1,0 +1,94 @@
+"""Converts a TensorFlow piece to a TFLite file."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from partitioner.formats.base import TensorFlowPiece
+from partitioner.targets.exported import Batch, EngineOptions, Exported
+from partitioner.targets.tracing import as_function, port_names
+from partitioner.wording import name_some
+
+_ONE_AT_A_TIME = "LiteRT needs a fixed batch for loops, so this stage runs one sample at a time."
+
+
+def write(piece: TensorFlowPiece, stem: Path, precision: str, calibration: Batch) -> Exported:
+    """Dynamic dimensions stay so, except the batch of a piece with loops."""
+    path = stem.with_suffix(".tflite")
+    try:
+        path.write_bytes(_convert(piece, None, precision, calibration))
+        return Exported(path, "litert", port_names(piece))
+    except ConverterError as error:
+        if not _is_batched(piece) or "TensorList" not in str(error):
+            raise _explain(error) from None
+    path, options = write_fixed(piece, stem, precision, calibration)
+    return Exported(path, "litert", options, (_ONE_AT_A_TIME,))
+
+
+def write_fixed(
+    piece: TensorFlowPiece, stem: Path, precision: str, calibration: Batch
+) -> tuple[Path, EngineOptions]:
+    """A dynamic batch becomes one sample."""
+    path, batched = stem.with_suffix(".tflite"), _is_batched(piece)
+    try:
+        path.write_bytes(_convert(piece, 1 if batched else None, precision, calibration))
+    except ConverterError as error:
+        raise _explain(error) from None
+    return path, {**port_names(piece), "one_sample_at_a_time": batched}
+
+
+def _is_batched(piece: TensorFlowPiece) -> bool:
+    return all(t.shape and t.shape[0] is None for t in (*piece.inputs, *piece.outputs))
+
+
+def _convert(
+    piece: TensorFlowPiece, batch: int | None, precision: str, calibration: Batch
+) -> bytes:
+    function = as_function(piece, batch).get_concrete_function()
+    frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
+    names = port_names(piece)["outputs"]
+
+    @tf.function(input_signature=function.structured_input_signature[0], autograph=False)  # type: ignore[untyped-decorator]
+    def named(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return dict(zip(names, frozen(*inputs), strict=True))
+
+    with tempfile.TemporaryDirectory() as folder:
+        # Left to do this itself, the converter fails on custom gradients, which quantised layers
+        # have, and goes on without the signature that names the inputs and outputs.
+        options = tf.saved_model.SaveOptions(
+            experimental_custom_gradients=False,
+            save_debug_info=True,  # errors take the form that `_explain` reads
+        )
+        tf.saved_model.save(tf.Module(), folder, named.get_concrete_function(), options)
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        _set_precision(converter, precision)
+        if precision == "int8":
+            # The stage still takes and gives float32, so that any runtime can be its neighbour.
+            fed = dict(zip(port_names(piece)["inputs"], calibration, strict=True))
+            rows = range(len(calibration[0])) if batch else [None]
+            converter.representative_dataset = lambda: (
+                {name: x if row is None else x[row : row + 1] for name, x in fed.items()}
+                for row in rows
+            )
+        return bytes(converter.convert())
+
+
+def _set_precision(converter: Any, precision: str) -> None:
+    if precision != "float32":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if precision == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+
+
+def _explain(error: Exception) -> ValueError:
+    """The converter's message runs to pages. The ops that it names are what matters."""
+    ops = list(dict.fromkeys(re.findall(r"error: 'tf\.(\w+)' op", str(error))))
+    if ops:
+        return ValueError(f"it has no built-in form of {name_some(ops)}.")
+    reasons = re.findall(r"error: (.*)", str(error))
+    return ValueError(reasons[0] if reasons else str(error))
