@@ -21,7 +21,7 @@ from partitioner.execution.bundle.manifest import (
     sha256_of,
     write_manifest,
 )
-from partitioner.execution.bundle.script import SCRIPT_NAME, write_script
+from partitioner.execution.bundle.standalone import make_standalone
 from partitioner.execution.bundle.writing import write_bundle
 from partitioner.execution.model import Model, read
 from partitioner.files import PathLike, paths_among
@@ -127,9 +127,8 @@ def run(spec: Spec) -> Result:
                 kind="given" if given else "generated",
                 examples=examples,
             )
-        write_script(folder, manifest)
-        extras = (path for path in (folder / SCRIPT_NAME, folder / SAMPLE_NAME) if path.exists())
-        manifest["files"] = {path.name: sha256_of(path) for path in extras}
+        names = [*make_standalone(folder, manifest), SAMPLE_NAME]
+        manifest["files"] = {n: sha256_of(folder / n) for n in names if (folder / n).exists()}
         write_manifest(folder, manifest)
     return manifest
 

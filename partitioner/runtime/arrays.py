@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 # Arrays by tensor id.
-Feeds = dict[str, Any]
+Feeds = dict[str, NDArray[Any]]
 
 
 def as_dtype(value: Any, dtype: str) -> Any:

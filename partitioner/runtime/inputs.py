@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import as_dtype
+from .arrays import Feeds, as_dtype
 
 
-def match_inputs(ports: Sequence[Mapping[str, Any]], arrays: Any) -> dict[str, Any]:
+def match_inputs(ports: Sequence[Mapping[str, Any]], arrays: Any) -> Feeds:
     """The model's inputs by tensor id, from arrays that are named after them or positional."""
     arrays = {"arr_0": arrays} if isinstance(arrays, np.ndarray) else arrays
     keys = input_keys(ports, arrays)

@@ -1,14 +1,11 @@
-"""Reads a bundle's manifest and runs its stages in order.
-
-This source is copied into each bundle's script, so it imports nothing from Stagecut.
-"""
+"""Reads a bundle's manifest and runs its stages in order."""
 
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .arrays import as_dtype
+from .arrays import Feeds, as_dtype
 from .inputs import match_inputs
 
 
@@ -23,12 +20,12 @@ class Pipeline:
             for stage in self.manifest["stages"]
         ]
 
-    def run_stage(self, index: int, values: dict[str, Any]) -> None:
+    def run_stage(self, index: int, values: Feeds) -> None:
         """Add one stage's outputs to `values`, which holds tensors by id."""
         stage = self.manifest["stages"][index]
         values.update(call_stage(self._engines[index], stage, self.manifest["tensors"], values))
 
-    def __call__(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    def __call__(self, arrays: Mapping[str, Any]) -> Feeds:
         values = match_inputs(self.manifest["inputs"], arrays)
         for index in range(len(self._engines)):
             try:
@@ -40,7 +37,7 @@ class Pipeline:
 
 def call_stage(
     engine: Any, stage: Mapping[str, Any], tensors: Mapping[str, Any], values: Mapping[str, Any]
-) -> dict[str, Any]:
+) -> Feeds:
     inputs = [as_dtype(values[key], tensors[key]["dtype"]) for key in stage["inputs"]]
     outputs = zip(stage["outputs"], engine(inputs), strict=True)
     # A stage that computes in 16 bits hands on the model's own type, unless the plan halves it.

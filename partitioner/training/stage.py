@@ -11,14 +11,14 @@ import tensorflow as tf
 
 from partitioner.data.batches import Reader, share_out
 from partitioner.data.binding import Part
-from partitioner.execution.bundle.inference import blaming, import_modules
+from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.cores import available_cores
 from partitioner.execution.ports import Inbox, Outbox
 from partitioner.execution.processes.clock import now
 from partitioner.execution.schedule import SCHEDULES
 from partitioner.formats.gpu import hide_gpus
 from partitioner.plan import runtimes
-from partitioner.runtime.engines.tensorflow import use_device
+from partitioner.runtime.engines.tensorflow import import_custom_objects, use_device
 from partitioner.training import checkpoints
 from partitioner.training.job import TrainingJob
 from partitioner.training.objective import Criterion
@@ -37,7 +37,8 @@ def running_stage(job: TrainingJob, rank: int) -> Iterator[None]:
     device = runtimes.get(stage.runtime).device
     if device != "gpu":
         hide_gpus()  # before custom modules, which may run an op as they are imported
-    import_modules(job.modules)
+    for module in job.modules:
+        import_custom_objects(module)
     with blaming(stage.index, stage.runtime):
         use_device(device, len(available_cores()))
         yield

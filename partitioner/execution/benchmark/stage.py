@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from partitioner.execution.bundle.inference import blaming, import_modules
+from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring, machine_of
 from partitioner.execution.cores import available_cores
 from partitioner.execution.memory import MemoryMeter, MemoryUse
@@ -62,14 +62,14 @@ def serve_stage(
     ends: Ends,
     modules: Sequence[str],
 ) -> StageRun:
-    meter = MemoryMeter()
     stage = manifest["stages"][index]
     machine = machine_of(stage)
     latency = machine.latency_ms / 1e3
-    import_modules(modules)
     cores = available_cores()
     with blaming(index, stage["target"]):
-        engine = engine_class(stage["engine"])(folder / stage["file"], stage["options"], len(cores))
+        open_engine = engine_class(stage["engine"], modules)
+        meter = MemoryMeter()
+        engine = open_engine(folder / stage["file"], stage["options"], len(cores))
     inbox, outbox = Inbox(ends.incoming), Outbox(ends.outgoing)
     totals, trace = _Totals(), []
     finished = now()

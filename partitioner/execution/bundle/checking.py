@@ -1,6 +1,7 @@
 """Compares saved stages with the unsplit model, in a child process that has never seen it."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from partitioner.errors import summarise
 from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, Comparison, compare, worst
-from partitioner.execution.bundle.inference import import_modules, run_stages
+from partitioner.execution.bundle.inference import run_stages
 from partitioner.execution.bundle.manifest import SAMPLE_NAME
 from partitioner.execution.bundle.trials import Trial
 from partitioner.execution.bundle.verification import Accuracy, ComparedTensor
@@ -37,8 +38,7 @@ def check_bundle(
     the `examples` could be saved.
     """
     progress.update(0, "Loading the saved stages in a fresh process")
-    import_modules(modules)
-    shipped = Pipeline(folder, engine_class)
+    shipped = Pipeline(folder, partial(engine_class, modules=modules))
     compared = Pipeline(twins, engine_class) if twins else shipped
     stages = zip(tolerances, compared.manifest["stages"], strict=True)
     stage_of = {key: index for index, stage in stages for key in stage["outputs"]}

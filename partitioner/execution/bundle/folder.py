@@ -16,7 +16,7 @@ from partitioner.execution.bundle.manifest import (
     parse_manifest,
     sha256_of,
 )
-from partitioner.execution.bundle.script import SCRIPT_NAME
+from partitioner.execution.bundle.standalone import REQUIREMENTS_NAME, SCRIPT_NAME, copied_files
 from partitioner.files import refuse_overwrite
 from partitioner.progress import Progress
 
@@ -26,7 +26,7 @@ def bundle_folder(out: Path, read: Sequence[Path], progress: Progress) -> Iterat
     """A folder whose files move to `out` if all goes well. None of `read` is ever replaced."""
     out = out.resolve()
     try:
-        _make_way(out, (MANIFEST_NAME, SCRIPT_NAME), read)
+        _make_way(out, (MANIFEST_NAME, *copied_files(), REQUIREMENTS_NAME), read)
         parent = next(folder for folder in (out, *out.parents) if folder.exists())
         aside = Path(tempfile.mkdtemp(prefix=".stagecut-", dir=parent))
     except OSError as error:
@@ -36,17 +36,17 @@ def bundle_folder(out: Path, read: Sequence[Path], progress: Progress) -> Iterat
     try:
         yield aside
         # The manifest comes last, so a folder whose manifest matches is whole.
-        names = sorted((path.name for path in aside.iterdir()), key=MANIFEST_NAME.__eq__)
+        written = (str(path.relative_to(aside)) for path in aside.rglob("*") if path.is_file())
+        names = sorted(written, key=MANIFEST_NAME.__eq__)
         earlier, unlisted = _make_way(out, names, read)
-        out.mkdir(parents=True, exist_ok=True)
         for path in unlisted:
             kept = path.rename(_set_aside(path))
             progress.notice(f"The earlier {path.name} is kept as {kept.name}.")
         for name in names:
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
             (aside / name).replace(out / name)
-        for path in earlier:
-            if path.name not in names:
-                path.unlink()
+        for path in {*earlier} - {out / name for name in names}:
+            path.unlink()
     finally:
         shutil.rmtree(aside, ignore_errors=True)
 
@@ -63,18 +63,23 @@ def _make_way(
     wanted = [out / name for name in names]
     refuse_overwrite([*earlier, *wanted], read)
     in_the_way = [path for path in wanted if path not in earlier and os.path.lexists(path)]
+    folders = {path.parent for path in wanted} - {out}
+    in_the_way += [path for path in folders if path.is_symlink() or path.is_file()]
     # The first release wrote these two without digests, so nothing shows whether they were edited.
     unlisted = (SCRIPT_NAME, SAMPLE_NAME) if manifest and "files" not in manifest else ()
     for path in in_the_way:
-        if path.name not in unlisted or os.path.lexists(_set_aside(path)):
+        name = str(path.relative_to(out))
+        if name not in unlisted or os.path.lexists(_set_aside(path)):
             why = "is not as a split left it" if earlier else "is not part of a bundle"
-            raise _unwritable(out, f"its '{path.name}' {why}, and would be overwritten")
+            raise _unwritable(out, f"its '{name}' {why}, and would be overwritten")
     return earlier, in_the_way
 
 
 def _unchanged_files(out: Path, manifest: Manifest) -> list[Path]:
     digests = {out / name: digest for name, digest in listed_files(manifest).items()}
-    unchanged = (path for path in digests if path.is_file() and sha256_of(path) == digests[path])
+    # A linked folder leads out of the bundle.
+    inside = [path for path in digests if path.is_file() and path.parent == path.parent.resolve()]
+    unchanged = (path for path in inside if sha256_of(path) == digests[path])
     return [out / MANIFEST_NAME, *unchanged]
 
 

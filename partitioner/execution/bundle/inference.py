@@ -1,8 +1,8 @@
 """Runs saved bundles. This runs in child processes that have never seen the unsplit model."""
 
-import pkgutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from partitioner.errors import StagecutError, is_disk_full, is_out_of_memory, summarise
@@ -14,17 +14,11 @@ from partitioner.runtime.framing import PeerGoneError
 from partitioner.runtime.pipeline import Pipeline
 
 
-def import_modules(modules: Sequence[str]) -> None:
-    for module in modules:
-        pkgutil.resolve_name("partitioner.runtime.engines.tensorflow:import_custom_objects")(module)
-
-
 def run_bundle(
     progress: Progress, folder: Path, feeds: Feeds, out: Path, modules: Sequence[str]
 ) -> None:
     progress.update(0, "Loading the stages")
-    import_modules(modules)
-    pipeline = Pipeline(folder, engine_class)
+    pipeline = Pipeline(folder, partial(engine_class, modules=modules))
     values = run_stages(pipeline, feeds)
     save_arrays(out, {port["name"]: values[port["id"]] for port in pipeline.manifest["outputs"]})
 

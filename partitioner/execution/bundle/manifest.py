@@ -100,7 +100,9 @@ def parse_manifest(folder: Path) -> Manifest:
             )
         if missing := [key for key in _REQUIRED if key not in manifest]:
             raise ValueError(f"its {MANIFEST_NAME} has no '{missing[0]}'")
-        if strays := [name for name in listed_files(manifest) if Path(name).name != name]:
+        strays = [name for name in stage_files(manifest) if Path(name).name != name]
+        strays += [name for name in listed_files(manifest) if _leads_out(Path(name))]
+        if strays:
             raise ValueError(f"its {MANIFEST_NAME} lists '{strays[0]}', which lies elsewhere")
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise _invalid(folder, error) from None
@@ -118,6 +120,10 @@ def stage_files(manifest: Manifest) -> dict[str, str]:
 
 def listed_files(manifest: Manifest) -> dict[str, str]:
     return {**stage_files(manifest), **manifest.get("files", {})}
+
+
+def _leads_out(path: Path) -> bool:
+    return path.is_absolute() or ".." in path.parts
 
 
 def _invalid(folder: Path, error: Exception) -> StagecutError:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from partitioner.errors import summarise
-from partitioner.execution.bundle.inference import import_modules
 from partitioner.execution.model import Model
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import Task
@@ -98,7 +97,6 @@ def run_trials(
     progress: Progress, trials: Sequence[dict[str, Any]], modules: Sequence[str]
 ) -> dict[str, str]:
     """The reason for each node whose trial fails."""
-    import_modules(modules)
     reasons = {}
     for number, trial in enumerate(trials):
         progress.update(number / len(trials), "Running the converted nodes")
@@ -106,7 +104,7 @@ def run_trials(
         with np.load(path.with_name(_INPUTS)) as stored:
             inputs = [as_dtype(stored[str(n)], dtype) for n, dtype in enumerate(trial["dtypes"])]
         try:
-            engine_class(trial["engine"])(path, trial["options"])(inputs)
+            engine_class(trial["engine"], modules)(path, trial["options"])(inputs)
         except Exception as error:
             reasons.update(dict.fromkeys(trial["nodes"], summarise(error, 150)))
     return reasons

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from partitioner.execution.bundle.inference import blaming, import_modules
+from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring
 from partitioner.execution.cores import available_cores
 from partitioner.progress import Progress
@@ -36,8 +36,7 @@ def time_stages(
 
     A bundle's stages run in turn, as in a real pass, so none has the processor's caches to itself.
     """
-    import_modules(modules)
-    passes = [_calls(folder, manifest, feeds, training) for folder, manifest in bundles]
+    passes = [_calls(folder, manifest, feeds, training, modules) for folder, manifest in bundles]
     tell, hear = Sender(partner[0]), Receiver(partner[1])
 
     def meet(done: bool) -> bool:
@@ -74,13 +73,16 @@ def _turn(calls: list[Callable[[], Any]]) -> Any:
     return np.diff(laps[1:] or laps).mean(axis=0)
 
 
-def _calls(folder: Path, manifest: Wiring, feeds: Feeds, training: bool) -> list[Callable[[], Any]]:
+def _calls(
+    folder: Path, manifest: Wiring, feeds: Feeds, training: bool, modules: Sequence[str]
+) -> list[Callable[[], Any]]:
     calls: list[Callable[[], Any]] = []
     values, tensors = dict(feeds), manifest["tensors"]
     for index, stage in enumerate(manifest["stages"]):
         with blaming(index, stage["target"]):
             path = folder / stage["file"]
-            engine = engine_class(stage["engine"])(path, stage["options"], len(available_cores()))
+            open_engine = engine_class(stage["engine"], modules)
+            engine = open_engine(path, stage["options"], len(available_cores()))
             calls.append(partial(call_stage, engine, stage, tensors, values))
             values.update(calls[-1]())
             if training:

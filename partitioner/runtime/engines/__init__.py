@@ -1,19 +1,17 @@
-"""Engines run one saved stage file.
+"""Engines run one saved stage file. Each is the `Engine` of the module that the manifest names."""
 
-Their source is copied into each bundle's script, so that what is verified and measured is what
-users get. An engine therefore imports nothing from Stagecut.
-"""
-
-import pkgutil
+import importlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-ENGINES = {
-    "tensorflow": "partitioner.runtime.engines.tensorflow:TensorFlowEngine",
-    "litert": "partitioner.runtime.engines.litert:LiteRtEngine",
-    "onnxruntime": "partitioner.runtime.engines.onnxruntime:OnnxRuntimeEngine",
-    "smaug": "partitioner.runtime.engines.smaug:SmaugEngine",
-}
+# A stage's `options` in the manifest. Each engine has keys of its own.
+Options = Mapping[str, Any]
 
 
-def engine_class(name: str) -> Any:
-    return pkgutil.resolve_name(ENGINES[name])
+def engine_class(name: str, modules: Sequence[str] = ()) -> Any:
+    """`modules` define custom layers, and are imported only for an engine that takes those."""
+    engine = importlib.import_module(f"{__name__}.{name}")
+    if hasattr(engine, "import_custom_objects"):
+        for module in modules:
+            engine.import_custom_objects(module)
+    return engine.Engine

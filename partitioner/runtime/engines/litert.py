@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
+from . import Options
+
 
 class LiteRtEngine:
     """LiteRT plans its memory for fixed shapes, so a few interpreters are kept, by shape."""
 
-    def __init__(self, path: Path, options: dict[str, Any], threads: int | None = None) -> None:
+    def __init__(self, path: Path, options: Options, threads: int | None = None) -> None:
         self._path, self._options, self._threads = path, options, threads
         self._for_shapes = functools.lru_cache(maxsize=4)(self._prepare)
 
@@ -47,3 +49,6 @@ class LiteRtEngine:
             interpreter.set_tensor(detail["index"], value)
         interpreter.invoke()
         return [interpreter.get_tensor(detail["index"]) for detail in outputs]
+
+
+Engine = LiteRtEngine

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from . import Options
+
 # Types that NumPy only has through ml_dtypes: their name there, ONNX's number, and their bits.
 NARROW_TYPES = {
     "tensor(bfloat16)": ("bfloat16", 16, 16),
@@ -29,7 +31,7 @@ NARROW_TYPES = {
 
 
 class OnnxRuntimeEngine:
-    def __init__(self, path: Path, options: dict[str, Any], threads: int | None = None) -> None:
+    def __init__(self, path: Path, options: Options, threads: int | None = None) -> None:
         onnxruntime.disable_telemetry_events()
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = threads or 0
@@ -119,3 +121,6 @@ def from_ort_value(value: Any) -> Any:
         spread = np.unpackbits(content, count=math.prod(value.shape()) * bits, bitorder="little")
         content = np.packbits(spread.reshape(-1, bits), axis=1, bitorder="little")
     return content.view(dtype).reshape(value.shape())
+
+
+Engine = OnnxRuntimeEngine

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, message_factory, text_format
 
+from . import Options
+
 # Each field is its name, number and type. A star marks a repeated one.
 SMAUG_MESSAGES = {
     "GraphProto": "name 1 string, nodes 2 NodeProto*, backend 3 string, mem_policy 4 MemoryPolicy",
@@ -76,7 +78,7 @@ def read_smaug_tensor(tensor: Any, data: Any) -> Any:
 class SmaugEngine:
     """SMAUG takes one sample, as data in its file. Here each sample stands in for that data."""
 
-    def __init__(self, path: Path, options: dict[str, Any], threads: int | None = None) -> None:
+    def __init__(self, path: Path, options: Options, threads: int | None = None) -> None:
         messages, self._options = smaug_messages(), options
         self._graph = text_format.Parse(path.read_text("utf-8"), messages["GraphProto"]())
         stored = messages["TensorDataArray"].FromString(
@@ -189,3 +191,6 @@ def _smaug_activation(name: str, params: Any, x: Any) -> Any:
     if name == "HardTanh":
         return np.clip(x, params.hard_tanh_params.min, params.hard_tanh_params.max)
     return x  # none, or a softmax, which SMAUG drops
+
+
+Engine = SmaugEngine

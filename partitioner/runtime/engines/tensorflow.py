@@ -13,9 +13,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 
+from . import Options
+
 
 class TensorFlowEngine:
-    def __init__(self, path: Path, options: dict[str, Any], threads: int | None = None) -> None:
+    def __init__(self, path: Path, options: Options, threads: int | None = None) -> None:
         use_device(options.get("device", "cpu"), threads)
         self._device = "/GPU:0" if options.get("device") == "gpu" else "/CPU:0"
         self._compile = bool(options.get("xla"))
@@ -113,3 +115,6 @@ def import_custom_objects(module: str) -> Any:
         if callable(value) and origin not in ("keras", "builtins") and not name.startswith("_"):
             keras.saving.get_custom_objects().setdefault(name, value)
     return imported
+
+
+Engine = TensorFlowEngine

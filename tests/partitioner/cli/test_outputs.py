@@ -11,16 +11,19 @@ import pytest
 
 import partitioner
 from partitioner import Plan
+from partitioner.execution.bundle.manifest import sha256_of
 from partitioner.training import checkpoints
 from tests.support.commands import invoke, run_script
 from tests.support.models import noise, refusal
 from tests.support.onnx_models import CHAIN, onnx_model
 
 RELEASED_BUNDLE = Path(__file__).parents[2] / "released/0.1.0/bundle.zip"
+STANDALONE = ("requirements.txt", "runtime")
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path: path.read_bytes() for path in files}
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +73,9 @@ def test_no_command_writes_over_what_it_reads(work, command):
     assert contents(work) == before
 
 
-@pytest.mark.parametrize("output", ["sample_inputs.npz", "stage_1.onnx", "manifest.json", "run.py"])
+@pytest.mark.parametrize(
+    "output", ["sample_inputs.npz", "stage_1.onnx", "manifest.json", "run.py", "runtime/cli.py"]
+)
 def test_nor_does_a_bundles_script(work, output):
     before = contents(work)
     result = run_script(work / "c", "sample_inputs.npz", output)
@@ -115,12 +120,14 @@ def test_splitting_again_replaces_only_what_the_manifest_lists(work):
     for name in own:
         (work / "c" / name).write_text("mine")
     partitioner.split("m.onnx", None, "c")
-    ours = ["manifest.json", "run.py", "sample_inputs.npz", "stage_1.onnx"]
+    ours = ["manifest.json", "run.py", "sample_inputs.npz", "stage_1.onnx", *STANDALONE]
     assert {path.name for path in (work / "c").iterdir()} == {*own, *ours}
     assert {(work / "c" / name).read_text() for name in own} == {"mine"}
 
 
-@pytest.mark.parametrize("name", ["run.py", "sample_inputs.npz", "stage_1.onnx"])
+@pytest.mark.parametrize(
+    "name", ["run.py", "sample_inputs.npz", "stage_1.onnx", "requirements.txt", "runtime/cli.py"]
+)
 def test_a_bundles_file_that_the_user_has_changed_is_theirs(work, name):
     (work / "c" / name).write_text("mine")
     before = contents(work)
@@ -143,6 +150,8 @@ def test_a_changed_stage_that_is_not_in_the_way_stays(work):
         {"manifest.json": "[]"},
         {"run.py": "mine"},
         {"stage_1.onnx": "mine"},
+        {"requirements.txt": "mine"},
+        {"runtime": "mine"},
     ],
 )
 def test_a_folder_that_only_looks_like_a_bundle_is_left_alone(work, files):
@@ -163,13 +172,34 @@ def test_a_manifest_cannot_list_a_file_outside_its_folder(work):
     assert (work / "stage_2.onnx").exists()
 
 
+@pytest.mark.parametrize(
+    "name", ["../in.npz", "runtime/../../in.npz", "{work}/in.npz", "up/in.npz"]
+)
+def test_nor_does_a_split_remove_one(work, name):
+    (work / "c/up").symlink_to(work)
+    manifest = json.loads((work / "c/manifest.json").read_text())
+    manifest["files"][name.format(work=work)] = sha256_of(work / "in.npz")
+    (work / "c/manifest.json").write_text(json.dumps(manifest))
+    result = invoke("split", "m.onnx", "--out", "c")
+    assert (result.exit_code == 0) == name.startswith("up")
+    assert (work / "in.npz").exists()
+
+
+def test_the_runtime_is_not_written_through_a_link(work):
+    (work / "elsewhere").mkdir()
+    shutil.rmtree(work / "c/runtime")
+    (work / "c/runtime").symlink_to(work / "elsewhere")
+    assert "'runtime' is not as" in refusal(partitioner.split, "m.onnx", None, "c").detail
+    assert not contents(work / "elsewhere")
+
+
 def test_a_bundle_of_the_first_release_is_replaced_and_its_unlisted_files_are_kept(work):
     zipfile.ZipFile(RELEASED_BUNDLE).extractall(work / "first")
     (work / "first/run.py").write_text("edited")
     partitioner.split("m.onnx", None, "first")
     assert {path.name for path in (work / "first").iterdir()} == {
         *("manifest.json", "run.py", "sample_inputs.npz", "stage_1.onnx"),
-        *("run.py.old", "sample_inputs.npz.old"),
+        *("run.py.old", "sample_inputs.npz.old", *STANDALONE),
     }
     assert (work / "first/run.py.old").read_text() == "edited"
 

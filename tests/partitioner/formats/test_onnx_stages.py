@@ -28,7 +28,7 @@ def test_a_narrow_type_crosses_a_split(tmp_path, dtype):
     manifest, (outputs,) = split_and_run(model, node_per_stage(model.graph), sample, tmp_path)
     assert manifest["tensors"]["narrow"]["dtype"] == dtype
     assert np.array_equal(outputs, sample.astype(narrow).astype("float32"))
-    assert "ml-dtypes" in (tmp_path / "bundle/run.py").read_text().splitlines()[2]
+    assert "ml-dtypes" in (tmp_path / "bundle/requirements.txt").read_text().split()
     assert run_script(tmp_path / "bundle", "sample_inputs.npz", "out.npz").returncode == 0
 
 

@@ -1,6 +1,8 @@
+import ast
 import os
 import subprocess
 import sys
+import zipfile
 
 import keras
 import numpy as np
@@ -10,8 +12,11 @@ from keras import layers
 
 import partitioner
 from partitioner import Plan
+from partitioner.execution.bundle.manifest import listed_files, sha256_of
 from tests.support.custom_layers import Forgetful
 from tests.support.models import assert_close, noise, refusal
+from tests.support.onnx_models import onnx_file, runtime_outputs
+from tests.support.site import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -21,21 +26,62 @@ def bundle(zoo, tmp_path_factory):
     return folder, partitioner.split(model, plan, folder)
 
 
+def run_alone(folder, *arguments):
+    """Python, where Stagecut cannot be imported."""
+    (folder / "partitioner.py").write_text("raise ImportError('not installed')")
+    environment = {**os.environ, "PYTHONPATH": str(folder)}
+    subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, check=True)
+
+
 def test_the_script_gives_the_unsplit_result_where_stagecut_cannot_be_imported(
     zoo, bundle, tmp_path
 ):
     image, features = noise(3, 28, 28, 1), noise(3, 26, 26, 32)
     np.savez(tmp_path / "in.npz", features=features, image=image)
-    (tmp_path / "partitioner.py").write_text("raise ImportError('not installed')")
-    subprocess.run(
-        [sys.executable, bundle[0] / "run.py", "in.npz", "out.npz"],
-        cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": str(tmp_path)},
-        check=True,
-    )
+    run_alone(tmp_path, bundle[0] / "run.py", "in.npz", "out.npz")
     assert partitioner.SplitLayer  # registers the marker for Keras' loader
     expected = keras.saving.load_model(zoo("multi-input").source.path)([image, features])
     assert_close(np.load(tmp_path / "out.npz")["classes"], expected)
+
+
+def test_a_program_finds_in_the_script_all_that_the_first_release_had(bundle, tmp_path):
+    first = ast.parse(zipfile.ZipFile(ROOT / "tests/released/0.1.0/bundle.zip").read("run.py"))
+    defined = [s.name for s in first.body if isinstance(s, ast.FunctionDef | ast.ClassDef)]
+    (tmp_path / "runtime.py").write_text("OWNER = 'the program'")
+    program = f"""
+import runpy, numpy, pathlib, runtime
+folder = pathlib.Path({str(bundle[0])!r})
+run = runpy.run_path(str(folder / "run.py"))
+assert not {{name for name in {defined} if name[0] != "_"}} - run.keys()
+assert run["ENGINES"]["litert"] is run["LiteRtEngine"]
+pipeline = run["Pipeline"](folder, run["ENGINES"].__getitem__)
+run["save_arrays"]("out.npz", pipeline(numpy.load(folder / "sample_inputs.npz")))
+"""
+    run_alone(tmp_path, "-c", program)
+    expected = partitioner.run(bundle[0], bundle[0] / "sample_inputs.npz")
+    assert_close(dict(np.load(tmp_path / "out.npz")), expected)
+
+
+def test_a_bundle_needs_only_the_packages_of_its_own_stages(bundle, tmp_path):
+    listed = (bundle[0] / "requirements.txt").read_text().split()
+    assert listed == ["numpy", "ai-edge-litert", "onnxruntime", "tensorflow"]
+    partitioner.split(onnx_file(tmp_path), None, tmp_path / "out")
+    assert (tmp_path / "out/requirements.txt").read_text() == "numpy\nonnxruntime\n"
+    for absent in ("tensorflow", "keras", "ai_edge_litert", "onnx", "ml_dtypes", "pydantic"):
+        (tmp_path / f"{absent}.py").write_text("raise ImportError('not installed')")
+    run_alone(tmp_path, "-P", "out/run.py", "out/sample_inputs.npz", "out.npz")
+    expected = runtime_outputs(
+        tmp_path / "model.onnx", **np.load(tmp_path / "out/sample_inputs.npz")
+    )
+    assert_close(np.load(tmp_path / "out.npz")["y"], expected)
+
+
+def test_the_manifest_lists_every_file_of_the_bundle(bundle):
+    folder, manifest = bundle
+    files = [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    digests = {str(path.relative_to(folder)): sha256_of(path) for path in files}
+    del digests["manifest.json"]
+    assert digests == listed_files(manifest)
 
 
 def test_stage_files_are_in_their_targets_own_formats(bundle):

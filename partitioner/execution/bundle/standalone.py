@@ -1,0 +1,34 @@
+"""What lets a bundle run without Stagecut: its script, the runtime, and a list of packages."""
+
+import shutil
+from pathlib import Path
+
+from partitioner import runtime
+from partitioner.execution.bundle.manifest import Wiring
+
+SCRIPT_NAME, REQUIREMENTS_NAME = "run.py", "requirements.txt"
+# Any other engine is named after its package.
+_PACKAGES = {"litert": "ai-edge-litert", "smaug": "protobuf"}
+# NumPy only has these types through ml_dtypes.
+_NARROW_TYPES = ("bfloat16", "float8", "float4", "int4", "uint4", "int2", "uint2")
+
+
+def copied_files() -> dict[str, Path]:
+    """By their names in a bundle."""
+    folder = Path(runtime.__file__).parent
+    files = {path.relative_to(folder.parent).as_posix(): path for path in folder.rglob("*.py")}
+    return {SCRIPT_NAME: Path(__file__).with_name(SCRIPT_NAME), **dict(sorted(files.items()))}
+
+
+def make_standalone(folder: Path, manifest: Wiring) -> list[str]:
+    """Returns the names of the files that it adds."""
+    copied = copied_files()
+    for name, source in copied.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / name)
+    engines = sorted({stage["engine"] for stage in manifest["stages"]})
+    packages = ["numpy", *(_PACKAGES.get(engine, engine) for engine in engines)]
+    if any(tensor["dtype"].startswith(_NARROW_TYPES) for tensor in manifest["tensors"].values()):
+        packages.append("ml-dtypes")
+    (folder / REQUIREMENTS_NAME).write_text("\n".join(packages) + "\n", encoding="utf-8")
+    return [*copied, REQUIREMENTS_NAME]
