@@ -1,12 +1,143 @@
-"""schemathesis, against a server of the test's own."""
+"""The OpenAPI schema holds for real answers, and for those to generated requests."""
 
 import subprocess
 import sys
 from pathlib import Path
 
+import keras
 import pytest
+from jsonschema import Draft202012Validator
 
+from partitioner.operations import JOBS
 from tests.support.site import Site
+
+QUICK = {
+    "partition": {},
+    "benchmark": {"seconds": 0.2, "baselines": "unsplit", "sweep": [2]},
+    "train": {"data": "synthetic", "batch_size": 256, "no_shuffle": True, "recompute": [1]},
+    "federate": {"data": "synthetic", "rounds": 1, "clients": 2, "workers": 1},
+    "profile": {},
+    "autosplit": {"targets": [{"target": "tf"}, "tf,slowdown=2"]},
+    "offload": {"accelerator": "litert", "min_segment": 1},
+    "slice": {"node": "first"},
+}
+
+
+@pytest.fixture(scope="module")
+def schema(owner):
+    return owner.get(owner.base_url.join("/api/schema/?format=json")).json()
+
+
+@pytest.fixture(scope="module")
+def faults(schema):
+    """Gives what is wrong with a value, by a part of the schema or by a component's name."""
+
+    def find(value, described):
+        if isinstance(described, str):
+            described = {"$ref": f"#/components/schemas/{described}"}
+        validator = Draft202012Validator({**described, "components": schema["components"]})
+        return list(validator.iter_errors(value))
+
+    return find
+
+
+@pytest.fixture(scope="module")
+def call(schema, owner, faults):
+    """Makes a call, holds its answer against what the schema says of it, and gives the answer."""
+
+    def checked(method, route, pk=None, **request):
+        answer = owner.request(method, route.format(id=pk), **request)
+        described = schema["paths"][f"/api/v1/{route}"][method]["responses"]
+        status = str(answer.status_code) if answer.is_success else "4XX"
+        body = described[status]["content"]["application/json"]["schema"]
+        for fault in faults(answer.json(), body):
+            raise fault
+        return answer.json()
+
+    return checked
+
+
+@pytest.fixture(scope="module")
+def plan(owner, tmp_path_factory):
+    layers = [keras.layers.Dense(4, name="first"), keras.layers.Dense(2, activation="softmax")]
+    path = tmp_path_factory.mktemp("schema") / "tiny.keras"
+    keras.Sequential([keras.Input((3,)), *layers]).save(path)
+    return owner.create("plans/", model=owner.imported(path), cuts=["first"])
+
+
+@pytest.mark.parametrize("kind", JOBS)
+def test_a_finished_job_and_its_events_are_as_described(kind, owner, plan, call, faults):
+    request = {"kind": kind, "plan": plan["id"], "params": QUICK[kind]}
+    assert faults(request, "NewJobRequest") == []
+    started = call("post", "jobs/", json=request)
+    owner.finished(started["id"])
+    job = call("get", "jobs/{id}/", started["id"])
+    assert call("get", "jobs/{id}/events/", job["id"], params={"page_size": 500})["count"] > 2
+    assert faults({**job, "result": {}}, "Job")
+
+
+def test_a_model_its_graph_and_its_estimates_are_as_described(plan, call):
+    model = call("get", "models/{id}/", plan["model"])
+    assert call("get", "jobs/{id}/", model["job"])["result"]["nodes"] == 3
+    assert len(call("get", "models/{id}/graph/", model["id"])["nodes"]) == 3
+    draft = {"cuts": ["first"], "targets": ["tf,slowdown=2"], "node_times": True}
+    for training in (False, True):
+        estimate = call(
+            "post", "models/{id}/estimate/", model["id"], json=draft | {"training": training}
+        )
+        assert ("client" in estimate) == training
+    assert len(call("get", "plans/{id}/", plan["id"])["stages"]) == 2
+
+
+@pytest.mark.parametrize(("label", "state"), [("kind", "succeeded"), ("absent", "failed")])
+def test_a_data_set_and_its_reading_are_as_described(label, state, owner, call):
+    upload = {"file": ("described.csv", "a,b,kind\n0.5,0.25,oak\n1.5,0.5,elm\n")}
+    made = call("post", "datasets/", files=upload, data={"wait": False, "label_column": label})
+    owner.finished(made["job"], state)
+    call("get", "jobs/{id}/", made["job"])
+    call("get", "jobs/{id}/events/", made["job"])
+    assert bool(call("get", "datasets/{id}/", made["id"])["facts"]) == (state == "succeeded")
+    owner.delete(f"datasets/{made['id']}/")
+
+
+@pytest.mark.parametrize(
+    ("kind", "params"),
+    [
+        ("benchmark", {"baselines": "none"}),
+        ("benchmark", {"batch_size": 65537}),
+        ("benchmark", {"sweep": [2, 0]}),
+        ("benchmark", {"sweep": [2] * 13}),
+        ("train", {}),
+        ("train", {"data": "synthetic", "validation_split": 1}),
+        ("offload", {"accelerator": {"custom": None}}),
+    ],
+)
+def test_the_schema_refuses_the_parameters_that_the_server_does(kind, params, plan, call, faults):
+    request = {"kind": kind, "plan": plan["id"], "params": params}
+    assert call("post", "jobs/", json=request)["code"].startswith("invalid_")
+    assert faults(request, "NewJobRequest")
+
+
+def test_an_option_has_the_label_and_the_default_of_its_spec(schema):
+    components = schema["components"]["schemas"]
+    assert components["FederateParams"]["properties"]["epochs"] == {
+        "title": "Local epochs",
+        "description": "A client's, each round.",
+        "type": "integer",
+        "default": 1,
+        "minimum": 1,
+        "maximum": 100_000,
+    }
+    assert components["TrainParams"]["required"] == ["data"]
+    assert "required" not in components["AutosplitParams"]
+    assert "out" not in components["SliceParams"]["properties"]
+
+
+def test_calls_are_grouped_by_subject(schema):
+    tags = {
+        tag for path in schema["paths"].values() for one in path.values() for tag in one["tags"]
+    }
+    assert tags == {"accounts", "data sets", "jobs", "models", "plans", "targets", "workers"}
 
 
 class WebOnly(Site):

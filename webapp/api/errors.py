@@ -80,17 +80,3 @@ def _sentences(detail: Any, field: str) -> Iterator[str]:
 def unknown_route(_: HttpRequest) -> JsonResponse:
     detail = "There is no such route. Routes end in a slash, and /api/docs/ lists them."
     return JsonResponse({"code": "not_found", "detail": detail}, status=404)
-
-
-def describe_errors(result: dict[str, Any], **_: Any) -> dict[str, Any]:
-    """A hook on the OpenAPI schema: any call may fail, always in this shape."""
-    text = {"type": "string"}
-    result["components"]["schemas"]["Error"] = {
-        "type": "object",
-        "properties": {"code": text, "detail": text},
-        "required": ["code", "detail"],
-    }
-    content = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
-    for operation in (o for path in result["paths"].values() for o in path.values()):
-        operation["responses"]["4XX"] = {"description": "Refused", "content": content}
-    return result

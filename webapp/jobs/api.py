@@ -19,6 +19,8 @@ from partitioner.plan.plan import Plan
 from webapp import storage
 from webapp.api.deleting import DeletableViewSet
 from webapp.api.owned import validated
+from webapp.api.paging import Paging
+from webapp.api.schema import reference
 from webapp.jobs import lifecycle, submitting
 from webapp.jobs.commands import command_line, curl_call
 from webapp.jobs.idempotency import submit_once
@@ -61,6 +63,7 @@ _KEY = OpenApiParameter(
     location=OpenApiParameter.HEADER,
     description="A request sent again with the same key gets the first job, and starts no other.",
 )
+_EVENTS = Paging().get_paginated_response_schema({"type": "array", "items": reference("JobEvent")})
 
 
 class JobViewSet(DeletableViewSet):
@@ -133,7 +136,7 @@ class JobViewSet(DeletableViewSet):
         lifecycle.cancel(self.get_object())
         return Response(self.get_serializer(self.get_object()).data, 202)
 
-    @extend_schema(parameters=[OpenApiParameter("after", int)], responses=dict)
+    @extend_schema(parameters=[OpenApiParameter("after", int)], responses={200: _EVENTS})
     @action(detail=True)
     def events(self, request: Request, pk: str) -> Response:
         """The events that the websocket sends, for clients that poll."""

@@ -9,6 +9,7 @@ from partitioner.plan.plan import Plan
 from partitioner.targets.availability import offered_elsewhere
 from partitioner.wording import name_some, plural
 from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer
+from webapp.api.schema import Error, json_field
 from webapp.jobs import submitting
 from webapp.jobs.abilities import CLUSTER
 from webapp.jobs.models import Artifact, Job, JobState, Worker
@@ -24,7 +25,7 @@ class NewJob(StrictSerializer):
     plan = OwnedField(queryset=SavedPlan.objects.all())
     revision = RevisionField()
     reading = ReadingField()
-    params = serializers.DictField(default=dict, help_text="The command's options in snake case.")
+    params = serializers.DictField(default=dict, help_text="The options of this kind of job.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         # The job gets the document of this very row, so no later save can slip in.
@@ -60,6 +61,7 @@ class ArtifactSerializer(serializers.ModelSerializer[Artifact]):
 class JobSummary(serializers.ModelSerializer[Job]):
     artifacts = ArtifactSerializer(many=True, read_only=True)
     seconds = serializers.FloatField(read_only=True, allow_null=True)
+    error = json_field(Error | None, read_only=True)
     read_only = ReadOnlyFlag()  # type: ignore[assignment]
 
     class Meta:
@@ -76,6 +78,8 @@ class JobSerializer(JobSummary):
     resumable = serializers.SerializerMethodField()
     model_changed = serializers.SerializerMethodField()
     plan_changed = serializers.BooleanField(read_only=True)
+    input_shapes = json_field(dict[str, list[int]], read_only=True)
+    result = json_field(Any, read_only=True)
 
     class Meta(JobSummary.Meta):
         fields = (

@@ -11,21 +11,22 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from partitioner.formats import zoo
+from partitioner.graph.stored import GraphDict
 from webapp import storage
 from webapp.accounts import limits
 from webapp.api.owned import validated
+from webapp.api.schema import typed
 from webapp.api.updating import EditableViewSet
 from webapp.jobs import lifecycle, submitting
 from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
 from webapp.library.models import Model, ModelState
 from webapp.library.reading import require_reading
-from webapp.library.serializers import ModelSerializer, NewModel, NewReading, ZooEntry
+from webapp.library.serializers import ModelOptions, ModelSerializer, NewModel, NewReading, ZooEntry
 from webapp.library.sharing import SharingMixin
-from webapp.plans.estimates import estimate_plan
+from webapp.plans.estimates import PlanEstimate, estimate_plan
 from webapp.plans.serializers import EstimateRequest
 
-_READING = ("input_shapes", "signature", "outputs")
 _IMPORTS = Job.objects.filter(model=OuterRef("pk"), kind="import").order_by("-id")
 
 
@@ -69,7 +70,7 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         return self._import(request, copy, values, 201)
 
     def _import(self, request: Request, model: Model, values: Any, status: int) -> Response:
-        params = {key: values[key] for key in _READING if key in values}
+        params = {key: values[key] for key in ModelOptions.__annotations__ if key in values}
         weights = ""
         if "weights" in values:
             limits.require_storage(request.user.pk, values["weights"].size)
@@ -92,7 +93,7 @@ class ModelViewSet(SharingMixin, EditableViewSet):
             lifecycle.cancel(job)
         instance.delete()
 
-    @extend_schema(responses=dict)
+    @extend_schema(responses={200: typed(GraphDict)})
     @action(detail=True)
     def graph(self, request: Request, pk: str) -> HttpResponseBase:
         """The graph, as `stagecut inspect --json` gives it."""
@@ -100,17 +101,15 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         _ = model.graph  # refuses one that is not ready, or was stored by another version
         return storage.send(model.graph_file, "application/json")
 
-    @extend_schema(request=EstimateRequest, responses=dict)
+    @extend_schema(request=EstimateRequest, responses={200: typed(PlanEstimate)})
     @action(detail=True, methods=["post"])
     def estimate(self, request: Request, pk: str) -> Response:
         """What a plan would cost and what would cross its splits. Nothing is saved."""
         graph = self.get_object().graph
         values = validated(EstimateRequest, request)
         plan = EstimateRequest.to_plan(values, graph)
-        estimate = estimate_plan(
-            graph, plan, values["batch_size"], values["training"], values["node_times"]
-        )
-        return Response({**estimate, "plan": plan.to_dict()})
+        workload = values["batch_size"], values["training"]
+        return Response(estimate_plan(graph, plan, *workload, values["node_times"]))
 
 
 class ZooViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):

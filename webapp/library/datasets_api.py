@@ -1,10 +1,11 @@
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from django.db import transaction
 from django.db.models import Q
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
+from pydantic import Field
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -12,9 +13,11 @@ from rest_framework.response import Response
 
 from partitioner.data.builtin import BUILTINS
 from partitioner.data.file import READING_OPTIONS, DataFile, given_options
+from partitioner.data.table import DataFacts
 from partitioner.errors import StagecutError
 from webapp import storage
 from webapp.accounts import limits
+from webapp.api.schema import json_field
 from webapp.api.updating import EditableViewSet
 from webapp.jobs import lifecycle, submitting
 from webapp.jobs.api import trigger_of
@@ -24,8 +27,10 @@ from webapp.library import small_data
 from webapp.library.models import Dataset, DatasetState, option_fields
 from webapp.library.reading_options import ReadingOptions
 
+NoFacts = Annotated[dict[str, None], Field(max_length=0, description="It has not been read.")]
 
-class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
+
+class DatasetSerializer(ReadingOptions):
     file = serializers.FileField(write_only=True)
     wait = serializers.BooleanField(
         default=True,
@@ -33,6 +38,7 @@ class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
         help_text="Answer once the file is read, and change nothing if it cannot.",
     )
     state = serializers.ChoiceField(DatasetState.choices, read_only=True)
+    facts = json_field(DataFacts | NoFacts, read_only=True)
     error = serializers.SerializerMethodField(help_text="Why its latest reading failed.")
     tried_options = ReadingOptions(
         read_only=True, allow_null=True, help_text="Of a reading that is under way or has failed."
@@ -44,8 +50,8 @@ class DatasetSerializer(ReadingOptions, serializers.ModelSerializer[Dataset]):
             *("id", "name", "file", "wait", *READING_OPTIONS),
             *("size", "state", "job", "error", "tried_options", "facts", "created_at"),
         )
-        read_only_fields = ("size", "job", "facts")
-        extra_kwargs = {"name": {"required": False}}
+        read_only_fields = ("size", "job")
+        extra_kwargs = {**ReadingOptions.Meta.extra_kwargs, "name": {"required": False}}
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if self.instance and "file" in attrs:
@@ -115,7 +121,7 @@ def _current(dataset: Dataset) -> Dataset:
     return found
 
 
-class BuiltinSerializer(serializers.Serializer[Any]):
+class BuiltinDataSerializer(serializers.Serializer[Any]):
     name = serializers.CharField()
     summary = serializers.CharField()
 
@@ -142,8 +148,8 @@ class DatasetViewSet(mixins.CreateModelMixin, EditableViewSet):
             lifecycle.cancel(job)
         instance.delete()
 
-    @extend_schema(responses=BuiltinSerializer(many=True))
+    @extend_schema(responses=BuiltinDataSerializer(many=True))
     @action(detail=False, filter_backends=(), pagination_class=None)
     def builtin(self, request: Request) -> Response:
         """The data sets that a job can name without an upload."""
-        return Response(BuiltinSerializer(BUILTINS.values(), many=True).data)
+        return Response(BuiltinDataSerializer(BUILTINS.values(), many=True).data)

@@ -2,13 +2,22 @@ from pathlib import Path
 from typing import Any
 
 from rest_framework import serializers
+from typing_extensions import TypedDict
 
 from partitioner.formats import zoo
 from partitioner.formats.detect import require_kind
+from partitioner.graph.stored import ModelFacts
 from webapp.api.owned import ReadOnlyFlag, StrictSerializer
+from webapp.api.schema import json_field
 from webapp.library.models import Model
 from webapp.library.reading import reading_of
 from webapp.library.sharing import ReaderField
+
+
+class ModelOptions(TypedDict, total=False):
+    input_shapes: dict[str, list[int]]
+    signature: str
+    outputs: list[str]
 
 
 class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
@@ -18,7 +27,8 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
     reading = serializers.SerializerMethodField(
         help_text="Changes when the model gets other input shapes or weights."
     )
-
+    options = json_field(ModelOptions, read_only=True)
+    facts = json_field(ModelFacts, read_only=True)
     owner = serializers.CharField(source="owner.username", read_only=True)
     read_only = ReadOnlyFlag()  # type: ignore[assignment]
     readers = ReaderField(
@@ -31,7 +41,7 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
             *("id", "name", "state", "job", "zoo", "untrained", "options", "facts", "size"),
             *("owner", "read_only", "readers", "reading", "created_at"),
         )
-        read_only_fields = ("state", "zoo", "untrained", "options", "facts", "size")
+        read_only_fields = ("state", "zoo", "untrained", "size")
 
     def get_reading(self, model: Model) -> str:
         return reading_of(model)

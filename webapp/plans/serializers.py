@@ -1,30 +1,43 @@
-from typing import Any
+from typing import Any, NotRequired
 
 from django.db import transaction
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
+from typing_extensions import TypedDict
 
 from partitioner.graph.graph import Graph
+from partitioner.plan.machine import MachineDict
 from partitioner.plan.plan import Plan, per_stage
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import blockers_first
 from webapp.api.owned import OwnedField, StrictSerializer
+from webapp.api.schema import json_field, typed
 from webapp.library.models import Model
 from webapp.plans.estimates import workers_profiles
 from webapp.plans.models import SavedPlan, SavedTarget
 
 _WAYS = ("cuts", "stages", "stage_count")
-_PLACEMENT = {
-    "type": "object",
-    "properties": {"target": {"type": "string"}, "custom": {"type": "object"}},
-    "required": ["target"],
-}
 
 
-@extend_schema_field({"oneOf": [{"type": "string"}, _PLACEMENT]})
+class Placement(TypedDict):
+    """Where a stage runs. `custom` is a copy of a saved target's settings."""
+
+    target: str
+    custom: NotRequired[MachineDict]
+
+
+class Stage(Placement):
+    nodes: list[str]
+    half_transfer: NotRequired[bool]
+
+
+TargetChoice = str | Placement
+
+
+@extend_schema_field(typed(TargetChoice))
 class TargetField(serializers.CharField):
-    """A name, as `--target` takes it or of a saved target, or a stage's `target` and `custom`."""
+    """A runtime with any settings, a saved target's name, or a stage's `target` and `custom`."""
 
     def run_validation(self, data: Any = serializers.empty) -> Any:
         if isinstance(data, dict):
@@ -153,16 +166,9 @@ def _with_saved_targets(plan: Plan, graph: Graph, saved: dict[str, SavedTarget])
     return Plan(tuple(stages)).checked(graph)
 
 
-class StageSerializer(serializers.Serializer[Any]):
-    nodes = serializers.ListField(child=serializers.CharField())
-    target = serializers.CharField()
-    custom = serializers.DictField(required=False, help_text="A copy of a saved target's settings.")
-    half_transfer = serializers.BooleanField(required=False)
-
-
 class PlanSerializer(serializers.ModelSerializer[SavedPlan]):
     version = serializers.IntegerField(source="document.version")
-    stages = StageSerializer(source="document.stages", many=True)
+    stages = json_field(list[Stage], source="document.stages")
     outdated_targets = serializers.SerializerMethodField(
         help_text="Your saved targets of which the plan holds an older copy."
     )

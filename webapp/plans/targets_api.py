@@ -30,7 +30,7 @@ class BuiltinTargetSerializer(serializers.Serializer[Any]):
         return why_unavailable(target)
 
 
-class TargetSerializer(StrictSerializer, serializers.ModelSerializer[SavedTarget]):
+class SavedTargetSerializer(StrictSerializer, serializers.ModelSerializer[SavedTarget]):
     target = serializers.ChoiceField(
         list(runtimes.RUNTIMES), help_text="Runtime, precision and device."
     )
@@ -65,7 +65,7 @@ class TargetViewSet(mixins.CreateModelMixin, EditableViewSet):
     """A plan keeps a copy of a target's settings, so changing one here changes no plan."""
 
     queryset = SavedTarget.objects.all()
-    serializer_class = TargetSerializer
+    serializer_class = SavedTargetSerializer
     filterset_fields = ("name", "target")
 
     @extend_schema(responses=BuiltinTargetSerializer(many=True))
