@@ -53,13 +53,20 @@ lint: setup node_modules/.package-lock.json
 	$(BIN)/lint-imports
 	npm run check
 
-bundle: node_modules/.package-lock.json
+# Makes the scratch folder $fresh, and writes the API's schema into it.
+WITH_SCHEMA := set -e; fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; \
+  STAGECUT_DATA_DIR="$$fresh/data" $(BIN)/python manage.py spectacular --format openapi-json --file "$$fresh/schema.json"
+
+bundle: setup node_modules/.package-lock.json
+	@$(WITH_SCHEMA); node static/generate.js "$$fresh/schema.json" static/src
 	npm run build
 
-check-bundle: node_modules/.package-lock.json
-	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
-	npm run build -- --outDir "$$fresh" --emptyOutDir && \
-	{ diff -rq static/dist "$$fresh" || { echo "static/dist is out of date. Run: make bundle"; false; }; }
+check-bundle: setup node_modules/.package-lock.json
+	@$(WITH_SCHEMA); node static/generate.js "$$fresh/schema.json" "$$fresh"; \
+	npm run build -- --outDir "$$fresh/dist" --emptyOutDir; \
+	for made in src/types.ts src/options.ts dist; do \
+	  diff -rq static/$$made "$$fresh/$${made#src/}" || { echo "static/$$made is out of date. Run: make bundle"; exit 1; }; \
+	done
 
 benchmarks: setup
 	@$(UV_SETTINGS) $(BIN)/python -m benchmarks $(ARGS)

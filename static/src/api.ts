@@ -1,5 +1,6 @@
+import { withLabels } from "./labels";
 import { csrfToken, pageUser } from "./session";
-import type { Page } from "./types";
+import type { Error as Refusal, ErrorData } from "./types";
 
 const PREFIX = "/api/v1/";
 const UNREACHABLE = "The server cannot be reached. Check that Stagecut is running, and try again.";
@@ -9,20 +10,22 @@ const identity = () => ({ "X-CSRFToken": csrfToken(), "X-Page-User": pageUser.id
 
 export class ApiError extends Error {
   code?: string;
-  data?: { now?: object };
+  data?: ErrorData;
 }
 
 /** The page's user is signed out, whether or not another has signed in. */
 export const isSignedOut = ({ code }: ApiError) =>
   code === "not_authenticated" || code === "other_user";
 
-function parse<T>(status: number, body: string): T {
-  if (status >= 200 && status < 300) return (body ? JSON.parse(body) : undefined) as T;
+/** `kind` is that of the job which the request asked for, if any. */
+function parse<T>(status: number, body: string, kind?: string): T {
+  const read = <Sent>() => withLabels(JSON.parse(body) as Sent, kind);
+  if (status >= 200 && status < 300) return (body ? read() : undefined) as T;
   let detail = `The server answered ${status}. Try again, or look at its log.`;
   let code: string | undefined;
-  let data: ApiError["data"];
+  let data: ErrorData | undefined;
   try {
-    ({ detail = detail, code, data } = JSON.parse(body) as ApiError & { detail?: string });
+    ({ detail = detail, code, data } = read<Partial<Refusal>>());
   } catch {
     // A proxy's error page is not JSON.
   }
@@ -44,7 +47,7 @@ export function reach(url: string, options?: RequestInit): Promise<Response> {
 export async function api<T>(
   method: string,
   path: string,
-  body?: unknown,
+  body?: object,
   headers?: Record<string, string>,
 ): Promise<T> {
   const response = await reach(PREFIX + path, {
@@ -52,13 +55,16 @@ export async function api<T>(
     headers: { "Content-Type": "application/json", ...identity(), ...headers },
     body: body === undefined ? undefined : JSON.stringify(body),
   });
-  return parse<T>(response.status, await response.text());
+  return parse<T>(response.status, await response.text(), (body as { kind?: string })?.kind);
 }
 
 export async function listAll<T>(path: string, query = ""): Promise<T[]> {
   const items: T[] = [];
   for (let number = 1; ; number++) {
-    const page = await api<Page<T>>("GET", `${path}?page_size=500&page=${number}&${query}`);
+    const page = await api<{ results: T[]; next?: string | null }>(
+      "GET",
+      `${path}?page_size=500&page=${number}&${query}`,
+    );
     items.push(...page.results);
     if (!page.next) return items;
   }

@@ -1,428 +1,116 @@
-/** What the API sends. */
-
-export interface Page<T> {
-  count: number;
-  next: string | null;
-  previous: string | null;
-  results: T[];
-}
-
-export interface Tensor {
-  id: string;
-  shape: (number | null)[] | null;
-  example: number[] | null;
-  dtype: string;
-  kind: "value" | "mask" | "control";
-  bytes: number | null;
-}
-
-export interface ReceptiveField {
-  size: [number, number];
-  stride: [number, number];
-  padding: [number | null, number | null];
-  whole_input: boolean;
-  conflict: string | null;
-}
-
-export interface GraphNode {
-  id: string;
-  op: string;
-  group: string;
-  inputs: string[];
-  reads: string[];
-  outputs: Tensor[];
-  params: number;
-  flops: number;
-  attrs: Record<string, unknown>;
-  receptive_field: ReceptiveField | null;
-}
-
-export interface Graph {
-  format: string;
-  params: number;
-  flops: number;
-  inputs: (Tensor & { name: string; batch_axis?: number | null })[];
-  nodes: GraphNode[];
-  runnable: boolean;
-  blockers: { code: string; detail: string; nodes: string[] }[];
-  repairs: string[];
-  notes: string[];
-  shapes_needed: string[];
-  signatures: string[];
-}
-
-export interface Model {
-  id: number;
-  name: string;
-  state: "importing" | "needs_input" | "ready";
-  job: number | null;
-  zoo: string;
-  untrained: boolean;
-  owner: string;
-  read_only: boolean;
-  readers: string[];
-  reading: string;
-  options: { signature?: string; input_shapes?: Record<string, number[]> };
-  facts: {
-    format?: string;
-    nodes?: number;
-    params?: number;
-    flops?: number;
-    runnable?: boolean;
-    shapes_needed?: string[];
-  };
-  created_at: string;
-}
-
-export interface ReadingOptions {
-  label_column: string;
-  ignore_columns: string[];
-  label_type: string;
-  header: boolean | null;
-  skip_lines: number | null;
-  delimiter: string;
-  decimal: string;
-  encoding: string;
-  sheet: string;
-  class_folders: string;
-}
-
-export interface DataFacts {
-  kind: string;
-  arrays: { name: string; shape: number[]; dtype: string; low: number; high: number }[];
-  classes: string[];
-  notes: string[];
-  /** Absent from data sets that version 0.1.0 read. */
-  contents?: { classes: Record<string, number> };
-  preview: {
-    columns?: string[];
-    label_column?: string | null;
-    shown?: string[];
-    rows?: string[][];
-    images?: { label: string; url: string }[];
-  };
-}
-
-export type Dataset = ReadingOptions & {
-  id: number;
-  name: string;
-  size: number;
-  job: number | null;
-  error: string | null;
-  tried_options: ReadingOptions | null;
-  created_at: string;
-} & ({ state: "ready"; facts: DataFacts } | { state: "reading" | "unread" });
-
-export interface TargetSettings {
-  name: string;
-  threads: number | null;
-  memory_limit: number | null;
-  bandwidth_mbps: number | null;
-  latency_ms: number;
-  slowdown: number;
-  resource?: string | null;
-}
-
-export interface SavedTarget extends TargetSettings {
-  id: number;
-  target: string;
-}
-
-/** Where a stage runs. */
-export interface Placement {
-  target: string;
-  custom?: TargetSettings;
-}
-
-export interface Stage extends Placement {
-  nodes: string[];
-  half_transfer?: boolean;
-}
-
-export interface Plan {
-  id: number;
-  model: number;
-  name: string;
-  revision: number;
-  stages: Stage[];
-}
-
-export interface Target {
-  name: string;
-  label: string;
-  formats: string[];
-  runtime: string;
-  precision: string;
-  device: string;
-  trains: boolean;
-  unavailable: string | null;
-}
-
-export interface StageEstimate {
-  target: string;
-  node_count: number;
-  params: number;
-  weight_bytes: number;
-  flops: number;
-  time_ms: number | null;
-  transfer_ms: number;
-  memory_bytes: number;
-  memory_limit: number | null;
-  fits: boolean;
-  heaviest: { node: string; bytes: number; fits_alone: boolean }[];
-  obstacles: { reason: string; nodes: string[] }[];
-}
-
-export interface SplitEstimate {
-  bytes: number;
-  tensors: (Tensor & { source: number; sinks: number[] })[];
-  receptive_field: ReceptiveField | null;
-}
-
-export interface Estimate {
-  basis: string;
-  batch_size: number;
-  stages: StageEstimate[];
-  splits: SplitEstimate[];
-  throughput: number | null;
-  latency_ms: number | null;
-  bubble: number | null;
-  node_ms?: Record<string, number>;
-  client?: {
-    compute_ms_per_sample: number | null;
-    weight_bytes: number;
-    up_bytes_per_sample: number;
-    down_bytes_per_sample: number;
-  };
-}
-
-export interface Proposal {
-  stages: Stage[];
-  estimate: Estimate;
-  advice: string[];
-  objective?: string;
-  proven_optimal?: boolean;
-  curve?: { stages: number; throughput: number; latency_ms: number }[];
-  measured?: {
-    basis: string;
-    cuts: string[];
-    throughput: number;
-    latency_ms: number;
-    kept: boolean;
-  }[];
-  left_on_fallback?: { reason: string; nodes: string[] }[];
-}
-
-export interface Profile {
-  basis: string;
-  batch_size: number;
-  nodes: string[];
-  targets: {
-    target: string;
-    failure: string | null;
-    total_ms: number;
-    forward_ms: number[];
-    backward_ms: number[] | null;
-  }[];
-}
-
-export interface Verification {
-  passed: boolean;
-  summary?: string;
-  max_abs_error: number;
-  max_relative_error: number;
-  relative_tolerance: number;
-  reference: string;
-  accuracy?: {
-    samples: number;
-    agreement: number;
-    unsplit: number | null;
-    split: number | null;
-  } | null;
-  inputs: string;
-  notes: string[];
-  tensors: {
-    id: string;
-    stage: number;
-    role: string;
-    passed: boolean;
-    tolerance: number;
-    scale: number | null;
-    max_abs_error: number | null;
-    relative_error: number | null;
-  }[];
-}
-
-export interface CompilerReport {
-  basis: string;
-  hardware: string;
-  time_ms: number;
-  sram_bytes: number;
-  flash_bytes: number;
-  cpu_operators: { op: string; tensor: string }[];
-}
-
-export interface Slicing {
-  node: string;
-  parts: string[];
-  verification: { relative_error: number; relative_tolerance: number };
-}
-
-export interface Manifest {
-  stages: (Stage & {
-    file: string;
-    bytes: number;
-    inputs: string[];
-    outputs: string[];
-    companions: Record<string, string>;
-    report: CompilerReport | null;
-  })[];
-  files?: Record<string, string>;
-  verification: Verification;
-}
-
-export interface Measured {
-  throughput: number;
-  latency_ms: { p50: number; p95: number; p99: number; count: number };
-  loaded_latency_ms: { p50: number };
-  latencies_ms: number[];
-}
-
-export interface Span {
-  stage: number;
-  batch: number;
-  action: string;
-  start_ms: number;
-  end_ms: number;
-}
-
-export interface Benchmark extends Measured {
-  basis: string;
-  summary: string;
-  batch_size: number;
-  cores: number;
-  speedup: number;
-  sweep: (Measured & { name: string; batch_size: number })[];
-  predicted_throughput: number;
-  prediction_basis: string;
-  verification: Verification;
-  timeline: Span[];
-  baselines: (Measured & { name: string; label: string; peak_memory_bytes: number })[];
-  stages: {
-    target: string;
-    cores: number[];
-    machine?: string;
-    compute_ms: number;
-    transfer_ms: number;
-    waiting_ms: number;
-    predicted_ms: number;
-    peak_memory_bytes: number;
-    memory_above_idle_bytes: number;
-  }[];
-}
-
-export interface Training {
-  basis: string;
-  summary: string;
-  history: Record<string, (number | null)[]>;
-  samples_per_second: number | null;
-  steps: number;
-  skipped_steps: number;
-  batch_size: number;
-  micro_batches: number;
-  schedule: string;
-  replicas: number;
-  bubble: number;
-  timeline: Span[];
-  stages: {
-    stage: number;
-    replica: number;
-    target: string;
-    cores: number[];
-    machine?: string;
-    busy_ms: number;
-    waiting_ms: number;
-    peak_memory_bytes: number;
-    memory_above_idle_bytes: number;
-    recomputation: { measured_extra_ms: number; estimated_saved_bytes: number } | null;
-  }[];
-}
-
-export interface Division {
-  sizes: number[];
-  by_class: number[][] | null;
-}
-
-export interface Federated {
-  basis: string;
-  summary: string;
-  history: Training["history"];
-  samples_per_second: number;
-  setup_seconds: number;
-  round_seconds: { first: number; mean: number; standard_deviation: number };
-  clients: number;
-  clients_per_round: number;
-  workers: number;
-  division: Division;
-  classes: string[];
-}
-
-export interface Worker {
-  name: string;
-  cores: number;
-  abilities: string[];
-  heartbeat_at: string;
-}
-
+// Generated from the API's schema by `make bundle`. Do not edit.
+export type Account = { username: string; storage_used: number; storage_limit: number; queue_limit: number; };
+export type Artifact = { name: string; url: string; sha256: string; size: number; };
+export type BlankEnum = "";
+export type BuiltinData = { name: string; summary: string; };
+export type BuiltinTarget = { name: string; label: string; runtime: string; precision: string; device: string; trains: boolean; formats: string[]; unavailable: string | null; };
+export type ClassFoldersEnum = "outer" | "inner";
+export type Dataset = { id: number; name: string; label_column: string; ignore_columns: string[]; label_type: LabelTypeEnum | BlankEnum; header: boolean | null; skip_lines: number | null; delimiter: DelimiterEnum | BlankEnum; decimal: DecimalEnum | BlankEnum; encoding: string; sheet: string; class_folders: ClassFoldersEnum | BlankEnum; size: number; state: DatasetState; job: number | null; error: string | null; tried_options: ReadingOptions | null; facts: DataFacts | { [key: string]: null; }; created_at: string; };
+export type DatasetState = "reading" | "unread" | "ready";
+export type DecimalEnum = "point" | "comma";
+export type DelimiterEnum = "comma" | "semicolon" | "tab" | "bar" | "space";
+export type Dependents = { kind: string; effect: string; ids: number[]; detail: string; };
+export type Equivalents = { command: string; curl: string; };
+export type Job = { id: number; kind: string; state: JobState; progress: number; message: string; model: number | null; model_name: string; plan: number | null; params: unknown; error: Error | null; artifacts: Artifact[]; cancel_requested: boolean; trigger: string; read_only: boolean; created_at: string; started_at: string | null; finished_at: string | null; seconds: number | null; waiting_for: string | null; resumable: boolean; resumes: number | null; reading: string; input_shapes: { [key: string]: number[]; }; model_changed: boolean; plan_changed: boolean; new_model: number | null; result: unknown; } & ({ kind: "import"; params: ModelOptions; result: ImportResult | null; } | { kind: "read_data"; params: ReadDataParams; result: DataReading | null; } | { kind: "partition"; params: PartitionParams; result: Manifest | null; } | { kind: "benchmark"; params: BenchmarkParams; result: Benchmark | null; } | { kind: "train"; params: TrainParams; result: TrainingResult | null; } | { kind: "federate"; params: FederateParams; result: FederatedResult | null; } | { kind: "profile"; params: ProfileParams; result: Profiles | null; } | { kind: "autosplit"; params: AutosplitParams; result: AutoSplitResult | null; } | { kind: "offload"; params: OffloadParams; result: { [key: string]: unknown; } | null; } | { kind: "slice"; params: SliceParams; result: SliceResult | null; });
 export type JobState = "queued" | "running" | "succeeded" | "failed" | "cancelled";
-
-export interface Job {
-  id: number;
-  kind: string;
-  state: JobState;
-  progress: number;
-  message: string;
-  model: number | null;
-  model_name: string;
-  plan: number | null;
-  params: Record<string, unknown>;
-  result: unknown;
-  error: {
-    code: string;
-    detail: string;
-    data: { verification?: Verification; inputs?: string[] };
-  } | null;
-  artifacts: { name: string; url: string; size: number }[];
-  cancel_requested: boolean;
-  waiting_for: string | null;
-  resumable: boolean;
-  resumes: number | null;
-  reading: string;
-  input_shapes: Record<string, number[]>;
-  model_changed: boolean;
-  plan_changed: boolean;
-  read_only: boolean;
-  new_model: number | null;
-  created_at: string;
-  seconds: number | null;
-}
-
-export interface JobEvent extends Partial<Division> {
-  seq: number;
-  type: "queued" | "started" | "progress" | "notice" | "metric" | "finished";
-  at: string;
-  message?: string;
-  progress?: number;
-  state?: JobState;
-  series?: string;
-  round?: number;
-  throughput?: number;
-  epoch?: number;
-  values?: Record<string, number | null>;
-  samples_per_second?: number;
-}
-
-export interface BuiltinData {
-  name: string;
-  summary: string;
-}
+export type JobSummary = { id: number; kind: string; state: JobState; progress: number; message: string; model: number | null; model_name: string; plan: number | null; params: unknown; error: Error | null; artifacts: Artifact[]; cancel_requested: boolean; trigger: string; read_only: boolean; created_at: string; started_at: string | null; finished_at: string | null; seconds: number | null; };
+export type KindEnum = "partition" | "benchmark" | "train" | "federate" | "profile" | "autosplit" | "offload" | "slice";
+export type LabelTypeEnum = "classes" | "numbers" | "none";
+export type LinkEnum = "same-machine" | "gigabit" | "wifi" | "4g";
+export type Model = { id: number; name: string; state: ModelState; job: number | null; zoo: string; untrained: boolean; options: ModelOptions; facts: ReadFacts | UnreadFacts; size: number; owner: string; read_only: boolean; readers: string[]; reading: string; created_at: string; };
+export type ModelState = "importing" | "needs_input" | "ready";
+export type PaginatedDatasetList = { count: number; next?: string | null; previous?: string | null; results: Dataset[]; };
+export type PaginatedJobSummaryList = { count: number; next?: string | null; previous?: string | null; results: JobSummary[]; };
+export type PaginatedModelList = { count: number; next?: string | null; previous?: string | null; results: Model[]; };
+export type PaginatedPlanList = { count: number; next?: string | null; previous?: string | null; results: Plan[]; };
+export type PaginatedSavedTargetList = { count: number; next?: string | null; previous?: string | null; results: SavedTarget[]; };
+export type PaginatedTokenList = { count: number; next?: string | null; previous?: string | null; results: Token[]; };
+export type PaginatedWorkerList = { count: number; next?: string | null; previous?: string | null; results: Worker[]; };
+export type PaginatedZooEntryList = { count: number; next?: string | null; previous?: string | null; results: ZooEntry[]; };
+export type Plan = { id: number; model: number; name: string; version: number; revision: number; stages: Stage[]; outdated_targets: string[]; created_at: string; updated_at: string; };
+export type Readers = { readers: string[]; };
+export type ReadingOptions = { label_column: string; ignore_columns: string[]; label_type: LabelTypeEnum | BlankEnum; header: boolean | null; skip_lines: number | null; delimiter: DelimiterEnum | BlankEnum; decimal: DecimalEnum | BlankEnum; encoding: string; sheet: string; class_folders: ClassFoldersEnum | BlankEnum; };
+export type SavedTarget = { id: number; name: string; target: TargetEnum; threads: number | null; memory_limit: number | null; bandwidth_mbps: number | null; latency_ms: number; slowdown: number; resource: string; created_at: string; };
+export type TargetEnum = "tf" | "tf-bf16" | "tf-fp16" | "tf-gpu" | "xla" | "litert" | "litert-fp16" | "litert-int8" | "onnxruntime" | "tensorrt" | "smaug-reference" | "smaug-smv" | "ethos-u" | "auto";
+export type Token = { id: number; name: string; prefix: string; secret: string | null; read_only: boolean; expires_at: string | null; created_at: string; last_used_at: string | null; };
+export type Worker = { name: string; cores: number; abilities: string[]; heartbeat_at: string; };
+export type ZooEntry = { name: string; summary: string; application: string | null; };
+export type JobEvent = { seq: number; type: string; at: string; } & ({ type: "queued"; message?: string; } | { type: "started"; attempt: number; } | ({ type: "progress"; } & ProgressUpdate) | ({ type: "notice"; } & Notice) | ({ type: "metric"; } & (ThroughputMetric | TrainingMetric | RoundMetric | DivisionMetric)) | { type: "finished"; state: JobState; error: Error | null; });
+export type Accuracy = { samples: number; agreement: number; unsplit: number | null; split: number | null; };
+export type ComparedTensor = { passed: boolean; problem?: string; max_abs_error: number | null; relative_error: number | null; scale: number | null; measure?: string; largest_relative_error?: number | null; values?: number; finite_share?: number; nan_share?: number; id: string; stage: number; role: "output" | "boundary"; tolerance: number; varies: boolean; };
+export type Error = { code: string; detail: string; data?: ErrorData; fields?: { [key: string]: unknown; } | unknown[]; };
+export type ErrorData = { verification?: Verification; inputs?: string[]; now?: { [key: string]: unknown; }; revision?: number; };
+export type Verification = { passed: boolean; max_abs_error: number; tolerance: number; max_relative_error: number; relative_tolerance: number; reference: string; inputs: string; notes: string[]; tensors: ComparedTensor[]; accuracy: Accuracy | null; summary?: string; measure?: string; random_nodes?: string[]; };
+export type ClientCosts = { compute_ms_per_sample: number | null; weight_bytes: number; up_bytes_per_sample: number; down_bytes_per_sample: number; };
+export type CrossingTensor = { id: string; shape: (number | null)[] | null; dtype: string; example: number[] | null; kind: "value" | "mask" | "control"; bytes: number | null; source: number; sinks: number[]; };
+export type HeavyNode = { node: string; bytes: number; fits_alone: boolean; };
+export type Machine = { name: string; threads: number | null; memory_limit: number | null; bandwidth_mbps: number | null; latency_ms: number; slowdown: number; resource?: string | null; };
+export type Obstacle = { reason: string; nodes: string[]; };
+export type PlanEstimate = { basis: string; batch_size: number; stages: StageEstimate[]; splits: SplitEstimate[]; throughput: number | null; latency_ms: number | null; bubble: number | null; plan: PlanFile; profiled_on: string | null; node_ms?: { [key: string]: number; }; client?: ClientCosts; };
+export type PlanFile = { version: number; stages: PlanFileStage[]; };
+export type PlanFileStage = { nodes: string[]; target: string | null; custom?: Machine; half_transfer?: boolean; };
+export type ReceptiveField = { size: number[]; stride: number[]; padding: (number | null)[]; whole_input: boolean; conflict: string | null; };
+export type SplitEstimate = { tensors: CrossingTensor[]; bytes: number; receptive_field?: ReceptiveField | null; };
+export type StageEstimate = { target: string; profiled: boolean; node_count: number; params: number; weight_bytes: number; flops: number; time_ms: number | null; transfer_ms: number; link_latency_ms: number; memory_bytes: number; memory_limit: number | null; fits: boolean; heaviest: HeavyNode[]; obstacles: Obstacle[]; };
+export type Blocker = { code: string; detail: string; nodes: string[]; };
+export type Graph = { version: number; name: string; format: string; params: number; flops: number; inputs: Input[]; outputs: Port[]; runnable: boolean; blockers: Blocker[]; repairs: string[]; notes: string[]; shapes_needed: string[]; shapes_guessed?: string[]; signatures: string[]; markers: Marker[]; nodes: GraphNode[]; };
+export type GraphNode = { id: string; op: string; group: string; inputs: string[]; reads: string[]; outputs: Tensor[]; params: number; weights: Weight[]; flops: number; attrs: { [key: string]: unknown; }; receptive_field: ReceptiveField | null; };
+export type Input = { id: string; shape: (number | null)[] | null; dtype: string; example: number[] | null; kind: "value" | "mask" | "control"; bytes: number | null; name: string; batch_axis?: number | null; };
+export type Marker = { name: string; source: string; sink: string; bypassed?: boolean; };
+export type Port = { id: string; shape: (number | null)[] | null; dtype: string; example: number[] | null; kind: "value" | "mask" | "control"; bytes: number | null; name: string; };
+export type Tensor = { id: string; shape: (number | null)[] | null; dtype: string; example: number[] | null; kind: "value" | "mask" | "control"; bytes: number | null; };
+export type Weight = { id: string; count: number; nbytes: number; };
+export type ArrayFacts = { name: string; file: string; shape: number[]; dtype: string; low: number; high: number; whole: boolean; first_gap: number | null; };
+export type DataContents = { rows: number; validation_rows: number; columns: string[]; label_column: string | null; classes: { [key: string]: number; }; left_out: string[]; };
+export type DataFacts = { kind: string; classes: string[]; notes: string[]; preview: DataPreview; contents?: DataContents | null; arrays: ArrayFacts[]; };
+export type DataPreview = { images?: Thumbnail[]; columns?: string[]; label_column?: string | null; shown?: string[]; rows?: string[][]; };
+export type Thumbnail = { label: string; url: string; };
+export type Placement = { target: string; custom?: Machine; };
+export type ModelOptions = { input_shapes?: { [key: string]: number[]; }; signature?: string; outputs?: string[]; };
+export type ImportResult = { format: string; nodes: number; params: number; flops: number; runnable: boolean; shapes_needed: string[]; model: number; repairs: string[]; };
+export type ReadDataParams = { label_column?: string | null; ignore_columns?: string[]; label_type?: ("classes" | "numbers" | "none") | null; header?: boolean | null; skip_lines?: number | null; delimiter?: ("comma" | "semicolon" | "tab" | "bar" | "space") | null; decimal?: ("point" | "comma") | null; encoding?: string | null; sheet?: string | null; class_folders?: ("outer" | "inner") | null; };
+export type DataReading = { dataset: number; notes: string[]; };
+export type PartitionParams = { raw_pixels?: boolean; standardise?: boolean; inputs?: number | string; calibration?: number | string; };
+export type BundlePort = { id: string; shape: (number | null)[] | null; dtype: string; example: number[] | null; kind: "value" | "mask" | "control"; bytes: number | null; name: string; signature_name?: string; };
+export type BundledModel = { name: string; format: string; };
+export type CompilerReport = { basis: string; hardware: string; time_ms: number; sram_bytes: number; flash_bytes: number; accelerated_segments: number; cpu_operators: CpuOperator[]; };
+export type CpuOperator = { op: string; tensor: string; };
+export type Manifest = { version: number; model: BundledModel; inputs: BundlePort[]; outputs: BundlePort[]; stages: StageEntry[]; tensors: { [key: string]: Tensor; }; notes: string[]; verification: Verification; files?: { [key: string]: string; }; };
+export type StageEntry = { target: string; file: string; bytes: number; sha256: string; companions: { [key: string]: string; }; report: CompilerReport | null; engine: string; options: { [key: string]: unknown; }; inputs: string[]; outputs: string[]; halved: string[]; custom: { [key: string]: unknown; } | null; nodes: string[]; };
+export type BenchmarkParams = { batch_size?: number | null; seconds?: number; baselines?: "all" | "unsplit"; sweep?: number[]; };
+export type Baseline = { throughput: number; throughput_by_round: number[]; latency_ms: Percentiles; loaded_latency_ms: Percentiles; latencies_ms: number[]; peak_memory_bytes: number; memory_above_idle_bytes: number; name: string; label: string; target: string; };
+export type Benchmark = { throughput: number; throughput_by_round: number[]; latency_ms: Percentiles; loaded_latency_ms: Percentiles; latencies_ms: number[]; stages: BenchmarkStage[]; baselines: Baseline[]; speedup: number; timeline: Span[]; summary: string; basis: "measured" | "emulated"; batch_size: number; input_shapes: { [key: string]: number[]; }; seconds: number; cores: number; predicted_throughput: number; predicted_latency_ms: number; prediction_basis: string; verification: Verification; sweep: SweepPoint[]; };
+export type BenchmarkStage = { peak_memory_bytes: number; memory_above_idle_bytes: number; pid: number; cores: number[]; compute_ms: number; transfer_ms: number; waiting_ms: number; machine?: string; target: string; predicted_ms: number; predicted_memory_bytes: number; };
+export type Percentiles = { p50: number; p95: number; p99: number; count: number; };
+export type Span = { stage: number; batch: number; action: string; start_ms: number; end_ms: number; };
+export type SweepPoint = { name: string; batch_size: number; throughput: number; latency_ms: Percentiles; };
+export type TrainParams = { label_column?: string | null; ignore_columns?: string[]; label_type?: ("classes" | "numbers" | "none") | null; header?: boolean | null; skip_lines?: number | null; delimiter?: ("comma" | "semicolon" | "tab" | "bar" | "space") | null; decimal?: ("point" | "comma") | null; encoding?: string | null; sheet?: string | null; class_folders?: ("outer" | "inner") | null; raw_pixels?: boolean; standardise?: boolean; loss?: string | string[] | { [key: string]: string; } | null; loss_weights?: number | number[] | { [key: string]: number; } | null; metrics?: string | string[] | { [key: string]: string | string[]; } | null; from_logits?: boolean; validation_split?: number; crop?: boolean; flip?: boolean; optimizer?: string; learning_rate?: number | null; momentum?: number | null; weight_decay?: number | null; global_clipnorm?: number | null; freeze?: string[]; batch_size?: number; epochs?: number; shuffle?: boolean; seed?: number; micro_batches?: number | null; schedule?: string; replicas?: number; recompute?: boolean | number[]; checkpoint_seconds?: number; data: number | string; no_shuffle?: boolean; };
+export type Recomputation = { measured_extra_ms: number; estimated_saved_bytes: number; };
+export type TrainedStage = { stage: number; target: string; cores: number[]; machine?: string; peak_memory_bytes: number; memory_above_idle_bytes: number; replica: number; pid: number; busy_ms: number; waiting_ms: number; recomputation: Recomputation | null; };
+export type TrainingResult = { basis: string; summary: string; notes: string[]; classes: string[]; data?: DataContents | null; history: { [key: string]: number[]; }; samples_per_second: number | null; timed_steps: number; steps: number; skipped_steps: number; loss_scale: number; loss: { [key: string]: string; }; batch_size: number; micro_batches: number; schedule: string; replicas: number; bubble: number; stages: TrainedStage[]; timeline: { [key: string]: unknown; }[]; };
+export type FederateParams = { clients?: number; rounds?: number; clients_per_round?: number | null; partition?: "iid" | "dirichlet" | "column"; alpha?: number; client_column?: string | null; drop_out?: number; server_optimizer?: "sgd" | "adam" | "yogi"; server_learning_rate?: number | null; server_momentum?: number; average_statistics?: boolean; workers?: number | null; label_column?: string | null; ignore_columns?: string[]; label_type?: ("classes" | "numbers" | "none") | null; header?: boolean | null; skip_lines?: number | null; delimiter?: ("comma" | "semicolon" | "tab" | "bar" | "space") | null; decimal?: ("point" | "comma") | null; encoding?: string | null; sheet?: string | null; class_folders?: ("outer" | "inner") | null; raw_pixels?: boolean; standardise?: boolean; loss?: string | string[] | { [key: string]: string; } | null; loss_weights?: number | number[] | { [key: string]: number; } | null; metrics?: string | string[] | { [key: string]: string | string[]; } | null; from_logits?: boolean; validation_split?: number; crop?: boolean; flip?: boolean; optimizer?: string; learning_rate?: number | null; momentum?: number | null; weight_decay?: number | null; global_clipnorm?: number | null; freeze?: string[]; batch_size?: number; epochs?: number; shuffle?: boolean; seed?: number; micro_batches?: number | null; data?: number | string; preset?: "cifar100" | null; no_shuffle?: boolean; };
+export type ClientShares = { sizes: number[]; by_class: number[][] | null; };
+export type FederatedResult = { basis: string; summary: string; notes: string[]; classes: string[]; data?: DataContents | null; history: { [key: string]: (number | null)[]; }; samples_per_second: number; setup_seconds: number; round_seconds: RoundSeconds; clients: number; clients_per_round: number; partition: string; server_optimizer: string; workers: number; stages: FederatedStage[]; division: ClientShares; };
+export type FederatedStage = { stage: number; target: string; cores: number[]; machine?: string; peak_memory_bytes: number; memory_above_idle_bytes: number; worker: number; };
+export type RoundSeconds = { first: number; mean: number; standard_deviation: number; };
+export type ProfileParams = { targets?: string | Placement | (string | Placement)[]; batch_size?: number; training?: boolean; refresh?: boolean; };
+export type Profiles = { basis: string; batch_size: number; training: boolean; nodes: string[]; targets: RuntimeProfile[]; };
+export type RuntimeProfile = { target: string; failure: string | null; total_ms: number; segments: number; forward_ms: number[]; backward_ms: number[] | null; };
+export type AutosplitParams = { stages?: number; targets?: string | Placement | (string | Placement)[]; objective?: "throughput" | "latency"; training?: boolean; batch_size?: number; keep_tied?: boolean; pin?: string[][]; seconds?: number; profile?: boolean; measure?: boolean; };
+export type AutoSplitResult = { version: number; stages: PlanFileStage[]; estimate: Estimate; advice: string[]; objective: string; proven_optimal: boolean; curve: CurvePoint[]; measured: MeasuredPlan[]; };
+export type CurvePoint = { stages: number; throughput: number | null; latency_ms: number | null; };
+export type Estimate = { basis: string; batch_size: number; stages: StageEstimate[]; splits: SplitEstimate[]; throughput: number | null; latency_ms: number | null; bubble: number | null; };
+export type MeasuredPlan = { basis: string; cuts: string[]; throughput: number; latency_ms: number; kept: boolean; };
+export type OffloadParams = { accelerator: string | Placement; fallback?: string | Placement; min_segment?: number; exclude?: string[]; batch_size?: number; };
+export type SliceParams = { node: string; parts?: number; by?: "columns" | "inner"; };
+export type SliceResult = { node: string; by: "columns" | "inner"; parts: string[]; verification: SliceVerification; };
+export type SliceVerification = { passed: boolean; measure: string; values: number; finite_share: number; nan_share: number; max_abs_error: number | null; relative_error: number | null; largest_relative_error: number | null; scale: number | null; relative_tolerance: number; };
+export type ReadFacts = { format: string; nodes: number; params: number; flops: number; runnable: boolean; shapes_needed: string[]; };
+export type UnreadFacts = { shapes_needed?: string[]; };
+export type Stage = { target: string; custom?: Machine; nodes: string[]; half_transfer?: boolean; };
+export type ProgressUpdate = { message: string; progress: number; };
+export type Notice = { message: string; };
+export type DivisionMetric = { series: "division"; sizes: number[]; by_class: number[][] | null; };
+export type RoundMetric = { series: "round"; round: number; values: { [key: string]: number | null; }; };
+export type ThroughputMetric = { series: string; round: number; throughput: number; };
+export type TrainingMetric = { series: "step" | "epoch"; epoch: number; values: { [key: string]: number | null; }; samples_per_second?: number; };

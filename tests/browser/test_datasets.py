@@ -60,7 +60,7 @@ def test_typed_options_outlast_errors_and_leave_another_tabs_change(page, owner)
     ignored = dialog.get_by_label("Columns to ignore")
     expect(ignored).to_have_value('"mass, kg"')
     ignored.fill('"mass, kg", idd')
-    dialog.get_by_role("combobox", name="Label type").select_option("classes")
+    dialog.get_by_role("combobox", name="Labels").select_option("classes")
     button(dialog, "Read again").click()
     expect(card.get_by_role("alert")).to_contain_text("no column 'idd'")
 
@@ -96,14 +96,14 @@ def test_a_split_is_verified_with_uploaded_images(page, studio, tmp_path):
 def test_back_refills_no_field_that_is_folded_away(page, site):
     page.goto(f"{site.url}/datasets/")
     page.get_by_text("More options").click()
-    page.get_by_label("Skip lines").fill("2")
+    page.get_by_label("Lines to skip").fill("2")
     page.get_by_label("Delimiter").select_option("tab")
     fold = page.get_by_text("More options")
     fold.click()
     assert "edited" in fold.evaluate("(summary) => getComputedStyle(summary, '::after').content")
     page.goto(f"{site.url}/jobs/")
     page.go_back(wait_until="networkidle")
-    expect(page.get_by_label("Skip lines")).to_have_value("")
+    expect(page.get_by_label("Lines to skip")).to_have_value("")
     expect(page.get_by_label("Delimiter")).to_have_value("")
 
 

@@ -1,14 +1,13 @@
 import { formatList, parseList } from "../lists";
+import { OPTIONS } from "../options";
 import type { Dataset, ReadingOptions } from "../types";
-import { Choice, Field, NumberField } from "./fields";
 import { type Edited, textOf } from "./Form";
+import { fieldFor } from "./OptionField";
 
-const FROM_THE_FILE = { "": "From the file" };
-const OPTIONS: (keyof ReadingOptions)[] = [
-  ...(["label_column", "ignore_columns", "label_type", "header", "skip_lines"] as const),
-  ...(["delimiter", "decimal", "encoding", "sheet", "class_folders"] as const),
-];
-const NULL_IF_EMPTY = ["header", "skip_lines"];
+const READING = OPTIONS.read_data;
+const NAMES = Object.keys(READING) as (keyof ReadingOptions)[];
+const ReadingField = fieldFor("read_data");
+const typeOf = (name: string) => READING[name as keyof ReadingOptions].type;
 
 /** An option as its field shows it. */
 function shown(options: ReadingOptions | undefined, name: string): string {
@@ -18,7 +17,7 @@ function shown(options: ReadingOptions | undefined, name: string): string {
 
 function valueOf(values: FormData, name: string): string | string[] {
   const text = textOf(values, name);
-  return name === "ignore_columns" ? parseList(text) : text;
+  return typeOf(name) === "list" ? parseList(text) : text;
 }
 
 /** The options that are filled in, as an upload takes them. */
@@ -30,9 +29,7 @@ export function readingOptions(values: FormData): Record<string, string | string
 /** Those that a change builds on: of a reading under way, and not of one that failed. */
 export function latestOptions(dataset: Dataset): ReadingOptions {
   const latest = (dataset.state === "reading" && dataset.tried_options) || dataset;
-  return Object.fromEntries(
-    OPTIONS.map((name) => [name, latest[name]]),
-  ) as object as ReadingOptions;
+  return Object.fromEntries(NAMES.map((name) => [name, latest[name]])) as object as ReadingOptions;
 }
 
 /** What was edited, now or for the last try. Another tab's change to the rest stays. */
@@ -42,71 +39,41 @@ export function changedOptions(values: FormData, edited: Edited, opened: Dataset
     shown(options, name) !== shown(opened, name);
   const isChanged = (name: string) =>
     edited.has(name) || (differs(opened.tried_options ?? opened, name) && !differs(latest, name));
-  const sent = (name: string) =>
-    valueOf(values, name) || (NULL_IF_EMPTY.includes(name) ? null : "");
+  const sent = (name: string) => valueOf(values, name) || (typeOf(name) === "string" ? "" : null);
   return Object.fromEntries([...values.keys()].filter(isChanged).map((name) => [name, sent(name)]));
 }
 
-/** How to read a data set. The labels follow the command's options, which messages name. */
 export function ReadingFields({ options }: { options?: ReadingOptions }) {
-  const own = (name: keyof ReadingOptions) => ({ name, value: shown(options, name) });
+  const field = (name: keyof ReadingOptions, placeholder = "From the file", hint = "") => (
+    <ReadingField name={name} value={shown(options, name)} placeholder={placeholder} hint={hint} />
+  );
+  const inline = (name: keyof ReadingOptions, example = "", size?: number) => (
+    <input
+      name={name}
+      defaultValue={shown(options, name)}
+      aria-label={READING[name].label}
+      placeholder={READING[name].label + example}
+      size={size}
+    />
+  );
   return (
     <>
       <div class="row several-lines">
         <span class="muted">For a table:</span>
-        <input
-          name="label_column"
-          defaultValue={options?.label_column}
-          aria-label="Label column"
-          placeholder="Label column"
-        />
-        <input
-          name="ignore_columns"
-          defaultValue={own("ignore_columns").value}
-          aria-label="Columns to ignore"
-          placeholder='Columns to ignore: id, "mass, kg"'
-          size={30}
-        />
+        {inline("label_column")}
+        {inline("ignore_columns", ': id, "mass, kg"', 30)}
       </div>
       <details open={options !== undefined}>
         <summary>More options, for a file that is refused or misread</summary>
         <div class="fields">
-          <Choice
-            {...own("header")}
-            label="Header"
-            options={{ ...FROM_THE_FILE, true: "The first row is a header", false: "No header" }}
-          />
-          <NumberField
-            name="skip_lines"
-            value={options?.skip_lines}
-            label="Skip lines"
-            placeholder="0"
-          />
-          <Choice
-            {...own("delimiter")}
-            label="Delimiter"
-            options={{
-              ...FROM_THE_FILE,
-              ...{ comma: "Comma", semicolon: "Semicolon", tab: "Tab", bar: "Bar", space: "Space" },
-            }}
-          />
-          <Choice
-            {...own("decimal")}
-            label="Decimal mark"
-            options={{ ...FROM_THE_FILE, point: "Point: 1.5", comma: "Comma: 1,5" }}
-          />
-          <Field {...own("encoding")} label="Encoding" placeholder="Such as cp1251" />
-          <Field {...own("sheet")} label="Sheet, or table in a zip" placeholder="The only one" />
-          <Choice
-            {...own("label_type")}
-            label="Label type"
-            options={{ ...FROM_THE_FILE, classes: "Classes", numbers: "Numbers", none: "None" }}
-          />
-          <Choice
-            {...own("class_folders")}
-            label="Class folders"
-            options={{ ...FROM_THE_FILE, outer: "The outer ones", inner: "The inner ones" }}
-          />
+          {field("header")}
+          {field("skip_lines", "0")}
+          {field("delimiter")}
+          {field("decimal")}
+          {field("encoding", "Such as cp1251")}
+          {field("sheet", "The only one", ", or table in a zip")}
+          {field("label_type")}
+          {field("class_folders")}
         </div>
       </details>
     </>

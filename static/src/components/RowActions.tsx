@@ -2,16 +2,10 @@ import { useLayoutEffect, useState } from "preact/hooks";
 
 import { api, type ApiError } from "../api";
 import { useLoaded } from "../hooks";
+import type { Dependents } from "../types";
 import { DialogButton } from "./Dialog";
 import { type Edited, textOf } from "./Form";
 import { useSeen } from "./seen";
-
-interface Dependents {
-  kind: string;
-  effect: string;
-  ids: number[];
-  detail: string;
-}
 
 interface Props {
   path: string;

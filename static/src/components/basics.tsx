@@ -12,6 +12,22 @@ export function ErrorNotice({ error }: { error?: string | null }) {
   ) : null;
 }
 
+export function NoteList({
+  notes,
+  class: kind = "muted",
+}: {
+  notes: ComponentChildren[];
+  class?: string;
+}) {
+  return (
+    <ul class={kind}>
+      {notes.map((note) => (
+        <li>{note}</li>
+      ))}
+    </ul>
+  );
+}
+
 export function StateBadge({ state }: { state: JobState }) {
   return <span class={`badge ${state}`}>{capitalised(state)}</span>;
 }

@@ -1,41 +1,34 @@
-import type { ComponentChildren } from "preact";
+import type { ComponentChildren, InputHTMLAttributes } from "preact";
 
 interface Named {
   name: string;
   label: string;
 }
 
+type FieldProps = Named &
+  Omit<InputHTMLAttributes, "value"> & { value?: string | number | null; list?: string };
+
 /** The placeholder shows the default, which applies while the field is empty. */
-export function Field(props: Named & { placeholder?: string; list?: string; value?: string }) {
-  const { label, value, ...input } = props;
+export function Field({ label, value, ...input }: FieldProps) {
   return (
     <label class="field">
       {label}
-      <input type="text" {...(input as object)} defaultValue={value} />
+      <input type="text" {...(input as object)} defaultValue={value?.toString()} />
     </label>
   );
 }
 
-export function NumberField(props: Named & { placeholder?: string; value?: number | null }) {
-  const { label, value, ...input } = props;
-  return (
-    <label class="field">
-      {label}
-      <input {...input} type="number" step="any" min={0} defaultValue={value?.toString()} />
-    </label>
-  );
+export function NumberField({ min = 0, ...field }: FieldProps) {
+  return <Field type="number" step="any" min={min} {...field} />;
 }
 
-/** `options` are labels by value. They follow any given as children. */
-export function Choice(
-  props: Named & { options?: Record<string, string>; value?: string; children?: ComponentChildren },
-) {
+/** `options` are labels by value. */
+export function Choice(props: Named & { options: Record<string, string>; value?: string }) {
   return (
     <label class="field">
       {props.label}
       <select name={props.name}>
-        {props.children}
-        {Object.entries(props.options ?? {}).map(([value, label]) => (
+        {Object.entries(props.options).map(([value, label]) => (
           <option value={value} selected={value === props.value}>
             {label}
           </option>
@@ -45,10 +38,10 @@ export function Choice(
   );
 }
 
-export function Check({ name, label, value }: Named & { value?: number }) {
+export function Check({ name, label }: Named) {
   return (
     <label class="row">
-      <input type="checkbox" name={name} value={value ?? "on"} /> {label}
+      <input type="checkbox" name={name} /> {label}
     </label>
   );
 }

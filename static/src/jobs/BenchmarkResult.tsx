@@ -2,19 +2,17 @@ import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { StageName, Stat, Table } from "../components/basics";
 import { Chart, LABELLED_BARS, roomForLabels, titled } from "../components/Chart";
 import { bytes, capitalised, cores, figure, milliseconds, plural } from "../format";
-import type { Benchmark, JobEvent } from "../types";
+import type { Benchmark, ThroughputMetric } from "../types";
 import { verdict } from "./PartitionResult";
 import { stageAxis, stageLabel, Timeline } from "./Timeline";
 
-export function BenchmarkResult({
-  result,
-  metrics,
-  trace,
-}: {
+interface Props {
   result: Benchmark;
-  metrics: JobEvent[];
+  metrics: ThroughputMetric[];
   trace?: string;
-}) {
+}
+
+export function BenchmarkResult({ result, metrics, trace }: Props) {
   const { latency_ms: latency, basis } = result;
   const baseline = result.baselines[0]!;
   return (
@@ -178,8 +176,8 @@ function Latencies({ result }: { result: Benchmark }) {
   );
 }
 
-export function RoundsChart({ metrics }: { metrics: JobEvent[] }) {
-  const lines = [...new Set(metrics.map((metric) => metric.series!))].map((series, index) => {
+export function RoundsChart({ metrics }: { metrics: ThroughputMetric[] }) {
+  const lines = [...new Set(metrics.map((metric) => metric.series))].map((series, index) => {
     const rounds = metrics.filter((metric) => metric.series === series);
     return { ...seriesLine(series, index, rounds), x: rounds.map(({ round }) => round) };
   });
@@ -211,7 +209,7 @@ function Sweep({ result }: { result: Benchmark }) {
   );
 }
 
-function seriesLine(name: string, index: number, points: { throughput?: number }[]) {
+function seriesLine(name: string, index: number, points: { throughput: number }[]) {
   const y = points.map(({ throughput }) => throughput);
   const line = {
     color: index ? NEUTRAL : PIPELINE,

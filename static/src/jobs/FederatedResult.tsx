@@ -2,10 +2,10 @@ import { PIPELINE } from "../colours";
 import { Stat } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
 import { bytes, chartText, figure, plural } from "../format";
-import type { Division, Federated, Job, JobEvent } from "../types";
+import type { ClientShares, FederatedResult as Result, Job, JobEvent } from "../types";
 import { NewModel, Resume } from "./NewModel";
 
-type History = Federated["history"];
+type History = Result["history"];
 
 const LABELS: Record<string, string> = {
   loss: "clients' training",
@@ -22,16 +22,22 @@ const counting = (title: string, items: number) => ({
 /** A round that was run again after a restart replaces its first try. */
 function liveHistory(events: JobEvent[]): History {
   const history: History = {};
-  for (const { round, values } of events.filter(({ series }) => series === "round")) {
-    for (const [name, value] of Object.entries(values!)) (history[name] ??= [])[round! - 1] = value;
+  for (const { round, values } of events.filter((event) => "round" in event && "values" in event)) {
+    for (const [name, value] of Object.entries(values)) (history[name] ??= [])[round - 1] = value;
   }
   return history;
 }
 
-export function FederatedResult({ job, events }: { job: Job; events: JobEvent[] }) {
-  const result = job.result as Federated | null;
+export function FederatedResult({
+  job,
+  events,
+}: {
+  job: Job & { kind: "federate" };
+  events: JobEvent[];
+}) {
+  const { result } = job;
   const history = result?.history ?? liveHistory(events);
-  const division = result?.division ?? events.findLast(({ series }) => series === "division");
+  const division = result?.division ?? events.findLast((event) => "sizes" in event);
   const chart = (title: string, note: string, wanted: (name: string) => boolean) => {
     const data = Object.keys(history)
       .filter(wanted)
@@ -57,7 +63,7 @@ export function FederatedResult({ job, events }: { job: Job; events: JobEvent[] 
         {chart("Bytes for each client", "counted from tensor sizes", (name) =>
           name.startsWith("bytes_"),
         )}
-        {division && <Holdings division={division as Division} classes={result?.classes ?? []} />}
+        {division && <Holdings {...division} classes={result?.classes ?? []} />}
       </div>
     </div>
   );
@@ -65,7 +71,7 @@ export function FederatedResult({ job, events }: { job: Job; events: JobEvent[] 
 
 const isMetric = (name: string) => name.startsWith("val_") && !name.endsWith("loss");
 
-function Outcome({ job, result }: { job: Job; result: Federated }) {
+function Outcome({ job, result }: { job: Job; result: Result }) {
   const { round_seconds: seconds, history } = result;
   const total = (name: string) =>
     history[name]!.reduce((sum: number, value) => sum + (value ?? 0), 0);
@@ -96,13 +102,7 @@ function Outcome({ job, result }: { job: Job; result: Federated }) {
   );
 }
 
-function Holdings({
-  division: { sizes, by_class },
-  classes,
-}: {
-  division: Division;
-  classes: string[];
-}) {
+function Holdings({ sizes, by_class, classes }: ClientShares & { classes: string[] }) {
   const width = by_class?.[0]!.length ?? 0;
   const data = by_class
     ? by_class[0]!.map((_, label) => ({

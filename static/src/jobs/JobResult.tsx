@@ -1,4 +1,6 @@
-import type { Benchmark, Job, JobEvent, Manifest, Profile, Proposal, Slicing } from "../types";
+import { NoteList, Table } from "../components/basics";
+import { capitalised, count, plural, small, some } from "../format";
+import type { AutoSplitResult, ImportResult, Job, JobEvent, SliceResult } from "../types";
 import { thisAttempt } from "./attempts";
 import { BenchmarkResult, RoundsChart } from "./BenchmarkResult";
 import { FederatedResult } from "./FederatedResult";
@@ -6,8 +8,6 @@ import { NewModel } from "./NewModel";
 import { PartitionResult, VerificationTable } from "./PartitionResult";
 import { TrainingResult } from "./TrainingResult";
 import { ProfileResult, type ProposalActions, ProposalResult } from "./TuningResults";
-import { count, plural, small, some } from "../format";
-import type { Model } from "../types";
 
 interface Props {
   job: Job;
@@ -16,43 +16,50 @@ interface Props {
 }
 
 export function JobResult({ job, events, proposals }: Props) {
-  const metrics = thisAttempt(events).filter((event) => event.type === "metric");
-  const failedCheck = job.error?.data.verification;
+  const rounds = thisAttempt(events).filter((event) => "throughput" in event);
+  const failedCheck = job.error?.data?.verification;
   if (failedCheck) return <VerificationTable verification={failedCheck} />;
   if (job.kind === "train") return <TrainingResult job={job} events={events} />;
   if (job.kind === "federate") return <FederatedResult job={job} events={events} />;
-  if (!job.result) return metrics.length ? <RoundsChart metrics={metrics} /> : null;
+  if (!job.result) return rounds.length ? <RoundsChart metrics={rounds} /> : null;
   switch (job.kind) {
     case "partition":
-      return <PartitionResult job={job} manifest={job.result as Manifest} />;
+      return <PartitionResult job={job} manifest={job.result} />;
     case "benchmark":
-      return (
-        <BenchmarkResult
-          result={job.result as Benchmark}
-          metrics={metrics}
-          trace={job.artifacts[0]?.url}
-        />
-      );
+      return <BenchmarkResult result={job.result} metrics={rounds} trace={job.artifacts[0]?.url} />;
     case "profile":
-      return <ProfileResult profile={job.result as Profile} />;
+      return <ProfileResult profile={job.result} />;
     case "slice":
-      return <SliceResult job={job} result={job.result as Slicing} />;
+      return <Sliced job={job} {...job.result} />;
     case "import":
-      return <ImportResult facts={job.result} />;
+      return <Imported {...job.result} />;
     case "read_data":
-      return <DataResult notes={(job.result as { notes: string[] }).notes} />;
+      return <DataRead notes={job.result.notes} />;
+    case "autosplit":
+    case "offload":
+      return (
+        <ProposalResult job={job} proposal={job.result as AutoSplitResult} actions={proposals} />
+      );
     default:
-      return <ProposalResult job={job} proposal={job.result as Proposal} actions={proposals} />;
+      return <PlainResult job={job} />;
   }
 }
 
-function SliceResult({
-  job,
-  result: { node, parts, verification },
-}: {
-  job: Job;
-  result: Slicing;
-}) {
+/** For a kind of job that has no page of its own. */
+function PlainResult({ job }: { job: Job }) {
+  const { summary, ...rest } = job.result as { summary?: string };
+  const rows = Object.entries(rest)
+    .filter(([, value]) => typeof value !== "object")
+    .map(([name, value]) => [capitalised(name.replaceAll("_", " ")), String(value)]);
+  return (
+    <div class="stack">
+      <p class="headline">{summary}</p>
+      <Table columns={["Figure", "Value>"]} rows={rows} />
+    </div>
+  );
+}
+
+function Sliced({ job, node, parts, verification }: SliceResult & { job: Job }) {
   return (
     <div class="stack">
       <p class="headline">
@@ -64,25 +71,21 @@ function SliceResult({
   );
 }
 
-function DataResult({ notes }: { notes: string[] }) {
+function DataRead({ notes }: { notes: string[] }) {
   return (
     <div class="stack">
       <p class="headline">
         The file is read, and stands among your <a href="/datasets/">data sets</a>.
       </p>
-      <ul class="muted">
-        {notes.map((note) => (
-          <li>{note}</li>
-        ))}
-      </ul>
+      <NoteList notes={notes} />
     </div>
   );
 }
 
-function ImportResult({ facts }: { facts: Model["facts"] }) {
+function Imported({ format, nodes, params }: ImportResult) {
   return (
     <p class="headline">
-      {facts.format}: {plural(facts.nodes!, "node")} and {count(facts.params!)} parameters.
+      {format}: {plural(nodes, "node")} and {count(params)} parameters.
     </p>
   );
 }

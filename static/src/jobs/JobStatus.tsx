@@ -1,6 +1,6 @@
 import { useAction } from "../actions";
 import { api } from "../api";
-import { ErrorNotice, StateBadge } from "../components/basics";
+import { ErrorNotice, NoteList, StateBadge } from "../components/basics";
 import { duration } from "../format";
 import type { JobEvent } from "../types";
 import { thisAttempt } from "./attempts";
@@ -47,14 +47,14 @@ export function JobProgress({ live }: { live: LiveJob }) {
 }
 
 export function Notices({ events }: { events: JobEvent[] }) {
-  const messages = events.filter(({ type }) => type === "notice").map(({ message }) => message);
-  return messages.length ? (
-    <ul class="notice notes">
-      {[...new Set(messages)].slice(0, 20).map((message) => (
-        <li>{message}</li>
-      ))}
-    </ul>
-  ) : null;
+  const notices = events.filter((event) => event.type === "notice");
+  const messages = [...new Set(notices.map(({ message }) => message))].slice(0, 20);
+  return messages.length ? <NoteList class="notice notes" notes={messages} /> : null;
+}
+
+function logLine(event: JobEvent): string {
+  if (event.type === "finished") return event.state;
+  return ("message" in event && event.message) || event.type;
 }
 
 export function EventLog({ events }: { events: JobEvent[] }) {
@@ -66,8 +66,7 @@ export function EventLog({ events }: { events: JobEvent[] }) {
       <ol>
         {lines.slice(-300).map((event) => (
           <li key={event.seq} data-seq={event.seq}>
-            <time>{new Date(event.at).toLocaleTimeString()}</time>{" "}
-            {event.message ?? event.state ?? event.type}
+            <time>{new Date(event.at).toLocaleTimeString()}</time> {logLine(event)}
           </li>
         ))}
       </ol>

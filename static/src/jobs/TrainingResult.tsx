@@ -2,12 +2,18 @@ import { NEUTRAL, PIPELINE } from "../colours";
 import { StageName, Stat, Table } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
 import { bytes, chartText, cores, figure, milliseconds, plural } from "../format";
-import type { Job, JobEvent, Training } from "../types";
+import type { Job, JobEvent, Span, TrainingMetric, TrainingResult as Result } from "../types";
 import { NewModel, Resume } from "./NewModel";
 import { Timeline } from "./Timeline";
 
-export function TrainingResult({ job, events }: { job: Job; events: JobEvent[] }) {
-  const result = job.result as Training | null;
+export function TrainingResult({
+  job,
+  events,
+}: {
+  job: Job & { kind: "train" };
+  events: JobEvent[];
+}) {
+  const { result } = job;
   return (
     <div class="stack">
       <Resume job={job} />
@@ -16,7 +22,7 @@ export function TrainingResult({ job, events }: { job: Job; events: JobEvent[] }
         <Curves events={events} history={result?.history} />
         {result && result.timeline.length > 0 && (
           <Timeline
-            spans={result.timeline}
+            spans={result.timeline as Span[]}
             note={`one ${result.basis} step; F is forward, B backward, grey the update, and gaps are bubbles`}
           />
         )}
@@ -26,7 +32,7 @@ export function TrainingResult({ job, events }: { job: Job; events: JobEvent[] }
   );
 }
 
-function Outcome({ job, result }: { job: Job; result: Training }) {
+function Outcome({ job, result }: { job: Job; result: Result }) {
   return (
     <>
       <p class="headline">{result.summary}</p>
@@ -59,11 +65,11 @@ function Outcome({ job, result }: { job: Job; result: Training }) {
   );
 }
 
-function Curves({ events, history }: { events: JobEvent[]; history?: Training["history"] }) {
+function Curves({ events, history }: { events: JobEvent[]; history?: Result["history"] }) {
   // After a restart from a checkpoint, the steps that were done again replace their first try.
-  const points: JobEvent[] = [];
-  for (const event of events.filter(({ type }) => type === "metric")) {
-    while (points.length && points.at(-1)!.epoch! > event.epoch!) points.pop();
+  const points: TrainingMetric[] = [];
+  for (const event of events.filter((event) => "epoch" in event)) {
+    while (points.length && points.at(-1)!.epoch > event.epoch) points.pop();
     points.push(event);
   }
   const steps = points.filter(({ series }) => series === "step");
@@ -85,7 +91,7 @@ function Curves({ events, history }: { events: JobEvent[]; history?: Training["h
           mode,
           name: chartText(name) + suffix,
           x: rows.map((row) => row.epoch),
-          y: rows.map((row) => row.values![name]),
+          y: rows.map((row) => row.values[name]),
           ...(suffix && { line: { color: NEUTRAL, width: 1 } }),
         }));
     return [...of(epochs, "lines+markers", ""), ...of(steps, "lines", ", running")];
@@ -115,7 +121,7 @@ function Curves({ events, history }: { events: JobEvent[]; history?: Training["h
   );
 }
 
-function StageTable({ result }: { result: Training }) {
+function StageTable({ result }: { result: Result }) {
   return (
     <div class="card">
       <Table

@@ -6,7 +6,7 @@ import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { ErrorNotice, StageName, Table } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
 import { bytes, chartText, figure, milliseconds, plural, shorten, some } from "../format";
-import type { Job, Plan, Profile, Proposal, Stage } from "../types";
+import type { AutoSplitResult, Job, Obstacle, Plan, Profiles, Stage } from "../types";
 
 /** In the studio, a proposal is shown in place of the plan until it is applied or closed. */
 export interface ProposalActions {
@@ -17,16 +17,16 @@ export interface ProposalActions {
   save: () => Promise<void>;
 }
 
-export function ProposalResult({
-  job,
-  proposal,
-  actions,
-}: {
+interface Props {
   job: Job;
-  proposal: Proposal;
+  proposal: AutoSplitResult & { left_on_fallback?: Obstacle[] };
   actions?: ProposalActions;
-}) {
-  const { stages, estimate, curve, measured = [] } = proposal;
+}
+
+export function ProposalResult({ job, proposal, actions }: Props) {
+  const { estimate, curve, measured = [] } = proposal;
+  // A plan file may leave a stage's target open, and a proposal never does.
+  const stages = proposal.stages as Stage[];
   const saving = useAction();
   useLayoutEffect(() => (actions?.preview(stages), () => actions?.preview(null)), [job.id]);
   const saveAsNew = () =>
@@ -114,7 +114,7 @@ export function ProposalResult({
   );
 }
 
-export function ProfileResult({ profile }: { profile: Profile }) {
+export function ProfileResult({ profile }: { profile: Profiles }) {
   const able = profile.targets.filter((target) => !target.failure);
   const hovertext = profile.nodes.map((node) => chartText(shorten(node, 60)));
   const bars = (name: string, y: number[], color: string) => ({

@@ -1,8 +1,9 @@
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useMemo, useState } from "preact/hooks";
 
 import { api, type ApiError, isSignedOut } from "../api";
 import { useLoaded, usePolling, useWindowEvent } from "../hooks";
-import type { Job, JobEvent } from "../types";
+import { withLabels } from "../labels";
+import type { Job, JobEvent, JobSummary } from "../types";
 
 /** By the code with which the server closes the socket. */
 const ENDINGS: Record<number, string> = {
@@ -27,11 +28,12 @@ export function useJob(id: number) {
   const { value: job, error, reload } = useLoaded(load, [id]);
   useWindowEvent("reconnected", () => setSignedOut(undefined));
 
-  const events = useEvents(ended ? undefined : id, reload, async (code) => {
+  const sent = useEvents(ended ? undefined : id, reload, async (code) => {
     // A browser is not told why a socket was refused, so the API is asked.
     if (ENDINGS[code]) end(ENDINGS[code]);
     else await load().then(reload, () => {});
   });
+  const events = useMemo(() => withLabels(sent, job?.kind), [sent, job?.kind]);
   // What a queued job waits for changes without an event of its own.
   usePolling(reload, !ended && (job?.state === "queued" || Boolean(error)));
   return { job: ended ? undefined : job, events, error: ended ?? error, reload };
@@ -85,4 +87,4 @@ function useEvents(
 }
 
 export type LiveJob = ReturnType<typeof useJob>;
-export const isActive = (job: Job) => job.state === "queued" || job.state === "running";
+export const isActive = (job: JobSummary) => job.state === "queued" || job.state === "running";

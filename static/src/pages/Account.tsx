@@ -8,24 +8,8 @@ import { Choice, Field } from "../components/fields";
 import { Form, textOf } from "../components/Form";
 import { bytes, moment } from "../format";
 import { useQuery, useRefreshed } from "../hooks";
-
-interface Token {
-  id: number;
-  name: string;
-  prefix: string;
-  secret: string | null;
-  read_only: boolean;
-  expires_at: string | null;
-  created_at: string;
-  last_used_at: string | null;
-}
-
-interface Limits {
-  username: string;
-  storage_used: number;
-  storage_limit: number;
-  queue_limit: number;
-}
+import { LABELS } from "../labels";
+import type { Account as Limits, Token } from "../types";
 
 const LIFETIMES = {
   "": "Never",
@@ -95,7 +79,7 @@ export function Account() {
           label="It can"
           options={{ write: "Read and write", read: "Only read" }}
         />
-        <Choice name="lifetime" label="It expires" options={LIFETIMES} />
+        <Choice name="lifetime" label={LABELS.expires_at} options={LIFETIMES} />
         <button ref={submit} class="primary">
           Create a token
         </button>

@@ -13,14 +13,14 @@ import {
   small,
 } from "../format";
 import { useLoaded, useQuery } from "../hooks";
-import type { Benchmark, Federated, Job, Manifest, Proposal, Training } from "../types";
+import { labelOf } from "../labels";
+import type { AutoSplitResult, Benchmark, FederatedResult, Job, TrainingResult } from "../types";
 
 const MOST_JOBS = 8;
 
 type Result = Partial<
-  Omit<Benchmark & Training & Federated & Proposal, "stages"> & {
+  Omit<Benchmark & TrainingResult & FederatedResult & AutoSplitResult, "stages"> & {
     stages: { target: string; replica?: number; worker?: number; peak_memory_bytes?: number }[];
-    verification: Manifest["verification"];
   }
 >;
 
@@ -91,8 +91,8 @@ export function Compare() {
     ...options
       .filter((name) => name !== "batch_size")
       .map((name) => [
-        `Option: ${name.replaceAll("_", " ")}`,
-        ...jobs.map((job) => optionText(job.params[name])),
+        `Option: ${labelOf(name, jobs.find((job) => name in job.params)!.kind) ?? name}`,
+        ...jobs.map((job) => optionText((job.params as Record<string, unknown>)[name])),
       ])
       .filter(([, ...cells]) => new Set(cells).size > 1),
   ].filter(([, ...cells]) => cells.some(Boolean));

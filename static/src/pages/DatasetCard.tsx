@@ -19,7 +19,8 @@ const MOST_CLASSES_SHOWN = 20;
 export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange: () => void }) {
   const { run, error, busy } = useAction();
   const path = `datasets/${dataset.id}/`;
-  const preview = dataset.state === "ready" ? dataset.facts.preview : {};
+  const facts = dataset.state === "ready" ? (dataset.facts as DataFacts) : undefined;
+  const preview = facts?.preview ?? {};
   const seen = useSeen(path);
   useLayoutEffect(() => seen.note({ label_column: dataset.label_column }), [dataset]);
   const labelBy = (label_column: string) =>
@@ -57,7 +58,7 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
       ) : (
         <ErrorNotice error={failureOf(dataset)} />
       )}
-      {dataset.state === "ready" && <Facts facts={dataset.facts} />}
+      {facts && <Facts facts={facts} />}
       {dataset.state === "unread" && (
         <p class="muted">
           The file is kept, but has not been read. “Read again” takes other options.

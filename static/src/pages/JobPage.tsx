@@ -6,12 +6,12 @@ import { kindName, moment, namedShapes } from "../format";
 import { JobResult } from "../jobs/JobResult";
 import { EventLog, JobStatus, Notices } from "../jobs/JobStatus";
 import { isActive, useJob } from "../jobs/useJob";
-import type { Job } from "../types";
+import type { Job, JobSummary } from "../types";
 
-export const rerun = ({ id }: Job) =>
+export const rerun = ({ id }: JobSummary) =>
   api<Job>("POST", `jobs/${id}/rerun/`).then((again) => leave(`/jobs/${again.id}/`));
 
-export const canRerun = (job: Job) =>
+export const canRerun = (job: JobSummary) =>
   !!job.model && !job.read_only && !isActive(job) && job.kind !== "import";
 
 export function JobPage({ id }: { id: number }) {
@@ -68,7 +68,7 @@ export function JobPage({ id }: { id: number }) {
 }
 
 function Origin({ job }: { job: Job }) {
-  const rate = job.params.learning_rate as number | undefined;
+  const rate = "learning_rate" in job.params ? job.params.learning_rate : undefined;
   return (
     <p class="muted">
       Resumed from <a href={`/jobs/${job.resumes}/`}>job {job.resumes}</a>

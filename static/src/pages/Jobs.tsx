@@ -4,23 +4,11 @@ import { ErrorNotice, StateBadge, Table } from "../components/basics";
 import { kindName, duration, moment } from "../format";
 import { usePolling, useQuery, useRefreshed } from "../hooks";
 import { isActive } from "../jobs/useJob";
-import type { Job, Page } from "../types";
+import { JOB_STATES, OPTIONS } from "../options";
+import type { PaginatedJobSummaryList } from "../types";
 import { canRerun, rerun } from "./JobPage";
 
-const KINDS = [
-  "import",
-  "read_data",
-  "partition",
-  "benchmark",
-  "train",
-  "federate",
-  "profile",
-  "autosplit",
-  "offload",
-  "slice",
-];
 const PAGE_SIZE = 50;
-const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
 export function Jobs() {
   const [kind, setKind] = useQuery("kind");
@@ -38,7 +26,7 @@ export function Jobs() {
     page_size: String(PAGE_SIZE),
   }).toString();
   const { value, error, reload } = useRefreshed(
-    () => api<Page<Job>>("GET", `jobs/?${query}`),
+    () => api<PaginatedJobSummaryList>("GET", `jobs/?${query}`),
     [query],
   );
   usePolling(reload, value?.results.some(isActive) ?? false);
@@ -71,8 +59,8 @@ export function Jobs() {
         >
           Compare {ticked.length || ""}
         </button>
-        {filter("Kind", KINDS, kind, setKind)}
-        {filter("State", STATES, state, setState)}
+        {filter("Kind", Object.keys(OPTIONS), kind, setKind)}
+        {filter("State", [...JOB_STATES], state, setState)}
       </div>
       {hidden.length > 0 && (
         <p class="notice">

@@ -9,14 +9,8 @@ import { Share } from "../components/Share";
 import { count, moment } from "../format";
 import { useLoaded, usePolling, useRefreshed } from "../hooks";
 import { useJob } from "../jobs/useJob";
-import type { Model } from "../types";
+import type { Model, ReadFacts, ZooEntry } from "../types";
 import { modelForms } from "./modelForms";
-
-interface ZooEntry {
-  name: string;
-  summary: string;
-  application: string | null;
-}
 
 const open = (model: Model) => leave(`/models/${model.id}/?import=${model.job}`);
 
@@ -53,7 +47,7 @@ export function Library() {
 /** A model that cannot be imported leaves the list, so the reason is shown here. */
 function ImportFailure({ model }: { model: Model }) {
   const failure = useJob(model.job!).job?.error;
-  if (failure?.data.inputs)
+  if (failure?.data?.inputs)
     return <p class="notice warning">{model.name} needs an input size. Open it to give one.</p>;
   return <ErrorNotice error={failure && `${model.name} was not imported. ${failure.detail}`} />;
 }
@@ -61,7 +55,13 @@ function ImportFailure({ model }: { model: Model }) {
 function standing({ state, facts, untrained }: Model): string {
   if (state === "importing") return "importing";
   if (facts.shapes_needed?.length) return "needs a shape";
-  return facts.runnable ? (untrained ? "untrained" : "") : "cannot run";
+  if (!("runnable" in facts && facts.runnable)) return "cannot run";
+  return untrained ? "untrained" : "";
+}
+
+function factCells({ format, nodes, params, flops }: Partial<ReadFacts>) {
+  const totals = [params, flops].map((value) => (value ? count(value) : ""));
+  return [format, nodes?.toLocaleString("en"), ...totals];
 }
 
 function OwnModels({ models, reload }: { models: Model[]; reload: () => void }) {
@@ -78,9 +78,7 @@ function OwnModels({ models, reload }: { models: Model[]; reload: () => void }) 
               {standing(model) && <span class="badge">{standing(model)}</span>}{" "}
               {!model.read_only && model.readers.length > 0 && <span class="badge">shared</span>}
             </>,
-            model.facts.format,
-            model.facts.nodes?.toLocaleString("en"),
-            ...[model.facts.params, model.facts.flops].map((value) => (value ? count(value) : "")),
+            ...factCells(model.facts),
             moment(model.created_at),
             model.read_only ? (
               <span class="muted">Shared by {model.owner}</span>

@@ -56,7 +56,7 @@ export function StudioPage({ id }: { id: number }) {
   studio.searchParams.delete("reading");
   const onEnd = (job: Job) => {
     if (job.state === "succeeded") location.replace(studio);
-    else if (job.error?.data.inputs) reload();
+    else if (job.error?.data?.inputs) reload();
   };
   return (
     <Importing name={model.name} job={jobId} back={ready && studio.href} onEnd={onEnd}>
@@ -71,15 +71,8 @@ export function StudioPage({ id }: { id: number }) {
   );
 }
 
-function ImportAgain({
-  model,
-  cause,
-  startImport,
-}: {
-  model: Model;
-  cause: string;
-  startImport: StartImport;
-}) {
+function ImportAgain(props: { model: Model; cause: string; startImport: StartImport }) {
+  const { model, cause, startImport } = props;
   const { run, error, busy } = useAction();
   const start = () => startImport(() => api<Model>("POST", `models/${model.id}/import/`, {}));
   return (

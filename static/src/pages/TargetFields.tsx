@@ -1,8 +1,9 @@
 import { useState } from "preact/hooks";
 
-import { Field, NumberField, OnlyIf } from "../components/fields";
+import { Choice, Field, NumberField, OnlyIf } from "../components/fields";
 import { type Edited, textOf } from "../components/Form";
-import type { SavedTarget, Target } from "../types";
+import { LABELS } from "../labels";
+import type { SavedTarget, BuiltinTarget } from "../types";
 
 const LINKS = {
   "same-machine": "Same machine",
@@ -38,41 +39,38 @@ export function changesOf(values: FormData, edited: Edited) {
   );
 }
 
-export function TargetFields({ builtin, saved }: { builtin: Target[]; saved?: SavedTarget }) {
+export function TargetFields({
+  builtin,
+  saved,
+}: {
+  builtin: BuiltinTarget[];
+  saved?: SavedTarget;
+}) {
   const [preset, setPreset] = useState(saved ? "" : "same-machine");
   const number = (
-    name: string,
-    label: string,
-    value: number | null | undefined,
-    placeholder: string,
-  ) => <NumberField {...{ name, label, value, placeholder }} />;
+    name: "threads" | "slowdown" | "bandwidth_mbps" | "latency_ms",
+    empty: string,
+  ) => <NumberField name={name} label={LABELS[name]} value={saved?.[name]} placeholder={empty} />;
+  const runtimes = Object.fromEntries(builtin.map(({ name, label }) => [name, label]));
+  if (saved) runtimes[saved.target] ??= saved.target;
   const megabytes = saved?.memory_limit && saved.memory_limit / 1e6;
   return (
     <>
       <label class="field">
-        Name
+        {LABELS.name}
         <input name="name" defaultValue={saved?.name} placeholder="phone" required />
       </label>
+      <Choice name="target" label={LABELS.target} options={runtimes} value={saved?.target} />
+      {number("threads", "Any")}
+      <NumberField
+        name="memory_limit"
+        label={`${LABELS.memory_limit} in MB`}
+        value={megabytes}
+        placeholder="None"
+      />
+      {number("slowdown", "1")}
       <label class="field">
-        Runtime, precision and device
-        <select name="target">
-          {builtin.map(({ name, label }) => (
-            <option value={name} selected={name === saved?.target}>
-              {label}
-            </option>
-          ))}
-          {saved && !builtin.some(({ name }) => name === saved.target) && (
-            <option value={saved.target} selected>
-              {saved.target}
-            </option>
-          )}
-        </select>
-      </label>
-      {number("threads", "Threads", saved?.threads, "Any")}
-      {number("memory_limit", "Memory limit in MB", megabytes, "None")}
-      {number("slowdown", "Times slower than the worker", saved?.slowdown, "1")}
-      <label class="field">
-        Link
+        {LABELS.link}
         <select
           name="link"
           value={preset}
@@ -85,15 +83,10 @@ export function TargetFields({ builtin, saved }: { builtin: Target[]; saved?: Sa
         </select>
       </label>
       <OnlyIf applies={!preset}>
-        {number("bandwidth_mbps", "Bandwidth in Mbit/s", saved?.bandwidth_mbps, "Local")}
-        {number("latency_ms", "One-way latency in ms", saved?.latency_ms, "0")}
+        {number("bandwidth_mbps", "Local")}
+        {number("latency_ms", "0")}
       </OnlyIf>
-      <Field
-        name="resource"
-        label="Ray resource, to run elsewhere"
-        value={saved?.resource ?? ""}
-        placeholder="None"
-      />
+      <Field name="resource" label={LABELS.resource} value={saved?.resource} placeholder="None" />
     </>
   );
 }

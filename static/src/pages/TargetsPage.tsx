@@ -9,12 +9,12 @@ import { DeleteButton } from "../components/RowActions";
 import { useSeen } from "../components/seen";
 import { bytes, milliseconds } from "../format";
 import { useLoaded, usePolling, useRefreshed } from "../hooks";
-import type { SavedTarget, Target, Worker } from "../types";
+import type { SavedTarget, BuiltinTarget, Worker } from "../types";
 import { changesOf, TargetFields, targetOf } from "./TargetFields";
 
 export function TargetsPage() {
   const { value: saved = [], error, reload } = useRefreshed(() => listAll<SavedTarget>("targets/"));
-  const { value: builtin = [] } = useLoaded(() => api<Target[]>("GET", "targets/builtin/"));
+  const { value: builtin = [] } = useLoaded(() => api<BuiltinTarget[]>("GET", "targets/builtin/"));
   return (
     <div class="stack roomy">
       <h1>Targets and workers</h1>
@@ -97,7 +97,7 @@ function Workers() {
   );
 }
 
-function NewTarget({ builtin, onAdded }: { builtin: Target[]; onAdded: () => void }) {
+function NewTarget({ builtin, onAdded }: { builtin: BuiltinTarget[]; onAdded: () => void }) {
   const { run, error, busy } = useAction();
   const [added, setAdded] = useState(0);
   const add = (values: FormData) =>
@@ -119,7 +119,11 @@ function NewTarget({ builtin, onAdded }: { builtin: Target[]; onAdded: () => voi
   );
 }
 
-function EditTarget(props: { target: SavedTarget; builtin: Target[]; onChange: () => void }) {
+function EditTarget(props: {
+  target: SavedTarget;
+  builtin: BuiltinTarget[];
+  onChange: () => void;
+}) {
   const { target, builtin, onChange } = props;
   const path = `targets/${target.id}/`;
   const seen = useSeen(path);
@@ -138,7 +142,13 @@ function EditTarget(props: { target: SavedTarget; builtin: Target[]; onChange: (
 }
 
 /** The target as it is when its dialog opens. The list may be hours old. */
-function CurrentFields({ load, builtin }: { load: () => Promise<SavedTarget>; builtin: Target[] }) {
+function CurrentFields({
+  load,
+  builtin,
+}: {
+  load: () => Promise<SavedTarget>;
+  builtin: BuiltinTarget[];
+}) {
   const { value, error } = useLoaded(load);
   if (!value) return <p class="muted">{error ?? "Loading the target…"}</p>;
   return (

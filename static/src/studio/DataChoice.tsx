@@ -2,6 +2,7 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { api, listAll } from "../api";
 import { useRefreshed, useWindowEvent } from "../hooks";
+import { type Kind, labelOf, type OptionName } from "../labels";
 import type { BuiltinData, DataFacts, Dataset, Graph } from "../types";
 
 export interface DataOption {
@@ -10,7 +11,7 @@ export interface DataOption {
 }
 
 const sampleSize = (shape?: number[] | null) =>
-  shape?.slice(1).reduce((size, own) => size * own, 1);
+  shape?.slice(1).reduce((size, length) => size * length, 1);
 
 /** The latest data that suits the model's input. Synthetic data suits any. */
 function suitedData({ inputs }: Graph, datasets: Dataset[]): string {
@@ -18,7 +19,9 @@ function suitedData({ inputs }: Graph, datasets: Dataset[]): string {
   const suits = ({ kind, arrays }: DataFacts) =>
     arrays.length > 1 &&
     (kind === "images" ? shape?.length === 4 : sampleSize(arrays[0]!.shape) === sampleSize(shape));
-  const upload = datasets.find((dataset) => dataset.state === "ready" && suits(dataset.facts));
+  const upload = datasets.find(
+    (dataset) => dataset.state === "ready" && suits(dataset.facts as DataFacts),
+  );
   return (
     upload?.id.toString() ?? (sampleSize(shape) === 28 * 28 ? "fashion-mnist-sample" : "synthetic")
   );
@@ -45,9 +48,9 @@ export function useData(graph: Graph) {
 
 export type Data = ReturnType<typeof useData>;
 
-interface Props {
-  name: string;
-  label: string;
+interface Props<K extends Kind> {
+  kind: K;
+  name: OptionName<K>;
   data: Data;
   /** The label of an empty choice, which is then the default in place of the suited data. */
   none?: string;
@@ -56,7 +59,7 @@ interface Props {
 }
 
 /** A choice that is no longer on offer stays, and stops the form until the user picks another. */
-export function DataChoice({ name, label, data, none, extra, onPick }: Props) {
+export function DataChoice<K extends Kind>({ kind, name, data, none, extra, onPick }: Props<K>) {
   const [picked, setPicked] = useState<DataOption>();
   const empty = none ? [{ value: "", label: none }] : [];
   const offered = [...empty, ...data.options, ...(extra && data.suited ? [extra] : [])];
@@ -75,7 +78,7 @@ export function DataChoice({ name, label, data, none, extra, onPick }: Props) {
   return (
     <>
       <label class="field">
-        {label}
+        {labelOf(name, kind)}
         <select
           ref={select}
           name={name}

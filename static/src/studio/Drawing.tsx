@@ -120,7 +120,7 @@ function Box({
           width={NODE_WIDTH}
           height={NODE_HEIGHT}
           rx={6}
-          opacity={(0.5 * value) / shading!.most}
+          opacity={(0.5 * value) / shading.most}
         />
       )}
       {detailed && (

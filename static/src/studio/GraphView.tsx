@@ -2,7 +2,7 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 
 import { stageColour } from "../colours";
 import { bytes, plural } from "../format";
-import type { Estimate } from "../types";
+import type { PlanEstimate } from "../types";
 import type { Row } from "./blocks";
 import { addCut, bounds, canCut } from "./draft";
 import { startDrag } from "./dragging";
@@ -22,7 +22,7 @@ interface Props {
   view: View;
   picture: Picture;
   crossing: number[];
-  estimate?: Estimate;
+  estimate?: PlanEstimate;
   training: boolean;
   onView: (positions: [number, number]) => void;
 }

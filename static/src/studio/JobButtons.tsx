@@ -1,9 +1,12 @@
-import { Check, Choice, Field, NumberField } from "../components/fields";
+import { fieldFor } from "../components/OptionField";
 import type { Graph } from "../types";
 import { DataChoice, DataFailure, useData } from "./DataChoice";
 import type { Draft } from "./draft";
 import { JobButton, type Launcher } from "./JobForm";
 import { FederateMenu, TrainMenu } from "./TrainingMenus";
+
+const PartitionField = fieldFor("partition");
+const BenchmarkField = fieldFor("benchmark");
 
 interface Props {
   launcher: Launcher;
@@ -20,34 +23,20 @@ export function JobButtons({ launcher, graph, draft }: Props) {
         <p class="muted">
           Writes a file for each stage, and verifies them against the unsplit model.
         </p>
-        <DataChoice name="inputs" label="Verify with" data={data} none="Generated inputs" />
-        <DataChoice
-          name="calibration"
-          label="Calibrate int8 on"
-          data={data}
-          none="The same inputs"
-        />
+        <DataChoice kind="partition" name="inputs" data={data} none="Generated inputs" />
+        <DataChoice kind="partition" name="calibration" data={data} none="The same inputs" />
         <DataFailure data={data} />
-        <Check name="raw_pixels" label="Keep pixels from 0 to 255" />
-        <Check name="standardise" label="Standardise each image" />
+        <PartitionField name="raw_pixels" />
+        <PartitionField name="standardise" />
         <a href="/datasets/">Upload your own data</a>
       </JobButton>
-      <JobButton
-        kind="benchmark"
-        label="Benchmark"
-        launcher={launcher}
-        usual={{ baselines: "all" }}
-      >
+      <JobButton kind="benchmark" label="Benchmark" launcher={launcher}>
         <p class="muted">Runs the stages as a pipeline, beside the unsplit model.</p>
         <div class="fields">
-          <NumberField name="batch_size" label="Batch size" placeholder="1" />
-          <NumberField name="seconds" label="Seconds at full load" placeholder="5" />
-          <Choice
-            name="baselines"
-            label="Compare with"
-            options={{ all: "Every runtime, and replicas", unsplit: "Unsplit only (quicker)" }}
-          />
-          <Field name="sweep" label="Further batch sizes" placeholder="Such as 2, 8, 32" />
+          <BenchmarkField name="batch_size" placeholder="1" />
+          <BenchmarkField name="seconds" />
+          <BenchmarkField name="baselines" />
+          <BenchmarkField name="sweep" placeholder="Such as 2, 8, 32" />
         </div>
       </JobButton>
       {trainable && <TrainMenu launcher={launcher} draft={draft} data={data} />}

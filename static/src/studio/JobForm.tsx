@@ -5,7 +5,9 @@ import { useAction } from "../actions";
 import { ErrorNotice } from "../components/basics";
 import { Form, textOf } from "../components/Form";
 import { useLoaded } from "../hooks";
+import { type Kind, type OptionName, optionsOf } from "../labels";
 import { parseList } from "../lists";
+import type { Equivalents } from "../types";
 import { closeMenus, Menu } from "./Menu";
 
 /** Starts jobs on the plan that is being edited. */
@@ -15,11 +17,9 @@ export interface Launcher {
   obstacle?: string;
   /** Changes whenever the plan does. */
   plan: unknown;
-  start: (kind: string, params: object) => Promise<void>;
-  describe: (kind: string, params: object) => Promise<{ command: string; curl: string }>;
+  start: (kind: Kind, params: object) => Promise<void>;
+  describe: (kind: Kind, params: object) => Promise<Equivalents>;
 }
-
-const LISTS = ["loss", "loss_weights", "metrics", "freeze", "sweep", "exclude"];
 
 /** `a, b` is a list, and `out1=a, out2=b` goes by output. */
 function listOrByOutput(text: string) {
@@ -30,27 +30,24 @@ function listOrByOutput(text: string) {
 }
 
 /** The fields that are filled in. The server reads numbers and ticks from their text. */
-export function paramsOf(values: FormData): Record<string, unknown> {
-  const filled = [...values.keys()]
-    .map((name) => [name, textOf(values, name)] as const)
-    .filter(([, text]) => text);
-  return Object.fromEntries(
-    filled.map(([name, text]) => [name, LISTS.includes(name) ? listOrByOutput(text) : text]),
-  );
+export function paramsOf(kind: Kind, values: FormData): Record<string, unknown> {
+  const read = (name: string, text: string) =>
+    optionsOf(kind)[name]?.type === "list" ? listOrByOutput(text) : text;
+  const filled = [...values.keys()].filter((name) => textOf(values, name));
+  return Object.fromEntries(filled.map((name) => [name, read(name, textOf(values, name))]));
 }
 
-interface Props {
-  kind: string;
+interface Props<K extends Kind> {
+  kind: K;
   label: string;
   launcher: Launcher;
-  toParams?: (values: FormData) => object;
+  toParams?: (values: FormData) => Partial<Record<OptionName<K>, unknown>>;
   secondary?: boolean;
-  /** The values of fields that are never empty, until they are changed. */
-  usual?: Record<string, string>;
   children?: ComponentChildren;
 }
 
-function useJobForm({ kind, launcher, label, secondary, toParams = paramsOf }: Props) {
+function useJobForm<K extends Kind>({ kind, launcher, label, secondary, ...props }: Props<K>) {
+  const toParams = props.toParams ?? ((values: FormData) => paramsOf(kind, values));
   const { run, error, busy, clearError } = useAction();
   const [edits, setEdits] = useState(0);
   const anchor = useRef<HTMLButtonElement>(null);
@@ -82,7 +79,7 @@ function useJobForm({ kind, launcher, label, secondary, toParams = paramsOf }: P
     <>
       <ErrorNotice error={error} />
       {launcher.obstacle && <p class="notice">{launcher.obstacle}</p>}
-      {!launcher.disabled && <Equivalents describe={describe} keys={[edits, launcher.plan]} />}
+      {!launcher.disabled && <Commands describe={describe} keys={[edits, launcher.plan]} />}
     </>
   );
   return { form, button, footer };
@@ -96,7 +93,7 @@ function openAround(element: Element) {
 }
 
 /** Its fields start with defaults that work. A refusal is shown beside them. */
-export function JobForm(props: Props) {
+export function JobForm<K extends Kind>(props: Props<K>) {
   const { form, button, footer } = useJobForm(props);
   return (
     <Form class="stack" {...form}>
@@ -108,12 +105,13 @@ export function JobForm(props: Props) {
 }
 
 /** The button starts its job at once. The arrow beside it holds the options. */
-export function JobButton(props: Props) {
+export function JobButton<K extends Kind>(props: Props<K>) {
   const { form, button, footer } = useJobForm(props);
   const [changed, setChanged] = useState(false);
   const onInput = (values: FormData) => {
     form.onInput();
-    setChanged(Object.entries(paramsOf(values)).some(([name, own]) => own !== props.usual?.[name]));
+    const filled = Object.entries(paramsOf(props.kind, values));
+    setChanged(filled.some(([name, value]) => value !== optionsOf(props.kind)[name]?.default));
   };
   return (
     <Form class="split-button" {...form} onInput={onInput}>
@@ -130,13 +128,7 @@ export function JobButton(props: Props) {
   );
 }
 
-function Equivalents({
-  describe,
-  keys,
-}: {
-  describe: () => ReturnType<Launcher["describe"]>;
-  keys: unknown[];
-}) {
+function Commands({ describe, keys }: { describe: () => Promise<Equivalents>; keys: unknown[] }) {
   const [open, setOpen] = useState(false);
   const { value, error } = useLoaded(async () => (open ? describe() : undefined), [open, ...keys]);
   return (

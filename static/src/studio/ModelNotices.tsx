@@ -2,9 +2,9 @@ import { useRef } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { api, upload } from "../api";
-import { ErrorNotice } from "../components/basics";
+import { ErrorNotice, NoteList } from "../components/basics";
 import { plural } from "../format";
-import type { Graph, Model } from "../types";
+import type { Graph, Input, Model } from "../types";
 import { takeFile } from "./files";
 import { ShapeForm, type StartImport, type TakeUnsent } from "./ShapeForm";
 
@@ -103,17 +103,13 @@ export function ModelNotices({ model, graph, startImport }: Props) {
       {graph.repairs.length > 0 && (
         <details>
           <summary>{plural(graph.repairs.length, "repair")} made while reading the file</summary>
-          <ul class="muted">
-            {graph.repairs.map((repair) => (
-              <li>{repair}</li>
-            ))}
-          </ul>
+          <NoteList notes={graph.repairs} />
         </details>
       )}
     </div>
   );
 }
 
-function isOpen({ shape, batch_axis = 0 }: Graph["inputs"][number]): boolean {
+function isOpen({ shape, batch_axis = 0 }: Input): boolean {
   return shape?.some((size, axis) => size === null && axis !== batch_axis) ?? true;
 }

@@ -1,7 +1,7 @@
 import { Fragment } from "preact";
 
 import { ErrorNotice } from "../components/basics";
-import { Choice, NumberField } from "../components/fields";
+import { fieldFor } from "../components/OptionField";
 import { bytes, plural, shape, shorten, some } from "../format";
 import type { Graph, GraphNode } from "../types";
 import { addCut, branchOf, canCut, isInput, moveNodes, stageAt } from "./draft";
@@ -11,6 +11,7 @@ import type { Editor } from "./usePlan";
 import type { View } from "./useView";
 
 const SLICEABLE = ["Dense", "EinsumDense", "Matmul"];
+const SliceField = fieldFor("slice");
 
 interface Props {
   graph: Graph;
@@ -26,6 +27,7 @@ export function Selection({ graph, editor, view, launcher }: Props) {
   const ids = view.selected;
   const index = draft.order.findIndex((node) => node.id === ids[0]);
   const node = ids.length === 1 ? draft.order[index] : undefined;
+  const canSlice = graph.format === "keras" && SLICEABLE.includes(node?.op ?? "");
   const chosen = new Set(ids);
   const stages = new Set(
     draft.order.flatMap(({ id }, at) => (chosen.has(id) ? stageAt(draft, at) : [])),
@@ -86,22 +88,18 @@ export function Selection({ graph, editor, view, launcher }: Props) {
           ))}
         </div>
       )}
-      {launcher && node && graph.format === "keras" && SLICEABLE.includes(node.op) && (
+      {launcher && node && canSlice && (
         <details key={node.id}>
           <summary>Slice this layer into parts</summary>
           <JobForm
             kind="slice"
             label="Make a sliced model"
             launcher={launcher}
-            toParams={(values) => ({ ...paramsOf(values), node: node.id })}
+            toParams={(values) => ({ ...paramsOf("slice", values), node: node.id })}
           >
             <div class="fields">
-              <NumberField name="parts" label="Parts" placeholder="2" />
-              <Choice
-                name="by"
-                label="By"
-                options={{ columns: "Output columns", inner: "Inner dimension" }}
-              />
+              <SliceField name="parts" />
+              <SliceField name="by" />
             </div>
           </JobForm>
         </details>

@@ -1,18 +1,17 @@
 import { stageColour } from "../colours";
 import { StageName } from "../components/basics";
 import { bytes, count, figure, milliseconds, pair, plural, shape, shorten } from "../format";
-import type { Estimate, Placement, SplitEstimate } from "../types";
+import { ESTIMATE_BATCH } from "../options";
+import type { ClientCosts, Placement, PlanEstimate, SplitEstimate } from "../types";
 import { halveCut, placeStage, removeCut } from "./draft";
 import { differences, identity, newerThan, type Targets } from "./targets";
 import { TargetSelect } from "./TargetSelect";
 import type { Workload } from "./useEstimate";
 import type { Editor } from "./usePlan";
 
-const LARGEST_BATCH = 65536;
-
 interface Props {
   editor: Editor;
-  estimate?: Estimate;
+  estimate?: PlanEstimate;
   estimateError?: string;
   targets: Targets;
   workload: Workload;
@@ -23,6 +22,7 @@ interface Props {
 export function StagePanel(props: Props) {
   const { editor, estimate, estimateError, targets, workload, onWorkload, onReveal } = props;
   const { draft } = editor;
+  const { min, max } = ESTIMATE_BATCH;
   const purpose = workload.federated ? "federated" : workload.training ? "training" : "";
   const slowest = Math.max(...(estimate?.stages.map((stage) => stage.time_ms ?? 0) ?? []));
   return (
@@ -64,20 +64,20 @@ export function StagePanel(props: Props) {
           in batches of{" "}
           <input
             type="number"
-            min={1}
-            max={LARGEST_BATCH}
+            min={min}
+            max={max}
             // Not `value`, which each arriving estimate would write over what is being typed.
             key={purpose}
             defaultValue={String(workload.batch_size)}
             onChange={({ currentTarget: input }) => {
-              const size = Math.min(LARGEST_BATCH, Math.max(1, Math.round(Number(input.value))));
+              const size = Math.min(max, Math.max(min, Math.round(Number(input.value))));
               input.value = String(size);
               onWorkload({ ...workload, batch_size: size });
             }}
           />
         </label>
       </div>
-      {workload.federated && estimate?.client && <ClientCosts client={estimate.client} />}
+      {workload.federated && estimate?.client && <ClientNotice client={estimate.client} />}
       {draft.targets.map((target, index) => {
         const stage = estimate?.stages[index];
         return (
@@ -182,7 +182,7 @@ function NodeLinks({ nodes, onReveal }: { nodes: string[]; onReveal: (node: stri
   );
 }
 
-function ClientCosts({ client }: { client: NonNullable<Estimate["client"]> }) {
+function ClientNotice({ client }: { client: ClientCosts }) {
   const { up_bytes_per_sample: up, down_bytes_per_sample: down } = client;
   return (
     <p class="notice client">

@@ -1,11 +1,15 @@
 import { useState } from "preact/hooks";
 
-import { Advanced, Check, Choice, Field, NumberField, OnlyIf } from "../components/fields";
+import { Advanced, OnlyIf } from "../components/fields";
+import { fieldFor } from "../components/OptionField";
 import { type Data, DataChoice, DataFailure } from "./DataChoice";
 import type { Draft } from "./draft";
 import { JobForm, type Launcher, paramsOf } from "./JobForm";
 import { Menu } from "./Menu";
 import { RecomputeTicks } from "./PlanTicks";
+
+const TrainField = fieldFor("train");
+const FederateField = fieldFor("federate");
 
 const SUGGESTIONS = {
   losses: [
@@ -26,24 +30,24 @@ interface Props {
 function FitFields({ preset }: { preset?: boolean }) {
   return (
     <>
-      <Field name="loss" label="Loss" placeholder="Suits the output" list="losses" />
-      <Field name="metrics" label="Metrics" placeholder="accuracy" />
-      <Field name="loss_weights" label="Loss weights" placeholder="1, 1" />
-      <NumberField name="validation_split" label="Fraction to validate on" placeholder="0" />
-      <NumberField name="global_clipnorm" label="Global clip norm" placeholder="None" />
-      <Field name="freeze" label="Nodes to freeze" placeholder="None" />
-      <NumberField name="momentum" label="Momentum" placeholder="0" />
-      <NumberField name="weight_decay" label="Weight decay" placeholder="None" />
-      <NumberField name="micro_batches" label="Micro-batches" placeholder="Chosen for you" />
-      <NumberField name="seed" label="Seed" placeholder="0" />
-      <Check name="no_shuffle" label="Keep the data's order" />
-      <Check name="from_logits" label="The outputs are logits" />
-      <Check name="raw_pixels" label="Keep pixels from 0 to 255" />
+      <TrainField name="loss" placeholder="Suits the output" list="losses" />
+      <TrainField name="metrics" placeholder="accuracy" />
+      <TrainField name="loss_weights" placeholder="1, 1" />
+      <TrainField name="validation_split" />
+      <TrainField name="global_clipnorm" />
+      <TrainField name="freeze" />
+      <TrainField name="momentum" placeholder="0" />
+      <TrainField name="weight_decay" />
+      <TrainField name="micro_batches" placeholder="Chosen for you" />
+      <TrainField name="seed" />
+      <TrainField name="no_shuffle" />
+      <TrainField name="from_logits" />
+      <TrainField name="raw_pixels" />
       {preset && <p class="muted">The preset crops, flips and standardises images.</p>}
       <OnlyIf applies={!preset}>
-        <Check name="standardise" label="Standardise each image" />
-        <Check name="flip" label="Flip images at random" />
-        <Check name="crop" label="Crop larger images" />
+        <TrainField name="standardise" />
+        <TrainField name="flip" />
+        <TrainField name="crop" />
       </OnlyIf>
     </>
   );
@@ -51,29 +55,25 @@ function FitFields({ preset }: { preset?: boolean }) {
 
 export function TrainMenu({ launcher, data, draft }: Props) {
   const toParams = (values: FormData) => ({
-    ...paramsOf(values),
+    ...paramsOf("train", values),
     recompute: values.getAll("recompute"),
   });
   return (
     <Menu text="Train ▾">
       <JobForm kind="train" label="Start training" launcher={launcher} toParams={toParams}>
-        <DataChoice name="data" label="Data" data={data} />
+        <DataChoice kind="train" name="data" data={data} />
         <DataFailure data={data} />
         <div class="fields">
-          <NumberField name="epochs" label="Epochs" placeholder="1" />
-          <NumberField name="batch_size" label="Samples in a batch" placeholder="32" />
-          <Field name="optimizer" label="Optimizer" placeholder="adam" list="optimizers" />
-          <NumberField name="learning_rate" label="Learning rate" placeholder="Keras' default" />
+          <TrainField name="epochs" />
+          <TrainField name="batch_size" />
+          <TrainField name="optimizer" list="optimizers" />
+          <TrainField name="learning_rate" placeholder="Keras' default" />
         </div>
         <Advanced>
-          <Choice name="schedule" label="Schedule" options={{ "1f1b": "1F1B", gpipe: "GPipe" }} />
-          <NumberField name="replicas" label="Replicas" placeholder="1" />
+          <TrainField name="schedule" choices={["1f1b", "gpipe"]} />
+          <TrainField name="replicas" />
           <FitFields />
-          <NumberField
-            name="checkpoint_seconds"
-            label="Seconds between checkpoints"
-            placeholder="60"
-          />
+          <TrainField name="checkpoint_seconds" />
           <RecomputeTicks draft={draft} />
         </Advanced>
       </JobForm>
@@ -90,9 +90,9 @@ export function TrainMenu({ launcher, data, draft }: Props) {
 
 export function FederateMenu({ launcher, data, draft }: Props) {
   const [preset, setPreset] = useState(false);
-  const byDefault = (text: string) => (preset ? "As the preset" : text);
+  const fromPreset = preset ? "As the preset" : undefined;
   const toParams = (values: FormData) => {
-    const { data: chosen, ...rest } = paramsOf(values);
+    const { data: chosen, ...rest } = paramsOf("federate", values);
     return chosen === PRESET.value ? { preset: "cifar100", ...rest } : { data: chosen, ...rest };
   };
   return (
@@ -105,56 +105,36 @@ export function FederateMenu({ launcher, data, draft }: Props) {
             : "Each trains the whole model. Add a split for split learning."}
         </p>
         <DataChoice
+          kind="federate"
           name="data"
-          label="Data"
           data={data}
           extra={PRESET}
           onPick={(value) => setPreset(value === PRESET.value)}
         />
         <DataFailure data={data} />
         <div class="fields">
-          <NumberField name="clients" label="Clients" placeholder={byDefault("10")} />
-          <NumberField name="rounds" label="Rounds" placeholder="10" />
-          <Choice
+          <FederateField name="clients" placeholder={fromPreset} />
+          <FederateField name="rounds" />
+          <FederateField
             name="partition"
-            label="Divide the data"
-            options={{ "": byDefault("Evenly"), dirichlet: "With a label skew" }}
+            placeholder={fromPreset ?? "Evenly"}
+            choices={["dirichlet"]}
           />
-          <NumberField
-            name="learning_rate"
-            label="Clients' learning rate"
-            placeholder={byDefault("Keras' default")}
-          />
+          <FederateField name="learning_rate" placeholder={fromPreset ?? "Keras' default"} />
         </div>
         <Advanced>
-          <NumberField
-            name="clients_per_round"
-            label="Clients in a round"
-            placeholder={byDefault("All")}
-          />
-          <NumberField name="drop_out" label="Chance of dropping out" placeholder="0" />
-          <NumberField
-            name="alpha"
-            label="Alpha (less is more skewed)"
-            placeholder={byDefault("0.5")}
-          />
-          <Field name="client_column" label="Or divide by this column" placeholder="None" />
-          <NumberField name="epochs" label="Local epochs" placeholder="1" />
-          <NumberField name="batch_size" label="Samples in a batch" placeholder={byDefault("32")} />
-          <Field name="optimizer" label="Clients' optimizer" placeholder="sgd" list="optimizers" />
-          <Choice
-            name="server_optimizer"
-            label="Server optimizer"
-            options={{ sgd: "SGD", adam: "Adam", yogi: "Yogi" }}
-          />
-          <NumberField
-            name="server_learning_rate"
-            label="Server learning rate"
-            placeholder="1 for SGD, else 0.01"
-          />
-          <NumberField name="server_momentum" label="Server momentum" placeholder="0" />
+          <FederateField name="clients_per_round" placeholder={fromPreset ?? "All"} />
+          <FederateField name="drop_out" />
+          <FederateField name="alpha" hint=" (less is more skewed)" placeholder={fromPreset} />
+          <FederateField name="client_column" />
+          <FederateField name="epochs" />
+          <FederateField name="batch_size" placeholder={fromPreset} />
+          <FederateField name="optimizer" list="optimizers" />
+          <FederateField name="server_optimizer" />
+          <FederateField name="server_learning_rate" placeholder="1 for SGD, else 0.01" />
+          <FederateField name="server_momentum" />
           <FitFields preset={preset} />
-          <Check name="average_statistics" label="Average batch statistics" />
+          <FederateField name="average_statistics" />
         </Advanced>
       </JobForm>
     </Menu>

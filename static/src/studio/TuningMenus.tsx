@@ -1,6 +1,8 @@
 import { useState } from "preact/hooks";
 
-import { Advanced, Check, Choice, Field, NumberField, OnlyIf } from "../components/fields";
+import { Advanced, OnlyIf } from "../components/fields";
+import { fieldFor } from "../components/OptionField";
+import { OPTIONS } from "../options";
 import type { Placement } from "../types";
 import { type Draft, toStages } from "./draft";
 import { JobForm, type Launcher, paramsOf } from "./JobForm";
@@ -11,6 +13,8 @@ import { TargetSelect } from "./TargetSelect";
 import type { Workload } from "./useEstimate";
 
 const MOST_STAGES = 16;
+const SearchField = fieldFor("autosplit");
+const OffloadField = fieldFor("offload");
 
 interface Props {
   draft: Draft;
@@ -39,8 +43,8 @@ export function TuningMenus(props: Props) {
   const stages = Array.from({ length: count }, (_, index) =>
     choice(`Stage ${index + 1} runs on`, draft.targets[index] ?? draft.targets.at(-1)!),
   );
-  const offloadTo = choice("Offload to", { target: accelerator.name });
-  const fallback = choice("Leave the rest on", draft.targets[0]!);
+  const offloadTo = choice(OPTIONS.offload.accelerator.label, { target: accelerator.name });
+  const fallback = choice(OPTIONS.offload.fallback.label, draft.targets[0]!);
   const select = ({ label, placement }: TargetChoice) => (
     <label class="field">
       {label}
@@ -48,18 +52,18 @@ export function TuningMenus(props: Props) {
         targets={targets}
         inPlan={draft.targets}
         placement={placement}
-        onPick={(own) => setPicked({ ...picked, [label]: own })}
+        onPick={(chosen) => setPicked({ ...picked, [label]: chosen })}
       />
     </label>
   );
   const offloading = (values: FormData) => ({
-    ...paramsOf(values),
+    ...paramsOf("offload", values),
     batch_size: workload.batch_size,
     accelerator: offloadTo.placement,
     fallback: fallback.placement,
   });
   const searching = (values: FormData) => ({
-    ...paramsOf(values),
+    ...paramsOf("autosplit", values),
     ...purpose,
     targets: stages.map(({ placement }) => placement),
     pin: values.getAll("pin").map((cut) =>
@@ -86,7 +90,7 @@ export function TuningMenus(props: Props) {
       >
         <div class="fields">
           <label class="field">
-            Stages
+            {OPTIONS.autosplit.stages.label}
             <input
               name="stages"
               type="number"
@@ -97,22 +101,18 @@ export function TuningMenus(props: Props) {
               onInput={(event) => setWanted(event.currentTarget.value)}
             />
           </label>
-          <Choice
-            name="objective"
-            label="Aim for"
-            options={{ throughput: "Highest throughput", latency: "Lowest latency" }}
-          />
+          <SearchField name="objective" />
           {stages.map(select)}
         </div>
         {purposeNote(workload.training)}
         <Advanced>
-          <Check name="profile" label="Profile the targets first" />
+          <SearchField name="profile" />
           <OnlyIf applies={!workload.training}>
-            <Check name="measure" label="Measure the best few" />
+            <SearchField name="measure" />
           </OnlyIf>
-          <Check name="keep_tied" label="Keep tied nodes together" />
+          <SearchField name="keep_tied" />
           <KeepTicks draft={draft} />
-          <NumberField name="seconds" label="Seconds to search" placeholder="10" />
+          <SearchField name="seconds" />
         </Advanced>
       </JobForm>
       <details class="section">
@@ -127,8 +127,8 @@ export function TuningMenus(props: Props) {
           <div class="fields">
             {select(offloadTo)}
             {select(fallback)}
-            <NumberField name="min_segment" label="Fewest nodes in a segment" placeholder="3" />
-            <Field name="exclude" label="Nodes or ops to keep off" placeholder="None" />
+            <OffloadField name="min_segment" />
+            <OffloadField name="exclude" />
           </div>
           {purposeNote(false)}
         </JobForm>

@@ -1,9 +1,9 @@
 import { bytes, count, milliseconds } from "../format";
-import type { Estimate, GraphNode } from "../types";
+import type { PlanEstimate, GraphNode } from "../types";
 
 interface Kind {
   label: string;
-  of: (node: GraphNode, estimate?: Estimate) => number;
+  of: (node: GraphNode, estimate?: PlanEstimate) => number;
   show: (value: number) => string;
   /** Whether a block has the sum of its nodes' values, or the last one's. */
   adds: boolean;
@@ -44,7 +44,11 @@ export interface Overlay extends Kind {
   values: number[];
 }
 
-export function makeOverlay(name: OverlayName, order: GraphNode[], estimate?: Estimate): Overlay {
+export function makeOverlay(
+  name: OverlayName,
+  order: GraphNode[],
+  estimate?: PlanEstimate,
+): Overlay {
   const kind: Kind = OVERLAYS[name];
   return { ...kind, values: order.map((node) => kind.of(node, estimate)) };
 }

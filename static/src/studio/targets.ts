@@ -1,8 +1,8 @@
 /** A stage holds a copy of a saved target, which may since have been changed, renamed or deleted. */
-import type { Placement, SavedTarget, Target } from "../types";
+import type { Placement, SavedTarget, BuiltinTarget } from "../types";
 
 export interface Targets {
-  builtin: Target[];
+  builtin: BuiltinTarget[];
   saved: SavedTarget[];
   /** The plan is another user's, so its copies are not of these targets, whatever their names. */
   foreign?: boolean;

@@ -2,7 +2,7 @@ import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 
 import { api } from "../api";
 import { useWindowEvent } from "../hooks";
-import type { Estimate } from "../types";
+import type { PlanEstimate } from "../types";
 import { type Draft, toStages } from "./draft";
 
 export interface Workload {
@@ -19,7 +19,9 @@ export function useEstimate(
   workload: Workload,
   node_times: boolean,
 ) {
-  const [answer, setAnswer] = useState<{ asked?: object; estimate?: Estimate; error?: string }>({});
+  const [answer, setAnswer] = useState<{ asked?: object; estimate?: PlanEstimate; error?: string }>(
+    {},
+  );
   const [reconnections, setReconnections] = useState(0);
   useWindowEvent("reconnected", () => setReconnections(reconnections + 1));
   const wanted = useMemo(() => {
@@ -35,7 +37,7 @@ export function useEstimate(
       for (let asked: object | undefined; asked !== work.wanted;) {
         asked = work.wanted;
         try {
-          const estimate = await api<Estimate>("POST", `models/${modelId}/estimate/`, asked);
+          const estimate = await api<PlanEstimate>("POST", `models/${modelId}/estimate/`, asked);
           setAnswer({ asked, estimate });
         } catch (failure) {
           setAnswer({ asked, error: (failure as Error).message });

@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 
 import { api, listAll } from "../api";
 import { useWindowEvent } from "../hooks";
-import type { Plan, SavedTarget, Target } from "../types";
+import type { Plan, SavedTarget, BuiltinTarget } from "../types";
 import type { Targets } from "./targets";
 
 export interface Lists {
@@ -15,7 +15,7 @@ export async function loadLists(modelId: number): Promise<Lists> {
   const [plans, saved, builtin] = await Promise.all([
     listAll<Plan>("plans/", `model=${modelId}`),
     listAll<SavedTarget>("targets/"),
-    api<Target[]>("GET", "targets/builtin/"),
+    api<BuiltinTarget[]>("GET", "targets/builtin/"),
   ]);
   return { plans, targets: { builtin, saved } };
 }
