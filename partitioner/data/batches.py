@@ -14,8 +14,11 @@ _RESIDENT_BYTES = 32 * 1024**2
 
 
 def epoch_order(part: Part, shuffle: bool, seed: int, epoch: int) -> Any:
-    rows = np.arange(part.start, part.stop)
-    return np.random.default_rng([seed, epoch]).permutation(rows) if shuffle else rows
+    return np.random.default_rng([seed, epoch]).permutation(part.rows) if shuffle else part.rows
+
+
+def in_batches(rows: Any, size: int) -> list[Any]:
+    return np.split(rows, range(size, len(rows), size))
 
 
 def share_out(rows: Any, replicas: int, micro_batches: int) -> list[list[Any]]:

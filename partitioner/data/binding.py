@@ -52,6 +52,16 @@ class Part:
     def __len__(self) -> int:
         return self.stop - self.start
 
+    @property
+    def rows(self) -> np.ndarray:
+        return np.arange(self.start, self.stop)
+
+    def loss_feeds(self, objectives: Sequence[Objective]) -> list[Feed]:
+        """The labels and sample weights that these objectives read."""
+        outputs = [objective.output for objective in objectives]
+        weights = [self.weights[output] for output in outputs if output in self.weights]
+        return [self.labels[output] for output in outputs] + weights
+
 
 @dataclass(frozen=True)
 class Binding:

@@ -8,6 +8,7 @@ import numpy as np
 
 from partitioner.data.batches import row_labels
 from partitioner.data.binding import Binding, Feed, Part
+from partitioner.data.table import Table
 
 _ORDER_FILE = "order.npy"
 # Labels with more values than this are compared by quartile.
@@ -15,6 +16,19 @@ _MOST_VALUES = 20
 # The share of one part's labels that would have to change for it to match the other.
 _GROSS_DIFFERENCE = 0.35
 _NOTABLE_SHARE = 0.05
+
+
+def hold_out(binding: Binding, table: Table, folder: Path, seed: int, stratified: bool) -> Binding:
+    """Settle which rows a validation split takes. Images lie sorted by class."""
+    if table.kind != "images":
+        return note_last_rows(binding, folder)
+    if stratified:
+        return stratify(binding, folder, seed)
+    note = (
+        "The checkpoint held out the last images, which are of the last classes, so its "
+        "validation figures mislead. Start afresh to hold out a share of each class."
+    )
+    return replace(binding, notes=(*binding.notes, note))
 
 
 def stratify(binding: Binding, folder: Path, seed: int) -> Binding:

@@ -2,41 +2,28 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, StrictBool, model_validator
 
-from partitioner.data.file import with_options
-from partitioner.data.reading import needs_of, read_data
 from partitioner.deferred import Deferred
 from partitioner.execution.cores import available_cores, share_cores
 from partitioner.execution.processes.task import Task
 from partitioner.graph.graph import Graph
 from partitioner.operations.base import DataSet
-from partitioner.operations.profile import settle_auto
 from partitioner.operations.train import DATA_OPTION, Learning
 from partitioner.plan.plan import Plan
-from partitioner.progress import Progress
-from partitioner.spec import (
-    Flag,
-    JobLimit,
-    Number,
-    Role,
-    invalid,
-    option,
-)
-from partitioner.training import fingerprint, launch
-from partitioner.training.checkpoints import Position
+from partitioner.runtime.channel import OpenChannel
+from partitioner.spec import Flag, JobLimit, Number, Role, invalid, option
 from partitioner.training.checks import MOST_PROCESSES
 from partitioner.training.federated import report
-from partitioner.training.federated.costs import traffic_of
 from partitioner.training.federated.division import Division, class_numbers, describe, divide
 from partitioner.training.federated.federation import Federation, check_federation
-from partitioner.training.fit import Fit, Optimizer, Schedule
+from partitioner.training.fit import Optimizer, Schedule
 from partitioner.training.job import TrainingJob
-from partitioner.training.peers import Connections, connect_peers, connect_ranks
-from partitioner.training.saving import Line
+from partitioner.training.peers import connect_peers, connect_ranks
+from partitioner.training.saving import Duplex
 
 if TYPE_CHECKING:
     from partitioner.training.federated import rounds
@@ -47,7 +34,7 @@ else:
 _MOST_WORKERS_UNASKED = 8
 
 
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, object]] = {
     "cifar100": {
         "data": "cifar100",
         "clients": 500,
@@ -85,7 +72,7 @@ class Spec(Learning, Federation):
 
     @model_validator(mode="before")
     @classmethod
-    def _over_preset(cls, options: dict[str, Any]) -> dict[str, Any]:
+    def _over_preset(cls, options: dict[str, object]) -> dict[str, object]:
         given = {key: value for key, value in options.items() if value is not None}
         if "replicas" in given:
             raise invalid("A client has no replicas. Use `workers` to train clients side by side.")
@@ -107,77 +94,40 @@ def run(spec: Spec) -> Result:
     With several stages, the first is the clients' and the rest are the server's. The options of
     `train` here describe a client's local training. A `preset` gives those that are left out.
     """
-    began, data = time.monotonic(), with_options(spec.data, dict(spec))
-    fit, federation = spec.only(Fit), spec.only(Federation)
-    loaded, progress = spec.open()
-    graph = loaded.graph
-    plan = spec.checked_plan(graph)
-    with progress.span(0, 0):
-        plan = settle_auto(loaded, plan, fit.batch_size, True, progress)
-    with launch.workspace(loaded, data, spec.out, spec.checkpoint_dir) as (folder, saves):
-        progress.update(0, "Reading the data")
-        needs = needs_of(graph, group_column=federation.client_column)
-        with progress.span(0, 0.02):
-            table = read_data(data, folder, graph, fit, progress, needs)
-        with progress.span(0.02, 0.08):
-            job = launch.prepare_job(loaded, plan, fit, data, table, folder, saves, progress)
-        job = replace(
-            job, fingerprint=fingerprint.of_federation(job.fingerprint, fit.epochs, federation)
-        )
-        start = launch.starting_position(job, spec.resume)
-        job = launch.hold_out(job, table, start.stratified)
-        part = job.binding.training
-        classes = class_numbers(part, folder)
-        division = divide(federation, table, part, folder, classes, fit.seed)
-        job = _for_workers(job, federation, len(division))
-        notes, holdings = report.notices(job, federation, start), describe(division, classes, part)
+    began, federation = time.monotonic(), spec.only(Federation)
+    with spec.prepared(federation) as (launch, job, table):
+        progress, part = launch.progress, job.binding.training
+        classes = class_numbers(part, launch.folder)
+        division = divide(federation, table, part, launch.folder, classes, spec.seed)
+        wanted = federation.workers or min(len(available_cores()), _MOST_WORKERS_UNASKED)
+        most = min(federation.sample_size(len(division)), MOST_PROCESSES // len(job.stages))
+        job = job.with_replicas(min(wanted, most))
+        notes, shares = report.notices(job, federation), describe(division, classes, part)
         for note in notes:
             progress.notice(note)
-        progress.metric(series="division", **holdings)
+        progress.metric(series="division", **shares)
+        # A worker's stages take turns, so they can share its cores.
+        by_worker = share_cores([1.0] * job.fit.replicas, available_cores())
+        cores = [by_worker[worker] for worker, _ in job.ranks]
         with progress.span(0.08, 0.97):
-            processes = _run(job, federation, division, start, progress)
-        with progress.span(0.97, 1):
-            end = launch.save_result(loaded, job, progress)
-    return report.compose(
-        job, federation, len(division), end, processes, began, holdings, notes, table
-    )
+            progress.update(job.start.epoch / federation.rounds, "Starting the workers")
+            tasks = partial(_tasks, job, federation, division)
+            stages = launch.run_ranks(job, tasks, cores, "worker")
+        end = launch.save_result(job)
+    return report.compose(job, federation, len(division), end, stages, began, shares, notes, table)
 
 
-def _for_workers(job: TrainingJob, federation: Federation, clients: int) -> TrainingJob:
-    wanted = federation.workers or min(len(available_cores()), _MOST_WORKERS_UNASKED)
-    workers = min(wanted, federation.sample_size(clients), MOST_PROCESSES // len(job.stages))
-    return job.with_replicas(workers)
-
-
-def _run(
+def _tasks(
     job: TrainingJob,
     federation: Federation,
     division: Division,
-    start: Position,
-    progress: Progress,
-) -> list[dict[str, Any]]:
-    progress.update(start.epoch / federation.rounds, "Starting the workers")
-    workers, pipeline = job.fit.replicas, job.with_replicas(1)
-    # A worker's stages take turns, so they can share its cores.
-    cores = share_cores([1.0] * workers, available_cores())
-    traffic = traffic_of(job)
-    with launch.executor_of(job, progress) as executor:
-        within = [own for _ in range(workers) for own in connect_ranks(pipeline, executor.channel)]
-        across = connect_peers(job, [Connections() for _ in job.ranks], executor.channel)
-
-        def task_for(rank: int, keeper: Line | None) -> Task[Any]:
-            return Task(
-                rounds.federate_stage,
-                job=job,
-                rank=rank,
-                start=start,
-                keeper=keeper,
-                federation=federation,
-                division=division,
-                traffic=traffic,
-                within=within[rank],
-                across=across[rank],
-            )
-
-        shares = [cores[worker] for worker, _ in job.ranks]
-        return launch.run_ranks(executor, job, task_for, start, shares, "worker")
+    open_channel: OpenChannel,
+    writers: Sequence[Duplex | None],
+) -> list[Task[report.WorkerReport]]:
+    pipelines = [connect_ranks(job.with_replicas(1), open_channel) for _ in range(job.fit.replicas)]
+    within = [pipelines[worker][stage] for worker, stage in job.ranks]
+    across = connect_peers(job, open_channel)
+    return [
+        Task(rounds.federate_stage, job, rank, federation, division, *ends)
+        for rank, ends in enumerate(zip(within, across, writers, strict=True))
+    ]

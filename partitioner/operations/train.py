@@ -1,11 +1,14 @@
 """Train a model as a pipeline of processes."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, SkipValidation
 
 from partitioner.data.file import ReadingOptions, with_options
-from partitioner.data.reading import read_data
+from partitioner.data.table import Table
 from partitioner.deferred import Deferred
 from partitioner.execution.cores import available_cores, share_cores
 from partitioner.execution.processes.task import Task
@@ -15,16 +18,15 @@ from partitioner.operations.base import DataSet, OnPlan
 from partitioner.operations.profile import settle_auto
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
-from partitioner.spec import (
-    Flag,
-    Role,
-    Writes,
-    option,
-)
-from partitioner.training import checkpoints, checks, launch, report
+from partitioner.runtime.channel import OpenChannel
+from partitioner.spec import Flag, Role, Writes, option
+from partitioner.training import checks, report
+from partitioner.training.federated.federation import Federation
 from partitioner.training.fit import Fit
+from partitioner.training.job import TrainingJob
+from partitioner.training.launch import Launch, launching
 from partitioner.training.peers import connect_ranks
-from partitioner.training.saving import Line
+from partitioner.training.saving import Duplex
 
 if TYPE_CHECKING:
     from partitioner.training import loop
@@ -54,6 +56,18 @@ class Learning(OnPlan, Fit, ReadingOptions):
     ] = None
     resume: Annotated[bool, option("Resume", "Go on from the last checkpoint."), Role.LOCAL] = False
 
+    @contextmanager
+    def prepared(
+        self, federation: Federation | None = None
+    ) -> Iterator[tuple[Launch, TrainingJob, Table]]:
+        data = with_options(self.data, dict(self))
+        model, progress = self.open()
+        plan = self.checked_plan(model.graph)
+        with progress.span(0, 0):
+            plan = settle_auto(model, plan, self.batch_size, True, progress)
+        with launching(model, plan, data, self.out, self.checkpoint_dir, progress) as launch:
+            yield launch, *launch.prepare(data, self.only(Fit), self.resume, federation)
+
 
 class Spec(Learning):
     """Train the model as a pipeline, to the same weights as unsplit training."""
@@ -74,43 +88,26 @@ def run(spec: Spec) -> Result:
     `(x, y)`. Checkpoints go to `checkpoint_dir`; without one they lie beside `out` until the run
     succeeds.
     """
-    fit, data = spec.only(Fit), with_options(spec.data, dict(spec))
-    loaded, progress = spec.open()
-    graph = loaded.graph
-    plan = spec.checked_plan(graph)
-    with progress.span(0, 0):
-        plan = settle_auto(loaded, plan, fit.batch_size, True, progress)
-    with launch.workspace(loaded, data, spec.out, spec.checkpoint_dir) as (folder, saves):
-        progress.update(0, "Reading the data")
-        with progress.span(0, 0.02):
-            table = read_data(data, folder, graph, fit, progress)
-        with progress.span(0.02, 0.08):
-            job = launch.prepare_job(loaded, plan, fit, data, table, folder, saves, progress)
-        start = launch.starting_position(job, spec.resume)
-        job = launch.hold_out(job, table, start.stratified)
-        cores = available_cores()
-        notes = report.notices(job, len(cores), start, checkpoints.exists(saves))
+    with spec.prepared() as (launch, job, table):
+        progress, cores = launch.progress, available_cores()
+        notes = report.notices(job, len(cores))
         for note in notes:
             progress.notice(note)
-        estimates = summarise_plan(graph, plan, fit.batch_size, training=True)["stages"]
-        loads = [stage["time_ms"] or 1.0 for stage in estimates] * fit.replicas
-        wanted = [stage.machine.threads for stage in job.stages] * fit.replicas
-        with progress.span(0.08, 0.97), launch.executor_of(job, progress) as executor:
-            progress.update(start.epoch / fit.epochs, "Starting the stages")
-            connections = connect_ranks(job, executor.channel)
+        estimate = summarise_plan(launch.model.graph, launch.plan, spec.batch_size, training=True)
+        loads = [stage["time_ms"] or 1.0 for stage in estimate["stages"]] * spec.replicas
+        wanted = [stage.machine.threads for stage in job.stages] * spec.replicas
+        shares = share_cores(loads, cores, wanted)
+        with progress.span(0.08, 0.97):
+            progress.update(job.start.epoch / spec.epochs, "Starting the stages")
+            stages = launch.run_ranks(job, partial(_tasks, job), shares, "replica")
+        return report.compose(job, launch.save_result(job), stages, notes, table)
 
-            def task_for(rank: int, keeper: Line | None) -> Task[Any]:
-                return Task(
-                    loop.train_stage,
-                    job=job,
-                    rank=rank,
-                    start=start,
-                    keeper=keeper,
-                    connections=connections[rank],
-                )
 
-            shares = share_cores(loads, cores, wanted)
-            processes = launch.run_ranks(executor, job, task_for, start, shares, "replica")
-        with progress.span(0.97, 1):
-            end = launch.save_result(loaded, job, progress)
-    return report.compose(job, end, processes, notes, table)
+def _tasks(
+    job: TrainingJob, open_channel: OpenChannel, writers: Sequence[Duplex | None]
+) -> list[Task[report.StageReport]]:
+    connections = connect_ranks(job, open_channel)
+    return [
+        Task(loop.train_stage, job, rank, connections[rank], writer)
+        for rank, writer in enumerate(writers)
+    ]

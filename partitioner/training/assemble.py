@@ -14,7 +14,7 @@ from partitioner.training.prepare import named_weights
 def assemble_model(progress: Progress, source: Source, states: Sequence[Path], out: Path) -> None:
     progress.update(0, "Saving the trained model")
     model = open_keras(source)
-    weights = named_weights(list(model.layers_by_node.values()))
+    weights = named_weights(model.layers_by_node.values())
     for path in states:
         with np.load(path) as state:
             for key in state:

@@ -35,9 +35,9 @@ class Position:
     # The folder of the checkpoint that holds this position.
     saved_in: str = ""
 
-
-def state_file(folder: Path, saved_in: str, replica: int, stage: int) -> Path:
-    return folder / saved_in / f"stage_{stage + 1}_replica_{replica + 1}.npz"
+    def record(self, figures: Mapping[str, float]) -> None:
+        for name, value in figures.items():
+            self.history.setdefault(name, []).append(value)
 
 
 def write_state(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -51,15 +51,15 @@ def exists(folder: Path) -> bool:
     return (folder / _POINTER).exists()
 
 
-def require_own(folder: Path) -> None:
+def refuse_foreign(folder: Path) -> None:
     """The folder may be the user's, and another program's checkpoint.json must not be replaced."""
     if not exists(folder):
         return
     try:
-        is_own = {"version", "fingerprint"} <= json.loads((folder / _POINTER).read_bytes()).keys()
+        is_ours = {"version", "fingerprint"} <= json.loads((folder / _POINTER).read_bytes()).keys()
     except (ValueError, AttributeError):
-        is_own = False
-    if not is_own:
+        is_ours = False
+    if not is_ours:
         raise StagecutError(
             "unwritable",
             f"'{folder / _POINTER}' is no checkpoint of Stagecut's, and would be overwritten. "

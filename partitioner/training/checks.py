@@ -1,16 +1,20 @@
 """What is refused, chosen or pointed out before a training run starts."""
 
+import math
 from collections.abc import Sequence
 
 from partitioner import formats
 from partitioner.errors import StagecutError
+from partitioner.execution.schedule import dry_run
 from partitioner.graph.graph import Graph
 from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
 from partitioner.plan.wiring import wire
+from partitioner.spec import invalid
 from partitioner.targets.availability import require_supported
 from partitioner.training.fit import Fit
+from partitioner.training.job import TrainingJob
 from partitioner.wording import name_some
 
 MOST_PROCESSES = 32
@@ -29,7 +33,7 @@ def check_training(graph: Graph, plan: Plan, fit: Fit) -> None:
     require_supported(graph, stages)
     for stage in stages:
         if not runtimes.get(stage.runtime).trains:
-            able = [target.name for target in runtimes.RUNTIMES.values() if target.trains]
+            able = [runtime.name for runtime in runtimes.RUNTIMES.values() if runtime.trains]
             raise StagecutError(
                 "unsupported_on_target",
                 f"Stage {stage.index + 1} is on {runtimes.get(stage.runtime).label}, which cannot "
@@ -43,13 +47,20 @@ def check_training(graph: Graph, plan: Plan, fit: Fit) -> None:
             "would mix up. Train the model with stateful=False.",
         )
     if len(stages) * fit.replicas > MOST_PROCESSES:
-        raise StagecutError(
-            "invalid_parameter",
-            f"Stages times replicas may be {MOST_PROCESSES} at most. Use fewer.",
-        )
+        raise invalid(f"Stages times `replicas` may be {MOST_PROCESSES} at most. Use fewer.")
     fit.objectives(graph)
     fit.recomputing(len(stages))
     frozen_nodes(graph, fit.freeze)
+
+
+def check_schedule(job: TrainingJob) -> None:
+    """Find a deadlock before any process waits in it."""
+    forward = [(link.source or 0, link.sink or 0) for link in job.forward_links]
+    backward = [(link.source or 0, link.sink or 0) for link in job.backward_links]
+    # A short last batch has fewer micro-batches.
+    short = len(job.binding.training) % job.fit.batch_size // job.fit.replicas
+    for samples in (job.micro_batches, short, short + 1):
+        dry_run(job.schedule(min(job.micro_batches, samples)), forward, backward, job.capacity)
 
 
 def frozen_nodes(graph: Graph, names: Sequence[str]) -> list[str]:
@@ -72,7 +83,7 @@ def stages_that_must_recompute(graph: Graph, plan: Plan) -> frozenset[int]:
 
 def choose_micro_batches(graph: Graph, plan: Plan, fit: Fit) -> int:
     if fit.micro_batches:
-        return min(fit.micro_batches, -(-fit.batch_size // fit.replicas))
+        return min(fit.micro_batches, math.ceil(fit.batch_size / fit.replicas))
     return best_micro_batches(graph, plan, max(1, fit.batch_size // fit.replicas))
 
 

@@ -65,6 +65,10 @@ class Fit(Preparation):
             raise invalid(f"Only sgd and rmsprop take a momentum, and {self.optimizer} does not.")
         return self
 
+    def clip_factor(self, norm: float) -> float:
+        limit = self.global_clipnorm
+        return limit / norm if limit and norm > limit else 1
+
     def recomputing(self, stage_count: int) -> set[int]:
         if isinstance(self.recompute, bool):
             return set(range(stage_count)) if self.recompute else set()

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from partitioner.data.binding import Binding
 from partitioner.data.preparation import Objective
+from partitioner.execution.schedule import SCHEDULES, Schedule
 from partitioner.graph.graph import Tensor
 from partitioner.plan.wiring import Link, WiredStage, links
+from partitioner.training.checkpoints import Position
 from partitioner.training.fit import Fit
 
 
@@ -16,9 +18,13 @@ class StageFacts:
     """What was learnt while a stage was written. Weights are named `layer/number`."""
 
     file: Path
-    trainable: tuple[str, ...]
+    trainable: list[str]
     # For each array of batch statistics: its momentum, to the power of its calls in this stage.
     decays: dict[str, float]
+
+    @property
+    def changing(self) -> list[str]:
+        return [*self.trainable, *self.decays]
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class TrainingJob:
     data_folder: Path
     checkpoint_folder: Path
     fingerprint: str
+    start: Position
     modules: tuple[str, ...]
 
     @cached_property
@@ -61,30 +68,37 @@ class TrainingJob:
         """(replica, stage) of each process. The first one leads."""
         return [(r, s) for r in range(self.fit.replicas) for s in range(len(self.stages))]
 
+    @property
+    def is_on_cluster(self) -> bool:
+        return any(stage.machine.resource for stage in self.stages)
+
+    def schedule(self, micro_batches: int) -> Schedule:
+        return SCHEDULES[self.fit.schedule](len(self.stages), micro_batches)
+
+    def state_file(self, saved_in: str, replica: int, stage: int) -> Path:
+        return self.checkpoint_folder / saved_in / f"stage_{stage + 1}_replica_{replica + 1}.npz"
+
     def shared_weights(self, first: int, second: int) -> list[str]:
         """What two stages, or two copies of one, must keep equal."""
-        mine, theirs = ({*self.facts[s].trainable, *self.facts[s].decays} for s in (first, second))
-        return sorted(mine & theirs)
+        return sorted({*self.facts[first].changing} & {*self.facts[second].changing})
 
     def with_replicas(self, count: int) -> "TrainingJob":
         return replace(self, fit=self.fit.model_copy(update={"replicas": count}))
 
     def files_of(self, stage: int) -> list[Path]:
         """What a stage's process reads. It gets no inputs or labels that are not its own."""
-        objectives, feeds = self.objectives_of(stage), []
-        masks = [path for o in objectives if (path := self.mask_models.get(o.tensor))]
+        objectives = self.objectives_of(stage)
+        masks = [self.mask_models[o.tensor] for o in objectives if o.tensor in self.mask_models]
+        feeds = []
         for part in filter(None, (self.binding.training, self.binding.validation)):
-            feeds += [
-                f for key, f in part.inputs.items() if masks or key in self.stages[stage].inputs
-            ]
-            feeds += [
-                f[o.output]
-                for f in (part.labels, part.weights)
-                for o in objectives
-                if o.output in f
-            ]
+            keys = part.inputs if masks else self.stages[stage].inputs
+            feeds += [feed for key, feed in part.inputs.items() if key in keys]
+            feeds += part.loss_feeds(objectives)
         arrays = dict.fromkeys(name for feed in feeds for name in (feed.file, feed.order) if name)
-        return [self.facts[stage].file, *masks, *(self.data_folder / name for name in arrays)]
+        files = [self.facts[stage].file, *masks, *(self.data_folder / name for name in arrays)]
+        if saved_in := self.start.saved_in:
+            files += (self.checkpoint_folder / saved_in).glob(f"stage_{stage + 1}_*.npz")
+        return files
 
     def objectives_of(self, stage: int) -> list[Objective]:
         return [o for o in self.objectives if o.tensor in self.stages[stage].outputs]

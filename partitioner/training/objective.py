@@ -26,8 +26,8 @@ class Criterion:
         """This micro-batch's part of the batch's mean. `total` counts the batch's samples, or its
         valid positions where the output has a mask."""
         mask = mask_of(output)
-        own = tf.shape(output)[0] if mask is None else tf.math.count_nonzero(mask)
-        share = tf.math.divide_no_nan(tf.cast(own, tf.float32), total)
+        count = tf.shape(output)[0] if mask is None else tf.math.count_nonzero(mask)
+        share = tf.math.divide_no_nan(tf.cast(count, tf.float32), total)
         return self._loss(labels, output, weights) * share
 
     def observe(self, labels: Any, output: Any) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -15,20 +15,27 @@ from partitioner.training.job import TrainingJob
 from partitioner.training.objective import Criterion
 
 
-@dataclass
-class Kept:
-    """What a forward pass leaves for its backward pass: a tape, or the state to repeat it from."""
+class MicroBatch(NamedTuple):
+    """`labels` has, for each criterion, its labels, sample weights and the whole batch's total.
+    `share` is the micro-batch's share of the batch."""
 
     inputs: list[Any]
-    lessons: Any
+    labels: list[tuple[Any, Any, Any]]
+    share: Any
+
+
+@dataclass
+class Stash:
+    """What a forward pass leaves for its backward pass: a tape, or the state to repeat it from."""
+
+    batch: MicroBatch
     tape: Any = None
     results: Any = None
     state: Any = None
 
 
 class Passes:
-    """`lessons` are, for each criterion, its labels, sample weights and batch total; then the
-    micro-batch's share of the batch. Gradients add up in `gradients` until they are applied."""
+    """Gradients add up in `gradients` until they are applied."""
 
     def __init__(
         self, job: TrainingJob, index: int, model: Any, criteria: Sequence[Criterion]
@@ -58,9 +65,7 @@ class Passes:
             )
         ]
         # The gradient of a float8 layer hands on forward tensors, which cannot leave their graph.
-        self._needs_one_graph = any(
-            x.quantization_mode == "float8" for x in quantized_layers(model)
-        )
+        self._needs_one_graph = "float8" in (x.quantization_mode for x in quantized_layers(model))
         options = {"autograph": False, "reduce_retracing": True}
         compiled = {**options, "jit_compile": runtimes.get(stage.runtime).compiles}
         self._forward = tf.function(self._compute, **compiled)
@@ -68,90 +73,93 @@ class Passes:
         self._both = tf.function(self._compute_both, **compiled)
         self._add = tf.function(self._accumulate, **options)
 
-    def evaluate(self, inputs: list[Any], lessons: Any) -> tuple[list[Any], Any]:
-        sent, losses = self._forward(inputs, lessons, False, True)
-        return sent, losses
+    def evaluate(self, batch: MicroBatch) -> Any:
+        return self._forward(batch, False, True)
 
-    def forward(
-        self, inputs: list[Any], lessons: Any, recompute: bool
-    ) -> tuple[list[Any], Any, Kept]:
+    def forward(self, batch: MicroBatch, recompute: bool) -> tuple[list[Any], Any, Stash]:
         if recompute or self._needs_one_graph:
-            sent, losses, state = self._forward_with_state(inputs, lessons)
-            return sent, losses, Kept(inputs, lessons, state=state)
+            sent, losses, state = self._forward_with_state(batch)
+            return sent, losses, Stash(batch, state=state)
         with tf.GradientTape() as tape:
-            tape.watch([inputs[position] for position in self._watched])
-            results = self._forward(inputs, lessons, True, True)
-        return results[0], results[1], Kept(inputs, lessons, tape, results)
+            tape.watch(self._watched_in(batch))
+            results = self._forward(batch, True, True)
+        return results[0], results[1], Stash(batch, tape, results)
 
-    def backward(self, kept: Kept, incoming: list[Any]) -> list[Any]:
+    def backward(self, stash: Stash, incoming: list[Any]) -> list[Any]:
         """Returns the gradients of the tensors in `returned`."""
-        if kept.tape is None:
-            return list(self._both(kept.inputs, kept.lessons, incoming, kept.state)[0])
-        upstream, own = self._differentiate(kept.tape, kept.inputs, kept.results, incoming)
-        self._add(own)
+        if stash.tape is None:
+            return list(self._both(stash.batch, incoming, stash.state)[0])
+        upstream, gradients = self._differentiate(stash.tape, stash.batch, stash.results, incoming)
+        self._add(gradients)
         return list(upstream)
 
-    def forward_and_backward(self, inputs: list[Any], lessons: Any) -> tuple[list[Any], Any]:
+    def forward_and_backward(self, batch: MicroBatch) -> Any:
         """One graph for both, where a stage sends nothing on and need wait for nothing."""
-        upstream, losses = self._both(inputs, lessons, [], None)
-        return upstream, losses
+        return self._both(batch, [], None)
 
-    def _compute(self, inputs: list[Any], lessons: Any, training: bool, observe: bool) -> Any:
-        """The tensors to send, and the losses: the total, then each criterion's own."""
+    def _compute(self, batch: MicroBatch, training: bool, observe: bool) -> Any:
+        """The tensors to send, and the losses: the total, then each criterion's."""
         # Otherwise the backward function would also compute gradients that nobody asks for.
-        inputs = [x if n in self._watched else tf.stop_gradient(x) for n, x in enumerate(inputs)]
+        inputs = [
+            x if n in self._watched else tf.stop_gradient(x) for n, x in enumerate(batch.inputs)
+        ]
         results = self._model(inputs if len(inputs) > 1 else inputs[0], training=training)
         values = {}
         for tensor, value in zip(self._outputs, keras.tree.flatten(results), strict=True):
-            if value.dtype.name != tensor.dtype:  # a 16-bit stage hands on the model's own type
+            if (
+                value.dtype.name != tensor.dtype
+            ):  # a 16-bit stage hands on the model's gradients type
                 value = with_mask(tf.cast(value, tensor.dtype), mask_of(value))
             values[tensor.id] = value
         avoid_fusion_crash(tf.compat.v1.get_default_graph())
-        *taught, share = lessons
         extra = [tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in self._model.losses]
-        total, own = share * sum(extra, tf.constant(0.0)), []
-        for criterion, (labels, weights, count) in zip(self._criteria, taught, strict=True):
+        total, losses = batch.share * sum(extra, tf.constant(0.0)), []
+        for criterion, (labels, weights, count) in zip(self._criteria, batch.labels, strict=True):
             output = values[criterion.objective.tensor]
-            own.append(criterion.share_of_loss(labels, output, weights, count))
-            total += criterion.objective.weight * own[-1]
+            losses.append(criterion.share_of_loss(labels, output, weights, count))
+            total += criterion.objective.weight * losses[-1]
             if observe:
                 criterion.observe(labels, output)
-        return [values[key] for key in self.sent], [total, *own]
+        return [values[key] for key in self.sent], [total, *losses]
 
-    def _compute_with_state(self, inputs: list[Any], lessons: Any) -> Any:
+    def _compute_with_state(self, batch: MicroBatch) -> Any:
         state = [tf.identity(variable.value) for variable in self.state]
-        return *self._compute(inputs, lessons, True, True), state
+        return *self._compute(batch, True, True), state
 
-    def _compute_both(self, inputs: list[Any], lessons: Any, incoming: Any, state: Any) -> Any:
+    def _compute_both(self, batch: MicroBatch, incoming: Any, state: Any) -> Any:
         """With `state`, this repeats an earlier pass: the same dropout masks, and no new effect."""
         if state is not None:
             present = [tf.identity(variable.value) for variable in self.state]
-            self.set_state(state)
+            self._set_state(state)
         with tf.GradientTape() as tape:
-            tape.watch([inputs[position] for position in self._watched])
-            results = self._compute(inputs, lessons, True, state is None)
-        upstream, own = self._differentiate(tape, inputs, results, incoming)
-        self._accumulate(own)
+            tape.watch(self._watched_in(batch))
+            results = self._compute(batch, True, state is None)
+        upstream, gradients = self._differentiate(tape, batch, results, incoming)
+        self._accumulate(gradients)
         if state is not None:
-            self.set_state(present)
+            self._set_state(present)
         return upstream, results[1]
 
-    def set_state(self, values: Sequence[Any]) -> None:
+    def _set_state(self, values: Sequence[Any]) -> None:
         for variable, value in zip(self.state, values, strict=True):
             variable.assign(value)
 
-    def _differentiate(self, tape: Any, inputs: list[Any], results: Any, incoming: Any) -> Any:
+    def _watched_in(self, batch: MicroBatch) -> list[Any]:
+        return [batch.inputs[position] for position in self._watched]
+
+    def _differentiate(self, tape: Any, batch: MicroBatch, results: Any, incoming: Any) -> Any:
         sent, losses = results
-        watched = [inputs[position] for position in self._watched]
+        watched = self._watched_in(batch)
         if not watched and not self.weights:
             return [], []
-        upstream, own = tape.gradient(
+        upstream, gradients = tape.gradient(
             [losses[0], *(sent[self.sent.index(key)] for key in self.awaited)],
             [watched, [weight.value for weight in self.weights]],
             output_gradients=[tf.convert_to_tensor(self.loss_scale), *incoming],
         )
-        pairs = zip(upstream, watched, strict=True)
-        return [tf.zeros_like(x) if g is None else tf.convert_to_tensor(g) for g, x in pairs], own
+        for n, (gradient, x) in enumerate(zip(upstream, watched, strict=True)):
+            upstream[n] = tf.zeros_like(x) if gradient is None else tf.convert_to_tensor(gradient)
+        return upstream, gradients
 
     def _accumulate(self, gradients: Sequence[Any]) -> None:
         for total, gradient in zip(self.gradients, gradients, strict=False):
@@ -160,22 +168,18 @@ class Passes:
             elif gradient is not None:
                 total.assign_add(gradient, read_value=False)
 
-    def activation_bytes(self, inputs: list[Any], lessons: Any, incoming: list[Any]) -> int:
+    def activation_bytes(self, batch: MicroBatch, incoming: list[Any]) -> int:
         """The size of the forward tensors that the backward pass reads, counted in its graph."""
         forward_ops: set[Any] = set()
 
-        def both(inputs: list[Any], lessons: Any, incoming: list[Any]) -> Any:
+        def both(batch: MicroBatch, incoming: list[Any]) -> Any:
             with tf.GradientTape() as tape:
-                tape.watch([inputs[position] for position in self._watched])
-                results = self._compute(inputs, lessons, True, False)
+                tape.watch(self._watched_in(batch))
+                results = self._compute(batch, True, False)
             forward_ops.update(tf.compat.v1.get_default_graph().get_operations())
-            self._differentiate(tape, inputs, results, incoming)
+            self._differentiate(tape, batch, results, incoming)
 
-        graph = (
-            tf.function(both, autograph=False)
-            .get_concrete_function(inputs, lessons, incoming)
-            .graph
-        )
+        graph = tf.function(both, autograph=False).get_concrete_function(batch, incoming).graph
         free = ("Placeholder", "Const", "ReadVariableOp", "Identity", "Reshape")
         kept = {
             tensor.name: tensor

@@ -21,20 +21,19 @@ class Connections:
 
 
 def connect_ranks(job: TrainingJob, open_channel: OpenChannel) -> list[Connections]:
-    connections = []
-    for _ in range(job.fit.replicas):
-        forward, backward = (
-            connect(links, len(job.stages), job.capacity, open_channel)
-            for links in (job.forward_links, job.backward_links)
-        )
-        connections += [Connections(forward[s], backward[s]) for s in range(len(job.stages))]
-    return connect_peers(job, connections, open_channel)
+    """As peers, and along each replica's pipeline."""
+    connections, count = connect_peers(job, open_channel), len(job.stages)
+    for replica in range(job.fit.replicas):
+        forward = connect(job.forward_links, count, job.capacity, open_channel)
+        backward = connect(job.backward_links, count, job.capacity, open_channel)
+        for stage, ends in enumerate(connections[replica * count :][:count]):
+            ends.forward, ends.backward = forward[stage], backward[stage]
+    return connections
 
 
-def connect_peers(
-    job: TrainingJob, connections: list[Connections], open_channel: OpenChannel
-) -> list[Connections]:
+def connect_peers(job: TrainingJob, open_channel: OpenChannel) -> list[Connections]:
     """The leader with everyone, and any two that share a weight."""
+    connections = [Connections() for _ in job.ranks]
     for (a, (_, first)), (b, (_, second)) in permutations(enumerate(job.ranks), 2):
         if 0 in (a, b) or job.shared_weights(first, second):
             connections[a].to_peers[b], connections[b].from_peers[a] = open_channel(1)
@@ -67,12 +66,12 @@ class Peers:
         return value
 
     def combine(
-        self, own: Mapping[str, Any], use: Callable[[str, list[tuple[int, Any]]], None]
+        self, arrays: Mapping[str, Any], use: Callable[[str, list[tuple[int, Any]]], None]
     ) -> None:
         """Hand `use` each shared array's copies in rank order, so that all reach the same bits."""
         for peer, names in self._shared.items():
-            self._senders[peer].send(None, [np.asarray(own[name]) for name in names])
-        copies = {name: {self._rank: np.asarray(own[name])} for name in self.shared_names}
+            self._senders[peer].send(None, [np.asarray(arrays[name]) for name in names])
+        copies = {name: {self._rank: np.asarray(arrays[name])} for name in self.shared_names}
         for peer, names in self._shared.items():
             for name, array in zip(names, self._receivers[peer].receive()[1], strict=True):
                 copies[name][peer] = array

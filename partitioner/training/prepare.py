@@ -2,10 +2,10 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import keras
 
@@ -22,7 +22,16 @@ from partitioner.training import lora
 from partitioner.wording import name_some
 
 
-def named_weights(layers: Sequence[Any]) -> dict[str, Any]:
+class Written(TypedDict):
+    """Each stage has the fields of `StageFacts`. `digest` is that of the weights."""
+
+    stages: list[tuple[str, list[str], dict[str, float]]]
+    differentiable: list[str]
+    masks: dict[str, str]
+    digest: str
+
+
+def named_weights(layers: Iterable[Any]) -> dict[str, keras.Variable]:
     """Layer names are unique in the whole model, so these names hold across stages."""
     return {f"{layer.name}/{n}": w for layer in layers for n, w in enumerate(layer.weights)}
 
@@ -34,7 +43,7 @@ def write_stages(
     frozen: Sequence[str],
     outputs: Sequence[str],
     folder: Path,
-) -> dict[str, Any]:
+) -> Written:
     progress.update(0, "Opening the model")
     model = open_keras(source)
     layers = model.layers_by_node
@@ -52,42 +61,39 @@ def write_stages(
             "nothing_to_train", "No trainable weight affects the loss. Freeze fewer layers."
         )
     digest = hashlib.sha256()
-    for weight in named_weights(list(layers.values())).values():
+    for weight in named_weights(layers.values()).values():
         digest.update(weight.numpy().tobytes())
     lora.restart_factors(layers.values())
     written = []
     for stage in stages:
         progress.update(0.3 + 0.7 * stage.index / len(stages), f"Writing stage {stage.index + 1}")
-        target = runtimes.get(stage.runtime)
         calls = Counter(layers[node] for node in stage.nodes if node in layers)
-        weights = named_weights(list(calls))
-        name_of = {id(weight): name for name, weight in weights.items()}
         piece = model.cut(stage)
         piece = replace(piece, model=lora.unmerged(piece.model))
-        exported = export(piece, folder / f"stage_{stage.index + 1}", target)
-        written.append(
-            {
-                "file": str(exported.path),
-                "trainable": [name for name, weight in weights.items() if weight.trainable],
-                "decays": {
-                    name_of[id(statistic)]: inner.momentum**count
-                    for layer, count in calls.items()
-                    for inner in layer._flatten_layers()
-                    if isinstance(inner, keras.layers.BatchNormalization) and inner.trainable
-                    for statistic in (inner.moving_mean, inner.moving_variance)
-                },
-            }
-        )
+        exported = export(piece, folder / f"stage_{stage.index + 1}", runtimes.get(stage.runtime))
+        trainable = [name for name, weight in named_weights(calls).items() if weight.trainable]
+        written.append((str(exported.path), trainable, _decays(calls)))
     masks = _write_mask_models(model, outputs, folder)
+    return Written(
+        stages=written,
+        differentiable=sorted(differentiable),
+        masks=masks,
+        digest=digest.hexdigest(),
+    )
+
+
+def _decays(calls: Counter[Any]) -> dict[str, float]:
+    name_of = {id(weight): name for name, weight in named_weights(calls).items()}
     return {
-        "stages": written,
-        "differentiable": sorted(differentiable),
-        "masks": masks,
-        "weights_digest": digest.hexdigest(),
+        name_of[id(statistic)]: inner.momentum**count
+        for layer, count in calls.items()
+        for inner in layer._flatten_layers()
+        if isinstance(inner, keras.layers.BatchNormalization) and inner.trainable
+        for statistic in (inner.moving_mean, inner.moving_variance)
     }
 
 
-def _refuse_float8(layers: dict[str, Any]) -> None:
+def _refuse_float8(layers: dict[str, keras.Layer]) -> None:
     nodes = [
         node_id
         for node_id, layer in layers.items()

@@ -1,24 +1,25 @@
 """What a training run tells its user, before and after."""
 
-from typing import Any, NotRequired, cast
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
 from partitioner.data.table import DataContents, Table
+from partitioner.execution.benchmark.trace import Span
+from partitioner.execution.memory import MemoryUse
+from partitioner.training import checkpoints
 from partitioner.training.checkpoints import Position
 from partitioner.training.job import TrainingJob
 from partitioner.wording import plural
 
 
-class ProcessUsage(TypedDict):
+class ProcessUsage(MemoryUse):
     """One process of a run. `machine` names its node, on a cluster."""
 
     stage: int
     target: str
     cores: list[int]
     machine: NotRequired[str]
-    peak_memory_bytes: int
-    memory_above_idle_bytes: int
 
 
 class Recomputation(TypedDict):
@@ -34,6 +35,18 @@ class TrainedStage(ProcessUsage):
     recomputation: Recomputation | None
 
 
+class Timings(TypedDict):
+    samples_per_second: float | None
+    timed_steps: int
+    timeline: list[Span]
+
+
+class StageReport(TrainedStage):
+    """What a process returns. The result takes out its `timings`."""
+
+    timings: NotRequired[Timings]
+
+
 class LearningResult(TypedDict):
     """What the results of pipelined and federated training share."""
 
@@ -45,10 +58,8 @@ class LearningResult(TypedDict):
     data: NotRequired[DataContents | None]
 
 
-class TrainingResult(LearningResult):
+class TrainingResult(LearningResult, Timings):
     history: dict[str, list[float]]
-    samples_per_second: float | None
-    timed_steps: int
     steps: int
     skipped_steps: int
     loss_scale: float
@@ -59,7 +70,6 @@ class TrainingResult(LearningResult):
     replicas: int
     bubble: float
     stages: list[TrainedStage]
-    timeline: list[dict[str, Any]]
 
 
 def common_result(summary: str, notes: list[str], table: Table) -> LearningResult:
@@ -72,9 +82,9 @@ def common_result(summary: str, notes: list[str], table: Table) -> LearningResul
     }
 
 
-def notices(job: TrainingJob, cores: int, start: Position, has_checkpoint: bool) -> list[str]:
-    notes, fit = list(job.binding.notes), job.fit
-    if len(job.ranks) > cores and not any(stage.machine.resource for stage in job.stages):
+def notices(job: TrainingJob, cores: int) -> list[str]:
+    notes, fit, start = list(job.binding.notes), job.fit, job.start
+    if len(job.ranks) > cores and not job.is_on_cluster:
         notes.append(f"{len(job.ranks)} processes share {plural(cores, 'core')}, and take turns.")
     parts = job.micro_batches * fit.replicas
     if parts > 1 and any(facts.decays for facts in job.facts):
@@ -92,7 +102,7 @@ def notices(job: TrainingJob, cores: int, start: Position, has_checkpoint: bool)
         notes.append(
             f"Resuming from the checkpoint at epoch {start.epoch + 1}, step {start.step + 1}."
         )
-    elif has_checkpoint:
+    elif checkpoints.exists(job.checkpoint_folder):
         notes.append("An earlier checkpoint will be replaced. To go on from it, stop and resume.")
     return notes
 
@@ -103,28 +113,33 @@ def unused_settings(job: TrainingJob) -> list[str]:
     return []
 
 
+def last_figures(end: Position) -> str:
+    shown = [name for name in end.history if name.endswith("accuracy") or name == "loss"]
+    return ", ".join(f"{name} {end.history[name][-1]:.3g}" for name in shown)
+
+
 def compose(
-    job: TrainingJob, end: Position, processes: list[dict[str, Any]], notes: list[str], table: Table
+    job: TrainingJob, end: Position, stages: list[StageReport], notes: list[str], table: Table
 ) -> TrainingResult:
-    timelines = [process.pop("timeline") for process in processes][: len(job.stages)]
-    origin = min((span[2] for spans in timelines for span in spans), default=0.0)
-    rate, timed_steps = processes[0]["samples_per_second"], processes[0]["timed_steps"]
-    stages = [
-        {
-            "stage": stage,
-            "replica": replica,
-            "target": job.stages[stage].runtime,
-            **{k: v for k, v in process.items() if k not in ("samples_per_second", "timed_steps")},
-        }
-        for (replica, stage), process in zip(job.ranks, processes, strict=True)
-    ]
-    busy, waiting = (sum(stage[key] for stage in stages) for key in ("busy_ms", "waiting_ms"))
+    timings = [stage.pop("timings") for stage in stages]
+    spans = [span for first in timings[: len(job.stages)] for span in first["timeline"]]
+    origin = min((span["start_ms"] for span in spans), default=0.0)
+    for span in spans:
+        span["start_ms"] -= origin
+        span["end_ms"] -= origin
+    busy = sum(stage["busy_ms"] for stage in stages)
+    waiting = sum(stage["waiting_ms"] for stage in stages)
     bubble = waiting / (busy + waiting) if busy else 0.0
+    summary = f"After {plural(end.epoch, 'epoch')}: {last_figures(end)}."
+    if len(job.stages) > 1:
+        slowest = max(stages, key=lambda stage: stage["busy_ms"])["stage"] + 1
+        summary += (
+            f" Stage {slowest} limits the pipeline, and stages wait {bubble:.0%} of the time."
+        )
     return {
-        **common_result(_sentence(stages, bubble, end), notes, table),
+        **common_result(summary, notes, table),
+        **timings[0],
         "history": end.history,
-        "samples_per_second": rate,
-        "timed_steps": timed_steps,
         "steps": end.total_steps,
         "skipped_steps": end.skipped_steps,
         "loss_scale": end.loss_scale,
@@ -134,28 +149,6 @@ def compose(
         "schedule": job.fit.schedule,
         "replicas": job.fit.replicas,
         "bubble": bubble,
-        "stages": cast(list[TrainedStage], stages),
-        "timeline": [
-            {
-                "stage": stage,
-                "batch": number + 1,
-                "action": action,
-                "start_ms": (start - origin) * 1e3,
-                "end_ms": (finish - origin) * 1e3,
-            }
-            for stage, spans in enumerate(timelines)
-            for action, number, start, finish in spans
-        ],
+        "stages": list(stages),
+        "timeline": spans,
     }
-
-
-def _sentence(stages: list[dict[str, Any]], bubble: float, end: Position) -> str:
-    shown = [name for name in end.history if name.endswith("accuracy") or name == "loss"]
-    figures = ", ".join(f"{name} {end.history[name][-1]:.3g}" for name in shown)
-    sentence = f"After {plural(end.epoch, 'epoch')}: {figures}."
-    if len({stage["stage"] for stage in stages}) == 1:
-        return sentence
-    slowest = max(stages, key=lambda stage: stage["busy_ms"])["stage"] + 1
-    return (
-        f"{sentence} Stage {slowest} limits the pipeline, and stages wait {bubble:.0%} of the time."
-    )

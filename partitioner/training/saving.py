@@ -1,6 +1,6 @@
 """How the processes of a run write one checkpoint together, wherever they are.
 
-On a cluster, each sends its file to a keeper process on the caller's machine.
+On a cluster, each sends its file to a writer process on the caller's machine.
 """
 
 import os
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from partitioner.progress import Progress
-from partitioner.runtime.channel import End, Receiver, Sender
+from partitioner.runtime.channel import End, OpenChannel, Receiver, Sender
 from partitioner.runtime.framing import PeerGoneError
 from partitioner.training import checkpoints
 from partitioner.training.checkpoints import Position
@@ -24,46 +24,53 @@ from partitioner.training.peers import Peers
 _CHUNK_BYTES = 4 * 1024**2
 
 # The end to send on, and the end to hear the other side on.
-Line = tuple[End, End]
+Duplex = tuple[End, End]
+
+
+def duplex(open_channel: OpenChannel) -> tuple[Duplex, Duplex]:
+    (ask, hear_question), (answer, hear_answer) = open_channel(1), open_channel(1)
+    return (ask, hear_answer), (answer, hear_question)
 
 
 class Saver:
-    def __init__(self, job: TrainingJob, rank: int, peers: Peers, keeper: Line | None) -> None:
+    def __init__(self, job: TrainingJob, rank: int, peers: Peers, writer: Duplex | None) -> None:
         self._job, self._rank, self._peers = job, rank, peers
-        self._keeper = keeper and (Sender(keeper[0]), Receiver(keeper[1]))
+        self._writer = writer and (Sender(writer[0]), Receiver(writer[1]))
 
     def save(self, at: Position, write: Callable[[Path], bool]) -> bool:
         """`write` says whether what it wrote is good. Unless all are, the last checkpoint stays."""
         job = self._job
         # A new name each time, so that nothing is written over the last good checkpoint.
         name = self._peers.gather(f"checkpoint-step-{at.total_steps}-{uuid.uuid4().hex[:6]}")[0]
-        path = checkpoints.state_file(job.checkpoint_folder, name, *job.ranks[self._rank])
-        # On the keeper's own machine, that path is the keeper's to write.
-        own = path.with_suffix(".outgoing") if self._keeper else path
-        good = write(own)
-        if self._keeper and own.exists():
-            with own.open("rb") as file:
+        path = job.state_file(name, *job.ranks[self._rank])
+        # On the writer's machine, that path is the writer's to write.
+        local = path.with_suffix(".outgoing") if self._writer else path
+        good = write(local)
+        if self._writer and local.exists():
+            with local.open("rb") as file:
                 while chunk := file.read(_CHUNK_BYTES):
                     self._tell(["append", name, path.name], [np.frombuffer(chunk, "uint8")])
-            own.unlink()
+            local.unlink()
         if not all(self._peers.gather(good)):
             return False
         at.saved_in = name
-        if self._rank == 0 and self._keeper:
+        if self._rank == 0 and self._writer:
             self._tell(["commit", asdict(at)])
         elif self._rank == 0:
             checkpoints.commit(job.checkpoint_folder, at, job.fingerprint)
         return True
 
     def _tell(self, message: list[Any], arrays: Sequence[Any] = ()) -> None:
-        assert self._keeper is not None
-        sender, answers = self._keeper
+        assert self._writer is not None
+        sender, answers = self._writer
         sender.send(message, arrays)
         answers.receive()
         answers.release()
 
 
-def keep(progress: Progress, folder: Path, fingerprint: str, lines: Sequence[Line]) -> None:
+def write_checkpoints(
+    progress: Progress, folder: Path, fingerprint: str, ranks: Sequence[Duplex]
+) -> None:
     """Serve each process until it ends."""
 
     def serve(answers: Sender, requests: Receiver) -> None:
@@ -83,7 +90,7 @@ def keep(progress: Progress, folder: Path, fingerprint: str, lines: Sequence[Lin
             answers.send(None)
 
     # Not as a context: after a failure, the other threads would be waited for.
-    pool = ThreadPoolExecutor(len(lines))
-    for served in as_completed([pool.submit(serve, Sender(a), Receiver(b)) for a, b in lines]):
+    pool = ThreadPoolExecutor(len(ranks))
+    for served in as_completed([pool.submit(serve, Sender(a), Receiver(b)) for a, b in ranks]):
         if not isinstance(served.exception(), PeerGoneError):
             served.result()

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from partitioner.data.batches import in_batches
 from partitioner.training.federated.division import Division
 from partitioner.training.job import TrainingJob
-from partitioner.training.stage import StageTrainer, added
+from partitioner.training.stage import StageTrainer, sum_by_name
 
 
 class ClientTrainer:
@@ -16,8 +17,7 @@ class ClientTrainer:
 
     def __init__(self, job: TrainingJob, trainer: StageTrainer, division: Division) -> None:
         self._fit, self._trainer, self._division = job.fit, trainer, division
-        facts = job.facts[trainer.index]
-        self._weights = {name: trainer.weights[name] for name in (*facts.trainable, *facts.decays)}
+        self._weights = {name: trainer.weights[name] for name in job.facts[trainer.index].changing}
         self.broadcast = {name: tf.Variable(w.value) for name, w in self._weights.items()}
         self.sums = {name: tf.Variable(tf.zeros_like(w.value)) for name, w in self._weights.items()}
         optimizer = trainer.updater.optimizer
@@ -37,15 +37,14 @@ class ClientTrainer:
         examples, loss = 0, 0.0
         for epoch in range(fit.epochs):
             order = self._division.order(client, fit.shuffle, fit.seed, number, epoch)
-            for rows in np.split(order, range(fit.batch_size, len(order), fit.batch_size)):
-                totals = added(
-                    trainer.peers.gather(trainer.learn(rows, number * fit.epochs + epoch))
-                )
-                norm, limit = math.sqrt(totals["squared_norm"]), fit.global_clipnorm
+            for rows in in_batches(order, fit.batch_size):
+                sums = trainer.compute_gradients(rows, number * fit.epochs + epoch)
+                totals = sum_by_name(trainer.peers.gather(sums))
+                norm = math.sqrt(totals["squared_norm"])
                 if not math.isfinite(norm + totals["loss"]):
                     trainer.updater.discard()
                     return None
-                trainer.update(limit / norm if limit and norm > limit else 1)
+                trainer.update(fit.clip_factor(norm))
                 examples, loss = examples + len(rows), loss + totals["loss"] * len(rows)
         if not all(trainer.peers.gather(bool(self._is_finite()))):
             return None

@@ -1,7 +1,6 @@
 """What one client computes and sends."""
 
 import math
-from dataclasses import dataclass
 
 from typing_extensions import TypedDict
 
@@ -19,24 +18,15 @@ class ClientCosts(TypedDict):
     down_bytes_per_sample: int
 
 
-@dataclass(frozen=True)
-class Traffic:
-    """Bytes that a client sends and receives for each example. Weights come on top."""
-
-    up: int
-    down: int
-
-
-def traffic_of(job: TrainingJob) -> Traffic:
-    """Activations and the server's labels go up, and gradients come down."""
+def traffic_of(job: TrainingJob) -> tuple[int, int]:
+    """Bytes for each example: activations and the server's labels up, and gradients down."""
     up = {key for link in job.forward_links if link.source == 0 for key in link.tensors}
     down = {key for link in job.backward_links if link.sink == 0 for key in link.tensors}
-    part, on_client = job.binding.training, job.objectives_of(0)
-    outputs = [objective.output for objective in job.objectives if objective not in on_client]
-    feeds = [kind[key] for kind in (part.labels, part.weights) for key in outputs if key in kind]
+    on_server = [objective for objective in job.objectives if objective not in job.objectives_of(0)]
+    feeds = job.binding.training.loss_feeds(on_server)
     labels = sum(math.prod(feed.shape) * dtype_bytes(feed.dtype) for feed in feeds)
     sent, returned = (sum(job.tensors[key].nbytes for key in keys) for keys in (up, down))
-    return Traffic(sent + labels, returned)
+    return sent + labels, returned
 
 
 def client_costs(graph: Graph, plan: Plan, batch_size: int, estimate: Estimate) -> ClientCosts:

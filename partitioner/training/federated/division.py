@@ -65,7 +65,7 @@ def divide(
     elif federation.partition == "iid":
         holders = random.permutation(len(part)) % count
     elif classes is None:
-        raise bad_data("A label skew needs one class for each sample. Use the partition 'iid'.")
+        raise bad_data('A label skew needs one class for each sample. Use `partition="iid"`.')
     else:
         holders = skewed(classes, count, federation.alpha, random)
     starts = np.concatenate([[0], np.cumsum(np.bincount(holders))])
@@ -114,5 +114,5 @@ def describe(division: Division, classes: Any | None, part: Part) -> ClientShare
     by_class = None
     if classes is not None and width <= _MOST_CLASSES_SHOWN:
         held = (classes[division.rows_of(client) - part.start] for client in shown)
-        by_class = [np.bincount(own, minlength=width).tolist() for own in held]
+        by_class = [np.bincount(labels, minlength=width).tolist() for labels in held]
     return {"sizes": np.diff(division.starts)[: len(shown)].tolist(), "by_class": by_class}

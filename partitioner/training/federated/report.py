@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from typing import Any, cast
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
@@ -11,12 +11,24 @@ from partitioner.training.checkpoints import Position
 from partitioner.training.federated.division import ClientShares
 from partitioner.training.federated.federation import Federation
 from partitioner.training.job import TrainingJob
-from partitioner.training.report import LearningResult, ProcessUsage, common_result, unused_settings
+from partitioner.training.report import (
+    LearningResult,
+    ProcessUsage,
+    common_result,
+    last_figures,
+    unused_settings,
+)
 from partitioner.wording import plural
 
 
 class FederatedStage(ProcessUsage):
     worker: int
+
+
+class WorkerReport(FederatedStage):
+    """What a process returns. The result takes out when it `started` its rounds."""
+
+    started: NotRequired[float]
 
 
 class RoundSeconds(TypedDict):
@@ -39,7 +51,7 @@ class FederatedResult(LearningResult):
     division: ClientShares
 
 
-def notices(job: TrainingJob, federation: Federation, start: Position) -> list[str]:
+def notices(job: TrainingJob, federation: Federation) -> list[str]:
     notes = [
         f"Clients are simulated, {job.fit.replicas} at a time, in worker processes. Their traffic "
         "is counted from tensor sizes, and takes no time.",
@@ -65,8 +77,8 @@ def notices(job: TrainingJob, federation: Federation, start: Position) -> list[s
         notes.append(
             "The data has no test set. Set `validation_split` to get central test figures."
         )
-    if start.saved_in:
-        notes.append(f"Resuming from the checkpoint after round {start.epoch}.")
+    if job.start.saved_in:
+        notes.append(f"Resuming from the checkpoint after round {job.start.epoch}.")
     return notes
 
 
@@ -75,24 +87,25 @@ def compose(
     federation: Federation,
     clients: int,
     end: Position,
-    processes: list[dict[str, Any]],
+    stages: list[WorkerReport],
     began: float,
     shares: ClientShares,
     notes: list[str],
     table: Table,
 ) -> FederatedResult:
     # A round in which nobody answered has no loss, and JSON has no NaN.
-    history = {k: [v if math.isfinite(v) else None for v in own] for k, own in end.history.items()}
+    history = {
+        name: [value if math.isfinite(value) else None for value in values]
+        for name, values in end.history.items()
+    }
     # The first round also traces the graphs.
     seconds, examples = (end.history[k][1:] or end.history[k] for k in ("seconds", "examples"))
-    shown = [name for name in history if name.endswith("accuracy") or name == "loss"]
-    figures = ", ".join(f"{name} {end.history[name][-1]:.3g}" for name in shown)
     summary = f"After {plural(end.epoch, 'round')} with {plural(clients, 'simulated client')}"
     return {
-        **common_result(f"{summary}: {figures}.", notes, table),
+        **common_result(f"{summary}: {last_figures(end)}.", notes, table),
         "history": history,
         "samples_per_second": sum(examples) / sum(seconds),
-        "setup_seconds": max(process.pop("started") for process in processes) - began,
+        "setup_seconds": max(stage.pop("started") for stage in stages) - began,
         "round_seconds": {
             "first": end.history["seconds"][0],
             "mean": statistics.fmean(seconds),
@@ -103,12 +116,6 @@ def compose(
         "partition": federation.partition,
         "server_optimizer": federation.server_optimizer,
         "workers": job.fit.replicas,
-        "stages": [
-            cast(
-                FederatedStage,
-                {"stage": stage, "worker": worker, "target": job.stages[stage].runtime, **process},
-            )
-            for (worker, stage), process in zip(job.ranks, processes, strict=True)
-        ],
+        "stages": list(stages),
         "division": shares,
     }

@@ -4,26 +4,25 @@ import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from partitioner.data.batches import in_batches
 from partitioner.errors import StagecutError
-from partitioner.execution.cores import available_cores
 from partitioner.execution.memory import MemoryMeter
 from partitioner.execution.processes.clock import now
 from partitioner.progress import Progress
 from partitioner.training import checkpoints
-from partitioner.training.checkpoints import Position
 from partitioner.training.federated.clients import ClientTrainer
-from partitioner.training.federated.costs import Traffic
+from partitioner.training.federated.costs import traffic_of
 from partitioner.training.federated.division import Division, sample_round
 from partitioner.training.federated.federation import Federation
+from partitioner.training.federated.report import WorkerReport
 from partitioner.training.federated.server import ServerOptimizer
 from partitioner.training.job import TrainingJob
 from partitioner.training.peers import Connections, Peers
-from partitioner.training.saving import Line, Saver
-from partitioner.training.stage import StageTrainer, added, running_stage
+from partitioner.training.saving import Duplex, Saver
+from partitioner.training.stage import StageTrainer, process_usage, running_stage, sum_by_name
 from partitioner.wording import plural
 
 _TEST_BATCH = 128
@@ -35,25 +34,21 @@ def federate_stage(
     progress: Progress,
     job: TrainingJob,
     rank: int,
-    start: Position,
-    keeper: Line | None,
     federation: Federation,
     division: Division,
-    traffic: Traffic,
     within: Connections,
     across: Connections,
-) -> dict[str, Any]:
+    writer: Duplex | None,
+) -> WorkerReport:
     """`job` has a replica for each worker. Each worker's pipeline knows only of itself."""
     meter, (worker, stage) = MemoryMeter(), job.ranks[rank]
     with running_stage(job, rank):
-        trainer, everyone = (
-            StageTrainer(job.with_replicas(1), stage, within),
-            Peers(job, rank, across),
-        )
-        loop = _Rounds(job, worker, trainer, everyone, federation, division, traffic)
+        trainer = StageTrainer(job.with_replicas(1), stage, within)
+        everyone = Peers(job, rank, across)
+        loop = _Rounds(job, worker, trainer, everyone, federation, division)
         started = now()
-        loop.run(progress if rank == 0 else Progress(), start, Saver(job, rank, everyone, keeper))
-    return {"started": started, "cores": available_cores(), **meter.report()}
+        loop.run(progress if rank == 0 else Progress(), Saver(job, rank, everyone, writer))
+    return {**process_usage(trainer.stage, meter), "worker": worker, "started": started}
 
 
 @dataclass
@@ -64,23 +59,21 @@ class _Rounds:
     everyone: Peers
     federation: Federation
     division: Division
-    traffic: Traffic
 
     def __post_init__(self) -> None:
         self._clients = ClientTrainer(self.job, self.trainer, self.division)
         self._server = ServerOptimizer(self.federation)
         self._facts = self.job.facts[self.trainer.index]
 
-    def run(self, progress: Progress, at: Position, saver: Saver) -> None:
+    def run(self, progress: Progress, saver: Saver) -> None:
+        at = self.job.start
         if at.saved_in:
-            index = self.trainer.index
-            self._restore(checkpoints.state_file(self.job.checkpoint_folder, at.saved_in, 0, index))
+            self._restore(self.job.state_file(at.saved_in, 0, self.trainer.index))
         rounds, due = self.federation.rounds, 0.0
         while at.epoch < rounds:
             progress.update(at.epoch / rounds, f"Round {at.epoch + 1} of {rounds}")
             figures = self._round(progress, at.epoch) | self._test(progress)
-            for name, value in figures.items():
-                at.history.setdefault(name, []).append(value)
+            at.record(figures)
             at.epoch = at.total_steps = at.epoch + 1
             if self.everyone.gather(time.monotonic() >= due or at.epoch == rounds)[0]:
                 began = time.monotonic()
@@ -97,11 +90,12 @@ class _Rounds:
         began, seed = time.monotonic(), self.job.fit.seed
         answering, dropped = sample_round(self.federation, len(self.division), seed, number)
         outcomes = []
-        for client in self._own_clients(answering):
+        for client in self._assigned_clients(answering):
             progress.check()
             outcomes.append(self._clients.train(client, number) or {"non_finite": 1.0})
-        leads = self.trainer.index == 0
-        totals = added(self.everyone.gather(added(outcomes) if leads else {}))
+        # All of a worker's stages know its outcomes, which must count once.
+        counted = sum_by_name(outcomes) if self.trainer.index == 0 else {}
+        totals = sum_by_name(self.everyone.gather(counted))
         examples, refused = totals.get("examples", 0), int(totals.get("non_finite", 0))
         if refused == len(self.division):
             raise StagecutError(
@@ -127,19 +121,20 @@ class _Rounds:
             **self._bytes(answering),
         }
 
-    def _own_clients(self, clients: list[int]) -> list[int]:
+    def _assigned_clients(self, clients: list[int]) -> list[int]:
         """The largest go first, each to the worker with the fewest samples so far."""
-        loads, own = [0] * self.job.fit.replicas, []
+        loads, assigned = [0] * self.job.fit.replicas, []
         for client in sorted(clients, key=lambda c: -len(self.division.rows_of(c))):
             worker = loads.index(min(loads))
             loads[worker] += len(self.division.rows_of(client))
-            own += [client] if worker == self.worker else []
-        return own
+            if worker == self.worker:
+                assigned.append(client)
+        return assigned
 
     def _aggregate(self, examples: float) -> None:
         clients, before = self._clients, self.job.facts[: self.trainer.index]
         # A weight that is tied across stages counts once.
-        elsewhere = {name for facts in before for name in (*facts.trainable, *facts.decays)}
+        elsewhere = {name for facts in before for name in facts.changing}
         sums = {
             name: total.numpy() * (name not in elsewhere) for name, total in clients.sums.items()
         }
@@ -156,34 +151,25 @@ class _Rounds:
 
     def _bytes(self, clients: list[int]) -> dict[str, float]:
         """For the mean client that answered. Only the first stage's count is reported."""
-        sizes = {
-            n: w.value.dtype.size * math.prod(w.shape) for n, w in self.trainer.weights.items()
-        }
-        returned = (
-            *self._facts.trainable,
-            *(self._facts.decays if self.federation.average_statistics else ()),
-        )
+        weights, facts = self.trainer.weights, self._facts
+        sizes = {name: w.value.dtype.size * math.prod(w.shape) for name, w in weights.items()}
+        returned = facts.changing if self.federation.average_statistics else facts.trainable
         held = [len(self.division.rows_of(client)) for client in clients]
         examples = self.job.fit.epochs * sum(held) / max(1, len(held))
+        up, down = traffic_of(self.job)
         return {
-            "bytes_up": bool(held) * (sum(sizes[n] for n in returned) + examples * self.traffic.up),
-            "bytes_down": sum(sizes.values()) + examples * self.traffic.down,
+            "bytes_up": sum(sizes[name] for name in returned) + examples * up if held else 0.0,
+            "bytes_down": sum(sizes.values()) + examples * down,
         }
 
     def _test(self, progress: Progress) -> dict[str, float]:
-        part, trainer = self.job.binding.validation, self.trainer
+        part, fit = self.job.binding.validation, self.job.fit
         if not part:
             return {}
-        for metric in trainer.metrics.values():
-            metric.reset_state()
-        size = max(_TEST_BATCH, self.job.fit.batch_size)
-        batches = np.split(np.arange(part.start, part.stop), range(size, len(part), size))
-        sums = {"loss": 0.0 if self.worker else trainer.updater.penalty() * len(part)}
-        for rows in batches[self.worker :: self.job.fit.replicas]:
-            progress.check()
-            sums = added([sums, {k: v * len(rows) for k, v in trainer.assess(part, rows).items()}])
-        losses = {k: v / len(part) for k, v in added(self.everyone.gather(sums)).items()}
-        return {f"val_{k}": v for k, v in (losses | trainer.pooled_metrics(self.everyone)).items()}
+        batches = in_batches(part.rows, max(_TEST_BATCH, fit.batch_size))
+        share = batches[self.worker :: fit.replicas]
+        penalty = 0.0 if self.worker else self.trainer.updater.penalty()
+        return self.trainer.validate(part, share, self.everyone, penalty, progress)
 
     def _save(self, path: Path) -> bool:
         if self.worker:
