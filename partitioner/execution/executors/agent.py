@@ -37,7 +37,6 @@ class _Queued(Progress):
 
 class Agent:
     def __init__(self) -> None:
-        launcher.warm_up()
         self._progress = _Queued()
         tempfile.tempdir = tempfile.mkdtemp(prefix="stagecut-node-")
         self._folder = Path(tempfile.tempdir)
@@ -72,19 +71,16 @@ class Agent:
         clock_offset: float,
     ) -> None:
         executor = LocalExecutor(self._progress, clock_offset)
-        own = {(end.channel, end.sends): end for parcel in parcels for end in parcel.ends}
-        ends: dict[tuple[int, bool], End] = {}
-        for number, capacity in {end.channel: end.capacity for end in own.values()}.items():
-            ends[number, True], ends[number, False] = executor.channel(capacity)
-            if (number, False) not in own:
-                self._bridge.send_away(number, ends[number, False], readers[number])
-            elif (number, True) not in own:
-                self._bridge.expect(number, ends[number, True])
-
-        def end_for(planned: PlannedEnd) -> End:
-            return ends[planned.channel, planned.sends]
-
-        processes = [parcel.unpack(end_for, self._place) for parcel in parcels]
+        own = {end for parcel in parcels for end in parcel.ends}
+        opened: dict[PlannedEnd, End] = {}
+        for number, capacity in {(end.channel, end.capacity) for end in own}:
+            sender, receiver = (PlannedEnd(number, capacity, sends) for sends in (True, False))
+            opened[sender], opened[receiver] = executor.channel(capacity)
+            if receiver not in own:
+                self._bridge.send_away(number, opened[receiver], readers[number])
+            elif sender not in own:
+                self._bridge.expect(number, opened[sender])
+        processes = [parcel.unpack(opened, self._place) for parcel in parcels]
         work = (executor, _on_own_cores(processes, spread))
         threading.Thread(target=self._run, args=work, daemon=True).start()
 
@@ -107,7 +103,8 @@ class Agent:
 def _on_own_cores(processes: list[Process], spread: Collection[str]) -> list[Process]:
     for group in spread:
         members = [n for n, process in enumerate(processes) if process.group == group]
-        loads, wanted = ([getattr(processes[n], k) for n in members] for k in ("load", "threads"))
+        loads = [processes[n].load for n in members]
+        wanted = [processes[n].threads for n in members]
         for n, cores in zip(members, share_cores(loads, available_cores(), wanted), strict=True):
             processes[n] = replace(processes[n], cores=cores)
     return processes

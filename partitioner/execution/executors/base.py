@@ -1,9 +1,11 @@
 """What every executor provides."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any
 
 from partitioner.execution.processes.task import Task
 from partitioner.runtime.channel import End
@@ -29,13 +31,11 @@ class Process:
     files: Sequence[Path] = ()
 
 
-class Executor(Protocol):
-    def __enter__(self) -> Self: ...
-
-    def __exit__(self, *_: object) -> None: ...
-
+class Executor(ExitStack[None]):
+    @abstractmethod
     def channel(self, capacity: int) -> tuple[End, End]:
         """The sending and the receiving end, each for the arguments of one process."""
 
+    @abstractmethod
     def run(self, processes: Sequence[Process]) -> list[Any]:
         """Every process's result. When one fails, all are ended and its failure is raised."""

@@ -5,19 +5,18 @@ Ray remove the job's actors and its placement group.
 """
 
 import importlib.util
-import io
 import itertools
 import os
-import pickle
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, cast
 
 from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
-from partitioner.execution.executors.base import Process
+from partitioner.execution.executors.base import Executor, Process
 from partitioner.execution.processes.children import call
+from partitioner.execution.processes.pickling import pack, unpack
 from partitioner.execution.processes.task import Task
 from partitioner.progress import Progress
 from partitioner.runtime.channel import End
@@ -39,37 +38,36 @@ class PlannedEnd:
 
 @dataclass(frozen=True)
 class Parcel:
-    """A process whose task is packed, so that its node can put in its own ends and paths."""
+    """A packed process, into which its node puts its own ends and paths, and what places it."""
 
-    process: Process
+    label: str
+    group: str
+    resource: str | None
+    files: Sequence[Path]
+    ends: list[PlannedEnd]
     packed: bytes
-    ends: tuple[PlannedEnd, ...]
 
     @classmethod
     def of(cls, process: Process) -> "Parcel":
         ends: list[PlannedEnd] = []
 
-        class Packer(pickle.Pickler):
-            def persistent_id(self, obj: Any) -> int | str | None:
-                if isinstance(obj, PlannedEnd):
-                    ends.append(obj)
-                    return len(ends) - 1
-                return str(obj.absolute()) if isinstance(obj, Path) else None
+        def stand_in(part: object) -> int | str | None:
+            if isinstance(part, PlannedEnd):
+                ends.append(part)
+                return len(ends) - 1
+            return str(part.absolute()) if isinstance(part, Path) else None
 
-        Packer(packed := io.BytesIO()).dump(process.task)
-        return cls(replace(process, task=Task(Progress.check)), packed.getvalue(), tuple(ends))
+        packed = pack(process, stand_in)
+        return cls(process.label, process.group, process.resource, process.files, ends, packed)
 
-    def unpack(self, end_for: Callable[[PlannedEnd], End], place: Callable[[str], Path]) -> Process:
-        ends = self.ends
+    def unpack(self, opened: Mapping[PlannedEnd, End], place: Callable[[str], Path]) -> Process:
+        def restore(stand_in: int | str) -> End | Path:
+            return place(stand_in) if isinstance(stand_in, str) else opened[self.ends[stand_in]]
 
-        class Unpacker(pickle.Unpickler):
-            def persistent_load(self, pid: int | str) -> End | Path:
-                return place(pid) if isinstance(pid, str) else end_for(ends[pid])
-
-        return replace(self.process, task=Unpacker(io.BytesIO(self.packed)).load())
+        return cast(Process, unpack(self.packed, restore))
 
 
-class RayExecutor:
+class RayExecutor(Executor):
     def __init__(self, address: str | None, progress: Progress) -> None:
         if not address or importlib.util.find_spec("ray") is None:
             raise StagecutError(
@@ -77,14 +75,9 @@ class RayExecutor:
                 "A stage names a Ray resource, which takes a cluster. Install the extra "
                 "stagecut[cluster], join this machine to one, and set STAGECUT_RAY_ADDRESS.",
             )
+        super().__init__()
         self._address, self._progress = address, progress
         self._numbers = itertools.count()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """The gateway has ended by now, and everything else with it."""
 
     def channel(self, capacity: int) -> tuple[Any, Any]:
         number = next(self._numbers)

@@ -10,6 +10,7 @@ from typing import Any
 
 from partitioner.errors import StagecutError, summarise
 from partitioner.execution.executors.agent import LEASE_SECONDS, Agent
+from partitioner.execution.executors.bridge import Address
 from partitioner.execution.executors.cluster import Parcel
 from partitioner.progress import Progress
 from partitioner.wording import name_some
@@ -28,27 +29,28 @@ def run_on_cluster(
     progress.update(0, "Placing the stages on the cluster")
     ray = _connect(address)
     home = ray.get_runtime_context().get_node_id()
-    resources = sorted({parcel.process.resource for parcel in parcels if parcel.process.resource})
+    resources = sorted({parcel.resource for parcel in parcels if parcel.resource})
     node_of = {None: home, **_reserve(ray, resources, progress)}
-    places = [node_of[parcel.process.resource] for parcel in parcels]
-    nodes = {
-        key: _Node(ray, key, [p for p, own in zip(parcels, places, strict=True) if own == key])
-        for key in dict.fromkeys(places)
-    }
+    places = [node_of[parcel.resource] for parcel in parcels]
+    nodes = {key: _Node(ray, key) for key in dict.fromkeys(places)}
+    for parcel, key in zip(parcels, places, strict=True):
+        nodes[key].parcels.append(parcel)
+    away = [node for key, node in nodes.items() if key != home]
     secret = secrets.token_bytes(32)
-    readers: dict[int, Any] = {}
-    for key, node in nodes.items():
-        listening = node.ask("listen", node.address, secret, key == home, seconds=_START_SECONDS)
-        readers |= {e.channel: listening for p in node.parcels for e in p.ends if not e.sends}
-    for key, node in nodes.items():
-        for path in {file for p in node.parcels for file in p.process.files if key != home}:
+    readers: dict[int, Address] = {}
+    for node in nodes.values():
+        is_home = node not in away
+        listening = node.ask("listen", node.address, secret, is_home, seconds=_START_SECONDS)
+        for parcel in node.parcels:
+            readers |= {end.channel: listening for end in parcel.ends if not end.sends}
+    for node in away:
+        for path in {file for parcel in node.parcels for file in parcel.files}:
             progress.update(0, f"Sending files to {node.address}")
             node.ship(path, progress)
-    spread = {p.process.group for p, own in zip(parcels, places, strict=True) if own != home}
-    for key, node in nodes.items():
-        node.ask(
-            "start", node.parcels, readers, spread, 0.0 if key == home else node.clock_offset()
-        )
+    spread = {parcel.group for node in away for parcel in node.parcels}
+    for node in nodes.values():
+        clock_offset = node.clock_offset() if node in away else 0.0
+        node.ask("start", node.parcels, readers, spread, clock_offset)
     results = _follow(nodes, progress)
     found = [(nodes[key].address, results[key].pop(0)) for key in places]
     return [{**own, "machine": where} if isinstance(own, dict) else own for where, own in found]
@@ -97,8 +99,8 @@ def _reserve(ray: Any, resources: list[str], progress: Progress) -> dict[str | N
 
 
 class _Node:
-    def __init__(self, ray: Any, key: str, parcels: list[Parcel]) -> None:
-        self._ray, self.parcels = ray, parcels
+    def __init__(self, ray: Any, key: str) -> None:
+        self._ray, self.parcels = ray, list[Parcel]()
         self.address = next(n["NodeManagerAddress"] for n in ray.nodes() if n["NodeID"] == key)
         there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(key, soft=False)
         self._agent = ray.remote(Agent).options(num_cpus=0, scheduling_strategy=there).remote()
@@ -114,7 +116,7 @@ class _Node:
                 "that it has this version of Stagecut.",
             ) from None
         except faults.RayError as error:
-            labels = ", ".join(parcel.process.label for parcel in self.parcels)
+            labels = ", ".join(parcel.label for parcel in self.parcels)
             raise StagecutError(
                 "node_lost",
                 f"The node {self.address} was lost ({labels}). Bring it back with Stagecut "
