@@ -8,7 +8,7 @@ from pydantic import Field, SkipValidation
 
 from partitioner.data.samples import Samples, as_feeds, read_arrays
 from partitioner.execution.bundle.inference import run_bundle
-from partitioner.execution.bundle.manifest import read_manifest
+from partitioner.execution.bundle.manifest import engines_of, read_manifest
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import Task
 from partitioner.files import PathLike
@@ -35,8 +35,10 @@ Result = dict[str, Any]
 def run(spec: Spec) -> Result:
     """Run a bundle's stages in order. The outputs come by name, in the model's order."""
     folder, progress = Path(spec.bundle).absolute(), spec.progress or Progress()
-    feeds = as_feeds(read_manifest(folder)["inputs"], spec.inputs, progress)
+    manifest = read_manifest(folder)
+    feeds = as_feeds(manifest["inputs"], spec.inputs, progress)
     with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
         out = Path(scratch) / "outputs.npz"
-        call(progress, "Running", Task(run_bundle, folder, feeds, out, spec.modules))
+        task = Task(run_bundle, folder, feeds, out, spec.modules)
+        call(progress, "Running", task.using(*engines_of(manifest)))
         return read_arrays(out)

@@ -16,6 +16,11 @@ def as_dtype(value: Any, dtype: str) -> Any:
     return np.asarray(value, dtype=object if dtype == "string" else dtype)
 
 
+def type_name(array: Any) -> str:
+    """How a message names an array's type. Only the long form has the length of a text."""
+    return str(array.dtype.str if array.dtype.kind in "SU" else array.dtype.name)
+
+
 def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     """Like numpy.savez, for any names and without pickling."""
     with zipfile.ZipFile(path, "w") as archive:

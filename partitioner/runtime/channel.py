@@ -5,22 +5,20 @@ back when its slot is free again. The memory has no name, so it ends with its la
 """
 
 import contextlib
-import json
+import math
 import mmap
 import os
 import socket
-import struct
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .arrays import storable
-from .framing import Descriptor, PeerGoneError, read_exactly
+from .arrays import storable, type_name
+from .framing import Descriptor, PeerGoneError, read_exactly, read_json, send_json
 
-_LENGTH = struct.Struct("I")
 _ALIGNMENT = 64
 
 
@@ -52,6 +50,14 @@ def open_channel(capacity: int, owner: contextlib.ExitStack) -> tuple[End, End]:
     )
 
 
+@contextlib.contextmanager
+def _peer_needed() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, ConnectionError):
+        raise PeerGoneError from None
+
+
 class _Mapped:
     def __init__(self, end: End) -> None:
         self._socket = socket.socket(fileno=end.signals.number)
@@ -66,12 +72,6 @@ class _Mapped:
         self._socket.close()
         os.close(self._descriptor)
 
-    def _read(self, size: int) -> bytes:
-        try:
-            return read_exactly(self._socket, size)
-        except (EOFError, ConnectionError):
-            raise PeerGoneError from None
-
 
 class Sender(_Mapped):
     def __init__(self, end: End) -> None:
@@ -83,26 +83,23 @@ class Sender(_Mapped):
     def wait(self) -> None:
         """Block until a slot is free."""
         if not self._free:
-            self._read(1)
+            with _peer_needed():
+                read_exactly(self._socket, 1)
             self._free = 1
 
     def send(self, tag: Any, arrays: Sequence[Any] = ()) -> None:
         self.wait()
         arrays = [storable(a) if a.dtype == object else a for a in map(np.asarray, arrays)]
-        sizes = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays]
+        sizes = [math.ceil(array.nbytes / _ALIGNMENT) * _ALIGNMENT for array in arrays]
         offset = self._region(sum(sizes))
         layout = []
         for array, size in zip(arrays, sizes, strict=True):
             if size:
                 np.ndarray(array.shape, array.dtype, self._memory, offset)[...] = array
-            dtype = array.dtype.str if array.dtype.kind in "SU" else array.dtype.name
-            layout.append((array.shape, dtype, offset))
+            layout.append((array.shape, type_name(array), offset))
             offset += size
-        header = json.dumps([tag, len(self._memory), layout]).encode()
-        try:
-            self._socket.sendall(_LENGTH.pack(len(header)) + header)
-        except ConnectionError:
-            raise PeerGoneError from None
+        with _peer_needed():
+            send_json(self._socket, [tag, len(self._memory), layout])
         self._sent += 1
         self._free -= 1
 
@@ -120,17 +117,18 @@ class Sender(_Mapped):
 class Receiver(_Mapped):
     def __init__(self, end: End) -> None:
         super().__init__(end)
-        self._header: bytes | None = None
+        self._header: Any = None
 
     def wait(self) -> None:
         """Block until a message has arrived."""
         if self._header is None:
-            self._header = self._read(_LENGTH.unpack(self._read(_LENGTH.size))[0])
+            with _peer_needed():
+                self._header = read_json(self._socket)
 
     def receive(self) -> tuple[Any, list[Any]]:
         """The tag, and views of the tensors that are good until `release`."""
         self.wait()
-        tag, size, layout = json.loads(self._header or b"")
+        tag, size, layout = self._header
         self._header = None
         self._map(size)
         return tag, [np.ndarray(shape, dtype, self._memory, at) for shape, dtype, at in layout]

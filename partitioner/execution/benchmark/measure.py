@@ -82,7 +82,9 @@ def _lane(
     processes = [
         Process(
             f"Stage {index + 1} of {contender.label}",
-            Task(serve_stage, folder, manifest, index, ends[index], modules),
+            Task(serve_stage, folder, manifest, index, ends[index], modules).using(
+                manifest["stages"][index]["engine"]
+            ),
             cores=shares[index],
             group=contender.name,
             load=contender.loads[index] if contender.loads else 1.0,

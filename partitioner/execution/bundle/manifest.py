@@ -141,6 +141,10 @@ def wired_stages(manifest: Wiring) -> list[WiredStage]:
     ]
 
 
+def engines_of(manifest: Wiring) -> list[str]:
+    return sorted({stage["engine"] for stage in manifest["stages"]})
+
+
 def machine_of(stage: StageEntry) -> Machine:
     return Machine(**stage["custom"] or {})
 

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from partitioner import runtime
-from partitioner.execution.bundle.manifest import Wiring
+from partitioner.execution.bundle.manifest import Wiring, engines_of
 
 SCRIPT_NAME, REQUIREMENTS_NAME = "run.py", "requirements.txt"
 # Any other engine is named after its package.
@@ -26,8 +26,7 @@ def make_standalone(folder: Path, manifest: Wiring) -> list[str]:
     for name, source in copied.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, folder / name)
-    engines = sorted({stage["engine"] for stage in manifest["stages"]})
-    packages = ["numpy", *(_PACKAGES.get(engine, engine) for engine in engines)]
+    packages = ["numpy", *(_PACKAGES.get(engine, engine) for engine in engines_of(manifest))]
     if any(tensor["dtype"].startswith(_NARROW_TYPES) for tensor in manifest["tensors"].values()):
         packages.append("ml-dtypes")
     (folder / REQUIREMENTS_NAME).write_text("\n".join(packages) + "\n", encoding="utf-8")

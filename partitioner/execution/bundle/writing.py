@@ -17,6 +17,7 @@ from partitioner.execution.bundle.manifest import (
     StageEntry,
     Wiring,
     describe_ports,
+    engines_of,
     write_manifest,
 )
 from partitioner.execution.bundle.trials import Trial
@@ -41,10 +42,10 @@ def write_unverified(
     model: Model, plan: Plan, folder: Path, progress: Progress, calibration: Feeds
 ) -> Wiring:
     """Stages that are only to be timed."""
-    stages = wire(model.graph, plan)
+    graph, stages = model.graph, wire(model.graph, plan)
     task = Task(export_stages, model.source, dict.fromkeys(stages, folder), [], calibration)
-    entries, _, _ = call(progress, "Cutting", task)
-    return _wiring(model.graph, stages, entries)
+    entries, _, _ = call(progress, "Cutting", task.using(*graph.traits.frameworks))
+    return _wiring(graph, stages, entries)
 
 
 def write_bundle(
@@ -80,7 +81,9 @@ def write_bundle(
         places = {**dict.fromkeys(stages, folder), **dict.fromkeys(twins, scratch)}
         with progress.span(0, 0.7):
             task = Task(export_stages, source, places, trials, calibration)
-            entries, stage_notes, reference = call(progress, "Cutting", task)
+            entries, stage_notes, reference = call(
+                progress, "Cutting", task.using(*graph.traits.frameworks)
+            )
         wiring = _wiring(graph, stages, entries[: len(stages)])
         write_manifest(folder, wiring)
         if drawn:
@@ -103,7 +106,7 @@ def write_bundle(
                 labels=labels,
                 examples=examples,
                 modules=source.modules,
-            )
+            ).using(*engines_of(wiring))
             tensors, accuracy, example_failure = call(progress, "Verifying", checking)
     verification = conclude(graph, tensors, tolerances[-1], reference, kind)
     verification["accuracy"] = accuracy

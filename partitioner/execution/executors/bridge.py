@@ -18,6 +18,7 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 
+from partitioner.runtime.arrays import type_name
 from partitioner.runtime.channel import End, Receiver, Sender
 from partitioner.runtime.framing import Descriptor, PeerGoneError
 
@@ -55,9 +56,7 @@ class Bridge:
             link.send_bytes(str(number).encode())
             while True:
                 tag, arrays = receiver.receive()
-                specs = [
-                    (a.shape, a.dtype.str if a.dtype.kind in "SU" else a.dtype.name) for a in arrays
-                ]
+                specs = [(array.shape, type_name(array)) for array in arrays]
                 link.send_bytes(json.dumps([tag, specs]).encode())
                 for array in arrays:
                     link.send_bytes(array.reshape(-1).view("uint8").data)

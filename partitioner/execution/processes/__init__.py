@@ -1,1 +1,1 @@
-"""Child processes for model code, forked from a server that has imported TensorFlow."""
+"""Child processes for model code, forked from a server that has imported what they need."""

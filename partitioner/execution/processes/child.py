@@ -2,7 +2,6 @@
 
 import ctypes
 import faulthandler
-import json
 import os
 import resource
 import signal
@@ -21,7 +20,7 @@ from partitioner.errors import StagecutError, is_disk_full, is_out_of_memory, su
 from partitioner.execution.processes import clock, request
 from partitioner.formats import gpu
 from partitioner.progress import Progress
-from partitioner.runtime.framing import PeerGoneError
+from partitioner.runtime.framing import PeerGoneError, send_json
 
 LOG_NAME = "output.log"
 _PR_SET_PDEATHSIG = 1
@@ -43,7 +42,7 @@ class _ProgressToParent(Progress):
 
     def emit(self, kind: str, data: dict[str, Any]) -> None:
         with self._lock:
-            self._link.sendall(json.dumps([kind, data]).encode() + b"\n")
+            send_json(self._link, [kind, data])
 
 
 def serve_request(link: socket.socket, parent: int) -> None:
@@ -58,11 +57,13 @@ def serve_request(link: socket.socket, parent: int) -> None:
     except StagecutError as error:
         progress.emit("error", error.to_dict())
     except Exception as error:
-        code = "disk_full" if is_disk_full(error) else "process_failed"
-        code = "out_of_memory" if is_out_of_memory(error) else code
-        progress.emit(
-            "crash", {"code": code, "cause": summarise(error), "trace": traceback.format_exc(-20)}
-        )
+        code = "process_failed"
+        if is_out_of_memory(error):
+            code = "out_of_memory"
+        elif is_disk_full(error):
+            code = "disk_full"
+        trace = traceback.format_exc(-20)
+        progress.emit("crash", {"code": code, "cause": summarise(error), "trace": trace})
 
 
 def _die_with(parent: int) -> None:

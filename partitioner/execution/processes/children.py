@@ -1,7 +1,6 @@
 """A group of children that succeed together or are all ended."""
 
 import contextlib
-import json
 import selectors
 import sys
 import time
@@ -10,11 +9,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from partitioner.errors import StagecutError
-from partitioner.execution.processes import request
+from partitioner.execution.processes import launcher, request
 from partitioner.execution.processes.handle import Child
 from partitioner.execution.processes.task import R, Task
 from partitioner.execution.processes.watchdog import Watchdog
 from partitioner.progress import Progress
+from partitioner.runtime.framing import take_json
 
 _POLL_SECONDS = 0.1
 _REMEDIES = {
@@ -49,7 +49,8 @@ class Children:
         clock_offset: float = 0.0,
     ) -> Child:
         """An allocation past `memory_bytes` fails. `memory_limit` is a target's, and is watched."""
-        child = Child(label, memory_limit)
+        preloaded = launcher.preloaded_for(task.frameworks)
+        child = Child(label, preloaded, memory_limit)
         self._children.append(child)
         with selectors.DefaultSelector() as selector:
             selector.register(child.status, selectors.EVENT_READ)
@@ -59,8 +60,8 @@ class Children:
         if child.pid is None:
             raise StagecutError(
                 "process_died",
-                "TensorFlow could not be started. To see why, run: "
-                f"{sys.executable} -c 'import tensorflow, keras, ai_edge_litert.interpreter'",
+                f"{label} could not be started. To see why, run: "
+                f"{sys.executable} -c 'import partitioner, {', '.join(preloaded)}'",
             )
         surroundings = request.Surroundings(
             str(child.scratch),
@@ -79,7 +80,6 @@ class Children:
     def wait(self, seconds: float | None = None, *, silence_counts: bool = True) -> None:
         """Relay events until every child has answered. The first failure is raised."""
         deadline = None if seconds is None else time.monotonic() + seconds
-        abandoned: list[Child] = []
         watchdog = Watchdog(silence_counts)
         with selectors.DefaultSelector() as selector:
             for child in self._children:
@@ -89,7 +89,7 @@ class Children:
                 self._progress.check()
                 for key, _ in selector.select(_POLL_SECONDS):
                     watchdog.hear()
-                    self._read(key.data, abandoned)
+                    self._read(key.data)
                     if key.data.answered:
                         selector.unregister(key.fileobj)
                 watchdog.look([child for child in self._children if not child.answered])
@@ -99,14 +99,14 @@ class Children:
                         f"{self._children[0].label} took longer than {seconds:g} seconds and was "
                         "stopped. Check that this is the right file.",
                     )
-        if abandoned:
+        if abandoned := [child for child in self._children if child.abandoned]:
             raise StagecutError(
                 "neighbour_lost",
                 f"{abandoned[0].label} lost its connection to another stage. Check the "
                 "network between the nodes, and try again.",
             )
 
-    def _read(self, child: Child, abandoned: list[Child]) -> None:
+    def _read(self, child: Child) -> None:
         try:
             received = child.link.recv(1 << 20)
         except ConnectionError:
@@ -114,11 +114,7 @@ class Children:
         if not received:
             raise child.death()
         child.unread += received
-        if b"\n" not in received:
-            return
-        *lines, child.unread = child.unread.split(b"\n")
-        for line in lines:
-            kind, data = json.loads(line)
+        for kind, data in take_json(child.unread):
             if kind == "error":
                 raise StagecutError(data["code"], data["detail"], data["data"])
             if kind == "crash":
@@ -126,8 +122,7 @@ class Children:
                 detail = f"{child.label} failed: {data['cause']} {remedy}".strip()
                 raise StagecutError(data["code"], detail, {"trace": data["trace"]})
             if kind == "abandoned":
-                child.answered = True
-                abandoned.append(child)
+                child.abandoned = child.answered = True
             elif kind == "result":
                 child.result, child.answered = data["value"], True
             elif kind == "progress":

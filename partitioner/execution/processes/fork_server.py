@@ -1,6 +1,6 @@
-"""The process that children are forked from.
+"""A process that children are forked from.
 
-It imports the frameworks once and runs no op, because a child forked after one would hang.
+It imports the modules that it is given once, and runs no op: a child forked after one would hang.
 multiprocessing's forkserver does not serve here: its children run the user's script again, and it
 inherits the whole environment, secrets included.
 """
@@ -13,23 +13,18 @@ import os
 import select
 import signal
 import socket
-import struct
 import sys
 import time
 
 from partitioner.execution.processes.child import serve_request
-from partitioner.runtime.framing import read_exactly
+from partitioner.runtime.framing import read_json, send_json
 
-# Sent twice on a child's status pipe: its process id, then its exit code.
-STATUS = struct.Struct("i")
 # The parent's two requests. A lease is followed by the moment at which it lapses.
 FORK, LEASE = b"F", b"L"
-MOMENT = struct.Struct("d")
-PRELOADED = ("tensorflow", "keras", "ai_edge_litert.interpreter")
 
 
-def serve(control: socket.socket) -> None:
-    for module in PRELOADED:
+def serve(control: socket.socket, preloaded: list[str]) -> None:
+    for module in preloaded:
         importlib.import_module(module)
     # Collections in a child would otherwise touch, and so copy, every imported object.
     gc.freeze()
@@ -37,7 +32,7 @@ def serve(control: socket.socket) -> None:
     os.set_blocking(wake_write, False)
     signal.set_wakeup_fd(wake_write)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    status_pipes: dict[int, int] = {}
+    status_pipes: dict[int, socket.socket] = {}
     lapses = math.inf
     try:
         while True:
@@ -53,13 +48,13 @@ def serve(control: socket.socket) -> None:
                 if not message:
                     return
                 if message == LEASE:
-                    (lapses,) = MOMENT.unpack(read_exactly(control, MOMENT.size))
+                    lapses = read_json(control)
                     continue
                 link, status = descriptors
                 inherited = [control.fileno(), wake_read, wake_write, status]
-                pid = _fork(link, [*inherited, *status_pipes.values()])
-                status_pipes[pid] = status
-                _report(status, pid)
+                pid = _fork(link, inherited + [pipe.fileno() for pipe in status_pipes.values()])
+                status_pipes[pid] = socket.socket(fileno=status)
+                _report(status_pipes[pid], pid)
     finally:
         for pid in status_pipes:
             os.kill(pid, signal.SIGKILL)
@@ -84,22 +79,21 @@ def _fork(link: int, inherited: list[int]) -> int:
     return pid
 
 
-def _reap(status_pipes: dict[int, int]) -> None:
+def _reap(status_pipes: dict[int, socket.socket]) -> None:
     while status_pipes:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == 0:
             return
         if pid in status_pipes:
-            pipe = status_pipes.pop(pid)
-            _report(pipe, os.waitstatus_to_exitcode(status))
-            os.close(pipe)
+            with status_pipes.pop(pid) as pipe:
+                _report(pipe, os.waitstatus_to_exitcode(status))
 
 
-def _report(pipe: int, number: int) -> None:
+def _report(pipe: socket.socket, number: int) -> None:
     with contextlib.suppress(BrokenPipeError):
-        os.write(pipe, STATUS.pack(number))
+        send_json(pipe, number)
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])
     os._exit(0)

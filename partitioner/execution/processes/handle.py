@@ -12,26 +12,26 @@ from typing import Any
 from partitioner.errors import StagecutError
 from partitioner.execution.processes import launcher
 from partitioner.execution.processes.child import LOG_NAME
-from partitioner.execution.processes.fork_server import STATUS
-from partitioner.runtime.framing import read_exactly
+from partitioner.runtime.framing import read_json
 
 
 class Child:
-    def __init__(self, label: str, memory_limit: int | None) -> None:
+    def __init__(self, label: str, preloaded: tuple[str, ...], memory_limit: int | None) -> None:
         self.label, self.memory_limit, self.idle_bytes = label, memory_limit, 0
         self.scratch = Path(tempfile.mkdtemp(prefix="stagecut-"))
         self.pid: int | None = None
         self.result: Any = None
-        self.answered = False
+        self.answered = self.abandoned = False
         self.unread = bytearray()
         self.link, theirs = socket.socketpair()
         self.status, status_writer = socket.socketpair()
         with theirs, status_writer:
-            launcher.fork(theirs, status_writer.fileno())
+            launcher.fork(preloaded, theirs, status_writer)
 
     def read_status(self) -> int | None:
+        """First the process id, then the exit code."""
         try:
-            return int(STATUS.unpack(read_exactly(self.status, STATUS.size))[0])
+            return int(read_json(self.status))
         except (EOFError, TimeoutError, ConnectionError):
             return None
 

@@ -1,14 +1,19 @@
-"""The parent's handle on its one fork server."""
+"""The parent's fork servers: one for each set of frameworks, started when it is first needed."""
 
+import math
 import os
 import socket
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 
-from partitioner.execution.processes.fork_server import FORK, LEASE, MOMENT
+from partitioner.execution.processes.fork_server import FORK, LEASE
+from partitioner.execution.processes.task import TENSORFLOW
+from partitioner.runtime.framing import send_json
 
 # Only these reach model code. The database, the broker and the site's secrets do not.
 _KEPT_NAMES = {"PATH", "HOME", "LANG", "TZ", "TMPDIR", "USER", "SSL_CERT_FILE", "SSL_CERT_DIR"}
@@ -24,9 +29,13 @@ _FORCED = {
     "ORT_DISABLE_TELEMETRY": "1",
     "HDF5_PLUGIN_PRELOAD": "::",
 }
+# Frameworks that take seconds to import. A child imports any other for itself.
+_PRELOADED = {TENSORFLOW: ("tensorflow", "keras")}
+_SERVER = "partitioner.execution.processes.fork_server"
 
 _lock = threading.Lock()
-_server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+_servers: dict[tuple[str, ...], tuple[subprocess.Popen[bytes], socket.socket]] = {}
+_lapses = math.inf
 
 
 def child_environment() -> dict[str, str]:
@@ -39,36 +48,45 @@ def child_environment() -> dict[str, str]:
     return {**kept, **_FORCED, "PYTHONPATH": os.pathsep.join(search_path)}
 
 
+def preloaded_for(frameworks: Collection[str]) -> tuple[str, ...]:
+    """The modules that a server imports. Any child may be sent one of ml_dtypes' types."""
+    wanted = (modules for name, modules in _PRELOADED.items() if name in frameworks)
+    return ("ml_dtypes", *chain(*wanted))
+
+
 def warm_up() -> None:
-    """Start importing the frameworks now, ahead of the first task."""
+    """Start the server that loads no framework, ahead of the first task."""
     with _lock:
-        _control()
+        _control(preloaded_for(()))
 
 
 def renew_lease(seconds: float) -> None:
     """Children are killed unless this is called again in time. A parent that is frozen or cut off
     then leaves nothing running beside whoever takes over its work."""
+    global _lapses
     with _lock:
-        _control().sendall(LEASE + MOMENT.pack(time.monotonic() + seconds))
+        _lapses = time.monotonic() + seconds
+        for preloaded in _servers:
+            _send_lease(_control(preloaded))
 
 
-def fork(link: socket.socket, status_pipe: int) -> None:
+def fork(preloaded: tuple[str, ...], link: socket.socket, status: socket.socket) -> None:
     with _lock:
-        socket.send_fds(_control(), [FORK], [link.fileno(), status_pipe])
+        socket.send_fds(_control(preloaded), [FORK], [link.fileno(), status.fileno()])
 
 
-def _control() -> socket.socket:
-    global _server
-    if _server is None or _server[0].poll() is not None:
+def _send_lease(control: socket.socket) -> None:
+    control.sendall(LEASE)
+    send_json(control, _lapses)
+
+
+def _control(preloaded: tuple[str, ...]) -> socket.socket:
+    if preloaded not in _servers or _servers[preloaded][0].poll() is not None:
         ours, theirs = socket.socketpair()
         with theirs:
+            _send_lease(ours)
             process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-Pm",
-                    "partitioner.execution.processes.fork_server",
-                    str(theirs.fileno()),
-                ],
+                [sys.executable, "-Pm", _SERVER, str(theirs.fileno()), *preloaded],
                 pass_fds=[theirs.fileno()],
                 env=child_environment(),
                 stdin=subprocess.DEVNULL,
@@ -77,5 +95,5 @@ def _control() -> socket.socket:
                 # Ctrl-C reaches only the parent. The server ends when its socket closes.
                 start_new_session=True,
             )
-        _server = process, ours
-    return _server[1]
+        _servers[preloaded] = process, ours
+    return _servers[preloaded][1]

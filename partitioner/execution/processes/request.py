@@ -4,16 +4,12 @@ Requests are pickled, because the child trusts its parent. Answers are JSON, bec
 must not trust a child that has read an upload.
 """
 
-import io
-import pickle
 import socket
-import struct
 from dataclasses import dataclass
 from typing import Any
 
-from partitioner.runtime.framing import Descriptor, read_exactly
-
-_HEADER = struct.Struct("QI")
+from partitioner.execution.processes.pickling import pack, unpack
+from partitioner.runtime.framing import Descriptor, read_frame, send_frame
 
 
 @dataclass(frozen=True)
@@ -28,30 +24,24 @@ class Surroundings:
     clock_offset: float
 
 
-def send(link: socket.socket, value: Any) -> None:
+def send(link: socket.socket, value: object) -> None:
+    """Its open files follow the message, in the order in which they stand there."""
     descriptors: list[int] = []
 
-    class Packer(pickle.Pickler):
-        def persistent_id(self, obj: Any) -> int | None:
-            if not isinstance(obj, Descriptor):
-                return None
-            descriptors.append(obj.number)
-            return len(descriptors) - 1
+    def stand_in(part: object) -> str | None:
+        if not isinstance(part, Descriptor):
+            return None
+        descriptors.append(part.number)
+        return "descriptor"
 
-    payload = io.BytesIO()
-    Packer(payload).dump(value)
-    link.sendall(_HEADER.pack(payload.tell(), len(descriptors)))
+    send_frame(link, pack(value, stand_in))
     for descriptor in descriptors:
         socket.send_fds(link, [b"."], [descriptor])
-    link.sendall(payload.getbuffer())
 
 
 def receive(link: socket.socket) -> Any:
-    size, count = _HEADER.unpack(read_exactly(link, _HEADER.size))
-    descriptors = [socket.recv_fds(link, 1, 1)[1][0] for _ in range(count)]
+    def next_descriptor(_: str) -> Descriptor:
+        _message, (number,), _flags, _address = socket.recv_fds(link, 1, 1)
+        return Descriptor(number)
 
-    class Unpacker(pickle.Unpickler):
-        def persistent_load(self, pid: int) -> Descriptor:
-            return Descriptor(descriptors[pid])
-
-    return Unpacker(io.BytesIO(read_exactly(link, size))).load()
+    return unpack(read_frame(link), next_descriptor)

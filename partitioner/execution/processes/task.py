@@ -22,7 +22,7 @@ class Task(Generic[R]):
         self.frameworks: frozenset[str] = frozenset()
 
     def using(self, *frameworks: str) -> Self:
-        """Name what the child will import, so that it starts from a process that has done so."""
+        """Name the frameworks or engines that the child needs, so that it may start with them."""
         self.frameworks |= set(frameworks)
         return self
 

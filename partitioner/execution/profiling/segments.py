@@ -10,19 +10,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
-from partitioner.execution.bundle.manifest import Wiring
+from partitioner.execution.bundle.manifest import Wiring, engines_of
 from partitioner.execution.bundle.writing import write_unverified
 from partitioner.execution.cores import available_cores
 from partitioner.execution.executors.base import Process
 from partitioner.execution.executors.local import LocalExecutor
 from partitioner.execution.model import Model
 from partitioner.execution.processes.task import Task
+from partitioner.execution.profiling.timing import time_stages
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses
 from partitioner.plan import runtimes
@@ -34,11 +34,6 @@ from partitioner.plan.wiring import wire
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
 from partitioner.targets.availability import require_supported
-
-if TYPE_CHECKING:
-    from partitioner.execution.profiling import timing
-else:
-    timing = Deferred("partitioner.execution.profiling.timing")
 
 MOST_SEGMENTS = 12
 _TIMING_SECONDS = 2.0
@@ -128,11 +123,12 @@ def _time(
     def timed(shares: list[list[int]], bundles: list[Any], seconds: float) -> list[Any]:
         """For each bundle, a row for each stage."""
         work = (bundles, feeds, training, seconds * len(subjects), model.source.modules)
+        engines = {engine for _, manifest in bundles for engine in engines_of(manifest)}
         with progress.exclusive_cores(), LocalExecutor(progress) as executor:
             # Two processes start each turn together, over a channel in each direction.
             lines = [executor.channel(1) for _ in shares]
             partners = [(lines[n][0], lines[n - 1][1]) for n in range(len(shares))]
-            tasks = [Task(timing.time_stages, *work, partner) for partner in partners]
+            tasks = [Task(time_stages, *work, partner).using(*engines) for partner in partners]
             pairs = zip(tasks, shares, strict=True)
             results = executor.run([Process("Timing", task, share) for task, share in pairs])
         return [

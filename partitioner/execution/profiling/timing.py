@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from partitioner.deferred import Deferred
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring
 from partitioner.execution.cores import available_cores
@@ -18,6 +17,11 @@ from partitioner.runtime.arrays import Feeds, as_dtype
 from partitioner.runtime.channel import End, Receiver, Sender
 from partitioner.runtime.engines import engine_class
 from partitioner.runtime.pipeline import call_stage
+
+if TYPE_CHECKING:
+    from partitioner.execution.profiling import backward
+else:
+    backward = Deferred("partitioner.execution.profiling.backward")
 
 _FEWEST_TURNS = 7
 _TURN_SECONDS = 0.1
@@ -87,27 +91,5 @@ def _calls(
             values.update(calls[-1]())
             if training:
                 inputs = [as_dtype(values[key], tensors[key]["dtype"]) for key in stage["inputs"]]
-                calls.append(_both_passes(path, inputs, index > 0, stage["options"]["xla"]))
+                calls.append(backward.both_passes(path, inputs, index > 0, stage["options"]["xla"]))
     return calls
-
-
-def _both_passes(
-    path: Path, arrays: list[Any], returns_gradients: bool, xla: bool
-) -> Callable[[], Any]:
-    model = keras.saving.load_model(path, compile=False)
-
-    def passes(inputs: list[Any]) -> Any:
-        watched = [x for x in inputs if x.dtype.is_floating and returns_gradients]
-        with tf.GradientTape() as tape:
-            tape.watch(watched)
-            outputs = keras.tree.flatten(
-                model(inputs if len(inputs) > 1 else inputs[0], training=True)
-            )
-        sources = [*watched, *(weight.value for weight in model.trainable_weights)]
-        floats = [y for y in outputs if y.dtype.is_floating]
-        return tape.gradient(floats, sources, floats) if sources and floats else outputs
-
-    function = tf.function(passes, jit_compile=xla, autograph=False)
-    call = partial(function, [tf.convert_to_tensor(array) for array in arrays])
-    call()
-    return call
