@@ -65,7 +65,7 @@ def measure(
             pipelines.append(Feed(contender.name, [ends for _, ends in lanes], contender.window))
         driver = Process("The driver", Task(drive, pipelines, feeds, batch_size, seconds, live))
         *results, driven = executor.run([*processes, driver])
-    measured: dict[str, Measured] = {name: driven[name] | {"stages": []} for name in driven}
+    measured: dict[str, Measured] = {c.name: driven[c.name] | {"stages": []} for c in contenders}
     for process, result in zip(processes, results, strict=True):
         measured[process.group]["stages"].append(result)
     return measured
