@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from django.conf import settings
 
@@ -14,6 +13,7 @@ from partitioner.errors import StagecutError
 from partitioner.execution.model import unpacked
 from partitioner.formats.base import Source
 from partitioner.progress import Progress
+from partitioner.spec import Options
 from webapp import storage
 from webapp.jobs.models import Job
 from webapp.library.models import Dataset, Model
@@ -40,7 +40,7 @@ class Context:
             raise StagecutError("model_deleted", "The job's model was deleted. Import it again.")
         return self.job.model
 
-    def source(self, options: dict[str, Any]) -> Source:
+    def source(self, options: Options) -> Source:
         record = self.record
         weights = self.job.new_weights or record.weights
         source = Source(
@@ -64,13 +64,11 @@ class Context:
     def plan(self) -> partitioner.Plan:
         return partitioner.Plan.from_dict(self.job.plan_document)
 
-    def dataset(
-        self, pk: int | str, options: dict[str, Any] | None = None
-    ) -> partitioner.DataFile | str:
+    def dataset(self, pk: int | str, options: Options | None = None) -> partitioner.DataFile | str:
         """A built-in set goes by its name."""
         return pk if isinstance(pk, str) else self.upload(pk, options)
 
-    def upload(self, pk: int, options: dict[str, Any] | None = None) -> partitioner.DataFile:
+    def upload(self, pk: int, options: Options | None = None) -> partitioner.DataFile:
         """A data set, with its reading options or else with `options`."""
         dataset = Dataset.objects.filter(owner=self.job.owner_id, pk=pk).first()
         if dataset is None:

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from partitioner.errors import StagecutError
-from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, compare, worst
+from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, Comparison, compare, worst
 from partitioner.execution.bundle.noise import random_nodes
 from partitioner.formats.base import Source
 from partitioner.formats.keras.layers import Behaviour
@@ -25,7 +25,8 @@ from partitioner.wording import name_some
 
 def write_sliced(
     progress: Progress, source: Source, node: str, parts: int, by: str, feeds: Feeds, out: Path
-) -> dict[str, Any]:
+) -> tuple[list[str], Comparison]:
+    """Returns the names of the parts, and how the new model compares with the old."""
     progress.update(0, "Opening the model")
     model = open_keras(source)
     graph, behaviour = model.graph, model.program.steps[node].behaviour
@@ -53,10 +54,10 @@ def write_sliced(
     )
     if not check["passed"]:
         raise StagecutError("verification_failed", _why_failed(graph, check))
-    return {"parts": part_names, "verification": {**check, "relative_tolerance": FLOAT32_TOLERANCE}}
+    return part_names, check
 
 
-def _why_failed(graph: Graph, check: dict[str, Any]) -> str:
+def _why_failed(graph: Graph, check: Comparison) -> str:
     if drawing := [node.id for node in random_nodes(graph)]:
         return (
             f"{name_some(drawing)} draws random numbers, so the sliced model cannot be compared "

@@ -13,6 +13,7 @@ from partitioner.errors import StagecutError
 from partitioner.graph.graph import INPUT_OP, Node, Port, Tensor, Weight
 from partitioner.graph.naming import NamePool
 from partitioner.graph.order import ancestors_first, arrange
+from partitioner.graph.stored import Attributes
 
 REGION_OP = "ControlFlow"
 
@@ -32,7 +33,7 @@ class Operator:
     writes: tuple[str, ...]
     native: Any = None
     varies: bool = False
-    attrs: dict[str, Any] = field(default_factory=dict)
+    attrs: Attributes = field(default_factory=dict)
     weights: tuple[Weight, ...] = ()
 
 
@@ -172,7 +173,7 @@ class OperatorGraph:
             )
         return arrange(nodes, self.outputs)
 
-    def _attributes(self, operator: Operator, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    def _attributes(self, operator: Operator, tensors: Mapping[str, Tensor]) -> Attributes:
         """A lookup in a stored table bounds the indices that a sample may hold."""
         if operator.op.lower() in ("gather", "gatherv2") and operator.reads:
             table = tensors.get(operator.reads[0])
@@ -181,7 +182,7 @@ class OperatorGraph:
         return operator.attrs
 
 
-def _region_attributes(group: Sequence[Operator]) -> dict[str, Any]:
+def _region_attributes(group: Sequence[Operator]) -> Attributes:
     attrs = {"operators": sum(operator.attrs.get("operators", 1) for operator in group)}
     is_random = any(operator.attrs.get("random") for operator in group)
     return {**attrs, "random": True} if is_random else attrs

@@ -8,7 +8,7 @@ import numpy as np
 
 from partitioner.errors import StagecutError, is_out_of_memory, summarise
 from partitioner.formats.base import Arrays, Source
-from partitioner.graph.examples import DimensionNames, Examples, candidate_examples
+from partitioner.graph.examples import BatchAxes, DimensionNames, Examples, candidate_examples
 from partitioner.graph.graph import Port, Shape, Tensor
 from partitioner.runtime.inputs import match_inputs
 
@@ -39,13 +39,9 @@ class Probe:
         self.examples = self._candidates[0]
 
     @property
-    def graph_facts(self) -> dict[str, Any]:
-        """The arguments of `Graph` that say how its inputs were sized."""
-        axes = self.examples.batch_axes
-        return {
-            "batch_axes": {tensor.id: axes[name] for name, tensor in self._inputs.items()},
-            "guessed": self.examples.guessed,
-        }
+    def batch_axes(self) -> BatchAxes:
+        """By tensor, as `Graph` has them."""
+        return {tensor.id: self.examples.batch_axes[name] for name, tensor in self._inputs.items()}
 
     def choose_examples(self, run: Callable[[Arrays], object]) -> None:
         """Take the first way of sizing the inputs with which the model runs, if there is one."""

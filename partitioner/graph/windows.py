@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from partitioner.graph.stored import Attributes
+
 if TYPE_CHECKING:
     from partitioner.graph.graph import Node, Tensor
 
@@ -76,7 +78,7 @@ def _spatial(values: Any, channels_first: bool, neutral: Any) -> list[Any]:
 
 
 def _sliding(
-    attrs: dict[str, Any], source: "Tensor", channels_first: bool, spread: Any
+    attrs: Attributes, source: "Tensor", channels_first: bool, spread: Any
 ) -> Windows | None:
     def first(*keys: str) -> Any:
         return next((attrs[key] for key in keys if key in attrs), None)

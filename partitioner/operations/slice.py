@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 from partitioner import limits
 from partitioner.data import samples
 from partitioner.deferred import Deferred
+from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, Comparison
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import TENSORFLOW, Task
 from partitioner.files import PathLike, keras_destination
@@ -50,16 +51,7 @@ class Spec(OnModel):
             raise invalid(f"'{node.id}' can be sliced this way into 2 to {most} parts.")
 
 
-class SliceVerification(TypedDict):
-    passed: bool
-    measure: str
-    values: int
-    finite_share: float
-    nan_share: float
-    max_abs_error: float | None
-    relative_error: float | None
-    largest_relative_error: float | None
-    scale: float | None
+class SliceVerification(Comparison):
     relative_tolerance: float
 
 
@@ -84,19 +76,7 @@ def run(spec: Spec) -> Result:
     spec.check(model.graph)
     feeds = samples.generate(model.graph, 2)
     with written_aside(keras_destination(spec.out, model.files)) as out:
-        task = Task(
-            slicing.write_sliced,
-            source=model.source,
-            node=spec.node,
-            parts=spec.parts,
-            by=spec.by,
-            feeds=feeds,
-            out=out,
-        )
-        result = call(progress, "Slicing", task.using(TENSORFLOW))
-    return {
-        "node": spec.node,
-        "by": spec.by,
-        "parts": result["parts"],
-        "verification": result["verification"],
-    }
+        task = Task(slicing.write_sliced, model.source, spec.node, spec.parts, spec.by, feeds, out)
+        parts, check = call(progress, "Slicing", task.using(TENSORFLOW))
+    verification: SliceVerification = {**check, "relative_tolerance": FLOAT32_TOLERANCE}
+    return {"node": spec.node, "by": spec.by, "parts": parts, "verification": verification}

@@ -20,7 +20,7 @@ OPSET = 18
 def write(piece: TensorFlowPiece, stem: Path) -> tuple[Path, EngineOptions]:
     function = as_function(piece)
     model, _ = tf2onnx.convert.from_function(
-        function, function.input_signature, opset=OPSET, custom_op_handlers=_HANDLERS
+        function, function.input_signature, opset=OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
     )
     unknown = sorted({node.op_type for node in model.graph.node if not _is_standard(node)})
     if unknown:
@@ -44,6 +44,3 @@ def _erfc(graph: Any, node: Any, name: str, _: Any) -> Any:
     node.type = "Sub"
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
     return node
-
-
-_HANDLERS: dict[str, Any] = {"Erfc": (_erfc, [])}

@@ -1,5 +1,5 @@
 import json
-from typing import Any
+from typing import TypedDict
 
 from django.core.files.base import ContentFile
 from django.db import transaction
@@ -15,6 +15,14 @@ from webapp.library.cleanup import release
 from webapp.library.models import Model, ModelState
 from webapp.plans.models import SavedPlan
 from worker.context import Context, Outcome
+
+
+class GraphFields(TypedDict):
+    """The fields of a model that has been read."""
+
+    state: str
+    graph_file: str
+    facts: ReadFacts
 
 
 def run(context: Context) -> Outcome:
@@ -35,7 +43,8 @@ def run(context: Context) -> Outcome:
     except StagecutError as error:
         progress.notice(f"The first plan has one stage. {error.detail}")
         plan = Plan.whole(graph)
-    fields = {**graph_fields(graph), "options": options}
+    of_graph = graph_fields(graph)
+    fields = {**of_graph, "options": options}
     if weights := context.job.new_weights:
         fields |= {"weights": weights, "size": storage.size_of(record.file, weights)}
 
@@ -45,15 +54,14 @@ def run(context: Context) -> Outcome:
             SavedPlan.objects.create(
                 owner_id=record.owner_id, model=record, name=name, document=plan.to_dict()
             )
-        replaced = [record.graph_file, fields["graph_file"], record.weights]
+        replaced = [record.graph_file, of_graph["graph_file"], record.weights]
         transaction.on_commit(lambda: release(replaced))
 
     result: ImportResult = {**_facts(graph), "model": record.pk, "repairs": list(graph.repairs)}
     return Outcome(result, on_success=publish)
 
 
-def graph_fields(graph: Graph) -> dict[str, Any]:
-    """The fields of a model that has been read."""
+def graph_fields(graph: Graph) -> GraphFields:
     return {
         "state": ModelState.READY,
         "graph_file": storage.store(ContentFile(json.dumps(graph.to_dict()).encode())),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from partitioner.formats.keras import reader as _reader
 else:
     _reader = Deferred("partitioner.formats.keras.reader")
+
+# An object of the JSON that Keras writes: an entry, its settings, or the keywords of a call.
+Config = dict[str, Any]
 
 _SHARD_NAME = re.compile(rb'"([^"]+\.weights\.h5)"')
 _WEIGHTS_NAME = "the weights file"

@@ -10,13 +10,14 @@ from typing import Any
 
 from partitioner import limits
 from partitioner.errors import StagecutError
+from partitioner.formats.keras import Config
 from partitioner.formats.keras.inbound import History, parse_call, parse_references
 from partitioner.formats.keras.nesting import keyed_leaves, leaves, map_leaves
 from partitioner.graph.graph import Shape
 from partitioner.graph.naming import NamePool
 from partitioner.graph.order import ancestors_first
 
-_Call = tuple[list[Any], dict[str, Any]]
+_Call = tuple[list[Any], Config]
 
 
 @dataclass(eq=False)
@@ -25,7 +26,7 @@ class LayerSpec:
 
     id: str
     name: str
-    entry: dict[str, Any]
+    entry: Config
     frozen: bool
     children: list["LayerSpec"] | None = None
     calls: dict[str, list[_Call]] = field(default_factory=dict)
@@ -65,7 +66,7 @@ class Call:
     layer: LayerSpec
     group: str
     args: list[Any]
-    kwargs: dict[str, Any]
+    kwargs: Config
 
 
 @dataclass
@@ -77,12 +78,12 @@ class Architecture:
     recorded: dict[Ref, tuple[Shape, str]] = field(default_factory=dict)
 
 
-def is_model(entry: dict[str, Any]) -> bool:
+def is_model(entry: Config) -> bool:
     config = entry["config"]
     return entry["class_name"] == "Sequential" or {"layers", "output_layers"} <= set(config)
 
 
-def flatten(config: dict[str, Any]) -> Architecture:
+def flatten(config: Config) -> Architecture:
     if not is_model(config):
         raise StagecutError(
             "subclassed_model",
@@ -102,7 +103,7 @@ class _SpecReader:
         self._shared: dict[Any, LayerSpec] = {}
         self._count = 0
 
-    def read(self, entry: dict[str, Any], prefix: str, frozen: bool, depth: int) -> LayerSpec:
+    def read(self, entry: Config, prefix: str, frozen: bool, depth: int) -> LayerSpec:
         if depth > limits.MAX_NESTING:
             raise limits.too_large("The model nests", depth, limits.MAX_NESTING, "models")
         self._count += 1
@@ -147,11 +148,11 @@ class _SpecReader:
         _renumber_model_calls(spec, spec.children)
 
 
-def _name(entry: dict[str, Any]) -> str:
+def _name(entry: Config) -> str:
     return str(entry.get("name") or entry["config"].get("name") or entry["class_name"].lower())
 
 
-def _implied_input(model: LayerSpec, first: dict[str, Any]) -> dict[str, Any]:
+def _implied_input(model: LayerSpec, first: Config) -> Config:
     """A Sequential may leave its input to its first layer, or to the shape it was built for."""
     config = first["config"]
     inner = config
@@ -218,9 +219,7 @@ class _Flattener:
         for ref in leaves(outputs)[len(self._architecture.outputs) :]:
             self._architecture.outputs.append((self._architecture.outputs[0][0], ref))
 
-    def _open(
-        self, model: LayerSpec, group: str, fed: Any, kwargs: dict[str, Any]
-    ) -> tuple[Any, Any]:
+    def _open(self, model: LayerSpec, group: str, fed: Any, kwargs: Config) -> tuple[Any, Any]:
         """Add a model's calls in the order of its configuration, which Keras runs them in."""
         children = {child.name: child for child in model.children or []}
         results: dict[tuple[str, int], Any] = {}

@@ -15,7 +15,7 @@ from partitioner.formats.keras.states import stateful_layers
 from partitioner.graph.examples import Examples, Sizes, known
 from partitioner.graph.graph import Node, Tensor, Weight, dtype_bytes
 from partitioner.graph.order import arrange
-from partitioner.graph.stored import TensorKind
+from partitioner.graph.stored import Attributes, TensorKind
 
 _SHOWN = (
     *("filters", "units", "kernel_size", "pool_size", "strides", "dilation_rate", "padding"),
@@ -99,7 +99,7 @@ def _weights(layer: Any) -> tuple[Weight, ...]:
     return (Weight(layer.name, int(sum(counts)), int(size)),)
 
 
-def _conduct(step: Step, layer: Any, program: Program) -> dict[str, Any]:
+def _conduct(step: Step, layer: Any, program: Program) -> Attributes:
     """What verification and the targets must know of a call."""
     found = {
         "random": draws_random_numbers(step, program.symbols),
@@ -109,8 +109,8 @@ def _conduct(step: Step, layer: Any, program: Program) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value}
 
 
-def _attributes(step: Step, layer: Any) -> dict[str, Any]:
-    attributes: dict[str, Any] = {}
+def _attributes(step: Step, layer: Any) -> Attributes:
+    attributes: Attributes = {}
     for name in _SHOWN:
         value = getattr(layer, name, None)
         if all(isinstance(part, int | float | str) for part in keras.tree.flatten(value)):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from partitioner.formats.keras import Config
 from partitioner.graph.graph import Shape
 
 _CONSTANT = "_CONSTANT_VALUE"
@@ -22,10 +23,10 @@ class History:
     dtype: str | None = field(default=None, compare=False)
 
 
-def parse_call(node: Any, class_name: str) -> tuple[list[Any], dict[str, Any]]:
+def parse_call(node: Any, class_name: str) -> tuple[list[Any], Config]:
     if isinstance(node, dict) and "args" in node and "kwargs" in node:
         return list(_modern(node["args"])), dict(_modern(node["kwargs"]))
-    kwargs: dict[str, Any] = {}
+    kwargs: Config = {}
 
     def first_argument(item: Any) -> Any:
         if isinstance(item, dict):

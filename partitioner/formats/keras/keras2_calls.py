@@ -11,6 +11,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from partitioner.formats.keras import Config
 from partitioner.formats.keras.blocked import untranslatable
 from partitioner.formats.keras.keras2_config import Note
 from partitioner.formats.keras.masks import mask_of, with_mask
@@ -21,7 +22,7 @@ _MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Conc
 _KEPT_MASKS = "kept Keras 2's handling of masks"
 
 
-def as_in_keras2(layer: Any, config: dict[str, Any], note: Note) -> Apply:
+def as_in_keras2(layer: Any, config: Config, note: Note) -> Apply:
     name = type(layer).__name__
     if name in _MERGES:
         return lambda inputs, **_: _merge(layer, inputs, note)
@@ -113,9 +114,7 @@ def _attention(layer: Any, note: Note) -> Apply:
     return apply
 
 
-def locally_connected(
-    config: dict[str, Any], build: Callable[[dict[str, Any]], Any]
-) -> Callable[[Any], Any]:
+def locally_connected(config: Config, build: Callable[[Config], Any]) -> Callable[[Any], Any]:
     """LocallyConnected1D and 2D as patches times a kernel for each position."""
     if config.get("implementation", 1) != 1 or config.get("data_format") == "channels_first":
         raise untranslatable("a LocallyConnected layer in that implementation or data format")

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from partitioner.formats.keras import Config
 from partitioner.formats.keras.blocked import untranslatable
 from partitioner.formats.keras.vetting import builtin_layer
 
@@ -56,7 +57,7 @@ def modernise(value: Any, keras2: bool, note: Note) -> Any:
     return {**value, "class_name": name, "config": config}
 
 
-def _initializer(entry: dict[str, Any], note: Note) -> dict[str, Any]:
+def _initializer(entry: Config, note: Note) -> Config:
     if entry["class_name"] == "OrthogonalInitializer":
         note("renamed OrthogonalInitializer to Orthogonal")
     config = entry["config"]
@@ -65,7 +66,7 @@ def _initializer(entry: dict[str, Any], note: Note) -> dict[str, Any]:
     return {**entry, "config": config}
 
 
-def _translate(name: str, config: dict[str, Any], note: Note) -> str:
+def _translate(name: str, config: Config, note: Note) -> str:
     for key in _INPUT_KEYS:
         config.pop(key, None)
     for key in ("activation", "recurrent_activation"):
@@ -88,7 +89,7 @@ def _translate(name: str, config: dict[str, Any], note: Note) -> str:
     return replacement
 
 
-def _replace_class(name: str, config: dict[str, Any]) -> str:
+def _replace_class(name: str, config: Config) -> str:
     if name in _BATCH_NORMALIZATIONS:
         return "BatchNormalization"
     if name == "ThresholdedReLU":
@@ -106,7 +107,7 @@ def _replace_class(name: str, config: dict[str, Any]) -> str:
     return name
 
 
-def _drop_removed_arguments(layer_class: type, config: dict[str, Any], note: Note) -> None:
+def _drop_removed_arguments(layer_class: type, config: Config, note: Note) -> None:
     for key in sorted(set(config) - _accepted(layer_class)):
         value = config[key]
         without_effect = value is None or value is False or (key, value) == ("groups", 1)

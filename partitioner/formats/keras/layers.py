@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from partitioner.errors import is_out_of_memory, summarise
-from partitioner.formats.keras import keras2_calls, tf_op_layers
+from partitioner.formats.keras import Config, keras2_calls, tf_op_layers
 from partitioner.formats.keras.architecture import LayerSpec, is_model
 from partitioner.formats.keras.blocked import EXPORT_INSTEAD, BlockedError, unknown_object
 from partitioner.formats.keras.keras2_config import Note, modernise
@@ -34,9 +34,7 @@ class Behaviour:
 
 
 class LayerFactory:
-    def __init__(
-        self, vetter: Vetter, keras2: bool, build_model: Callable[[dict[str, Any]], Any]
-    ) -> None:
+    def __init__(self, vetter: Vetter, keras2: bool, build_model: Callable[[Config], Any]) -> None:
         self.keras2 = keras2
         self.made: dict[LayerSpec, Behaviour] = {}
         self._vetter = vetter
@@ -84,7 +82,7 @@ class LayerFactory:
         apply = keras2_calls.as_in_keras2(layer, spec.config, note) if self.keras2 else layer
         return Behaviour(type(layer).__name__, apply, layer, sees_masks, is_custom)
 
-    def _deserialize(self, spec: LayerSpec, entry: dict[str, Any], name: str) -> Any:
+    def _deserialize(self, spec: LayerSpec, entry: Config, name: str) -> Any:
         config = {key: self._open_wrapped(item) for key, item in entry["config"].items()}
         entry = {**entry, "config": {**config, "name": name}}
         checked = self._vetter.vet(modernise(entry, self.keras2, self.note_for(spec.id)))
@@ -127,7 +125,7 @@ class LayerFactory:
         return Behaviour("Lambda", layer, layer)
 
     def _locally_connected(self, spec: LayerSpec, name: str, note: Note) -> Behaviour:
-        def build(config: dict[str, Any]) -> Any:
+        def build(config: Config) -> Any:
             entry = {"class_name": "EinsumDense", "config": config}
             behaviour.layer = self._deserialize(spec, entry, name)
             return behaviour.layer

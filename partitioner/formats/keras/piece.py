@@ -1,6 +1,6 @@
 """Some steps of a program, as an ordinary Keras model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,9 +54,11 @@ def _gives_probabilities(layer: Any) -> bool:
 
 
 def build_model(
-    name: str, steps: Iterable[Step], inputs: dict[str, Any], outputs: Sequence[str]
+    name: str,
+    steps: Iterable[Step],
+    inputs: Mapping[str, Tensor | keras.KerasTensor],
+    outputs: Sequence[str],
 ) -> Any:
-    """`inputs` maps tensor ids to anything with a shape and a dtype."""
     steps = list(steps)
     names = NamePool()
     named = {}
@@ -66,7 +68,7 @@ def build_model(
             named[id(layer)] = names.take(layer.name)
     symbols = {
         tensor: keras.Input(
-            batch_shape=tuple(spec.shape), dtype=spec.dtype, name=names.take(keras_name(tensor))
+            batch_shape=spec.shape, dtype=spec.dtype, name=names.take(keras_name(tensor))
         )
         for tensor, spec in inputs.items()
     }

@@ -1,15 +1,20 @@
 """A Keras model as a list of steps over named tensors, with every mask made explicit."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
+import tensorflow as tf
 
+from partitioner.formats.keras import Config
 from partitioner.formats.keras.layers import Behaviour
 from partitioner.formats.keras.masks import mask_of, with_mask
 from partitioner.formats.keras.nesting import leaves, map_leaves
 from partitioner.graph.graph import Blocker, Marker, Port
+
+# Symbolic or real tensors, by id.
+Values = dict[str, keras.KerasTensor | tf.Tensor]
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Step:
     group: str
     behaviour: Behaviour | None
     args: list[Any] = field(default_factory=list)
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    kwargs: Config = field(default_factory=dict)
     outputs: list[str] = field(default_factory=list)
     new_masks: dict[str, str] = field(default_factory=dict)
 
@@ -46,7 +51,7 @@ class Step:
 @dataclass
 class Program:
     steps: dict[str, Step] = field(default_factory=dict)
-    symbols: dict[str, Any] = field(default_factory=dict)
+    symbols: Values = field(default_factory=dict)
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
     output_masks: dict[str, str] = field(default_factory=dict)
@@ -54,7 +59,7 @@ class Program:
     blockers: list[Blocker] = field(default_factory=list)
 
 
-def apply_step(step: Step, values: Mapping[str, Any]) -> Any:
+def apply_step(step: Step, values: Values) -> Any:
     """Call a step on symbolic or real tensors, whatever masks they happen to carry."""
     behaviour = step.behaviour
     assert behaviour is not None
@@ -81,13 +86,13 @@ def for_inference(step: Step) -> Step:
     return replace(step, kwargs={**step.kwargs, "training": False})
 
 
-def run_step(step: Step, values: dict[str, Any]) -> None:
+def run_step(step: Step, values: Values) -> None:
     values.update(zip(step.outputs, keras.tree.flatten(apply_step(step, values)), strict=True))
     for tensor, mask in step.new_masks.items():
         values[mask] = mask_of(values[tensor])
 
 
-def replay(steps: Iterable[Step], values: dict[str, Any]) -> dict[str, Any]:
+def replay(steps: Iterable[Step], values: Values) -> Values:
     for step in steps:
         if step.behaviour is not None:
             run_step(step, values)

@@ -1,20 +1,19 @@
 """Which steps draw random numbers even in inference."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from partitioner.formats.keras.program import Step, apply_step, for_inference
+from partitioner.formats.keras.program import Step, Values, apply_step, for_inference
 from partitioner.formats.keras.vetting import builtin_layer
 from partitioner.graph.order import ancestors_first
 
 _DRAWS = re.compile("Random|TruncatedNormal|Multinomial|Shuffle|SampleDistorted")
 
 
-def draws_random_numbers(step: Step, symbols: Mapping[str, Any]) -> bool:
+def draws_random_numbers(step: Step, symbols: Values) -> bool:
     """The step is traced, since no setting tells what a custom layer does."""
     layer = step.behaviour.layer if step.behaviour else None
     if not isinstance(layer, keras.layers.Layer):
@@ -23,7 +22,7 @@ def draws_random_numbers(step: Step, symbols: Mapping[str, Any]) -> bool:
     if not step.kwargs.get("training") and all(map(_is_fixed_in_inference, inner)):
         return False
 
-    def call(values: dict[str, Any]) -> Any:
+    def call(values: Values) -> Any:
         return apply_step(for_inference(step), values)
 
     specs = {key: tf.TensorSpec(symbols[key].shape, symbols[key].dtype) for key in step.reads}

@@ -10,6 +10,7 @@ import numpy as np
 
 from partitioner.errors import StagecutError, is_out_of_memory, summarise
 from partitioner.formats.base import Arrays, Source, damaged
+from partitioner.formats.keras import Config
 from partitioner.formats.keras import marker as _registers_split_layer  # noqa: F401
 from partitioner.formats.keras.architecture import LayerSpec, flatten
 from partitioner.formats.keras.blocked import BlockedError
@@ -17,7 +18,7 @@ from partitioner.formats.keras.describe import describe, describe_inputs, propag
 from partitioner.formats.keras.layers import LayerFactory
 from partitioner.formats.keras.original import load_original
 from partitioner.formats.keras.piece import KerasPiece, build_model
-from partitioner.formats.keras.program import Step, for_inference, replay
+from partitioner.formats.keras.program import Step, Values, for_inference, replay
 from partitioner.formats.keras.saved import read_saved
 from partitioner.formats.keras.states import RecurrentStates
 from partitioner.formats.keras.tracing import trace
@@ -71,7 +72,8 @@ class KerasModel:
             blockers=tuple(blockers),
             repairs=(*self._factory.repairs, *self._wrapped_repairs),
             notes=probe.examples.notes,
-            **probe.graph_facts,
+            batch_axes=probe.batch_axes,
+            guessed=probe.examples.guessed,
         )
 
     def _describe(self, probe: Probe) -> tuple[Node, ...]:
@@ -87,7 +89,7 @@ class KerasModel:
     def _new_factory(self) -> LayerFactory:
         return LayerFactory(self._vetter, self._saved.is_keras2, self._build_wrapped)
 
-    def _build_wrapped(self, entry: dict[str, Any]) -> Any:
+    def _build_wrapped(self, entry: Config) -> Any:
         factory = self._new_factory()
         architecture = flatten(entry)
         try:
@@ -143,11 +145,11 @@ class KerasModel:
         values = replay(steps, self._as_tensors(feeds))
         return {tensor: np.asarray(values[tensor]) for tensor in tensors}
 
-    def _as_tensors(self, feeds: Arrays) -> dict[str, Any]:
+    def _as_tensors(self, feeds: Arrays) -> Values:
         return {p.tensor: keras.ops.convert_to_tensor(feeds[p.tensor]) for p in self.graph.inputs}
 
     @cached_property
-    def layers_by_node(self) -> dict[str, Any]:
+    def layers_by_node(self) -> dict[str, keras.layers.Layer]:
         behaviours = {key: step.behaviour for key, step in self.program.steps.items()}
         layers = {key: behaviour.layer for key, behaviour in behaviours.items() if behaviour}
         return {key: x for key, x in layers.items() if isinstance(x, keras.layers.Layer)}

@@ -13,13 +13,13 @@ from partitioner.errors import StagecutError
 from partitioner.formats.archives import child_named
 from partitioner.formats.base import Source, damaged
 from partitioner.formats.detect import require_kind
-from partitioner.formats.keras import is_shard_index
+from partitioner.formats.keras import Config, is_shard_index
 from partitioner.formats.keras.hdf5 import open_hdf5, text
 
 
 @dataclass(frozen=True)
 class Saved:
-    config: dict[str, Any]
+    config: Config
     version: str
     backend: str
     weights: Path | None
@@ -97,7 +97,7 @@ def _read_folder(source: Source) -> Saved:
 
 
 def _describe(
-    config: Any, facts: dict[str, Any], weights: Path | None, name: str, assets: Path | None = None
+    config: Any, facts: Config, weights: Path | None, name: str, assets: Path | None = None
 ) -> Saved:
     if not isinstance(config, dict) or not {"class_name", "config"} <= config.keys():
         raise StagecutError(
@@ -134,7 +134,7 @@ def _check_depth(document: str | bytes) -> None:
         raise limits.too_large("The configuration nests", depth, limits.MAX_JSON_DEPTH, "levels")
 
 
-def _restore(item: dict[str, Any]) -> Any:
+def _restore(item: Config) -> Any:
     """Keras has written tuples and shapes in several ways over the years."""
     if item.get("class_name") not in ("__tuple__", "TensorShape"):
         return item

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from partitioner.formats.keras import Config
 from partitioner.formats.keras.blocked import untranslatable
 from partitioner.formats.keras.nesting import leaves, map_leaves
 from partitioner.formats.keras.tf_functions import FUNCTIONS
@@ -72,7 +73,7 @@ class OpTranslator:
     def __init__(self) -> None:
         self._batch_leads = True
 
-    def translate(self, class_name: str, config: dict[str, Any]) -> tuple[str, Callable[..., Any]]:
+    def translate(self, class_name: str, config: Config) -> tuple[str, Callable[..., Any]]:
         """The TensorFlow name of what the layer does, and a function that does it."""
         if class_name == "TensorFlowOpLayer":
             return self._graph_op(config)
@@ -91,7 +92,7 @@ class OpTranslator:
 
         return label, apply
 
-    def _graph_op(self, config: dict[str, Any]) -> tuple[str, Callable[..., Any]]:
+    def _graph_op(self, config: Config) -> tuple[str, Callable[..., Any]]:
         node = config["node_def"]
         op = str(node["op"])
         name = _GRAPH_OPS.get(op) or keras.src.utils.naming.to_snake_case(op)
@@ -108,7 +109,7 @@ class OpTranslator:
 
         return op, apply
 
-    def _call(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def _call(self, name: str, args: list[Any], kwargs: Config) -> Any:
         if name == "shape":
             sizes = enumerate(args[0].shape)
             dims = [n if n is not None else _Dynamic() if axis else _BATCH for axis, n in sizes]
@@ -136,7 +137,7 @@ class OpTranslator:
         return keras.layers.Reshape(sizes[1:], autocast=False, dtype=x.dtype)(x)
 
 
-def _in_function_order(op: str, args: list[Any], attributes: dict[str, Any]) -> list[Any]:
+def _in_function_order(op: str, args: list[Any], attributes: Config) -> list[Any]:
     if op in ("Pack", "AddN"):
         return [args]
     if op == "ConcatV2":
@@ -150,7 +151,7 @@ def _in_function_order(op: str, args: list[Any], attributes: dict[str, Any]) -> 
     return args
 
 
-def _attribute(value: dict[str, Any]) -> Any:
+def _attribute(value: Config) -> Any:
     """An attribute in protobuf's JSON form."""
     ((kind, item),) = value.items()
     if kind == "list":

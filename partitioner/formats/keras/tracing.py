@@ -9,6 +9,7 @@ import numpy as np
 
 from partitioner.errors import StagecutError
 from partitioner.formats.base import Arrays
+from partitioner.formats.keras import Config
 from partitioner.formats.keras.architecture import Architecture, Call, Ref
 from partitioner.formats.keras.blocked import BlockedError, untranslatable
 from partitioner.formats.keras.layers import Behaviour, LayerFactory, as_blocker
@@ -53,7 +54,7 @@ class _Tracer:
         self._factory = factory
         self._shapes = {ref.call: shapes.get(name) for name, ref in architecture.inputs}
         self._program = Program()
-        self._results: dict[str, Any] = {}
+        self._results: dict[str, Any] = {}  # edges and constants, nested as each call gave them
         self._producer: dict[str, str] = {}
         self._masks: dict[str, str] = {}
         self._mask_ids: dict[int, str] = {}
@@ -98,7 +99,7 @@ class _Tracer:
         result = self._results[leaf.call]
         return result if leaf.index is None else leaves(result)[leaf.index]
 
-    def _trace_call(self, call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def _trace_call(self, call: Call, args: list[Any], kwargs: Config) -> Any:
         class_name = call.layer.class_name
         if class_name == "InputLayer" and not args:
             return self._add_input(call)
@@ -131,7 +132,7 @@ class _Tracer:
                 self._masks.pop(edge.tensor, None)
         return self._add(step, edges, result)
 
-    def _set_arguments(self, step: Step, args: list[Any], kwargs: dict[str, Any]) -> None:
+    def _set_arguments(self, step: Step, args: list[Any], kwargs: Config) -> None:
         sees_masks = step.behaviour is not None and step.behaviour.sees_masks
 
         def slot(leaf: Any) -> Any:
@@ -218,7 +219,7 @@ class _Tracer:
         return keras.tree.map_structure(lambda _: _Edge(next(ids)), result)
 
 
-def _recorded_shape(config: dict[str, Any]) -> Any:
+def _recorded_shape(config: Config) -> Any:
     """That of a scalar is empty, and not missing."""
     shape = config.get("batch_shape")
     return config.get("batch_input_shape") if shape is None else shape

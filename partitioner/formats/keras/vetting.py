@@ -14,6 +14,7 @@ from typing import Any
 import keras
 
 from partitioner.errors import StagecutError, summarise
+from partitioner.formats.keras import Config
 from partitioner.formats.keras.blocked import (
     EXPORT_INSTEAD,
     IMPORT_HOW,
@@ -68,7 +69,7 @@ def builtin_layer(name: str) -> type | None:
     return _classes().get(("layers", name))
 
 
-def operation_class(entry: dict[str, Any]) -> Any:
+def operation_class(entry: Config) -> Any:
     name = entry["class_name"]
     if entry.get("module"):
         return _operations().get((entry["module"], name))
@@ -130,7 +131,7 @@ class Vetter:
             raise unknown_object("function", name)
         return {"class_name": "function", "config": custom, "module": "builtins"}
 
-    def _vet_object(self, entry: dict[str, Any], key: str) -> Any:
+    def _vet_object(self, entry: Config, key: str) -> Any:
         name, config = str(entry["class_name"]), entry.get("config") or {}
         if name in (*_PLAIN_DATA, "__keras_tensor__"):
             return entry
@@ -158,7 +159,7 @@ class Vetter:
         checked = self.vet(config)
         return {"class_name": name, "registered_name": custom, "config": checked, **built}
 
-    def _vet_member(self, layer: dict[str, Any]) -> dict[str, Any]:
+    def _vet_member(self, layer: Config) -> Config:
         """A layer of a model that a wrapper holds, which Stagecut has itself just serialized."""
         if layer.get("module") and operation_class(layer):
             return {"config": self.vet(layer["config"])}

@@ -21,6 +21,8 @@ from partitioner.formats.keras.shards import shard_files
 
 _LAYER_FOLDERS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_operations")
 
+_Tree = dict[str, "_Tree | h5py.Dataset"]
+
 
 def load_weights(saved: Saved, root: LayerSpec, factory: LayerFactory, name: str) -> None:
     assert saved.weights is not None
@@ -152,9 +154,9 @@ def _readable(array: Any) -> Any:
     return array.view("bfloat16") if array.dtype.kind == "V" and array.itemsize == 2 else array
 
 
-def _as_tree(files: list[Any]) -> dict[str, Any]:
+def _as_tree(files: list[Any]) -> _Tree:
     """The files as nested dicts. Keras on Windows wrote backslashes into its paths."""
-    tree: dict[str, Any] = {}
+    tree: _Tree = {}
 
     def add(path: str, item: Any) -> None:
         *folders, last = path.replace("\\", "/").split("/")
@@ -176,14 +178,14 @@ class _StoredWeights:
         self._assets = assets
         self._loaded: set[int] = set()
 
-    def load(self, tree: dict[str, Any], root: LayerSpec) -> None:
+    def load(self, tree: _Tree, root: LayerSpec) -> None:
         self._load_model(root, tree, Path())
         for spec, layer in self._layers.items():
             missing = [v.name for v in _weights_of(layer) if id(v) not in self._loaded]
             if missing:
                 raise _mismatch(spec.id, f"the file has no '{missing[0]}' for it")
 
-    def _load_model(self, model: LayerSpec, tree: dict[str, Any], path: Path) -> None:
+    def _load_model(self, model: LayerSpec, tree: _Tree, path: Path) -> None:
         folder = next((name for name in _LAYER_FOLDERS if name in tree), "layers")
         children = [c for c in dict.fromkeys(model.children or ()) if not c.is_operation]
         keys = _numbered([child.class_name for child in children], tree.get(folder, {}))
@@ -197,7 +199,7 @@ class _StoredWeights:
                 except ValueError as error:
                     raise _mismatch(child.id, summarise(error, 200)) from None
 
-    def _load_object(self, layer: Any, tree: dict[str, Any], path: Path) -> None:
+    def _load_object(self, layer: Any, tree: _Tree, path: Path) -> None:
         if tree.get("vars"):
             store = {key: _readable(np.asarray(item)) for key, item in tree["vars"].items()}
             own = [*layer._trainable_variables, *layer._non_trainable_variables]
@@ -215,7 +217,7 @@ class _StoredWeights:
             if name != "vars" and isinstance(branch, dict):
                 self._load_attribute(layer, name, branch, path / name)
 
-    def _load_attribute(self, layer: Any, name: str, tree: dict[str, Any], path: Path) -> None:
+    def _load_attribute(self, layer: Any, name: str, tree: _Tree, path: Path) -> None:
         spellings = ["layers"] if name in _LAYER_FOLDERS else []
         spellings += [name, name.lstrip("_"), f"_{name}"]
         for spelling in spellings:
@@ -223,7 +225,7 @@ class _StoredWeights:
                 self._load_value(value, tree, path)
                 return
 
-    def _load_value(self, value: Any, tree: dict[str, Any], path: Path) -> None:
+    def _load_value(self, value: Any, tree: _Tree, path: Path) -> None:
         if isinstance(value, keras.layers.Layer):
             self._load_object(value, tree, path)
         elif isinstance(value, list | tuple | dict):

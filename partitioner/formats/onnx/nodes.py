@@ -10,6 +10,7 @@ from partitioner.formats.onnx.files import subgraphs
 from partitioner.formats.onnx.inference import dtype_name
 from partitioner.formats.operators import Operator, Shapes, plain_flops, product_flops
 from partitioner.graph.graph import Weight, dtype_bytes
+from partitioner.graph.stored import Attributes
 
 _RANDOM = ("Random", "Multinomial", "Bernoulli", "Sampling")
 
@@ -65,8 +66,8 @@ def _operator(node: Any, functions: Functions, switched_off: set[str]) -> Operat
     return Operator(name, node.op_type, tuple(_reads(node)), writes, node, is_random, attrs, held)
 
 
-def _attributes(node: Any) -> dict[str, Any]:
-    attrs: dict[str, Any] = {}
+def _attributes(node: Any) -> Attributes:
+    attrs: Attributes = {}
     for attribute in node.attribute:
         if attribute.name in ("kernel_shape", "strides", "dilations", "pads", "perm"):
             attrs[attribute.name] = list(attribute.ints)

@@ -81,7 +81,8 @@ class OnnxModel:
             self._operators.outputs,
             blockers=tuple(blockers),
             notes=(*probe.examples.notes, *_default_notes(self._model, stored)),
-            **probe.graph_facts,
+            batch_axes=probe.batch_axes,
+            guessed=probe.examples.guessed,
         )
 
     def _infer(self, input_shapes: inference.InputShapes) -> dict[str, Tensor]:

@@ -7,15 +7,14 @@ import tensorflow as tf
 
 from partitioner.formats.tfgraph import protos
 from partitioner.graph.graph import Tensor
+from partitioner.graph.stored import Attributes
 
 _MOST_VALUES = 8
 
 
-def attributes(
-    node: Any, nodes: Mapping[str, Any], tensors: Mapping[str, Tensor]
-) -> dict[str, Any]:
+def attributes(node: Any, nodes: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Attributes:
     lists = ("strides", "ksize", "dilations", "explicit_paddings")
-    found: dict[str, Any] = {key: list(node.attr[key].list.i) for key in lists if key in node.attr}
+    found: Attributes = {key: list(node.attr[key].list.i) for key in lists if key in node.attr}
     if "padding" in node.attr:
         found["padding"] = node.attr["padding"].s.decode(errors="replace").lower()
     if found.get("strides") and "data_format" in node.attr:
@@ -29,7 +28,7 @@ def attributes(
 
 def _from_inputs(
     op: str, inputs: list[str], nodes: Mapping[str, Any], tensors: Mapping[str, Tensor]
-) -> dict[str, Any]:
+) -> Attributes:
     if op in ("Conv2D", "DepthwiseConv2dNative"):
         kernel = tensors.get(protos.tensor_id(inputs[1]))
         return {"kernel_size": list(kernel.example[:2]) if kernel and kernel.example else None}

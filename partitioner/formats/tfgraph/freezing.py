@@ -3,6 +3,7 @@
 from typing import Any
 
 import tensorflow as tf
+from numpy.typing import NDArray
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from partitioner.formats.tfgraph import protos
@@ -14,7 +15,7 @@ _CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2", "If", "StatelessIf")
 
 
 def freeze(
-    graph_def: Any, values: dict[str, Any], inputs: list[Port], outputs: list[Port]
+    graph_def: Any, values: dict[str, NDArray[Any]], inputs: list[Port], outputs: list[Port]
 ) -> tuple[Any, list[Port], list[Port]]:
     by_name = {node.name: node for node in graph_def.node}
     for node in graph_def.node:

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 from google.protobuf import message, text_format
+from tensorflow.core.framework.function_pb2 import FunctionDef
 
 from partitioner.formats.base import damaged
 from partitioner.graph.graph import Shape
@@ -86,12 +87,12 @@ def all_nodes(graph_def: Any) -> Iterator[Any]:
         yield from function.node_def
 
 
-def functions_of(graph_def: Any) -> dict[str, Any]:
+def functions_of(graph_def: Any) -> dict[str, FunctionDef]:
     return {function.signature.name: function for function in graph_def.library.function}
 
 
-def called_functions(nodes: Iterable[Any], functions: dict[str, Any]) -> list[Any]:
-    called: dict[str, Any] = {}
+def called_functions(nodes: Iterable[Any], functions: dict[str, FunctionDef]) -> list[Any]:
+    called: dict[str, FunctionDef] = {}
     pending = list(nodes) if functions else []
     while pending:
         for name in _function_names(pending.pop()):

@@ -1,6 +1,6 @@
 """The TensorFlow graph format."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +29,7 @@ from partitioner.formats.tfgraph.session import (
 )
 from partitioner.formats.tfgraph.vetting import op_is_stateful
 from partitioner.graph.examples import known
-from partitioner.graph.graph import Graph, Tensor
+from partitioner.graph.graph import Graph, Shape, Tensor
 from partitioner.plan.wiring import WiredStage
 from partitioner.wording import name_some
 
@@ -98,7 +98,8 @@ class GraphModel:
             repairs=(repair,) if self._transposed else (),
             notes=(*loaded.notes, *probe.examples.notes),
             signatures=loaded.signatures,
-            **probe.graph_facts,
+            batch_axes=probe.batch_axes,
+            guessed=probe.examples.guessed,
         )
 
     def _placeholder(self, name: str) -> Tensor:
@@ -106,7 +107,7 @@ class GraphModel:
         dtype = tf.as_dtype(node.attr["dtype"].type)
         return Tensor(name, protos.declared_shape(node, self._graph_def), dtype.name)
 
-    def _infer(self, input_shapes: dict[str, Any]) -> dict[str, Tensor]:
+    def _infer(self, input_shapes: Mapping[str, Shape | None]) -> dict[str, Tensor]:
         with tf.Graph().as_default() as graph:
             fed = {
                 port.tensor: tf.compat.v1.placeholder(

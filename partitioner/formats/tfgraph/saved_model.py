@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from numpy.typing import NDArray
 from tensorflow.core.protobuf import saved_model_pb2
 
 from partitioner.errors import StagecutError
@@ -118,7 +119,9 @@ def _restore_roots(meta: Any) -> list[str]:
     return [meta.saver_def.restore_op_name, meta.saver_def.filename_tensor_name]
 
 
-def _restore(meta: Any, graph_def: Any, source: Source) -> tuple[Checkpoint | None, dict[str, Any]]:
+def _restore(
+    meta: Any, graph_def: Any, source: Source
+) -> tuple[Checkpoint | None, dict[str, NDArray[Any]]]:
     """The vetted checkpoint, and the values of the variables that `graph_def` reads."""
     variables = [n for n in graph_def.node if n.op in ("VarHandleOp", *OLD_VARIABLES)]
     if not variables:

@@ -24,6 +24,7 @@ from partitioner.formats.tflite.original import Original
 from partitioner.formats.tflite.piece import TflitePiece, write_piece
 from partitioner.formats.tflite.subgraph import Subgraph
 from partitioner.graph.graph import Blocker, Graph, Node, Port, Tensor, Weight
+from partitioner.graph.stored import Attributes
 from partitioner.plan.wiring import WiredStage
 from partitioner.runtime.engines.litert import LiteRtEngine
 from partitioner.wording import name_some
@@ -77,7 +78,8 @@ class TfliteModel:
             blockers=tuple(blockers),
             notes=probe.examples.notes,
             signatures=self._main.signature_keys,
-            **probe.graph_facts,
+            batch_axes=probe.batch_axes,
+            guessed=probe.examples.guessed,
         )
 
     def _start_afresh(self) -> None:
@@ -118,7 +120,7 @@ class TfliteModel:
             tuple(self._main.ids[index] for index in indices(side) if index >= 0)
             for side in (native.inputs, native.outputs)
         )
-        attrs: dict[str, Any] = {}
+        attrs: Attributes = {}
         if self._ops_within(native) & _RANDOM:
             attrs["random"] = True
         if any(tensor.isVariable for tensor in self._tensors_read_within(native)):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from google.protobuf import text_format
+from numpy.typing import NDArray
 
 from partitioner.graph.naming import NamePool, keras_name
 from partitioner.graph.order import ancestors_first
@@ -14,6 +15,8 @@ from partitioner.runtime.engines.smaug import smaug_messages
 from partitioner.targets.smaug.hardware import ALIGNMENT, SMV, aligned
 
 Dims = tuple[int, ...]
+# The fields of one of SMAUG's protocol buffers.
+Message = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,8 @@ class Builder:
         self.backend, self.is_smv, self.scope = backend, backend == SMV, ""
         self.image_layout = "NHWC" if self.is_smv else "NCHW"
         self._names = NamePool()
-        self._nodes: dict[str, dict[str, Any]] = {}
-        self._data: dict[str, Any] = {}
+        self._nodes: dict[str, Message] = {}
+        self._data: dict[str, NDArray[np.float32]] = {}
         self._reordered: dict[tuple[Value, str], Value] = {}
 
     def data(self, array: Any, layout: str = "NC") -> Value:
@@ -73,7 +76,7 @@ class Builder:
             self._reordered[x, layout] = self.add("Reorder", [x], dims, layout)
         return self._reordered.get((x, layout), x)
 
-    def _tensor(self, value: Value) -> dict[str, Any]:
+    def _tensor(self, value: Value) -> Message:
         return {
             "name": f"{value.node}/output{value.index}",
             "data_type": "Float16" if self.is_smv else "Float32",
@@ -101,7 +104,7 @@ class Builder:
         ]
         parameters.write_bytes(messages["TensorDataArray"](data_array=stored).SerializeToString())
 
-    def _packed(self, array: Any) -> dict[str, list[Any]]:
+    def _packed(self, array: Any) -> Message:
         if not self.is_smv:
             return {"float_data": array.ravel().tolist()}
         rows = array.reshape(-1, array.shape[-1]).astype("<f2")

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from partitioner.targets.smaug.builder import Builder, Value
+from partitioner.targets.smaug.builder import Builder, Message, Value
 from partitioner.targets.smaug.hardware import ALIGNMENT, SCRATCHPAD_ELEMENTS, aligned
 
 # SMAUG's ActivationParams, or None for no activation.
-Activation = dict[str, Any] | None
+Activation = Message | None
 
 _FAR_BELOW = -3e4
 
