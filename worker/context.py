@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from django.conf import settings
@@ -55,10 +54,6 @@ class Context:
         return unpacked(source, self.progress, self.folder)
 
     def model(self) -> partitioner.Model:
-        return self._model
-
-    @cached_property
-    def _model(self) -> partitioner.Model:
         return partitioner.Model(self.source(self.record.options), self.record.graph)
 
     def plan(self) -> partitioner.Plan:

@@ -15,13 +15,6 @@ class Traits:
     frameworks: tuple[str, ...] = ()
     # Where an image's channels are, unless a node says otherwise.
     channels_first = False
-    trains = False
-    # Whether it runs batches of another size than its inputs declare.
-    takes_any_batch = False
-    # Whether its pieces reach an int8 runtime as they are, with no ranges taken from samples.
-    skips_calibration = False
-    # The ops that can be rewritten as several smaller ones.
-    sliceable: tuple[str, ...] = ()
 
 
 TRAITS: dict[str, Traits] = {}

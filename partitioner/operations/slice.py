@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 else:
     slicing = Deferred("partitioner.execution.slicing")
 
+SLICEABLE = ("Dense", "EinsumDense", "Matmul")
+
 
 class Spec(OnModel):
     """Slice a layer that is too big for any target into parts that can go to different stages."""
@@ -41,10 +43,9 @@ class Spec(OnModel):
         graph.require_runnable()
         require_shapes(graph)
         node = graph.node(self.node)
-        if node.op not in graph.traits.sliceable:
-            raise invalid(
-                f"'{node.id}' is a {node.op}. Choose a Keras model's Dense, EinsumDense or Matmul."
-            )
+        if graph.format != "keras" or node.op not in SLICEABLE:
+            choices = f"{', '.join(SLICEABLE[:-1])} or {SLICEABLE[-1]}"
+            raise invalid(f"'{node.id}' is a {node.op}. Choose a Keras model's {choices}.")
         sliced = node.outputs[0] if self.by == "columns" else graph.tensors[node.reads[0]]
         most = min(limits.MAX_STAGES, (sliced.example or (0,))[-1])
         if not 2 <= self.parts <= most:

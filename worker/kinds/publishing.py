@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from django.conf import settings
 from django.db import transaction
 
 import partitioner
@@ -23,7 +24,7 @@ def with_new_model(
     graph = partitioner.load(
         path,
         input_shapes=record.options.get("input_shapes"),
-        modules=context.model().source.modules,
+        modules=settings.CUSTOM_MODULES,
         progress=context.progress,
     ).graph
     plan = carry_over(context.plan(), graph)

@@ -119,7 +119,6 @@ class LayerFactory:
                 f"LAMBDAS['{spec.name}'] is itself a lambda, which a stage file cannot name. "
                 "Define it with def.",
             )
-        self._vetter.uses_custom_code = True
         arguments = self._vetter.vet(spec.config.get("arguments") or {})
         layer = keras.layers.Lambda(function, arguments=arguments, name=name)
         return Behaviour("Lambda", layer, layer)

@@ -83,7 +83,6 @@ def operation_class(entry: Config) -> Any:
 class Vetter:
     def __init__(self, modules: Sequence[str]) -> None:
         self.lambdas: dict[str, Callable[..., Any]] = {}
-        self.uses_custom_code = False
         for module in modules:
             try:
                 imported = import_custom_objects(module)
@@ -100,9 +99,7 @@ class Vetter:
         known = keras.saving.get_custom_objects()
         keys = (registered, name, str(name).rsplit(">", 1)[-1])
         found = next((key for key in keys if key in known), None)
-        found = found or next((key for key in known if key.endswith(f">{name}")), None)
-        self.uses_custom_code |= found is not None
-        return found
+        return found or next((key for key in known if key.endswith(f">{name}")), None)
 
     def vet(self, value: Any, key: str = "") -> Any:
         """A copy of `value` that is safe to deserialize. Raises BlockedError otherwise."""

@@ -17,7 +17,6 @@ class Tflite(Format):
     name, label = "tflite", "TFLite"
     pieces = (TFLITE_FILE,)
     default_target = "litert"
-    skips_calibration = True
     signatures = (("tflite", rb"(?s).{4}TFL3"),)
     suffixes = (".tflite",)
 
