@@ -10,6 +10,7 @@ import networkx
 
 from partitioner import limits
 from partitioner.errors import StagecutError
+from partitioner.graph.examples import Sizes
 from partitioner.graph.graph import INPUT_OP, Node, Port, Tensor, Weight
 from partitioner.graph.naming import NamePool
 from partitioner.graph.order import ancestors_first, arrange
@@ -17,7 +18,7 @@ from partitioner.graph.stored import Attributes
 
 REGION_OP = "ControlFlow"
 
-Shapes = Mapping[str, tuple[int, ...] | None]
+Shapes = Mapping[str, Sizes | None]
 
 
 @dataclass(eq=False)
@@ -35,6 +36,11 @@ class Operator:
     varies: bool = False
     attrs: Attributes = field(default_factory=dict)
     weights: tuple[Weight, ...] = ()
+
+    def sizes(self, shapes: Shapes) -> list[Sizes | None]:
+        """Those of its first three inputs and its first output, where they exist and are known."""
+        inputs = [*map(shapes.get, self.reads), None, None, None]
+        return [*inputs[:3], shapes.get(self.writes[0]) if self.writes else None]
 
 
 class OperatorGraph:
@@ -70,12 +76,9 @@ class OperatorGraph:
 
     def _require_sources(self, operators: Sequence[Operator]) -> None:
         wanted = [t for op in operators for t in op.reads] + [p.tensor for p in self.outputs]
+        sources = {*self._writer, *self._fed, *self._stored}
         for tensor in wanted:
-            if (
-                tensor not in self._writer
-                and tensor not in self._fed
-                and tensor not in self._stored
-            ):
+            if tensor not in sources:
                 raise StagecutError(
                     "corrupt_file",
                     f"The graph reads the tensor '{tensor}', which nothing produces. The file is "
@@ -150,9 +153,10 @@ class OperatorGraph:
         return list(dict.fromkeys(t for t in reads if t not in inner and not self.is_constant(t)))
 
     def nodes(
-        self, tensors: Mapping[str, Tensor], flops: Callable[[Operator], int]
+        self, tensors: Mapping[str, Tensor], flops: Callable[[Operator, Shapes], int]
     ) -> tuple[Node, ...]:
         """`tensors` describes at least the visible tensors."""
+        shapes = {key: tensor.example for key, tensor in tensors.items()}
         nodes = [Node(key, INPUT_OP, (), (tensors[t],)) for t, key in self._input_ids.items()]
         for node_id, group in self.members.items():
             needed = [*self._constants_behind(group), *group]
@@ -166,7 +170,7 @@ class OperatorGraph:
                     tuple(self._outer_reads(group)),
                     tuple(tensors[t] for op in group for t in op.writes if t in self.visible),
                     (*stored, *(weight for op in needed for weight in op.weights)),
-                    sum(map(flops, group)),
+                    sum(flops(operator, shapes) for operator in group),
                     group[0].id.rpartition("/")[0].strip("/"),
                     _region_attributes(group) if whole else self._attributes(group[0], tensors),
                 )
@@ -195,13 +199,13 @@ _MOVES_DATA = (
 )
 
 
-def plain_flops(op: str, operator: Operator, shapes: Shapes) -> int:
+def plain_flops(operator: Operator, shapes: Shapes) -> int:
     """For an operator without a formula of its own: one operation for each element."""
-    name = op.replace("_", "").lower()
+    name = operator.op.replace("_", "").lower()
     if any(word in name for word in _MOVES_DATA):
         return 0
-    sizes = [shapes.get(tensor) for tensor in (*operator.reads[:1], *operator.writes[:1])]
-    return max((math.prod(size) for size in sizes if size is not None), default=0)
+    first, _, _, output = operator.sizes(shapes)
+    return max((math.prod(size) for size in (first, output) if size is not None), default=0)
 
 
 def product_flops(output: Sequence[int] | None, depth: Sequence[int] | None) -> int:

@@ -17,6 +17,11 @@ class NamePool:
         return name
 
 
+def plain_op(op: str) -> str:
+    """`tf.nn.bias_add`, `BiasAdd` and `BIAS_ADD` are all `biasadd`."""
+    return op.rsplit(".", 1)[-1].replace("_", "").lower()
+
+
 def keras_name(text: str) -> str:
     """A name that Keras, HDF5 and TensorFlow's name scopes all accept."""
     plain = "".join(c if c.isascii() and (c.isalnum() or c in "_.-") else "_" for c in text)

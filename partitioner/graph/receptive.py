@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
+from partitioner.graph.naming import plain_op
 from partitioner.graph.stored import ReceptiveField
-from partitioner.graph.windows import SLIDING, Window, Windows, plain_name, windows_of
+from partitioner.graph.windows import SLIDING, TO_CHANNELS_FIRST, Window, Windows, windows_of
 
 if TYPE_CHECKING:
     from partitioner.graph.graph import Graph, Node
@@ -80,7 +81,7 @@ def _trace(graph: "Graph") -> dict[str, _Field | _Sees]:
 
 
 def _step(graph: "Graph", node: "Node", fields: dict[str, _Field | _Sees]) -> _Field | _Sees:
-    name = plain_name(node)
+    name = plain_op(node.op)
     read = [graph.tensors[key] for key in node.reads if graph.tensors[key].kind == "value"]
     seen = [(tensor, fields[graph.producers[tensor.id].id]) for tensor in read]
     local = [(tensor, field) for tensor, field in seen if isinstance(field, _Field)]
@@ -110,7 +111,7 @@ def _step(graph: "Graph", node: "Node", fields: dict[str, _Field | _Sees]) -> _F
 def _layout(node: "Node", channels_first: bool) -> bool:
     """Whether the channels come first in this node's output."""
     if "perm" in node.attrs:
-        return bool(node.attrs["perm"] == [0, 3, 1, 2])
+        return bool(node.attrs["perm"] == TO_CHANNELS_FIRST)
     return channels_first if node.channels_first is None else node.channels_first
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from partitioner.graph.naming import plain_op
 from partitioner.graph.stored import Attributes
 
 if TYPE_CHECKING:
@@ -38,16 +39,13 @@ _POINTWISE = {
     *("dense", "modelinput"),
 }
 _ALONG_AN_AXIS = {"concatenate", "concat", "concatv2", "softmax", "layernormalization"}
-_CHANNEL_SWAPS = ([0, 2, 3, 1], [0, 3, 1, 2])
-
-
-def plain_name(node: "Node") -> str:
-    return node.op.rsplit(".", 1)[-1].replace("_", "").lower()
+# The transposes that move an image's channels.
+TO_CHANNELS_LAST, TO_CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
 def windows_of(node: "Node", source: "Tensor", channels_first: bool, spread: Any) -> Windows | None:
     """None for an operation whose effect is not known. `spread` multiplies the dilation."""
-    attrs, name, rank = node.attrs, plain_name(node), len(source.shape or ())
+    attrs, name, rank = node.attrs, plain_op(node.op), len(source.shape or ())
     if node.op in SLIDING:
         return _sliding(attrs, source, channels_first, spread)
     if "explicit_paddings" in attrs and rank == 4 and name in ("pad", "padv2", "mirrorpad"):
@@ -62,7 +60,7 @@ def windows_of(node: "Node", source: "Tensor", channels_first: bool, spread: Any
         axis = attrs.get("axis", -1)
         axes = {a % max(1, rank) for a in (axis if isinstance(axis, list | tuple) else [axis])}
         return (Window(), Window()) if axes == {1 if channels_first else rank - 1} else None
-    elif name in _POINTWISE or attrs.get("perm") in _CHANNEL_SWAPS:
+    elif name in _POINTWISE or attrs.get("perm") in (TO_CHANNELS_LAST, TO_CHANNELS_FIRST):
         before = [0, 0]
     else:
         return None

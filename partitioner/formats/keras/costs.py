@@ -6,6 +6,8 @@ from typing import Any
 
 import keras
 
+from partitioner.graph.naming import plain_op
+
 Shapes = Sequence[Sequence[int]]
 
 _MOVES_DATA = (
@@ -24,7 +26,7 @@ _PER_ELEMENT = {
 
 
 def count_flops(op: str, layer: Any, inputs: Shapes, outputs: Shapes) -> int:
-    plain = op.rsplit(".", 1)[-1].replace("_", "").lower()
+    plain = plain_op(op)
     if not inputs or any(word.lower() in plain for word in _MOVES_DATA):
         return 0
     size = math.prod(outputs[0])

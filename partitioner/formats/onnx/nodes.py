@@ -119,8 +119,7 @@ def _weight(name: str, tensor: Any) -> Weight:
 
 
 def count_flops(operator: Operator, shapes: Shapes) -> int:
-    first, second, third = [*map(shapes.get, operator.reads), None, None, None][:3]
-    output = shapes.get(operator.writes[0]) if operator.writes else None
+    first, second, third, output = operator.sizes(shapes)
     if operator.op in ("Conv", "ConvInteger"):
         return product_flops(output, second and second[1:])
     if operator.op == "ConvTranspose":
@@ -131,4 +130,4 @@ def count_flops(operator: Operator, shapes: Shapes) -> int:
         return product_flops(output, [math.prod(first) // max(1, output[0])])
     if operator.op in ("LSTM", "GRU", "RNN") and first and second and third:
         return product_flops(first[:2], [math.prod(second) + math.prod(third)])
-    return plain_flops(operator.op, operator, shapes)
+    return plain_flops(operator, shapes)

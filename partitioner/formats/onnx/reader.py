@@ -72,11 +72,10 @@ class OnnxModel:
             tensors = probe.complete(tensors, self._operators.visible, self.evaluate)
         if not blockers:
             tensors |= self._typed_by_runtime(tensors)
-        shapes = {key: tensor.example for key, tensor in tensors.items()}
         self.graph = Graph(
             source.name,
             "onnx",
-            self._operators.nodes(tensors, lambda operator: count_flops(operator, shapes)),
+            self._operators.nodes(tensors, count_flops),
             self._operators.inputs,
             self._operators.outputs,
             blockers=tuple(blockers),

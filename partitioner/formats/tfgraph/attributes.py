@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from partitioner.formats.tfgraph import protos
+from partitioner.formats.tfgraph.layout import is_channels_first
 from partitioner.graph.graph import Tensor
 from partitioner.graph.stored import Attributes
 
@@ -18,8 +19,7 @@ def attributes(node: Any, nodes: Mapping[str, Any], tensors: Mapping[str, Tensor
     if "padding" in node.attr:
         found["padding"] = node.attr["padding"].s.decode(errors="replace").lower()
     if found.get("strides") and "data_format" in node.attr:
-        first = node.attr["data_format"].s == b"NCHW"
-        found["data_format"] = "channels_first" if first else "channels_last"
+        found["data_format"] = "channels_first" if is_channels_first(node) else "channels_last"
     inputs = [reference for reference in node.input if not reference.startswith("^")]
     if len(inputs) > 1:
         found |= _from_inputs(node.op, inputs, nodes, tensors)

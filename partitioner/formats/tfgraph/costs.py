@@ -22,8 +22,7 @@ def weight(node: Any) -> Weight:
 
 
 def flops(operator: Operator, shapes: Shapes) -> int:
-    first, second, third = [*map(shapes.get, operator.reads), None, None, None][:3]
-    output = shapes.get(operator.writes[0])
+    first, second, third, output = operator.sizes(shapes)
     attrs = operator.native.attr
     if operator.op in ("Conv2D", "Conv3D"):
         return product_flops(output, second and second[:-1])
@@ -34,4 +33,4 @@ def flops(operator: Operator, shapes: Shapes) -> int:
     if "MatMul" in operator.op and first and len(first) > 1:
         flipped = any(key in attrs and attrs[key].b for key in ("transpose_a", "adj_x"))
         return product_flops(output, [first[-2 if flipped else -1]])
-    return plain_flops(operator.op, operator, shapes)
+    return plain_flops(operator, shapes)

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from partitioner.formats.tfgraph import protos
+from partitioner.graph.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 
 # For each op, the input that holds the image.
 _IMAGE_INPUT = {
@@ -18,16 +19,14 @@ _IMAGE_INPUT = {
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), 0),
     "Conv2DBackpropInput": 2,
 }
-_TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+def is_channels_first(node: Any) -> bool:
+    return "data_format" in node.attr and node.attr["data_format"].s == b"NCHW"
 
 
 def channels_first_nodes(graph_def: Any) -> list[str]:
-    return [
-        node.name
-        for node in graph_def.node
-        if node.op in _IMAGE_INPUT and "data_format" in node.attr
-        if node.attr["data_format"].s == b"NCHW"
-    ]
+    return [n.name for n in graph_def.node if n.op in _IMAGE_INPUT and is_channels_first(n)]
 
 
 def with_channels_last(origin: Any, names: list[str]) -> Any:
@@ -48,7 +47,7 @@ def with_channels_last(origin: Any, names: list[str]) -> Any:
 def _wrap(node: Any, inner_name: str) -> list[Any]:
     name, image = node.name, _IMAGE_INPUT[node.op]
     dtype = node.attr["T"].type
-    added = _transpose(f"{name}/to_channels_last", node.input[image], _TO_LAST, dtype)
+    added = _transpose(f"{name}/to_channels_last", node.input[image], TO_CHANNELS_LAST, dtype)
     node.input[image] = added[-1].name
     if node.op == "Conv2DBackpropInput":
         sizes = tf.compat.v1.NodeDef(
@@ -60,13 +59,14 @@ def _wrap(node: Any, inner_name: str) -> list[Any]:
         added.append(sizes)
     for key in ("strides", "ksize", "dilations", "explicit_paddings"):
         if key in node.attr and (values := list(node.attr[key].list.i)):
-            node.attr[key].list.i[:] = np.reshape(values, (4, -1))[list(_TO_LAST)].ravel().tolist()
+            by_axis = np.reshape(values, (4, -1))
+            node.attr[key].list.i[:] = by_axis[TO_CHANNELS_LAST].ravel().tolist()
     node.attr["data_format"].s = b"NHWC"
     node.name = inner_name
-    return [*added, *_transpose(name, inner_name, _TO_FIRST, dtype)]
+    return [*added, *_transpose(name, inner_name, TO_CHANNELS_FIRST, dtype)]
 
 
-def _transpose(name: str, source: str, order: tuple[int, ...], dtype: int) -> list[Any]:
+def _transpose(name: str, source: str, order: list[int], dtype: int) -> list[Any]:
     permutation = protos.constant(f"{name}/order", np.array(order, "int32"))
     node = tf.compat.v1.NodeDef(name=name, op="Transpose", input=[source, permutation.name])
     node.attr["T"].type = dtype

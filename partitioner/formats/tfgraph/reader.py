@@ -84,14 +84,12 @@ class GraphModel:
         for port in loaded.inputs:
             example = probe.examples.shapes[port.name]
             tensors[port.tensor] = replace(tensors[port.tensor], example=example)
-        shapes = {key: tensor.example for key, tensor in tensors.items()}
-        nodes = self._operators.nodes(tensors, lambda operator: costs.flops(operator, shapes))
         transposed = name_some(self._transposed, 3)
         repair = f"Transposed around channels-first ops, for CPUs, in {transposed}."
         self.graph = Graph(
             source.name,
             "tfgraph",
-            nodes,
+            self._operators.nodes(tensors, costs.flops),
             tuple(loaded.inputs),
             tuple(loaded.outputs),
             blockers=tuple(loaded.blockers),

@@ -67,8 +67,7 @@ class TfliteModel:
             if not blockers and probe.examples.complete:
                 tensors = probe.complete(tensors, visible, self.evaluate, must_run=True)
         self._start_afresh()
-        shapes = {key: tensor.example for key, tensor in tensors.items()}
-        nodes = self._operators.nodes(tensors, lambda operator: _flops(operator, shapes))
+        nodes = self._operators.nodes(tensors, _flops)
         self.graph = Graph(
             source.name,
             "tflite",
@@ -225,8 +224,7 @@ def _tensor(key: str, tensor: Any) -> Tensor:
 
 
 def _flops(operator: Operator, shapes: Shapes) -> int:
-    first, second, third = [*map(shapes.get, operator.reads), None, None, None][:3]
-    output = shapes.get(operator.writes[0]) if operator.writes else None
+    first, second, third, output = operator.sizes(shapes)
     if operator.op in ("CONV_2D", "FULLY_CONNECTED"):
         return product_flops(output, second and second[1:])
     if operator.op == "DEPTHWISE_CONV_2D":
@@ -235,4 +233,4 @@ def _flops(operator: Operator, shapes: Shapes) -> int:
         return product_flops(third, [math.prod(second[:-1])])
     if operator.op == "BATCH_MATMUL":
         return product_flops(output, first and first[-1:])
-    return plain_flops(operator.op, operator, shapes)
+    return plain_flops(operator, shapes)

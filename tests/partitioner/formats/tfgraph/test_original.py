@@ -81,7 +81,7 @@ def test_a_fault_in_the_layout_rewrite_does_not_reach_the_original(tmp_path, mon
             v1.placeholder(tf.float32, (None, 4, 4, 4), "x"), 2, 2, "VALID", "NCHW"
         ),
     )
-    monkeypatch.setattr(layout, "_TO_FIRST", (0, 3, 2, 1))
+    monkeypatch.setattr(layout, "TO_CHANNELS_FIRST", [0, 3, 2, 1])
     opened = open_here(path)
     expected = sample.reshape(2, 4, 2, 2, 2, 2).max(axis=(3, 5))
     assert_close(run_pieces(opened, {"x": sample}), expected.swapaxes(2, 3))
