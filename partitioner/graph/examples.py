@@ -114,10 +114,10 @@ def candidate_examples(
 
 
 def _check_given(declared: Mapping[str, Shape | None], given: Mapping[str, Sizes]) -> None:
-    if strangers := [name for name in given if name not in declared]:
+    if unknown := [name for name in given if name not in declared]:
         raise StagecutError(
             "unknown_input",
-            f"A shape was given for {name_some(strangers)}, but the model's inputs are "
+            f"A shape was given for {name_some(unknown)}, but the model's inputs are "
             f"{name_some(list(declared), 20)}. Use one of those names.",
         )
     for name, shape in given.items():
@@ -134,9 +134,9 @@ def _batch_axes(declared: Mapping[str, Shape | None], names: DimensionNames) -> 
     """The first axis, unless the model gives the batch's name to another one."""
     axes = {name: leading_batch_axis(shape) for name, shape in declared.items()}
     every_name = [own for name in declared for own in names.get(name, ()) if own]
-    telling = [own for own in every_name if "batch" in own.lower()]
+    called_batch = [own for own in every_name if "batch" in own.lower()]
     leading = [names[name][0] for name in declared if axes[name] == 0 and names.get(name)]
-    batch_name = next(iter(telling or leading), None)
+    batch_name = next(iter(called_batch or leading), None)
     for name, own in names.items():
         if batch_name and batch_name in own:
             axes[name] = own.index(batch_name)

@@ -32,10 +32,7 @@ def explaining_guesses(graph: Graph) -> Iterator[None]:
     except StagecutError as error:
         guessed = [port for port in graph.inputs if port.name in graph.guessed]
         remedy = guess_remedy({port.name: graph.tensors[port.tensor].example for port in guessed})
-        if (
-            not remedy
-            or error.code not in ("model_failed", "stage_failed")
-            or remedy in error.detail
-        ):
+        run_failed = error.code in ("model_failed", "stage_failed")
+        if not remedy or not run_failed or remedy in error.detail:
             raise
         raise StagecutError(error.code, f"{error.detail} {remedy}", error.data) from None

@@ -126,9 +126,8 @@ def _through(field: Window, window: Window) -> Window:
 def _join(fields: list[_Field], whole_input: bool) -> _Field:
     """The largest wins. Branches agree when their strides and centres do."""
     axes, conflict = [], None
-    for name, branches in zip(
-        ("height", "width"), zip(*(f.axes for f in fields), strict=True), strict=True
-    ):
+    for axis, name in enumerate(("height", "width")):
+        branches = [field.axes[axis] for field in fields]
         strides = sorted({branch.stride for branch in branches})
         centres = sorted({(b.size - 1) / 2 - b.padding for b in branches if b.padding is not None})
         if len(strides) > 1:

@@ -5,7 +5,7 @@ a model be shown although some of its layers may not run.
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from partitioner import limits
@@ -60,7 +60,7 @@ class Ref:
 
 @dataclass(frozen=True)
 class Call:
-    """An InputLayer call is a model input, or with an argument, the door of a nested model."""
+    """An InputLayer call is a model input, or with an argument, the input of a nested model."""
 
     id: str
     layer: LayerSpec
@@ -154,8 +154,7 @@ def _name(entry: Config) -> str:
 
 def _implied_input(model: LayerSpec, first: Config) -> Config:
     """A Sequential may leave its input to its first layer, or to the shape it was built for."""
-    config = first["config"]
-    inner = config
+    inner = first["config"]
     while (nested := inner if isinstance(inner, list) else inner.get("layers")) is not None:
         inner = nested[0]["config"]
     shape = (
@@ -183,8 +182,7 @@ def _renumber_model_calls(model: LayerSpec, children: list[LayerSpec]) -> None:
         def one(leaf: Any) -> Any:
             if not isinstance(leaf, History) or leaf.layer not in nested:
                 return leaf
-            call = max(0, leaf.call - shift.get(leaf.layer, 0))
-            return History(leaf.layer, call, leaf.index, leaf.shape, leaf.dtype)
+            return replace(leaf, call=max(0, leaf.call - shift.get(leaf.layer, 0)))
 
         return map_leaves(one, value)
 
@@ -223,7 +221,7 @@ class _Flattener:
         """Add a model's calls in the order of its configuration, which Keras runs them in."""
         children = {child.name: child for child in model.children or []}
         results: dict[tuple[str, int], Any] = {}
-        doors = _doors(model, fed, kwargs.get("mask"))
+        nested_inputs = _nested_inputs(model, fed, kwargs.get("mask"))
         inherited = {"training": kwargs["training"]} if kwargs.get("training") is not None else {}
 
         def parents(key: tuple[str, int]) -> list[tuple[str, int]]:
@@ -245,7 +243,7 @@ class _Flattener:
         keys = [(name, number) for name in children for number in range(len(model.calls[name]))]
         for name, number in ancestors_first(keys, parents):
             layer = children[name]
-            args, own = doors.get(name) or map_leaves(resolve, model.calls[name][number])
+            args, own = nested_inputs.get(name) or map_leaves(resolve, model.calls[name][number])
             if not layer.is_operation and own.get("training") is None:
                 own = {**own, **inherited}
             call_id = self._ids.take(f"{group}/{name}" if group else name)
@@ -261,7 +259,7 @@ class _Flattener:
         return map_leaves(resolve, model.inputs), outputs[0] if single else outputs
 
 
-def _doors(model: LayerSpec, fed: Any, masks: Any) -> dict[str, _Call]:
+def _nested_inputs(model: LayerSpec, fed: Any, masks: Any) -> dict[str, _Call]:
     """What each input layer of a nested model receives."""
     if fed is None:
         return {}

@@ -45,9 +45,8 @@ def count_flops(op: str, layer: Any, inputs: Shapes, outputs: Shapes) -> int:
     kernels = _kernel_shapes(layer) if isinstance(layer, layers.Layer) else []
     if not kernels:
         return max(size, math.prod(inputs[0]))
-    return (
-        2 * sum(map(math.prod, kernels)) * _applications(layer, inputs[0], outputs[0], kernels[-1])
-    )
+    multiply_adds = sum(map(math.prod, kernels))
+    return 2 * multiply_adds * _applications(layer, inputs[0], outputs[0], kernels[-1])
 
 
 def _kernel_shapes(layer: Any) -> Shapes:

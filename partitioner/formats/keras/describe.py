@@ -59,7 +59,7 @@ def describe(program: Program, inputs: Examples) -> tuple[Node, ...]:
                 _weights(layer),
                 int(flops),
                 step.group,
-                _attributes(step, layer) | _conduct(step, layer, program),
+                _attributes(step, layer) | _requirements(step, layer, program),
             )
         )
     return arrange(nodes, program.outputs)
@@ -99,8 +99,8 @@ def _weights(layer: Any) -> tuple[Weight, ...]:
     return (Weight(layer.name, int(sum(counts)), int(size)),)
 
 
-def _conduct(step: Step, layer: Any, program: Program) -> Attributes:
-    """What verification and the targets must know of a call."""
+def _requirements(step: Step, layer: Any, program: Program) -> Attributes:
+    """What verification and the runtimes must know of a call."""
     found = {
         "random": draws_random_numbers(step, program.symbols),
         "stateful": bool(getattr(layer, "stateful", False) or stateful_layers(layer)),

@@ -1,4 +1,4 @@
-"""The file through Keras' own loader: a witness that shares no code with the cutter."""
+"""The file through Keras' own loader: a reference that shares no code with the cutter."""
 
 import json
 import tempfile

@@ -35,7 +35,8 @@ class KerasPiece(TensorFlowPiece):
     def computing_in(self, precision: str) -> Iterator[None]:
         """Layers may be shared with other stages, so their policies are put back afterwards."""
         changed = []
-        for layer in self.model.layers if precision != "float32" else ():
+        layers = [] if precision == "float32" else self.model.layers
+        for layer in layers:
             if not isinstance(layer, keras.layers.InputLayer) and not _gives_probabilities(layer):
                 changed += [x for x in layer._flatten_layers() if x.dtype_policy.name == "float32"]
         for layer in changed:

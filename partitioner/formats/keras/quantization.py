@@ -12,7 +12,7 @@ def quantized_layers(layer: Any) -> list[Any]:
 
 
 def arithmetic(layer: Any) -> str:
-    """What a quantised layer asks of a runtime, in the words of `Target.missing_arithmetic`."""
+    """What a quantised layer asks of a runtime, in the words of `Runtime.missing_arithmetic`."""
     if layer.quantization_mode == "float8":
         return "float8 rounding"
     if isinstance(layer, keras.layers.Embedding) and layer.quantization_mode == "int4":

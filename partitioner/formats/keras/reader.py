@@ -128,12 +128,12 @@ class KerasModel:
 
     def run_original(self, feeds: Arrays) -> Arrays:
         outputs = [port.tensor for port in self.graph.outputs]
-        if (witness := self._as_keras_loads_it) is None:
+        if (original := self._as_keras_loads_it) is None:
             with self._states.of("original"):
                 return self._replay(feeds, outputs)
         inputs = list(self._as_tensors(feeds).values())
-        structure = inputs[0] if isinstance(witness, keras.Sequential) else witness.input
-        results = witness(keras.tree.pack_sequence_as(structure, inputs), training=False)
+        structure = inputs[0] if isinstance(original, keras.Sequential) else original.input
+        results = original(keras.tree.pack_sequence_as(structure, inputs), training=False)
         return dict(zip(outputs, map(np.asarray, keras.tree.flatten(results)), strict=True))
 
     def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
@@ -159,8 +159,8 @@ class KerasModel:
 
         It keeps its nesting where Keras can load the original, and is rebuilt flat otherwise.
         """
-        original = None if self._has_split_layers() else self._as_keras_loads_it
-        if original is not None:
+        has_split_layers = "SplitLayer" in str(self._saved.config)
+        if not has_split_layers and (original := self._as_keras_loads_it) is not None:
             self._copy_weights(self._root, original)
             return original
         return self.rebuilt(list(self.program.steps.values()))
@@ -169,17 +169,12 @@ class KerasModel:
         """A flat model of these steps, with the original's inputs and outputs."""
         inputs = {port.tensor: self.program.symbols[port.tensor] for port in self.graph.inputs}
         outputs = [port.tensor for port in self.graph.outputs]
-        model = build_model(self._root.name, steps, inputs, outputs)
-        sides = ((self._root.inputs, model.inputs), (self._root.outputs, model.outputs))
-        if not any(isinstance(declared, dict) for declared, _ in sides):
+        root = self._root
+        model = build_model(root.name, steps, inputs, outputs)
+        if not isinstance(root.inputs, dict) and not isinstance(root.outputs, dict):
             return model
-        packed = (
-            dict(zip(sorted(d), t, strict=True)) if isinstance(d, dict) else t for d, t in sides
-        )
-        return keras.Model(*packed, name=model.name)
-
-    def _has_split_layers(self) -> bool:
-        return "SplitLayer" in str(self._saved.config)
+        keyed = _keyed_like(root.inputs, model.inputs), _keyed_like(root.outputs, model.outputs)
+        return keras.Model(*keyed, name=model.name)
 
     def _copy_weights(self, spec: LayerSpec, model: Any) -> None:
         for child in spec.children or ():
@@ -195,6 +190,11 @@ class KerasModel:
         steps = [self.program.steps[node] for node in stage.nodes]
         model = build_model(f"stage_{stage.index + 1}", steps, inputs, stage.outputs)
         return KerasPiece(model, list(inputs.values()), [tensors[t] for t in stage.outputs], steps)
+
+
+def _keyed_like(declared: Any, tensors: list[Any]) -> Any:
+    is_keyed = isinstance(declared, dict)
+    return dict(zip(sorted(declared), tensors, strict=True)) if is_keyed else tensors
 
 
 def open_keras(source: Source) -> KerasModel:

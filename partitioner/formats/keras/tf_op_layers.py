@@ -17,18 +17,12 @@ CLASS_NAMES = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 
 # Graph ops whose function is not just their name in snake case.
 _GRAPH_OPS = {
-    **{
-        "AddV2": "add",
-        "Sub": "subtract",
-        "Mul": "multiply",
-        "RealDiv": "divide",
-        "Neg": "negative",
-    },
+    **{"AddV2": "add", "Sub": "subtract", "Mul": "multiply", "RealDiv": "divide"},
     **{"PadV2": "pad", "MirrorPad": "pad", "Pack": "stack", "Unpack": "unstack", "Relu6": "relu6"},
     **{"SelectV2": "where", "ReverseV2": "reverse", "GatherV2": "gather", "FloorDiv": "floordiv"},
     **{"BatchMatMulV2": "matmul", "BatchMatMul": "matmul", "MatMul": "matmul", "Log1p": "log1p"},
     **{"ArgMax": "argmax", "ArgMin": "argmin", "FloorMod": "floormod", "Expm1": "expm1"},
-    **{"ConcatV2": "concat", "SplitV": "split", "AddN": "add_n"},
+    **{"ConcatV2": "concat", "SplitV": "split", "AddN": "add_n", "Neg": "negative"},
     **{op: f"reduce_{op.lower()}" for op in ("Mean", "Sum", "Max", "Min", "Prod", "Any", "All")},
 }
 _ATTRIBUTES = {

@@ -11,7 +11,7 @@ from partitioner.errors import StagecutError
 from partitioner.formats.base import Arrays
 from partitioner.formats.keras import Config
 from partitioner.formats.keras.architecture import Architecture, Call, Ref
-from partitioner.formats.keras.blocked import BlockedError, untranslatable
+from partitioner.formats.keras.blocked import untranslatable
 from partitioner.formats.keras.layers import Behaviour, LayerFactory, as_blocker
 from partitioner.formats.keras.masks import mask_of, with_mask
 from partitioner.formats.keras.nesting import leaves, map_leaves
@@ -19,6 +19,8 @@ from partitioner.formats.keras.program import Program, Slot, Step, apply_step
 from partitioner.graph.graph import INPUT_OP, Blocker, Marker, Port
 from partitioner.graph.naming import NamePool
 from partitioner.wording import setting
+
+_NOT_DENSE = "Sparse and ragged inputs cannot cross a pipeline. Save the model with dense ones."
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class _Tracer:
         step = Step(call.id, class_name, call.group, None)
         try:
             if class_name == "InputLayer":
-                step.behaviour = self._door(call, args[0], "mask" in kwargs)
+                step.behaviour = self._nested_input(call, args[0], "mask" in kwargs)
                 if step.behaviour is None:
                     return args[0]
             else:
@@ -158,15 +160,11 @@ class _Tracer:
             shape = (None, *given[1:])
         step = Step(call.id, INPUT_OP, "", None)
         if config.get("sparse") or config.get("ragged"):
-            blocker = BlockedError(
-                "unsupported_input",
-                "Sparse and ragged inputs cannot cross a pipeline. Save the model with dense ones.",
-            )
-            self._blocked.setdefault((blocker.code, blocker.detail), []).append(call.id)
+            self._blocked.setdefault(("unsupported_input", _NOT_DENSE), []).append(call.id)
         symbol = keras.Input(batch_shape=tuple(shape), dtype=config.get("dtype") or "float32")
         return self._add(step, [], symbol)
 
-    def _door(self, call: Call, fed: Any, has_mask: bool) -> Behaviour | None:
+    def _nested_input(self, call: Call, fed: Any, has_mask: bool) -> Behaviour | None:
         """What a nested model does to its input, or None where it does nothing."""
         symbol = self._program.symbols.get(fed.tensor) if isinstance(fed, _Edge) else None
         if symbol is None:

@@ -140,9 +140,8 @@ class Vetter:
             layers = [{**layer, **self._vet_member(layer)} for layer in config["layers"]]
             module = "keras" if name == "Sequential" else "keras.src.models.functional"
             return {"class_name": name, "module": module, "config": {**config, "layers": layers}}
-        is_keras = str(entry.get("module") or "keras").startswith(
-            ("keras", "tf_keras", "tensorflow")
-        )
+        origin = str(entry.get("module") or "keras")
+        is_keras = origin.startswith(("keras", "tf_keras", "tensorflow"))
         if name in _IN_APPLICATIONS and is_keras:
             module = f"keras.src.applications.{_IN_APPLICATIONS[name]}"
             return {"class_name": name, "module": module, "config": self.vet(config)}

@@ -74,16 +74,16 @@ class _ListedWeights:
             for name in hdf5.names(group, "layer_names")
         }
         saved = [name for name, weights in listed.items() if weights]
-        wanting = [spec for spec in dict.fromkeys(root.children or ()) if self._members(spec)]
-        if len(saved) != len(wanting):
+        weighted = [spec for spec in dict.fromkeys(root.children or ()) if self._members(spec)]
+        if len(saved) != len(weighted):
             raise StagecutError(
                 "weights_mismatch",
-                f"The architecture has {len(wanting)} layers with weights, but the weights file "
+                f"The architecture has {len(weighted)} layers with weights, but the weights file "
                 f"has {len(saved)}. Give the weights that were saved from this very architecture.",
             )
-        if set(saved) == {spec.name for spec in wanting}:
-            saved = [spec.name for spec in wanting]
-        for spec, name in zip(wanting, saved, strict=True):
+        if set(saved) == {spec.name for spec in weighted}:
+            saved = [spec.name for spec in weighted]
+        for spec, name in zip(weighted, saved, strict=True):
             self._require_recorded_lora(spec, listed[name])
             arrays = [np.asarray(group[name][weight]) for weight in listed[name]]
             for member, own in self._share_out(spec, listed[name], arrays).items():
@@ -141,11 +141,9 @@ class _ListedWeights:
         if len(arrays) != len(variables):
             raise _mismatch(spec.id, f"it has {len(variables)} arrays and the file {len(arrays)}")
         for variable, array in zip(variables, arrays, strict=True):
-            if tuple(variable.shape) != array.shape:
-                found = (
-                    f"'{variable.name}' is {tuple(variable.shape)} but the file has {array.shape}"
-                )
-                raise _mismatch(spec.id, found)
+            if (shape := tuple(variable.shape)) != array.shape:
+                reason = f"'{variable.name}' is {shape} but the file has {array.shape}"
+                raise _mismatch(spec.id, reason)
             variable.assign(_readable(array))
 
 
@@ -249,16 +247,11 @@ def _require_recorded_quantization(layer: Any, store: Mapping[str, Any]) -> None
 
 def _numbered(class_names: list[str], present: Mapping[str, Any]) -> list[str]:
     seen: Counter[str] = Counter()
-    keys = []
+    plain, doubled = [], []
     for class_name in class_names:
         stem = to_snake_case(class_name.rsplit(">", 1)[-1])
-        keys.append(f"{stem}_{seen[stem]}" if seen[stem] else stem)
+        plain.append(f"{stem}_{seen[stem]}" if seen[stem] else stem)
+        # Keras 2.12 and 2.13 listed every layer twice, so their numbers go 2, 4, 6.
+        doubled.append(f"{stem}_{2 * seen[stem]}" if seen[stem] else stem)
         seen[stem] += 1
-    # Keras 2.12 and 2.13 listed every layer twice, so their numbers go 2, 4, 6.
-    doubled = [
-        f"{stem}_{int(number) * 2}" if number.isdigit() and stem in seen else key
-        for key in keys
-        for stem, _, number in [key.rpartition("_")]
-    ]
-    plain_misses = sum(key not in present for key in keys)
-    return doubled if sum(key not in present for key in doubled) < plain_misses else keys
+    return max(plain, doubled, key=lambda keys: sum(key in present for key in keys))

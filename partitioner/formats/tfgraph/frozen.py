@@ -104,6 +104,5 @@ def _unread(graph_def: Any) -> list[str]:
         return node.op == "Exit" or (node.op == "Identity" and leftover_source)
 
     candidates = [n for n in graph_def.node if n.name not in read and n.op not in _NEVER_OUTPUTS]
-    return [node.name for node in candidates if not is_leftover(node)] or [
-        node.name for node in candidates
-    ]
+    results = [node for node in candidates if not is_leftover(node)]
+    return [node.name for node in results or candidates]

@@ -73,11 +73,9 @@ class GraphModel:
             handles | inner_tensors(self._graph_def),
         )
         visible = self._operators.visible
-        for key in visible:
+        for key in visible - tensors.keys():
             control = Tensor(key, (), "bool", (), "control")
-            tensors.setdefault(
-                key, control if key.startswith("^") else Tensor(key, None, "unknown")
-            )
+            tensors[key] = control if key.startswith("^") else Tensor(key, None, "unknown")
         if not loaded.blockers and probe.examples.complete:
             probe.choose_examples(lambda feeds: self.evaluate(feeds, self._outputs))
             tensors = self._with_examples(tensors, probe, visible)
@@ -151,24 +149,21 @@ class GraphModel:
         references = [*results, *(ref for node in self._graph_def.node for ref in node.input)]
         for reference in (*(node.name for node in self._graph_def.node), *sorted(references)):
             written.setdefault(protos.node_name(reference), {})[protos.tensor_id(reference)] = None
-        return [
-            Operator(
-                node.name,
-                node.op,
-                # An input is there before anything runs, so waiting for one means nothing.
-                tuple(protos.tensor_id(r) for r in node.input if r[:1] != "^" or r[1:] not in fed),
-                tuple(written[node.name]),
-                node,
-                varies=op_is_stateful(node.op)
-                or node.op in ("Enter", "Switch")
-                or node.name in blocked
-                or node.name in drawing,
-                attrs=attributes(node, self._nodes, tensors)
-                | ({"random": True} if node.name in drawing else {}),
-            )
-            for node in self._graph_def.node
-            if node.name not in fed
-        ]
+        # An input is there before anything runs, so waiting for one means nothing.
+        needless = {f"^{name}" for name in fed}
+        operators = []
+        for node in self._graph_def.node:
+            if node.name in fed:
+                continue
+            reads = tuple(protos.tensor_id(ref) for ref in node.input if ref not in needless)
+            writes = tuple(written[node.name])
+            attrs = attributes(node, self._nodes, tensors)
+            if is_random := node.name in drawing:
+                attrs["random"] = True
+            steers = node.op in ("Enter", "Switch")
+            varies = op_is_stateful(node.op) or steers or is_random or node.name in blocked
+            operators.append(Operator(node.name, node.op, reads, writes, node, varies, attrs))
+        return operators
 
     def run_original(self, feeds: Arrays) -> Arrays:
         original = self._require_vetted()
@@ -206,9 +201,8 @@ class GraphModel:
             node.CopyFrom(operator.native)
             node.input[:] = operator.reads
             nodes.append(node)
-        inputs, outputs = (
-            [self.graph.tensors[key] for key in side] for side in (stage.inputs, stage.outputs)
-        )
+        inputs = [self.graph.tensors[key] for key in stage.inputs]
+        outputs = [self.graph.tensors[key] for key in stage.outputs]
         return make_piece(self._graph_def, nodes, inputs, outputs)
 
 

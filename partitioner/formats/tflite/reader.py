@@ -49,9 +49,9 @@ class TfliteModel:
             raise damaged(source.name, "a TFLite model", error) from None
         self._start_afresh()
         ports = self._operators.inputs
-        shaped = replace(source, input_shapes=self._by_tensor(source.input_shapes))
+        shapes = self._by_tensor(source.input_shapes)
         samples = source.samples and self._by_tensor(source.samples)
-        probe = Probe(replace(shaped, samples=samples), ports, tensors)
+        probe = Probe(replace(source, input_shapes=shapes, samples=samples), ports, tensors)
 
         def is_resized() -> bool:
             return any(tensors[p.tensor].example != probe.examples.shapes[p.name] for p in ports)
@@ -115,10 +115,8 @@ class TfliteModel:
 
     def _read_operator(self, native: Any) -> Operator:
         op = flatbuffer.op_name(self._model, native)
-        reads, writes = (
-            tuple(self._main.ids[index] for index in indices(side) if index >= 0)
-            for side in (native.inputs, native.outputs)
-        )
+        reads = tuple(self._main.ids[index] for index in indices(native.inputs) if index >= 0)
+        writes = tuple(self._main.ids[index] for index in indices(native.outputs) if index >= 0)
         attrs: Attributes = {}
         if self._ops_within(native) & _RANDOM:
             attrs["random"] = True

@@ -121,10 +121,8 @@ class Operations(Builder):
             sizes[axis] = (x.dims[x.layout.index(axis)] - (1 if same else size)) // stride + 1
         weights = self.data(kernel.transpose(["HWCN".index(a) for a in x.layout]), x.layout)
         params = {"padding": "SamePadding" if same else "ValidPadding", "stride": strides}
-        op, dims = (
-            "ConvolutionDepthwise" if depthwise else "Convolution3d",
-            tuple(sizes[a] for a in x.layout),
-        )
+        op = "ConvolutionDepthwise" if depthwise else "Convolution3d"
+        dims = tuple(sizes[axis] for axis in x.layout)
         return self.add(op, [x, weights], dims, x.layout, conv_params=params)
 
     def join_channels(self, parts: Sequence[Value]) -> Value:

@@ -39,9 +39,8 @@ def export(piece: Piece, stem: Path, runtime: Runtime, calibration: Batch = ()) 
         raise ValueError(f"the mask '{missing[0]}' cannot be computed by SMAUG.")
     ops.scope = "outputs"
     sink, outputs = _gather(ops, [values[tensor.id] for tensor in piece.outputs], piece.outputs)
-    topology, parameters = (
-        stem.with_name(f"{stem.name}_{end}") for end in ("topo.pbtxt", "params.pb")
-    )
+    topology = stem.with_name(f"{stem.name}_topo.pbtxt")
+    parameters = stem.with_name(f"{stem.name}_params.pb")
     ops.write(sink, stem.name, topology, parameters)
     options = {"params": parameters.name, "inputs": inputs, "outputs": outputs}
     return Exported(topology, "smaug", options, (_NOTE,), (parameters,))
