@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Shape, leading_batch_axis
-from partitioner.wording import name_some
+from partitioner.wording import name_some, setting
 
 # One unknown dimension is a sequence length, for which any value gives a fair test.
 ASSUMED_LENGTH = 32
@@ -59,10 +59,11 @@ class Examples:
 def guess_remedy(guessed: Mapping[str, Sizes | None]) -> str:
     if not guessed:
         return ""
-    shape = next(iter(guessed.values()))
+    name, shape = next(iter(guessed.items()))
+    form = setting("input_shapes", {name: shape})
     return (
         f"The model leaves the length of {name_some(list(guessed), 3)} open, and the shape "
-        f"{show_shape(shape)} was a guess. Give the real one in `input_shapes`."
+        f"{show_shape(shape)} was a guess. Give the real one, in the form {form}."
     )
 
 

@@ -8,7 +8,7 @@ from tensorflow.python.framework import op_def_registry
 
 from partitioner.formats.base import Source
 from partitioner.formats.tfgraph import protos
-from partitioner.wording import name_some
+from partitioner.wording import name_some, setting
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderWithDefault")
 
@@ -40,7 +40,7 @@ def unfed_notes(graph_def: Any, fed: Collection[str]) -> list[str]:
         if names := [n.name for n in graph_def.node if n.op == op and n.name not in fed]:
             notes.append(
                 f"{situation.format(name_some(names, 3))} To feed it, give it a shape: "
-                f"`input_shapes` {names[0]}=scalar, or its sizes."
+                f"{setting('input_shapes', {names[0]: []})} for a single value, or its sizes."
             )
     return notes
 
