@@ -53,8 +53,11 @@ function options() {
     const byName = Object.fromEntries(params.map(([name, schema]) => [name, formOption(schema)]));
     return `  ${title}: ${JSON.stringify(byName)},`;
   });
+  const formats = document["x-formats"];
   return [
+    "type Traits = { trains: boolean; sliceable: string[]; channels_first: boolean };",
     ...["export const OPTIONS = {", ...kinds, "} as const;"],
+    `export const FORMATS: Record<string, Traits | undefined> = ${JSON.stringify(formats)};`,
     constant("JOB_STATES", schemas.JobState.enum),
     constant("ESTIMATE_BATCH", formOption(schemas.EstimateRequestRequest.properties.batch_size)),
   ];

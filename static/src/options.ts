@@ -1,4 +1,5 @@
 // Generated from the API's schema by `make bundle`. Do not edit.
+type Traits = { trains: boolean; sliceable: string[]; channels_first: boolean };
 export const OPTIONS = {
   import: {"input_shapes":{"type":"object"},"signature":{"type":"string"},"outputs":{"type":"list"}},
   read_data: {"label_column":{"label":"Label column","type":"string"},"ignore_columns":{"label":"Columns to ignore","type":"list"},"label_type":{"label":"Labels","type":"string","choices":["classes","numbers","none"]},"header":{"label":"Header","type":"boolean"},"skip_lines":{"label":"Lines to skip","type":"number","min":0,"max":1000000},"delimiter":{"label":"Delimiter","type":"string","choices":["comma","semicolon","tab","bar","space"]},"decimal":{"label":"Decimal mark","type":"string","choices":["point","comma"]},"encoding":{"label":"Encoding","type":"string"},"sheet":{"label":"Sheet","type":"string"},"class_folders":{"label":"Class folders","type":"string","choices":["outer","inner"]}},
@@ -11,5 +12,6 @@ export const OPTIONS = {
   offload: {"accelerator":{"label":"Offload to","type":"string"},"fallback":{"label":"Leave the rest on","type":"string"},"min_segment":{"label":"Fewest nodes in a segment","type":"number","default":3,"min":1,"max":100000},"exclude":{"label":"Nodes or ops to keep off","type":"list"},"batch_size":{"label":"Batch size","type":"number","default":1,"min":1,"max":65536}},
   slice: {"node":{"label":"Node","type":"string"},"parts":{"label":"Parts","type":"number","default":2},"by":{"label":"Slice by","type":"string","default":"columns","choices":["columns","inner"]}},
 } as const;
+export const FORMATS: Record<string, Traits | undefined> = {"keras":{"trains":true,"sliceable":["Dense","EinsumDense","Matmul"],"channels_first":false},"tfgraph":{"trains":false,"sliceable":[],"channels_first":false},"onnx":{"trains":false,"sliceable":[],"channels_first":true},"tflite":{"trains":false,"sliceable":[],"channels_first":false}};
 export const JOB_STATES = ["queued","running","succeeded","failed","cancelled"] as const;
 export const ESTIMATE_BATCH = {"type":"number","default":1,"min":1,"max":65536} as const;

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, create_model
 from typing_extensions import TypedDict
 
 from partitioner.data.file import ReadingOptions
+from partitioner.formats import FORMATS
 from partitioner.graph.stored import ImportResult
 from partitioner.operations import JOBS
 from partitioner.operations.base import OnModel
@@ -18,6 +19,8 @@ from webapp.api.schema import Error, Schema, reference, typed
 from webapp.jobs.params import names_by_key
 from webapp.library.serializers import ModelOptions
 from webapp.plans.serializers import TargetChoice
+
+_TRAITS = ("trains", "sliceable", "channels_first")
 
 
 class DataReading(TypedDict):
@@ -43,6 +46,11 @@ def describe_jobs(result: Schema, **_: Any) -> Schema:
         for kind, (params, outcome) in kinds.items()
     ]
     components["JobEvent"] = _event()
+    # Which jobs a model is offered depends on these.
+    result["x-formats"] = {
+        name: {trait: getattr(declared, trait) for trait in _TRAITS}
+        for name, declared in FORMATS.items()
+    }
     return result
 
 

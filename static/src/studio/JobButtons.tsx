@@ -1,4 +1,5 @@
 import { fieldFor } from "../components/OptionField";
+import { FORMATS } from "../options";
 import type { Graph } from "../types";
 import { DataChoice, DataFailure, useData } from "./DataChoice";
 import type { Draft } from "./draft";
@@ -16,7 +17,7 @@ interface Props {
 
 export function JobButtons({ launcher, graph, draft }: Props) {
   const data = useData(graph);
-  const trainable = graph.format === "keras";
+  const trainable = FORMATS[graph.format]?.trains;
   return (
     <>
       <JobButton kind="partition" label="Partition" launcher={launcher} secondary>

@@ -1,48 +1,38 @@
 import { pair } from "../format";
+import { FORMATS } from "../options";
 import type { Graph, ReceptiveField } from "../types";
 
 const SIDE = 84;
 
-/** The field of the output in the middle, drawn on the input. */
+/** Along one axis: the field of the output in the middle, and a frame for it and the input. */
+function span(lengths: number[], field: ReceptiveField, axis: number) {
+  const [length, size, stride] = [lengths[axis]!, field.size[axis]!, field.stride[axis]!];
+  const padding = field.padding[axis] ?? 0;
+  const middle = Math.max(0, Math.round(((length - size) / 2 + padding) / stride));
+  const start = middle * stride - padding;
+  const from = Math.min(0, start);
+  return { length, size, start, from, extent: Math.max(length, start + size) - from };
+}
+
+function Sketch({ rows, columns }: Record<"rows" | "columns", ReturnType<typeof span>>) {
+  const frame = `${columns.from} ${rows.from} ${columns.extent} ${rows.extent}`;
+  const label = "The receptive field, as a box on the input";
+  return (
+    <svg width={SIDE} height={SIDE} viewBox={frame} role="img" aria-label={label}>
+      <rect class="input" width={columns.length} height={rows.length} />
+      <rect class="box" x={columns.start} y={rows.start} width={columns.size} height={rows.size} />
+    </svg>
+  );
+}
+
 export function FieldOnInput({ graph, field }: { graph: Graph; field: ReceptiveField }) {
   const shape = graph.inputs.find(({ example }) => example?.length === 4)?.example;
-  const first = graph.format === "onnx" || (shape && shape[1]! <= 4 && shape[3]! > 4);
-  const lengths = shape?.slice(first ? 2 : 1).slice(0, 2);
-  const starts = lengths?.map((length, axis) => {
-    const [size, stride, padding] = [
-      field.size[axis]!,
-      field.stride[axis]!,
-      field.padding[axis] ?? 0,
-    ];
-    return Math.max(0, Math.round(((length - size) / 2 + padding) / stride)) * stride - padding;
-  });
-  const frame = () => {
-    const [top, left] = starts!.map((start) => Math.min(0, start));
-    const [bottom, right] = starts!.map((start, axis) =>
-      Math.max(lengths![axis]!, start + field.size[axis]!),
-    );
-    return `${left} ${top} ${right! - left!} ${bottom! - top!}`;
-  };
+  const hasFewChannelsFirst = shape && shape[1]! <= 4 && shape[3]! > 4;
+  const channelsFirst = FORMATS[graph.format]?.channels_first || hasFewChannelsFirst;
+  const lengths = channelsFirst ? shape?.slice(2) : shape?.slice(1, 3);
   return (
     <div class="row field-on-input">
-      {lengths && starts && (
-        <svg
-          width={SIDE}
-          height={SIDE}
-          viewBox={frame()}
-          role="img"
-          aria-label="The receptive field, as a box on the input"
-        >
-          <rect class="input" width={lengths[1]} height={lengths[0]} />
-          <rect
-            class="box"
-            x={starts[1]}
-            y={starts[0]}
-            width={field.size[1]}
-            height={field.size[0]}
-          />
-        </svg>
-      )}
+      {lengths && <Sketch rows={span(lengths, field, 0)} columns={span(lengths, field, 1)} />}
       <p class="grow">
         <strong>Receptive field {pair(field.size)}</strong>
         {lengths && ` on an input of ${pair(lengths)}`}

@@ -3,6 +3,7 @@ import { Fragment } from "preact";
 import { ErrorNotice } from "../components/basics";
 import { fieldFor } from "../components/OptionField";
 import { bytes, plural, shape, shorten, some } from "../format";
+import { FORMATS } from "../options";
 import type { Graph, GraphNode } from "../types";
 import { addCut, branchOf, canCut, isInput, moveNodes, stageAt } from "./draft";
 import { JobForm, type Launcher, paramsOf } from "./JobForm";
@@ -10,7 +11,6 @@ import { FieldOnInput } from "./ReceptiveField";
 import type { Editor } from "./usePlan";
 import type { View } from "./useView";
 
-const SLICEABLE = ["Dense", "EinsumDense", "Matmul"];
 const SliceField = fieldFor("slice");
 
 interface Props {
@@ -27,7 +27,6 @@ export function Selection({ graph, editor, view, launcher }: Props) {
   const ids = view.selected;
   const index = draft.order.findIndex((node) => node.id === ids[0]);
   const node = ids.length === 1 ? draft.order[index] : undefined;
-  const canSlice = graph.format === "keras" && SLICEABLE.includes(node?.op ?? "");
   const chosen = new Set(ids);
   const stages = new Set(
     draft.order.flatMap(({ id }, at) => (chosen.has(id) ? stageAt(draft, at) : [])),
@@ -88,7 +87,7 @@ export function Selection({ graph, editor, view, launcher }: Props) {
           ))}
         </div>
       )}
-      {launcher && node && canSlice && (
+      {launcher && node && FORMATS[graph.format]?.sliceable.includes(node.op) && (
         <details key={node.id}>
           <summary>Slice this layer into parts</summary>
           <JobForm
