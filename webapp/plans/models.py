@@ -1,11 +1,21 @@
-from typing import Any
+from typing import Any, NotRequired, cast
 
 from django.db import models
+from typing_extensions import TypedDict
 
 from partitioner.errors import StagecutError
+from partitioner.plan.machine import MachineDict
+from partitioner.plan.runtimes import AUTO, RUNTIMES
 from partitioner.plan.target import CustomTarget
 from webapp.library.models import Model
 from webapp.ownership import Owned
+
+
+class Placement(TypedDict):
+    """Where a stage runs. `custom` is a copy of a saved target's settings."""
+
+    target: str
+    custom: NotRequired[MachineDict]
 
 
 class SavedPlan(Owned):
@@ -58,12 +68,17 @@ class SavedTarget(Owned):
     def as_custom(self) -> CustomTarget:
         return CustomTarget(self.name, self.target, **self._settings())
 
-    def differs_from(self, stage: dict[str, Any]) -> bool:
-        """Whether a stage of a plan's document holds other settings than these."""
-        copied = {key: stage["custom"].get(key) for key in self.SETTINGS}
+    def copies(self) -> list[Placement]:
+        """What a stage may hold and be up to date. The first is what choosing this gives it."""
         # Auto-split writes the runtime that it chose in place of "auto".
-        same_runtime = self.target in ("auto", stage["target"])
-        return not same_runtime or copied != self._settings()
+        chosen = [name for name in RUNTIMES if name != AUTO] if self.target == AUTO else []
+        machine = cast(MachineDict, {"name": self.name, **self._settings()})
+        return [{"target": runtime, "custom": machine} for runtime in (self.target, *chosen)]
+
+    def differs_from(self, stage: Placement) -> bool:
+        """Whether a stage of a plan's document holds other settings than these."""
+        machine = {key: stage["custom"].get(key) for key in ("name", *self.SETTINGS)}
+        return {"target": stage["target"], "custom": machine} not in self.copies()
 
     def _settings(self) -> dict[str, Any]:
         chosen = {key: getattr(self, key) for key in self.SETTINGS}

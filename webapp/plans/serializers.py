@@ -4,10 +4,8 @@ from django.db import transaction
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
-from typing_extensions import TypedDict
 
 from partitioner.graph.graph import Graph
-from partitioner.plan.machine import MachineDict
 from partitioner.plan.plan import Plan, per_stage
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import blockers_first
@@ -15,16 +13,9 @@ from webapp.api.owned import OwnedField, StrictSerializer
 from webapp.api.schema import json_field, typed
 from webapp.library.models import Model
 from webapp.plans.estimates import workers_profiles
-from webapp.plans.models import SavedPlan, SavedTarget
+from webapp.plans.models import Placement, SavedPlan, SavedTarget
 
 _WAYS = ("cuts", "stages", "stage_count")
-
-
-class Placement(TypedDict):
-    """Where a stage runs. `custom` is a copy of a saved target's settings."""
-
-    target: str
-    custom: NotRequired[MachineDict]
 
 
 class Stage(Placement):

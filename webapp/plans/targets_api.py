@@ -11,9 +11,10 @@ from partitioner.plan import runtimes
 from partitioner.plan.machine import LINK_PRESETS
 from partitioner.targets.availability import offered_elsewhere, why_unavailable
 from webapp.api.owned import StrictSerializer
+from webapp.api.schema import json_field
 from webapp.api.updating import EditableViewSet
 from webapp.jobs.models import Worker
-from webapp.plans.models import SavedTarget
+from webapp.plans.models import Placement, SavedTarget
 
 
 class BuiltinTargetSerializer(serializers.Serializer[Any]):
@@ -40,10 +41,11 @@ class SavedTargetSerializer(StrictSerializer, serializers.ModelSerializer[SavedT
         required=False,
         help_text="Fills bandwidth and latency.",
     )
+    copies = json_field(list[Placement], read_only=True, help_text=SavedTarget.copies.__doc__)
 
     class Meta:
         model = SavedTarget
-        fields = ("id", "name", "target", "link", *SavedTarget.SETTINGS, "created_at")
+        fields = ("id", "name", "target", "link", *SavedTarget.SETTINGS, "copies", "created_at")
 
     def validate_name(self, name: str) -> str:
         targets = SavedTarget.objects.visible_to(self.context["request"].user)

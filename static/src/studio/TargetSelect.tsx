@@ -1,5 +1,5 @@
 import type { Placement } from "../types";
-import { copyOf, identity, newerThan, type Targets } from "./targets";
+import { identity, newerThan, type Targets } from "./targets";
 
 interface Props {
   targets: Targets;
@@ -18,10 +18,10 @@ interface Option {
 }
 
 function optionsFor(targets: Targets, held: Placement[]): Option[] {
-  const saved = targets.saved.map((target) => ({
-    value: target.name,
-    label: target.name,
-    placement: copyOf(target),
+  const saved = targets.saved.map(({ name, copies }) => ({
+    value: name,
+    label: name,
+    placement: copies[0]!,
   }));
   const builtin = targets.builtin.map(({ name, label, unavailable }) => ({
     value: name,

@@ -1,5 +1,5 @@
 /** A stage holds a copy of a saved target, which may since have been changed, renamed or deleted. */
-import type { Placement, SavedTarget, BuiltinTarget } from "../types";
+import type { BuiltinTarget, Placement, SavedTarget } from "../types";
 
 export interface Targets {
   builtin: BuiltinTarget[];
@@ -12,15 +12,6 @@ export function suitedTo(format: string, targets: Targets): Targets {
   const builtin = targets.builtin.filter(({ formats }) => formats.includes(format));
   const saved = targets.saved.filter(({ target }) => builtin.some(({ name }) => name === target));
   return { builtin, saved };
-}
-
-export function copyOf(saved: SavedTarget): Placement {
-  const { name, threads, memory_limit, bandwidth_mbps, latency_ms, slowdown } = saved;
-  const resource = saved.resource || null;
-  return {
-    target: saved.target,
-    custom: { name, threads, memory_limit, bandwidth_mbps, latency_ms, slowdown, resource },
-  };
 }
 
 function settingsOf({ target, custom }: Placement) {
@@ -40,16 +31,11 @@ export const identity = (placement: Placement) =>
   JSON.stringify([placement.custom?.name, settingsOf(placement)]);
 
 /** The saved target of the same name, if its settings are no longer those of this copy. */
-export function newerThan(
-  placement: Placement,
-  { saved, foreign }: Targets,
-): Placement | undefined {
-  if (foreign) return undefined;
+export function newerThan(placement: Placement, { saved, foreign }: Targets) {
   const namesake = saved.find(({ name }) => name === placement.custom?.name);
-  if (!namesake) return undefined;
-  // Auto-split writes the runtime that it chose in place of "auto".
-  const target = namesake.target === "auto" ? placement.target : namesake.target;
-  const current = { ...copyOf(namesake), target };
+  if (foreign || !namesake) return undefined;
+  const { copies } = namesake;
+  const current = copies.find(({ target }) => target === placement.target) ?? copies[0]!;
   return identity(current) === identity(placement) ? undefined : current;
 }
 
