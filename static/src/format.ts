@@ -40,7 +40,6 @@ export const chartText = (name: string) => name.replaceAll("&", "&amp;").replace
 const KINDS: Record<string, string> = { autosplit: "Auto-split", read_data: "Read data" };
 export const kindName = (kind: string) => KINDS[kind] ?? capitalised(kind);
 
-export const pair = (values: (number | null)[]) => values.map((size) => size ?? "?").join(" × ");
 export const cores = (stage: { cores: number[]; machine?: string }) =>
   stage.cores.join(", ") + (stage.machine ? ` on ${stage.machine}` : "");
 export const some = (names: string[], most = 3) =>

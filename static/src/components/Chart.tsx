@@ -1,6 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 
 import { SERIES } from "../colours";
+import { figure } from "../format";
 import { useSize } from "../hooks";
 import { ErrorNotice } from "./basics";
 
@@ -22,11 +23,6 @@ function loadPlotly(): Promise<Plotly> {
     document.head.append(script);
   }));
 }
-
-/** Bars with their figure beside them, where it stays legible however short the bar is. */
-export const LABELLED_BARS = { type: "bar", orientation: "h", textposition: "outside" };
-
-export const roomForLabels = (values: number[]) => ({ range: [0, 1.2 * Math.max(...values)] });
 
 interface Props {
   title: string;
@@ -75,6 +71,27 @@ export function Chart({ title, note, wide, height = 240, data, x, y, layout }: P
       <div ref={ref} style={{ height: `${height}px` }} />
     </figure>
   );
+}
+
+interface Bar {
+  label: string;
+  value: number;
+  colour?: string;
+}
+
+/** Each bar has its figure beside it, where it stays legible however short the bar is. */
+export function BarChart({ bars, x, ...chart }: Omit<Props, "data"> & { bars: Bar[] }) {
+  const values = bars.map(({ value }) => value);
+  const trace = {
+    type: "bar",
+    orientation: "h",
+    textposition: "outside",
+    y: bars.map(({ label }) => label),
+    x: values,
+    text: values.map(figure),
+    marker: { color: bars.map(({ colour }) => colour) },
+  };
+  return <Chart {...chart} data={[trace]} x={{ ...x, range: [0, 1.2 * Math.max(...values)] }} />;
 }
 
 export const titled = (text: string) => ({ title: { text, standoff: 8 } });

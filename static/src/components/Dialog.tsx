@@ -1,7 +1,8 @@
-import type { ComponentChildren } from "preact";
+import type { ComponentChildren, VNode } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
+import { useLoaded } from "../hooks";
 import { ErrorNotice } from "./basics";
 import { type Edited, Form } from "./Form";
 
@@ -33,6 +34,18 @@ export function DialogButton(props: Props) {
       {open && <Dialog {...props} onClose={() => setOpen(false)} />}
     </>
   );
+}
+
+interface LoadedProps<T> {
+  load: () => Promise<T>;
+  waiting: string;
+  children: (loaded: T) => VNode;
+}
+
+/** Loads when its dialog opens, since the page behind may be hours old. */
+export function Loaded<T>({ load, waiting, children }: LoadedProps<T>) {
+  const { value, error } = useLoaded(load);
+  return value ? children(value) : <p class="muted">{error ?? waiting}</p>;
 }
 
 function Dialog(props: Props & { onClose: () => void }) {

@@ -1,9 +1,9 @@
 import { useLayoutEffect, useState } from "preact/hooks";
 
 import { api, type ApiError } from "../api";
-import { useLoaded } from "../hooks";
 import type { Dependents } from "../types";
-import { DialogButton } from "./Dialog";
+import { DialogButton, Loaded } from "./Dialog";
+import { Field } from "./fields";
 import { type Edited, textOf } from "./Form";
 import { useSeen } from "./seen";
 
@@ -28,10 +28,7 @@ export function RowActions(props: Props) {
   return (
     <>
       <DialogButton verb="Rename" subject={name} disabled={disabled} onConfirm={rename}>
-        <label class="field">
-          New name
-          <input name="name" defaultValue={name} maxLength={200} required />
-        </label>
+        <Field name="name" label="New name" value={name} maxLength={200} required />
       </DialogButton>
       <DeleteButton {...props} />
     </>
@@ -56,15 +53,17 @@ export function DeleteButton({ path, name, warning, disabled, onChange }: Props)
   };
   return (
     <DialogButton verb="Delete" subject={name} disabled={disabled} onConfirm={confirm}>
-      <DependentsList load={load} shown={shown} />
+      <Loaded
+        load={load}
+        waiting="Looking for what depends on it…"
+        children={() => listOf(shown)}
+      />
       <p>{warning} This cannot be undone.</p>
     </DialogButton>
   );
 }
 
-function DependentsList({ load, shown }: { load: () => Promise<unknown>; shown?: Dependents[] }) {
-  const { value, error } = useLoaded(load);
-  if (!value) return <p class="muted">{error ?? "Looking for what depends on it…"}</p>;
+function listOf(shown?: Dependents[]) {
   if (!shown?.length) return <p class="muted">Nothing else depends on it.</p>;
   return (
     <ul class="dependents">

@@ -4,6 +4,7 @@ import { useAction } from "../actions";
 import { type ApiError, reach } from "../api";
 import { csrfToken, pageUser } from "../session";
 import { ErrorNotice } from "./basics";
+import { Field } from "./fields";
 import { Form } from "./Form";
 
 const SIGN_IN = "/accounts/login/";
@@ -51,20 +52,21 @@ export function SignIn({ cause, onDone }: { cause: ApiError; onDone: () => Promi
         <h2>{title}</h2>
         {otherUser && <p>{cause.message}</p>}
         <p>Sign in as {pageUser.name} to go on where you were. Unsaved changes are kept.</p>
-        <label class="field">
-          Username
-          <input name="username" autocomplete="username" defaultValue={pageUser.name} required />
-        </label>
-        <label class="field">
-          Password
-          <input
-            name="password"
-            type="password"
-            autocomplete="current-password"
-            required
-            autofocus
-          />
-        </label>
+        <Field
+          name="username"
+          label="Username"
+          autocomplete="username"
+          value={pageUser.name}
+          required
+        />
+        <Field
+          name="password"
+          label="Password"
+          type="password"
+          autocomplete="current-password"
+          required
+          autofocus
+        />
         <ErrorNotice error={error} />
         <div class="row">
           <a class="grow" href="/">

@@ -60,6 +60,14 @@ interface TableProps {
   empty?: string;
 }
 
+export function TableCard(props: TableProps) {
+  return (
+    <div class="card">
+      <Table {...props} />
+    </div>
+  );
+}
+
 export function Table(props: TableProps) {
   if (!props.rows.length) return <p class="empty">{props.empty}</p>;
   const align = props.columns.map((name) => (/(>|^)$/.test(name) ? "number" : undefined));

@@ -22,12 +22,18 @@ export function NumberField({ min = 0, ...field }: FieldProps) {
   return <Field type="number" step="any" min={min} {...field} />;
 }
 
-/** `options` are labels by value. */
-export function Choice(props: Named & { options: Record<string, string>; value?: string }) {
+interface ChoiceProps extends Named {
+  /** Labels by value. */
+  options: Record<string, string>;
+  value?: string;
+  onPick?: (value: string) => void;
+}
+
+export function Choice(props: ChoiceProps) {
   return (
     <label class="field">
       {props.label}
-      <select name={props.name}>
+      <select name={props.name} onChange={(event) => props.onPick?.(event.currentTarget.value)}>
         {Object.entries(props.options).map(([value, label]) => (
           <option value={value} selected={value === props.value}>
             {label}
@@ -38,10 +44,18 @@ export function Choice(props: Named & { options: Record<string, string>; value?:
   );
 }
 
-export function Check({ name, label }: Named) {
+type CheckProps = Named & { value?: number; checked?: boolean; onTick?: (on: boolean) => void };
+
+export function Check({ label, onTick, ...input }: CheckProps) {
+  // A form redraws on `input`, which would undo the tick before `change` came.
   return (
     <label class="row">
-      <input type="checkbox" name={name} /> {label}
+      <input
+        type="checkbox"
+        {...input}
+        onInput={(event) => onTick?.(event.currentTarget.checked)}
+      />{" "}
+      {label}
     </label>
   );
 }

@@ -1,10 +1,12 @@
 import { NEUTRAL, PIPELINE, stageColour } from "../colours";
-import { StageName, Stat, Table } from "../components/basics";
-import { Chart, LABELLED_BARS, roomForLabels, titled } from "../components/Chart";
+import { StageName, Stat, TableCard } from "../components/basics";
+import { BarChart, Chart, titled } from "../components/Chart";
 import { bytes, capitalised, cores, figure, milliseconds, plural } from "../format";
 import type { Benchmark, ThroughputMetric } from "../types";
 import { verdict } from "./PartitionResult";
 import { stageAxis, stageLabel, Timeline } from "./Timeline";
+
+const RATE = "Samples a second";
 
 interface Props {
   result: Benchmark;
@@ -51,21 +53,19 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
         <RoundsChart metrics={metrics} />
         {result.sweep.length > 0 && <Sweep result={result} />}
       </div>
-      <div class="card">
-        <Table
-          columns={[
-            ...["Stage", "Target", "Pinned to core", "Compute>", "Transfer>", "Waiting>"],
-            ...["Peak memory>", "Above an idle process>"],
-          ]}
-          rows={result.stages.map((stage, index) => [
-            <StageName index={index} />,
-            stage.target,
-            cores(stage),
-            ...[stage.compute_ms, stage.transfer_ms, stage.waiting_ms].map(milliseconds),
-            ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
-          ])}
-        />
-      </div>
+      <TableCard
+        columns={[
+          ...["Stage", "Target", "Pinned to core", "Compute>", "Transfer>", "Waiting>"],
+          ...["Peak memory>", "Above an idle process>"],
+        ]}
+        rows={result.stages.map((stage, index) => [
+          <StageName index={index} />,
+          stage.target,
+          cores(stage),
+          ...[stage.compute_ms, stage.transfer_ms, stage.waiting_ms].map(milliseconds),
+          ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
+        ])}
+      />
       <p class="muted">
         {verdict(result.verification)}{" "}
         {trace && <a href={trace}>Download the trace for Perfetto</a>}
@@ -76,18 +76,11 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
 
 function StageTimes({ result }: { result: Benchmark }) {
   const y = result.stages.map((_, index) => stageLabel(index));
-  const part = (
-    name: string,
-    key: "compute_ms" | "transfer_ms" | "waiting_ms",
-    color: unknown,
-  ) => ({
-    type: "bar",
-    orientation: "h",
-    name,
-    y,
-    x: result.stages.map((stage) => stage[key]),
-    marker: { color },
-  });
+  const colours = result.stages.map((_, index) => stageColour(index));
+  const part = (name: string, key: `${"compute" | "transfer" | "waiting"}_ms`, color: unknown) => {
+    const x = result.stages.map((stage) => stage[key]);
+    return { type: "bar", orientation: "h", name, y, x, marker: { color } };
+  };
   const predicted = {
     mode: "markers",
     name: "Estimated",
@@ -100,11 +93,7 @@ function StageTimes({ result }: { result: Benchmark }) {
       title="Where each stage's time goes"
       note={result.basis}
       data={[
-        part(
-          "Compute",
-          "compute_ms",
-          result.stages.map((_, index) => stageColour(index)),
-        ),
+        part("Compute", "compute_ms", colours),
         part("Transfer", "transfer_ms", NEUTRAL),
         part("Waiting", "waiting_ms", `${NEUTRAL}44`),
         predicted,
@@ -133,22 +122,8 @@ function Throughputs({ result }: { result: Benchmark }) {
       colour: NEUTRAL,
     })),
   ];
-  const bars = {
-    ...LABELLED_BARS,
-    y: rows.map((row) => row.label),
-    x: rows.map((row) => row.value),
-    text: rows.map((row) => figure(row.value)),
-    marker: { color: rows.map((row) => row.colour) },
-  };
-  return (
-    <Chart
-      title="Throughput"
-      note={`${result.basis} on the same cores`}
-      data={[bars]}
-      x={{ ...titled("Samples a second"), ...roomForLabels(bars.x) }}
-      y={stageAxis}
-    />
-  );
+  const note = `${result.basis} on the same cores`;
+  return <BarChart title="Throughput" note={note} bars={rows} x={titled(RATE)} y={stageAxis} />;
 }
 
 function Latencies({ result }: { result: Benchmark }) {
@@ -177,43 +152,36 @@ function Latencies({ result }: { result: Benchmark }) {
 }
 
 export function RoundsChart({ metrics }: { metrics: ThroughputMetric[] }) {
-  const lines = [...new Set(metrics.map((metric) => metric.series))].map((series, index) => {
-    const rounds = metrics.filter((metric) => metric.series === series);
-    return { ...seriesLine(series, index, rounds), x: rounds.map(({ round }) => round) };
-  });
-  return (
-    <Chart
-      title="Round by round"
-      note="the contenders take turns, so noise hits them alike"
-      data={lines}
-      x={{ ...titled("Round"), type: "category" }}
-      y={{ ...titled("Samples a second"), rangemode: "tozero" }}
-    />
-  );
+  const points = metrics.map(({ series, round, throughput }) => ({
+    name: series,
+    x: round,
+    throughput,
+  }));
+  const note = "the contenders take turns, so noise hits them alike";
+  return <Chart title="Round by round" note={note} {...contenderLines("Round", points)} />;
 }
 
-function Sweep({ result }: { result: Benchmark }) {
-  const lines = [...new Set(result.sweep.map((point) => point.name))].map((name, index) => {
-    const points = result.sweep.filter((point) => point.name === name);
-    return { ...seriesLine(name, index, points), x: points.map(({ batch_size }) => batch_size) };
-  });
-  return (
-    <Chart
-      wide
-      title="By batch size"
-      note={result.basis}
-      data={lines}
-      x={{ ...titled("Samples in a batch"), type: "category" }}
-      y={{ ...titled("Samples a second"), rangemode: "tozero" }}
-    />
-  );
+function Sweep({ result: { sweep, basis } }: { result: Benchmark }) {
+  const points = sweep.map((point) => ({ ...point, x: point.batch_size }));
+  const lines = contenderLines("Samples in a batch", points);
+  return <Chart wide title="By batch size" note={basis} {...lines} />;
 }
 
-function seriesLine(name: string, index: number, points: { throughput: number }[]) {
-  const y = points.map(({ throughput }) => throughput);
-  const line = {
-    color: index ? NEUTRAL : PIPELINE,
-    dash: ["solid", "solid", "dash", "dot"][index],
+/** A line of throughputs for each name. The first is the pipeline's. */
+function contenderLines(axis: string, points: { name: string; x: number; throughput: number }[]) {
+  const data = [...new Set(points.map(({ name }) => name))].map((name, index) => {
+    const onLine = points.filter((point) => point.name === name);
+    return {
+      mode: "lines+markers",
+      name: capitalised(name),
+      x: onLine.map(({ x }) => x),
+      y: onLine.map(({ throughput }) => throughput),
+      line: { color: index ? NEUTRAL : PIPELINE, dash: ["solid", "solid", "dash", "dot"][index] },
+    };
+  });
+  return {
+    data,
+    x: { ...titled(axis), type: "category" },
+    y: { ...titled(RATE), rangemode: "tozero" },
   };
-  return { mode: "lines+markers", name: capitalised(name), y, line };
 }

@@ -28,11 +28,8 @@ export function Resume({ job }: { job: Job }) {
   const resume = (values: FormData) => {
     const rate = textOf(values, "rate");
     run(async () => {
-      const next = await api<Job>(
-        "POST",
-        `jobs/${job.id}/resume/`,
-        rate ? { learning_rate: rate } : {},
-      );
+      const changes = rate ? { learning_rate: rate } : {};
+      const next = await api<Job>("POST", `jobs/${job.id}/resume/`, changes);
       await leave(`/jobs/${next.id}/`);
     });
   };

@@ -1,4 +1,4 @@
-import { StageName, Stat, Table } from "../components/basics";
+import { StageName, Stat, Table, TableCard } from "../components/basics";
 import { bytes, milliseconds, percent, plural, small } from "../format";
 import type { CompilerReport, Job, Manifest, Verification } from "../types";
 
@@ -46,20 +46,18 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
           </span>
         </div>
       )}
-      <div class="card">
-        <Table
-          columns={["Stage", "Target", "File", "Takes", "Gives", "Nodes>", "Size>"]}
-          rows={manifest.stages.map((stage, index) => [
-            <StageName index={index} />,
-            stage.target,
-            <code>{[stage.file, ...Object.keys(stage.companions)].join("\n")}</code>,
-            stage.inputs.join(", "),
-            stage.outputs.join(", "),
-            stage.nodes.length,
-            bytes(stage.bytes),
-          ])}
-        />
-      </div>
+      <TableCard
+        columns={["Stage", "Target", "File", "Takes", "Gives", "Nodes>", "Size>"]}
+        rows={manifest.stages.map((stage, index) => [
+          <StageName index={index} />,
+          stage.target,
+          <code>{[stage.file, ...Object.keys(stage.companions)].join("\n")}</code>,
+          stage.inputs.join(", "),
+          stage.outputs.join(", "),
+          stage.nodes.length,
+          bytes(stage.bytes),
+        ])}
+      />
       {manifest.stages.map(
         ({ report }, index) => report && <Compiled index={index} report={report} />,
       )}
@@ -97,26 +95,24 @@ function Compiled({ index, report }: { index: number; report: CompilerReport }) 
 
 export function VerificationTable({ verification }: { verification: Verification }) {
   return (
-    <div class="card">
-      <Table
-        columns={[
-          ...["From", "Tensor", "Role", "Largest value>", "Largest error>"],
-          ...["Judged by", "Relative>", "Limit>", "Check>"],
-        ]}
-        rows={verification.tensors.map((tensor) => [
-          <StageName index={tensor.stage} />,
-          tensor.id,
-          tensor.role,
-          small(tensor.scale),
-          small(tensor.max_abs_error),
-          `${measureOf(tensor.tolerance)} error`,
-          small(tensor.relative_error),
-          small(tensor.tolerance),
-          <span class={`badge ${tensor.passed ? "succeeded" : "failed"}`}>
-            {tensor.passed ? "Matches" : "Differs"}
-          </span>,
-        ])}
-      />
-    </div>
+    <TableCard
+      columns={[
+        ...["From", "Tensor", "Role", "Largest value>", "Largest error>"],
+        ...["Judged by", "Relative>", "Limit>", "Check>"],
+      ]}
+      rows={verification.tensors.map((tensor) => [
+        <StageName index={tensor.stage} />,
+        tensor.id,
+        tensor.role,
+        small(tensor.scale),
+        small(tensor.max_abs_error),
+        `${measureOf(tensor.tolerance)} error`,
+        small(tensor.relative_error),
+        small(tensor.tolerance),
+        <span class={`badge ${tensor.passed ? "succeeded" : "failed"}`}>
+          {tensor.passed ? "Matches" : "Differs"}
+        </span>,
+      ])}
+    />
   );
 }

@@ -1,5 +1,5 @@
 import { NEUTRAL, PIPELINE } from "../colours";
-import { StageName, Stat, Table } from "../components/basics";
+import { StageName, Stat, TableCard } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
 import { bytes, chartText, cores, figure, milliseconds, plural } from "../format";
 import type { Job, JobEvent, Span, TrainingMetric, TrainingResult as Result } from "../types";
@@ -123,24 +123,22 @@ function Curves({ events, history }: { events: JobEvent[]; history?: Result["his
 
 function StageTable({ result }: { result: Result }) {
   return (
-    <div class="card">
-      <Table
-        columns={[
-          ...["Stage", "Replica", "Target", "Core", "Busy>", "Waiting>", "Peak memory>"],
-          ...["Above an idle process>", "Recomputation"],
-        ]}
-        rows={result.stages.map(({ recomputation: price, ...stage }) => [
-          <StageName index={stage.stage} />,
-          stage.replica + 1,
-          stage.target,
-          cores(stage),
-          ...[stage.busy_ms, stage.waiting_ms].map(milliseconds),
-          ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
-          price
-            ? `saved ${bytes(price.estimated_saved_bytes)} (estimated), cost ${milliseconds(price.measured_extra_ms)} a step (measured)`
-            : "none",
-        ])}
-      />
-    </div>
+    <TableCard
+      columns={[
+        ...["Stage", "Replica", "Target", "Core", "Busy>", "Waiting>", "Peak memory>"],
+        ...["Above an idle process>", "Recomputation"],
+      ]}
+      rows={result.stages.map(({ recomputation: price, ...stage }) => [
+        <StageName index={stage.stage} />,
+        stage.replica + 1,
+        stage.target,
+        cores(stage),
+        ...[stage.busy_ms, stage.waiting_ms].map(milliseconds),
+        ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
+        price
+          ? `saved ${bytes(price.estimated_saved_bytes)} (estimated), cost ${milliseconds(price.measured_extra_ms)} a step (measured)`
+          : "none",
+      ])}
+    />
   );
 }

@@ -3,7 +3,7 @@ import { useLayoutEffect } from "preact/hooks";
 import { leave, useAction } from "../actions";
 import { api } from "../api";
 import { NEUTRAL, PIPELINE, stageColour } from "../colours";
-import { ErrorNotice, StageName, Table } from "../components/basics";
+import { ErrorNotice, StageName, Table, TableCard } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
 import { bytes, chartText, figure, milliseconds, plural, shorten, some } from "../format";
 import type { AutoSplitResult, Job, Obstacle, Plan, Profiles, Stage } from "../types";
@@ -97,18 +97,16 @@ export function ProposalResult({ job, proposal, actions }: Props) {
         )}
       </div>
       {measured.length > 0 && (
-        <div class="card">
-          <Table
-            columns={["Cut after", "Figures are", "Samples a second>", "Latency>", "Outcome"]}
-            rows={measured.map((trial) => [
-              trial.cuts.join(", ") || "nothing",
-              trial.basis,
-              figure(trial.throughput),
-              milliseconds(trial.latency_ms),
-              trial.kept ? "kept" : "slower",
-            ])}
-          />
-        </div>
+        <TableCard
+          columns={["Cut after", "Figures are", "Samples a second>", "Latency>", "Outcome"]}
+          rows={measured.map((trial) => [
+            trial.cuts.join(", ") || "nothing",
+            trial.basis,
+            figure(trial.throughput),
+            milliseconds(trial.latency_ms),
+            trial.kept ? "kept" : "slower",
+          ])}
+        />
       )}
     </div>
   );

@@ -2,7 +2,7 @@ import { useEffect, useRef, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { api, type ApiError, listAll } from "../api";
-import { ErrorNotice, Stat, Table } from "../components/basics";
+import { ErrorNotice, Stat, TableCard } from "../components/basics";
 import { DialogButton } from "../components/Dialog";
 import { Choice, Field } from "../components/fields";
 import { Form, textOf } from "../components/Form";
@@ -91,26 +91,24 @@ export function Account() {
           <pre>{`curl -H 'Authorization: Bearer ${fresh.secret}' ${location.origin}/api/v1/models/`}</pre>
         </div>
       )}
-      <div class="card">
-        <Table
-          columns={["Name", "Starts with", "Can", "Expires", "Last used", ""]}
-          ids={tokens?.map(({ id }) => id)}
-          empty="No tokens yet. A script needs one to use the API."
-          rows={(tokens ?? []).map((token) => [
-            token.name,
-            <code>{token.prefix}</code>,
-            token.read_only ? "read" : "read and write",
-            token.expires_at ? moment(token.expires_at) : "Never",
-            token.last_used_at ? moment(token.last_used_at) : "Never",
-            <DialogButton verb="Revoke" subject={token.name} onConfirm={() => revoke(token)}>
-              <p>
-                Scripts that use the token <code>{token.prefix}…</code> lose their access. This
-                cannot be undone.
-              </p>
-            </DialogButton>,
-          ])}
-        />
-      </div>
+      <TableCard
+        columns={["Name", "Starts with", "Can", "Expires", "Last used", ""]}
+        ids={tokens?.map(({ id }) => id)}
+        empty="No tokens yet. A script needs one to use the API."
+        rows={(tokens ?? []).map((token) => [
+          token.name,
+          <code>{token.prefix}</code>,
+          token.read_only ? "read" : "read and write",
+          token.expires_at ? moment(token.expires_at) : "Never",
+          token.last_used_at ? moment(token.last_used_at) : "Never",
+          <DialogButton verb="Revoke" subject={token.name} onConfirm={() => revoke(token)}>
+            <p>
+              Scripts that use the token <code>{token.prefix}…</code> lose their access. This cannot
+              be undone.
+            </p>
+          </DialogButton>,
+        ])}
+      />
     </div>
   );
 }

@@ -1,7 +1,7 @@
 import { api, type ApiError } from "../api";
 import { SERIES } from "../colours";
 import { ErrorNotice, Table } from "../components/basics";
-import { Chart, LABELLED_BARS, roomForLabels, titled } from "../components/Chart";
+import { BarChart, Chart, titled } from "../components/Chart";
 import {
   bytes,
   duration,
@@ -54,11 +54,10 @@ const FACTS: Record<string, (result: Result, job: Job) => string | undefined> = 
   Latency: (result) => shown(latency(result), milliseconds),
   "Latency, p99": (result) => shown(result.latency_ms?.p99, milliseconds),
   "Batch size": (result) => shown(result.batch_size, String),
-  "Largest peak memory": (result) =>
-    shown(
-      Math.max(0, ...(result.stages ?? []).map((stage) => stage.peak_memory_bytes ?? 0)) || null,
-      bytes,
-    ),
+  "Largest peak memory": ({ stages = [] }) => {
+    const peak = Math.max(0, ...stages.map((stage) => stage.peak_memory_bytes ?? 0));
+    return peak ? bytes(peak) : undefined;
+  },
   "Largest relative error": (result) => shown(result.verification?.max_relative_error, small),
   "Final loss": (result) => shown(result.history?.loss?.at(-1), figure),
   "Final test accuracy": (result) => shown(result.history?.val_accuracy?.at(-1), figure),
@@ -96,18 +95,16 @@ export function Compare() {
       ])
       .filter(([, ...cells]) => new Set(cells).size > 1),
   ].filter(([, ...cells]) => cells.some(Boolean));
+  const links = jobs.map((job) => <a href={`/jobs/${job.id}/`}>Open job {job.id}</a>);
 
   const bars = (title: string, of: (result: Result) => number | null | undefined) => {
     const able = jobs.filter((job) => of(resultOf(job)));
-    const data = {
-      ...LABELLED_BARS,
-      y: able.map((job) => `${nameOf(job)} (${basis(resultOf(job))?.split(" ")[0]})`),
-      x: able.map((job) => of(resultOf(job))!),
-      text: able.map((job) => figure(of(resultOf(job))!)),
-      marker: { color: able.map(colour) },
-    };
-    const [x, y] = [roomForLabels(data.x), { autorange: "reversed" }];
-    return able.length > 1 && <Chart title={title} data={[data]} x={x} y={y} />;
+    const rows = able.map((job) => ({
+      label: `${nameOf(job)} (${basis(resultOf(job))?.split(" ")[0]})`,
+      value: of(resultOf(job))!,
+      colour: colour(job),
+    }));
+    return able.length > 1 && <BarChart title={title} bars={rows} y={{ autorange: "reversed" }} />;
   };
   const colour = (job: Job) => SERIES[jobs.indexOf(job) % SERIES.length];
   const curves = (title: string, key: string) => {
@@ -119,15 +116,9 @@ export function Compare() {
         line: { color: colour(job) },
       }))
       .filter(({ y }) => y);
+    const x = titled("Epoch or round");
     return (
-      data.length > 0 && (
-        <Chart
-          title={title}
-          data={data}
-          x={titled("Epoch or round")}
-          layout={{ showlegend: true }}
-        />
-      )
+      data.length > 0 && <Chart title={title} data={data} x={x} layout={{ showlegend: true }} />
     );
   };
 
@@ -152,17 +143,7 @@ export function Compare() {
         <Table
           columns={["Figure", ...jobs.map(nameOf)]}
           empty="Tick two or more finished jobs in the job list, then choose Compare."
-          rows={
-            jobs.length
-              ? [
-                  ...rows,
-                  [
-                    "Details",
-                    ...jobs.map((job) => <a href={`/jobs/${job.id}/`}>Open job {job.id}</a>),
-                  ],
-                ]
-              : []
-          }
+          rows={jobs.length ? [...rows, ["Details", ...links]] : []}
         />
       </div>
       <div class="charts">

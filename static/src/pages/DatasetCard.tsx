@@ -2,17 +2,16 @@ import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { api } from "../api";
-import { ErrorNotice, Table } from "../components/basics";
-import { DialogButton } from "../components/Dialog";
+import { ErrorNotice, NoteList, Table } from "../components/basics";
+import { DialogButton, Loaded } from "../components/Dialog";
 import type { Edited } from "../components/Form";
 import { changedOptions, latestOptions, ReadingFields } from "../components/ReadingFields";
 import { RowActions } from "../components/RowActions";
 import { useSeen } from "../components/seen";
 import { bytes, figure, moment, shape } from "../format";
-import { useLoaded } from "../hooks";
 import { JobStatus } from "../jobs/JobStatus";
 import { isActive, useJob } from "../jobs/useJob";
-import type { DataFacts, Dataset } from "../types";
+import type { ArrayFacts, DataFacts, Dataset } from "../types";
 
 const MOST_CLASSES_SHOWN = 20;
 
@@ -100,46 +99,37 @@ function ReadAgain(props: { path: string; name: string; onChange: () => void }) 
   };
   return (
     <DialogButton verb="Read again" subject={props.name} onConfirm={confirm}>
-      <CurrentOptions load={load} />
+      <Loaded load={load} waiting="Loading its options…" children={optionFields} />
     </DialogButton>
   );
 }
 
-/** Loaded when the dialog opens, since another tab may have changed them. */
-function CurrentOptions({ load }: { load: () => Promise<Dataset> }) {
-  const { value, error } = useLoaded(load);
-  if (!value) return <p class="muted">{error ?? "Loading its options…"}</p>;
+function optionFields({ error, tried_options: tried, ...current }: Dataset) {
   return (
     <>
-      {value.error && <p class="notice warning">The last try, shown here, failed. {value.error}</p>}
-      <ReadingFields options={value.tried_options ?? value} />
+      {error && <p class="notice warning">The last try, shown here, failed. {error}</p>}
+      <ReadingFields options={tried ?? current} />
     </>
   );
 }
 
+const arrayNote = ({ name, shape: sizes, dtype, low, high }: ArrayFacts) => (
+  <>
+    <code>{name}</code>: {shape(sizes)} {dtype}, from {figure(low)} to {figure(high)}
+  </>
+);
+
 function Facts({ facts }: { facts: DataFacts }) {
   const { arrays, classes, contents, notes, preview } = facts;
   const withCount = (name: string) => (contents ? `${name} (${contents.classes[name]})` : name);
+  const named = classes.slice(0, MOST_CLASSES_SHOWN).map(withCount).join(", ");
+  const more = classes.length > MOST_CLASSES_SHOWN ? " and more" : "";
+  const classNote = `${classes.length} classes, numbered from 0: ${named}${more}`;
   return (
     <>
-      <ul class="muted">
-        {notes.map((note) => (
-          <li>{note}</li>
-        ))}
-        {arrays.map((array) => (
-          <li>
-            <code>{array.name}</code>: {shape(array.shape)} {array.dtype}, from {figure(array.low)}{" "}
-            to {figure(array.high)}
-          </li>
-        ))}
-        {classes.length > 0 && (
-          <li>
-            {classes.length} classes, numbered from 0:{" "}
-            {classes.slice(0, MOST_CLASSES_SHOWN).map(withCount).join(", ")}
-            {classes.length > MOST_CLASSES_SHOWN && " and more"}
-          </li>
-        )}
-      </ul>
+      <NoteList
+        notes={[...notes, ...arrays.map(arrayNote), ...(classes.length ? [classNote] : [])]}
+      />
       {preview.rows && (
         <div class="first-rows">
           <Table columns={preview.shown!} rows={preview.rows} />

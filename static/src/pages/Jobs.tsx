@@ -1,6 +1,6 @@
 import { useAction } from "../actions";
 import { api } from "../api";
-import { ErrorNotice, StateBadge, Table } from "../components/basics";
+import { ErrorNotice, StateBadge, TableCard } from "../components/basics";
 import { kindName, duration, moment } from "../format";
 import { usePolling, useQuery, useRefreshed } from "../hooks";
 import { isActive } from "../jobs/useJob";
@@ -72,44 +72,42 @@ export function Jobs() {
       )}
       <ErrorNotice error={error ?? action.error} />
       {value && (
-        <div class="card">
-          <Table
-            columns={["Job", "Model", "State", "Detail", "Submitted", "Duration>", ""]}
-            empty="No jobs here. Open a model in the library, then partition or benchmark it."
-            ids={value.results.map(({ id }) => id)}
-            rows={value.results.map((job) => [
-              <span class="row">
-                <input
-                  type="checkbox"
-                  aria-label={`Compare job ${job.id}`}
-                  disabled={job.state !== "succeeded"}
-                  checked={ticked.includes(job.id)}
-                  onChange={({ currentTarget: { checked } }) =>
-                    setTicked(checked ? [...ticked, job.id] : ticked.filter((id) => id !== job.id))
-                  }
-                />
-                <a class="nowrap" href={`/jobs/${job.id}/`}>
-                  {kindName(job.kind)} {job.id}
-                </a>
-              </span>,
-              job.model_name,
-              <StateBadge state={job.state} />,
-              <span class="clipped muted">{job.error?.detail ?? job.message}</span>,
-              <span class="nowrap">{moment(job.created_at)}</span>,
-              duration(job.seconds),
-              canRerun(job) && (
-                <button
-                  class="quiet"
-                  disabled={action.busy}
-                  aria-label={`Run again, job ${job.id}`}
-                  onClick={() => action.run(() => rerun(job))}
-                >
-                  Run again
-                </button>
-              ),
-            ])}
-          />
-        </div>
+        <TableCard
+          columns={["Job", "Model", "State", "Detail", "Submitted", "Duration>", ""]}
+          empty="No jobs here. Open a model in the library, then partition or benchmark it."
+          ids={value.results.map(({ id }) => id)}
+          rows={value.results.map((job) => [
+            <span class="row">
+              <input
+                type="checkbox"
+                aria-label={`Compare job ${job.id}`}
+                disabled={job.state !== "succeeded"}
+                checked={ticked.includes(job.id)}
+                onChange={({ currentTarget: { checked } }) =>
+                  setTicked(checked ? [...ticked, job.id] : ticked.filter((id) => id !== job.id))
+                }
+              />
+              <a class="nowrap" href={`/jobs/${job.id}/`}>
+                {kindName(job.kind)} {job.id}
+              </a>
+            </span>,
+            job.model_name,
+            <StateBadge state={job.state} />,
+            <span class="clipped muted">{job.error?.detail ?? job.message}</span>,
+            <span class="nowrap">{moment(job.created_at)}</span>,
+            duration(job.seconds),
+            canRerun(job) && (
+              <button
+                class="quiet"
+                disabled={action.busy}
+                aria-label={`Run again, job ${job.id}`}
+                onClick={() => action.run(() => rerun(job))}
+              >
+                Run again
+              </button>
+            ),
+          ])}
+        />
       )}
       {(value?.previous || value?.next) && (
         <div class="row">

@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 
 import { leave, useAction } from "../actions";
 import { api, listAll } from "../api";
-import { ErrorNotice, Table } from "../components/basics";
+import { ErrorNotice, TableCard } from "../components/basics";
 import { DropZone } from "../components/DropZone";
 import { RowActions } from "../components/RowActions";
 import { Share } from "../components/Share";
@@ -68,29 +68,27 @@ function OwnModels({ models, reload }: { models: Model[]; reload: () => void }) 
   return (
     <section class="stack">
       <h2>Your models</h2>
-      <div class="card">
-        <Table
-          columns={["Name", "Format", "Nodes>", "Parameters>", "FLOPs>", "Added>", ""]}
-          ids={models.map(({ id }) => id)}
-          rows={models.map((model) => [
+      <TableCard
+        columns={["Name", "Format", "Nodes>", "Parameters>", "FLOPs>", "Added>", ""]}
+        ids={models.map(({ id }) => id)}
+        rows={models.map((model) => [
+          <>
+            <a href={`/models/${model.id}/`}>{model.name}</a>{" "}
+            {standing(model) && <span class="badge">{standing(model)}</span>}{" "}
+            {!model.read_only && model.readers.length > 0 && <span class="badge">shared</span>}
+          </>,
+          ...factCells(model.facts),
+          moment(model.created_at),
+          model.read_only ? (
+            <span class="muted">Shared by {model.owner}</span>
+          ) : (
             <>
-              <a href={`/models/${model.id}/`}>{model.name}</a>{" "}
-              {standing(model) && <span class="badge">{standing(model)}</span>}{" "}
-              {!model.read_only && model.readers.length > 0 && <span class="badge">shared</span>}
-            </>,
-            ...factCells(model.facts),
-            moment(model.created_at),
-            model.read_only ? (
-              <span class="muted">Shared by {model.owner}</span>
-            ) : (
-              <>
-                <Share model={model} onChange={reload} />
-                <RowActions path={`models/${model.id}/`} name={model.name} onChange={reload} />
-              </>
-            ),
-          ])}
-        />
-      </div>
+              <Share model={model} onChange={reload} />
+              <RowActions path={`models/${model.id}/`} name={model.name} onChange={reload} />
+            </>
+          ),
+        ])}
+      />
     </section>
   );
 }

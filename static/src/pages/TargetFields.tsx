@@ -3,13 +3,14 @@ import { useState } from "preact/hooks";
 import { Choice, Field, NumberField, OnlyIf } from "../components/fields";
 import { type Edited, textOf } from "../components/Form";
 import { LABELS } from "../labels";
-import type { SavedTarget, BuiltinTarget } from "../types";
+import type { BuiltinTarget, LinkEnum, SavedTarget } from "../types";
 
-const LINKS = {
+const LINKS: Record<LinkEnum | "", string> = {
   "same-machine": "Same machine",
   gigabit: "Gigabit Ethernet",
   wifi: "Wi-Fi",
   "4g": "4G",
+  "": "Own figures",
 };
 const LINK_FIGURES = ["bandwidth_mbps", "latency_ms"];
 
@@ -56,10 +57,7 @@ export function TargetFields({
   const megabytes = saved?.memory_limit && saved.memory_limit / 1e6;
   return (
     <>
-      <label class="field">
-        {LABELS.name}
-        <input name="name" defaultValue={saved?.name} placeholder="phone" required />
-      </label>
+      <Field name="name" label={LABELS.name} value={saved?.name} placeholder="phone" required />
       <Choice name="target" label={LABELS.target} options={runtimes} value={saved?.target} />
       {number("threads", "Any")}
       <NumberField
@@ -69,19 +67,7 @@ export function TargetFields({
         placeholder="None"
       />
       {number("slowdown", "1")}
-      <label class="field">
-        {LABELS.link}
-        <select
-          name="link"
-          value={preset}
-          onChange={(event) => setPreset(event.currentTarget.value)}
-        >
-          {Object.entries(LINKS).map(([name, label]) => (
-            <option value={name}>{label}</option>
-          ))}
-          <option value="">Own figures</option>
-        </select>
-      </label>
+      <Choice name="link" label={LABELS.link} options={LINKS} value={preset} onPick={setPreset} />
       <OnlyIf applies={!preset}>
         {number("bandwidth_mbps", "Local")}
         {number("latency_ms", "0")}

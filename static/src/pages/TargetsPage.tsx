@@ -2,14 +2,14 @@ import { useState } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { api, listAll } from "../api";
-import { ErrorNotice, Table } from "../components/basics";
-import { DialogButton } from "../components/Dialog";
+import { ErrorNotice, TableCard } from "../components/basics";
+import { DialogButton, Loaded } from "../components/Dialog";
 import { type Edited, Form } from "../components/Form";
 import { DeleteButton } from "../components/RowActions";
 import { useSeen } from "../components/seen";
 import { bytes, milliseconds } from "../format";
 import { useLoaded, usePolling, useRefreshed } from "../hooks";
-import type { SavedTarget, BuiltinTarget, Worker } from "../types";
+import type { BuiltinTarget, SavedTarget, Worker } from "../types";
 import { changesOf, TargetFields, targetOf } from "./TargetFields";
 
 export function TargetsPage() {
@@ -25,50 +25,46 @@ export function TargetsPage() {
       </p>
       <NewTarget builtin={builtin} onAdded={reload} />
       <ErrorNotice error={error} />
-      <div class="card">
-        <Table
-          columns={[
-            "Name",
-            "Runs on",
-            "Threads>",
-            "Memory limit>",
-            "Bandwidth>",
-            "Latency>",
-            "Slower by>",
-            "",
-          ]}
-          empty="No targets of your own yet. The built-in ones below run on the worker's machine."
-          ids={saved.map(({ id }) => id)}
-          rows={saved.map((target) => [
-            target.name,
-            target.target + (target.resource ? ` at ${target.resource}` : ""),
-            target.threads ?? "any",
-            target.memory_limit ? bytes(target.memory_limit) : "none",
-            target.bandwidth_mbps ? `${target.bandwidth_mbps} Mbit/s` : "local",
-            milliseconds(target.latency_ms),
-            `${target.slowdown} ×`,
-            <>
-              <EditTarget target={target} builtin={builtin} onChange={reload} />
-              <DeleteButton path={`targets/${target.id}/`} name={target.name} onChange={reload} />
-            </>,
-          ])}
-        />
-      </div>
+      <TableCard
+        columns={[
+          "Name",
+          "Runs on",
+          "Threads>",
+          "Memory limit>",
+          "Bandwidth>",
+          "Latency>",
+          "Slower by>",
+          "",
+        ]}
+        empty="No targets of your own yet. The built-in ones below run on the worker's machine."
+        ids={saved.map(({ id }) => id)}
+        rows={saved.map((target) => [
+          target.name,
+          target.target + (target.resource ? ` at ${target.resource}` : ""),
+          target.threads ?? "any",
+          target.memory_limit ? bytes(target.memory_limit) : "none",
+          target.bandwidth_mbps ? `${target.bandwidth_mbps} Mbit/s` : "local",
+          milliseconds(target.latency_ms),
+          `${target.slowdown} ×`,
+          <>
+            <EditTarget target={target} builtin={builtin} onChange={reload} />
+            <DeleteButton path={`targets/${target.id}/`} name={target.name} onChange={reload} />
+          </>,
+        ])}
+      />
       <Workers />
       <h2>Built-in targets</h2>
-      <div class="card">
-        <Table
-          columns={["Name", "Is", "Precision", "Device", "Trains", "State"]}
-          rows={builtin.map((target) => [
-            <code class="nowrap">{target.name}</code>,
-            target.label,
-            target.precision,
-            target.device.length > 3 ? `${target.device}, emulated` : target.device.toUpperCase(),
-            target.trains ? "yes" : "no",
-            target.unavailable ? `Unavailable: ${target.unavailable}` : "Available",
-          ])}
-        />
-      </div>
+      <TableCard
+        columns={["Name", "Is", "Precision", "Device", "Trains", "State"]}
+        rows={builtin.map((target) => [
+          <code class="nowrap">{target.name}</code>,
+          target.label,
+          target.precision,
+          target.device.length > 3 ? `${target.device}, emulated` : target.device.toUpperCase(),
+          target.trains ? "yes" : "no",
+          target.unavailable ? `Unavailable: ${target.unavailable}` : "Available",
+        ])}
+      />
     </div>
   );
 }
@@ -79,20 +75,16 @@ function Workers() {
   return (
     <>
       <h2>Workers</h2>
-      <div class="card">
-        <Table
-          columns={["Name", "Cores>", "Last heard from", "Can run"]}
-          empty={
-            workers && "No worker is online, so jobs will wait. Start one with: stagecut worker"
-          }
-          rows={(workers ?? []).map(({ name, cores, heartbeat_at, abilities }) => [
-            <span class="nowrap">{name}</span>,
-            cores,
-            <span class="nowrap">{new Date(heartbeat_at).toLocaleTimeString()}</span>,
-            abilities.join(", "),
-          ])}
-        />
-      </div>
+      <TableCard
+        columns={["Name", "Cores>", "Last heard from", "Can run"]}
+        empty={workers && "No worker is online, so jobs will wait. Start one with: stagecut worker"}
+        rows={(workers ?? []).map(({ name, cores, heartbeat_at, abilities }) => [
+          <span class="nowrap">{name}</span>,
+          cores,
+          <span class="nowrap">{new Date(heartbeat_at).toLocaleTimeString()}</span>,
+          abilities.join(", "),
+        ])}
+      />
     </>
   );
 }
@@ -129,31 +121,20 @@ function EditTarget(props: {
   const seen = useSeen(path);
   const load = async () => {
     const current = await api<SavedTarget>("GET", path);
-    seen.note(current);
+    seen.note({ ...current, copies: undefined });
     return current;
   };
   const save = (values: FormData, edited: Edited) =>
     seen.patch(changesOf(values, edited)).then(onChange);
   return (
     <DialogButton verb="Edit" subject={target.name} confirm="Save the target" onConfirm={save}>
-      <CurrentFields load={load} builtin={builtin} />
+      <Loaded load={load} waiting="Loading the target…">
+        {(saved) => (
+          <div class="fields">
+            <TargetFields builtin={builtin} saved={saved} />
+          </div>
+        )}
+      </Loaded>
     </DialogButton>
-  );
-}
-
-/** The target as it is when its dialog opens. The list may be hours old. */
-function CurrentFields({
-  load,
-  builtin,
-}: {
-  load: () => Promise<SavedTarget>;
-  builtin: BuiltinTarget[];
-}) {
-  const { value, error } = useLoaded(load);
-  if (!value) return <p class="muted">{error ?? "Loading the target…"}</p>;
-  return (
-    <div class="fields">
-      <TargetFields builtin={builtin} saved={value} />
-    </div>
   );
 }

@@ -4,11 +4,14 @@ import { stageColour } from "../colours";
 import { count, plural, shape, shorten } from "../format";
 import graphStyles from "../styles/drawing.css?inline";
 import "../styles/drawing.css";
+import type { GraphNode } from "../types";
 import type { Row } from "./blocks";
 import { bounds, type Draft, isInput, stageAt } from "./draft";
 import { download } from "./files";
 import { type Layout, NODE_HEIGHT, NODE_WIDTH, ROW, rowTop } from "./layout";
 import { largest, type Overlay, valueOver } from "./overlays";
+
+const BOX = { width: NODE_WIDTH, height: NODE_HEIGHT, rx: 6 };
 
 export interface Picture {
   draft: Draft;
@@ -53,16 +56,13 @@ export function Drawing(props: Props) {
   );
 }
 
-function Box({
-  draft,
-  layout,
-  shading,
-  blocked,
-  selected,
-  detailed,
-  onPick,
-  index,
-}: Props & { index: number }) {
+function paramsText(nodes: GraphNode[]): string {
+  const params = nodes.reduce((sum, node) => sum + node.params, 0);
+  return params ? `${count(params)} ${params === 1 ? "param" : "params"}` : "";
+}
+
+function Box(props: Props & { index: number }) {
+  const { draft, layout, shading, blocked, selected, detailed, onPick, index } = props;
   const row = layout.rows[index]!;
   const nodes = draft.order.slice(row.start, row.end);
   const node = nodes.at(-1)!;
@@ -73,18 +73,11 @@ function Box({
     block: row.block,
   };
   const name = row.block?.name ?? node.id;
-  const size = node.outputs[0]
-    ? shorten(shape(node.outputs[0].shape).replaceAll(" × ", "×"), 17)
-    : "";
-  const params = nodes.reduce((sum, member) => sum + member.params, 0);
+  const [output] = node.outputs;
+  const size = output ? shorten(shape(output.shape).replaceAll(" × ", "×"), 17) : "";
   const value = shading?.values[index];
-  const cost = shading
-    ? value
-      ? shading.show(value)
-      : ""
-    : params
-      ? `${count(params)} ${params === 1 ? "param" : "params"}`
-      : "";
+  const cost = (shading ? value && shading.show(value) : paramsText(nodes)) || "";
+  const stroke = stageColour(stageAt(draft, row.start));
   const sign = marks.blocked ? "⚠ " : marks.conflict ? "≠ " : "";
   const operation = row.block ? `⊞ ${plural(nodes.length, "node")}` : node.op;
   // A long name gets the whole line, and the cost takes the shape's place.
@@ -98,31 +91,9 @@ function Box({
       onClick={(event) => (event.stopPropagation(), onPick?.(row, event))}
     >
       <title>{name}</title>
-      {row.block && (
-        <rect
-          x={3}
-          y={3}
-          width={NODE_WIDTH}
-          height={NODE_HEIGHT}
-          rx={6}
-          stroke={stageColour(stageAt(draft, row.start))}
-        />
-      )}
-      <rect
-        width={NODE_WIDTH}
-        height={NODE_HEIGHT}
-        rx={6}
-        stroke={stageColour(stageAt(draft, row.start))}
-      />
-      {!!value && (
-        <rect
-          class="shade"
-          width={NODE_WIDTH}
-          height={NODE_HEIGHT}
-          rx={6}
-          opacity={(0.5 * value) / shading.most}
-        />
-      )}
+      {row.block && <rect {...BOX} x={3} y={3} stroke={stroke} />}
+      <rect {...BOX} stroke={stroke} />
+      {!!value && <rect {...BOX} class="shade" opacity={(0.5 * value) / shading.most} />}
       {detailed && (
         <>
           <text x={9} y={16} class="name">
@@ -154,15 +125,10 @@ export function downloadSvg(picture: Picture) {
       <rect width={width} height={height} fill="white" />
       {draft.targets.map(({ target, custom }, stage) => {
         const [top, bottom] = bounds(draft, stage).map((position) => layout.rowOf[position]! * ROW);
+        const band = { y: top, width, height: bottom! - top! };
         return (
           <>
-            <rect
-              y={top}
-              width={width}
-              height={bottom! - top!}
-              fill={stageColour(stage)}
-              opacity={0.1}
-            />
+            <rect {...band} fill={stageColour(stage)} opacity={0.1} />
             <text x={width - 12} y={top! + 22} text-anchor="end">
               Stage {stage + 1}: {shorten(custom?.name ?? target, 18)}
             </text>

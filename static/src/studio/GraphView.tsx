@@ -145,10 +145,8 @@ export function GraphView(props: Props) {
         {draft.targets.map((_, stage) => {
           const [start, end] = bounds(draft, stage).map(levelOf);
           const from = stage ? Math.max(0, start!) : 0;
-          const size = Math.max(
-            0,
-            (stage < draft.cuts.length ? Math.min(height, end!) : height) - from,
-          );
+          const to = stage < draft.cuts.length ? Math.min(height, end!) : height;
+          const size = Math.max(0, to - from);
           return (
             <rect y={from} width={width} height={size} fill={stageColour(stage)} opacity={0.08} />
           );

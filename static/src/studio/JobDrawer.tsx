@@ -7,6 +7,8 @@ import { EventLog, JobProgress, Notices } from "../jobs/JobStatus";
 import type { ProposalActions } from "../jobs/TuningResults";
 import { useJob } from "../jobs/useJob";
 
+const SIZES = ["small", "medium", "large"];
+
 interface Props {
   id: number;
   modelId: number;
@@ -18,9 +20,15 @@ interface Props {
 export function JobDrawer({ id, modelId, proposals, onEnd, onClose }: Props) {
   const live = useJob(id);
   useEffect(() => void (live.job?.state === "succeeded" && onEnd()), [live.job?.state]);
-  const [size, setSize] = useState<"small" | "medium" | "large">("medium");
+  const offered = live.job?.model === modelId ? proposals : undefined;
+  const [size, setSize] = useState(SIZES.indexOf("medium"));
+  const resize = (label: string, to: number) => (
+    <button class="quiet" data-repeats disabled={!SIZES[to]} onClick={() => setSize(to)}>
+      {label}
+    </button>
+  );
   return (
-    <section class={`drawer ${size}`} aria-label="Job">
+    <section class={`drawer ${SIZES[size]}`} aria-label="Job">
       <div class="row">
         <h2>
           {kindName(live.job?.kind ?? "job")} {id}
@@ -31,35 +39,15 @@ export function JobDrawer({ id, modelId, proposals, onEnd, onClose }: Props) {
         <a class="button quiet" href={`/jobs/${id}/`}>
           Open as a page
         </a>
-        <button
-          class="quiet"
-          data-repeats
-          disabled={size === "large"}
-          onClick={() => setSize(size === "small" ? "medium" : "large")}
-        >
-          Larger
-        </button>
-        <button
-          class="quiet"
-          data-repeats
-          disabled={size === "small"}
-          onClick={() => setSize(size === "large" ? "medium" : "small")}
-        >
-          Smaller
-        </button>
+        {resize("Larger", size + 1)}
+        {resize("Smaller", size - 1)}
         <button class="quiet" onClick={onClose}>
           Close
         </button>
       </div>
       <ErrorNotice error={live.job?.error?.detail} />
       <div class="stack scrolling" tabIndex={0}>
-        {live.job && (
-          <JobResult
-            job={live.job}
-            events={live.events}
-            proposals={live.job.model === modelId ? proposals : undefined}
-          />
-        )}
+        {live.job && <JobResult job={live.job} events={live.events} proposals={offered} />}
         <Notices events={live.events} />
         <EventLog events={live.events} />
       </div>

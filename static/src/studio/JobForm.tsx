@@ -30,7 +30,7 @@ function listOrByOutput(text: string) {
 }
 
 /** The fields that are filled in. The server reads numbers and ticks from their text. */
-export function paramsOf(kind: Kind, values: FormData): Record<string, unknown> {
+function paramsOf(kind: Kind, values: FormData): Record<string, unknown> {
   const read = (name: string, text: string) =>
     optionsOf(kind)[name]?.type === "list" ? listOrByOutput(text) : text;
   const filled = [...values.keys()].filter((name) => textOf(values, name));
@@ -41,13 +41,14 @@ interface Props<K extends Kind> {
   kind: K;
   label: string;
   launcher: Launcher;
-  toParams?: (values: FormData) => Partial<Record<OptionName<K>, unknown>>;
+  /** Gives options that no field holds as they are sent. They replace the fields' own. */
+  extra?: (values: FormData) => Partial<Record<OptionName<K>, unknown>>;
   secondary?: boolean;
   children?: ComponentChildren;
 }
 
-function useJobForm<K extends Kind>({ kind, launcher, label, secondary, ...props }: Props<K>) {
-  const toParams = props.toParams ?? ((values: FormData) => paramsOf(kind, values));
+function useJobForm<K extends Kind>({ kind, launcher, label, secondary, extra }: Props<K>) {
+  const toParams = (values: FormData) => ({ ...paramsOf(kind, values), ...extra?.(values) });
   const { run, error, busy, clearError } = useAction();
   const [edits, setEdits] = useState(0);
   const anchor = useRef<HTMLButtonElement>(null);

@@ -1,32 +1,15 @@
 /** Ticks in a job's form that follow their split or stage while the plan is edited. */
 import { useState } from "preact/hooks";
 
+import { Check } from "../components/fields";
 import { bounds, type Draft, stageAt } from "./draft";
-
-interface Props {
-  name: string;
-  label: string;
-  value: number;
-  checked: boolean;
-  onTick: (checked: boolean) => void;
-}
-
-function Tick({ label, onTick, ...input }: Props) {
-  // The form redraws on `input`, which would undo the tick before `change` came.
-  return (
-    <label class="row">
-      <input type="checkbox" {...input} onInput={(event) => onTick(event.currentTarget.checked)} />{" "}
-      {label}
-    </label>
-  );
-}
 
 export function KeepTicks({ draft }: { draft: Draft }) {
   const [kept, setKept] = useState<Record<number, boolean>>({});
   return (
     <>
       {draft.cutIds.map((id, cut) => (
-        <Tick
+        <Check
           key={id}
           name="pin"
           label={`Keep split ${cut + 1}`}
@@ -53,10 +36,8 @@ function markOf(draft: Draft, stage: number): StageMark {
 function stageOf(draft: Draft, { cutId, node }: StageMark): number {
   if (cutId === undefined) return 0;
   if (draft.cutIds.includes(cutId)) return draft.cutIds.indexOf(cutId) + 1;
-  return stageAt(
-    draft,
-    draft.order.findIndex(({ id }) => id === node),
-  );
+  const index = draft.order.findIndex(({ id }) => id === node);
+  return stageAt(draft, index);
 }
 
 export function RecomputeTicks({ draft }: { draft: Draft }) {
@@ -69,7 +50,7 @@ export function RecomputeTicks({ draft }: { draft: Draft }) {
   return (
     <>
       {draft.targets.map((_, stage) => (
-        <Tick
+        <Check
           name="recompute"
           label={`Recompute in stage ${stage + 1}`}
           value={stage + 1}

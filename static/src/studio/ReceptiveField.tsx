@@ -1,4 +1,4 @@
-import { pair } from "../format";
+import { shape } from "../format";
 import { FORMATS } from "../options";
 import type { Graph, ReceptiveField } from "../types";
 
@@ -26,18 +26,18 @@ function Sketch({ rows, columns }: Record<"rows" | "columns", ReturnType<typeof 
 }
 
 export function FieldOnInput({ graph, field }: { graph: Graph; field: ReceptiveField }) {
-  const shape = graph.inputs.find(({ example }) => example?.length === 4)?.example;
-  const hasFewChannelsFirst = shape && shape[1]! <= 4 && shape[3]! > 4;
+  const image = graph.inputs.find(({ example }) => example?.length === 4)?.example;
+  const hasFewChannelsFirst = image && image[1]! <= 4 && image[3]! > 4;
   const channelsFirst = FORMATS[graph.format]?.channels_first || hasFewChannelsFirst;
-  const lengths = channelsFirst ? shape?.slice(2) : shape?.slice(1, 3);
+  const lengths = channelsFirst ? image?.slice(2) : image?.slice(1, 3);
   return (
     <div class="row field-on-input">
       {lengths && <Sketch rows={span(lengths, field, 0)} columns={span(lengths, field, 1)} />}
       <p class="grow">
-        <strong>Receptive field {pair(field.size)}</strong>
-        {lengths && ` on an input of ${pair(lengths)}`}
+        <strong>Receptive field {shape(field.size)}</strong>
+        {lengths && ` on an input of ${shape(lengths)}`}
         <span class="muted">
-          Stride {pair(field.stride)}, padding {pair(field.padding)}
+          Stride {shape(field.stride)}, padding {shape(field.padding)}
           {field.padding.includes(null) && ", which depends on the input's size"}.
           {field.whole_input && " A global step before it also brings in the whole input."}
         </span>

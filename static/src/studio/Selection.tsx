@@ -1,12 +1,10 @@
-import { Fragment } from "preact";
-
 import { ErrorNotice } from "../components/basics";
 import { fieldFor } from "../components/OptionField";
 import { bytes, plural, shape, shorten, some } from "../format";
 import { FORMATS } from "../options";
 import type { Graph, GraphNode } from "../types";
 import { addCut, branchOf, canCut, isInput, moveNodes, stageAt } from "./draft";
-import { JobForm, type Launcher, paramsOf } from "./JobForm";
+import { JobForm, type Launcher } from "./JobForm";
 import { FieldOnInput } from "./ReceptiveField";
 import type { Editor } from "./usePlan";
 import type { View } from "./useView";
@@ -94,7 +92,7 @@ export function Selection({ graph, editor, view, launcher }: Props) {
             kind="slice"
             label="Make a sliced model"
             launcher={launcher}
-            toParams={(values) => ({ ...paramsOf("slice", values), node: node.id })}
+            extra={() => ({ node: node.id })}
           >
             <div class="fields">
               <SliceField name="parts" />
@@ -122,10 +120,10 @@ function Facts({ graph, node }: { graph: Graph; node: GraphNode }) {
   const list = (pairs: unknown[][]) => (
     <dl>
       {pairs.map(([name, value]) => (
-        <Fragment>
+        <>
           <dt>{String(name)}</dt>
           <dd>{Array.isArray(value) ? value.join(", ") : String(value)}</dd>
-        </Fragment>
+        </>
       ))}
     </dl>
   );

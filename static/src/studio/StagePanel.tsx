@@ -1,6 +1,6 @@
 import { stageColour } from "../colours";
 import { StageName } from "../components/basics";
-import { bytes, count, figure, milliseconds, pair, plural, shape, shorten } from "../format";
+import { bytes, count, figure, milliseconds, plural, shape, shorten } from "../format";
 import { ESTIMATE_BATCH } from "../options";
 import type { ClientCosts, Placement, PlanEstimate, SplitEstimate } from "../types";
 import { halveCut, placeStage, removeCut } from "./draft";
@@ -236,7 +236,7 @@ function Crossing(props: {
         {props.halved && props.training && <li>Training sends float32; fp16 is for inference</li>}
         {field && (
           <li>
-            Receptive field {pair(field.size)}, stride {pair(field.stride)}
+            Receptive field {shape(field.size)}, stride {shape(field.stride)}
             {field.whole_input && ", and the whole input through a global step"}
           </li>
         )}

@@ -62,11 +62,8 @@ export function Studio({ model, graph, lists, startImport }: Props) {
   const [workload, setWorkload] = useState<Workload>({ batch_size: 1, training: false });
   const [overlayName, setOverlayName] = useState<OverlayName>();
   const [inView, setInView] = useState<[number, number]>([0, 0]);
-  const {
-    estimate,
-    stale,
-    error: estimateError,
-  } = useEstimate(model.id, draft, workload, overlayName === "time");
+  const estimated = useEstimate(model.id, draft, workload, overlayName === "time");
+  const { estimate } = estimated;
   const crossing = useMemo(() => crossingBytes(draft.order), [draft.order]);
   const overlay = useMemo(
     () => makeOverlay(overlayName ?? "flops", draft.order, estimate),
@@ -75,12 +72,9 @@ export function Studio({ model, graph, lists, startImport }: Props) {
   const action = useAction();
 
   const stages = estimate?.stages ?? [];
-  const stopped = [
-    ...[...graph.blockers, ...stages.flatMap(({ obstacles }) => obstacles)].flatMap(
-      ({ nodes }) => nodes,
-    ),
-    ...stages.flatMap(({ heaviest }) => heaviest.map(({ node }) => node)),
-  ];
+  const hindrances = [...graph.blockers, ...stages.flatMap(({ obstacles }) => obstacles)];
+  const tooHeavy = stages.flatMap(({ heaviest }) => heaviest.map(({ node }) => node));
+  const stopped = [...hindrances.flatMap(({ nodes }) => nodes), ...tooHeavy];
   const picture = useMemo(
     () => ({
       draft,
@@ -108,13 +102,15 @@ export function Studio({ model, graph, lists, startImport }: Props) {
         throw new Error("Nothing was changed. Reload, and repeat it if it is still needed.");
       });
     });
+  // A job may have made a profile, which changes the estimates.
+  const estimateAgain = () => setWorkload((same) => ({ ...same }));
   const launchers = makeLaunchers(graph, plan, reading, editor, (job) => setJobId(String(job.id)));
 
   return (
     <div
       class="studio"
       data-previewing={editor.previewing}
-      data-stale={stale}
+      data-stale={estimated.stale}
       inert={editor.locked}
     >
       <div class="toolbar row">
@@ -198,7 +194,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
           <StagePanel
             editor={editor}
             estimate={estimate}
-            estimateError={saving.conflict || saving.error ? undefined : estimateError}
+            estimateError={saving.conflict || saving.error ? undefined : estimated.error}
             targets={targets}
             workload={workload}
             onWorkload={setWorkload}
@@ -217,9 +213,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
           id={Number(jobId)}
           modelId={model.id}
           onClose={() => setJobId("")}
-          onEnd={
-            () => setWorkload((same) => ({ ...same })) /* a new profile changes the estimates */
-          }
+          onEnd={estimateAgain}
           proposals={{ preview: editor.preview, shown: () => toStages(draft), save: saving.save }}
         />
       )}

@@ -4,7 +4,7 @@ import { Advanced, OnlyIf } from "../components/fields";
 import { fieldFor } from "../components/OptionField";
 import { type Data, DataChoice, DataFailure } from "./DataChoice";
 import type { Draft } from "./draft";
-import { JobForm, type Launcher, paramsOf } from "./JobForm";
+import { JobForm, type Launcher } from "./JobForm";
 import { Menu } from "./Menu";
 import { RecomputeTicks } from "./PlanTicks";
 
@@ -54,13 +54,10 @@ function FitFields({ preset }: { preset?: boolean }) {
 }
 
 export function TrainMenu({ launcher, data, draft }: Props) {
-  const toParams = (values: FormData) => ({
-    ...paramsOf("train", values),
-    recompute: values.getAll("recompute"),
-  });
+  const extra = (values: FormData) => ({ recompute: values.getAll("recompute") });
   return (
     <Menu text="Train ▾">
-      <JobForm kind="train" label="Start training" launcher={launcher} toParams={toParams}>
+      <JobForm kind="train" label="Start training" launcher={launcher} extra={extra}>
         <DataChoice kind="train" name="data" data={data} />
         <DataFailure data={data} />
         <div class="fields">
@@ -91,13 +88,10 @@ export function TrainMenu({ launcher, data, draft }: Props) {
 export function FederateMenu({ launcher, data, draft }: Props) {
   const [preset, setPreset] = useState(false);
   const fromPreset = preset ? "As the preset" : undefined;
-  const toParams = (values: FormData) => {
-    const { data: chosen, ...rest } = paramsOf("federate", values);
-    return chosen === PRESET.value ? { preset: "cifar100", ...rest } : { data: chosen, ...rest };
-  };
+  const extra = () => (preset ? { preset: "cifar100", data: undefined } : {});
   return (
     <Menu text="Federate ▾">
-      <JobForm kind="federate" label="Start the rounds" launcher={launcher} toParams={toParams}>
+      <JobForm kind="federate" label="Start the rounds" launcher={launcher} extra={extra}>
         <p class="muted">
           Clients are simulated, in worker processes.{" "}
           {draft.cuts.length > 0

@@ -4,8 +4,8 @@ import { Advanced, OnlyIf } from "../components/fields";
 import { fieldFor } from "../components/OptionField";
 import { OPTIONS } from "../options";
 import type { Placement } from "../types";
-import { type Draft, toStages } from "./draft";
-import { JobForm, type Launcher, paramsOf } from "./JobForm";
+import { type Draft, nodesBefore } from "./draft";
+import { JobForm, type Launcher } from "./JobForm";
 import { Menu } from "./Menu";
 import { KeepTicks } from "./PlanTicks";
 import type { Targets } from "./targets";
@@ -56,21 +56,15 @@ export function TuningMenus(props: Props) {
       />
     </label>
   );
-  const offloading = (values: FormData) => ({
-    ...paramsOf("offload", values),
+  const offloading = () => ({
     batch_size: workload.batch_size,
     accelerator: offloadTo.placement,
     fallback: fallback.placement,
   });
   const searching = (values: FormData) => ({
-    ...paramsOf("autosplit", values),
     ...purpose,
     targets: stages.map(({ placement }) => placement),
-    pin: values.getAll("pin").map((cut) =>
-      toStages(draft)
-        .slice(0, Number(cut) + 1)
-        .flatMap(({ nodes }) => nodes),
-    ),
+    pin: values.getAll("pin").map((cut) => nodesBefore(draft, Number(cut))),
   });
   const purposeNote = (training: boolean) => (
     <p class="muted">
@@ -82,12 +76,7 @@ export function TuningMenus(props: Props) {
   const launcher = { ...props.launcher, plan: JSON.stringify([props.launcher.plan, purpose]) };
   return (
     <Menu text="Auto-split ▾">
-      <JobForm
-        kind="autosplit"
-        label="Find the best split"
-        launcher={launcher}
-        toParams={searching}
-      >
+      <JobForm kind="autosplit" label="Find the best split" launcher={launcher} extra={searching}>
         <div class="fields">
           <label class="field">
             {OPTIONS.autosplit.stages.label}
@@ -121,7 +110,7 @@ export function TuningMenus(props: Props) {
           kind="offload"
           label="Propose segments"
           launcher={launcher}
-          toParams={offloading}
+          extra={offloading}
           secondary
         >
           <div class="fields">
@@ -139,7 +128,7 @@ export function TuningMenus(props: Props) {
           kind="profile"
           label="Profile this plan's targets"
           launcher={launcher}
-          toParams={() => ({ ...purpose, targets: draft.targets, refresh: true })}
+          extra={() => ({ ...purpose, targets: draft.targets, refresh: true })}
           secondary
         >
           {purposeNote(workload.training)}

@@ -46,13 +46,13 @@ export function fromStages(graph: Graph, stages: Stage[]): Draft {
   };
 }
 
+export const nodesBefore = ({ order, cuts }: Draft, cut: number) =>
+  order.slice(0, cuts[cut]).map(({ id }) => id);
+
 /** For each cut of `next`, the cut of `previous` that has the same nodes before it, or -1. */
 function sameCuts(next: Draft, previous: Draft): number[] {
-  const sides = ({ order, cuts }: Draft) =>
-    cuts.map((position) => {
-      const before = order.slice(0, position).map((node) => node.id);
-      return JSON.stringify(before.sort());
-    });
+  const sides = (draft: Draft) =>
+    draft.cuts.map((_, cut) => JSON.stringify(nodesBefore(draft, cut).sort()));
   const known = sides(previous);
   return sides(next).map((side) => known.indexOf(side));
 }
@@ -175,11 +175,9 @@ export function moveNodes(graph: Graph, draft: Draft, ids: string[], to: number)
   // An emptied stage loses the cut on the side to which its nodes went.
   const cutAfter = (stage: number, next: number) => (to <= stage ? next - 1 : stage);
   const keptCuts = kept.slice(1).map((next, at) => cutAfter(kept[at]!, next));
+  const keptStages = kept.map((stage) => stages[stage]!);
   return {
-    ...fromStages(
-      graph,
-      kept.map((stage) => stages[stage]!),
-    ),
+    ...fromStages(graph, keptStages),
     halved: keptCuts.map((cut) => draft.halved[cut]!),
     cutIds: keptCuts.map((cut) => draft.cutIds[cut]!),
   };

@@ -1,5 +1,5 @@
 import { bytes, count, milliseconds } from "../format";
-import type { PlanEstimate, GraphNode } from "../types";
+import type { GraphNode, PlanEstimate } from "../types";
 
 interface Kind {
   label: string;

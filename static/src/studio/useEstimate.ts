@@ -12,22 +12,17 @@ export interface Workload {
   federated?: boolean;
 }
 
+type Answer = { asked?: object; estimate?: PlanEstimate; error?: string };
+
 /** The server's estimate of a draft. During a drag, one request is in flight at a time. */
-export function useEstimate(
-  modelId: number,
-  draft: Draft,
-  workload: Workload,
-  node_times: boolean,
-) {
-  const [answer, setAnswer] = useState<{ asked?: object; estimate?: PlanEstimate; error?: string }>(
-    {},
-  );
+export function useEstimate(modelId: number, draft: Draft, workload: Workload, nodeTimes: boolean) {
+  const [answer, setAnswer] = useState<Answer>({});
   const [reconnections, setReconnections] = useState(0);
   useWindowEvent("reconnected", () => setReconnections(reconnections + 1));
   const wanted = useMemo(() => {
     const { batch_size, training } = workload;
-    return { stages: toStages(draft), batch_size, training, node_times };
-  }, [draft, workload, node_times, reconnections]);
+    return { stages: toStages(draft), batch_size, training, node_times: nodeTimes };
+  }, [draft, workload, nodeTimes, reconnections]);
   const { current: work } = useRef({ wanted, busy: false });
   // An ordinary effect would wait for the next frame to be painted.
   useLayoutEffect(() => {

@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 
 import { api, listAll } from "../api";
 import { useWindowEvent } from "../hooks";
-import type { Plan, SavedTarget, BuiltinTarget } from "../types";
+import type { BuiltinTarget, Plan, SavedTarget } from "../types";
 import type { Targets } from "./targets";
 
 export interface Lists {

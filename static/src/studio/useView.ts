@@ -25,10 +25,10 @@ export function useView({ draft, committed, previewing }: Editor) {
   );
   const around = (position: number) =>
     blocks.filter(({ start, end }) => start <= position && position < end);
-  const expand = (opened: Block[]) =>
-    setClosed(
-      new Set([...closed].filter((closedKey) => !opened.some(({ key }) => key === closedKey))),
-    );
+  const expand = (opened: Block[]) => {
+    const keys = opened.map(({ key }) => key);
+    setClosed(new Set([...closed].filter((key) => !keys.includes(key))));
+  };
   return {
     layout,
     focus,
