@@ -2,7 +2,7 @@ import { NEUTRAL, PIPELINE } from "../colours";
 import { StageName, Stat, TableCard } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
 import { bytes, chartText, cores, figure, milliseconds, plural } from "../format";
-import type { Job, JobEvent, Span, TrainingMetric, TrainingResult as Result } from "../types";
+import type { Job, JobEvent, TrainingMetric, TrainingResult as Result } from "../types";
 import { NewModel, Resume } from "./NewModel";
 import { Timeline } from "./Timeline";
 
@@ -22,7 +22,7 @@ export function TrainingResult({
         <Curves events={events} history={result?.history} />
         {result && result.timeline.length > 0 && (
           <Timeline
-            spans={result.timeline as Span[]}
+            spans={result.timeline}
             note={`one ${result.basis} step; F is forward, B backward, grey the update, and gaps are bubbles`}
           />
         )}
