@@ -31,14 +31,7 @@ from partitioner.plan.summary import Estimate, summarise_plan
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import blockers_first
 from partitioner.progress import Progress
-from partitioner.spec import (
-    ONE_OR_MORE,
-    Flag,
-    JobLimit,
-    Role,
-    invalid,
-    option,
-)
+from partitioner.spec import ONE_OR_MORE, Flag, JobLimit, Options, Role, invalid, option
 from partitioner.training.checks import best_micro_batches
 
 _MOST_STAGES_ON_CURVE = 8
@@ -93,6 +86,11 @@ def _nodes_of(cut: str) -> list[str]:
 Cut = Annotated[Sequence[str], ONE_OR_MORE, Field(min_length=1)]
 
 
+def _padded(targets: Sequence[CustomTarget], count: int) -> list[CustomTarget]:
+    """The last target stands in for further ones."""
+    return [*targets, *[targets[-1]] * count][:count]
+
+
 class Proposing(OnModel):
     command = "plan"
 
@@ -134,17 +132,17 @@ class Spec(Proposing):
     )
 
     def request(self, graph: Graph) -> Request:
-        costs = CostModel(graph, graph.fixed_batch or self.batch_size, self.training)
+        costs = CostModel(graph, self.batch_size, self.training)
         pinned = groups_from_cuts(graph, self.pin) if self.pin else []
-        slots = per_stage(graph, self.targets, self.stages)
-        return Request(costs, slots, self.objective == "latency", self.keep_tied, pinned)
+        targets = per_stage(graph, self.targets, self.stages)
+        return Request(costs, targets, self.objective == "latency", self.keep_tied, pinned)
 
     @classmethod
-    def for_job(cls, graph: Graph, plan: Plan, options: dict[str, Any]) -> Self:
-        own = [CustomTarget.of(str(stage.target), stage.machine) for stage in plan.stages]
-        spec = cls(**{"stages": max(2, len(options.get("targets") or own)), **options})
-        padded = [*own, *[own[-1]] * limits.MAX_STAGES]
-        return spec.model_copy(update={"targets": spec.targets or padded[: spec.stages]})
+    def for_job(cls, graph: Graph, plan: Plan, options: Options) -> Self:
+        planned = [CustomTarget.of(str(stage.target), stage.machine) for stage in plan.stages]
+        spec = cls(**{"stages": max(2, len(options.get("targets") or planned)), **options})
+        count = min(spec.stages, limits.MAX_STAGES)
+        return spec.model_copy(update={"targets": spec.targets or _padded(planned, count)})
 
     def check(self, graph: Graph, plan: Plan) -> None:
         graph.require_runnable()
@@ -162,17 +160,17 @@ def run(spec: Spec) -> Proposal[Result]:
     `seconds` is the search's budget. `profile` measures the targets first, as `auto` always does,
     and `measure` runs the few best plans and keeps the winner.
     """
-    loaded, progress = spec.open()
-    graph = loaded.graph
+    model, progress = spec.open()
+    graph = model.graph
     if spec.measure or spec.profile:
         graph.require_runnable()
     request = spec.request(graph)
     if spec.measure and spec.training:
-        raise invalid("Only plans for inference can be measured here.")
-    names = [slot.target for slot in request.slots]
+        raise invalid("Only plans for inference can be measured here. Leave out `measure`.")
+    names = [target.runtime.name for target in request.targets]
     if spec.profile or AUTO in names:
         profiling = profile.Spec(
-            model=loaded,
+            model=model,
             target_names=names,
             batch_size=request.costs.batch_size,
             training=spec.training,
@@ -187,14 +185,10 @@ def run(spec: Spec) -> Proposal[Result]:
     plan = first_choice = Plan.from_placed(graph, planner.placed(solution))
     trials: list[MeasuredPlan] = []
     if spec.measure:
-        others = [
-            Plan.from_placed(graph, planner.placed(s))
-            for s in runners_up(planner.problem(), _PLANS_MEASURED)
-        ]
+        others = map(planner.placed, runners_up(planner.problem(), _PLANS_MEASURED))
+        plans = dict.fromkeys([plan, *(Plan.from_placed(graph, placed) for placed in others)])
         with progress.span(0.65, 1), explaining_guesses(graph):
-            plan, trials = _race(
-                loaded, [*dict.fromkeys([plan, *others])][:_PLANS_MEASURED], request, progress
-            )
+            plan, trials = _measure(model, list(plans)[:_PLANS_MEASURED], request, progress)
     estimate = _estimate(request, plan)
     report: Result = {
         **plan.to_dict(),
@@ -215,11 +209,11 @@ def _estimate(request: Request, plan: Plan, threads: Sequence[int] | None = None
 
 
 def _curve(request: Request, count: int, chosen: Estimate) -> list[CurvePoint]:
-    """Other stage counts, each from a quick search. The last target stands in for further ones."""
+    """Other stage counts, each from a quick search."""
     graph, points = request.costs.graph, []
     for stages in sorted({*range(1, min(_MOST_STAGES_ON_CURVE, len(graph.operations)) + 1), count}):
-        slots = [*request.slots, *[request.slots[-1]] * stages][:stages]
-        planner = Planner(replace(request, slots=slots, for_latency=False, pinned=()))
+        targets = _padded(request.targets, stages)
+        planner = Planner(replace(request, targets=targets, for_latency=False, pinned=()))
         try:
             plan = Plan.from_placed(graph, planner.placed(planner.best(0)))
         except StagecutError:
@@ -233,11 +227,11 @@ def _curve(request: Request, count: int, chosen: Estimate) -> list[CurvePoint]:
 def _advice(request: Request, plan: Plan, estimate: Estimate) -> list[str]:
     graph, count, rate = request.costs.graph, len(plan.stages), estimate["throughput"]
     if count == 1:
-        return ["Not splitting is best here."] if len(request.slots) > 1 else []
+        return ["Not splitting is best here."] if len(request.targets) > 1 else []
     if rate is None or request.for_latency:
         return []
     able = {}
-    for target in dict.fromkeys(request.slots):
+    for target in dict.fromkeys(request.targets):
         whole = _estimate(request, Plan.whole(graph, target))
         if whole["stages"][0]["fits"] and not whole["stages"][0]["obstacles"]:
             able[target] = whole["throughput"] or 0.0
@@ -245,13 +239,13 @@ def _advice(request: Request, plan: Plan, estimate: Estimate) -> list[str]:
         return ["The whole model fits on none of these targets, so it has to be split."]
     advice = []
     best = max(able, key=able.__getitem__)
-    local = not any(slot.is_emulated or slot.threads for slot in request.slots)
+    local = not any(target.is_emulated or target.threads for target in request.targets)
     unsplit = _estimate(request, Plan.whole(graph, best), [count] if local else None)["throughput"]
     if unsplit and unsplit >= rate:
         where = f"with the same {count} cores" if local else f"on '{best.name}' alone"
         advice.append(f"Not splitting would be faster: about {unsplit:,.0f} samples/s {where}.")
-    replicas = sum(able.get(slot, 0.0) for slot in request.slots)
-    if replicas > rate and able.keys() == set(request.slots):
+    replicas = sum(able.get(target, 0.0) for target in request.targets)
+    if replicas > rate and able.keys() == set(request.targets):
         advice.append(
             f"The whole model fits on each target, and {count} independent replicas would give "
             f"about {replicas:,.0f} samples/s, against {rate:,.0f}."
@@ -259,7 +253,7 @@ def _advice(request: Request, plan: Plan, estimate: Estimate) -> list[str]:
     return advice
 
 
-def _race(
+def _measure(
     model: Model, plans: list[Plan], request: Request, progress: Progress
 ) -> tuple[Plan, list[MeasuredPlan]]:
     batch = request.costs.batch_size

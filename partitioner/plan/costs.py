@@ -6,7 +6,6 @@ tensor that enters or leaves it. Moving and computing do not overlap. Arrays fol
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -27,11 +26,11 @@ _ASSUMED_PARALLEL_SHARE = 0.85
 _TRAINING_COPIES = 4
 
 
-def rough_seconds(graph: Graph, target: Runtime, samples: float) -> Floats:
+def rough_seconds(graph: Graph, runtime: Runtime, samples: float) -> Floats:
     """From FLOPs and bytes alone: the arithmetic, and the traffic of tensors and weights."""
-    if target.node_seconds:
-        return np.array([samples * target.node_seconds(graph, node) for node in graph.operations])
-    speed, columns = target.speed, graph.columns
+    if runtime.node_seconds:
+        return np.array([samples * runtime.node_seconds(graph, node) for node in graph.operations])
+    speed, columns = runtime.speed, graph.columns
     arithmetic = columns.flops * (samples / speed.flops_per_second)
     traffic = (samples * columns.output_bytes + columns.weight_bytes) / speed.bytes_per_second
     return speed.node_seconds + arithmetic + traffic
@@ -47,41 +46,42 @@ class Rates:
     latency: float
     profiled: bool
 
+    def seconds(self, rows: Rows) -> float:
+        return self.call + float(self.nodes[rows].sum())
 
-@dataclass(frozen=True)
+
 class CostModel:
-    graph: Graph
-    batch_size: int = 1
-    training: bool = False
+    def __init__(self, graph: Graph, batch_size: int = 1, training: bool = False) -> None:
+        self.graph, self.training = graph, training
+        self.batch_size = graph.fixed_batch or batch_size
+        # Sizes in the graph are for one sample, unless the model fixes its batch.
+        self.samples = batch_size if graph.fixed_batch is None else 1
 
-    @cached_property
-    def samples(self) -> int:
-        """Sizes in the graph are for one sample, unless the model fixes its batch."""
-        return self.batch_size if self.graph.fixed_batch is None else 1
+    def profile(self, runtime: Runtime) -> Profile | None:
+        found = profiles.find(self.graph, runtime.name, self.batch_size, self.training)
+        return found if found and not found.failure else None
 
-    def profile(self, target: str) -> Profile | None:
-        return profiles.find(self.graph, target, self.batch_size, self.training)
-
-    def choices(self, custom: CustomTarget) -> list[CustomTarget]:
+    def choices(self, target: CustomTarget) -> list[CustomTarget]:
         """What `auto` may stand for. Once some are profiled, guesses no longer compete."""
-        if custom.target != runtimes.AUTO:
-            return [custom]
-        names = [target.name for target in runtimes.exact(self.graph.format, self.training)]
-        measured = [name for name in names if (p := self.profile(name)) and not p.failure]
-        label = custom.name if custom.name != runtimes.AUTO else None
-        return [replace(custom, name=label or name, target=name) for name in measured or names]
+        if target.target != runtimes.AUTO:
+            return [target]
+        exact = runtimes.exact(self.graph.format, self.training)
+        profiled = [runtime for runtime in exact if self.profile(runtime)]
+        machine = (
+            replace(target.machine, name="") if target.name == runtimes.AUTO else target.machine
+        )
+        return [CustomTarget.of(runtime.name, machine) for runtime in profiled or exact]
 
     def rates(self, target: CustomTarget, threads: int | None = None) -> Rates:
         runtime, machine = target.runtime, target.machine
-        profile = self.profile(runtime.name)
-        if profile and not profile.failure:
+        if profile := self.profile(runtime):
             seconds = np.add(profile.forward, profile.backward or 0.0)
             call, share = profile.call_seconds, profile.parallel_share
         else:
             work = 1 + _BACKWARD_WORK * self.training
             seconds = work * rough_seconds(self.graph, runtime, self.samples)
             share = 0.0 if runtime.emulated else _ASSUMED_PARALLEL_SHARE
-            call, profile = runtime.speed.call_seconds, None
+            call = runtime.speed.call_seconds
         pace = machine.slowdown * (1 - share + share / (threads or machine.threads or 1))
         in_runtime = profile.seconds_per_byte * machine.slowdown if profile else 0.0
         handover = TRAINING_CALL_SECONDS if self.training else _HANDOVER_SECONDS
@@ -97,9 +97,9 @@ class CostModel:
         """In training, a gradient of the same size comes back."""
         return tensor.nbytes * self.samples * (2 if self.training else 1)
 
-    def held_bytes(self, target: str) -> Floats:
+    def held_bytes(self, runtime: Runtime) -> Floats:
         """Memory that adds up over a stage: weights, and in training, kept activations."""
-        weights = self.graph.columns.weight_bytes * runtimes.get(target).weight_scale
+        weights = self.graph.columns.weight_bytes * runtime.weight_scale
         if not self.training:
             return weights
         return weights * _TRAINING_COPIES + self.samples * self.graph.columns.output_bytes
@@ -108,10 +108,10 @@ class CostModel:
         """Memory that a node needs only while it runs: its inputs and outputs."""
         return self.samples * (self.graph.columns.read_bytes + self.graph.columns.output_bytes)
 
-    def memory_bytes(self, rows: Rows | slice, target: str) -> int:
+    def memory_bytes(self, rows: Rows | slice, runtime: Runtime) -> int:
         """Without the runtime's own footprint. A layer called twice counts twice."""
-        return round(float(self.held_bytes(target)[rows].sum() + self.working_bytes()[rows].max()))
+        return round(float(self.held_bytes(runtime)[rows].sum() + self.working_bytes()[rows].max()))
 
-    def bytes_alone(self, target: str) -> Floats:
+    def bytes_alone(self, runtime: Runtime) -> Floats:
         """The memory of each node as a stage of its own."""
-        return (self.held_bytes(target) + self.working_bytes()).round()
+        return (self.held_bytes(runtime) + self.working_bytes()).round()

@@ -6,32 +6,27 @@ from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.graph.order import ancestors_first
 from partitioner.plan.validate import blockers_first
+from partitioner.spec import listed
 
 
 def groups_from_cuts(graph: Graph, cuts: Sequence[str | Sequence[str]]) -> list[list[str]]:
     """A cut is one node, or several where a stage ends in more than one branch."""
-    with blockers_first(graph):
-        return _groups(graph, cuts)
-
-
-def _groups(graph: Graph, cuts: Sequence[str | Sequence[str]]) -> list[list[str]]:
     marked = {marker.name: marker.source for marker in graph.markers}
     placed = {node.id for node in graph.nodes if node.is_input}
     groups = []
-    for ends in [cuts] if isinstance(cuts, str) else cuts:
-        names = [ends] if isinstance(ends, str) else list(ends)
-        nodes, cut = [graph.node(marked.get(name, name)).id for name in names], names[-1]
-        if all(graph.by_id[node].is_input for node in nodes):
-            raise _impossible(cut, "it is a model input, so the stage would compute nothing")
-        if placed.issuperset(nodes):
-            raise _impossible(
-                cut, "an earlier cut already includes it; give cuts in order, from input to output"
-            )
-        group = ancestors_first(nodes, lambda key: graph.parents(graph.by_id[key]), placed)
-        placed.update(group)
-        groups.append(group)
-        if len(placed) == len(graph.nodes):
-            raise _impossible(cut, "no node would be left for the next stage")
+    with blockers_first(graph):
+        for names in map(listed, listed(cuts)):
+            nodes, cut = [graph.node(marked.get(name, name)).id for name in names], names[-1]
+            if all(graph.by_id[node].is_input for node in nodes):
+                raise _impossible(cut, "it is a model input, so the stage would compute nothing")
+            if placed.issuperset(nodes):
+                remedy = "give cuts in order, from input to output"
+                raise _impossible(cut, f"an earlier cut already includes it; {remedy}")
+            group = ancestors_first(nodes, lambda key: graph.parents(graph.by_id[key]), placed)
+            placed.update(group)
+            groups.append(group)
+            if len(placed) == len(graph.nodes):
+                raise _impossible(cut, "no node would be left for the next stage")
     return [*groups, [node.id for node in graph.nodes if node.id not in placed]]
 
 

@@ -1,7 +1,8 @@
 """Stages from split markers: the pieces left when the marked edges are removed."""
 
-from collections import deque
 from graphlib import CycleError, TopologicalSorter
+
+import networkx
 
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph, Marker
@@ -11,18 +12,16 @@ def marked_groups(graph: Graph) -> list[list[str]]:
     markers = [marker for marker in graph.markers if not graph.by_id[marker.source].is_input]
     if not markers:
         return [[node.id for node in graph.operations]]
-    neighbours = _unmarked_neighbours(graph, markers)
-    piece_of: dict[str, int] = {}
-    pieces: list[list[str]] = []
-    for node in graph.operations:
-        if node.id not in piece_of:
-            members = list(_explore(neighbours, node.id))
-            piece_of.update(dict.fromkeys(members, len(pieces)))
-            pieces.append(members)
+    joined = _without_markers(graph, markers)
+    position = {node: index for index, node in enumerate(joined)}
+    pieces = [
+        sorted(piece, key=position.__getitem__) for piece in networkx.connected_components(joined)
+    ]
+    piece_of = {node: index for index, piece in enumerate(pieces) for node in piece}
     sorter = TopologicalSorter[int](dict.fromkeys(range(len(pieces)), ()))
     for marker in markers:
         if piece_of[marker.source] == piece_of[marker.sink]:
-            raise _bypassed(marker, neighbours)
+            raise _bypassed(marker, joined)
         sorter.add(piece_of[marker.sink], piece_of[marker.source])
     try:
         return [pieces[index] for index in sorter.static_order()]
@@ -35,38 +34,21 @@ def marked_groups(graph: Graph) -> list[list[str]]:
         ) from None
 
 
-def _unmarked_neighbours(graph: Graph, markers: list[Marker]) -> dict[str, list[str]]:
+def _without_markers(graph: Graph, markers: list[Marker]) -> networkx.Graph:
     """Inputs and masks go straight to whoever reads them, so they join nothing."""
     marked = {(marker.source, marker.sink) for marker in markers if not marker.bypassed}
-    neighbours: dict[str, list[str]] = {node.id: [] for node in graph.operations}
+    joined = networkx.empty_graph([node.id for node in graph.operations])
     for node in graph.operations:
         for tensor in node.reads:
             parent = graph.producers[tensor]
             joins = not parent.is_input and graph.tensors[tensor].kind == "value"
             if joins and (parent.id, node.id) not in marked:
-                neighbours[parent.id].append(node.id)
-                neighbours[node.id].append(parent.id)
-    return neighbours
+                joined.add_edge(parent.id, node.id)
+    return joined
 
 
-def _explore(neighbours: dict[str, list[str]], start: str) -> dict[str, str]:
-    """Every node connected to `start`, with the node it was first reached from."""
-    reached_from = {start: start}
-    queue = deque([start])
-    while queue:
-        current = queue.popleft()
-        for neighbour in neighbours[current]:
-            if neighbour not in reached_from:
-                reached_from[neighbour] = current
-                queue.append(neighbour)
-    return reached_from
-
-
-def _bypassed(marker: Marker, neighbours: dict[str, list[str]]) -> StagecutError:
-    reached_from = _explore(neighbours, marker.sink)
-    path = [marker.source]
-    while path[-1] != marker.sink:
-        path.append(reached_from[path[-1]])
+def _bypassed(marker: Marker, joined: networkx.Graph) -> StagecutError:
+    path = networkx.single_source_shortest_path(joined, marker.sink)[marker.source][::-1]
     return StagecutError(
         "invalid_markers",
         f"The marker '{marker.name}' splits nothing, because its two ends are also joined by the "

@@ -15,7 +15,7 @@ from partitioner.plan import cuts, markers, runtimes
 from partitioner.plan.costs import CostModel
 from partitioner.plan.machine import THIS_MACHINE, Machine, MachineDict
 from partitioner.plan.planner import Placed, Planner, Request
-from partitioner.plan.target import CustomTarget, as_custom
+from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import (
     blockers_first,
     check_assignment,
@@ -94,10 +94,9 @@ class Plan:
     ) -> "Plan":
         """The stages with the highest estimated throughput. `auto_split` has more to offer."""
         graph = _graph(model)
-        costs = CostModel(graph, graph.fixed_batch or 1)
-        slots = per_stage(graph, targets, stages)
+        request = Request(CostModel(graph), per_stage(graph, targets, stages))
         with blockers_first(graph):
-            planner = Planner(Request(costs, slots))
+            planner = Planner(request)
             return cls.from_placed(graph, planner.placed(planner.best(seconds)))
 
     @classmethod
@@ -114,10 +113,11 @@ class Plan:
     @classmethod
     def from_placed(cls, model: Graph | HasGraph, placed: Placed) -> "Plan":
         """From a list of (nodes, target)."""
-        return cls._assemble(_graph(model), *map(list, zip(*placed, strict=True)))
+        groups, targets = zip(*placed, strict=True)
+        return cls._assemble(_graph(model), groups, targets)
 
     @classmethod
-    def _assemble(cls, graph: Graph, groups: list[Any], targets: Targets) -> "Plan":
+    def _assemble(cls, graph: Graph, groups: Sequence[Sequence[str]], targets: Targets) -> "Plan":
         plan = cls(tuple(Stage(tuple(group)) for group in groups))
         return plan.with_targets(graph, targets).checked(graph)
 
@@ -133,7 +133,7 @@ class Plan:
         if not targets:
             return self
         chosen = per_stage(_graph(model), targets, len(self.stages))
-        return Plan(tuple(stage.on(own) for stage, own in zip(self.stages, chosen, strict=True)))
+        return Plan(tuple(map(Stage.on, self.stages, chosen)))
 
     def with_half_transfer(self, numbers: Collection[int]) -> "Plan":
         """The same plan, with float16 transfer after the stages of these numbers, from 1."""
@@ -152,14 +152,11 @@ class Plan:
         graph = _graph(model)
         stage_of = check_assignment(graph, [stage.nodes for stage in self.stages])
         groups = place_inputs(graph, stage_of, len(self.stages))
-        return Plan(
-            tuple(
-                replace(stage, nodes=tuple(group)).on(
-                    per_stage(graph, stage.custom or stage.target, 1)[0]
-                )
-                for group, stage in zip(groups, self.stages, strict=True)
-            )
-        )
+        stages = []
+        for group, stage in zip(groups, self.stages, strict=True):
+            (target,) = per_stage(graph, stage.custom or stage.target, 1)
+            stages.append(replace(stage, nodes=tuple(group)).on(target))
+        return Plan(tuple(stages))
 
     def to_dict(self) -> PlanDict:
         return {"version": PLAN_VERSION, "stages": [stage.to_dict() for stage in self.stages]}
@@ -211,7 +208,7 @@ def per_stage(graph: Graph, targets: Targets, count: int) -> list[CustomTarget]:
             f"The plan has {plural(count, 'stage')} but {len(given)} targets. "
             "Give one target for all stages, or one for each.",
         )
-    chosen = [as_custom(target) for target in given]
+    chosen = [CustomTarget.parse(t) if isinstance(t, str) else t for t in given]
     for target in chosen:
         runtimes.choose(target.target, graph.format)
     return chosen * count if len(chosen) == 1 else chosen

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from partitioner.errors import StagecutError
-from partitioner.plan import runtimes
 from partitioner.plan.costs import CostModel
 from partitioner.plan.fusion import fused_pairs, quantised_pairs
 from partitioner.plan.search.problem import Device, Flow, Lineup, Problem
@@ -20,13 +19,13 @@ Placed = list[tuple[list[str], CustomTarget]]
 
 @dataclass(frozen=True)
 class Request:
-    """`slots` has a target for each stage. For latency, a slot may be left empty.
+    """`targets` has one for each stage. For latency, some may go unused.
 
     `pinned` are the node groups that fixed cuts leave, first to last.
     """
 
     costs: CostModel
-    slots: Sequence[CustomTarget]
+    targets: Sequence[CustomTarget]
     for_latency: bool = False
     keep_tied: bool = False
     pinned: Sequence[Sequence[str]] = ()
@@ -34,19 +33,19 @@ class Request:
 
 class Planner:
     def __init__(self, request: Request) -> None:
-        check_stage_count(len(request.slots))
+        check_stage_count(len(request.targets))
         self._request, self._graph = request, request.costs.graph
         self._nodes = self._graph.operations
         self._unit = {node.id: index for index, node in enumerate(self._nodes)}
-        if len(request.slots) > len(self._nodes) and not request.for_latency:
+        if len(request.targets) > len(self._nodes) and not request.for_latency:
             raise StagecutError(
                 "invalid_plan",
                 f"The model has {plural(len(self._nodes), 'computing node')}, too few for "
-                f"{len(request.slots)} stages. Ask for fewer stages.",
+                f"{len(request.targets)} stages. Ask for fewer stages.",
             )
-        options = [request.costs.choices(slot) for slot in request.slots]
-        self._choices = list(dict.fromkeys(choice for own in options for choice in own))
-        self._slots = [[self._choices.index(choice) for choice in own] for own in options]
+        options = [request.costs.choices(target) for target in request.targets]
+        self._choices = list(dict.fromkeys(chain(*options)))
+        self._slots = [list(map(self._choices.index, choices)) for choices in options]
 
     def best(self, seconds: float, check: Callable[[], None] = lambda: None) -> Solution:
         solution = solve(self.problem(), seconds, check)
@@ -76,13 +75,13 @@ class Planner:
     def _device(self, choice: CustomTarget) -> Device:
         costs = self._request.costs
         rates = costs.rates(choice)
-        obstacles = runtimes.get(choice.target).obstacles(self._graph, self._unit)
+        obstacles = choice.runtime.obstacles(self._graph, self._unit)
         times = rates.nodes.copy()
         for barred in obstacles.values():
             times[self._graph.columns.rows(barred)] = math.inf
         return Device(
             times.tolist(),
-            costs.held_bytes(choice.target).tolist(),
+            costs.held_bytes(choice.runtime).tolist(),
             choice.memory_limit or math.inf,
             rates.per_byte,
             rates.call + rates.latency * self._request.for_latency,
@@ -103,7 +102,8 @@ class Planner:
         for index, node in enumerate(self._nodes):
             for weight in node.weights:
                 # A shared scalar, such as an epsilon, ties nothing.
-                users.setdefault(weight.id, []).extend([index] * (weight.count > 1))
+                if weight.count > 1:
+                    users.setdefault(weight.id, []).append(index)
         return [pair for units in users.values() for pair in pairwise(units)]
 
     def placed(self, solution: Solution) -> Placed:
@@ -115,12 +115,10 @@ class Planner:
     def _nothing_fits(self, proven: bool) -> StagecutError:
         """Name the limit that stands in the way."""
         request, costs = self._request, self._request.costs
-        devices = [self._device(choice) for choice in self._choices]
-        alone = {choice: costs.bytes_alone(choice.target) for choice in self._choices}
+        times = {choice: self._device(choice).times for choice in self._choices}
+        alone = {choice: costs.bytes_alone(choice.runtime) for choice in self._choices}
         for unit, node in enumerate(self._nodes):
-            able = [
-                c for c, d in zip(self._choices, devices, strict=True) if d.times[unit] < math.inf
-            ]
+            able = [choice for choice in self._choices if times[choice][unit] < math.inf]
             if not able:
                 return _no_plan(f"none of the targets can run '{node.id}'. Add one that can.")
             need = {choice: alone[choice][unit] for choice in able}
@@ -133,27 +131,24 @@ class Planner:
                     "batch or precision. A dense layer can be sliced into parts: select it in "
                     "the studio, or use `stagecut slice`."
                 )
-        held = [
-            name
-            for name, on in (
-                ("tied nodes", request.keep_tied),
-                ("pinned cuts", request.pinned),
-                ("quantised groups", any(quantised_pairs(self._graph))),
-            )
-            if on
-        ]
+        constraints = {
+            "tied nodes": request.keep_tied,
+            "pinned cuts": request.pinned,
+            "quantised groups": any(quantised_pairs(self._graph)),
+        }
+        held = [name for name, applies in constraints.items() if applies]
         also = f", with the {' and '.join(held)}" if held else ""
-        if limited := [slot for slot in request.slots if slot.memory_limit]:
-            total = sum(slot.memory_limit or 0 for slot in limited) / 1e6
-            whole = costs.memory_bytes(slice(None), self._choices[0].target) / 1e6
+        if limited := [target for target in request.targets if target.memory_limit]:
+            total = sum(target.memory_limit or 0 for target in limited) / 1e6
+            whole = costs.memory_bytes(slice(None), self._choices[0].runtime) / 1e6
             return _no_plan(
                 f"the model needs about {whole:.3g} MB, and {'no' if proven else 'no tried'} cut "
                 "shares that out within the memory limits of "
-                f"{name_some(sorted({slot.name for slot in limited}))} ({total:.3g} MB in all)"
+                f"{name_some(sorted({target.name for target in limited}))} ({total:.3g} MB in all)"
                 f"{also}. Add a stage or raise a limit."
             )
         return _no_plan(
-            f"{plural(len(request.slots), 'stage')} cannot be formed on these targets{also}. "
+            f"{plural(len(request.targets), 'stage')} cannot be formed on these targets{also}. "
             "Change their number."
         )
 

@@ -1,7 +1,6 @@
 """Measured times for a graph's nodes, and the folder that keeps them."""
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -10,7 +9,7 @@ import uuid
 from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import platformdirs
@@ -26,7 +25,7 @@ class Profile:
 
     `forward` and `backward` follow `Graph.operations`. `seconds_per_byte` is the runtime's own
     price for tensors that enter or leave a stage. `parallel_share` is the part of the work that
-    more threads speed up. A target that cannot run the model has only a `failure`.
+    more threads speed up. A runtime that cannot run the model has only a `failure`.
     """
 
     forward: list[float]
@@ -42,7 +41,7 @@ class Profile:
 _measured_on: ContextVar[str | None] = ContextVar("the processor of profiles", default=None)
 
 
-@functools.cache
+@cache
 def own_processor() -> str:
     """Not the host's name: workers on the same hardware share their profiles."""
     with contextlib.suppress(OSError, StopIteration):
@@ -66,12 +65,12 @@ def known_processors() -> list[str]:
     return sorted({own_processor(), *registered})
 
 
-def best_measured(graph: Graph, targets: Collection[str], batch_size: int, training: bool) -> str:
-    """The processor that has profiled most of the targets, and of several, the latest to do so."""
+def best_measured(graph: Graph, runtimes: Collection[str], batch_size: int, training: bool) -> str:
+    """The processor that has profiled most of the runtimes, and of several, the latest to do so."""
 
     def coverage(processor: str) -> tuple[int, int]:
         with measured_on(processor):
-            found = {name: find(graph, name, batch_size, training) for name in targets}
+            found = {name: find(graph, name, batch_size, training) for name in runtimes}
             usable = [name for name, profile in found.items() if profile and not profile.failure]
             times = [_path(graph, name, batch_size, training).stat().st_mtime_ns for name in usable]
         return len(usable), max(times, default=0)
@@ -90,23 +89,23 @@ def measured_on(processor: str) -> Iterator[None]:
 
 
 def _folder() -> Path:
-    cache = os.environ.get("STAGECUT_CACHE_DIR") or platformdirs.user_cache_dir("stagecut")
-    return Path(cache) / "profiles"
+    root = os.environ.get("STAGECUT_CACHE_DIR") or platformdirs.user_cache_dir("stagecut")
+    return Path(root) / "profiles"
 
 
 def _digest(key: object) -> str:
     return hashlib.sha256(repr(key).encode()).hexdigest()
 
 
-def _path(graph: Graph, target: str, batch_size: int, training: bool) -> Path:
+def _path(graph: Graph, runtime: str, batch_size: int, training: bool) -> Path:
     """Times depend on the graph and the machine, and not on the values of the weights."""
     processor = _measured_on.get() or own_processor()
-    key = [PROFILE_VERSION, graph.digest, target, batch_size, training, processor]
+    key = [PROFILE_VERSION, graph.digest, runtime, batch_size, training, processor]
     return _folder() / f"{_digest(key)}.json"
 
 
-def find(graph: Graph, target: str, batch_size: int, training: bool) -> Profile | None:
-    path = _path(graph, target, batch_size, training)
+def find(graph: Graph, runtime: str, batch_size: int, training: bool) -> Profile | None:
+    path = _path(graph, runtime, batch_size, training)
     try:
         return _read(path, path.stat().st_mtime_ns)
     except (OSError, ValueError, TypeError):
@@ -118,9 +117,9 @@ def _read(path: Path, _modified: int) -> Profile:
     return Profile(**json.loads(path.read_bytes()))
 
 
-def keep(graph: Graph, target: str, batch_size: int, training: bool, profile: Profile) -> None:
+def keep(graph: Graph, runtime: str, batch_size: int, training: bool, profile: Profile) -> None:
     register_processor()
-    _write(_path(graph, target, batch_size, training), json.dumps(asdict(profile)))
+    _write(_path(graph, runtime, batch_size, training), json.dumps(asdict(profile)))
 
 
 def _write(path: Path, text: str) -> None:

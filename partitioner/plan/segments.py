@@ -11,14 +11,15 @@ def largest_segments(
     """Stages in order, each with whether it is the accelerator's.
 
     The two sides take turns at everything that they can reach, so no segment waits on itself
-    through the other side, and none could be longer.
+    through the other side, and none could be longer. The accelerator has the even turns.
     """
     left_behind = set(unsupported)
     while True:
         turn: dict[str, int] = {}
         for node in graph.operations:
             earliest = max((turn.get(parent, 0) for parent in graph.parents(node)), default=0)
-            turn[node.id] = earliest + (earliest + (node.id in left_behind)) % 2
+            is_right_side = (earliest % 2 == 1) == (node.id in left_behind)
+            turn[node.id] = earliest if is_right_side else earliest + 1
         segments: dict[int, list[str]] = {}
         for node_id, number in turn.items():
             segments.setdefault(number, []).append(node_id)

@@ -80,7 +80,7 @@ def summarise_plan(
     threads: Sequence[int] | None = None,
 ) -> Estimate:
     """Each stage is taken to have cores of its own. Times are None while shapes are unknown."""
-    costs, wired = CostModel(graph, graph.fixed_batch or batch_size, training), wire(graph, plan)
+    costs, wired = CostModel(graph, batch_size, training), wire(graph, plan)
     halved = set() if training else {tensor for stage in wired for tensor in stage.halved}
     stages = [_stage(costs, s, halved, threads[s.index] if threads else None) for s in wired]
     times = [stage["time_ms"] or 0.0 for stage in stages]
@@ -109,7 +109,7 @@ def _basis(stages: list[StageEstimate]) -> str:
     basis = PROFILED if all(stage["profiled"] for stage in others) else UNPROFILED
     if not modelled:
         return basis
-    return f"{basis if others else 'estimated'}{', and' * bool(others)} from {_SMAUG_BASIS}"
+    return f"{basis}, and from {_SMAUG_BASIS}" if others else f"estimated from {_SMAUG_BASIS}"
 
 
 def _stage(
@@ -117,58 +117,55 @@ def _stage(
 ) -> StageEstimate:
     graph, columns = costs.graph, costs.graph.columns
     rows = columns.rows(stage.nodes)
-    options = []
-    for choice in costs.choices(CustomTarget.of(stage.runtime, stage.machine)):
-        rates = costs.rates(choice, threads)
-        obstacles = runtimes.get(choice.target).obstacles(graph, stage.nodes)
-        options.append((rates.call + float(rates.nodes[rows].sum()), choice, rates, obstacles))
-    compute, choice, rates, obstacles = min(
-        options, key=lambda option: (bool(option[3]), option[0])
-    )
+
+    def drawbacks(choice: CustomTarget) -> tuple[bool, float]:
+        seconds = costs.rates(choice, threads).seconds(rows)
+        return bool(choice.runtime.obstacles(graph, stage.nodes)), seconds
+
+    choices = costs.choices(stage.target)
+    target = min(choices, key=drawbacks) if len(choices) > 1 else choices[0]
+    rates, obstacles = costs.rates(target, threads), target.runtime.obstacles(graph, stage.nodes)
     crossing = (*stage.inputs, *stage.outputs)
     moved = sum(costs.moved_bytes(graph.tensors[key]) / (1 + (key in halved)) for key in crossing)
     weighted = (graph.operations[row] for row in rows[columns.has_weights[rows]].tolist())
     weights = {weight.id: weight for node in weighted for weight in node.weights}.values()
-    memory = costs.memory_bytes(rows, choice.target)
-    fits = memory <= (choice.memory_limit or memory)
+    memory = costs.memory_bytes(rows, target.runtime)
+    fits = memory <= (target.memory_limit or memory)
     return {
-        "target": choice.target,
+        "target": target.runtime.name,
         "profiled": rates.profiled,
         "node_count": len(stage.nodes),
         "params": sum(weight.count for weight in weights),
         "weight_bytes": sum(weight.nbytes for weight in weights),
         "flops": int(columns.flops[rows].sum()),
-        "time_ms": (compute + moved * rates.per_byte) * 1e3,
+        "time_ms": (rates.seconds(rows) + moved * rates.per_byte) * 1e3,
         "transfer_ms": moved * rates.per_byte * 1e3,
         "link_latency_ms": rates.latency * 1e3,
         "memory_bytes": memory,
-        "memory_limit": choice.memory_limit,
+        "memory_limit": target.memory_limit,
         "fits": fits,
-        "heaviest": [] if fits else _heaviest(costs, rows, choice),
+        "heaviest": [] if fits else _heaviest(costs, rows, target),
         "obstacles": [{"reason": reason, "nodes": found} for reason, found in obstacles.items()],
     }
 
 
-def _heaviest(costs: CostModel, rows: Rows, choice: CustomTarget) -> list[HeavyNode]:
+def _heaviest(costs: CostModel, rows: Rows, target: CustomTarget) -> list[HeavyNode]:
     """The few nodes that take most of the memory, and whether each would fit on its own."""
-    ids, sizes = costs.graph.columns.ids, costs.bytes_alone(choice.target)
+    ids, sizes = costs.graph.columns.ids, costs.bytes_alone(target.runtime)
     heaviest = rows[np.argsort(-sizes[rows], kind="stable")[:3]]
     return [
-        {"node": key, "bytes": size, "fits_alone": size <= (choice.memory_limit or 0)}
+        {"node": key, "bytes": size, "fits_alone": size <= (target.memory_limit or 0)}
         for key, size in zip(ids[heaviest], map(int, sizes[heaviest]), strict=True)
     ]
 
 
 def node_times(graph: Graph, plan: Plan, batch_size: int, training: bool) -> dict[str, float]:
     """Each node's estimated milliseconds on its stage's target."""
-    costs = CostModel(graph, graph.fixed_batch or batch_size, training)
+    costs = CostModel(graph, batch_size, training)
     times = dict.fromkeys(graph.by_id, 0.0)
     for stage in wire(graph, plan):
         rows = graph.columns.rows(stage.nodes)
-        options = (
-            costs.rates(choice).nodes[rows]
-            for choice in costs.choices(CustomTarget.of(stage.runtime, stage.machine))
-        )
+        options = (costs.rates(choice).nodes[rows] for choice in costs.choices(stage.target))
         fastest = 1e3 * min(options, key=np.sum)
         times.update(zip(graph.columns.ids[rows], fastest.tolist(), strict=True))
     return times

@@ -90,7 +90,7 @@ class CustomTarget:
     @classmethod
     def parse(cls, text: str) -> "CustomTarget":
         """`litert`, or with settings, `litert,memory=64MB,link=wifi,slowdown=4`."""
-        target, *parts = (part.strip() for part in text.split(","))
+        runtime, *parts = (part.strip() for part in text.split(","))
         written = {key.lower(): value for key, _, value in (p.partition("=") for p in parts)}
         given = {key: value.lower() for key, value in written.items()}
         link = given.get("link", "same-machine").replace("wi-fi", "wifi")
@@ -100,26 +100,28 @@ class CustomTarget:
                 f"one of {name_some([*LINK_PRESETS])}."
             )
         bandwidth, latency = LINK_PRESETS[link]
-        size = re.fullmatch(r"([\d.]+) ?([kmg]i?b|b|)", given.get("memory", "1"))
         try:
             return cls(
                 text,
-                target,
-                int(given["threads"]) if "threads" in given else None,
-                int(float(size[1]) * _UNITS[size[2]]) if "memory" in given else None,  # type: ignore[index]
-                float(given["bandwidth"]) if "bandwidth" in given else bandwidth,
-                float(given.get("latency", latency)),
-                float(given.get("slowdown", 1)),
-                written.get("resource"),
+                runtime,
+                threads=int(given["threads"]) if "threads" in given else None,
+                memory_limit=_size_in_bytes(given["memory"]) if "memory" in given else None,
+                bandwidth_mbps=float(given["bandwidth"]) if "bandwidth" in given else bandwidth,
+                latency_ms=float(given.get("latency", latency)),
+                slowdown=float(given.get("slowdown", 1)),
+                resource=written.get("resource"),
             )
-        except (ValueError, TypeError):
+        except ValueError:
             raise invalid_target(
                 f"'{text}' has a bad number. Write it like memory=64MB,threads=2."
             ) from None
 
 
-def as_custom(target: "str | CustomTarget") -> CustomTarget:
-    return target if isinstance(target, CustomTarget) else CustomTarget.parse(target)
+def _size_in_bytes(text: str) -> int:
+    size = re.fullmatch(r"([\d.]+) ?([kmg]i?b|b|)", text)
+    if size is None:
+        raise ValueError(text)
+    return int(float(size[1]) * _UNITS[size[2]])
 
 
 def _is_whole(value: Any) -> bool:

@@ -64,10 +64,10 @@ def check_assignment(graph: Graph, groups: Sequence[Sequence[str]]) -> np.ndarra
         )
     sources, sinks = stage_of[columns.edges.T]
     if (backward := columns.edges[sources > sinks]).size:
-        (parent, child), (later, own) = columns.ids[backward[0]], stage_of[backward[0]] + 1
+        (parent, child), (later, earlier) = columns.ids[backward[0]], stage_of[backward[0]] + 1
         raise StagecutError(
             "backward_edge",
-            f"'{child}' in stage {own} reads '{parent}' from the later stage {later}. "
+            f"'{child}' in stage {earlier} reads '{parent}' from the later stage {later}. "
             f"Data only flows forward: move '{parent}' earlier or '{child}' later.",
             {"edge": [parent, child]},
         )

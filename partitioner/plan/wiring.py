@@ -8,6 +8,7 @@ import numpy as np
 from partitioner.graph.graph import Graph
 from partitioner.plan.machine import THIS_MACHINE, Machine
 from partitioner.plan.plan import Plan
+from partitioner.plan.target import CustomTarget
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class WiredStage:
     machine: Machine = THIS_MACHINE
     # The outputs that travel as float16.
     halved: tuple[str, ...] = ()
+
+    @property
+    def target(self) -> CustomTarget:
+        return CustomTarget.of(self.runtime, self.machine)
 
 
 @dataclass(frozen=True)

@@ -24,12 +24,12 @@ class PlanEstimate(Estimate):
 
 @contextmanager
 def workers_profiles(
-    graph: Graph, targets: Iterable[str], batch_size: int = 1, training: bool = False
+    graph: Graph, runtimes: Iterable[str], batch_size: int = 1, training: bool = False
 ) -> Iterator[str]:
     """Use the profiles of the processor that is yielded. A job runs on one, so none are mixed."""
-    names = set(targets)
+    names = set(runtimes)
     if AUTO in names:
-        names |= {target.name for target in exact(graph.format, training)}
+        names |= {runtime.name for runtime in exact(graph.format, training)}
     processor = profiles.best_measured(graph, names, graph.fixed_batch or batch_size, training)
     with profiles.measured_on(processor):
         yield processor
@@ -38,8 +38,8 @@ def workers_profiles(
 def estimate_plan(
     graph: Graph, plan: Plan, batch_size: int, training: bool, with_node_times: bool
 ) -> PlanEstimate:
-    targets = [str(stage.target) for stage in plan.stages]
-    with workers_profiles(graph, targets, batch_size, training) as processor:
+    runtimes = [str(stage.target) for stage in plan.stages]
+    with workers_profiles(graph, runtimes, batch_size, training) as processor:
         micro_batches = best_micro_batches(graph, plan, batch_size) if training else 1
         summary = summarise_plan(graph, plan, batch_size, training, micro_batches)
         estimate = cast(PlanEstimate, {**summary, "plan": plan.to_dict(), "profiled_on": None})

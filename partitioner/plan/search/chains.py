@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,9 +29,8 @@ class _Family:
     def __init__(self, reduced: Reduced, down_sets: Collection[int]) -> None:
         self._reduced, count = reduced, len(reduced.members)
         sets = sorted(down_sets)
-        packed = np.frombuffer(
-            b"".join(s.to_bytes(count // 8 + 1, "little") for s in sets), np.uint8
-        )
+        as_bytes = b"".join(down_set.to_bytes(count // 8 + 1, "little") for down_set in sets)
+        packed = np.frombuffer(as_bytes, np.uint8)
         inside = np.unpackbits(packed.reshape(len(sets), -1), 1, count, "little").astype(bool)
         barred = np.isinf(reduced.times)
         times = np.where(barred, 0, reduced.times)
@@ -59,7 +58,7 @@ class _Family:
 
     @staticmethod
     def _totals(chosen: Any, values: Any) -> Any:
-        blocks = (chosen[start : start + 4096] for start in range(0, len(chosen), 4096))
+        blocks = _blocks(chosen, 4096)
         return np.hstack([values.astype(float) @ block.T.astype(float) for block in blocks])
 
     def loads(self, number: int, before: Any, after: Any) -> Any:
@@ -93,10 +92,13 @@ class _Family:
         moved -= ((first > 0) * sizes) @ (second > 0).T.astype(float)
         for count in np.unique(first[first > 0]):
             used = (first == count).any(axis=0)
-            moved -= ((first[:, used] == count) * sizes[used]) @ (
-                second[:, used] == count
-            ).T.astype(float)
+            in_first, in_second = first[:, used] == count, second[:, used] == count
+            moved -= (in_first * sizes[used]) @ in_second.T.astype(float)
         return moved
+
+
+def _blocks(values: Any, size: int = _BLOCK) -> Iterator[Any]:
+    return (values[start : start + size] for start in range(0, len(values), size))
 
 
 def best_chain(
@@ -108,7 +110,7 @@ def best_chain(
     """None if no chain costs `bound` or less. Raises TimeoutError past the deadline."""
     problem, family = reduced.problem, _Family(reduced, down_sets)
     bound, size = bound * _SLACK + 1e-12, len(family.sets)
-    left = family.work[-1] - family.work
+    left, rounding = family.work[-1] - family.work, 1e-9 * family.work[-1]
     # How much of the least possible work each device can do in a unit of time.
     timed = reduced.times > 0
     speeds = np.where(timed, family.least / np.where(timed, reduced.times, 1), 0).max(axis=1)
@@ -123,19 +125,14 @@ def best_chain(
     for source, sink, device in moves:
         ends = np.arange(size) if sink in sources else np.array([size - 1])
         if not problem.summed and math.isfinite(bound):
-            ends = ends[left[ends] <= capacity[sink] * bound + 1e-9 * family.work[-1]]
+            ends = ends[left[ends] <= capacity[sink] * bound + rounding]
         starts = np.flatnonzero(np.isfinite(cost[source]))
-        most_work = (
-            speeds[device] * bound + 1e-9 * family.work[-1] if math.isfinite(bound) else bound
-        )
-        for before in np.split(starts, range(_BLOCK, len(starts), _BLOCK)) if len(starts) else ():
-            reachable = ends[
-                (ends > before[0]) & (family.work[ends] <= family.work[before[-1]] + most_work)
-            ]
-            for start in range(0, len(reachable), _BLOCK):
+        most_work = speeds[device] * bound + rounding if math.isfinite(bound) else bound
+        for before in _blocks(starts):
+            within_reach = family.work[ends] <= family.work[before[-1]] + most_work
+            for after in _blocks(ends[(ends > before[0]) & within_reach]):
                 if time.monotonic() > deadline:
                     raise TimeoutError
-                after = reachable[start : start + _BLOCK]
                 loads, so_far = family.loads(device, before, after), cost[source][before][:, None]
                 totals = so_far + loads if problem.summed else np.maximum(so_far, loads)
                 best = totals.min(axis=0)

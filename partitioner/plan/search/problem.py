@@ -52,9 +52,8 @@ class Lineup:
     @classmethod
     def from_pool(cls, counts: Sequence[int]) -> "Lineup":
         """Up to so many of each device, in any order."""
-        states = {
-            used: n for n, used in enumerate(product(*(range(count + 1) for count in counts)))
-        }
+        usages = product(*(range(count + 1) for count in counts))
+        states = {used: number for number, used in enumerate(usages)}
         moves = [
             (states[(*used[:device], used[device] - 1, *used[device + 1 :])], state, device)
             for used, state in states.items()
@@ -88,15 +87,14 @@ class Reduced:
     def __init__(self, problem: Problem, merge_weighty: bool) -> None:
         """With `merge_weighty`, idle leaves join their neighbour even if they take memory."""
         self.problem = problem
-        times, held = (
-            np.array([getattr(d, key) for d in problem.devices]) for key in ("times", "held")
-        )
+        times = np.array([device.times for device in problem.devices])
+        held = np.array([device.held for device in problem.devices])
+        working, levels = np.array(problem.working, float), np.array(problem.levels)
         graph = networkx.DiGraph()
         graph.add_nodes_from(range(times.shape[1]))
         graph.add_edges_from([*problem.order, *problem.ties, *((b, a) for a, b in problem.ties)])
-        idle = ~times.any(axis=0) & (
-            merge_weighty | ~(held.any(axis=0) | np.array(problem.working, bool))
-        )
+        takes_memory = held.any(axis=0) | (working != 0)
+        idle = ~times.any(axis=0) & (merge_weighty | ~takes_memory)
         while leaves := self._idle_leaves(condensed := networkx.condensation(graph), idle):
             graph.add_edges_from([*leaves, *((b, a) for a, b in leaves)])
         members = {group: sorted(data["members"]) for group, data in condensed.nodes(data=True)}
@@ -106,11 +104,9 @@ class Reduced:
         self.parents = [[number[p] for p in condensed.predecessors(group)] for group in number]
         self.children = [[number[c] for c in condensed.successors(group)] for group in number]
         self.times, self.held = (self._per_group(values, np.add) for values in (times, held))
-        self.working = self._per_group(np.array(problem.working, float), np.maximum)
-        self.levels = self._per_group(np.array(problem.levels), np.maximum)
-        self.torn = bool(
-            (self.levels != self._per_group(np.array(problem.levels), np.minimum)).any()
-        )
+        self.working = self._per_group(working, np.maximum)
+        self.levels = self._per_group(levels, np.maximum)
+        self.torn = bool((self.levels != self._per_group(levels, np.minimum)).any())
         sizes: dict[tuple[frozenset[int], bool], float] = {}
         for flow in problem.flows:
             groups = frozenset(number[condensed.graph["mapping"][unit]] for unit in flow.units)
@@ -132,7 +128,7 @@ class Reduced:
                 near[group] |= touched - {group} | ({None} if flow.external else set())
         pairs = []
         for group, others in near.items():
-            own = list(condensed.nodes[group]["members"])
-            if len(others) == 1 and None not in others and idle[own].all():
-                pairs.append((own[0], min(condensed.nodes[others.pop()]["members"])))
+            units = list(condensed.nodes[group]["members"])
+            if len(others) == 1 and None not in others and idle[units].all():
+                pairs.append((units[0], min(condensed.nodes[others.pop()]["members"])))
         return [(a, b) for a, b in pairs if self.problem.levels[a] == self.problem.levels[b]]

@@ -68,11 +68,12 @@ def _search(
         return _solution(reduced, best, proven=False)
     everything = down_sets.all(min(_MOST_DOWN_SETS, _MOST_CELLS // len(reduced.members)))
     rng, stale = random.Random(0), 0
+    if everything is None:
+        most_stale = _ROUNDS_WITHOUT_GAIN
+    else:  # one round before a large exact search tightens the bound that prunes it
+        most_stale = 1 if len(everything) > _MOST_PREFIXES else 0
     with contextlib.suppress(TimeoutError):
-        # One round before the exact search tightens the bound that prunes it.
-        while stale < (
-            _ROUNDS_WITHOUT_GAIN if everything is None else len(everything) > _MOST_PREFIXES
-        ):
+        while stale < most_stale:
             check()
             family = _thinned(down_sets, down_sets.prefixes(rng))
             for _, done in best.stages[:-1] if best else ():
@@ -87,7 +88,8 @@ def _search(
 
 
 def _thinned(down_sets: DownSets, prefixes: list[int]) -> set[int]:
-    return {*prefixes[:: -(-len(prefixes) // _MOST_PREFIXES)], *down_sets.level_ends}
+    step = math.ceil(len(prefixes) / _MOST_PREFIXES)
+    return {*prefixes[::step], *down_sets.level_ends}
 
 
 def _solution(reduced: Reduced, chain: Chain | None, proven: bool) -> Solution:
@@ -96,12 +98,7 @@ def _solution(reduced: Reduced, chain: Chain | None, proven: bool) -> Solution:
     stages, before = [], 0
     for device, done in chain.stages:
         added = done & ~before
-        units = (
-            u
-            for group, members in enumerate(reduced.members)
-            if added >> group & 1
-            for u in members
-        )
-        stages.append((device, sorted(units)))
+        groups = (units for group, units in enumerate(reduced.members) if added >> group & 1)
+        stages.append((device, sorted(unit for units in groups for unit in units)))
         before = done
     return Solution(chain.cost, stages, proven)
