@@ -60,9 +60,8 @@ class Reader:
         if feed.scale != 1:
             batch = batch * np.asarray(feed.scale, batch.dtype)
         if feed.crop or (feed.flip and epoch is not None):
-            batch = np.stack(
-                [self._augment(feed, *pair, epoch) for pair in zip(batch, rows, strict=True)]
-            )
+            images = zip(batch, rows, strict=True)
+            batch = np.stack([self._augment(feed, image, row, epoch) for image, row in images])
         if feed.standardise:
             axes = tuple(range(1, batch.ndim))
             spread = np.maximum(batch.std(axes, keepdims=True), batch[0].size ** -0.5)
@@ -80,5 +79,7 @@ class Reader:
         (top, left), mirrored = slack // 2, False
         if epoch is not None:
             random = np.random.default_rng([self._seed, epoch, row])
-            (top, left), mirrored = random.integers(slack + 1), feed.flip and random.random() < 0.5
-        return image[top : top + height, left : left + width][:, :: -1 if mirrored else 1]
+            top, left = random.integers(slack + 1)
+            mirrored = feed.flip and random.random() < 0.5
+        cropped = image[top : top + height, left : left + width]
+        return cropped[:, ::-1] if mirrored else cropped

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from partitioner.data import keras_names
 from partitioner.data.preparation import Objective, Preparation, last_activation
 from partitioner.data.samples import input_hints
-from partitioner.data.table import Column, Table, bad_data
+from partitioner.data.table import StoredArray, Table, bad_data
 from partitioner.graph.examples import fits, show_shape
 from partitioner.graph.graph import Graph, Port
 from partitioner.wording import name_some
@@ -70,11 +70,6 @@ class Binding:
     notes: tuple[str, ...]
 
 
-def bind(table: Table, graph: Graph, preparation: Preparation) -> Binding:
-    """Raises for any mismatch. It needs the table's facts only, and reads no data."""
-    return _bind(table, graph, preparation, preparation.objectives(graph))
-
-
 def bind_samples(table: Table, graph: Graph, preparation: Preparation, scored: bool) -> Binding:
     """The inputs alone. With `scored`, also the classes of a first output that ends in softmax."""
     output = graph.outputs[0]
@@ -88,13 +83,15 @@ def bind_samples(table: Table, graph: Graph, preparation: Preparation, scored: b
             )
             table = replace(table, notes=(*table.notes, note))
         elif _Binder(table, graph, preparation, classes).part(_TRAINING):
-            return _bind(table, graph, preparation, classes)
-    return _bind(table, graph, preparation, [])
+            return bind(table, graph, preparation, classes)
+    return bind(table, graph, preparation, [])
 
 
-def _bind(
-    table: Table, graph: Graph, preparation: Preparation, objectives: list[Objective]
+def bind(
+    table: Table, graph: Graph, preparation: Preparation, objectives: list[Objective] | None = None
 ) -> Binding:
+    """Raises for any mismatch. It needs the table's facts only, and reads no data."""
+    objectives = preparation.objectives(graph) if objectives is None else objectives
     binder = _Binder(table, graph, preparation, objectives)
     training = binder.part(_TRAINING)
     if training is None:
@@ -105,16 +102,16 @@ def _bind(
             binder.notes.append("The validation split replaces the data's own validation set.")
         boundary = int(len(training) * (1 - preparation.validation_split))
         if not 0 < boundary < len(training):
-            raise bad_data(f"{len(training)} samples are too few for that validation split.")
+            raise bad_data(f"{len(training)} samples are too few for that `validation_split`.")
         training, validation = replace(training, stop=boundary), replace(training, start=boundary)
-    unused = [column.name for column in table.columns if column not in binder.used]
+    unused = [array.name for array in table.arrays if array not in binder.used]
     if unused and table.kind == "npz":
         binder.notes.append(f"Not given to the model: the arrays {name_some(unused, 10)}.")
     return Binding(training, validation, tuple(dict.fromkeys([*table.report(), *binder.notes])))
 
 
 def _missing_arrays(table: Table, graph: Graph, objectives: list[Objective]) -> Exception:
-    found = [column.name for column in table.columns]
+    found = [array.name for array in table.arrays]
     if table.kind in ("csv", "images") and len(graph.inputs) > 1:
         return bad_data(
             f"The model has {len(graph.inputs)} inputs, and a table or a set of images feeds one. "
@@ -131,163 +128,157 @@ def _missing_arrays(table: Table, graph: Graph, objectives: list[Objective]) -> 
     )
 
 
-class _Binder:
-    def __init__(
-        self, table: Table, graph: Graph, preparation: Preparation, objectives: list[Objective]
-    ) -> None:
-        self._table, self._graph, self._preparation, self._objectives = (
-            table,
-            graph,
-            preparation,
-            objectives,
+def _spellings(names: Sequence[str], letter: str, first: int) -> list[list[str]]:
+    """An array is found by its name, as x or y (x0, x1 and so on), or by its position."""
+    return [
+        [name, letter if len(names) == 1 else f"{letter}{n}", f"arr_{first + n}"]
+        for n, name in enumerate(names)
+    ]
+
+
+def _check_values(name: str, dtype: str, vocabulary: int | None, array: StoredArray) -> None:
+    if array.is_text != (dtype == "string") or ("int" in dtype and not array.whole):
+        raise bad_data(
+            f"Input '{name}' takes {dtype}, and '{array.name}' holds "
+            f"{'text' if array.is_text else 'fractions'}. Convert it first."
         )
-        self.used: set[Column] = set()
-        self.notes: list[str] = []
+    found = f"'{array.name}' has {array.low:g} to {array.high:g}"
+    if vocabulary and not 0 <= array.low <= array.high < vocabulary:
+        raise bad_data(
+            f"Input '{name}' takes indices from 0 to {vocabulary - 1}, and {found}. Use the "
+            "model's own vocabulary."
+        )
+    if dtype in _SMALL_INTEGERS and not array.lies_in(np.iinfo(dtype).min, np.iinfo(dtype).max):
+        raise bad_data(f"Input '{name}' takes {dtype}, and {found}. Convert or quantise it first.")
+
+
+@dataclass
+class _Binder:
+    table: Table
+    graph: Graph
+    preparation: Preparation
+    objectives: list[Objective]
+    used: set[StoredArray] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
 
     def part(self, patterns: Sequence[str]) -> Part | None:
-        ports, objectives = self._graph.inputs, self._objectives
-        count = len(ports) + len(objectives)
+        ports, outputs = self.graph.inputs, [objective.output for objective in self.objectives]
         spellings = [
-            [port.name, "x" if len(ports) == 1 else f"x{n}", f"arr_{n}"]
-            for n, port in enumerate(ports)
-        ] + [
-            [o.output, "y" if len(objectives) == 1 else f"y{n}", f"arr_{n + len(ports)}"]
-            for n, o in enumerate(objectives)
+            *_spellings([port.name for port in ports], "x", 0),
+            *_spellings(outputs, "y", len(ports)),
         ]
-        columns = [column for own in spellings if (column := self._find(own, patterns))]
-        if len(columns) < count:
+        arrays = [array for names in spellings if (array := self._find(names, patterns))]
+        if len(arrays) < len(spellings):
             return None
-        weights = {
-            o.output: column
-            for o in objectives
-            if (
-                column := self._find(
-                    [f"sample_weight_{o.output}", "sample_weight", f"arr_{count}"], patterns
-                )
-            )
-        }
-        rows = self._common_rows([*columns, *weights.values()])
-        self.used.update(columns, weights.values())
+        weights = {}
+        for output in outputs:
+            names = [f"sample_weight_{output}", "sample_weight", f"arr_{len(arrays)}"]
+            if array := self._find(names, patterns):
+                weights[output] = array
+        rows = self._common_rows([*arrays, *weights.values()])
+        self.used.update(arrays, weights.values())
+        inputs = zip(ports, arrays, strict=False)
+        labels = zip(self.objectives, arrays[len(ports) :], strict=True)
         return Part(
             0,
             rows,
-            {port.tensor: self._input(port, c) for port, c in zip(ports, columns, strict=False)},
-            {
-                o.output: self._labels(o, c)
-                for o, c in zip(objectives, columns[len(ports) :], strict=True)
-            },
-            {output: Feed(c.file, c.shape[1:], "float32") for output, c in weights.items()},
+            {port.tensor: self._input(port, array) for port, array in inputs},
+            {objective.output: self._labels(objective, array) for objective, array in labels},
+            {output: Feed(a.file, a.shape[1:], "float32") for output, a in weights.items()},
         )
 
-    def _find(self, spellings: Sequence[str], patterns: Sequence[str]) -> Column | None:
-        exact = {column.name: column for column in self._table.columns}
-        known = {**{name.lower(): column for name, column in exact.items()}, **exact}
+    def _find(self, spellings: Sequence[str], patterns: Sequence[str]) -> StoredArray | None:
+        exact = {array.name: array for array in self.table.arrays}
+        known = {name.lower(): array for name, array in exact.items()} | exact
         keys = (pattern.format(name) for name in spellings for pattern in patterns)
         return next((known[key] for key in keys if key in known), None)
 
     @staticmethod
-    def _common_rows(columns: Sequence[Column]) -> int:
-        counts = {column.name: (column.shape or (0,))[0] for column in columns}
+    def _common_rows(arrays: Sequence[StoredArray]) -> int:
+        counts = {array.name: (array.shape or (0,))[0] for array in arrays}
         if len(set(counts.values())) > 1 or 0 in counts.values():
             raise bad_data(f"Each array needs one row for each sample, but the rows are {counts}.")
-        for column in columns:
-            if column.first_gap is not None:
+        for array in arrays:
+            if array.first_gap is not None:
                 raise bad_data(
-                    f"'{column.name}' has NaN or infinity in row {column.first_gap}, counting from "
+                    f"'{array.name}' has NaN or infinity in row {array.first_gap}, counting from "
                     "0. Fill it in or remove the row."
                 )
-        return counts[columns[0].name]
+        return counts[arrays[0].name]
 
-    def _input(self, port: Port, column: Column) -> Feed:
-        tensor = self._graph.tensors[port.tensor]
-        wanted, given = (tensor.shape or ())[1:], column.shape[1:]
-        hints = input_hints(self._graph, tensor)
-        if column.is_text != (tensor.dtype == "string") or (
-            "int" in tensor.dtype and not column.whole
-        ):
-            raise bad_data(
-                f"Input '{port.name}' takes {tensor.dtype}, and '{column.name}' holds "
-                f"{'text' if column.is_text else 'fractions'}. Convert it first."
-            )
-        limit = hints.get("vocabulary")
-        if limit and not 0 <= column.low <= column.high < limit:
-            raise bad_data(
-                f"Input '{port.name}' takes indices from 0 to {limit - 1}, and '{column.name}' has "
-                f"{column.low:g} to {column.high:g}. Use the model's own vocabulary."
-            )
-        if tensor.dtype in _SMALL_INTEGERS:
-            span = np.iinfo(tensor.dtype)
-            if not span.min <= column.low <= column.high <= span.max:
-                raise bad_data(
-                    f"Input '{port.name}' takes {tensor.dtype}, and '{column.name}' has "
-                    f"{column.low:g} to {column.high:g}. Convert or quantise it first."
-                )
-        feed = Feed(column.file, given, tensor.dtype)
-        if self._table.kind in _IMAGE_SETS and not fits(wanted, given):
+    def _input(self, port: Port, array: StoredArray) -> Feed:
+        tensor = self.graph.tensors[port.tensor]
+        wanted, given = (tensor.shape or ())[1:], array.shape[1:]
+        vocabulary = input_hints(self.graph, tensor).get("vocabulary")
+        _check_values(port.name, tensor.dtype, vocabulary, array)
+        feed = Feed(array.file, given, tensor.dtype)
+        if self.table.kind in _IMAGE_SETS and not fits(wanted, given):
             moved = (*given[2:], *given[:2]) if len(given) == 3 else (1, *given)
             if fits(wanted, moved):
                 self.notes.append("The channels of each image are moved first, as the model's are.")
                 feed = replace(feed, shape=(*moved[1:], moved[0]), channels_first=True)
                 given = moved
         example = (tensor.example or ())[1:]
-        crops = (self._preparation.crop or self._table.kind == "cifar") and len(example) == len(
-            given
-        ) == 3
-        if crops and example[:2] != given[:2] and example[0] <= given[0] and example[1] <= given[1]:
+        may_crop = self.preparation.crop or self.table.kind == "cifar"
+        are_images = len(example) == len(given) == 3
+        is_larger = are_images and example[0] <= given[0] and example[1] <= given[1]
+        if may_crop and is_larger and example[:2] != given[:2]:
             self.notes.append("Images are cropped: at random for training, centrally otherwise.")
             feed, given = replace(feed, crop=(example[0], example[1])), (*example[:2], given[2])
         if not fits(wanted, given):
-            feed = replace(
-                feed, shape=self._reshaped(f"Input '{port.name}'", column, wanted, given)
-            )
-        is_image = len(feed.shape) == 3 or (len(feed.shape) == 2 and column.dtype == "uint8")
-        if not is_image or limit or "float" not in tensor.dtype:
+            feed = replace(feed, shape=self._fitted(f"Input '{port.name}'", array, wanted, given))
+        is_image = len(feed.shape) == 3 or (len(feed.shape) == 2 and array.dtype == "uint8")
+        if not is_image or vocabulary or "float" not in tensor.dtype:
             return feed
-        feed = replace(feed, flip=self._preparation.flip, standardise=self._preparation.standardise)
-        is_pixels = column.whole and column.low >= 0 and 1 < column.high <= 255
-        is_pixels &= "int" in column.dtype or self._table.kind == "csv"
-        scales_itself = any(node.op in _SCALES_PIXELS for node in self._graph.operations[:5])
-        if not is_pixels or scales_itself or self._preparation.raw_pixels:
+        feed = replace(feed, flip=self.preparation.flip, standardise=self.preparation.standardise)
+        is_pixels = array.whole and array.low >= 0 and 1 < array.high <= 255
+        is_pixels &= "int" in array.dtype or self.table.kind == "csv"
+        scales_itself = any(node.op in _SCALES_PIXELS for node in self.graph.operations[:5])
+        if not is_pixels or scales_itself or self.preparation.raw_pixels:
             return feed
-        self.notes.append("Integer pixels are divided by 255. The option raw_pixels keeps them.")
+        self.notes.append("Integer pixels are divided by 255. Set `raw_pixels` to keep them.")
         return replace(feed, scale=1 / 255)
 
-    def _reshaped(
-        self, what: str, column: Column, wanted: Sequence[int | None], given: tuple[int, ...]
+    def _fitted(
+        self, what: str, array: StoredArray, wanted: tuple[int | None, ...], given: tuple[int, ...]
     ) -> tuple[int, ...]:
         """Only changes that cannot reorder anything: an axis of one, or a flat row folded."""
+        if fits(wanted, given):
+            return given
         candidates = [(*given, 1), given[:-1] if given[-1:] == (1,) else given]
         sizes = tuple(size or 0 for size in wanted)
         if 1 in (len(given), len(sizes)) and math.prod(sizes) == math.prod(given):
             candidates.append(sizes)
         for shape in candidates:
-            if fits(tuple(wanted), shape):
+            if fits(wanted, shape):
                 if given:
                     self.notes.append(
                         f"Samples are reshaped from {show_shape(given)} to {show_shape(shape)}."
                     )
                 return shape
         raise bad_data(
-            f"{what} takes samples of the shape {show_shape(wanted)}, and '{column.name}' has "
+            f"{what} takes samples of the shape {show_shape(wanted)}, and '{array.name}' has "
             f"{show_shape(given)}. Reshape the data, or choose data that suits the model."
         )
 
-    def _labels(self, objective: Objective, column: Column) -> Feed:
-        wanted = (self._graph.tensors[objective.tensor].shape or ())[1:]
-        given, what = column.shape[1:], f"The loss of '{objective.output}'"
-        if column.is_text:
-            raise bad_data(f"The labels '{column.name}' are text. Number the classes from 0.")
-        if "crossentropy" in objective.loss and not self._preparation.from_logits:
-            self._note_logits(objective)
+    def _labels(self, objective: Objective, array: StoredArray) -> Feed:
+        wanted = (self.graph.tensors[objective.tensor].shape or ())[1:]
+        given, what = array.shape[1:], f"The loss of '{objective.output}'"
+        if array.is_text:
+            raise bad_data(f"The labels '{array.name}' are text. Number the classes from 0.")
+        wants_probabilities = "crossentropy" in objective.loss and not self.preparation.from_logits
+        activation = last_activation(self.graph, objective.tensor)
+        if wants_probabilities and activation not in ("softmax", "sigmoid"):
+            self.notes.append(
+                f"'{objective.output}' does not end in softmax or sigmoid. If it gives logits, "
+                "set `from_logits`."
+            )
         if "categorical" not in objective.loss:
-            if "binary" in objective.loss and not 0 <= column.low <= column.high <= 1:
-                raise self._out_of_range(what, column, 1)
-            shape = given if fits(wanted, given) else self._reshaped(what, column, wanted, given)
-            return Feed(column.file, shape, "float32")
-        classes, sparse = (
-            (wanted[-1] if wanted else None) or 0,
-            objective.loss == keras_names.SPARSE_LOSS,
-        )
+            if "binary" in objective.loss and not array.lies_in(0, 1):
+                raise self._out_of_range(what, array, 1)
+            return Feed(array.file, self._fitted(what, array, wanted, given), "float32")
+        classes = (wanted[-1] if wanted else None) or 0
+        sparse = objective.loss == keras_names.SPARSE_LOSS
         if classes < 2:
             raise bad_data(
                 f"{what} needs two classes or more. For one unit, use {keras_names.BINARY_LOSS}."
@@ -295,34 +286,25 @@ class _Binder:
         if fits(wanted, given):
             if sparse:
                 self.notes.append("One-hot labels are turned into class numbers.")
-            return Feed(column.file, given, "int32" if sparse else "float32", argmax=sparse)
-        shape = (
-            given if fits(wanted[:-1], given) else self._reshaped(what, column, wanted[:-1], given)
-        )
-        if not column.whole or not 0 <= column.low <= column.high < classes:
-            raise self._out_of_range(what, column, classes - 1)
-        if 0 < len(self._table.classes) < classes:
+            return Feed(array.file, given, "int32" if sparse else "float32", argmax=sparse)
+        shape = self._fitted(what, array, wanted[:-1], given)
+        if not array.whole or not array.lies_in(0, classes - 1):
+            raise self._out_of_range(what, array, classes - 1)
+        if 0 < len(self.table.classes) < classes:
             self.notes.append(
-                f"The data's {len(self._table.classes)} classes are taken as the first of the "
+                f"The data's {len(self.table.classes)} classes are taken as the first of the "
                 f"{classes} of '{objective.output}', whatever those meant before."
             )
         if sparse:
-            return Feed(column.file, shape, "int32")
+            return Feed(array.file, shape, "int32")
         self.notes.append("Class numbers are turned into one-hot labels.")
-        return Feed(column.file, shape, "float32", one_hot=classes)
+        return Feed(array.file, shape, "float32", one_hot=classes)
 
-    def _note_logits(self, objective: Objective) -> None:
-        if last_activation(self._graph, objective.tensor) not in ("softmax", "sigmoid"):
-            self.notes.append(
-                f"'{objective.output}' does not end in softmax or sigmoid. If it gives logits, "
-                "set the option from_logits."
-            )
-
-    def _out_of_range(self, what: str, column: Column, highest: int) -> Exception:
-        classes = self._table.classes
-        found = f"{len(classes)} classes" if classes else f"{column.low:g} to {column.high:g}"
+    def _out_of_range(self, what: str, array: StoredArray, highest: int) -> Exception:
+        classes = self.table.classes
+        found = f"{len(classes)} classes" if classes else f"{array.low:g} to {array.high:g}"
         return bad_data(
-            f"{what} takes labels from 0 to {highest}, and '{column.name}' has {found}"
-            f"{'' if column.whole else ' with fractions'}. Renumber the labels, or choose another "
+            f"{what} takes labels from 0 to {highest}, and '{array.name}' has {found}"
+            f"{'' if array.whole else ' with fractions'}. Renumber the labels, or choose another "
             "loss or model."
         )

@@ -10,9 +10,8 @@ import numpy as np
 from partitioner.data import keras_names
 from partitioner.data.preparation import Objective
 from partitioner.data.samples import generate
-from partitioner.data.table import Column, Table, contents_of, store_arrays
+from partitioner.data.table import StoredArray, Table, bad_data, contents_of, store_arrays
 from partitioner.deferred import Deferred
-from partitioner.errors import StagecutError
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import TENSORFLOW, Task
 from partitioner.graph.graph import Graph
@@ -38,12 +37,12 @@ class Builtin:
 
     def outline(self) -> Table:
         """Enough to check a model against, without reading or downloading anything."""
-        columns = [
-            Column(f"{side}_{part}", "", (count, *shape), "uint8", 0, high)
+        arrays = [
+            StoredArray(f"{side}_{part}", "", (count, *shape), "uint8", 0, high)
             for part, count in zip(("train", "test"), self.counts, strict=True)
             for side, shape, high in (("x", self.image, 255), ("y", (), self.classes - 1))
         ]
-        return Table(self.kind, tuple(columns))
+        return Table(self.kind, tuple(arrays))
 
     @property
     def kind(self) -> str:
@@ -67,15 +66,12 @@ BUILTINS = {
 
 def read_builtin(name: str, folder: Path, progress: Progress) -> Table:
     if name == SAMPLE:
-        with np.load(SAMPLE_FILE) as arrays:
-            return _with_contents(Table("builtin", store_arrays(arrays, folder)))
-    task = Task(download.download_data, name, folder).using(TENSORFLOW)
-    facts = call(progress, f"Downloading {name}", task)
-    return _with_contents(Table.from_dict({**facts, "kind": BUILTINS[name].kind}))
-
-
-def _with_contents(table: Table) -> Table:
-    rows = {column.name: column.shape[0] for column in table.columns}
+        with np.load(SAMPLE_FILE) as sample:
+            table = Table("builtin", store_arrays(sample, folder))
+    else:
+        task = Task(download.download_data, name, BUILTINS[name].kind, folder).using(TENSORFLOW)
+        table = Table.from_dict(call(progress, f"Downloading {name}", task))
+    rows = {array.name: array.shape[0] for array in table.arrays}
     return replace(table, contents=contents_of(rows["x_train"], rows, rows["x_test"]))
 
 
@@ -89,13 +85,13 @@ def make_synthetic(graph: Graph, objectives: Sequence[Objective], folder: Path) 
     for objective in objectives:
         shape = graph.tensors[objective.tensor].example
         if shape is None:
-            raise StagecutError("invalid_data", f"The shape of '{objective.output}' is not known.")
+            raise bad_data(f"The shape of '{objective.output}' is not known.")
         labels: Any = random.random((count, *shape[1:]), "float32")
         if "categorical" in objective.loss:
             labels = labels.argmax(axis=-1)
-        arrays[objective.output] = (
-            labels > 0.5 if objective.loss == keras_names.BINARY_LOSS else labels
-        )
+        elif objective.loss == keras_names.BINARY_LOSS:
+            labels = labels > 0.5
+        arrays[objective.output] = labels
     note = "The data is random: timings are real, and loss and accuracy mean nothing."
     contents = contents_of(count, arrays)
     return Table("synthetic", store_arrays(arrays, folder), notes=(note,), contents=contents)

@@ -53,10 +53,7 @@ def read_samples(
 ) -> Feeds:
     """One batch of the model's inputs, read as training would read them. It needs no labels."""
     count = graph.fixed_batch or min(_SAMPLE_ROWS, _affordable_rows(graph))
-    with _bound(data, graph, preparation or Preparation(), progress, count, scored=False) as (
-        binding,
-        reader,
-    ):
+    with _bound(data, graph, preparation, progress, count, scored=False) as (binding, reader):
         rows = np.sort(epoch_order(binding.training, True, 0, 0)[:count])
         progress.notice(f"The inputs are {plural(len(rows), 'sample')} of the data set.")
         # A model with a fixed batch needs it full.
@@ -70,12 +67,10 @@ def read_calibration(
     """The two sets share no row. There are labels where the data and the model have classes."""
     affordable = _affordable_rows(graph)
     most = _CALIBRATION_ROWS + _JUDGED_ROWS
-    with _bound(data, graph, preparation or Preparation(), progress, most, scored=True) as (
-        binding,
-        reader,
-    ):
+    with _bound(data, graph, preparation, progress, most, scored=True) as (binding, reader):
         order = epoch_order(binding.training, True, 0, 0)
-        first, rest = np.split(order, [min(_CALIBRATION_ROWS, affordable, -(-len(order) // 2))])
+        half = (len(order) + 1) // 2
+        first, rest = np.split(order, [min(_CALIBRATION_ROWS, affordable, half)])
         part = binding.validation or binding.training
         others = epoch_order(part, True, 0, 0) if binding.validation else rest
         if not len(others):
@@ -99,11 +94,12 @@ def read_calibration(
 def _bound(
     data: Data,
     graph: Graph,
-    preparation: Preparation,
+    preparation: Preparation | None,
     progress: Progress,
     most_images: int,
     scored: bool,
 ) -> Iterator[tuple[Binding, Reader]]:
+    preparation = preparation or Preparation()
     needs = replace(needs_of(graph, labels=False), most_images=most_images)
     with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
         with progress.span(0, 0):

@@ -70,9 +70,8 @@ def _usual_label(names: list[str], free: list[int]) -> int | None:
 def _index_of(column: str, names: list[str]) -> int:
     """By its name, or else by its number from 1."""
     exact = [n for n, name in enumerate(names) if name == column]
-    found = exact or [
-        n for n, own in enumerate(names) if own.casefold() == column.strip().casefold()
-    ]
+    alike = [n for n, name in enumerate(names) if name.casefold() == column.strip().casefold()]
+    found = exact or alike
     if len(found) > 1:
         raise bad_data(
             f"The columns {' and '.join(str(n + 1) for n in found[:5])} are all named '{column}'. "

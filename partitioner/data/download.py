@@ -9,7 +9,7 @@ from partitioner.errors import StagecutError, summarise
 from partitioner.progress import Progress
 
 
-def download_data(progress: Progress, name: str, folder: Path) -> DataFacts:
+def download_data(progress: Progress, name: str, kind: str, folder: Path) -> DataFacts:
     progress.update(0, f"Downloading {name}, unless Keras has it already")
     try:
         (x, y), (x_test, y_test) = getattr(keras.datasets, name.replace("-", "_")).load_data()
@@ -20,4 +20,4 @@ def download_data(progress: Progress, name: str, folder: Path) -> DataFacts:
             "use 'fashion-mnist-sample' or 'synthetic', which work offline.",
         ) from None
     arrays = {"x_train": x, "y_train": y.ravel(), "x_test": x_test, "y_test": y_test.ravel()}
-    return Table("builtin", store_arrays(arrays, folder)).to_dict()
+    return Table(kind, store_arrays(arrays, folder)).to_dict()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 
 from partitioner.files import PathLike
-from partitioner.spec import ONE_OR_MORE, Flag, JobLimit, Spec, invalid, option
+from partitioner.spec import ONE_OR_MORE, Flag, JobLimit, Options, Spec, invalid, option
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 DECIMAL_MARKS = {"point": ".", "comma": ","}
@@ -51,14 +51,16 @@ class ReadingOptions(Spec):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _drop_blanks(cls, given: Options) -> Options:
         """Forms and stored data sets say "not set" with an empty text."""
         return {k: v for k, v in given.items() if k not in READING_OPTIONS or v != ""}
 
     @model_validator(mode="after")
     def _check_reading(self) -> Self:
         if self.label_type == "none" and self.label_column:
-            raise invalid("A label column is named, and the label type is 'none'. Give only one.")
+            raise invalid(
+                '`label_column` and `label_type="none"` do not go together. Give only one.'
+            )
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except (LookupError, ValueError):
@@ -91,7 +93,7 @@ READING_OPTIONS = tuple(ReadingOptions.model_fields)
 Data = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any]
 
 
-def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def given_options(options: Mapping[str, Any]) -> Options:
     """The reading options among `options` that are set."""
     return {
         key: options[key] for key in READING_OPTIONS if options.get(key) not in (None, "", (), [])

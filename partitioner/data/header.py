@@ -35,18 +35,19 @@ class Body:
 
     def shares_text(self, row: Row) -> bool:
         """It has a label that other rows have too, which a row of units has not."""
-        texts = (
-            (n, cell) for n, cell in enumerate(row.cells[: self.width]) if not is_missing(cell)
-        )
-        return any(n not in self.numeric and self.columns[n].count(cell) > 1 for n, cell in texts)
+        cells = self.outside_numbers(row).items()
+        return any(not is_missing(cell) and self.columns[n].count(cell) > 1 for n, cell in cells)
+
+    def outside_numbers(self, row: Row) -> dict[int, str]:
+        """The row's cells in the columns of text."""
+        return {n: cell for n, cell in enumerate(row.cells[: self.width]) if n not in self.numeric}
 
     def stands_out(self, column: int, cell: str) -> bool:
         """Whole among fractions, or far from the column's other values."""
-        values = [value for own in self.columns[column] if (value := any_number(own)) is not None]
-        if cell.isdecimal() and not any(
-            own.lstrip("-+").isdecimal() for own in self.columns[column]
-        ):
+        below = self.columns[column]
+        if cell.isdecimal() and not any(other.lstrip("-+").isdecimal() for other in below):
             return True
+        values = [value for value in map(any_number, below) if value is not None]
         low, high = min(values), max(values)
         # A few values say little about the range.
         margin = (high - low) * (1 if len(values) >= 10 else 20)
@@ -61,8 +62,8 @@ def _mostly_numbers(cells: list[str]) -> bool:
 def is_header(row: Row, body: Body, known_names: Collection[str]) -> bool:
     """`known_names` are names of columns, in lower case. Raises where the row may be either."""
     numbers, words = body.numbers_in(row), body.words_in(row)
-    texts = {n: cell for n, cell in enumerate(row.cells[: body.width]) if n not in body.numeric}
-    texts = {n: cell for n, cell in texts.items() if cell and any_number(cell) is None}
+    others = body.outside_numbers(row)
+    texts = {n: cell for n, cell in others.items() if cell and any_number(cell) is None}
     unique = [cell for n, cell in texts.items() if cell not in body.columns[n]]
     if any(cell.casefold() in known_names for cell in (*words, *unique)):
         return True
@@ -82,8 +83,8 @@ def is_header(row: Row, body: Body, known_names: Collection[str]) -> bool:
     if mostly_text and (words or stands_out):
         return True
 
-    steps = {(b > a) - (b < a) for a, b in pairwise(numbers.values())}
-    in_order = len(numbers) > 2 and steps in ({1}, {-1})
+    pairs = list(pairwise(numbers.values()))
+    in_order = len(pairs) > 1 and (all(a < b for a, b in pairs) or all(a > b for a, b in pairs))
     signs = sum((bool(unique), in_order, stands_out))
     may_be_count = count > 1 or (row.cells == ["0", "1"] and stands_out)
     if words or mostly_text or may_be_count or signs > 1:
@@ -97,7 +98,9 @@ def is_header(row: Row, body: Body, known_names: Collection[str]) -> bool:
 
 def _length_of_count(row: Row, width: int) -> int:
     """pandas names columns 0, 1, 2 and so on, after an unnamed index and before the labels."""
-    names = row.cells[not row.cells[0] : width - 1]
-    last = row.cells[width - 1]
+    *names, last = row.cells[:width]
+    if not row.cells[0]:
+        names = names[1:]
+    is_count = names == [str(n) for n in range(len(names))]
     may_name_labels = any_number(last) is None or last in ("0", str(len(names)))
-    return len(names) if may_name_labels and names == [str(n) for n in range(len(names))] else 0
+    return len(names) if is_count and may_name_labels else 0

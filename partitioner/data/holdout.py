@@ -83,10 +83,8 @@ def _differ(trained: Any, held_out: Any) -> bool:
     if len(values) > _MOST_VALUES:
         groups = np.searchsorted(np.quantile(both, (0.25, 0.5, 0.75)), both)
     first, second = (
-        np.bincount(own, minlength=groups.max() + 1) / len(own)
-        for own in np.split(groups, [len(trained)])
+        np.bincount(part, minlength=groups.max() + 1) / len(part)
+        for part in np.split(groups, [len(trained)])
     )
-    never_trained = second[first == 0].sum()
-    return bool(
-        np.abs(first - second).sum() / 2 > _GROSS_DIFFERENCE or never_trained > _NOTABLE_SHARE
-    )
+    difference, never_trained = np.abs(first - second).sum() / 2, second[first == 0].sum()
+    return bool(difference > _GROSS_DIFFERENCE or never_trained > _NOTABLE_SHARE)

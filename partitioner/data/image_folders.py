@@ -62,7 +62,7 @@ def sort_images(paths: Sequence[PurePosixPath], file: DataFile) -> Sorting:
         sorting.notes.append(f"There are no training images, so the {used[0]} images stand in.")
     _name_classes(parts[used[0]], file, sorting)
     held_out = [_known_classes(parts[split], split, sorting) for split in used[1:]]
-    labelled = [own for own in held_out if own]
+    labelled = list(filter(None, held_out))
     sorting.validation = labelled[0] if labelled else {}
     if len(labelled) > 1:
         tests = [image for image in parts["test"] if image.path in labelled[1]]
@@ -80,34 +80,34 @@ def _children(images: Sequence[_Image], depth: int) -> dict[str, list[_Image]]:
     """The images by their folder at this depth. Those in none are under ''."""
     found = defaultdict(list)
     for image in images:
-        found["".join(image.folders[depth : depth + 1])].append(image)
+        found[image.folders[depth] if depth < len(image.folders) else ""].append(image)
     return dict(found)
 
 
 def _by_split(images: list[_Image], depth: int, file: DataFile) -> Iterator[tuple[str, _Image]]:
     children = _children(images, depth)
     loose = children.pop("", [])
-    nested = {name for name, own in children.items() if any(i.folders[depth + 1 :] for i in own)}
+    nested = {name for name, held in children.items() if any(i.folders[depth + 1 :] for i in held)}
     splits = _split_folders(list(children), nested, file)
     if len(children) == 1 and nested and _only_wraps(children, splits, depth):
         splits = {}
     beside = "other" if "train" in splits.values() else "train"
     yield from ((beside, image) for image in loose)
-    for name, own in children.items():
+    for name, held in children.items():
         if name in splits:
-            for path, folders in own:
+            for path, folders in held:
                 yield splits[name], _Image(path, folders[:depth] + folders[depth + 1 :])
         elif beside == "other":
-            yield from (("other", image) for image in own)
+            yield from (("other", image) for image in held)
         else:
-            yield from _by_split(own, depth + 1, file)
+            yield from _by_split(held, depth + 1, file)
 
 
 def _only_wraps(children: dict[str, list[_Image]], splits: dict[str, str], depth: int) -> bool:
     """A lone 'training_data' or 'test_project' may hold the folders that do divide the data."""
     ((name, images),) = children.items()
     inner = {image.folders[depth + 1] for image in images if image.folders[depth + 2 :]}
-    return "train" in (splits.get(name), *(_split_named(own, True) for own in inner))
+    return "train" in (splits.get(name), *(_split_named(folder, True) for folder in inner))
 
 
 def _split_folders(names: list[str], nested: set[str], file: DataFile) -> dict[str, str]:
@@ -155,14 +155,13 @@ def _name_classes(images: list[_Image], file: DataFile, sorting: Sorting) -> Non
     while True:
         children = _children(images, depth)
         loose += children.pop("", [])
-        images = [image for own in children.values() for image in own]
+        images = [image for held in children.values() for image in held]
         if len({class_key(name) for name in children}) != 1:
             break
         depth += 1
     copies = [] if file.class_folders else _folders_of_copies(children, depth)
-    sorting.leave_out(
-        [i for name in copies for i in children[name]], "in a second set of the classes"
-    )
+    copied = [image for name in copies for image in children[name]]
+    sorting.leave_out(copied, "in a second set of the classes")
     images = [image for image in images if image.folders[depth] not in copies]
     inner = file.class_folders == "inner"
     names = {image.path: image.folders[-1 if inner else depth] for image in images}
@@ -193,9 +192,9 @@ def _name_classes(images: list[_Image], file: DataFile, sorting: Sorting) -> Non
 
 def _folders_of_copies(children: dict[str, list[_Image]], depth: int) -> list[str]:
     """As in flowers/rose beside flowers/flowers/rose, which unpacking twice leaves behind."""
-    inside = {name: _children(own, depth + 1).keys() for name, own in children.items()}
+    inside = {name: _children(held, depth + 1).keys() for name, held in children.items()}
     return [
-        name for name, own in inside.items() if len(own) > 1 and own <= children.keys() - {name}
+        name for name, sub in inside.items() if len(sub) > 1 and sub <= children.keys() - {name}
     ]
 
 

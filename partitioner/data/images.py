@@ -12,14 +12,14 @@ from PIL import Image, ImageOps
 from partitioner.data.file import DataFile
 from partitioner.data.image_folders import Sorting, describe_files
 from partitioner.data.table import (
-    Column,
     ImageShape,
     Needs,
+    StoredArray,
     Table,
     Thumbnail,
     bad_data,
     contents_of,
-    store_column,
+    store_array,
     write_npy_header,
 )
 from partitioner.errors import summarise
@@ -43,22 +43,24 @@ def read_images(
     files: Files, sorting: Sorting, file: DataFile, folder: Path, needs: Needs, progress: Progress
 ) -> Table:
     decoder, shape, classes = _Decoder(files, file.name), needs.image_shape, sorting.classes
-    columns = []
+    arrays = []
     for suffix, labels in (("", sorting.training), ("_val", sorting.validation)):
         paths = _spread(list(labels), needs.most_images or len(labels))
         if not paths:
             continue
         size = shape or (*decoder.open(paths[0]).size[::-1], 3)
-        columns.append(Column(f"x{suffix}", f"x{suffix}.npy", (len(paths), *size), "uint8", 0, 255))
+        arrays.append(
+            StoredArray(f"x{suffix}", f"x{suffix}.npy", (len(paths), *size), "uint8", 0, 255)
+        )
         if shape:
-            with (folder / columns[-1].file).open("wb") as out:
-                write_npy_header(out, "|u1", columns[-1].shape)
+            with (folder / arrays[-1].file).open("wb") as out:
+                write_npy_header(out, "|u1", arrays[-1].shape)
                 for path in paths:
                     progress.check()
                     out.write(decoder.pixels(path, shape))
         if classes:
             numbers = [labels[path] for path in paths]
-            columns.append(store_column(f"y{suffix}", numbers, folder / f"y{suffix}.npy"))
+            arrays.append(store_array(f"y{suffix}", numbers, folder / f"y{suffix}.npy"))
     preview = [
         Thumbnail(label=classes[sorting.training[p]] if classes else "", url=decoder.thumbnail(p))
         for p in _spread(list(sorting.training), _PREVIEWS)
@@ -78,7 +80,7 @@ def read_images(
     contents = contents_of(len(sorting.training), validation_rows=len(sorting.validation))
     contents |= {"classes": dict(zip(classes, sizes, strict=False)), "left_out": sorting.left_out}
     return Table(
-        "images", tuple(columns), tuple(classes), tuple(notes), {"images": preview}, contents
+        "images", tuple(arrays), tuple(classes), tuple(notes), {"images": preview}, contents
     )
 
 

@@ -93,9 +93,7 @@ def _as_numbers(first_lines: Mapping[str, int], decimal: str) -> Labels:
 
 def _as_classes(texts: list[str], decimal: str) -> Labels:
     numbers = [to_number(text, decimal) for text in texts]
-    keys: list[Any] = numbers
-    if None in numbers:
-        keys = [class_key(text) for text in texts]
+    keys: list[Any] = [class_key(text) for text in texts] if None in numbers else numbers
     spelling = dict(zip(reversed(keys), reversed(texts), strict=True))
     number_of = {key: number for number, key in enumerate(sorted(spelling))}
     notes = []
@@ -104,9 +102,9 @@ def _as_classes(texts: list[str], decimal: str) -> Labels:
             "Labels that differ only in capitals, spaces or how they are typed count as one class: "
             f"{name_some(merged)}."
         )
-    bare = {own: class_key(own).strip(string.punctuation) for own in spelling.values()}
+    bare = {name: class_key(name).strip(string.punctuation) for name in spelling.values()}
     counts = Counter(bare.values())
-    if None in numbers and (alike := [own for own in bare if counts[bare[own]] > 1]):
+    if None in numbers and (alike := [name for name in bare if counts[bare[name]] > 1]):
         notes.append(f"{name_some(sorted(alike))} count as separate classes. Check the spelling.")
     classes = tuple(unicodedata.normalize("NFC", str(spelling[key])) for key in number_of)
     return Labels(np.array([number_of[key] for key in keys]), classes, tuple(notes))

@@ -1,8 +1,8 @@
 """Where the table lies among a file's rows, and what its columns are called."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice, takewhile
 
 from partitioner.data.file import DataFile
@@ -13,16 +13,6 @@ from partitioner.data.table import bad_data
 from partitioner.wording import plural
 
 _SAMPLE_ROWS = 200
-
-
-@dataclass
-class Skipped:
-    """The lines that hold no sample, by what they are."""
-
-    lines: defaultdict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-
-    def describe(self) -> list[str]:
-        return [f"{plural(len(own), what)} ({name_lines(own)})" for what, own in self.lines.items()]
 
 
 def name_lines(lines: list[int]) -> str:
@@ -39,15 +29,15 @@ class Layout:
     header: Row | None
     first_line: int
 
-    def samples(self, skipped: Skipped | None = None) -> Iterator[Row]:
-        """Each row of data, as wide as the table."""
+    def samples(self, skipped: dict[str, list[int]] | None = None) -> Iterator[Row]:
+        """Each row of data, as wide as the table. `skipped` gets the other lines, by their kind."""
         width = len(self.names)
         for row in self.rows.walk():
             if self.header and row.line == self.header.line:
                 continue
             if what := self._other_than_sample(row):
-                if skipped:
-                    skipped.lines[what].append(row.line)
+                if skipped is not None:
+                    skipped.setdefault(what, []).append(row.line)
             elif len(row.cells) > width:
                 remedy = f"Quote any value that holds '{self.rows.delimiter}'"
                 raise bad_data(
@@ -75,9 +65,8 @@ def _is_comment(row: Row, delimiter: str) -> bool:
     first = row.cells[0]
     if delimiter == " " and first == "#":
         return True
-    return (
-        len(row.cells) == 1 and first.startswith(("#", "sep=", "```")) and not is_sheet_error(first)
-    )
+    is_marked = first.startswith(("#", "sep=", "```")) and not is_sheet_error(first)
+    return is_marked and len(row.cells) == 1
 
 
 def find_layout(rows: Rows, file: DataFile, known_names: Collection[str]) -> Layout:
@@ -86,7 +75,7 @@ def find_layout(rows: Rows, file: DataFile, known_names: Collection[str]) -> Lay
     if len(sample) < 2:
         raise not_a_table(file)
     widths = Counter(len(row.cells) for row in sample if len(row.cells) > 1)
-    width = max(widths, key=lambda own: (widths[own], own), default=1)
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
     full = [row for row in sample if len(row.cells) >= width]
     body = Body(full[1:] or full, width)
 

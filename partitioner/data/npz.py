@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from partitioner.data.table import Column, Table, bad_data, contents_of, survey
+from partitioner.data.table import StoredArray, Table, bad_data, contents_of, survey
 from partitioner.errors import summarise
 from partitioner.formats.archives import ZIP_FAULTS, members
 
@@ -16,7 +16,7 @@ _SURELY_NEEDED = re.compile(r"([a-z]+_)?(x|y|arr_|sample_weight)\d*(_train|_val|
 
 
 def read_npz(archive: zipfile.ZipFile, name: str, folder: Path) -> Table:
-    columns, left_out = list[Column](), list[str]()
+    arrays, left_out = list[StoredArray](), list[str]()
     files = members(archive, name)
     for index, (relative, info) in enumerate(files.items()):
         path = folder / f"array_{index}.npy"
@@ -24,7 +24,7 @@ def read_npz(archive: zipfile.ZipFile, name: str, folder: Path) -> Table:
             shutil.copyfileobj(packed, unpacked, 1 << 20)
         key = info.filename.removesuffix(".npy") if relative.suffix == ".npy" else relative.stem
         try:
-            columns.append(survey(key, path))
+            arrays.append(survey(key, path))
         except (ValueError, SyntaxError, EOFError) as error:
             # Loading Python objects would run code from the file, so they are never opened.
             has_objects = "object" in str(error)
@@ -37,14 +37,14 @@ def read_npz(archive: zipfile.ZipFile, name: str, folder: Path) -> Table:
                 f"The array '{key}' in '{name}' cannot be read: {cause}. Save plain arrays of "
                 "one shape with numpy.savez."
             ) from None
-    return table_of_arrays(columns, left_out)
+    return table_of_arrays(arrays, left_out)
 
 
-def table_of_arrays(columns: Sequence[Column], left_out: Sequence[str] = ()) -> Table:
-    rows = max((column.shape[0] for column in columns if column.shape), default=0)
-    contents = contents_of(rows, (column.name for column in columns))
+def table_of_arrays(arrays: Sequence[StoredArray], left_out: Sequence[str] = ()) -> Table:
+    rows = max((array.shape[0] for array in arrays if array.shape), default=0)
+    contents = contents_of(rows, (array.name for array in arrays))
     contents["left_out"] += left_out
-    return Table("npz", tuple(columns), contents=contents)
+    return Table("npz", tuple(arrays), contents=contents)
 
 
 def is_for_training(path: Path) -> bool:

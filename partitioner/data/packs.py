@@ -1,6 +1,5 @@
 """A zip or a folder: the images or the one table that it holds."""
 
-import shutil
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -57,16 +56,17 @@ def find_data(files: Files, file: DataFile, needs: Needs) -> Sorting | PurePosix
     images = [path for path in visible if is_image(path)]
     sorting = Sorting() if file.label_type == "none" else sort_images(images, file)
     tables = _tables_among(visible)
-    if tables and (file.sheet or (not sorting.classes and len(images) <= _MOST_FIGURES)):
+    are_figures = not sorting.classes and len(images) <= _MOST_FIGURES
+    if tables and (file.sheet or are_figures):
         names = [str(path) for path in tables]
         return tables[0] if len(tables) == 1 else PurePosixPath(choose_sheet(file, names, "table"))
     if not sorting.classes:
         if not images or (needs.labels and file.label_type != "none"):
+            hint = ' Images without classes can only be verified with (`label_type="none"`).'
             raise bad_data(
                 f"'{file.name}' does not hold images in a folder for each class, or a table. Lay "
                 "it out as cats/1.jpg, dogs/1.jpg, or give a CSV, .xlsx or .npz file."
-                + ' Images without classes can only be verified with (`label_type="none"`).'
-                * bool(images)
+                + (hint if images else "")
             )
         sorting = Sorting(training=dict.fromkeys(images, 0))
     if hidden:
@@ -81,8 +81,3 @@ def _tables_among(paths: list[PurePosixPath]) -> list[PurePosixPath]:
     paths = [path for path in paths if not path.name.startswith("~$")]
     found = ([p for p in paths if p.suffix.lower() in suffixes] for suffixes in _TABLE_SUFFIXES)
     return next(filter(None, found), [])
-
-
-def copy_out(files: Files, member: PurePosixPath, target: Path) -> None:
-    with files[member]() as packed, target.open("wb") as unpacked:
-        shutil.copyfileobj(packed, unpacked, 1 << 20)

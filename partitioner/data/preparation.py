@@ -22,7 +22,7 @@ def _by_output_flag(name: str, convert: Callable[[str], Any], several: bool = Fa
         grouped: dict[str, list[Any]] = {}
         for output, _, text in pairs:
             grouped.setdefault(output, []).append(convert(text))
-        return grouped if several else {output: own[-1] for output, own in grouped.items()}
+        return grouped if several else {output: values[-1] for output, values in grouped.items()}
 
     return Flag(name, "[OUTPUT=]NAME" if convert is str else "[OUTPUT=]X", read)
 
@@ -98,11 +98,11 @@ class Preparation(Pixels):
             loss = keras_names.canonical(given, keras_names.LOSSES, "loss")
             usual = ["accuracy"] if "crossentropy" in loss and self.metrics is None else []
             wanted = listed(chosen.get(port.name, usual))
-            own = [keras_names.canonical(name, keras_names.METRICS, "metric") for name in wanted]
+            names = [keras_names.canonical(name, keras_names.METRICS, "metric") for name in wanted]
             if graph.producers[port.tensor].is_input:
-                raise invalid(f"The output '{port.name}' is an input. Give a loss for the others.")
+                raise invalid(f"The output '{port.name}' is an input. Give `loss` for the others.")
             weight = float(weights.get(port.name, 1))
-            found.append(Objective(port.name, port.tensor, loss, weight, tuple(own)))
+            found.append(Objective(port.name, port.tensor, loss, weight, tuple(names)))
         return found
 
 
@@ -116,7 +116,7 @@ def _suited_loss(graph: Graph, tensor: str) -> str:
     return suited.get(last_activation(graph, tensor), "mean_squared_error")
 
 
-def _by_output(given: Any, outputs: list[str], kind: str) -> dict[str, Any]:
+def _by_output(given: Any, outputs: list[str], kind: str) -> Mapping[str, Any]:
     if not given:
         return {}
     if isinstance(given, Mapping):
@@ -125,7 +125,7 @@ def _by_output(given: Any, outputs: list[str], kind: str) -> dict[str, Any]:
                 f"A {kind} is given for {name_some(strangers)}, but the model's outputs are "
                 f"{name_some(outputs, 20)}."
             )
-        return dict(given)
+        return given
     values = listed(given)
     if len(values) not in (1, len(outputs)):
         raise invalid(f"Give one {kind}, or one for each of the outputs {name_some(outputs, 20)}.")

@@ -13,7 +13,7 @@ from partitioner.data.file import Data, DataFile, with_options
 from partitioner.data.image_folders import Sorting, describe_files
 from partitioner.data.images import Files, read_images
 from partitioner.data.npz import read_npz, table_of_arrays
-from partitioner.data.packs import copy_out, files_in_folder, files_in_zip, find_data
+from partitioner.data.packs import files_in_folder, files_in_zip, find_data
 from partitioner.data.preparation import Preparation
 from partitioner.data.rows import csv_rows, sheet_rows
 from partitioner.data.table import ImageShape, Needs, Table, bad_data, store_arrays, survey
@@ -24,8 +24,6 @@ from partitioner.formats.base import damaged
 from partitioner.graph.graph import Graph
 from partitioner.progress import Progress
 from partitioner.wording import name_some, suggest
-
-__all__ = ["Data", "as_resized", "holds_arrays", "needs_of", "read_data", "read_file"]
 
 _NPY, _ZIP, _OLD_OFFICE = b"\x93NUMPY", b"PK", b"\xd0\xcf\x11\xe0"
 
@@ -87,8 +85,8 @@ def as_resized(table: Table, graph: Graph) -> Table:
     shape = image_shape(graph)
     if table.kind != "images" or shape is None:
         return table
-    resized = (replace(c, shape=(c.shape[0], *shape)) if c.shape[1:] else c for c in table.columns)
-    return replace(table, columns=tuple(resized))
+    resized = (replace(a, shape=(a.shape[0], *shape)) if a.shape[1:] else a for a in table.arrays)
+    return replace(table, arrays=tuple(resized))
 
 
 def holds_arrays(path: Path) -> bool:
@@ -115,11 +113,13 @@ def read_file(
             f"'{file.name}' is an old or password-protected Office file. Save the sheet as .xlsx "
             "or CSV, without a password."
         )
-    if head != _NPY and not (head.startswith(_ZIP) and head[2:3] < b"\x09"):
+    is_zip = head.startswith(_ZIP) and head[2:3] < b"\x09"  # a text may start with PK too
+    if head != _NPY and not is_zip:
         return read_table(csv_rows(file), file, folder, needs, progress)
     try:
         if head == _NPY:
-            return table_of_arrays([survey("arr_0", Path(shutil.copy(path, folder / "array.npy")))])
+            copy = shutil.copyfile(path, folder / "array.npy")
+            return table_of_arrays([survey("arr_0", copy)])
         with zipfile.ZipFile(path) as archive:
             check_expansion(archive, path.stat().st_size, file.name, shutil.disk_usage(folder).free)
             files = files_in_zip(archive, file.name)
@@ -141,7 +141,8 @@ def _read_pack(
     if isinstance(found, Sorting):
         return read_images(files, found, file, folder, needs, progress)
     copy = folder / "packed"
-    copy_out(files, found, copy)
+    with files[found]() as packed, copy.open("wb") as unpacked:
+        shutil.copyfileobj(packed, unpacked, 1 << 20)
     sheet = None if (file.sheet or "").casefold() == str(found).casefold() else file.sheet
     inner = file.replace(path=copy, name=f"{file.name}/{found}", sheet=sheet)
     table = read_file(inner, folder, needs, progress, packed=True)

@@ -98,9 +98,8 @@ def _detect_delimiter(file: DataFile, encoding: str) -> str:
     if all(candidates.intersection(line) - {" "} for line in later):
         candidates.remove(" ")
     # One that divides the header like the rest beats one that only stands in the labels.
-    steady = {
-        c for c in candidates if len({line.count(c) for line in first}) == 1 and c in first[0]
-    }
+    in_header = candidates.intersection(*first[:1])
+    steady = {c for c in in_header if len({line.count(c) for line in first}) == 1}
     candidates = steady or candidates
     dialect = clevercsv.Detector().detect("\n".join(later)[:_SAMPLE_CHARACTERS], candidates)
     if dialect is None:
@@ -157,7 +156,7 @@ def sheet_rows(file: DataFile) -> Rows:
 
 def _has_samples(file: DataFile, sheet: Any) -> bool:
     """A cover or a sheet of remarks has no two rows with a number beside something else."""
-    rows = (row.cells for row in islice(_walk_sheet(file, sheet), _SAMPLE_LINES))
+    rows = (row.cells for row in _first_rows(file, sheet))
     wide = (cells for cells in rows if sum(map(bool, cells)) > 1)
     return sum(any(any_number(cell) is not None for cell in cells) for cells in wide) > 1
 
@@ -165,9 +164,7 @@ def _has_samples(file: DataFile, sheet: Any) -> bool:
 def _require_calculated(file: DataFile, title: str) -> None:
     """A spreadsheet stores each formula's value beside it. A script that writes one does not."""
     with _workbook(file, values=False) as written, _workbook(file) as stored:
-        sheets = (
-            islice(_walk_sheet(file, book[title]), _SAMPLE_LINES) for book in (written, stored)
-        )
+        sheets = (_first_rows(file, book[title]) for book in (written, stored))
         formulas = [
             (row.line, "".join(values.cells[n : n + 1]))
             for row, values in zip(*sheets, strict=True)
@@ -208,6 +205,10 @@ def _walk_sheet(file: DataFile, sheet: Any) -> Iterator[Row]:
             raise ValueError(f"a sheet has more than {_MOST_SHEET_ROWS:,} rows")
         if line > (file.skip_lines or 0):
             yield _row(line, [_cell_text(value) for value in values])
+
+
+def _first_rows(file: DataFile, sheet: Any) -> Iterator[Row]:
+    return islice(_walk_sheet(file, sheet), _SAMPLE_LINES)
 
 
 def _cell_text(value: Any) -> str:

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
@@ -26,7 +26,7 @@ Samples = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any] | np.ndarra
 _WORDS = ("the", "a", "cut", "stage", "model", "good", "bad")
 
 
-def read_arrays(samples: Samples) -> dict[str, Any]:
+def read_arrays(samples: Samples) -> Mapping[str, Any]:
     if isinstance(samples, Mapping):
         return dict(samples)
     if isinstance(samples, np.ndarray):
@@ -55,9 +55,9 @@ def read_arrays(samples: Samples) -> dict[str, Any]:
         ) from None
 
 
-def _unpack(archive: Mapping[str, Any]) -> dict[str, Any]:
+def _unpack(archive: Mapping[str, Any]) -> Mapping[str, Any]:
     """File names or the like often lie beside the inputs, and only matter if they are used."""
-    arrays: dict[str, Any] = {}
+    arrays = {}
     for name in archive:
         try:
             arrays[name] = archive[name]
@@ -93,10 +93,8 @@ def as_feeds(
 
 def require_samples(graph: Graph, feeds: Feeds) -> None:
     """A tensor may be empty, as a first cache is, but a batch of nothing proves nothing."""
-    batched = ((port, graph.batch_axis(port)) for port in graph.inputs)
-    sizes = [
-        feeds[port.tensor].shape[axis : axis + 1] for port, axis in batched if axis is not None
-    ]
+    axes = {port.tensor: graph.batch_axis(port) for port in graph.inputs}
+    sizes = [feeds[key].shape[axis : axis + 1] for key, axis in axes.items() if axis is not None]
     if set(sizes) == {(0,)}:
         raise StagecutError("invalid_inputs", "The inputs hold no sample. Give one or more.")
 
@@ -128,20 +126,21 @@ def _generate(graph: Graph, shapes: Mapping[str, Sizes], batch_size: int, seed: 
     lengths = [shape[1] for shape in shapes.values() if len(shape) > 1]
     for port in graph.inputs:
         values = feeds[port.tensor]
+        holds_lengths = "length" in port.name.lower() and values.dtype.kind == "i"
         # Random zeros and ones would mask nearly all of the sequence that these measure.
-        if (
-            lengths
-            and "length" in port.name.lower()
-            and values.dtype.kind == "i"
-            and values.ndim == 1
-        ):
+        if lengths and holds_lengths and values.ndim == 1:
             values[:] = lengths[0]
     return feeds
 
 
-def input_hints(graph: Graph, tensor: Tensor) -> dict[str, Any]:
+class Hints(TypedDict, total=False):
+    vocabulary: int
+    padding_value: float
+
+
+def input_hints(graph: Graph, tensor: Tensor) -> Hints:
     """What the first layers to read an input's values expect of them."""
-    hints: dict[str, Any] = {}
+    hints = Hints()
     pending, seen = [tensor.id], set()
     while pending:
         for node in graph.consumers[pending.pop()]:
@@ -156,7 +155,7 @@ def input_hints(graph: Graph, tensor: Tensor) -> dict[str, Any]:
 
 
 def _values(
-    tensor: Tensor, shape: tuple[int, ...], hints: dict[str, Any], random: np.random.Generator
+    tensor: Tensor, shape: tuple[int, ...], hints: Hints, random: np.random.Generator
 ) -> Any:
     if tensor.dtype == "string":
         return np.asarray(random.choice(_WORDS, shape), dtype=object)

@@ -42,8 +42,8 @@ class ArrayFacts(TypedDict):
 
 
 @dataclass(frozen=True)
-class Column:
-    """One array. `file` is an .npy file in the table's folder."""
+class StoredArray:
+    """`file` is an .npy file in the table's folder."""
 
     name: str
     file: str
@@ -57,6 +57,9 @@ class Column:
     @property
     def is_text(self) -> bool:
         return self.dtype.startswith(("str", "bytes"))
+
+    def lies_in(self, low: float, high: float) -> bool:
+        return low <= self.low <= self.high <= high
 
 
 ImageShape = tuple[int, int, int]
@@ -130,7 +133,7 @@ class Table:
     """`classes` name the labels 0, 1, ... where the file had text."""
 
     kind: str
-    columns: tuple[Column, ...]
+    arrays: tuple[StoredArray, ...]
     classes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     preview: DataPreview = field(default_factory=DataPreview)
@@ -155,29 +158,28 @@ class Table:
         if self.classes:
             found += f", in {plural(len(self.classes), 'class')} ({name_some(self.classes, 12)})"
         elif label_column:
-            labels = self.columns[1]
+            labels = self.arrays[1]
             found += f" with numbers from {labels.low:.7g} to {labels.high:.7g}"
         if held_out := contents["validation_rows"]:
             found += f", and {held_out:,} more to validate on"
         return f"Read {found}."
 
     def to_dict(self) -> DataFacts:
-        facts = asdict(self) | {"classes": list(self.classes), "notes": self.report()}
-        facts["arrays"] = list(facts.pop("columns"))
-        return cast(DataFacts, facts)
+        lists = {"classes": list(self.classes), "arrays": [asdict(a) for a in self.arrays]}
+        return cast(DataFacts, {**asdict(self), **lists, "notes": self.report()})
 
     @classmethod
     def from_dict(cls, facts: DataFacts) -> "Table":
-        columns = tuple(replace(Column(**a), shape=tuple(a["shape"])) for a in facts["arrays"])
-        return cls(facts["kind"], columns, tuple(facts["classes"]), tuple(facts["notes"]))
+        arrays = tuple(replace(StoredArray(**a), shape=tuple(a["shape"])) for a in facts["arrays"])
+        return cls(facts["kind"], arrays, tuple(facts["classes"]), tuple(facts["notes"]))
 
 
-def survey(name: str, path: Path) -> Column:
+def survey(name: str, path: Path) -> StoredArray:
     """Read an .npy file piece by piece, so that its size does not matter."""
     array = np.load(path, mmap_mode="r", allow_pickle=False)
     described = name, path.name, array.shape, array.dtype.name
     if array.dtype.kind in "SU" or not array.ndim or not array.size:
-        return Column(*described)
+        return StoredArray(*described)
     if array.dtype.kind not in "biuf":
         raise bad_data(f"The array '{name}' holds {array.dtype}. Convert it to plain numbers.")
     low, high, whole, gap = math.inf, -math.inf, True, None
@@ -192,11 +194,12 @@ def survey(name: str, path: Path) -> Column:
             piece = np.nan_to_num(piece, posinf=0, neginf=0)
             whole = whole and bool((piece == np.rint(piece)).all())
         low, high = min(low, float(piece.min())), max(high, float(piece.max()))
-    return Column(*described, low, high, whole, gap)
+    return StoredArray(*described, low, high, whole, gap)
 
 
-def store_column(name: str, values: Any, path: Path) -> Column:
-    np.save(path, np.asarray(values), allow_pickle=False)
+def store_array(name: str, values: Any, path: Path) -> StoredArray:
+    array = np.asarray(values)
+    np.save(path, array.astype(str) if array.dtype == object else array, allow_pickle=False)
     return survey(name, path)
 
 
@@ -206,10 +209,8 @@ def write_npy_header(file: BinaryIO, dtype: str, shape: tuple[int, ...]) -> None
     np.lib.format.write_array_header_1_0(file, header)
 
 
-def store_arrays(arrays: Mapping[str, Any], folder: Path) -> tuple[Column, ...]:
-    columns = []
-    for index, (name, array) in enumerate(arrays.items()):
-        array = np.asarray(array)
-        plain = array.astype(str) if array.dtype == object else array
-        columns.append(store_column(name, plain, folder / f"array_{index}.npy"))
-    return tuple(columns)
+def store_arrays(arrays: Mapping[str, Any], folder: Path) -> tuple[StoredArray, ...]:
+    numbered = enumerate(arrays.items())
+    return tuple(
+        store_array(key, values, folder / f"array_{n}.npy") for n, (key, values) in numbered
+    )

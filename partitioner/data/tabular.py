@@ -1,7 +1,6 @@
 """A table as features and labels, read row by row."""
 
 import array
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,7 +11,7 @@ import numpy as np
 from partitioner.data.columns import USUAL_LABELS, Roles, assign_roles, title_of
 from partitioner.data.file import DECIMAL_MARKS, DataFile
 from partitioner.data.labels import interpret_labels
-from partitioner.data.layout import Layout, Skipped, find_layout, name_lines, not_a_table
+from partitioner.data.layout import Layout, find_layout, name_lines, not_a_table
 from partitioner.data.numbers import (
     any_number,
     find_decimal_mark,
@@ -28,7 +27,7 @@ from partitioner.data.table import (
     Needs,
     Table,
     bad_data,
-    store_column,
+    store_array,
     survey,
     write_npy_header,
 )
@@ -61,14 +60,13 @@ def read_table(rows: Rows, file: DataFile, folder: Path, needs: Needs, progress:
         if len(names) < 2:
             raise not_a_table(file)
         raise bad_data("No column is left for features. Ignore fewer columns.")
-    decimal = (
-        DECIMAL_MARKS[file.decimal]
-        if file.decimal
-        else find_decimal_mark(_marked_cells(layout, roles, file), rows.delimiter == ",")
-    )
+    if file.decimal:
+        decimal = DECIMAL_MARKS[file.decimal]
+    else:
+        decimal = find_decimal_mark(_marked_cells(layout, roles, file), rows.delimiter == ",")
     notes = [*rows.notes, *_header_notes(layout, file), *roles.notes]
-    skipped, labels, groups = Skipped(), _Texts(), _Texts()
-    count, spanning = 0, []
+    skipped, labels, groups = dict[str, list[int]](), _Texts(), _Texts()
+    count, spanning, are_classes = 0, [], file.label_type == "classes"
     with (folder / "features.npy").open("wb") as out:
         write_npy_header(out, "<f4", (0, len(roles.features)))
         for count, row in enumerate(layout.samples(skipped), 1):
@@ -79,9 +77,7 @@ def read_table(rows: Rows, file: DataFile, folder: Path, needs: Needs, progress:
                 progress.update(fraction, f"Reading the data: {count:,} rows so far")
             array.array("f", [_feature(row, n, names, decimal) for n in roles.features]).tofile(out)
             if roles.label is not None:
-                labels.add(
-                    row.line, _required(row, roles.label, names, file.label_type == "classes")
-                )
+                labels.add(row.line, _required(row, roles.label, names, is_name=are_classes))
             if roles.group is not None:
                 groups.add(row.line, _required(row, roles.group, names, is_name=True))
             if row.lines > 1:
@@ -96,26 +92,27 @@ def read_table(rows: Rows, file: DataFile, folder: Path, needs: Needs, progress:
             f"A quoted value runs over several lines, which are one row ({name_lines(spanning)})."
         )
 
-    columns = [survey("x", folder / "features.npy")]
+    arrays = [survey("x", folder / "features.npy")]
     classes, sizes = tuple[str, ...](), list[int]()
     if roles.label is not None:
         meaning = interpret_labels(labels.first_lines, count, decimal, file.label_type)
         values, classes = meaning.values[np.asarray(labels.rows)], meaning.classes
-        columns.append(store_column("y", values, folder / "labels.npy"))
+        arrays.append(store_array("y", values, folder / "labels.npy"))
         sizes = np.bincount(values).tolist() if classes else []
         notes += meaning.notes
     if needs.group_column:
-        columns.append(store_column(needs.group_column, groups.rows, folder / "groups.npy"))
-    above = [f"{plural(file.skip_lines, 'line')} at the top"] if file.skip_lines else []
+        arrays.append(store_array(needs.group_column, groups.rows, folder / "groups.npy"))
+    left_out = [f"{plural(file.skip_lines, 'line')} at the top"] if file.skip_lines else []
+    left_out += [f"{plural(len(at), what)} ({name_lines(at)})" for what, at in skipped.items()]
     contents = DataContents(
         rows=count,
         validation_rows=0,
         columns=[names[n] for n in roles.features],
         label_column=None if roles.label is None else title_of(roles.label, names),
         classes=dict(zip(classes, sizes, strict=True)),
-        left_out=[*above, *skipped.describe(), *roles.left_out],
+        left_out=left_out + roles.left_out,
     )
-    return Table("csv", tuple(columns), classes, tuple(notes), _preview(layout, roles), contents)
+    return Table("csv", tuple(arrays), classes, tuple(notes), _preview(layout, roles), contents)
 
 
 def _known_names(file: DataFile) -> set[str]:
@@ -158,7 +155,7 @@ def _marked_cells(layout: Layout, roles: Roles, file: DataFile) -> Iterator[tupl
 
 def _feature(row: Row, column: int, names: list[str], decimal: str) -> float:
     value = to_number(row.cells[column], decimal)
-    if value is not None and math.isfinite(value) and abs(value) < 3e38:
+    if value is not None and abs(value) < 3e38:
         return value
     cell, start = row.cells[column], f"Line {row.line} has"
     if is_missing(cell):

@@ -15,7 +15,7 @@ from partitioner.operations.base import DataSet
 from partitioner.operations.train import DATA_OPTION, Learning
 from partitioner.plan.plan import Plan
 from partitioner.runtime.channel import OpenChannel
-from partitioner.spec import Flag, JobLimit, Number, Role, invalid, option
+from partitioner.spec import Flag, JobLimit, Number, Options, Role, invalid, option
 from partitioner.training.checks import MOST_PROCESSES
 from partitioner.training.federated import report
 from partitioner.training.federated.division import Division, class_numbers, describe, divide
@@ -34,7 +34,7 @@ else:
 _MOST_WORKERS_UNASKED = 8
 
 
-PRESETS: dict[str, dict[str, object]] = {
+PRESETS: dict[str, Options] = {
     "cifar100": {
         "data": "cifar100",
         "clients": 500,
@@ -72,12 +72,12 @@ class Spec(Learning, Federation):
 
     @model_validator(mode="before")
     @classmethod
-    def _over_preset(cls, options: dict[str, object]) -> dict[str, object]:
+    def _over_preset(cls, options: Options) -> Options:
         given = {key: value for key, value in options.items() if value is not None}
         if "replicas" in given:
             raise invalid("A client has no replicas. Use `workers` to train clients side by side.")
         if "data" not in given and "preset" not in given:
-            raise invalid("Give the data to train on, or a preset.")
+            raise invalid("Say what to train on, with `data` or `preset`.")
         preset = PRESETS.get(str(given.get("preset")), {})
         return {"model": None, "plan": None, "data": None, **preset, **given}
 

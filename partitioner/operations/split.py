@@ -9,8 +9,8 @@ from pydantic import Field, SkipValidation
 
 from partitioner.data import samples
 from partitioner.data.calibration import is_data_set, read_calibration, read_samples
+from partitioner.data.file import Data
 from partitioner.data.preparation import Pixels, Preparation
-from partitioner.data.reading import Data
 from partitioner.data.samples import Samples
 from partitioner.errors import StagecutError
 from partitioner.execution.bundle.folder import bundle_folder

@@ -64,8 +64,8 @@ class Launch:
         needs = needs_of(graph, group_column=federation.client_column if federation else None)
         with progress.span(0, 0.02):
             table = read_data(data, folder, graph, fit, progress, needs)
-        binding = bind(table, graph, fit)
         objectives, stages = fit.objectives(graph), wire(graph, plan)
+        binding = bind(table, graph, fit, objectives)
         frozen = checks.frozen_nodes(graph, fit.freeze)
         outputs = [objective.tensor for objective in objectives]
         task = Task(prepare.write_stages, model.source, stages, frozen, outputs, folder)
@@ -73,7 +73,7 @@ class Launch:
             written = call(progress, "Cutting", task.using(TENSORFLOW))
 
         micro_batches = checks.choose_micro_batches(graph, plan, fit)
-        contents = [sha256_of(folder / column.file) for column in table.columns]
+        contents = [sha256_of(folder / array.file) for array in table.arrays]
         digest = fingerprint.of_training(
             fit, data, micro_batches, plan, contents, written["digest"]
         )

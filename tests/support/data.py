@@ -53,4 +53,4 @@ def read_back(path, image_shape=(1, 1, 1), **options):
     folder = path.with_name("unpacked")
     folder.mkdir(exist_ok=True)
     table = read_file(DataFile(path, **options), folder, Needs(image_shape), Progress())
-    return table, {column.name: np.load(folder / column.file) for column in table.columns}
+    return table, {array.name: np.load(folder / array.file) for array in table.arrays}

@@ -73,13 +73,13 @@ def divide(
 
 
 def _by_column(name: str, table: Table, part: Part, folder: Path) -> Any:
-    column = next((column for column in table.columns if column.name == name), None)
-    if column is None or column.shape[1:] not in ((), (1,)) or column.shape[:1] < (part.stop,):
+    array = next((array for array in table.arrays if array.name == name), None)
+    if array is None or array.shape[1:] not in ((), (1,)) or array.shape[:1] < (part.stop,):
         raise bad_data(
             f"The data has no array '{name}' with a client for each sample. It has "
-            f"{name_some([column.name for column in table.columns], 20)}."
+            f"{name_some([array.name for array in table.arrays], 20)}."
         )
-    names = np.load(folder / column.file).ravel()[part.start : part.stop]
+    names = np.load(folder / array.file).ravel()[part.start : part.stop]
     return np.unique(names, return_inverse=True)[1]
 
 
