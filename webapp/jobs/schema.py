@@ -11,16 +11,16 @@ from typing_extensions import TypedDict
 from partitioner.data.file import ReadingOptions
 from partitioner.formats import FORMATS
 from partitioner.graph.stored import ImportResult
+from partitioner.graph.traits import Traits
 from partitioner.operations import JOBS
 from partitioner.operations.base import OnModel
+from partitioner.operations.slice import SLICEABLE
 from partitioner.progress import Metric, Notice, ProgressUpdate
 from partitioner.spec import JobLimit, Role
 from webapp.api.schema import Error, Schema, reference, typed
 from webapp.jobs.params import names_by_key
 from webapp.library.serializers import ModelOptions
 from webapp.plans.serializers import TargetChoice
-
-_TRAITS = ("trains", "sliceable", "channels_first")
 
 
 class DataReading(TypedDict):
@@ -46,12 +46,15 @@ def describe_jobs(result: Schema, **_: Any) -> Schema:
         for kind, (params, outcome) in kinds.items()
     ]
     components["JobEvent"] = _event()
-    # Which jobs a model is offered depends on these.
-    result["x-formats"] = {
-        name: {trait: getattr(declared, trait) for trait in _TRAITS}
-        for name, declared in FORMATS.items()
-    }
+    result["x-formats"] = {name: _traits(declared) for name, declared in FORMATS.items()}
     return result
+
+
+def _traits(declared: Traits) -> Schema:
+    """What decides which jobs a model is offered, and how its images are drawn."""
+    is_keras = declared.name == "keras"
+    sliceable = list(SLICEABLE) if is_keras else []
+    return {"trains": is_keras, "sliceable": sliceable, "channels_first": declared.channels_first}
 
 
 def _variant(key: str, value: str, optional: str = "", **properties: Schema) -> Schema:
