@@ -76,6 +76,10 @@ class Progress:
         """`values` are the keys of one `Metric`."""
         self.emit("metric", values)
 
+    def part(self, number: int, count: int) -> AbstractContextManager[None]:
+        """The span of one of `count` equal parts."""
+        return self.span(number / count, (number + 1) / count)
+
     @contextmanager
     def span(self, start: float, end: float) -> Iterator[None]:
         """Map the fractions reported inside the block onto `start` to `end`."""

@@ -6,7 +6,7 @@
 Both take equally long. 1F1B holds the activations of fewer micro-batches at once.
 """
 
-from collections import Counter
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection
 from itertools import accumulate
 from typing import Literal, NamedTuple
@@ -61,8 +61,7 @@ def dry_run(schedule: Schedule, forward: Edges, backward: Edges, capacity: int) 
     sends, and either half may block.
     """
     edges = {"forward": forward, "backward": backward}
-    sent: dict[tuple[str, int, int], list[int]] = {}
-    taken: Counter[tuple[str, int, int]] = Counter()
+    queues: dict[tuple[str, int, int], deque[int]] = defaultdict(deque)
     halves = [0] * len(schedule)
 
     def advance(stage: int) -> bool:
@@ -70,24 +69,24 @@ def dry_run(schedule: Schedule, forward: Edges, backward: Edges, capacity: int) 
         if position == len(schedule[stage]):
             return False
         action, number = schedule[stage][position]
-        own = [(action, *edge) for edge in edges[action] if edge[0 if sending else 1] == stage]
-        queues = [sent.setdefault(key, [])[taken[key] :] for key in own]
-        if not all(len(q) < capacity if sending else q[:1] == [number] for q in queues):
+        side = 0 if sending else 1
+        own = [queues[action, *edge] for edge in edges[action] if edge[side] == stage]
+        if sending and all(len(queue) < capacity for queue in own):
+            for queue in own:
+                queue.append(number)
+        elif not sending and all(queue and queue[0] == number for queue in own):
+            for queue in own:
+                queue.popleft()
+        else:
             return False
-        for key in own:
-            sent[key] += [number] if sending else []
-            taken[key] += not sending
         halves[stage] += 1
         return True
 
     while any([advance(stage) for stage in range(len(schedule))]):  # noqa: C419  (every stage moves)
         pass
     if any(done < 2 * len(order) for done, order in zip(halves, schedule, strict=True)):
-        rows = (
-            f"stage {stage + 1}: "
-            + " ".join(f"[{w}]" if n == halves[stage] // 2 else str(w) for n, w in enumerate(order))
-            for stage, order in enumerate(schedule)
-        )
-        raise StagecutError(
-            "deadlock", "The schedule deadlocks at the marked steps.\n" + "\n".join(rows)
-        )
+        lines = ["The schedule deadlocks at the marked steps."]
+        for stage, order in enumerate(schedule):
+            steps = (f"[{w}]" if n == halves[stage] // 2 else str(w) for n, w in enumerate(order))
+            lines.append(f"stage {stage + 1}: {' '.join(steps)}")
+        raise StagecutError("deadlock", "\n".join(lines))

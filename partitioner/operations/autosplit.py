@@ -2,10 +2,8 @@
 
 import contextlib
 import json
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, Self
 
 from pydantic import Field
@@ -17,6 +15,7 @@ from partitioner.errors import StagecutError
 from partitioner.execution.benchmark.contenders import pipeline_contender
 from partitioner.execution.benchmark.measure import measure
 from partitioner.execution.model import Model
+from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses, require_shapes
 from partitioner.operations import profile
@@ -258,18 +257,13 @@ def _measure(
 ) -> tuple[Plan, list[MeasuredPlan]]:
     batch = request.costs.batch_size
     feeds = samples.generate(model.graph, batch)
-    with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
+    with workload(model, feeds, batch, progress) as work:
         contenders = []
         for number, plan in enumerate(plans):
-            with progress.span(0.6 * number / len(plans), 0.6 * (number + 1) / len(plans)):
-                name = f"plan {number + 1}"
-                contenders.append(
-                    pipeline_contender(name, model, plan, feeds, batch, Path(scratch), progress)
-                )
+            with progress.span(0, 0.6), progress.part(number, len(plans)):
+                contenders.append(pipeline_contender(work, f"plan {number + 1}", plan))
         with progress.span(0.6, 1):
-            results = measure(
-                contenders, feeds, batch, _MEASURING_SECONDS, model.source.modules, progress
-            )
+            results = [each.figures for each in measure(work, contenders, _MEASURING_SECONDS)]
     trials: list[MeasuredPlan] = [
         {
             "basis": "emulated" if plan.is_emulated else "measured",
@@ -278,7 +272,7 @@ def _measure(
             "latency_ms": result["latency_ms"]["p50"],
             "kept": False,
         }
-        for plan, result in zip(plans, results.values(), strict=True)
+        for plan, result in zip(plans, results, strict=True)
     ]
     scores = [-t["latency_ms"] if request.for_latency else t["throughput"] for t in trials]
     winner = scores.index(max(scores))

@@ -1,7 +1,7 @@
 """The benchmark: a plan as a real pipeline, beside the unsplit model on the same cores."""
 
-import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,18 +9,13 @@ from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
 from partitioner.data import samples
-from partitioner.execution.benchmark import report
-from partitioner.execution.benchmark.contenders import (
-    pipeline_contender,
-    stronger_baselines,
-    unsplit_contender,
-)
+from partitioner.execution.benchmark import contenders, report
 from partitioner.execution.benchmark.driver import Percentiles
 from partitioner.execution.benchmark.measure import Contender, measure
 from partitioner.execution.benchmark.trace import write_trace
 from partitioner.execution.bundle.verification import Verification
 from partitioner.execution.cores import available_cores, cores_of, period
-from partitioner.execution.model import Model
+from partitioner.execution.workload import Workload, workload
 from partitioner.files import PathLike
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses, require_shapes
@@ -29,15 +24,7 @@ from partitioner.operations.profile import settle_auto
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
 from partitioner.plan.wiring import wire
-from partitioner.progress import Progress
-from partitioner.spec import (
-    ONE_OR_MORE,
-    JobLimit,
-    Role,
-    Writes,
-    invalid,
-    option,
-)
+from partitioner.spec import ONE_OR_MORE, JobLimit, Role, Writes, invalid, option
 from partitioner.targets.availability import require_supported
 
 MOST_SECONDS = 600.0
@@ -110,48 +97,38 @@ def run(spec: Spec) -> Result:
     graph, seconds, sweep = loaded.graph, spec.seconds, spec.sweep
     plan = spec.checked_plan(graph)
     batch_size = spec.batch_size or graph.fixed_batch or 1
-    feeds, modules = samples.generate(graph, batch_size), loaded.source.modules
-    with (
-        tempfile.TemporaryDirectory(prefix="stagecut-") as folder,
-        explaining_guesses(graph),
-    ):
-        scratch = Path(folder)
+    feeds = samples.generate(graph, batch_size)
+    with workload(loaded, feeds, batch_size, progress) as work, explaining_guesses(graph):
         with progress.span(0, 0.1):
             plan = settle_auto(loaded, plan, batch_size, False, progress)
         with progress.span(0.1, 0.3):
-            contenders = [
-                pipeline_contender("pipeline", loaded, plan, feeds, batch_size, scratch, progress)
-            ]
+            pipeline = contenders.pipeline_contender(work, "pipeline", plan)
         with progress.span(0.3, 0.35):
-            contenders.append(unsplit_contender(loaded, None, feeds, scratch, progress))
+            baselines = [contenders.unsplit_contender(work)]
         if spec.baselines == "all":
             with progress.span(0.35, 0.6):
-                contenders += stronger_baselines(
-                    loaded, contenders[1], feeds, batch_size, scratch, progress
-                )
+                baselines += contenders.stronger_baselines(work, baselines[0])
         with progress.span(0.6, 0.85 if sweep else 1):
-            measured = measure(contenders, feeds, batch_size, seconds, modules, progress)
+            measured = measure(work, [pipeline, *baselines], seconds)
         with progress.span(0.85, 1):
-            swept = _sweep(loaded, contenders[:3], sorted(set(sweep)), seconds / 3, progress)
-    shares = [cores_of(stage) for stage in measured["pipeline"]["stages"]]
+            swept = _sweep(work, [pipeline, *baselines[:2]], sorted(set(sweep)), seconds / 3)
+    shares = [cores_of(stage) for stage in measured[0].stages]
     estimate = summarise_plan(graph, plan, batch_size, threads=[len(share) for share in shares])
-    times = [
-        stage["time_ms"] * len(share)
-        for stage, share in zip(estimate["stages"], shares, strict=True)
-    ]
-    assert contenders[0].verification is not None
+    compared = report.compose(measured, estimate["stages"], plan)
+    loads = [s["predicted_ms"] * len(s["cores"]) for s in compared["stages"]]
+    assert pipeline.verification is not None
     result: Result = {
         "basis": "emulated" if plan.is_emulated else "measured",
         "batch_size": batch_size,
         "input_shapes": {port.name: list(feeds[port.tensor].shape) for port in graph.inputs},
         "seconds": seconds,
         "cores": len(available_cores()),
-        "predicted_throughput": batch_size * 1e3 / period(times, shares),
-        "predicted_latency_ms": estimate["latency_ms"],
+        "predicted_throughput": batch_size * 1e3 / period(loads, shares),
+        "predicted_latency_ms": estimate["latency_ms"] or 0.0,
         "prediction_basis": estimate["basis"],
-        "verification": contenders[0].verification,
+        "verification": pipeline.verification,
         "sweep": swept,
-        **report.compose(contenders, measured, estimate["stages"], plan),
+        **compared,
     }
     for note in report.notices(result, plan):
         progress.notice(note)
@@ -162,22 +139,19 @@ def run(spec: Spec) -> Result:
 
 
 def _sweep(
-    model: Model, contenders: list[Contender], sizes: list[int], seconds: float, progress: Progress
+    work: Workload, entered: list[Contender], sizes: list[int], seconds: float
 ) -> list[SweepPoint]:
     points: list[SweepPoint] = []
     for number, size in enumerate(sizes):
-        with progress.span(number / len(sizes), (number + 1) / len(sizes)):
-            feeds = samples.generate(model.graph, size)
-            results = measure(
-                contenders, feeds, size, seconds, model.source.modules, progress, live=False
-            )
-        points += [
-            {
-                "name": name,
-                "batch_size": size,
-                "throughput": result["throughput"],
-                "latency_ms": result["latency_ms"],
-            }
-            for name, result in results.items()
-        ]
+        resized = replace(work, feeds=samples.generate(work.model.graph, size), batch_size=size)
+        with work.progress.part(number, len(sizes)):
+            points += [
+                {
+                    "name": measured.contender.name,
+                    "batch_size": size,
+                    "throughput": measured.figures["throughput"],
+                    "latency_ms": measured.figures["latency_ms"],
+                }
+                for measured in measure(resized, entered, seconds, live=False)
+            ]
     return points

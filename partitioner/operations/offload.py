@@ -15,13 +15,7 @@ from partitioner.operations.base import BatchSize, Target
 from partitioner.plan.plan import Plan, per_stage
 from partitioner.plan.segments import largest_segments
 from partitioner.plan.summary import summarise_plan
-from partitioner.spec import (
-    ONE_OR_MORE,
-    Flag,
-    JobLimit,
-    Role,
-    option,
-)
+from partitioner.spec import ONE_OR_MORE, Flag, JobLimit, Role, option
 from partitioner.targets.availability import require_available
 from partitioner.wording import plural
 

@@ -10,7 +10,8 @@ from typing_extensions import TypedDict
 from partitioner.data.samples import generate
 from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
-from partitioner.execution.profiling.segments import measure_runtimes
+from partitioner.execution.profiling.segments import profile_runtimes
+from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import require_shapes
 from partitioner.operations.base import BatchSize, OnModel, Purpose, Target
@@ -19,13 +20,7 @@ from partitioner.plan.plan import Plan
 from partitioner.plan.profiles import Profile
 from partitioner.plan.summary import summarise_plan
 from partitioner.progress import Progress
-from partitioner.spec import (
-    ONE_OR_MORE,
-    Flag,
-    Role,
-    listed,
-    option,
-)
+from partitioner.spec import ONE_OR_MORE, Flag, Role, listed, option
 from partitioner.targets.availability import require_available
 
 
@@ -106,7 +101,8 @@ def run(spec: Spec) -> Result:
     found = {n: None if refresh else profiles.find(graph, n, batch_size, training) for n in names}
     missing = [name for name in names if found[name] is None]
     feeds = generate(graph, batch_size) if missing else {}
-    measured = measure_runtimes(loaded, missing, feeds, batch_size, training, progress)
+    with workload(loaded, feeds, batch_size, progress) as work:
+        measured = profile_runtimes(work, missing, training)
     for name, profile in measured.items():
         found[name] = profile
         profiles.keep(graph, name, batch_size, training, profile)

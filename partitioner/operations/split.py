@@ -35,11 +35,7 @@ from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import wire
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
-from partitioner.spec import (
-    Role,
-    Writes,
-    option,
-)
+from partitioner.spec import Role, Writes, option
 from partitioner.targets.availability import require_supported
 
 
@@ -101,10 +97,10 @@ def run(spec: Spec) -> Result:
     elif inputs is not None:
         given.append(read_samples(cast(Data, inputs), opened.graph, progress, preparation))
     graph = loaded.graph
-    rows = (
-        None if calibration is None else read_calibration(calibration, graph, progress, preparation)
-    )
-    given = [rows.judged, *given] if rows else given
+    rows = None
+    if calibration is not None:
+        rows = read_calibration(calibration, graph, progress, preparation)
+        given.insert(0, rows.judged)
     # A second call with another batch size tests dynamic shapes and kept state.
     feeds = given or [samples.generate(graph, size, seed=size) for size in (2, 1)]
     # Generated even where the user gave samples: those may be private, and bundles travel.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from partitioner.execution.ports import Ends, connect
+from partitioner.execution.channels import Ends, connect
 from partitioner.runtime.channel import End, OpenChannel, Receiver, Sender
 from partitioner.training.job import TrainingJob
 

@@ -14,9 +14,9 @@ from partitioner.data.binding import Feed, Part
 from partitioner.data.preparation import Objective
 from partitioner.execution.benchmark.trace import Span
 from partitioner.execution.bundle.inference import blaming
+from partitioner.execution.channels import Inbox, Outbox
 from partitioner.execution.cores import available_cores
 from partitioner.execution.memory import MemoryMeter
-from partitioner.execution.ports import Inbox, Outbox
 from partitioner.execution.processes.clock import now
 from partitioner.formats.gpu import hide_gpus
 from partitioner.plan import runtimes

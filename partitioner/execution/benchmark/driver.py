@@ -13,7 +13,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from partitioner.execution.benchmark.stage import STOP, TIMED, TRACED, UNTIMED, sleep_until
-from partitioner.execution.ports import Ends, Inbox, Outbox
+from partitioner.execution.channels import Ends, Inbox, Outbox
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
 

@@ -8,18 +8,12 @@ from partitioner.execution.benchmark.driver import Feed, Measurements, drive
 from partitioner.execution.benchmark.stage import StageRun, serve_stage
 from partitioner.execution.bundle.manifest import Wiring, machine_of, wired_stages
 from partitioner.execution.bundle.verification import Verification
+from partitioner.execution.channels import Ends, connect
 from partitioner.execution.executors import executor_for
 from partitioner.execution.executors.base import Executor, Process
-from partitioner.execution.ports import Ends, connect
 from partitioner.execution.processes.task import Task
-from partitioner.plan.machine import Machine
+from partitioner.execution.workload import Workload
 from partitioner.plan.wiring import links
-from partitioner.progress import Progress
-from partitioner.runtime.arrays import Feeds
-
-
-class Measured(Measurements):
-    stages: list[StageRun]
 
 
 @dataclass(frozen=True)
@@ -37,25 +31,25 @@ class Contender:
     verification: Verification | None = None
 
     @property
-    def machines(self) -> list[Machine]:
-        return [machine_of(stage) for stage in self.manifest["stages"]]
-
-    @property
     def target(self) -> str:
         return self.manifest["stages"][0]["target"]
 
 
+@dataclass(frozen=True)
+class Measured:
+    """`stages` are what the contender's processes say of themselves."""
+
+    contender: Contender
+    figures: Measurements
+    stages: list[StageRun]
+
+
 def measure(
-    contenders: Sequence[Contender],
-    feeds: Feeds,
-    batch_size: int,
-    seconds: float,
-    modules: Sequence[str],
-    progress: Progress,
-    live: bool = True,
-) -> dict[str, Measured]:
-    """Each contender's measurements by name, with those of its processes under `stages`."""
-    resources = [machine.resource for contender in contenders for machine in contender.machines]
+    work: Workload, contenders: Sequence[Contender], seconds: float, live: bool = True
+) -> list[Measured]:
+    """With `live`, each round is also reported as a metric."""
+    progress, modules = work.progress, work.model.source.modules
+    resources = [machine_of(stage).resource for c in contenders for stage in c.manifest["stages"]]
     with progress.exclusive_cores(), executor_for(resources, progress) as executor:
         processes: list[Process] = []
         pipelines = []
@@ -63,12 +57,12 @@ def measure(
             lanes = [_lane(contender, shares, modules, executor) for shares in contender.lanes]
             processes += [process for stages, _ in lanes for process in stages]
             pipelines.append(Feed(contender.name, [ends for _, ends in lanes], contender.window))
-        driver = Process("The driver", Task(drive, pipelines, feeds, batch_size, seconds, live))
-        *results, driven = executor.run([*processes, driver])
-    measured: dict[str, Measured] = {c.name: driven[c.name] | {"stages": []} for c in contenders}
+        driving = Task(drive, pipelines, work.feeds, work.batch_size, seconds, live)
+        *results, figures = executor.run([*processes, Process("The driver", driving)])
+    measured = {c.name: Measured(c, figures[c.name], []) for c in contenders}
     for process, result in zip(processes, results, strict=True):
-        measured[process.group]["stages"].append(result)
-    return measured
+        measured[process.group].stages.append(result)
+    return list(measured.values())
 
 
 def _lane(
@@ -79,12 +73,13 @@ def _lane(
     wiring = links(wired_stages(manifest), [port["id"] for port in manifest["outputs"]])
     # Channels hold a whole window, so no send ever blocks.
     ends = connect(wiring, len(shares), contender.window, executor.channel)
-    processes = [
-        Process(
+    processes = []
+    for index, stage in enumerate(manifest["stages"]):
+        task = Task(serve_stage, folder, manifest, index, ends[index], modules)
+        machine = machine_of(stage)
+        process = Process(
             f"Stage {index + 1} of {contender.label}",
-            Task(serve_stage, folder, manifest, index, ends[index], modules).using(
-                manifest["stages"][index]["engine"]
-            ),
+            task.using(stage["engine"]),
             cores=shares[index],
             group=contender.name,
             load=contender.loads[index] if contender.loads else 1.0,
@@ -93,6 +88,5 @@ def _lane(
             resource=machine.resource,
             files=list(folder.glob(f"stage_{index + 1}[._]*")),
         )
-        for index, machine in enumerate(contender.machines)
-    ]
+        processes.append(process)
     return processes, ends[None]

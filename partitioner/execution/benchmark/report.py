@@ -1,16 +1,17 @@
 """Measurements arranged for people: stages, baselines, a timeline and one plain sentence."""
 
 from collections.abc import Sequence
-from typing import Any, NotRequired, cast
+from typing import cast
 
 from partitioner.execution.benchmark.driver import Measurements
-from partitioner.execution.benchmark.measure import Contender, Measured
+from partitioner.execution.benchmark.measure import Measured
 from partitioner.execution.benchmark.stage import StageRun, StageTimes, Trace
 from partitioner.execution.benchmark.trace import Span
 from partitioner.execution.cores import cores_of
 from partitioner.execution.memory import MemoryUse
 from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
+from partitioner.plan.summary import StageEstimate
 from partitioner.wording import plural
 
 # Rounds of one pipeline differ by about this much, so a smaller gap proves nothing.
@@ -18,7 +19,6 @@ _SAME_WITHIN = 0.05
 
 
 class BenchmarkStage(StageTimes):
-    machine: NotRequired[str]  # the address of a cluster's node
     target: str
     predicted_ms: float
     predicted_memory_bytes: int
@@ -42,27 +42,20 @@ class Report(Measurements):
     summary: str
 
 
-def compose(
-    contenders: Sequence[Contender],
-    measured: dict[str, Measured],
-    estimates: Sequence[dict[str, Any]],
-    plan: Plan,
-) -> Report:
+def compose(measured: Sequence[Measured], estimates: Sequence[StageEstimate], plan: Plan) -> Report:
     """The first contender is the plan's pipeline, and the second its main baseline."""
-    pipeline = measured[contenders[0].name]
-    entries = zip(contenders[0].manifest["stages"], pipeline["stages"], estimates, strict=True)
-    stages = [_stage(entry["target"], run, estimate) for entry, run, estimate in entries]
-    baselines = [_baseline(contender, measured[contender.name]) for contender in contenders[1:]]
-    speedup = pipeline["throughput"] / baselines[0]["throughput"]
-    summary = _sentence(stages, speedup, baselines[0]) + _stronger(pipeline, baselines)
+    pipeline, baselines = measured[0], [_baseline(other) for other in measured[1:]]
+    stages = [_stage(*both) for both in zip(pipeline.stages, estimates, strict=True)]
+    speedup = pipeline.figures["throughput"] / baselines[0]["throughput"]
+    summary = _sentence(stages, speedup, baselines[0]) + _stronger(pipeline.figures, baselines)
     if any(stage.machine.is_emulated for stage in plan.stages):
         summary += " Only the pipeline is slowed by emulated links and devices."
     return {
-        **_measurements(pipeline),
+        **pipeline.figures,
         "stages": stages,
         "baselines": baselines,
         "speedup": speedup,
-        "timeline": _timeline([stage["trace"] for stage in pipeline["stages"]]),
+        "timeline": _timeline([stage["trace"] for stage in pipeline.stages]),
         "summary": summary,
     }
 
@@ -103,29 +96,26 @@ def _stronger(pipeline: Measurements, baselines: list[Baseline]) -> str:
     return f" Without splitting, {best['label']} reached {ratio:.2f} times its throughput."
 
 
-def _baseline(contender: Contender, measured: Measured) -> Baseline:
-    processes = measured["stages"]
+def _baseline(measured: Measured) -> Baseline:
+    contender, processes = measured.contender, measured.stages
     return {
         "name": contender.name,
         "label": contender.label,
         "target": contender.target,
-        **_measurements(measured),
+        **measured.figures,
         "peak_memory_bytes": sum(stage["peak_memory_bytes"] for stage in processes),
         "memory_above_idle_bytes": sum(stage["memory_above_idle_bytes"] for stage in processes),
     }
 
 
-def _measurements(measured: Measured) -> Measurements:
-    return cast(Measurements, {key: value for key, value in measured.items() if key != "stages"})
-
-
-def _stage(target: str, run: StageRun, estimate: dict[str, Any]) -> BenchmarkStage:
-    stage = {"target": target, **{key: value for key, value in run.items() if key != "trace"}}
-    stage |= {
-        "predicted_ms": estimate["time_ms"],
+def _stage(run: StageRun, estimate: StageEstimate) -> BenchmarkStage:
+    times = cast(StageTimes, {key: value for key, value in run.items() if key != "trace"})
+    return {
+        "target": estimate["target"],
+        **times,
+        "predicted_ms": estimate["time_ms"] or 0.0,
         "predicted_memory_bytes": estimate["memory_bytes"],
     }
-    return cast(BenchmarkStage, stage)
 
 
 def _timeline(traces: list[Trace]) -> list[Span]:

@@ -5,12 +5,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NotRequired
 
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring, machine_of
+from partitioner.execution.channels import Ends, Inbox, Outbox
 from partitioner.execution.cores import available_cores
 from partitioner.execution.memory import MemoryMeter, MemoryUse
-from partitioner.execution.ports import Ends, Inbox, Outbox
 from partitioner.execution.processes.clock import now
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
@@ -31,6 +32,7 @@ class StageTimes(MemoryUse):
     compute_ms: float
     transfer_ms: float
     waiting_ms: float
+    machine: NotRequired[str]  # the address of a cluster's node
 
 
 class StageRun(StageTimes):

@@ -1,12 +1,13 @@
 """Cuts a model and writes its stage files. This runs in a child process."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from partitioner.errors import StagecutError, is_disk_full, is_out_of_memory, summarise
+from partitioner.errors import StagecutError
+from partitioner.execution.bundle.inference import failing_as
 from partitioner.execution.bundle.manifest import StageEntry, sha256_of
 from partitioner.execution.bundle.noise import noisy_tensors
 from partitioner.execution.bundle.trials import Trial
@@ -17,7 +18,7 @@ from partitioner.plan.machine import THIS_MACHINE
 from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
-from partitioner.targets.exported import Exported
+from partitioner.targets.exported import Batch, Exported
 
 
 def export_stages(
@@ -34,7 +35,8 @@ def export_stages(
     progress.update(0, "Opening the model")
     model = open_model(source)
     sampled = [stage for stage in stages if runtimes.get(stage.runtime).takes_samples]
-    unknown = [*dict.fromkeys(t for stage in sampled for t in stage.inputs if t not in calibration)]
+    needed = dict.fromkeys(tensor for stage in sampled for tensor in stage.inputs)
+    unknown = [tensor for tensor in needed if tensor not in calibration]
     with _running_unsplit():
         seen = {**calibration, **(model.evaluate(calibration, unknown) if unknown else {})}
     entries, notes = [], []
@@ -55,7 +57,7 @@ def export_stages(
     return entries, notes, model.reference if trials else ""
 
 
-def _expected(model: OpenModel, trial: Trial) -> dict[str, Any]:
+def _expected(model: OpenModel, trial: Trial) -> Feeds:
     """Outputs come from the untouched file, except where that draws other noise."""
     with _running_unsplit():
         inner = model.evaluate(trial.feeds, trial.tensors)
@@ -82,32 +84,14 @@ def _describe(stage: WiredStage, exported: Exported) -> StageEntry:
     }
 
 
-def _export(model: OpenModel, stage: WiredStage, stem: Path, calibration: list[Any]) -> Exported:
-    runtime = runtimes.get(stage.runtime)
-    piece = model.cut(stage)
-    try:
-        exported: Exported = runtime.export(piece, stem, runtime, calibration)
-    except Exception as error:
-        if is_out_of_memory(error) or isinstance(error, OSError) or is_disk_full(error):
-            raise
-        raise StagecutError(
-            "conversion_failed",
-            f"Stage {stage.index + 1} could not be written for {runtime.label}: {summarise(error)} "
-            "Choose another target for it, or move the split.",
-            {"stage": stage.index},
-        ) from None
-    return exported
+def _export(model: OpenModel, stage: WiredStage, stem: Path, calibration: Batch) -> Exported:
+    runtime, piece = runtimes.get(stage.runtime), model.cut(stage)
+    what = f"Stage {stage.index + 1} could not be written for {runtime.label}"
+    remedy = "Choose another target for it, or move the split."
+    with failing_as("conversion_failed", what, remedy, stage.index, (OSError,)):
+        return cast(Exported, runtime.export(piece, stem, runtime, calibration))
 
 
-@contextmanager
-def _running_unsplit() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if is_out_of_memory(error) or is_disk_full(error):
-            raise
-        raise StagecutError(
-            "model_failed",
-            f"The unsplit model fails on the sample inputs: {summarise(error)} Give sample inputs "
-            "(`inputs`) or input shapes that it accepts.",
-        ) from None
+def _running_unsplit() -> AbstractContextManager[None]:
+    remedy = "Give sample inputs (`inputs`) or input shapes that it accepts."
+    return failing_as("model_failed", "The unsplit model fails on the sample inputs", remedy)

@@ -1,7 +1,7 @@
 """Runs saved bundles. This runs in child processes that have never seen the unsplit model."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -32,19 +32,27 @@ def run_stages(pipeline: Pipeline, feeds: Feeds, indices: Sequence[int] = ()) ->
     return values
 
 
-@contextmanager
-def blaming(index: int, target: str) -> Iterator[None]:
+def blaming(index: int, target: str) -> AbstractContextManager[None]:
     """Turn a runtime's exception into a failure of this stage."""
+    what = f"Stage {index + 1} failed on {runtimes.get(target).label}"
+    remedy = "Check the inputs, or choose another target for it."
+    passed_on = (StagecutError, PeerGoneError, OSError)
+    return failing_as("stage_failed", what, remedy, index, passed_on)
+
+
+@contextmanager
+def failing_as(
+    code: str,
+    what: str,
+    remedy: str,
+    stage: int | None = None,
+    passed_on: tuple[type[Exception], ...] = (),
+) -> Iterator[None]:
+    """A lack of memory or disk space is passed on too, as it has a remedy of its own."""
     try:
         yield
-    except (StagecutError, PeerGoneError, OSError):
-        raise
     except Exception as error:
-        if is_out_of_memory(error) or is_disk_full(error):
+        if isinstance(error, passed_on) or is_out_of_memory(error) or is_disk_full(error):
             raise
-        raise StagecutError(
-            "stage_failed",
-            f"Stage {index + 1} failed on {runtimes.get(target).label}: {summarise(error)} "
-            "Check the inputs, or choose another target for it.",
-            {"stage": index},
-        ) from None
+        data = None if stage is None else {"stage": stage}
+        raise StagecutError(code, f"{what}: {summarise(error)} {remedy}", data) from None

@@ -152,9 +152,8 @@ def machine_of(stage: StageEntry) -> Machine:
 def describe_ports(graph: Graph, ports: Sequence[Port]) -> list[BundlePort]:
     described: list[BundlePort] = []
     for port in ports:
-        described.append(
-            cast(BundlePort, {"name": port.name, **graph.tensors[port.tensor].to_dict()})
-        )
+        entry = cast(BundlePort, {"name": port.name, **graph.tensors[port.tensor].to_dict()})
         if signature_name := graph.producers[port.tensor].attrs.get("signature_name"):
-            described[-1]["signature_name"] = signature_name
+            entry["signature_name"] = signature_name
+        described.append(entry)
     return described

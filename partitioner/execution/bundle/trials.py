@@ -21,7 +21,7 @@ class Trial:
     tensors: tuple[str, ...]
     optional: bool = False
 
-    def save(self, values: dict[str, Any]) -> None:
+    def save(self, values: Feeds) -> None:
         save_arrays(self.path, {str(index): values[key] for index, key in enumerate(self.tensors)})
 
     def expected(self, key: str) -> Any:

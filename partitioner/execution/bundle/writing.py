@@ -25,6 +25,7 @@ from partitioner.execution.bundle.verification import conclude, require_passed
 from partitioner.execution.model import Model
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import Task
+from partitioner.execution.workload import Workload
 from partitioner.graph.graph import Graph
 from partitioner.graph.indivisible import indivisible_note
 from partitioner.plan.plan import Plan
@@ -38,14 +39,13 @@ _FIXED_BATCH = (
 )
 
 
-def write_unverified(
-    model: Model, plan: Plan, folder: Path, progress: Progress, calibration: Feeds
-) -> Wiring:
+def write_unverified(work: Workload, plan: Plan) -> tuple[Path, Wiring]:
     """Stages that are only to be timed."""
-    graph, stages = model.graph, wire(model.graph, plan)
-    task = Task(export_stages, model.source, dict.fromkeys(stages, folder), [], calibration)
-    entries, _, _ = call(progress, "Cutting", task.using(*graph.traits.frameworks))
-    return _wiring(graph, stages, entries)
+    graph, folder = work.model.graph, work.new_folder()
+    stages = wire(graph, plan)
+    task = Task(export_stages, work.model.source, dict.fromkeys(stages, folder), [], work.feeds)
+    entries, _, _ = call(work.progress, "Cutting", task.using(*graph.traits.frameworks))
+    return folder, _wiring(graph, stages, entries)
 
 
 def write_bundle(

@@ -5,24 +5,22 @@ short segments and as a whole. A segment's time, less the price of its call and 
 out among its nodes by their FLOPs and bytes, and all are scaled to add up to the whole.
 """
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from partitioner.errors import StagecutError
-from partitioner.execution.bundle.manifest import Wiring, engines_of
+from partitioner.execution.bundle.manifest import engines_of
 from partitioner.execution.bundle.writing import write_unverified
 from partitioner.execution.cores import available_cores
 from partitioner.execution.executors.base import Process
 from partitioner.execution.executors.local import LocalExecutor
-from partitioner.execution.model import Model
 from partitioner.execution.processes.task import Task
-from partitioner.execution.profiling.timing import time_stages
+from partitioner.execution.profiling.timing import Bundle, time_stages
+from partitioner.execution.workload import Workload
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses
 from partitioner.plan import runtimes
@@ -31,8 +29,6 @@ from partitioner.plan.plan import Plan
 from partitioner.plan.profiles import Profile
 from partitioner.plan.runtimes import Runtime
 from partitioner.plan.wiring import wire
-from partitioner.progress import Progress
-from partitioner.runtime.arrays import Feeds
 from partitioner.targets.availability import require_supported
 
 MOST_SEGMENTS = 12
@@ -48,13 +44,12 @@ class _Subject:
 
     name: str
     pieces: Plan
-    bundles: list[tuple[Path, Wiring]]
+    bundles: list[Bundle]
 
 
-def measure_runtimes(
-    model: Model, names: Sequence[str], feeds: Feeds, batch: int, training: bool, progress: Progress
-) -> dict[str, Profile]:
+def profile_runtimes(work: Workload, names: Sequence[str], training: bool) -> dict[str, Profile]:
     """Targets are timed in turns, so that a change in the machine's speed favours none."""
+    graph, progress = work.model.graph, work.progress
     found: dict[str, Profile] = {}
 
     def fail(name: str, error: StagecutError) -> None:
@@ -63,27 +58,26 @@ def measure_runtimes(
         progress.notice(f"{runtimes.get(name).label} has no profile. {error.detail}")
         found[name] = Profile([], failure=error.detail)
 
-    with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
-        subjects = []
-        for number, name in enumerate(names):
-            with progress.span(0.8 * number / len(names), 0.8 * (number + 1) / len(names)):
-                try:
-                    subjects.append(_write(model, name, feeds, Path(scratch), progress))
-                except StagecutError as error:
-                    fail(name, error)
-        together = 2 * 4 * model.graph.params * len(subjects) < _MOST_BYTES_LOADED
-        groups = _by_device(subjects) if together else [[subject] for subject in subjects]
-        while groups:
-            group = groups.pop()
-            progress.update(0.8, f"Timing {', '.join(runtimes.get(s.name).label for s in group)}")
+    subjects = []
+    for number, name in enumerate(names):
+        with progress.span(0, 0.8), progress.part(number, len(names)):
             try:
-                with explaining_guesses(model.graph):
-                    found |= _time(model, group, feeds, batch, training, progress)
+                subjects.append(_write(work, name))
             except StagecutError as error:
-                if len(group) == 1:
-                    fail(group[0].name, error)
-                else:
-                    groups += [[subject] for subject in group]
+                fail(name, error)
+    loaded_bytes = len(subjects) * 2 * 4 * graph.params  # whole and in pieces, as float32
+    groups = _by_device(subjects) if loaded_bytes < _MOST_BYTES_LOADED else [[s] for s in subjects]
+    while groups:
+        group = groups.pop()
+        progress.update(0.8, f"Timing {', '.join(runtimes.get(s.name).label for s in group)}")
+        try:
+            with explaining_guesses(graph):
+                found |= _profile(work, group, training)
+        except StagecutError as error:
+            if len(group) == 1:
+                fail(group[0].name, error)
+            else:
+                groups += [[subject] for subject in group]
     return found
 
 
@@ -95,67 +89,59 @@ def _by_device(subjects: list[_Subject]) -> list[list[_Subject]]:
     return list(groups.values())
 
 
-def _write(model: Model, name: str, feeds: Feeds, scratch: Path, progress: Progress) -> _Subject:
+def _write(work: Workload, name: str) -> _Subject:
     if runtimes.get(name).emulated:
         raise StagecutError("unsupported_on_target", "It is only emulated here.")
-    graph, whole = model.graph, Plan.whole(model, name)
+    graph, whole = work.model.graph, Plan.whole(work.model, name)
     require_supported(graph, wire(graph, whole))
     count = min(MOST_SEGMENTS, max(1, len(graph.operations) // 2))
     pieces = Plan.balanced(graph, count, name, seconds=0)
     bundles = []
     for number, plan in enumerate((whole, pieces)):
-        folder = Path(tempfile.mkdtemp(dir=scratch))
-        with progress.span(number / 2, (number + 1) / 2):
-            bundles.append((folder, write_unverified(model, plan, folder, progress, feeds)))
+        with work.progress.part(number, 2):
+            bundles.append(write_unverified(work, plan))
     return _Subject(name, pieces, bundles)
 
 
-def _time(
-    model: Model,
-    subjects: list[_Subject],
-    feeds: Feeds,
-    batch: int,
-    training: bool,
-    progress: Progress,
-) -> dict[str, Profile]:
-    cores = available_cores()
-
-    def timed(shares: list[list[int]], bundles: list[Any], seconds: float) -> list[Any]:
-        """For each bundle, a row for each stage."""
-        work = (bundles, feeds, training, seconds * len(subjects), model.source.modules)
-        engines = {engine for _, manifest in bundles for engine in engines_of(manifest)}
-        with progress.exclusive_cores(), LocalExecutor(progress) as executor:
-            # Two processes start each turn together, over a channel in each direction.
-            lines = [executor.channel(1) for _ in shares]
-            partners = [(lines[n][0], lines[n - 1][1]) for n in range(len(shares))]
-            tasks = [Task(time_stages, *work, partner).using(*engines) for partner in partners]
-            pairs = zip(tasks, shares, strict=True)
-            results = executor.run([Process("Timing", task, share) for task, share in pairs])
-        return [
-            np.mean(own, axis=0).reshape(-1, 1 + training) for own in zip(*results, strict=True)
-        ]
-
+def _profile(work: Workload, subjects: list[_Subject], training: bool) -> dict[str, Profile]:
+    cores, seconds = available_cores(), _TIMING_SECONDS * len(subjects)
+    bundles = [bundle for subject in subjects for bundle in subject.bundles]
     # Two at once, since the stages of a pipeline also compete for memory and caches.
-    everything = [bundle for subject in subjects for bundle in subject.bundles]
-    alone = timed([[core] for core in cores[:2]], everything, _TIMING_SECONDS)
-    threaded = timed([cores], everything[::2], _TIMING_SECONDS / 4)
+    alone = _time(work, bundles, [[core] for core in cores[:2]], seconds, training)
+    threaded = _time(work, bundles[::2], [cores], seconds / 4, training)
     found = {}
     for number, subject in enumerate(subjects):
-        seconds = np.concatenate(alone[2 * number : 2 * number + 2])
-        saved = 1 - threaded[number][0, -1] / seconds[0, -1]
+        whole, pieces = alone[2 * number : 2 * number + 2]
+        times, total = np.concatenate([whole, pieces]), whole[0, -1]
+        saved = 1 - threaded[number][0, -1] / total
         gain = float(np.clip(saved / (1 - 1 / len(cores)), 0, 1)) if len(cores) > 1 else 0.0
-        sharing = partial(
-            _share_out, model.graph, subject.pieces, runtimes.get(subject.name), batch
-        )
-        forward, call, per_byte = sharing(seconds[:, 0])
+        runtime = runtimes.get(subject.name)
+        share_out = partial(_share_out, work.model.graph, subject.pieces, runtime, work.batch_size)
+        forward, call, per_byte = share_out(times[:, 0])
         backward = None
         if training:
-            both, call, per_byte = sharing(seconds[:, 1])
+            both, call, per_byte = share_out(times[:, 1])
             backward, per_byte = np.maximum(both - forward, 0).tolist(), per_byte / 2
         found[subject.name] = Profile(
-            forward.tolist(), backward, call, per_byte, gain, len(seconds) - 1, seconds[0, -1]
+            forward.tolist(), backward, call, per_byte, gain, len(pieces), total
         )
     return found
+
+
+def _time(
+    work: Workload, bundles: list[Bundle], shares: list[list[int]], seconds: float, training: bool
+) -> list[Any]:
+    """For each bundle, a row for each stage: the mean of a process on each share of cores."""
+    engines = {engine for _, manifest in bundles for engine in engines_of(manifest)}
+    modules, processes = work.model.source.modules, []
+    with work.progress.exclusive_cores(), LocalExecutor(work.progress) as executor:
+        # Two processes start each turn together, over a channel in each direction.
+        senders, receivers = zip(*(executor.channel(1) for _ in shares), strict=True)
+        for share, tell, hear in zip(shares, senders, reversed(receivers), strict=True):
+            task = Task(time_stages, bundles, work.feeds, training, seconds, modules, (tell, hear))
+            processes.append(Process("Timing", task.using(*engines), share))
+        results = executor.run(processes)
+    return [np.mean(own, axis=0).reshape(-1, 1 + training) for own in zip(*results, strict=True)]
 
 
 def _share_out(
@@ -169,7 +155,7 @@ def _share_out(
     # What the segments take beyond the whole is the price of their calls and boundaries. It falls
     # mostly on those with large tensors, whose nodes would otherwise look slow.
     guesses = target.speed.call_seconds + moved * COPY_SECONDS_PER_BYTE
-    excess, expected = (own[1:].sum() - own[0] for own in (seconds, guesses))
+    excess, expected = seconds[1:].sum() - seconds[0], guesses[1:].sum() - guesses[0]
     most = _MOST_OVERHEAD * seconds[0] / guesses[0]
     scale = float(np.clip(excess / expected, 0, most)) if expected > 0 else 0.0
     computing = np.maximum(seconds - scale * guesses, (1 - _MOST_OVERHEAD) * seconds)

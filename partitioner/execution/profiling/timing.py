@@ -23,13 +23,14 @@ if TYPE_CHECKING:
 else:
     backward = Deferred("partitioner.execution.profiling.backward")
 
+Bundle = tuple[Path, Wiring]
 _FEWEST_TURNS = 7
 _TURN_SECONDS = 0.1
 
 
 def time_stages(
     progress: Progress,
-    bundles: Sequence[tuple[Path, Wiring]],
+    bundles: Sequence[Bundle],
     feeds: Feeds,
     training: bool,
     seconds: float,

@@ -51,7 +51,7 @@ SMAUG_ENUMS = {
 
 
 @functools.cache
-def smaug_messages() -> dict[str, Any]:
+def smaug_messages() -> dict[str, type[Any]]:
     file = descriptor_pb2.FileDescriptorProto(name="smaug.proto", package="smaug", syntax="proto3")
     for name, values in SMAUG_ENUMS.items():
         file.enum_type.add(name=name, value=[{"name": k, "number": v} for k, v in values.items()])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from partitioner.plan.wiring import Link
+from partitioner.runtime.arrays import Feeds
 from partitioner.runtime.channel import End, OpenChannel, Receiver, Sender
 
 _Ends = list[tuple[End, tuple[str, ...]]]
@@ -38,18 +39,18 @@ class Inbox:
         for channel, _ in self._channels:
             channel.wait()
 
-    def receive(self) -> tuple[Any, dict[str, Any]]:
+    def receive(self) -> tuple[Any, Feeds]:
         """The greatest of the tags, and views of the tensors."""
-        tags, values = [], dict[str, Any]()
+        tags, values = [], Feeds()
         for channel, tensors in self._channels:
             tag, arrays = channel.receive()
             tags.append(tag)
             values.update(zip(tensors, arrays, strict=False))
         return max(tags), values
 
-    def receive_sums(self) -> dict[str, Any]:
+    def receive_sums(self) -> Feeds:
         """Copies that outlive their slots. A tensor that comes from several senders is summed."""
-        values: dict[str, Any] = {}
+        values: Feeds = {}
         for channel, tensors in self._channels:
             for key, array in zip(tensors, channel.receive()[1], strict=True):
                 values[key] = values[key] + array if key in values else array.copy()
