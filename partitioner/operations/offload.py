@@ -1,7 +1,7 @@
 """Give an accelerator, or a lower precision, as much of a model as it can take."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -10,11 +10,11 @@ from partitioner.data import samples
 from partitioner.execution.profiling.support import find_unsupported
 from partitioner.graph.graph import Graph, Node
 from partitioner.graph.guesses import require_shapes
-from partitioner.operations.autosplit import Proposal, Proposing
+from partitioner.operations.autosplit import Proposal, ProposedPlan, Proposing
 from partitioner.operations.base import BatchSize, Target
 from partitioner.plan.plan import Plan, per_stage
 from partitioner.plan.segments import largest_segments
-from partitioner.plan.summary import summarise_plan
+from partitioner.plan.summary import Obstacle, summarise_plan
 from partitioner.spec import ONE_OR_MORE, Flag, JobLimit, Role, option
 from partitioner.targets.availability import require_available
 from partitioner.wording import plural
@@ -53,10 +53,14 @@ class Spec(Proposing):
         require_available(per_stage(graph, self.accelerator, 1)[0].target, allow_auto=False)
 
 
-Result = dict[str, Any]
+class OffloadResult(ProposedPlan):
+    left_on_fallback: list[Obstacle]
 
 
-def run(spec: Spec) -> Proposal:
+Result = OffloadResult
+
+
+def run(spec: Spec) -> Proposal[Result]:
     """Segments of at least `min_segment` nodes go to `accelerator`, and the rest to `fallback`.
 
     `exclude` names nodes or ops to keep off the accelerator. With a 16-bit target, nodes that
@@ -67,7 +71,8 @@ def run(spec: Spec) -> Proposal:
     graph.require_runnable()
     fast, slow = per_stage(graph, spec.accelerator, 1)[0], per_stage(graph, spec.fallback, 1)[0]
     target = require_available(fast.target, allow_auto=False)
-    excluded = {graph.node(n).id for n in exclude if all(node.op != n for node in graph.nodes)}
+    ops = {node.op for node in graph.nodes}
+    excluded = {graph.node(name).id for name in exclude if name not in ops}
     reasons = find_unsupported(loaded, target.name, samples.generate(graph, 2), progress)
     for reason, nodes in target.obstacles(graph, graph.by_id).items():
         reasons.update(dict.fromkeys(nodes, reason))
@@ -90,7 +95,7 @@ def run(spec: Spec) -> Proposal:
         f"{len(moved)} of {len(graph.operations)} nodes, with {share:.0%} of the FLOPs, go to "
         f"{target.label} in {plural(sum(own for _, own in segments), 'segment')}."
     )
-    report = {
+    report: Result = {
         **plan.to_dict(),
         "estimate": summarise_plan(graph, plan, spec.batch_size),
         "advice": [sentence],

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
+from numpy.typing import NDArray
 from pydantic import Field, SkipValidation
 
 from partitioner.data.samples import Samples, as_feeds, read_arrays
@@ -29,7 +30,7 @@ class Spec(BaseSpec):
     progress: Annotated[Progress | None, SkipValidation, Role.PYTHON_ONLY] = None
 
 
-Result = dict[str, Any]
+Result = dict[str, NDArray[Any]]
 
 
 def run(spec: Spec) -> Result:

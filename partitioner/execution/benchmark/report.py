@@ -1,7 +1,7 @@
 """Measurements arranged for people: stages, baselines, a timeline and one plain sentence."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import NotRequired, cast
 
 from partitioner.execution.benchmark.driver import Measurements
 from partitioner.execution.benchmark.measure import Measured
@@ -19,6 +19,7 @@ _SAME_WITHIN = 0.05
 
 
 class BenchmarkStage(StageTimes):
+    machine: NotRequired[str]  # the address of a cluster's node
     target: str
     predicted_ms: float
     predicted_memory_bytes: int
@@ -109,13 +110,13 @@ def _baseline(measured: Measured) -> Baseline:
 
 
 def _stage(run: StageRun, estimate: StageEstimate) -> BenchmarkStage:
-    times = cast(StageTimes, {key: value for key, value in run.items() if key != "trace"})
-    return {
+    stage = {
         "target": estimate["target"],
-        **times,
+        **{key: value for key, value in run.items() if key != "trace"},
         "predicted_ms": estimate["time_ms"] or 0.0,
         "predicted_memory_bytes": estimate["memory_bytes"],
     }
+    return cast(BenchmarkStage, stage)
 
 
 def _timeline(traces: list[Trace]) -> list[Span]:

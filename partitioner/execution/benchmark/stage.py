@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NotRequired
 
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring, machine_of
@@ -32,7 +31,6 @@ class StageTimes(MemoryUse):
     compute_ms: float
     transfer_ms: float
     waiting_ms: float
-    machine: NotRequired[str]  # the address of a cluster's node
 
 
 class StageRun(StageTimes):

@@ -14,7 +14,7 @@ from partitioner.execution.bundle.trials import Trial
 from partitioner.formats.base import OpenModel, Source
 from partitioner.formats.opening import open_model
 from partitioner.plan import runtimes
-from partitioner.plan.machine import THIS_MACHINE
+from partitioner.plan.machine import THIS_MACHINE, MachineDict
 from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
@@ -67,6 +67,7 @@ def _expected(model: OpenModel, trial: Trial) -> Feeds:
 
 
 def _describe(stage: WiredStage, exported: Exported) -> StageEntry:
+    machine = cast(MachineDict, asdict(stage.machine))
     return {
         "target": stage.runtime,
         "file": exported.path.name,
@@ -79,7 +80,7 @@ def _describe(stage: WiredStage, exported: Exported) -> StageEntry:
         "inputs": list(stage.inputs),
         "outputs": list(stage.outputs),
         "halved": list(stage.halved),
-        "custom": None if stage.machine == THIS_MACHINE else asdict(stage.machine),
+        "custom": None if stage.machine == THIS_MACHINE else machine,
         "nodes": list(stage.nodes),
     }
 

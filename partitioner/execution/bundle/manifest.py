@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NotRequired, cast
+from typing import NotRequired, cast
 
 from typing_extensions import TypedDict
 
@@ -12,7 +12,7 @@ from partitioner.errors import StagecutError
 from partitioner.execution.bundle.verification import Verification
 from partitioner.graph.graph import Graph, Port
 from partitioner.graph.stored import PortDict, TensorDict
-from partitioner.plan.machine import Machine
+from partitioner.plan.machine import Machine, MachineDict
 from partitioner.plan.wiring import WiredStage
 from partitioner.targets.exported import CompilerReport, EngineOptions
 
@@ -45,7 +45,7 @@ class StageEntry(TypedDict):
     inputs: list[str]
     outputs: list[str]
     halved: list[str]
-    custom: dict[str, Any] | None
+    custom: MachineDict | None
     nodes: list[str]
 
 
@@ -146,7 +146,7 @@ def engines_of(manifest: Wiring) -> list[str]:
 
 
 def machine_of(stage: StageEntry) -> Machine:
-    return Machine(**stage["custom"] or {})
+    return Machine(**stage["custom"]) if stage["custom"] else Machine()
 
 
 def describe_ports(graph: Graph, ports: Sequence[Port]) -> list[BundlePort]:
