@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from tests.support.cluster import FAR, HOME, Cluster
+from tests.support.commands import command_server, output_in
 from tests.support.models import assert_close, noise, randomise
 from tests.support.site import ROOT, STAGECUT, is_alive, wait_for
 
@@ -27,22 +28,33 @@ def cluster():
         yield running
 
 
+@pytest.fixture(scope="module")
+def at_home(cluster):
+    with command_server(cluster.at_home(), cluster.environment) as run:
+        yield run
+
+
 @dataclass
 class Commands:
     folder: object
-    cluster: object
+    cluster: object = None
+    output_in: object = output_in
 
-    def start(self, name, *options, resources=("far", "near")):
+    def arguments(self, name, *options, resources=("far", "near")):
+        targets = [f"--target=tf,resource={own}" for own in resources if self.cluster]
+        return [name, "m.keras", "--cut=cut", *targets, "--json", *options]
+
+    def start(self, *arguments):
+        """In a process of its own, which a test may kill."""
         prefix = self.cluster.at_home() if self.cluster else []
         environment = (
             self.cluster.environment if self.cluster else {**os.environ, "PYTHONPATH": str(ROOT)}
         )
-        targets = [f"--target=tf,resource={own}" for own in resources if self.cluster]
-        command = [*prefix, *STAGECUT, name, "m.keras", "--cut=cut", *targets, "--json", *options]
+        command = [*prefix, *STAGECUT, *self.arguments(*arguments)]
         return subprocess.Popen(command, cwd=self.folder, env=environment, stdout=subprocess.PIPE)
 
     def run(self, *arguments, **options):
-        return answer(self.start(*arguments, **options))
+        return json.loads(self.output_in(self.folder, *self.arguments(*arguments, **options)))
 
     def training_for_ever(self):
         process = self.start("train", *FIT, "--epochs=100000")
@@ -81,16 +93,24 @@ def model(tmp_path):
     return built
 
 
+@pytest.fixture
+def on_ray(cluster, at_home, model, tmp_path):
+    return Commands(tmp_path, cluster, at_home)
+
+
 @pytest.fixture(params=["local", "ray"])
 def commands(request, model, tmp_path):
-    return Commands(
-        tmp_path, request.getfixturevalue("cluster") if request.param == "ray" else None
-    )
+    return request.getfixturevalue("on_ray") if request.param == "ray" else Commands(tmp_path)
 
 
 def test_a_benchmark_runs_each_stage_where_it_belongs(commands):
     result = commands.run("bench", "--seconds=0.5", "--baselines=unsplit")
     assert result["throughput"] > 0
+    first, second = (
+        [span for span in result["timeline"] if (span["stage"], span["action"]) == (n, "compute")]
+        for n in (0, 1)
+    )
+    assert [span["batch"] for span in first] == [span["batch"] for span in second] != []
     machines = [stage.get("machine") for stage in result["stages"]]
     assert machines == ([FAR, HOME] if commands.cluster else [None, None])
 
@@ -120,13 +140,13 @@ def test_a_killed_stage_is_named_and_a_killed_caller_leaves_nothing(commands):
     wait_for(lambda: not any(map(is_alive, stages)), 60)
 
 
-def test_stages_are_placed_all_or_none(cluster, model, tmp_path):
-    refusal = Commands(tmp_path, cluster).run("train", *FIT, resources=("far", "nowhere"))
+def test_stages_are_placed_all_or_none(on_ray):
+    refusal = on_ray.run("train", *FIT, resources=("far", "nowhere"))
     assert (refusal["code"], "'nowhere'" in refusal["detail"]) == ("not_placed", True)
 
 
-def test_a_lost_node_fails_the_run_which_resumes_once_it_is_back(cluster, model, tmp_path):
-    commands = Commands(tmp_path, cluster)
+def test_a_lost_node_fails_the_run_which_resumes_once_it_is_back(on_ray, model, tmp_path):
+    commands, cluster = on_ray, on_ray.cluster
     command = commands.training_for_ever()
     stages = commands.stages(command)
     cluster.set_wire("down")

@@ -77,16 +77,23 @@ def assert_same_history(result, history):
         np.testing.assert_allclose(result["history"][name], values, rtol=1e-4, err_msg=name)
 
 
+@pytest.fixture(scope="module")
+def skips():
+    """The model before training, and Keras' own model and history after it."""
+    model = with_skips()
+    return partitioner.load(model), model, fit(model)
+
+
 @pytest.mark.parametrize("replicas", [1, pytest.param(2, marks=slow)])
 @pytest.mark.parametrize("recompute", [False, True])
 @pytest.mark.parametrize("schedule", ["1f1b", "gpipe"])
 def test_each_schedule_with_skips_and_a_short_uneven_last_batch(
-    schedule, recompute, replicas, tmp_path
+    skips, schedule, recompute, replicas, tmp_path
 ):
-    model = with_skips()
+    untrained, model, history = skips
     options = {"schedule": schedule, "recompute": recompute, "replicas": replicas}
-    trained, result = train(model, ["a", "b"], tmp_path, micro_batches=3, **options)
-    assert_same_history(result, fit(model))
+    trained, result = train(untrained, ["a", "b"], tmp_path, micro_batches=3, **options)
+    assert_same_history(result, history)
     assert_same_weights(trained, model)
     assert len({stage["pid"] for stage in result["stages"]}) == 3 * replicas
     price = result["stages"][0]["recomputation"]
@@ -243,8 +250,8 @@ def test_an_overflow_in_one_stage_skips_the_step_in_all(tmp_path):
     assert_same_weights(trained, model)
 
 
-def test_what_cannot_train_is_refused_up_front(tmp_path):
-    model = partitioner.load(with_skips())
+def test_what_cannot_train_is_refused_up_front(skips, tmp_path):
+    model = skips[0]
 
     def refused(targets=None, out="out.keras", **options):
         plan = Plan.from_cuts(model, ["a"], targets)
