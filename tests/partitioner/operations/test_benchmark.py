@@ -1,19 +1,41 @@
+import json
+
+import numpy as np
 import pytest
 
 import partitioner
 from partitioner import Plan
 from partitioner.execution.cores import available_cores, share_cores
-from tests.support.models import refusal
+from tests.support.models import noise, refusal
+from tests.support.onnx_models import onnx_file
+
+
+class Events(partitioner.progress.Progress):
+    def __init__(self):
+        super().__init__()
+        self.metrics = []
+
+    def emit(self, kind, data):
+        if kind == "metric":
+            self.metrics.append(data)
 
 
 @pytest.fixture(scope="module")
-def result(zoo):
+def events():
+    return Events()
+
+
+@pytest.fixture(scope="module")
+def result(zoo, events):
     model = zoo("multi-input")
     plan = Plan.from_markers(model, ["litert", "tf", "onnxruntime"])
-    return partitioner.benchmark(model, plan, batch_size=8, seconds=0.5, baselines="unsplit")
+    return partitioner.benchmark(
+        model, plan, batch_size=8, seconds=0.5, baselines="unsplit", progress=events
+    )
 
 
 def test_each_stage_is_a_process_of_its_own_on_its_own_cores(result):
+    assert [stage["target"] for stage in result["stages"]] == ["litert", "tf", "onnxruntime"]
     assert len({stage["pid"] for stage in result["stages"]}) == 3
     pinned = [core for stage in result["stages"] for core in stage["cores"]]
     assert set(pinned) == set(available_cores())
@@ -35,11 +57,91 @@ def test_the_figures_agree_with_each_other(result):
         assert stage["peak_memory_bytes"] > stage["memory_above_idle_bytes"] > 0
 
 
+def test_percentiles_and_live_metrics_come_from_the_same_rounds(result, events):
+    (baseline,) = result["baselines"]
+    for name, figures in (("pipeline", result), ("unsplit", baseline)):
+        rounds = [(m["round"], m["throughput"]) for m in events.metrics if m["series"] == name]
+        assert rounds == list(enumerate(figures["throughput_by_round"], 1))
+        assert len(rounds) == 3
+        shown, latency = figures["latencies_ms"], figures["latency_ms"]
+        assert 3 * 4 <= len(shown) <= min(500, latency["count"])
+        if len(shown) == latency["count"]:
+            percentiles = [latency[key] for key in ("p50", "p95", "p99")]
+            assert np.percentile(shown, (50, 95, 99)) == pytest.approx(percentiles, abs=1e-4)
+    assert [metric["series"] for metric in events.metrics] == ["pipeline", "unsplit"] * 3
+
+
+def test_only_a_tensorflow_stage_holds_tensorflow_when_idle(result):
+    litert, tensorflow, onnx = (
+        stage["peak_memory_bytes"] - stage["memory_above_idle_bytes"] for stage in result["stages"]
+    )
+    assert tensorflow > 1.5 * max(litert, onnx)
+
+
+def test_a_stage_with_fifty_times_the_work_is_measured_and_predicted_as_far_slower(tmp_path):
+    products = " ".join(f"t{n + 1} = MatMul(t{n}, w)" for n in range(51))
+    text = f"g (float[N, 512] t0) => (float[N, 512] t51) {{ {products} }}"
+    model = partitioner.load(onnx_file(tmp_path, text, w=noise(512, 512) / 512**0.5))
+    plan = Plan.from_cuts(model, ["t1"])
+    result = partitioner.benchmark(model, plan, batch_size=64, seconds=0.3, baselines="unsplit")
+    light, heavy = result["stages"]
+    for figure in ("compute_ms", "predicted_ms"):
+        assert heavy[figure] > 5 * light[figure]
+    assert light["waiting_ms"] > light["compute_ms"]
+    assert result["predicted_latency_ms"] == pytest.approx(
+        light["predicted_ms"] + heavy["predicted_ms"]
+    )
+    if len(available_cores()) > 1:
+        assert result["summary"].startswith("Stage 2's compute on ONNX Runtime limits")
+        assert result["predicted_throughput"] == pytest.approx(64e3 / heavy["predicted_ms"])
+
+
+def test_a_stage_does_one_thing_at_a_time(result):
+    for stage in range(3):
+        spans = [span for span in result["timeline"] if span["stage"] == stage]
+        assert [s["action"] for s in spans] == ["transfer", "compute", "transfer"] * (
+            len(spans) // 3
+        )
+        assert [s["batch"] for s in spans[::3]] == list(range(1, len(spans) // 3 + 1))
+        moments = [span[key] for span in spans for key in ("start_ms", "end_ms")]
+        assert moments == sorted(moments)
+
+
 def test_the_timeline_keeps_each_batch_in_stage_order(result):
     spans = {(s["batch"], s["stage"]): s for s in result["timeline"] if s["action"] == "compute"}
     assert len(spans) >= 8 * 3
     for (batch, stage), span in spans.items():
         assert stage == 0 or spans[batch, stage - 1]["end_ms"] <= span["start_ms"]
+
+
+@pytest.mark.slow
+def test_an_emulated_link_with_all_baselines_a_sweep_and_a_trace(zoo, tmp_path):
+    model = zoo("fc")
+    plan = Plan.from_markers(model, ["litert", "litert,bandwidth=1,latency=20"])
+    result = partitioner.benchmark(
+        model, plan, seconds=0.3, sweep=[2, 8], trace=tmp_path / "trace.json"
+    )
+    assert result["basis"] == "emulated"
+    # Waiting never ends early, so these are bounds and not timings: 360 bytes at 1 Mbit/s.
+    assert result["stages"][1]["transfer_ms"] >= 2.88
+    assert result["latency_ms"]["p50"] >= 2 * 20 + 2.88
+    assert [baseline["name"] for baseline in result["baselines"]] == [
+        "unsplit",
+        "fastest",
+        "replicas",
+    ]
+    assert "slower than not splitting" in result["summary"]
+    assert "Only the pipeline is slowed" in result["summary"]
+    assert [p["batch_size"] for p in result["sweep"] if p["name"] == "pipeline"] == [2, 8]
+    fastest, replicas = result["baselines"][1:]
+    assert replicas["target"] == fastest["target"]
+    assert [p["name"] for p in result["sweep"]] == ["pipeline", "unsplit", "fastest"] * 2
+    for point in result["sweep"][::3]:
+        link_ms = 2.88 * point["batch_size"]
+        assert point["latency_ms"]["p50"] >= 2 * 20 + link_ms
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert {(e["ph"], e["tid"]) for e in events} == {(ph, tid) for ph in "MX" for tid in (1, 2)}
+    assert len(events) == 2 + len(result["timeline"])
 
 
 def test_cores_follow_the_load():
