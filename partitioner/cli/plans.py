@@ -94,8 +94,8 @@ def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
         plan, report = proposal.plan, {**proposal.report}
         del report["estimate"]
     elif stages is not None:
-        proposal = autosplit.run(spec)
-        plan, report = proposal.plan, {**proposal.report}
+        best = autosplit.run(spec)
+        plan, report = best.plan, {**best.report}
     else:
         plan, report = choice.make(model, progress), {}
     plan = plan.with_half_transfer(choice.half_transfer)

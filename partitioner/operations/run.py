@@ -42,4 +42,4 @@ def run(spec: Spec) -> Result:
         out = Path(scratch) / "outputs.npz"
         task = Task(run_bundle, folder, feeds, out, spec.modules)
         call(progress, "Running", task.using(*engines_of(manifest)))
-        return read_arrays(out)
+        return dict(read_arrays(out))
