@@ -9,9 +9,8 @@ from pydantic import BaseModel, Field, create_model
 from typing_extensions import TypedDict
 
 from partitioner.data.file import ReadingOptions
-from partitioner.formats import FORMATS
 from partitioner.graph.stored import ImportResult
-from partitioner.graph.traits import Traits
+from partitioner.graph.traits import TRAITS, Traits
 from partitioner.operations import JOBS
 from partitioner.operations.base import OnModel
 from partitioner.operations.slice import SLICEABLE
@@ -46,7 +45,7 @@ def describe_jobs(result: Schema, **_: Any) -> Schema:
         for kind, (params, outcome) in kinds.items()
     ]
     components["JobEvent"] = _event()
-    result["x-formats"] = {name: _traits(declared) for name, declared in FORMATS.items()}
+    result["x-formats"] = {name: _traits(declared) for name, declared in TRAITS.items()}
     return result
 
 
