@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import subprocess
@@ -7,9 +8,20 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.browser.shell import open_shell
 from tests.support.site import PASSWORD, give_up
 
 expect.set_options(timeout=60_000)
+
+COPY_MODEL = """
+model = Model.objects.get(pk={})
+(plan,) = model.plans.all()
+model.pk = plan.pk = None
+model.save()
+plan.model = model
+plan.save()
+print(model.pk)
+"""
 
 
 def find_chromium(playwright):
@@ -23,7 +35,7 @@ def find_chromium(playwright):
     return found or (own if own.exists() else None)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     with sync_playwright() as playwright:
         chromium = find_chromium(playwright)
@@ -65,12 +77,26 @@ def page(visitor, site, cookies):
     return visitor
 
 
+@pytest.fixture(scope="package")
+def shell(site):
+    """For rows that no request can make."""
+    with open_shell(site) as run:
+        yield run
+
+
+@pytest.fixture(scope="package")
+def new_model(owner, shell):
+    """Gives the id of a test's own copy of a zoo model, which is imported only once."""
+    imported = functools.cache(owner.imported)
+    return lambda name: int(shell(COPY_MODEL.format(imported(name))))
+
+
 @pytest.fixture
-def studio(page, site, owner):
-    """Opens a model in the studio, and returns its id."""
+def studio(page, site, owner, new_model):
+    """Opens a zoo model or a file in the studio, and returns its id."""
 
     def open_model(model):
-        model_id = owner.imported(model)
+        model_id = owner.imported(model) if isinstance(model, Path) else new_model(model)
         page.goto(f"{site.url}/models/{model_id}/")
         page.wait_for_selector("[data-graph-ready]")
         return model_id
@@ -79,8 +105,8 @@ def studio(page, site, owner):
 
 
 @pytest.fixture(scope="module")
-def lenet(owner):
-    return owner.imported("lenet5")
+def lenet(new_model):
+    return new_model("lenet5")
 
 
 @pytest.fixture

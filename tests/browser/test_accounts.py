@@ -37,8 +37,8 @@ def heading(page, name):
     return page.get_by_role("heading", name=name)
 
 
-def test_a_jobs_page_says_why_its_events_ended(visitor, site, owner, admin, guest):
-    model = owner.imported("fc")
+def test_a_jobs_page_says_why_its_events_ended(visitor, site, owner, admin, guest, new_model):
+    model = new_model("fc")
     owner.patch(f"models/{model}/", json={"readers": [guest.name]})
     job, sockets = endless_job(owner, model), []
     visitor.on("websocket", lambda socket: sockets.append(socket))
@@ -64,8 +64,10 @@ def test_a_jobs_page_says_why_its_events_ended(visitor, site, owner, admin, gues
         owner.post(f"jobs/{job}/cancel/")
 
 
-def test_an_old_share_dialog_changes_only_what_was_changed_in_it(page, owner, stranger, admin):
-    model, names = owner.imported("fc"), [Account(admin, "reader") for _ in range(2)]
+def test_an_old_share_dialog_changes_only_what_was_changed_in_it(
+    page, owner, stranger, admin, new_model
+):
+    model, names = new_model("fc"), [Account(admin, "reader") for _ in range(2)]
     path, (idle, added) = f"models/{model}/", (own.name for own in names)
     owner.patch(path, json={"name": "much shared"})
     page.reload()
@@ -217,14 +219,14 @@ def test_an_old_form_gives_a_group_no_permission_back(page, site):
     expect(page.get_by_text("This was changed elsewhere after you opened it")).to_be_visible()
 
 
-def test_unsharing_says_when_a_renamed_reader_is_left(page, site, owner, admin):
+def test_unsharing_says_when_a_renamed_reader_is_left(page, owner, admin, new_model, shell):
     name = Account(admin, "maiden").name
-    model = owner.imported("fc")
+    model = new_model("fc")
     owner.patch(f"models/{model}/", json={"name": "renamed reader", "readers": [name]})
     page.reload()
     page.get_by_role("button", name="Share renamed reader").click()
     expect(page.get_by_label("User names")).to_have_value(name)
-    site.shell(f"User.objects.filter(username='{name}').update(username='married')")
+    shell(f"User.objects.filter(username='{name}').update(username='married')")
     page.get_by_label("User names").fill("")
     page.get_by_role("dialog").get_by_role("button", name="Share").click()
     expect(page.get_by_role("alert")).to_contain_text("also shared with married")
@@ -328,8 +330,10 @@ def test_signing_in_again_says_that_the_refused_action_must_be_repeated(page, si
     expect(page.get_by_label("Name", exact=True)).to_have_value("after signing in")
 
 
-def test_a_second_press_of_share_corrects_one_whose_answer_was_lost(page, owner, stranger, guest):
-    path = f"models/{owner.imported('fc')}/"
+def test_a_second_press_of_share_corrects_one_whose_answer_was_lost(
+    page, owner, stranger, guest, new_model
+):
+    path = f"models/{new_model('fc')}/"
     owner.patch(path, json={"name": "shared twice"})
     page.reload()
     page.get_by_role("button", name="Share shared twice").click()

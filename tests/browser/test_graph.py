@@ -1,5 +1,7 @@
 """Looking at a graph: blocks, search, overlays, selections, touch and keys."""
 
+import re
+
 import keras
 import pytest
 from playwright.sync_api import expect
@@ -186,4 +188,4 @@ def test_a_form_shows_its_command_and_its_refusal(page, opened):
     page.keyboard.press("Escape")
     expect(menu).to_have_count(0)
     page.get_by_role("button", name="Benchmark", exact=True).click()
-    expect(menu.get_by_role("alert")).to_contain_text("up to 600 seconds")
+    expect(menu.get_by_role("alert")).to_contain_text(re.compile("Seconds at full load.*up to 600"))

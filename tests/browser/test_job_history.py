@@ -14,7 +14,7 @@ HISTORY = "/admin/jobs/job/"
 
 
 @pytest.fixture
-def stored(site):
+def stored(shell):
     """Jobs with long names: a failure with a long log, and an import that no worker takes."""
     script = """
 from django.utils import timezone
@@ -34,8 +34,8 @@ model = Model.objects.create(owner=owner, name="waiting")
 queued = Job.objects.create(kind="import", queue="nowhere", model=model, **common)
 print(long.pk, queued.pk, model.pk)
 """
-    yield dict(zip(("long", "queued", "model"), site.shell(script).split(), strict=True))
-    site.shell("User.objects.filter(username__startswith='historian').delete()")
+    yield dict(zip(("long", "queued", "model"), shell(script).split(), strict=True))
+    shell("User.objects.filter(username__startswith='historian').delete()")
 
 
 def fits(page):
@@ -74,7 +74,7 @@ def test_a_long_job_is_found_by_its_code_and_read_in_pages(site, page, stored):
     expect(page.locator(".messagelist")).to_contain_text("model was deleted")
 
 
-def test_only_finished_jobs_are_deleted_and_no_import_is_stranded(site, page, stored):
+def test_only_finished_jobs_are_deleted_and_no_import_is_stranded(site, page, stored, shell):
     both = stored["long"], stored["queued"]
     page.goto(f"{site.url}{HISTORY}?q=historian")
     act_on(page, "delete_selected", *both)
@@ -92,7 +92,7 @@ def test_only_finished_jobs_are_deleted_and_no_import_is_stranded(site, page, st
     expect(page.get_by_role("button", name="Rerun")).to_be_disabled()
     page.get_by_role("button", name="Cancel").dblclick()
     expect(page.locator(".fieldBox.field-state .readonly")).to_have_text("Cancelled")
-    assert site.shell(f"print(Model.objects.filter(pk={stored['model']}).count())") == "0"
+    assert shell(f"print(Model.objects.filter(pk={stored['model']}).count())") == "0"
 
     page.goto(f"{site.url}{HISTORY}?q=historian")
     act_on(page, "delete_selected", *both)
@@ -103,14 +103,14 @@ def test_only_finished_jobs_are_deleted_and_no_import_is_stranded(site, page, st
 
 
 @pytest.mark.slow
-def test_a_long_history_is_rerun_and_deleted_as_a_whole(site, page, stored):
+def test_a_long_history_is_rerun_and_deleted_as_a_whole(site, page, stored, shell):
     script = f"""
 job = Job.objects.get(pk={stored["long"]})
 common = dict(owner=job.owner, kind="train", state="failed", finished_at=job.finished_at)
 names = ["elderly"] * 101 + ["ancient"] * 1200 + ["antique"] * 8700
 Job.objects.bulk_create(Job(model_name=name, **common) for name in names)
 """
-    site.shell(script)
+    shell(script)
 
     def act_on_all(search, action):
         page.goto(f"{site.url}{HISTORY}?q={search}")
@@ -127,24 +127,24 @@ Job.objects.bulk_create(Job(model_name=name, **common) for name in names)
     expect(page.locator(".messagelist")).to_contain_text("Successfully deleted 1200 jobs")
 
 
-def test_select_all_spares_a_job_that_came_after_the_list(site, page, stored):
+def test_select_all_spares_a_job_that_came_after_the_list(site, page, stored, shell):
     script = f"""
 owner = Job.objects.get(pk={stored["long"]}).owner
 common = dict(owner=owner, kind="train", queue="nowhere", model_name="idle")
 Job.objects.bulk_create(Job(**common) for _ in range(%d))
 """
-    site.shell(script % 101)
+    shell(script % 101)
     page.goto(f"{site.url}{HISTORY}?q=idle")
     page.locator("#action-toggle").check()
     page.locator(".actions .question a").click()
-    site.shell(script % 1)
+    shell(script % 1)
     act_on(page, "cancel")
     expect(page.locator(".messagelist")).to_have_text("Cancelled 101 jobs.")
     expect(page.locator("#result_list tbody tr").first).to_contain_text("Queued")
 
 
-def test_select_all_spares_a_job_that_came_to_match_after_the_list(site, page, stored):
-    late = site.shell(f"""
+def test_select_all_spares_a_job_that_came_to_match_after_the_list(site, page, stored, shell):
+    late = shell(f"""
 owner = Job.objects.get(pk={stored["long"]}).owner
 common = dict(owner=owner, kind="train", queue="nowhere", model_name="given-up")
 print(Job.objects.create(**common).pk)
@@ -163,10 +163,10 @@ Job.objects.bulk_create(Job(state="cancelled", **common) for _ in range(101))
     expect(page.locator("#result_list tbody .field-id")).to_have_text([late])
 
 
-def test_a_ticked_job_is_cancelled_though_it_has_left_the_filter(site, page, stored):
+def test_a_ticked_job_is_cancelled_though_it_has_left_the_filter(site, page, stored, shell):
     page.goto(f"{site.url}{HISTORY}?state__exact=queued")
     page.locator(f"input[name=_selected_action][value='{stored['queued']}']").check()
-    site.shell(f"Job.objects.filter(pk={stored['queued']}).update(state='running')")
+    shell(f"Job.objects.filter(pk={stored['queued']}).update(state='running')")
     act_on(page, "cancel")
     expect(page.locator(".messagelist")).to_have_text("Cancelled 1 job.")
 

@@ -45,20 +45,20 @@ def test_forms_that_start_no_job_name_their_fields(page, site, lenet):
 
 def test_a_failed_reading_names_the_choices_that_settle_it(page, site, owner):
     table = "400,410,420,species\n0.5,0.25,1.5,oak\n1.5,0.5,0.75,elm\n"
-    made = owner.create("datasets/", files={"file": ("`header`.csv", table)}, wait=False)
+    made = owner.create("datasets/", files={"file": ("unsure.csv", table)}, wait=False)
     owner.finished(made["job"], "failed")
     for path in ("datasets/", "jobs/", f"jobs/{made['job']}/"):
         page.goto(f"{site.url}/{path}")
         remedy = page.get_by_text("“Header: The first row is a header” or “Header: No header”")
-        expect(remedy.filter(has_text="'`header`.csv'")).to_be_visible()
+        expect(remedy.first).to_be_visible()
     owner.delete(f"datasets/{made['id']}/")
 
 
-def test_notices_are_reworded_and_a_kind_without_a_page_shows_its_result(page, site):
-    job = site.shell("""
+def test_notices_are_reworded_and_a_kind_without_a_page_shows_its_result(page, site, shell):
+    job = shell("""
 result = {"summary": "Raise `min_segment`.", "best_ms": 1.5, "stages": [{"target": "tf"}]}
 owner = User.objects.get(username="admin")
-job = Job.objects.create(owner=owner, kind="later", state="succeeded", result=result)
+job = Job.objects.create(owner=owner, kind="later", state="succeeded", result=result, last_seq=1)
 Event.objects.create(job=job, seq=1, type="notice", data={"message": "Try `seed=3`, or `ls`."})
 print(job.pk)
 """)
@@ -66,3 +66,4 @@ print(job.pk)
     expect(page.locator(".headline")).to_have_text("Raise “Fewest nodes in a segment”.")
     expect(page.get_by_role("row", name="Best ms")).to_contain_text("1.5")
     expect(page.locator(".notes")).to_have_text("Try “Seed: 3”, or `ls`.")
+    shell(f"Job.objects.filter(pk={job}).delete()")

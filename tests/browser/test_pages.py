@@ -11,8 +11,8 @@ AXE = ROOT / "node_modules/axe-core/axe.min.js"
 
 
 @pytest.fixture(scope="module")
-def jobs(owner):
-    model, quick = owner.imported("fc"), {"seconds": 0.2, "baselines": "unsplit"}
+def jobs(owner, new_model):
+    model, quick = new_model("fc"), {"seconds": 0.2, "baselines": "unsplit"}
     wanted = [("benchmark", quick), ("benchmark", {**quick, "batch_size": 8}), ("partition", {})]
     wanted += [("federate", {"data": "synthetic", "rounds": 2})]
     return [owner.finished(owner.start(kind, model, params)) for kind, params in wanted]
@@ -26,8 +26,8 @@ def confirm(page, verb, subject, text=None):
     page.get_by_role("dialog").get_by_role("button", name=verb).click()
 
 
-def test_a_model_is_renamed_shared_and_deleted(page, owner, stranger):
-    model = owner.imported("sequential")
+def test_a_model_is_renamed_shared_and_deleted(page, owner, stranger, new_model):
+    model = new_model("sequential")
     owner.patch(f"models/{model}/", json={"name": "first name"})
     page.reload()
     confirm(page, "Rename", "first name", "second name")
@@ -140,8 +140,8 @@ def test_axe_finds_nothing_serious(page, site, jobs, scheme):
     assert found == []
 
 
-def test_renaming_undoes_no_other_tabs_name_in_silence(page, owner):
-    path = f"models/{owner.imported('fc')}/"
+def test_renaming_undoes_no_other_tabs_name_in_silence(page, owner, new_model):
+    path = f"models/{new_model('fc')}/"
     owner.patch(path, json={"name": "older name"})
     page.reload()
     page.get_by_role("button", name="Rename older name").click()

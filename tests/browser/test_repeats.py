@@ -20,8 +20,8 @@ def quick_keys(page):
     return press
 
 
-def test_the_second_of_two_presses_changes_no_plan(page, site, owner):
-    model = owner.imported("lenet5")
+def test_the_second_of_two_presses_changes_no_plan(page, site, owner, new_model):
+    model = new_model("lenet5")
     plan = owner.create("plans/", model=model, cuts=["conv1", "pool1", "pool2", "flatten"])
     page.goto(f"{site.url}/models/{model}/?plan={plan['id']}")
     page.wait_for_selector("[data-graph-ready]")
@@ -126,13 +126,13 @@ def test_targets_on_a_slow_network_and_in_an_old_list(page, site, owner):
     expect(button(page, "Delete early")).to_have_count(0)
 
 
-def test_pages_of_jobs_are_stepped_through_and_a_missing_job_is_named(page, site):
+def test_pages_of_jobs_are_stepped_through_and_a_missing_job_is_named(page, site, shell):
     script = """
 owner = User.objects.get(username="admin")
 fields = {"owner": owner, "kind": "slice", "state": "cancelled", "model_name": "paged"}
 print(Job.objects.bulk_create(Job(**fields) for _ in range(101))[0].pk)
 """
-    job = site.shell(script)
+    job = shell(script)
     try:
         page.goto(f"{site.url}/jobs/?kind=slice")
         button(page, "Older").dblclick()
@@ -142,7 +142,7 @@ print(Job.objects.bulk_create(Job(**fields) for _ in range(101))[0].pk)
         expect(page.get_by_text("Job 999999 is left out")).to_be_visible()
         expect(page.get_by_role("link", name=f"Open job {job}")).to_be_visible()
     finally:
-        site.shell("Job.objects.filter(model_name='paged').delete()")
+        shell("Job.objects.filter(model_name='paged').delete()")
 
 
 def test_a_dialog_keeps_its_entries_when_its_row_is_deleted_elsewhere(page, site, owner):

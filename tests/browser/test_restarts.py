@@ -6,9 +6,11 @@ from tests.support.site import is_alive, wait_for
 pytestmark = pytest.mark.slow
 
 
-def test_clean_restarts_cost_a_job_nothing_and_the_page_follows(page, site, owner, cancelling):
+def test_clean_restarts_cost_a_job_nothing_and_the_page_follows(
+    page, site, owner, cancelling, new_model
+):
     cancelling(owner)
-    job = owner.start("train", owner.imported("sequential"), {"data": "synthetic", "epochs": 10**5})
+    job = owner.start("train", new_model("sequential"), {"data": "synthetic", "epochs": 10**5})
     page.goto(f"{site.url}/jobs/{job}/")
     progress = page.get_by_label("Progress")
     expect(page.get_by_role("status")).to_contain_text("Epoch")

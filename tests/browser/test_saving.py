@@ -119,8 +119,8 @@ def test_two_tabs_on_one_plan_lose_neither_edit(page, site, owner, plan):
     assert (kept["stages"][0]["nodes"][-1], first.stored_cut()) == ("conv2", "pool2")
 
 
-def test_a_deleted_plan_or_model_is_named_and_the_edit_can_be_kept(page, site, owner):
-    plan = owner.create("plans/", model=owner.imported("lenet5"), cuts=["conv1"])
+def test_a_deleted_plan_or_model_is_named_and_the_edit_can_be_kept(page, site, owner, new_model):
+    plan = owner.create("plans/", model=new_model("lenet5"), cuts=["conv1"])
     tab = Tab(page, site, owner, plan)
     owner.delete(tab.path)
     tab.handle.press("ArrowRight")

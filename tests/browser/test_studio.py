@@ -147,12 +147,12 @@ def test_a_failed_guess_keeps_the_upload_and_asks_until_a_shape_fits(page, tmp_p
 
 
 @pytest.mark.slow
-def test_a_graph_of_another_version_is_imported_again(page, studio, site, tmp_path):
+def test_a_graph_of_another_version_is_imported_again(page, studio, site, tmp_path, shell):
     studio(onnx_file(tmp_path).rename(tmp_path / "later.onnx"))
     stored = (path for path in site.data.glob("files/*/*") if path.stat().st_size < 10_000)
     (graph,) = (path for path in stored if b'"name": "later.onnx"' in path.read_bytes())
     later = graph.read_bytes().replace(b'"version": 1', b'"version": 2')
-    site.run("manage", "shell", "-c", STORE_GRAPH.format(later))
+    shell(STORE_GRAPH.format(later))
     page.reload()
     expect(page.get_by_role("alert")).to_contain_text("stored in version 2")
     page.get_by_role("button", name="Import it again").click()

@@ -48,9 +48,11 @@ def test_two_whole_models_stay_two_and_each_refusal_is_shown(page, owner, tmp_pa
     expect(page.get_by_text("The weights are those of the separate weights file")).to_be_visible()
 
 
-def test_a_delete_names_a_job_that_began_while_its_dialog_was_open(page, owner, cancelling):
+def test_a_delete_names_a_job_that_began_while_its_dialog_was_open(
+    page, owner, cancelling, new_model
+):
     cancelling(owner)
-    model = owner.imported("sequential")
+    model = new_model("sequential")
     owner.patch(f"models/{model}/", json={"name": "doomed"})
     page.reload()
     page.get_by_label("Delete doomed").dblclick()
@@ -92,9 +94,9 @@ def test_a_target_is_added_once_edited_from_two_sides_and_deleted_after_asking(p
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
-def test_run_again_starts_one_job_on_a_slow_network(page, site, owner, cancelling):
+def test_run_again_starts_one_job_on_a_slow_network(page, site, owner, cancelling, new_model):
     cancelling(owner)
-    model = owner.imported("sequential")
+    model = new_model("sequential")
     job = owner.start("benchmark", model)
     owner.post(f"jobs/{job}/cancel/")
     page.goto(f"{site.url}/jobs/{job}/")
@@ -111,8 +113,10 @@ def test_run_again_starts_one_job_on_a_slow_network(page, site, owner, cancellin
 
 
 @pytest.mark.parametrize("new", ["slow.keras", "alexnet"])
-def test_a_new_model_does_not_close_a_dialog_that_is_being_typed_in(page, owner, tmp_path, new):
-    model = owner.imported("fc")
+def test_a_new_model_does_not_close_a_dialog_that_is_being_typed_in(
+    page, owner, tmp_path, new, new_model
+):
+    model = new_model("fc")
     owner.patch(f"models/{model}/", json={"name": f"untitled {model}"})
     keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]).save(tmp_path / "slow.keras")
     page.reload()
