@@ -1,6 +1,6 @@
 import { NoteList, Table } from "../components/basics";
 import { capitalised, count, plural, small, some } from "../format";
-import type { AutoSplitResult, ImportResult, Job, JobEvent, SliceResult } from "../types";
+import type { ImportResult, Job, JobEvent, SliceResult } from "../types";
 import { thisAttempt } from "./attempts";
 import { BenchmarkResult, RoundsChart } from "./BenchmarkResult";
 import { FederatedResult } from "./FederatedResult";
@@ -37,9 +37,7 @@ export function JobResult({ job, events, proposals }: Props) {
       return <DataRead notes={job.result.notes} />;
     case "autosplit":
     case "offload":
-      return (
-        <ProposalResult job={job} proposal={job.result as AutoSplitResult} actions={proposals} />
-      );
+      return <ProposalResult job={job} proposal={job.result} actions={proposals} />;
     default:
       return <PlainResult job={job} />;
   }

@@ -6,7 +6,7 @@ import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { ErrorNotice, StageName, Table, TableCard } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
 import { bytes, chartText, figure, milliseconds, plural, shorten, some } from "../format";
-import type { AutoSplitResult, Job, Obstacle, Plan, Profiles, Stage } from "../types";
+import type { AutoSplitResult, Job, OffloadResult, Plan, Profiles, Stage } from "../types";
 
 /** In the studio, a proposal is shown in place of the plan until it is applied or closed. */
 export interface ProposalActions {
@@ -19,7 +19,7 @@ export interface ProposalActions {
 
 interface Props {
   job: Job;
-  proposal: AutoSplitResult & { left_on_fallback?: Obstacle[] };
+  proposal: (AutoSplitResult | OffloadResult) & Partial<AutoSplitResult & OffloadResult>;
   actions?: ProposalActions;
 }
 
