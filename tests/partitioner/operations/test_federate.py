@@ -23,6 +23,12 @@ def network(*extra):
     return randomise(keras.Model(x, y))
 
 
+@pytest.fixture(scope="module")
+def imported():
+    """Every `network()` has the same weights, so one import serves all."""
+    return partitioner.load(network())
+
+
 def federated(model, folder, cuts=(), data=DATA, halved=(), **options):
     loaded, out = partitioner.load(model), folder / "out.keras"
     plan = partitioner.Plan.from_cuts(loaded, cuts).with_half_transfer(halved)
@@ -37,10 +43,10 @@ def central_step(model, rows=slice(None)):
 
 
 @pytest.mark.parametrize("cuts", [(), ("cut",)], ids=["whole", "split"])
-def test_one_full_batch_step_of_unequal_clients_is_one_central_step(cuts, tmp_path):
+def test_one_full_batch_step_of_unequal_clients_is_one_central_step(cuts, imported, tmp_path):
     model = network()
     options = {"client_column": "who", "rounds": 1, "learning_rate": 0.5}
-    result, weights = federated(model, tmp_path, cuts, halved=[1] * len(cuts), **options)
+    result, weights = federated(imported, tmp_path, cuts, halved=[1] * len(cuts), **options)
     assert_close(weights, central_step(model), 1e-5)
     history = result["history"]
     tested = model.evaluate(X[:7], Y[:7], verbose=0)
@@ -54,11 +60,11 @@ def test_one_full_batch_step_of_unequal_clients_is_one_central_step(cuts, tmp_pa
 
 
 @pytest.mark.slow
-def test_each_client_starts_with_a_fresh_optimizer_and_runs_its_epochs(tmp_path):
+def test_each_client_starts_with_a_fresh_optimizer_and_runs_its_epochs(imported, tmp_path):
     model, local = network(), {"batch_size": 4, "epochs": 2, "shuffle": False}
     start = model.get_weights()
     options = {"client_column": "who", "rounds": 1, "optimizer": "adam", "workers": 1}
-    _, weights = federated(model, tmp_path, **options, **local)
+    _, weights = federated(imported, tmp_path, **options, **local)
     mean = [0] * len(start)
     for name in np.unique(HOLDERS):
         model.set_weights(start)
@@ -85,10 +91,11 @@ def test_a_change_that_is_not_finite_gets_weight_zero_and_is_reported(tmp_path):
 def test_batch_statistics_stay_unless_averaging_is_asked_for(tmp_path):
     model = network(layers.BatchNormalization(momentum=0.0))
     options, statistics = {"client_column": "who", "rounds": 1}, slice(4, 6)
-    result, kept = federated(model, tmp_path, **options)
+    loaded = partitioner.load(model)
+    result, kept = federated(loaded, tmp_path, **options)
     assert_close(kept[statistics], model.get_weights()[statistics], 0)
     assert any("average_statistics" in note for note in result["notes"])
-    _, averaged = federated(model, tmp_path, average_statistics=True, **options)
+    _, averaged = federated(loaded, tmp_path, average_statistics=True, **options)
     assert_close(averaged[4], np.mean(model.get_layer("tied")(X), axis=0), 1e-5)
 
 
@@ -100,7 +107,7 @@ class StopAtFirstRound(Progress):
 
 @pytest.mark.slow
 def test_a_seed_repeats_a_run_even_when_it_is_stopped_and_resumed(tmp_path):
-    model = network(layers.Dropout(0.3))
+    model = partitioner.load(network(layers.Dropout(0.3)))
     options = {"clients": 6, "clients_per_round": 3, "partition": "dirichlet", "drop_out": 0.3}
     options |= {"rounds": 40, "batch_size": 4, "server_optimizer": "yogi"}
     whole, weights = federated(model, tmp_path, **options)
@@ -111,7 +118,8 @@ def test_a_seed_repeats_a_run_even_when_it_is_stopped_and_resumed(tmp_path):
     assert any("Resuming" in note for note in resumed["notes"])
     assert_close(same, weights, 0)
     assert resumed["history"]["val_loss"] == whole["history"]["val_loss"]
-    assert federated(model, tmp_path, seed=1, **options)[0]["division"] != whole["division"]
+    reseeded, _ = federated(model, tmp_path, **options | {"seed": 1, "rounds": 1})
+    assert reseeded["division"] != whole["division"]
 
 
 def test_rounds_sample_uniformly_without_replacement():
@@ -121,11 +129,11 @@ def test_rounds_sample_uniformly_without_replacement():
     np.testing.assert_allclose(np.bincount(np.ravel(rounds)), 800, rtol=0.1)
 
 
-def test_clients_come_from_a_csv_column(tmp_path):
+def test_clients_come_from_a_csv_column(imported, tmp_path):
     rows = (",".join(map(str, (*x, y, who))) for x, y, who in zip(X, Y, HOLDERS, strict=True))
     (tmp_path / "d.csv").write_text("\n".join(("a,b,c,d,kind,Site", *rows)))
     result, _ = federated(
-        network(), tmp_path, (), tmp_path / "d.csv", client_column="site", rounds=1
+        imported, tmp_path, (), tmp_path / "d.csv", client_column="site", rounds=1
     )
     assert result["division"]["by_class"][0] == [1, 1, 0]
 
@@ -139,8 +147,8 @@ def test_clients_come_from_a_csv_column(tmp_path):
         ({"server_optimizer": "adam", "server_momentum": 0.9}, "Only the server optimizer sgd"),
     ],
 )
-def test_mistakes_are_named(options, advice, tmp_path):
-    assert advice in refusal(federated, network(), tmp_path, **options).detail
+def test_mistakes_are_named(options, advice, imported, tmp_path):
+    assert advice in refusal(federated, imported, tmp_path, **options).detail
 
 
 def test_raw_inputs_never_reach_the_server(zoo, tmp_path):

@@ -101,9 +101,9 @@ def test_each_schedule_with_skips_and_a_short_uneven_last_batch(
 
 
 @slow
-def test_fewer_samples_than_replicas_and_fewer_micro_batches_than_stages(tmp_path):
+def test_fewer_samples_than_replicas_and_fewer_micro_batches_than_stages(skips, tmp_path):
     model, data = with_skips(), (X[:17], Y[:17])
-    trained, _ = train(model, ["a", "b"], tmp_path, data, micro_batches=2, replicas=2)
+    trained, _ = train(skips[0], ["a", "b"], tmp_path, data, micro_batches=2, replicas=2)
     fit(model, data)
     assert_same_weights(trained, model)
 
@@ -129,14 +129,21 @@ def test_activity_penalties_and_added_losses_of_early_stages(tmp_path):
     assert_same_weights(trained, model)
 
 
-@pytest.mark.parametrize("recompute", [False, True])
-def test_dropout_and_batch_normalisation_equal_accumulation(recompute, tmp_path):
-    model = chain(
-        dense("a"), layers.Dropout(0.5, seed=3), layers.BatchNormalization(momentum=0.8, name="b")
-    )
-    trained, result = train(model, ["b"], tmp_path, micro_batches=2, recompute=recompute)
+@pytest.fixture(scope="module")
+def normalising():
+    """The model as imported, and after accumulating over two micro-batches."""
+    norm = layers.BatchNormalization(momentum=0.8, name="b")
+    model = chain(dense("a"), layers.Dropout(0.5, seed=3), norm)
+    imported = partitioner.load(model)
     accumulate(model, 2)
-    assert_same_weights(trained, model)
+    return imported, model
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_dropout_and_batch_normalisation_equal_accumulation(recompute, normalising, tmp_path):
+    model, reference = normalising
+    trained, result = train(model, ["b"], tmp_path, micro_batches=2, recompute=recompute)
+    assert_same_weights(trained, reference)
     assert any(
         "Batch normalisation sees micro-batches of about 4" in note for note in result["notes"]
     )
@@ -187,6 +194,15 @@ def test_outputs_in_two_stages_with_weights_metrics_freezing_and_validation(tmp_
     np.testing.assert_array_equal(trained.get_layer("first").get_weights()[0], before)
 
 
+def recurrent():
+    return chain(layers.Reshape((3, 2)), layers.GRU(3, name="a"))
+
+
+@pytest.fixture(scope="module")
+def imported_recurrent():
+    return partitioner.load(recurrent())
+
+
 @slow
 @pytest.mark.parametrize(
     ("name", "targets"),
@@ -195,10 +211,10 @@ def test_outputs_in_two_stages_with_weights_metrics_freezing_and_validation(tmp_
         *((n, None) for n in ("adamw", "rmsprop", "lamb")),
     ],
 )
-def test_optimizers_through_a_recurrent_stage(name, targets, tmp_path):
-    model = chain(layers.Reshape((3, 2)), layers.GRU(3, name="a"))
+def test_optimizers_through_a_recurrent_stage(name, targets, imported_recurrent, tmp_path):
+    model = recurrent()
     options = {"optimizer": name, "learning_rate": 0.01, "momentum": None, "micro_batches": 2}
-    trained, _ = train(model, ["a"], tmp_path, targets=targets, **options)
+    trained, _ = train(imported_recurrent, ["a"], tmp_path, targets=targets, **options)
     fit(model, optimizer=type(keras.optimizers.get(name))(0.01))
     assert_same_weights(trained, model)
 

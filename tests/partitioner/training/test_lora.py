@@ -1,5 +1,7 @@
 """Models with LoRA, against Keras' own `fit`."""
 
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -56,28 +58,39 @@ def assert_trained_alike(trained, reference, path):
         assert np.abs(found - before).max() > 1e-3
 
 
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """For a suffix: the adapted model's file, its import, and what Keras trains from it."""
+
+    @functools.cache
+    def save(suffix):
+        adapted_model().save(path := tmp_path_factory.mktemp("lora") / f"model.{suffix}")
+        return path, partitioner.load(path), fitted(path)
+
+    return save
+
+
 @pytest.mark.parametrize("suffix", ["keras", "h5"])
-def test_kernels_train_as_in_keras(suffix, tmp_path):
+def test_kernels_train_as_in_keras(suffix, saved, tmp_path):
     """A .keras file has lost the factors. An HDF5 file has them, and they are trained on."""
-    path = tmp_path / f"model.{suffix}"
-    adapted_model().save(path)
-    assert_trained_alike(train(path, ["conv"], tmp_path), fitted(path), path)
+    path, model, reference = saved(suffix)
+    assert_trained_alike(train(model, ["conv"], tmp_path), reference, path)
 
 
 @pytest.mark.slow
-def test_factors_survive_a_checkpoint(tmp_path):
-    adapted_model().save(path := tmp_path / "model.keras")
-    train(path, ["conv"], tmp_path, 1, checkpoint_dir=tmp_path / "saves", replicas=2)
+def test_factors_survive_a_checkpoint(saved, tmp_path):
+    path, model, reference = saved("keras")
+    train(model, ["conv"], tmp_path, 1, checkpoint_dir=tmp_path / "saves", replicas=2)
     options = {"checkpoint_dir": tmp_path / "saves", "replicas": 2, "resume": True}
-    assert_trained_alike(train(path, ["conv"], tmp_path, **options), fitted(path), path)
+    assert_trained_alike(train(model, ["conv"], tmp_path, **options), reference, path)
 
 
 @pytest.mark.slow
-def test_one_federated_client_trains_as_keras_does(tmp_path):
-    adapted_model().save(path := tmp_path / "model.keras")
+def test_one_federated_client_trains_as_keras_does(saved, tmp_path):
+    path, model, reference = saved("keras")
     options = {**OPTIONS, "clients": 1, "rounds": 2, "epochs": 1, "shuffle": False}
-    partitioner.federate(path, None, (TOKENS, LABELS), tmp_path / "out.keras", **options)
-    assert_trained_alike(keras.saving.load_model(tmp_path / "out.keras"), fitted(path), path)
+    partitioner.federate(model, None, (TOKENS, LABELS), tmp_path / "out.keras", **options)
+    assert_trained_alike(keras.saving.load_model(tmp_path / "out.keras"), reference, path)
 
 
 @pytest.mark.slow
