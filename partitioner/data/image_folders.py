@@ -225,8 +225,9 @@ def _order_notes(classes: list[str]) -> list[str]:
     if all(name.isdecimal() for name in classes):
         expected = {name: name.lstrip("0") or "0" for name in classes}
     else:
-        padded = sorted(classes, key=lambda name: re.sub(r"\d+", lambda m: m[0].zfill(20), name))
-        expected = {name: str(number) for number, name in enumerate(padded)}
+        padded = {name: re.sub(r"\d+", lambda run: run[0].zfill(20), name) for name in classes}
+        in_natural_order = sorted(classes, key=padded.__getitem__)
+        expected = {name: str(number) for number, name in enumerate(in_natural_order)}
     moved = [(name, number) for number, name in enumerate(classes) if expected[name] != str(number)]
     if not moved:
         return []

@@ -48,7 +48,7 @@ def read_images(
         paths = _spread(list(labels), needs.most_images or len(labels))
         if not paths:
             continue
-        size = shape or (*decoder.open(paths[0]).size[::-1], 3)
+        size = shape or (*reversed(decoder.open(paths[0]).size), 3)
         arrays.append(
             StoredArray(f"x{suffix}", f"x{suffix}.npy", (len(paths), *size), "uint8", 0, 255)
         )
@@ -111,8 +111,9 @@ class _Decoder:
             ) from None
 
     def pixels(self, path: PurePosixPath, shape: ImageShape) -> bytes:
-        image = self.open(path) if shape[2] == 4 else self._opaque(path)
-        resized = image.convert(_MODES[shape[2]]).resize(shape[1::-1], Image.Resampling.BILINEAR)
+        height, width, channels = shape
+        image = self.open(path) if channels == 4 else self._opaque(path)
+        resized = image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
         return bytes(resized.tobytes())
 
     def thumbnail(self, path: PurePosixPath) -> str:

@@ -88,7 +88,7 @@ def find_layout(rows: Rows, file: DataFile, known_names: Collection[str]) -> Lay
     if not below:
         raise not_a_table(file)
     if header is None:
-        margin = min(len(list(takewhile(lambda c: not c, row.cells))) for row in full)
+        margin = min(next(n for n, cell in enumerate(row.cells) if cell) for row in full)
         names = [""] * margin + [str(n + 1) for n in range(margin, width)]
     elif header.width < width:
         names = ["", *header.cells]

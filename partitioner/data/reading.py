@@ -6,6 +6,7 @@ import shutil
 import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from partitioner.data.builtin import BUILTINS, SYNTHETIC, make_synthetic, read_builtin
@@ -16,6 +17,7 @@ from partitioner.data.npz import read_npz, table_of_arrays
 from partitioner.data.packs import files_in_folder, files_in_zip, find_data
 from partitioner.data.preparation import Preparation
 from partitioner.data.rows import csv_rows, sheet_rows
+from partitioner.data.samples import read_arrays
 from partitioner.data.table import ImageShape, Needs, Table, bad_data, store_arrays, survey
 from partitioner.data.tabular import read_table
 from partitioner.errors import StagecutError
@@ -46,8 +48,8 @@ def read_data(
     if isinstance(data, Mapping):
         return table_of_arrays(store_arrays(data, folder))
     if not isinstance(data, str | os.PathLike):
-        flat = [a for part in data for a in (part if isinstance(part, list | tuple) else [part])]
-        return table_of_arrays(store_arrays({f"arr_{n}": a for n, a in enumerate(flat)}, folder))
+        groups = (part if isinstance(part, list | tuple) else [part] for part in data)
+        return table_of_arrays(store_arrays(read_arrays([*chain(*groups)]), folder))
     file: DataFile = with_options(data, {})
     if file.path == SYNTHETIC:
         return make_synthetic(graph, preparation.objectives(graph) if needs.labels else (), folder)

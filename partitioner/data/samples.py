@@ -26,7 +26,7 @@ Samples = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any] | np.ndarra
 _WORDS = ("the", "a", "cut", "stage", "model", "good", "bad")
 
 
-def read_arrays(samples: Samples) -> Mapping[str, Any]:
+def read_arrays(samples: Samples) -> dict[str, Any]:
     if isinstance(samples, Mapping):
         return dict(samples)
     if isinstance(samples, np.ndarray):
@@ -55,7 +55,7 @@ def read_arrays(samples: Samples) -> Mapping[str, Any]:
         ) from None
 
 
-def _unpack(archive: Mapping[str, Any]) -> Mapping[str, Any]:
+def _unpack(archive: Mapping[str, Any]) -> dict[str, Any]:
     """File names or the like often lie beside the inputs, and only matter if they are used."""
     arrays = {}
     for name in archive:

@@ -78,7 +78,7 @@ class CostModel:
             seconds = np.add(profile.forward, profile.backward or 0.0)
             call, share = profile.call_seconds, profile.parallel_share
         else:
-            work = 1 + _BACKWARD_WORK * self.training
+            work = 1 + _BACKWARD_WORK if self.training else 1
             seconds = work * rough_seconds(self.graph, runtime, self.samples)
             share = 0.0 if runtime.emulated else _ASSUMED_PARALLEL_SHARE
             call = runtime.speed.call_seconds

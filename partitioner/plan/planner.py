@@ -84,7 +84,7 @@ class Planner:
             costs.held_bytes(choice.runtime).tolist(),
             choice.memory_limit or math.inf,
             rates.per_byte,
-            rates.call + rates.latency * self._request.for_latency,
+            rates.call + rates.latency if self._request.for_latency else rates.call,
         )
 
     def _flows(self) -> list[Flow]:

@@ -126,7 +126,8 @@ def _stage(
     target = min(choices, key=drawbacks) if len(choices) > 1 else choices[0]
     rates, obstacles = costs.rates(target, threads), target.runtime.obstacles(graph, stage.nodes)
     crossing = (*stage.inputs, *stage.outputs)
-    moved = sum(costs.moved_bytes(graph.tensors[key]) / (1 + (key in halved)) for key in crossing)
+    sizes = ((key, costs.moved_bytes(graph.tensors[key])) for key in crossing)
+    moved = sum(size / 2 if key in halved else size for key, size in sizes)
     weighted = (graph.operations[row] for row in rows[columns.has_weights[rows]].tolist())
     weights = {weight.id: weight for node in weighted for weight in node.weights}.values()
     memory = costs.memory_bytes(rows, target.runtime)
@@ -182,6 +183,6 @@ def _split(graph: Graph, all_links: Sequence[Link], halved: set[str], after: int
     producers = (graph.producers[key].id for key in crossing if graph.tensors[key].kind == "value")
     return {
         "tensors": list(crossing.values()),
-        "bytes": sum(graph.tensors[key].nbytes // (1 + (key in halved)) for key in crossing),
+        "bytes": sum(graph.tensors[key].nbytes // (2 if key in halved else 1) for key in crossing),
         "receptive_field": graph.receptive_fields.covering(producers),
     }

@@ -70,7 +70,7 @@ class CustomTarget:
             "memory": self.memory_limit,
             "bandwidth": self.bandwidth_mbps,
             "latency": self.latency_ms,
-            "slowdown": self.slowdown != 1 and self.slowdown,
+            "slowdown": None if self.slowdown == 1 else self.slowdown,
             "resource": self.resource,
         }
         return ",".join([self.target, *(f"{k}={v}" for k, v in settings.items() if v)])

@@ -92,6 +92,5 @@ def best_micro_batches(graph: Graph, plan: Plan, samples: int) -> int:
     normalises = any(node.op == "BatchNormalization" for node in graph.nodes)
     most = max(1, samples // _FEWEST_SAMPLES_FOR_STATISTICS) if normalises else samples
     counts = [count for count in range(1, min(most, 64) + 1) if samples % count == 0]
-    return max(
-        counts, key=lambda n: summarise_plan(graph, plan, samples, True, n)["throughput"] or -n
-    )
+    rates = {n: summarise_plan(graph, plan, samples, True, n)["throughput"] for n in counts}
+    return max(counts, key=lambda n: rates[n] or 0)  # without estimates, the first

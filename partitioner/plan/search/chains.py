@@ -136,7 +136,8 @@ def best_chain(
                 loads, so_far = family.loads(device, before, after), cost[source][before][:, None]
                 totals = so_far + loads if problem.summed else np.maximum(so_far, loads)
                 best = totals.min(axis=0)
-                better = (best < cost[sink][after]) & (best + problem.summed * left[after] <= bound)
+                at_least = best + left[after] if problem.summed else best
+                better = (best < cost[sink][after]) & (at_least <= bound)
                 cost[sink][after[better]] = best[better]
                 origin[sink][after[better]] = (source, device, 0)
                 origin[sink][after[better], 2] = before[totals.argmin(axis=0)[better]]

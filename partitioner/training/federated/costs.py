@@ -37,7 +37,8 @@ def client_costs(graph: Graph, plan: Plan, batch_size: int, estimate: Estimate) 
         for key in client.outputs
         if any(reader.id not in client.nodes for reader in graph.consumers[key])
     ]
-    compute = costs["time_ms"] and (costs["time_ms"] - costs["transfer_ms"]) / batch_size
+    total = costs["time_ms"]
+    compute = None if total is None else (total - costs["transfer_ms"]) / batch_size
     return {
         "compute_ms_per_sample": compute,
         "weight_bytes": costs["weight_bytes"],

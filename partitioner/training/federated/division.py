@@ -74,7 +74,8 @@ def divide(
 
 def _by_column(name: str, table: Table, part: Part, folder: Path) -> Any:
     array = next((array for array in table.arrays if array.name == name), None)
-    if array is None or array.shape[1:] not in ((), (1,)) or array.shape[:1] < (part.stop,):
+    is_flat = array is not None and array.shape[1:] in ((), (1,))
+    if array is None or not is_flat or array.shape[:1] < (part.stop,):
         raise bad_data(
             f"The data has no array '{name}' with a client for each sample. It has "
             f"{name_some([array.name for array in table.arrays], 20)}."

@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -135,12 +136,13 @@ class _Rounds:
         clients, before = self._clients, self.job.facts[: self.trainer.index]
         # A weight that is tied across stages counts once.
         elsewhere = {name for facts in before for name in facts.changing}
-        sums = {
-            name: total.numpy() * (name not in elsewhere) for name, total in clients.sums.items()
-        }
-        self.everyone.combine(
-            sums, lambda name, copies: sums.update({name: sum(array for _, array in copies)})
-        )
+        sums = {name: total.numpy() for name, total in clients.sums.items()}
+        sums |= {name: np.zeros_like(sums[name]) for name in elsewhere & sums.keys()}
+
+        def add_up(name: str, copies: list[tuple[int, Any]]) -> None:
+            sums[name] = sum(array for _, array in copies)
+
+        self.everyone.combine(sums, add_up)
         for name, total in sums.items():
             clients.sums[name].assign(np.zeros_like(total))
             if name in self._facts.trainable:
