@@ -6,7 +6,7 @@ from rest_framework import generics, mixins, permissions, serializers
 
 from webapp.accounts import limits
 from webapp.accounts.models import Token
-from webapp.api.owned import OwnedViewSet, StrictSerializer
+from webapp.api.owned import OwnedViewSet, StrictSerializer, Values
 
 
 class TokenSerializer(StrictSerializer, serializers.ModelSerializer[Token]):
@@ -24,7 +24,7 @@ class TokenSerializer(StrictSerializer, serializers.ModelSerializer[Token]):
             raise serializers.ValidationError("That is in the past. Give a later time, or none.")
         return moment
 
-    def create(self, validated_data: dict[str, Any]) -> Token:
+    def create(self, validated_data: Values) -> Token:
         request = self.context["request"]
         # A token cannot make one that outlives it.
         ends = (validated_data.pop("expires_at", None), getattr(request.auth, "expires_at", None))
@@ -52,7 +52,7 @@ class AccountView(generics.RetrieveAPIView[Any]):
     serializer_class = AccountSerializer
     permission_classes = (permissions.IsAuthenticated,)
 
-    def get_object(self) -> dict[str, Any]:
+    def get_object(self) -> dict[str, str | int]:
         user = self.request.user
         return {
             "username": user.get_username(),

@@ -41,7 +41,7 @@ class PageAuthentication(SessionAuthentication):
 class PageScheme(SessionScheme):  # type: ignore[no-untyped-call]
     target_class = f"{__name__}.PageAuthentication"
 
-    def get_security_definition(self, auto_schema: Any) -> dict[str, Any]:
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
         description = (
             "For the site's own pages. If the header X-Page-User holds another id than that of "
             "the session's user, the answer is a 401 with the code other_user."

@@ -9,6 +9,9 @@ from rest_framework.request import Request
 
 from webapp.api.permissions import require_owner
 
+# A serializer's values by field, as DRF passes them around.
+Values = dict[str, Any]
+
 
 class OwnedViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Any]):
     lookup_value_regex = r"\d{1,18}"

@@ -9,6 +9,7 @@ from rest_framework.response import Response
 
 from partitioner.errors import StagecutError
 from webapp.api.deleting import DeletableViewSet
+from webapp.api.owned import Values
 from webapp.jobs.submitting import take_turn
 
 
@@ -29,11 +30,11 @@ class EditableViewSet(mixins.UpdateModelMixin, DeletableViewSet):
             _require_expected(self.current_values(), expected, body)
             return super().partial_update(request, *args, **kwargs)
 
-    def current_values(self) -> dict[str, Any]:
+    def current_values(self) -> Values:
         return dict(self.get_serializer(self.get_object()).data)
 
 
-def _require_expected(now: dict[str, Any], expected: dict[str, Any], sent: dict[str, Any]) -> None:
+def _require_expected(now: Values, expected: Values, sent: Values) -> None:
     if unknown := sorted(expected.keys() - now.keys()):
         raise serializers.ValidationError({"expected": [f"There is no field '{unknown[0]}'."]})
     # A value that is being sent overwrites nothing, so a change whose answer was lost can repeat.

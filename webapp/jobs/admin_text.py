@@ -14,7 +14,7 @@ _LONGEST_LINE = 300
 _LONGEST_DOCUMENT = 5_000
 
 
-def log_page(job: Job, event_type: str, number: str) -> dict[str, Any]:
+def log_page(job: Job, event_type: str, number: str) -> dict[str, object]:
     events = job.events.filter(type=event_type) if event_type else job.events.all()
     paginator = Paginator(events, _EVENTS_A_PAGE)
     page = paginator.get_page(number)

@@ -8,7 +8,7 @@ from partitioner.operations import JOBS
 from partitioner.plan.plan import Plan
 from partitioner.targets.availability import offered_elsewhere
 from partitioner.wording import name_some, plural
-from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer
+from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer, Values
 from webapp.api.schema import Error, json_field
 from webapp.jobs import submitting
 from webapp.jobs.abilities import CLUSTER
@@ -27,7 +27,7 @@ class NewJob(StrictSerializer):
     reading = ReadingField()
     params = serializers.DictField(default=dict, help_text="The options of this kind of job.")
 
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+    def validate(self, attrs: Values) -> Values:
         # The job gets the document of this very row, so no later save can slip in.
         attrs["plan"].require_revision(attrs.get("revision"))
         require_reading(attrs["plan"].model, attrs.get("reading"))

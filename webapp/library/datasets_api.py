@@ -17,6 +17,7 @@ from partitioner.data.table import DataFacts
 from partitioner.errors import StagecutError
 from webapp import storage
 from webapp.accounts import limits
+from webapp.api.owned import Values
 from webapp.api.schema import json_field
 from webapp.api.updating import EditableViewSet
 from webapp.jobs import lifecycle, submitting
@@ -53,14 +54,14 @@ class DatasetSerializer(ReadingOptions):
         read_only_fields = ("size", "job")
         extra_kwargs = {**ReadingOptions.Meta.extra_kwargs, "name": {"required": False}}
 
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+    def validate(self, attrs: Values) -> Values:
         if self.instance and "file" in attrs:
             raise serializers.ValidationError({"file": ["Upload a new data set instead."]})
         kept = _latest_options(self.instance) if self.instance else {}
         DataFile("data", **given_options({**kept, **attrs}))  # refuses options that cannot hold
         return attrs
 
-    def create(self, validated_data: dict[str, Any]) -> Dataset:
+    def create(self, validated_data: Values) -> Dataset:
         request = self.context["request"]
         upload, wait = validated_data.pop("file"), validated_data.pop("wait")
         limits.require_storage(request.user.pk, upload.size)
@@ -83,7 +84,7 @@ class DatasetSerializer(ReadingOptions):
             raise
         return _current(dataset)
 
-    def update(self, instance: Dataset, validated_data: dict[str, Any]) -> Dataset:
+    def update(self, instance: Dataset, validated_data: Values) -> Dataset:
         if validated_data.keys() & set(READING_OPTIONS):
             options = {**_latest_options(instance), **validated_data}
             self._read_again(instance, options, validated_data.get("wait", True))
@@ -131,7 +132,7 @@ class DatasetViewSet(mixins.CreateModelMixin, EditableViewSet):
     serializer_class = DatasetSerializer
     filterset_fields = ("name",)
 
-    def current_values(self) -> dict[str, Any]:
+    def current_values(self) -> Values:
         return super().current_values() | option_fields(_latest_options(self.get_object()))
 
     def perform_update(self, serializer: Any) -> None:

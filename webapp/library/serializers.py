@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 from partitioner.formats import zoo
 from partitioner.formats.detect import require_kind
 from partitioner.graph.stored import ModelFacts
-from webapp.api.owned import ReadOnlyFlag, StrictSerializer
+from webapp.api.owned import ReadOnlyFlag, StrictSerializer, Values
 from webapp.api.schema import json_field
 from webapp.library.models import Model
 from webapp.library.reading import reading_of
@@ -46,7 +46,7 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
     def get_reading(self, model: Model) -> str:
         return reading_of(model)
 
-    def update(self, instance: Model, validated_data: dict[str, Any]) -> Model:
+    def update(self, instance: Model, validated_data: Values) -> Model:
         """Saving the whole row could undo what an import has written meanwhile."""
         if "readers" in validated_data:
             instance.readers.set(validated_data["readers"])
@@ -90,7 +90,7 @@ class NewModel(ImportOptions):
     def validate_file(self, upload: Any) -> Any:
         return _recognised(upload)
 
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+    def validate(self, attrs: Values) -> Values:
         if ("file" in attrs) == ("zoo" in attrs):
             raise serializers.ValidationError("Send either a multipart 'file' or a 'zoo' name.")
         if "zoo" in attrs:

@@ -11,7 +11,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from webapp.api.owned import StrictSerializer
+from webapp.api.owned import StrictSerializer, Values
 from webapp.library.models import Model
 
 
@@ -43,7 +43,7 @@ class ReaderChanges(StrictSerializer):
     # Plain names, since one that is gone altogether is as good as removed.
     remove = serializers.ListField(child=serializers.CharField(), default=list)
 
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+    def validate(self, attrs: Values) -> Values:
         for user in attrs["add"]:
             if user.username in attrs["remove"]:
                 raise serializers.ValidationError(

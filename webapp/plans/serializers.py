@@ -9,7 +9,7 @@ from partitioner.graph.graph import Graph
 from partitioner.plan.plan import Plan, per_stage
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import blockers_first
-from webapp.api.owned import OwnedField, StrictSerializer
+from webapp.api.owned import OwnedField, StrictSerializer, Values
 from webapp.api.schema import json_field, typed
 from webapp.library.models import Model
 from webapp.plans.estimates import workers_profiles
@@ -63,13 +63,13 @@ class PlanDraft(StrictSerializer):
     stage_count = serializers.IntegerField(required=False, help_text="Let Stagecut choose cuts.")
     targets = serializers.ListField(child=TargetField(), required=False)
 
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+    def validate(self, attrs: Values) -> Values:
         if sum(way in attrs for way in _WAYS) > 1:
             raise serializers.ValidationError("Send only one of cuts, stages and stage_count.")
         return attrs
 
     @staticmethod
-    def to_plan(values: dict[str, Any], graph: Graph) -> Plan:
+    def to_plan(values: Values, graph: Graph) -> Plan:
         targets = values.get("targets")
         if "stages" in values:
             plan = Plan.from_dict({"stages": values["stages"]})
@@ -93,7 +93,7 @@ class PlanRequest(PlanDraft):
     model = OwnedField(queryset=Model.objects.all())
     name = serializers.CharField(required=False, max_length=200)
 
-    def create(self, validated_data: dict[str, Any]) -> SavedPlan:
+    def create(self, validated_data: Values) -> SavedPlan:
         model = validated_data["model"]
         saved: SavedPlan = SavedPlan.objects.create(
             owner=self.context["request"].user,
@@ -103,7 +103,7 @@ class PlanRequest(PlanDraft):
         )
         return saved
 
-    def to_representation(self, instance: SavedPlan) -> dict[str, Any]:
+    def to_representation(self, instance: SavedPlan) -> Values:
         return dict(PlanSerializer(instance, context=self.context).data)
 
 
@@ -113,7 +113,7 @@ class PlanChange(PlanRequest):
         required=False, help_text="Copy the saved targets of the same names again."
     )
 
-    def update(self, instance: SavedPlan, validated_data: dict[str, Any]) -> SavedPlan:
+    def update(self, instance: SavedPlan, validated_data: Values) -> SavedPlan:
         if validated_data.get("model", instance.model) != instance.model:
             raise serializers.ValidationError({"model": ["Create a new plan for another model."]})
         graph = instance.model.graph

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 from partitioner.plan import runtimes
 from partitioner.plan.machine import LINK_PRESETS
 from partitioner.targets.availability import offered_elsewhere, why_unavailable
-from webapp.api.owned import StrictSerializer
+from webapp.api.owned import StrictSerializer, Values
 from webapp.api.schema import json_field
 from webapp.api.updating import EditableViewSet
 from webapp.jobs.models import Worker
@@ -54,7 +54,7 @@ class SavedTargetSerializer(StrictSerializer, serializers.ModelSerializer[SavedT
             raise serializers.ValidationError("A target has this name already. Choose another.")
         return name
 
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+    def validate(self, attrs: Values) -> Values:
         if link := attrs.pop("link", None):
             bandwidth, latency = LINK_PRESETS[link]
             attrs = {"bandwidth_mbps": bandwidth, "latency_ms": latency, **attrs}
