@@ -58,6 +58,7 @@ def test_splits_are_added_moved_and_removed_by_mouse_and_keyboard(page, studio, 
 
 def test_a_skip_is_shown_and_a_backward_move_is_refused(page, studio):
     studio("skip-connection")
+    expect(page.get_by_label("The plan")).to_contain_text("Keras, untrained")
     expect(page.locator(".boundary").first).to_contain_text("from stage 1 to 2 and 3")
     expect(page.locator(".boundary").last).to_contain_text("from stage 1 to 3")
     page.locator("[data-node-id=a]").click()

@@ -201,7 +201,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
             onReveal={view.reveal}
           />
           <p class="muted">
-            {graph.format}
+            {"format" in model.facts && model.facts.format}
             {model.untrained && ", untrained"}: {plural(graph.nodes.length, "node")},{" "}
             {count(graph.params)} parameters, {count(graph.flops)} FLOPs. Sizes are for one sample.
           </p>
