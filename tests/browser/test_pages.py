@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.site import PASSWORD, ROOT, Site, give_up
+from tests.support.site import ROOT, give_up
 
 pytestmark = pytest.mark.slow
 
@@ -95,22 +95,24 @@ def test_jobs_are_compared_and_downloaded(page, jobs):
     )
 
 
-def test_a_lost_connection_is_shown_and_an_edit_made_meanwhile_is_saved(browser, tmp_path):
-    with Site(tmp_path) as site, browser.new_page() as page:
-        client = site.client("admin")
-        page.goto(f"{site.url}/models/{client.imported('sequential')}/")
-        page.get_by_label("Username").fill("admin")
-        page.get_by_label("Password").fill(PASSWORD)
-        page.keyboard.press("Enter")
-        page.wait_for_selector("[data-graph-ready]")
-        site.__exit__()
-        page.locator(".track svg").click()
-        expect(page.locator(".connection")).to_be_visible()
+def test_a_lost_connection_is_shown_and_an_edit_made_meanwhile_is_saved(
+    page, site, owner, new_model
+):
+    plan = owner.create("plans/", model=new_model("sequential"))
+    # A tab of its own, since a failed request is an error in the console.
+    tab = page.context.new_page()
+    tab.goto(f"{site.url}/models/{plan['model']}/?plan={plan['id']}")
+    tab.wait_for_selector("[data-graph-ready]")
+    site.__exit__()
+    try:
+        tab.locator(".track svg").click()
+        expect(tab.locator(".connection")).to_be_visible()
+    finally:
         site.heal()
-        expect(page.locator(".connection")).to_have_count(0)
-        expect(page.get_by_text("Saved", exact=True)).to_be_visible()
-        expect(page.locator(".total")).to_contain_text("samples/s")
-        assert len(client.get("plans/1/").json()["stages"]) == 2
+    expect(tab.locator(".connection")).to_have_count(0)
+    expect(tab.get_by_text("Saved", exact=True)).to_be_visible()
+    expect(tab.locator(".total")).to_contain_text("samples/s")
+    assert len(owner.get(f"plans/{plan['id']}/").json()["stages"]) == 2
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
