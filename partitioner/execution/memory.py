@@ -15,7 +15,7 @@ class MemoryUse(TypedDict):
 
 
 class MemoryMeter:
-    """Made as a process starts, when it holds nothing but the imported frameworks."""
+    """Made when a process holds nothing but the imported frameworks."""
 
     def __init__(self) -> None:
         self._idle = int(psutil.Process().memory_info().rss)

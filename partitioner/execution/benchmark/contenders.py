@@ -13,8 +13,6 @@ from partitioner.execution.workload import Workload
 from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
-from partitioner.plan.wiring import wire
-from partitioner.targets.availability import require_supported
 
 _MOST_IN_FLIGHT = 48
 _MOST_REPLICAS = 16
@@ -41,8 +39,7 @@ def pipeline_contender(work: Workload, name: str, plan: Plan) -> Contender:
 
 
 def unsplit_contender(work: Workload, target: str | None = None) -> Contender:
-    graph, plan = work.model.graph, Plan.whole(work.model, target)
-    require_supported(graph, wire(graph, plan))
+    plan = Plan.whole(work.model, target)
     folder, manifest = write_unverified(work, plan)
     label = f"the unsplit model on {runtimes.get(str(plan.stages[0].target)).label}"
     return Contender("unsplit", label, folder, manifest, [[available_cores()]], 2)

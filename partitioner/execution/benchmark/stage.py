@@ -68,7 +68,7 @@ def serve_stage(
     cores = available_cores()
     with blaming(index, stage["target"]):
         open_engine = engine_class(stage["engine"], modules)
-        meter = MemoryMeter()
+        meter = MemoryMeter()  # only now, since the engine's framework counts as idle
         engine = open_engine(folder / stage["file"], stage["options"], len(cores))
     inbox, outbox = Inbox(ends.incoming), Outbox(ends.outgoing)
     totals, trace = _Totals(), []

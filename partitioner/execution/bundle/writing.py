@@ -32,6 +32,7 @@ from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import WiredStage, wire
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
+from partitioner.targets.availability import require_supported
 
 _FIXED_BATCH = (
     "The unsplit model fails on a batch of two, though its inputs allow any. The stages were "
@@ -43,6 +44,7 @@ def write_unverified(work: Workload, plan: Plan) -> tuple[Path, Wiring]:
     """Stages that are only to be timed."""
     graph, folder = work.model.graph, work.new_folder()
     stages = wire(graph, plan)
+    require_supported(graph, stages)
     task = Task(export_stages, work.model.source, dict.fromkeys(stages, folder), [], work.feeds)
     entries, _, _ = call(work.progress, "Cutting", task.using(*graph.traits.frameworks))
     return folder, _wiring(graph, stages, entries)
@@ -73,17 +75,16 @@ def write_bundle(
     wanted = (*(key for stage in compared for key in stage.outputs), *drawn)
     with tempfile.TemporaryDirectory(prefix="stagecut-") as name:
         scratch = Path(name)
-        required = len(verify_on) - 1 if kind == "generated" else 0
+        optional = len(verify_on) - 1 if kind == "generated" else 0
         trials = [
-            Trial(feeds, scratch / f"{number}.npz", wanted, optional=number < required)
+            Trial(feeds, scratch / f"{number}.npz", wanted, optional=number < optional)
             for number, feeds in enumerate(verify_on)
         ]
         places = {**dict.fromkeys(stages, folder), **dict.fromkeys(twins, scratch)}
         with progress.span(0, 0.7):
-            task = Task(export_stages, source, places, trials, calibration)
-            entries, stage_notes, reference = call(
-                progress, "Cutting", task.using(*graph.traits.frameworks)
-            )
+            cutting = Task(export_stages, source, places, trials, calibration)
+            cutting.using(*graph.traits.frameworks)
+            entries, stage_notes, reference = call(progress, "Cutting", cutting)
         wiring = _wiring(graph, stages, entries[: len(stages)])
         write_manifest(folder, wiring)
         if drawn:

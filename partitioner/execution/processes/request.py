@@ -40,8 +40,8 @@ def send(link: socket.socket, value: object) -> None:
 
 
 def receive(link: socket.socket) -> Any:
-    def next_descriptor(_: str) -> Descriptor:
-        _message, (number,), _flags, _address = socket.recv_fds(link, 1, 1)
-        return Descriptor(number)
+    def next_descriptor(_stand_in: str) -> Descriptor:
+        _, descriptors, _, _ = socket.recv_fds(link, 1, 1)
+        return Descriptor(descriptors[0])
 
     return unpack(read_frame(link), next_descriptor)

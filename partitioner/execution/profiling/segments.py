@@ -29,7 +29,6 @@ from partitioner.plan.plan import Plan
 from partitioner.plan.profiles import Profile
 from partitioner.plan.runtimes import Runtime
 from partitioner.plan.wiring import wire
-from partitioner.targets.availability import require_supported
 
 MOST_SEGMENTS = 12
 _TIMING_SECONDS = 2.0
@@ -92,15 +91,13 @@ def _by_device(subjects: list[_Subject]) -> list[list[_Subject]]:
 def _write(work: Workload, name: str) -> _Subject:
     if runtimes.get(name).emulated:
         raise StagecutError("unsupported_on_target", "It is only emulated here.")
-    graph, whole = work.model.graph, Plan.whole(work.model, name)
-    require_supported(graph, wire(graph, whole))
+    graph = work.model.graph
+    with work.progress.part(0, 2):
+        whole = write_unverified(work, Plan.whole(graph, name))
     count = min(MOST_SEGMENTS, max(1, len(graph.operations) // 2))
     pieces = Plan.balanced(graph, count, name, seconds=0)
-    bundles = []
-    for number, plan in enumerate((whole, pieces)):
-        with work.progress.part(number, 2):
-            bundles.append(write_unverified(work, plan))
-    return _Subject(name, pieces, bundles)
+    with work.progress.part(1, 2):
+        return _Subject(name, pieces, [whole, write_unverified(work, pieces)])
 
 
 def _profile(work: Workload, subjects: list[_Subject], training: bool) -> dict[str, Profile]:
