@@ -13,7 +13,7 @@ from partitioner.data.file import Data
 from partitioner.data.preparation import Pixels, Preparation
 from partitioner.data.samples import Samples
 from partitioner.errors import StagecutError
-from partitioner.execution.bundle.folder import bundle_folder
+from partitioner.execution.bundle.folder import bundle_folder, requirements_name
 from partitioner.execution.bundle.manifest import (
     SAMPLE_NAME,
     Manifest,
@@ -27,6 +27,7 @@ from partitioner.execution.model import Model, read
 from partitioner.files import PathLike, paths_among
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses, require_shapes
+from partitioner.graph.traits import TRACEABLE
 from partitioner.operations import load
 from partitioner.operations.base import DataSet, OnPlan
 from partitioner.operations.profile import settle_auto
@@ -62,7 +63,7 @@ class Spec(OnPlan, Pixels):
         if self.inputs is not None or self.calibration is not None:
             return
         require_shapes(graph)
-        converted = graph.format != "tflite"
+        converted = TRACEABLE in graph.traits.pieces
         if converted and any(runtimes.get(stage.runtime).precision == "int8" for stage in stages):
             raise StagecutError(
                 "calibration_needed",
@@ -123,7 +124,8 @@ def run(spec: Spec) -> Result:
                 kind="given" if given else "generated",
                 examples=examples,
             )
-        names = [*make_standalone(folder, manifest), SAMPLE_NAME]
+        requirements = requirements_name(Path(spec.out), progress)
+        names = [*make_standalone(folder, manifest, requirements), SAMPLE_NAME]
         manifest["files"] = {n: sha256_of(folder / n) for n in names if (folder / n).exists()}
         write_manifest(folder, manifest)
     return manifest

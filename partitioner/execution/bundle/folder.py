@@ -26,7 +26,7 @@ def bundle_folder(out: Path, read: Sequence[Path], progress: Progress) -> Iterat
     """A folder whose files move to `out` if all goes well. None of `read` is ever replaced."""
     out = out.resolve()
     try:
-        _make_way(out, (MANIFEST_NAME, *copied_files(), REQUIREMENTS_NAME), read)
+        _make_way(out, (MANIFEST_NAME, *copied_files()), read)
         parent = next(folder for folder in (out, *out.parents) if folder.exists())
         aside = Path(tempfile.mkdtemp(prefix=".stagecut-", dir=parent))
     except OSError as error:
@@ -49,6 +49,16 @@ def bundle_folder(out: Path, read: Sequence[Path], progress: Progress) -> Iterat
             path.unlink()
     finally:
         shutil.rmtree(aside, ignore_errors=True)
+
+
+def requirements_name(out: Path, progress: Progress) -> str:
+    """A project's folder often has a requirements.txt of its own, which stays as it is."""
+    try:
+        _make_way(out.resolve(), [REQUIREMENTS_NAME], ())
+    except StagecutError:
+        progress.notice(f"The folder has its own {REQUIREMENTS_NAME}. The bundle's is in runtime/.")
+        return f"runtime/{REQUIREMENTS_NAME}"
+    return REQUIREMENTS_NAME
 
 
 def _make_way(

@@ -20,7 +20,7 @@ def copied_files() -> dict[str, Path]:
     return {SCRIPT_NAME: Path(__file__).with_name(SCRIPT_NAME), **dict(sorted(files.items()))}
 
 
-def make_standalone(folder: Path, manifest: Wiring) -> list[str]:
+def make_standalone(folder: Path, manifest: Wiring, requirements: str) -> list[str]:
     """Returns the names of the files that it adds."""
     copied = copied_files()
     for name, source in copied.items():
@@ -29,5 +29,5 @@ def make_standalone(folder: Path, manifest: Wiring) -> list[str]:
     packages = ["numpy", *(_PACKAGES.get(engine, engine) for engine in engines_of(manifest))]
     if any(tensor["dtype"].startswith(_NARROW_TYPES) for tensor in manifest["tensors"].values()):
         packages.append("ml-dtypes")
-    (folder / REQUIREMENTS_NAME).write_text("\n".join(packages) + "\n", encoding="utf-8")
-    return [*copied, REQUIREMENTS_NAME]
+    (folder / requirements).write_text("\n".join(packages) + "\n", encoding="utf-8")
+    return [*copied, requirements]

@@ -125,14 +125,23 @@ def test_splitting_again_replaces_only_what_the_manifest_lists(work):
     assert {(work / "c" / name).read_text() for name in own} == {"mine"}
 
 
-@pytest.mark.parametrize(
-    "name", ["run.py", "sample_inputs.npz", "stage_1.onnx", "requirements.txt", "runtime/cli.py"]
-)
+@pytest.mark.parametrize("name", ["run.py", "sample_inputs.npz", "stage_1.onnx", "runtime/cli.py"])
 def test_a_bundles_file_that_the_user_has_changed_is_theirs(work, name):
     (work / "c" / name).write_text("mine")
     before = contents(work)
     assert f"'{name}' is not as a split" in refusal(partitioner.split, "m.onnx", None, "c").detail
     assert contents(work) == before
+
+
+@pytest.mark.parametrize("folder", ["c", "project"])
+def test_a_users_own_requirements_stay_and_the_bundles_go_into_its_runtime(work, folder):
+    (work / folder).mkdir(exist_ok=True)
+    (work / folder / "requirements.txt").write_text("mine")
+    for _ in range(2):
+        result = invoke("split", "m.onnx", "--out", folder)
+        assert "The bundle's is in runtime/" in result.stderr
+        assert (work / folder / "requirements.txt").read_text() == "mine"
+        assert (work / folder / "runtime/requirements.txt").read_text() == "numpy\nonnxruntime\n"
 
 
 def test_a_changed_stage_that_is_not_in_the_way_stays(work):
@@ -150,7 +159,6 @@ def test_a_changed_stage_that_is_not_in_the_way_stays(work):
         {"manifest.json": "[]"},
         {"run.py": "mine"},
         {"stage_1.onnx": "mine"},
-        {"requirements.txt": "mine"},
         {"runtime": "mine"},
     ],
 )
