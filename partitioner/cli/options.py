@@ -12,8 +12,8 @@ import click
 from partitioner.plan.target import CustomTarget
 from partitioner.spec import Flag, Options, Role, Spec, Writes, listed
 
-# As `wording.setting` writes it.
-_MENTION = re.compile(r"`(\w+)(?:=([^`]+))?`")
+# A user's own name, which messages put in quotes, or an option as `wording.setting` writes it.
+_MENTION = re.compile(r"(?<!\w)'.*?'(?!\w)|`(\w+)(?:=([^`]+))?`")
 
 
 def options_of(spec: type[Spec], without: Collection[str] = ()) -> list[click.Parameter]:

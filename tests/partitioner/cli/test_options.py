@@ -48,6 +48,7 @@ def test_values_become_flags_that_give_the_same_values(spec, values, line):
         ("Raise `batch_size`.", "Raise --batch-size."),
         ('Give `ignore_columns=["id"]`.', "Give --ignore-column id."),
         ("Give `header=false`.", "Give --no-header."),
+        ("The model's '`seed`' has no `seed`.", "The model's '`seed`' has no --seed."),
         ("No node `conv` or `epochs={`.", "No node `conv` or `epochs={`."),
     ],
 )
