@@ -168,7 +168,7 @@ def test_text_that_cannot_be_stored_is_refused_wherever_it_is(owner, job, browse
         return owner.post(path, content=json.dumps(body), headers=JSON)
 
     refused = [
-        ("stages.1.custom.name", post("plans/", model=job["model"], stages=stages)),
+        ("stages.custom.name", post("plans/", model=job["model"], stages=stages)),
         ("kind", post("jobs/", kind=bad, plan=job["plan"])),
         ("target", post("targets/", name="t", target=bad)),
         ("params.a\ufffd", post("jobs/", kind="profile", params={f"a{bad}": 1})),
@@ -179,7 +179,8 @@ def test_text_that_cannot_be_stored_is_refused_wherever_it_is(owner, job, browse
     ]
     for field, answer in refused:
         assert (answer.status_code, answer.json()["code"]) == (400, "invalid_request")
-        assert answer.json()["detail"].startswith(f"{field}: This holds U+")
+        named = " in ".join(f"`{key}`" for key in field.split(".")[::-1] if key != "params")
+        assert answer.json()["detail"].startswith(f"{named}: This holds U+")
         assert list(answer.json()["fields"]) == [field.split(".")[0]]
     sign_in(browser)
     for answer in (

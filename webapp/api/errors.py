@@ -57,21 +57,22 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
 
 
 def invalid_request(error: exceptions.ValidationError) -> dict[str, Any]:
-    detail = " ".join(_sentences(error.detail, ""))
+    detail = " ".join(_sentences(error.detail, ()))
     return {"code": "invalid_request", "detail": detail, "fields": error.detail}
 
 
-def _sentences(detail: Any, field: str) -> Iterator[str]:
+def _sentences(detail: Any, path: tuple[str, ...]) -> Iterator[str]:
     if isinstance(detail, dict):
         for key, value in detail.items():
-            # The innermost name is the one that the client wrote. A list's index is none.
-            is_name = key != "non_field_errors" and not str(key).isdecimal()
-            yield from _sentences(value, key if is_name else field)
+            # A list's index is no name, and an option is known without its `params`.
+            is_name = key not in ("non_field_errors", "params") and not str(key).isdecimal()
+            yield from _sentences(value, (key, *path) if is_name else path)
     elif isinstance(detail, list):
         for item in detail:
-            yield from _sentences(item, field)
-    elif field:
-        yield f"`{field}`{' ' if detail[:1].islower() else ': '}{detail}"
+            yield from _sentences(item, path)
+    elif path:
+        subject = " in ".join(f"`{key}`" for key in path)
+        yield f"{subject} {detail}" if detail[:1].islower() else f"{subject}: {detail}"
     else:
         yield str(detail)
 
