@@ -30,7 +30,7 @@ from partitioner.plan.summary import Estimate, summarise_plan
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import blockers_first
 from partitioner.progress import Progress
-from partitioner.spec import ONE_OR_MORE, Flag, JobLimit, Options, Role, invalid, option
+from partitioner.spec import ONE_OR_MORE, Flag, JobLimit, Options, Role, invalid, listed, option
 from partitioner.training.checks import best_micro_batches
 
 _MOST_STAGES_ON_CURVE = 8
@@ -139,7 +139,7 @@ class Spec(Proposing):
     @classmethod
     def for_job(cls, graph: Graph, plan: Plan, options: Options) -> Self:
         planned = [CustomTarget.of(str(stage.target), stage.machine) for stage in plan.stages]
-        spec = cls(**{"stages": max(2, len(options.get("targets") or planned)), **options})
+        spec = cls(**{"stages": max(2, len(listed(options.get("targets")) or planned)), **options})
         count = min(spec.stages, limits.MAX_STAGES)
         return spec.model_copy(update={"targets": spec.targets or _padded(planned, count)})
 

@@ -1,11 +1,11 @@
 """Give an accelerator, or a lower precision, as much of a model as it can take."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import Field
 
-from partitioner import limits
 from partitioner.data import samples
 from partitioner.execution.profiling.support import find_unsupported
 from partitioner.graph.graph import Graph, Node
@@ -39,7 +39,7 @@ class Spec(Proposing):
         Target | None, option("Leave the rest on"), Flag("--target"), Role.TARGET
     ] = Field(default=None, kw_only=False)
     min_segment: Annotated[
-        int, option("Fewest nodes in a segment"), JobLimit(limits.MAX_NODES, least=1)
+        int, option("Fewest nodes in a segment"), JobLimit(math.inf, least=1)
     ] = 3
     exclude: Annotated[
         Sequence[str], ONE_OR_MORE, option("Nodes or ops to keep off"), Flag(metavar="NODE|OP")

@@ -110,6 +110,11 @@ def test_the_command_gives_what_the_job_gives(owner, files, monkeypatch, kind, p
     assert [printed[key] for key in keys] == [stored[key] for key in keys]
 
 
+def test_one_target_stands_for_a_list_of_one(owner, plan):
+    one, listed = (shown(owner, plan, "autosplit", {"targets": given}) for given in ("tf", ["tf"]))
+    assert one["command"] == listed["command"]
+
+
 def test_a_value_that_undoes_a_preset_is_spelled_out(owner, plan):
     params = {"data": "synthetic", "preset": "cifar100", "batch_size": 32}
     assert "--batch-size 32" in shown(owner, plan, "federate", params)["command"]
@@ -119,7 +124,9 @@ def test_a_value_that_undoes_a_preset_is_spelled_out(owner, plan):
     ("kind", "params", "code", "detail"),
     [
         ("benchmark", {"sweep": [2, 4, 0]}, "invalid_request", "`sweep` must be 1 or more, not 0."),
-        ("benchmark", {"batch_size": 10**6}, "invalid_request", "`batch_size` must be from"),
+        ("benchmark", {"batch_size": 10**6}, "invalid_request", "`batch_size` must be 65,536 or"),
+        ("benchmark", {"batch_size": True}, "invalid_request", "`batch_size` is no switch"),
+        ("train", {"data": "synthetic", "decimal": "x"}, "invalid_request", "`decimal` must be"),
         ("benchmark", {"trace": "t.json"}, "invalid_request", "`trace` is unknown."),
         ("train", {}, "invalid_request", "`data` is missing."),
         ("train", {"data": "synthetic", "epochs": 0}, "invalid_parameter", "`epochs` must be 1"),

@@ -1,10 +1,11 @@
 """A job's parameters: checked by its operation's Spec, and stored as JSON."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from rest_framework import serializers
 
-from partitioner.data.file import ReadingOptions
+from partitioner.data.file import READING_OPTIONS, ReadingOptions
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.operations.base import OnModel, OnPlan
@@ -34,10 +35,12 @@ def read_params(
     try:
         checked = spec.for_job(graph, plan, {**options, **stand_ins})
     except OptionError as error:
-        if not error.is_malformed and spec.range_code != "invalid_request":
+        out_of_range = not error.is_malformed and error.problems.keys().isdisjoint(READING_OPTIONS)
+        if out_of_range and spec.range_code != "invalid_request":
             raise StagecutError(spec.range_code, error.detail) from None
         raise _refusal(spec, error.problems) from None
-    _check_limits(checked)
+    if problems := dict(_problems(checked, options)):
+        raise _refusal(spec, problems)
     checked.check(graph, plan)
     if isinstance(checked, Learning):
         check_data(graph, checked)
@@ -79,13 +82,19 @@ def _resolve(spec: type[OnModel], params: Options, context: Any) -> Options:
     return options
 
 
-def _check_limits(spec: OnModel) -> None:
+def _problems(spec: OnModel, given: Options) -> Iterator[tuple[str, str]]:
+    """What a job may not have, though Python may."""
+    for name, value in given.items():
+        if isinstance(value, bool) and not isinstance(getattr(spec, name), bool):
+            yield name, "is no switch, so it cannot be true or false."
     for name, limit in spec.marks(JobLimit).items():
         values = listed(getattr(spec, name))
-        if not all(limit.least <= value <= limit.most for value in values):
-            raise _refusal(type(spec), {name: f"must be from {limit.least:,} to {limit.most:,}."})
-        if len(values) > (limit.count or len(values)):
-            raise _refusal(type(spec), {name: f"takes up to {limit.count} values. Give fewer."})
+        if not all(value <= limit.most for value in values):
+            yield name, f"must be {limit.most:,} or less."
+        elif not all(value >= limit.least for value in values):
+            yield name, f"must be {limit.least:,} or more."
+        elif len(values) > (limit.count or len(values)):
+            yield name, f"takes up to {limit.count} values. Give fewer."
 
 
 def _refusal(spec: type[OnModel], problems: dict[str, str]) -> serializers.ValidationError:

@@ -1,5 +1,6 @@
 """Each kind of job in the OpenAPI schema, from its operation's Spec and Result."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
@@ -115,6 +116,8 @@ def _is_list(annotation: Any) -> bool:
 def _add_limit(limit: JobLimit, schema: Schema) -> None:
     given = schema.get("anyOf", [schema])[0]  # the other is null
     numbers = given.get("items", given)
-    numbers.update(minimum=max(limit.least, numbers.get("minimum", 0)), maximum=limit.most)
+    numbers["minimum"] = max(limit.least, numbers.get("minimum", 0))
+    if limit.most < math.inf:
+        numbers["maximum"] = limit.most
     if limit.count:
         given["maxItems"] = limit.count
