@@ -26,8 +26,8 @@ def studio(request: HttpRequest, pk: int) -> HttpResponse:
     if model is None:
         # An import that fails takes its model along, perhaps before this page has opened.
         wanted = request.GET.get("import", "")
-        own = Job.objects.owned_by(request.user).filter(kind="import", model=None)
-        return redirect("job", get_object_or_404(own, pk=wanted if wanted.isdecimal() else 0).pk)
+        failed = Job.objects.owned_by(request.user).filter(kind="import", model=None)
+        return redirect("job", get_object_or_404(failed, pk=wanted if wanted.isdecimal() else 0).pk)
     return _shell(request, "studio", model.name, object_id=pk)
 
 

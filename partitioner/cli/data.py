@@ -46,5 +46,5 @@ def apply_reading(spec: type[Spec], values: Options) -> None:
     names = _data_sets(spec)
     shared = take(ReadingOptions, values) if names else {}
     for name in names:
-        own = values.pop(f"{name}_options", None)
-        values[name] = with_options(values[name], shared if own is None else own)
+        separate = values.pop(f"{name}_options", None)
+        values[name] = with_options(values[name], shared if separate is None else separate)

@@ -18,7 +18,8 @@ _MENTION = re.compile(r"(?<!\w)'.*?'(?!\w)|`(\w+)(?:=([^`]+))?`")
 
 def options_of(spec: type[Spec], without: Collection[str] = ()) -> list[click.Parameter]:
     hidden = {*without, *spec.marked(Role.PYTHON_ONLY)}
-    return [own for name in spec.model_fields if name not in hidden for own in _options(spec, name)]
+    shown = (name for name in spec.model_fields if name not in hidden)
+    return [flag for name in shown for flag in _options(spec, name)]
 
 
 def take(spec: type[Spec], values: Options) -> Options:
@@ -42,7 +43,7 @@ def words(spec: type[Spec], values: Mapping[str, Any]) -> Iterator[str]:
             yield (flag.switch or first) if value else f"--no-{first[2:]}"
             continue
         if isinstance(value, Mapping):
-            value = [f"{key}={item}" for key, own in value.items() for item in listed(own)]
+            value = [f"{key}={item}" for key, items in value.items() for item in listed(items)]
         for item in listed(value):
             text = item.to_text() if isinstance(item, CustomTarget) else str(item)
             yield from [f"{first}={text}"] if text.startswith("-") else [first, text]
@@ -53,7 +54,7 @@ def with_flags(text: str, specs: Sequence[type[Spec]]) -> str:
 
     def spell(mention: re.Match[str]) -> str:
         name, value = mention.groups()
-        spec = next((own for own in specs if name in own.model_fields), None)
+        spec = next((each for each in specs if name in each.model_fields), None)
         if spec is None or value is None:
             return _names(spec, name)[0] if spec else mention[0]
         try:
@@ -120,9 +121,9 @@ def _types_in(annotation: Any) -> Iterator[Any]:
 
 
 def _click_type(types: set[Any], flag: Flag, writes: Writes | None) -> Any:
-    literals = [value for own in types if get_origin(own) is Literal for value in get_args(own)]
+    literals = [value for kind in types if get_origin(kind) is Literal for value in get_args(kind)]
     if choices := flag.choices or literals:
         return click.Choice(choices)
     if writes:
         return click.Path(dir_okay=not writes.name.endswith(".json"), path_type=Path)
-    return next((own for own in (float, int) if own in types and not flag.read), str)
+    return next((number for number in (float, int) if number in types and not flag.read), str)

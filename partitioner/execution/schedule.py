@@ -70,12 +70,12 @@ def dry_run(schedule: Schedule, forward: Edges, backward: Edges, capacity: int) 
             return False
         action, number = schedule[stage][position]
         side = 0 if sending else 1
-        own = [queues[action, *edge] for edge in edges[action] if edge[side] == stage]
-        if sending and all(len(queue) < capacity for queue in own):
-            for queue in own:
+        adjacent = [queues[action, *edge] for edge in edges[action] if edge[side] == stage]
+        if sending and all(len(queue) < capacity for queue in adjacent):
+            for queue in adjacent:
                 queue.append(number)
-        elif not sending and all(queue and queue[0] == number for queue in own):
-            for queue in own:
+        elif not sending and all(queue and queue[0] == number for queue in adjacent):
+            for queue in adjacent:
                 queue.popleft()
         else:
             return False

@@ -49,8 +49,8 @@ def write_sliced(
     given = keras.tree.pack_sequence_as(saved.input, [feeds[p.tensor] for p in graph.inputs])
     found = keras.tree.flatten(saved(given, training=False))
     check = worst(
-        compare(expected[port.tensor], np.asarray(own), FLOAT32_TOLERANCE)
-        for port, own in zip(graph.outputs, found, strict=True)
+        compare(expected[port.tensor], np.asarray(output), FLOAT32_TOLERANCE)
+        for port, output in zip(graph.outputs, found, strict=True)
     )
     if not check["passed"]:
         raise StagecutError("verification_failed", _why_failed(graph, check))
@@ -120,10 +120,10 @@ def _sliced_layer(layer: Any, names: list[str], by: str) -> Callable[..., Any]:
     def apply(inputs: Any, **_: Any) -> Any:
         results = []
         for part, span in zip(parts, spans, strict=True):
-            own = inputs if by == "columns" else inputs[..., span]
-            if mask_of(own) is not mask_of(inputs):
-                own = with_mask(own, mask_of(inputs))
-            results.append(part(own))
+            piece = inputs if by == "columns" else inputs[..., span]
+            if mask_of(piece) is not mask_of(inputs):
+                piece = with_mask(piece, mask_of(inputs))
+            results.append(part(piece))
             part.kernel.assign(kernel[(slice(None),) * letters.index(letter) + (span,)])
             if part.bias is not None and bias is not None:
                 part.bias.assign(bias if part.bias.shape == bias.shape else bias[..., span])

@@ -138,8 +138,8 @@ class OperatorGraph:
     ) -> list[Operator]:
         """The file's operators in some nodes, after the constants that they need."""
         members = (operator for node_id in node_ids for operator in self.members.get(node_id, ()))
-        own = [operator for operator in members if operator.native is not None]
-        return [*self._constants_behind([*own, *constants_of]), *own]
+        stored = [operator for operator in members if operator.native is not None]
+        return [*self._constants_behind([*stored, *constants_of]), *stored]
 
     @cached_property
     def visible(self) -> set[str]:

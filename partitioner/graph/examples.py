@@ -88,7 +88,7 @@ def known(shape: Sequence[int | None] | None) -> Sizes | None:
 
 
 def with_batch(shape: Sizes, axis: int | None, size: int) -> Sizes:
-    return tuple(size if index == axis else own for index, own in enumerate(shape))
+    return tuple(size if index == axis else kept for index, kept in enumerate(shape))
 
 
 def candidate_examples(
@@ -134,13 +134,13 @@ def _check_given(declared: Mapping[str, Shape | None], given: Mapping[str, Sizes
 def _batch_axes(declared: Mapping[str, Shape | None], names: DimensionNames) -> BatchAxes:
     """The first axis, unless the model gives the batch's name to another one."""
     axes = {name: leading_batch_axis(shape) for name, shape in declared.items()}
-    every_name = [own for name in declared for own in names.get(name, ()) if own]
-    called_batch = [own for own in every_name if "batch" in own.lower()]
+    every_name = [dimension for name in declared for dimension in names.get(name, ()) if dimension]
+    called_batch = [dimension for dimension in every_name if "batch" in dimension.lower()]
     leading = [names[name][0] for name in declared if axes[name] == 0 and names.get(name)]
     batch_name = next(iter(called_batch or leading), None)
-    for name, own in names.items():
-        if batch_name and batch_name in own:
-            axes[name] = own.index(batch_name)
+    for name, dimensions in names.items():
+        if batch_name and batch_name in dimensions:
+            axes[name] = dimensions.index(batch_name)
     return axes
 
 

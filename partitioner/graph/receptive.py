@@ -96,7 +96,7 @@ def _step(graph: "Graph", node: "Node", fields: dict[str, _Field | _Sees]) -> _F
         sizes = (node.outputs[0].example or ())[1:]
         one_position = name.startswith("global") or sum(size > 1 for size in sizes) <= 1
         return _Sees.EVERYTHING if one_position else _Sees.UNKNOWN
-    field = _join([own for _, own in local], _Sees.EVERYTHING in others)
+    field = _join([branch for _, branch in local], _Sees.EVERYTHING in others)
     if name in _NORMALISE_OVER_POSITIONS:
         return replace(field, whole_input=True)
     first = _layout(node, field.channels_first)

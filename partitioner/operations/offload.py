@@ -93,7 +93,7 @@ def run(spec: Spec) -> Proposal[Result]:
     share = sum(graph.by_id[node].flops for node in moved) / max(1, graph.flops)
     sentence = (
         f"{len(moved)} of {len(graph.operations)} nodes, with {share:.0%} of the FLOPs, go to "
-        f"{target.label} in {plural(sum(own for _, own in segments), 'segment')}."
+        f"{target.label} in {plural(sum(taken for _, taken in segments), 'segment')}."
     )
     report: Result = {
         **plan.to_dict(),

@@ -106,7 +106,7 @@ def run(spec: Spec) -> Result:
     feeds = given or [samples.generate(graph, size, seed=size) for size in (2, 1)]
     # Generated even where the user gave samples: those may be private, and bundles travel.
     examples = [] if graph.shapes_needed else [samples.generate(graph, 1)]
-    examples += [samples.generate_like(graph, own) for own in given[-1:]]
+    examples += [samples.generate_like(graph, batch) for batch in given[-1:]]
     files_read = [*loaded.files, *paths_among([inputs, calibration])]
     guesses = nullcontext() if given else explaining_guesses(graph)
     with bundle_folder(Path(spec.out), files_read, progress) as folder, guesses:

@@ -13,8 +13,8 @@ ALL = (*runtimes.RUNTIMES, CLUSTER)
 
 
 def offered() -> list[str]:
-    own = [name for name, target in runtimes.RUNTIMES.items() if not why_unavailable(target)]
-    return [*own, CLUSTER] if cluster_address() else own
+    names = [name for name, target in runtimes.RUNTIMES.items() if not why_unavailable(target)]
+    return [*names, CLUSTER] if cluster_address() else names
 
 
 def needed(kind: str, plan: PlanDict | None, params: Options) -> list[str]:

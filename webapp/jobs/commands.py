@@ -80,8 +80,8 @@ def _reading_words(spec: OnModel) -> Iterator[str]:
     uploads = {name: row.reading_options for name, row in named if isinstance(row, Dataset)}
     shared = next(iter(uploads.values()), {})
     yield from words(ReadingOptions, shared)
-    for name, own in uploads.items():
-        yield from [f"--{name}-options", json.dumps(own)] if own != shared else ()
+    for name, options in uploads.items():
+        yield from [f"--{name}-options", json.dumps(options)] if options != shared else ()
 
 
 def _ends(model: Model, nodes: list[str]) -> list[str]:

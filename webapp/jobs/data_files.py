@@ -12,7 +12,7 @@ def _uploads(params: Options) -> dict[str, int]:
 
 def named_in(params: Options) -> dict[str, dict[str, str]]:
     datasets = Dataset.objects.filter(pk__in=_uploads(params).values())
-    return {str(own.pk): {"name": own.name, "sha256": own.file} for own in datasets}
+    return {str(row.pk): {"name": row.name, "sha256": row.file} for row in datasets}
 
 
 def options_now(params: Options) -> dict[str, Options]:
@@ -28,13 +28,13 @@ def params_today(job: Job) -> Options:
 
 
 def _find(job: Job, pk: int) -> int:
-    own = Dataset.objects.filter(owner=job.owner_id)
-    if own.filter(pk=pk).exists():
+    uploads = Dataset.objects.filter(owner=job.owner_id)
+    if uploads.filter(pk=pk).exists():
         return pk
     remembered = job.data_files.get(str(pk))
     if remembered is None:
         raise StagecutError("dataset_deleted", "The job's data set was deleted. Start a new job.")
-    same = own.filter(file=remembered["sha256"]).first()
+    same = uploads.filter(file=remembered["sha256"]).first()
     if same is None:
         raise StagecutError(
             "dataset_deleted",

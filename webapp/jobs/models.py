@@ -23,7 +23,7 @@ class JobState(models.TextChoices):
 
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
 # The parameters that hold an uploaded data set's id, or a built-in one's name.
-DATA_PARAMS = sorted({name for own in JOBS.values() for name in own.Spec.marked(Role.DATA)})
+DATA_PARAMS = sorted({name for job in JOBS.values() for name in job.Spec.marked(Role.DATA)})
 
 
 class JobQuerySet(OwnedQuerySet["Job"]):
@@ -174,7 +174,7 @@ class Worker(models.Model):
 
     @classmethod
     def abilities_online(cls) -> set[str]:
-        return {name for own in cls.online().values_list("abilities", flat=True) for name in own}
+        return set().union(*cls.online().values_list("abilities", flat=True))
 
 
 def stale_before() -> Any:

@@ -5,5 +5,5 @@ from worker.kinds import importing, operation, read_data
 
 
 def run(context: Context) -> Outcome:
-    own = {"import": importing.run, "read_data": read_data.run}
-    return own.get(context.job.kind, operation.run)(context)
+    readers = {"import": importing.run, "read_data": read_data.run}
+    return readers.get(context.job.kind, operation.run)(context)

@@ -71,14 +71,14 @@ class Agent:
         clock_offset: float,
     ) -> None:
         executor = LocalExecutor(self._progress, clock_offset)
-        own = {end for parcel in parcels for end in parcel.ends}
+        local_ends = {end for parcel in parcels for end in parcel.ends}
         opened: dict[PlannedEnd, End] = {}
-        for number, capacity in {(end.channel, end.capacity) for end in own}:
+        for number, capacity in {(end.channel, end.capacity) for end in local_ends}:
             sender, receiver = (PlannedEnd(number, capacity, sends) for sends in (True, False))
             opened[sender], opened[receiver] = executor.channel(capacity)
-            if receiver not in own:
+            if receiver not in local_ends:
                 self._bridge.send_away(number, opened[receiver], readers[number])
-            elif sender not in own:
+            elif sender not in local_ends:
                 self._bridge.expect(number, opened[sender])
         processes = [parcel.unpack(opened, self._place) for parcel in parcels]
         work = (executor, _on_own_cores(processes, spread))

@@ -75,7 +75,7 @@ class Bridge:
 
 def _copy(end: End) -> End:
     """The executor closes its own descriptors once its children have started."""
-    signals, memory = (Descriptor(os.dup(own.number)) for own in (end.signals, end.memory))
+    signals, memory = (Descriptor(os.dup(part.number)) for part in (end.signals, end.memory))
     return End(signals, memory, end.capacity)
 
 

@@ -53,7 +53,10 @@ def run_on_cluster(
         node.ask("start", node.parcels, readers, spread, clock_offset)
     results = _follow(nodes, progress)
     found = [(nodes[key].address, results[key].pop(0)) for key in places]
-    return [{**own, "machine": where} if isinstance(own, dict) else own for where, own in found]
+    return [
+        {**result, "machine": where} if isinstance(result, dict) else result
+        for where, result in found
+    ]
 
 
 def _connect(address: str) -> Any:

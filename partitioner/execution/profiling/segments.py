@@ -138,7 +138,8 @@ def _time(
             task = Task(time_stages, bundles, work.feeds, training, seconds, modules, (tell, hear))
             processes.append(Process("Timing", task.using(*engines), share))
         results = executor.run(processes)
-    return [np.mean(own, axis=0).reshape(-1, 1 + training) for own in zip(*results, strict=True)]
+    by_bundle = zip(*results, strict=True)
+    return [np.mean(times, axis=0).reshape(-1, 1 + training) for times in by_bundle]
 
 
 def _share_out(
@@ -148,7 +149,7 @@ def _share_out(
     price of a call and of each byte that enters or leaves one."""
     costs, whole = CostModel(graph, batch), Plan.whole(graph, target.name)
     ends = [(*s.inputs, *s.outputs) for plan in (whole, pieces) for s in wire(graph, plan)]
-    moved = np.array([sum(costs.moved_bytes(graph.tensors[key]) for key in own) for own in ends])
+    moved = np.array([sum(costs.moved_bytes(graph.tensors[key]) for key in keys) for keys in ends])
     # What the segments take beyond the whole is the price of their calls and boundaries. It falls
     # mostly on those with large tensors, whose nodes would otherwise look slow.
     guesses = target.speed.call_seconds + moved * COPY_SECONDS_PER_BYTE
@@ -158,7 +159,7 @@ def _share_out(
     computing = np.maximum(seconds - scale * guesses, (1 - _MOST_OVERHEAD) * seconds)
     times = rough_seconds(graph, target, costs.samples)
     for stage, measured in zip(pieces.stages, computing[1:], strict=True):
-        own = graph.columns.rows(stage.nodes)
-        times[own] *= measured / times[own].sum()
+        rows = graph.columns.rows(stage.nodes)
+        times[rows] *= measured / times[rows].sum()
     times *= computing[0] / times.sum()
     return times, scale * target.speed.call_seconds, scale * COPY_SECONDS_PER_BYTE

@@ -54,11 +54,11 @@ def time_stages(
     meet(False)
     end = time.monotonic() + seconds
     while not meet(len(turns[0]) >= _FEWEST_TURNS and time.monotonic() > end):
-        for calls, own in zip(passes, turns, strict=True):
+        for calls, times in zip(passes, turns, strict=True):
             progress.check()
             meet(False)
-            own.append(_turn(calls))
-    return [_typical(np.array(own)).tolist() for own in turns]
+            times.append(_turn(calls))
+    return [_typical(np.array(times)).tolist() for times in turns]
 
 
 def _typical(turns: Any) -> Any:

@@ -243,15 +243,17 @@ class _Flattener:
         keys = [(name, number) for name in children for number in range(len(model.calls[name]))]
         for name, number in ancestors_first(keys, parents):
             layer = children[name]
-            args, own = nested_inputs.get(name) or map_leaves(resolve, model.calls[name][number])
-            if not layer.is_operation and own.get("training") is None:
-                own = {**own, **inherited}
+            args, options = nested_inputs.get(name) or map_leaves(
+                resolve, model.calls[name][number]
+            )
+            if not layer.is_operation and options.get("training") is None:
+                options = {**options, **inherited}
             call_id = self._ids.take(f"{group}/{name}" if group else name)
             if layer.children is not None:
-                first = args[0] if args else own["inputs"]
-                results[name, number] = self._open(layer, call_id, first, own)[1]
+                first = args[0] if args else options["inputs"]
+                results[name, number] = self._open(layer, call_id, first, options)[1]
                 continue
-            self._architecture.calls.append(Call(call_id, layer, group, args, own))
+            self._architecture.calls.append(Call(call_id, layer, group, args, options))
             limits.check_node_count(len(self._architecture.calls))
             results[name, number] = Ref(call_id, None)
         outputs = map_leaves(resolve, model.outputs)

@@ -56,8 +56,8 @@ def _kernel_shapes(layer: Any) -> Shapes:
         if isinstance(inner, _PROJECTIONS):
             shapes.append(inner.kernel_shape)
         else:
-            own = (*inner._trainable_variables, *inner._non_trainable_variables)
-            shapes += [w.shape for w in own if "kernel" in w.name and "lora" not in w.name]
+            variables = (*inner._trainable_variables, *inner._non_trainable_variables)
+            shapes += [w.shape for w in variables if "kernel" in w.name and "lora" not in w.name]
     return shapes
 
 

@@ -86,13 +86,13 @@ class _ListedWeights:
         for spec, name in zip(weighted, saved, strict=True):
             self._require_recorded_lora(spec, listed[name])
             arrays = [np.asarray(group[name][weight]) for weight in listed[name]]
-            for member, own in self._share_out(spec, listed[name], arrays).items():
-                self._assign(member, own)
+            for member, share in self._share_out(spec, listed[name], arrays).items():
+                self._assign(member, share)
 
     def _require_recorded_lora(self, spec: LayerSpec, names: list[str]) -> None:
-        own = [w.name for member in self._members(spec) for w in self._layers[member].weights]
+        expected = [w.name for member in self._members(spec) for w in self._layers[member].weights]
         saved = [name.rpartition("/")[2] for name in names]
-        if saved.count("lora_kernel_a") > own.count("lora_kernel_a"):
+        if saved.count("lora_kernel_a") > expected.count("lora_kernel_a"):
             raise StagecutError(
                 "weights_mismatch",
                 f"The weights of '{spec.id}' hold LoRA factors that its configuration does not "
@@ -200,15 +200,15 @@ class _StoredWeights:
     def _load_object(self, layer: Any, tree: _Tree, path: Path) -> None:
         if tree.get("vars"):
             store = {key: _readable(np.asarray(item)) for key, item in tree["vars"].items()}
-            own = [*layer._trainable_variables, *layer._non_trainable_variables]
+            direct = [*layer._trainable_variables, *layer._non_trainable_variables]
             # A stateful RNN's saved state is not a weight, and every run starts afresh.
-            if own or not isinstance(layer, keras.layers.RNN):
-                if isinstance(layer, keras.layers.EinsumDense) and len(own) == len(store) == 2:
+            if direct or not isinstance(layer, keras.layers.RNN):
+                if isinstance(layer, keras.layers.EinsumDense) and len(direct) == len(store) == 2:
                     # It may stand in for LocallyConnected2D, whose bias has one more axis.
-                    store["1"] = store["1"].reshape(own[1].shape)
+                    store["1"] = store["1"].reshape(direct[1].shape)
                 _require_recorded_quantization(layer, store)
                 layer.load_own_variables(store)
-                self._loaded.update(map(id, own))
+                self._loaded.update(map(id, direct))
         if self._assets and (self._assets / path).is_dir() and hasattr(layer, "load_assets"):
             layer.load_assets(str(self._assets / path))
         for name, branch in tree.items():

@@ -25,7 +25,7 @@ class Original:
                 interpreter.set_tensor(graph.index[key], feeds[key])
             interpreter.invoke()
         else:  # only a signature leads to another subgraph
-            named = {name: feeds[key] for key, own in graph.input_names.items() for name in own}
+            named = {name: feeds[key] for key, names in graph.input_names.items() for name in names}
             interpreter.get_signature_runner(text(graph.signature.signatureKey))(**named)
         return {
             key: interpreter.get_tensor(graph.index[key], graph.number) for key in graph.outputs

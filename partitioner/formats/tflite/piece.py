@@ -71,8 +71,8 @@ def _signature_names(tensors: Sequence[str], original: dict[str, list[str]]) -> 
 
 
 def _side(graph: Subgraph, tensors: Sequence[str], declared: Any) -> Side:
-    own = [graph.ids[index] for index in indices(declared)]
-    return Side(tensors, [own.index(key) if key in own else None for key in tensors], len(own))
+    keys = [graph.ids[index] for index in indices(declared)]
+    return Side(tensors, [keys.index(key) if key in keys else None for key in tensors], len(keys))
 
 
 def _carry_metadata(graph: Subgraph, writer: PartWriter, inputs: Side, outputs: Side) -> list[str]:

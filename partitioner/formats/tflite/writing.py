@@ -52,7 +52,7 @@ class PartWriter:
 
         def mapped(names: Sequence[Sequence[str]], tensors: Sequence[int]) -> list[Any]:
             pairs = zip(names, tensors, strict=True)
-            return [schema.TensorMapT(name, tensor) for own, tensor in pairs for name in own]
+            return [schema.TensorMapT(name, tensor) for names, tensor in pairs for name in names]
 
         graph = self.part.subgraphs[0]
         sides = mapped(inputs, graph.inputs), mapped(outputs, graph.outputs)

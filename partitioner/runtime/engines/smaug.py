@@ -165,12 +165,12 @@ def _smaug_node(node: Any, inputs: list[Any], backend: str) -> list[Any]:
 
 
 def _smaug_windows(op: str, params: Any, x: Any, kernel: Any = None) -> Any:
-    own = params.pool_params if kernel is None else params.conv_params
-    size = tuple(own.pool_size) if kernel is None else kernel.shape[1:3]
-    if kernel is not None and own.padding == SMAUG_ENUMS["PaddingType"]["SamePadding"]:
+    window = params.pool_params if kernel is None else params.conv_params
+    size = tuple(window.pool_size) if kernel is None else kernel.shape[1:3]
+    if kernel is not None and window.padding == SMAUG_ENUMS["PaddingType"]["SamePadding"]:
         x = np.pad(x, [(0, 0), *((k // 2, (k - 1) // 2) for k in size), (0, 0)])
     windows = np.lib.stride_tricks.sliding_window_view(x, size, (1, 2))
-    windows = windows[:, :: own.stride[0], :: own.stride[1]]
+    windows = windows[:, :: window.stride[0], :: window.stride[1]]
     if op == "Convolution3d":
         return np.tensordot(windows, kernel, ((4, 5, 3), (1, 2, 3)))
     if op == "ConvolutionDepthwise":

@@ -57,7 +57,7 @@ class Builder:
         self, op: str, inputs: Sequence[Value], dims: Sequence[Dims], layout: str, **params: Any
     ) -> list[Value]:
         name = self._names.take(f"{keras_name(self.scope)}/{op}")
-        outputs = [Value(name, index, tuple(own), layout) for index, own in enumerate(dims)]
+        outputs = [Value(name, index, tuple(shape), layout) for index, shape in enumerate(dims)]
         self._nodes[name] = {
             "name": name,
             "op": op,
@@ -65,7 +65,7 @@ class Builder:
             "src_tensors_indices": [value.index for value in inputs],
             "input_tensors": [self._tensor(value) for value in inputs],
             "output_tensors": [self._tensor(value) for value in outputs],
-            "params": {key: own for key, own in params.items() if own is not None} or None,
+            "params": {key: param for key, param in params.items() if param is not None} or None,
         }
         return outputs
 

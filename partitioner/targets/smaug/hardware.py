@@ -33,8 +33,9 @@ def embedding(kernel: list[int], strides: list[int], lengths: list[int]) -> tupl
     """The side of an odd square for which SMAUG's `same` padding is TensorFlow's, and where in it
     the kernel starts."""
     before = [same_padding(*axis) or 0 for axis in zip(kernel, strides, lengths, strict=True)]
-    reach = max(*before, *(size - 1 - own for size, own in zip(kernel, before, strict=True)))
-    return 2 * reach + 1, [reach - own for own in before]
+    after = [size - 1 - padding for size, padding in zip(kernel, before, strict=True)]
+    reach = max(*before, *after)
+    return 2 * reach + 1, [reach - padding for padding in before]
 
 
 def _kernel(node: Node, shape: tuple[int, ...]) -> list[int]:

@@ -60,7 +60,7 @@ class Operations(Builder):
             y = self.plus(self.scaled(self.plus(x, -mean), scale * gamma), beta)
             return self.activate(y, activation)
         x = self.image(x)
-        given = [self.data(np.broadcast_to(own, (1, self.channels(x)))) for own in columns]
+        given = [self.data(np.broadcast_to(column, (1, self.channels(x)))) for column in columns]
         return self.add("BatchNorm", [x, *given], x.dims, x.layout, act_params=activation)
 
     def activate(self, x: Value, activation: Activation) -> Value:

@@ -34,8 +34,8 @@ def lstm(
     outputs = []
     for step in range(x.dims[0])[:: -1 if layer.go_backwards else 1]:
         enter, forget, candidate, emit = (
-            ops.activate(ops.plus(own[step], ops.product(hidden, w)), activation)
-            for own, w, activation in zip(driven, weights, (gate, gate, squash, gate), strict=True)
+            ops.activate(ops.plus(rows[step], ops.product(hidden, w)), activation)
+            for rows, w, activation in zip(driven, weights, (gate, gate, squash, gate), strict=True)
         )
         stored = ops.plus(ops.scaled(forget, memory), ops.scaled(enter, candidate))
         shown = ops.scaled(emit, ops.activate(stored, squash))
