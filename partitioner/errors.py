@@ -20,6 +20,12 @@ class StagecutError(Exception):
         return {"code": self.code, "detail": self.detail, "data": self.data}
 
 
+def require_version(what: str, found: object, ours: int, remedy: str = "Upgrade Stagecut") -> None:
+    if found != ours:
+        detail = f"The {what} has version {found!r}, and this Stagecut reads version {ours}."
+        raise StagecutError("unsupported_version", f"{detail} {remedy}.")
+
+
 def summarise(error: BaseException, most: int = 400) -> str:
     """A framework's exception as one short line, without colours or argument dumps."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from partitioner.errors import StagecutError
+from partitioner.errors import StagecutError, require_version
 from partitioner.graph.columns import Columns
 from partitioner.graph.receptive import ReceptiveFields
 from partitioner.graph.stored import (
@@ -311,13 +311,8 @@ class Graph:
 
     @classmethod
     def from_dict(cls, data: GraphDict) -> "Graph":
-        if data.get("version") != GRAPH_VERSION:
-            raise StagecutError(
-                "unsupported_version",
-                f"The model's graph was stored in version {data.get('version')!r}, and this "
-                f"Stagecut reads version {GRAPH_VERSION}. Upgrade Stagecut, or import the model "
-                "again.",
-            )
+        remedy = "Upgrade Stagecut, or import the model again"
+        require_version("model's graph", data.get("version"), GRAPH_VERSION, remedy)
         return cls(
             name=data["name"],
             format=data["format"],

@@ -9,7 +9,7 @@ from typing import Any, NotRequired, Protocol
 
 from typing_extensions import TypedDict
 
-from partitioner.errors import StagecutError
+from partitioner.errors import StagecutError, require_version
 from partitioner.graph.graph import Graph
 from partitioner.plan import cuts, markers, runtimes
 from partitioner.plan.costs import CostModel
@@ -169,12 +169,7 @@ class Plan:
             raise _malformed("it has no list of stages")
         if not isinstance(data.get("version", PLAN_VERSION), int | float):
             raise _malformed("its version is not a number")
-        if data.get("version", PLAN_VERSION) != PLAN_VERSION:
-            raise StagecutError(
-                "unsupported_version",
-                f"The plan has version {data['version']!r}, and this Stagecut reads version "
-                f"{PLAN_VERSION}. Upgrade Stagecut.",
-            )
+        require_version("plan", data.get("version", PLAN_VERSION), PLAN_VERSION)
         return cls(tuple(_read_stage(n, stage) for n, stage in enumerate(data["stages"], 1)))
 
     def save(self, path: str | os.PathLike[str]) -> None:

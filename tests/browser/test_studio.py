@@ -155,7 +155,7 @@ def test_a_graph_of_another_version_is_imported_again(page, studio, site, tmp_pa
     later = graph.read_bytes().replace(b'"version": 1', b'"version": 2')
     shell(STORE_GRAPH.format(later))
     page.reload()
-    expect(page.get_by_role("alert")).to_contain_text("stored in version 2")
+    expect(page.get_by_role("alert")).to_contain_text("has version 2")
     page.get_by_role("button", name="Import it again").click()
     page.wait_for_selector("[data-graph-ready]")
 

@@ -8,7 +8,7 @@ from typing import NotRequired, cast
 
 from typing_extensions import TypedDict
 
-from partitioner.errors import StagecutError
+from partitioner.errors import StagecutError, require_version
 from partitioner.execution.bundle.verification import Verification
 from partitioner.graph.graph import Graph, Port
 from partitioner.graph.stored import PortDict, TensorDict
@@ -92,12 +92,7 @@ def read_manifest(folder: Path) -> Manifest:
 def parse_manifest(folder: Path) -> Manifest:
     try:
         manifest: Manifest = json.loads((folder / MANIFEST_NAME).read_bytes())
-        if manifest["version"] != BUNDLE_VERSION:
-            raise StagecutError(
-                "unsupported_version",
-                f"The bundle has version {manifest['version']!r}, and this Stagecut reads version "
-                f"{BUNDLE_VERSION}. Upgrade Stagecut.",
-            )
+        require_version("bundle", manifest["version"], BUNDLE_VERSION)
         if missing := [key for key in _REQUIRED if key not in manifest]:
             raise ValueError(f"its {MANIFEST_NAME} has no '{missing[0]}'")
         strays = [name for name in stage_files(manifest) if Path(name).name != name]
