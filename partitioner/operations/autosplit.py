@@ -17,7 +17,7 @@ from partitioner.execution.benchmark.measure import measure
 from partitioner.execution.model import Model
 from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
-from partitioner.graph.guesses import explaining_guesses, require_shapes
+from partitioner.graph.guesses import explaining_guesses
 from partitioner.operations import profile
 from partitioner.operations.base import BatchSize, OnModel, Purpose, Target
 from partitioner.plan.costs import CostModel
@@ -144,8 +144,7 @@ class Spec(Proposing):
         return spec.model_copy(update={"targets": spec.targets or _padded(planned, count)})
 
     def check(self, graph: Graph, plan: Plan) -> None:
-        graph.require_runnable()
-        require_shapes(graph)
+        super().check(graph, plan)
         Planner(self.request(graph))
 
 

@@ -10,6 +10,7 @@ from partitioner.data.file import Data
 from partitioner.execution.model import Model
 from partitioner.files import PathLike
 from partitioner.graph.graph import Graph
+from partitioner.graph.guesses import require_shapes
 from partitioner.operations import load
 from partitioner.plan.plan import Plan
 from partitioner.plan.target import CustomTarget
@@ -54,6 +55,8 @@ class OnModel(Spec):
 
     def check(self, graph: Graph, plan: Plan) -> None:
         """Refuse what is sure to fail. A job is checked with this before it is queued."""
+        graph.require_runnable()
+        require_shapes(graph)
 
     @classmethod
     def for_job(cls, graph: Graph, plan: Plan, options: Options) -> Self:

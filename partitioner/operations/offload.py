@@ -9,7 +9,7 @@ from pydantic import Field
 from partitioner.data import samples
 from partitioner.execution.profiling.support import find_unsupported
 from partitioner.graph.graph import Graph, Node
-from partitioner.graph.guesses import require_shapes
+from partitioner.graph.naming import plain_op
 from partitioner.operations.autosplit import Proposal, ProposedPlan, Proposing
 from partitioner.operations.base import BatchSize, Target
 from partitioner.plan.plan import Plan, per_stage
@@ -47,8 +47,7 @@ class Spec(Proposing):
     batch_size: BatchSize = 1
 
     def check(self, graph: Graph, plan: Plan) -> None:
-        graph.require_runnable()
-        require_shapes(graph)
+        super().check(graph, plan)
         per_stage(graph, self.fallback, 1)
         require_available(per_stage(graph, self.accelerator, 1)[0].target, allow_auto=False)
 
@@ -105,5 +104,5 @@ def run(spec: Spec) -> Proposal[Result]:
 
 
 def _is_sensitive(node: Node) -> bool:
-    names = (node.op.rsplit(".", 1)[-1], str(node.attrs.get("activation", "")))
-    return any(name.lower().replace("_", "") in _SENSITIVE for name in names)
+    names = (node.op, str(node.attrs.get("activation", "")))
+    return any(plain_op(name) in _SENSITIVE for name in names)

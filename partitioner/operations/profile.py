@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -13,14 +13,13 @@ from partitioner.execution.model import Model
 from partitioner.execution.profiling.segments import profile_runtimes
 from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
-from partitioner.graph.guesses import require_shapes
 from partitioner.operations.base import BatchSize, OnModel, Purpose, Target
 from partitioner.plan import profiles, runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.profiles import Profile
 from partitioner.plan.summary import summarise_plan
 from partitioner.progress import Progress
-from partitioner.spec import ONE_OR_MORE, Flag, Role, listed, option
+from partitioner.spec import ONE_OR_MORE, Flag, Options, Role, listed, option
 from partitioner.targets.availability import require_available
 
 
@@ -58,14 +57,13 @@ class Spec(OnModel):
         return list(dict.fromkeys(names))
 
     @classmethod
-    def for_job(cls, graph: Graph, plan: Plan, options: dict[str, Any]) -> Self:
+    def for_job(cls, graph: Graph, plan: Plan, options: Options) -> Self:
         chosen = options.get("target_names") or [stage.target for stage in plan.stages]
         spec = cls(**{**options, "target_names": chosen})
         return spec.model_copy(update={"target_names": spec.runtime_names(graph)})
 
     def check(self, graph: Graph, plan: Plan) -> None:
-        graph.require_runnable()
-        require_shapes(graph)
+        super().check(graph, plan)
         for name in self.runtime_names(graph):
             require_available(name)
 
