@@ -10,7 +10,7 @@ from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
 from partitioner.operations import autosplit, offload
 from partitioner.plan.plan import Plan, PlanDict
-from partitioner.plan.summary import Estimate, summarise_plan
+from partitioner.plan.summary import Estimate, Obstacle, summarise_plan
 from partitioner.progress import Progress
 from partitioner.spec import Flag, Options, Spec, Writes, option
 
@@ -63,7 +63,7 @@ class PlanReport(PlanDict, total=False):
     proven_optimal: bool
     curve: list[autosplit.CurvePoint]
     measured: list[autosplit.MeasuredPlan]
-    left_on_fallback: list[Any]
+    left_on_fallback: list[Obstacle]
 
 
 PLAN_COMMAND_OPTIONS = [

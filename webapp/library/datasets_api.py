@@ -15,6 +15,7 @@ from partitioner.data.builtin import BUILTINS
 from partitioner.data.file import READING_OPTIONS, DataFile, given_options
 from partitioner.data.table import DataFacts
 from partitioner.errors import StagecutError
+from partitioner.spec import Options
 from webapp import storage
 from webapp.accounts import limits
 from webapp.api.owned import Values
@@ -92,7 +93,7 @@ class DatasetSerializer(ReadingOptions):
             Dataset.objects.filter(pk=instance.pk).update(name=validated_data["name"])
         return _current(instance)
 
-    def _read_again(self, dataset: Dataset, options: dict[str, Any], wait: bool) -> None:
+    def _read_again(self, dataset: Dataset, options: Options, wait: bool) -> None:
         row, fields = Dataset.objects.filter(pk=dataset.pk), option_fields(options)
         if wait and dataset.size <= small_data.MOST_BYTES:
             table = small_data.survey(storage.path_of(dataset.file), dataset.name, options)
@@ -111,7 +112,7 @@ class DatasetSerializer(ReadingOptions):
         return dataset.job.error["detail"] if dataset.job and dataset.job.error else None
 
 
-def _latest_options(dataset: Dataset) -> dict[str, Any]:
+def _latest_options(dataset: Dataset) -> Options:
     """A change builds on a reading that is under way, and not on one that failed."""
     under_way = dataset.tried_options if dataset.state == DatasetState.READING else None
     return under_way or dataset.reading_options

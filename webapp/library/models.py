@@ -8,6 +8,7 @@ from django.db import models
 from partitioner.data.file import READING_OPTIONS, given_options
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
+from partitioner.spec import Options
 from webapp import storage
 from webapp.ownership import Owned
 
@@ -96,19 +97,19 @@ class Dataset(Owned):
         return DatasetState.READY if self.facts else DatasetState.UNREAD
 
     @property
-    def reading_options(self) -> dict[str, Any]:
+    def reading_options(self) -> Options:
         """Those that are set."""
         return given_options(vars(self))
 
     @property
-    def tried_options(self) -> dict[str, Any] | None:
+    def tried_options(self) -> Options | None:
         """Those of its latest reading, while that is under way or if it failed."""
         if self.job is None or (self.job.finished_at and not self.job.error):
             return None
         return option_fields(self.job.params)
 
 
-def option_fields(options: dict[str, Any]) -> dict[str, Any]:
+def option_fields(options: Options) -> Options:
     """Each reading option as a data set stores it, with its default where none is given."""
     blank = Dataset()
     return {key: getattr(blank, key) for key in READING_OPTIONS} | given_options(options)
