@@ -101,6 +101,7 @@ def test_a_lost_connection_is_shown_and_an_edit_made_meanwhile_is_saved(
     plan = owner.create("plans/", model=new_model("sequential"))
     # A tab of its own, since a failed request is an error in the console.
     tab = page.context.new_page()
+    page.close()
     tab.goto(f"{site.url}/models/{plan['model']}/?plan={plan['id']}")
     tab.wait_for_selector("[data-graph-ready]")
     site.__exit__()
