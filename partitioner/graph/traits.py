@@ -15,6 +15,9 @@ class Traits:
     frameworks: tuple[str, ...] = ()
     # Where an image's channels are, unless a node says otherwise.
     channels_first = False
+    trains = False
+    # The ops that can be sliced into parts.
+    sliceable: tuple[str, ...] = ()
 
 
 TRAITS: dict[str, Traits] = {}

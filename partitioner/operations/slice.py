@@ -14,6 +14,7 @@ from partitioner.execution.processes.task import TENSORFLOW, Task
 from partitioner.files import PathLike, keras_destination
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import require_shapes
+from partitioner.graph.traits import TRAITS
 from partitioner.operations.base import OnModel
 from partitioner.plan.plan import Plan
 from partitioner.runtime.files import written_aside
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from partitioner.execution import slicing
 else:
     slicing = Deferred("partitioner.execution.slicing")
-
-SLICEABLE = ("Dense", "EinsumDense", "Matmul")
 
 
 class Spec(OnModel):
@@ -43,8 +42,9 @@ class Spec(OnModel):
         graph.require_runnable()
         require_shapes(graph)
         node = graph.node(self.node)
-        if graph.format != "keras" or node.op not in SLICEABLE:
-            choices = f"{', '.join(SLICEABLE[:-1])} or {SLICEABLE[-1]}"
+        if node.op not in graph.traits.sliceable:
+            *others, last = TRAITS["keras"].sliceable
+            choices = f"{', '.join(others)} or {last}"
             raise invalid(f"'{node.id}' is a {node.op}. Choose a Keras model's {choices}.")
         sliced = node.outputs[0] if self.by == "columns" else graph.tensors[node.reads[0]]
         most = min(limits.MAX_STAGES, (sliced.example or (0,))[-1])

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from partitioner import formats
 from partitioner.errors import StagecutError
 from partitioner.execution.schedule import dry_run
 from partitioner.graph.graph import Graph
@@ -23,10 +22,10 @@ _FEWEST_SAMPLES_FOR_STATISTICS = 8
 
 
 def check_training(graph: Graph, plan: Plan, fit: Fit) -> None:
-    if graph.format != "keras":
+    if not graph.traits.trains:
         raise StagecutError(
             "unsupported_on_target",
-            f"{formats.get(graph.format).label} models are frozen for inference and cannot be "
+            f"{graph.traits.label} models are frozen for inference and cannot be "
             "trained. Give the Keras model that this one was exported from.",
         )
     stages = wire(graph, plan)

@@ -11,10 +11,9 @@ from typing_extensions import TypedDict
 
 from partitioner.data.file import ReadingOptions
 from partitioner.graph.stored import ImportResult
-from partitioner.graph.traits import TRAITS, Traits
+from partitioner.graph.traits import TRAITS
 from partitioner.operations import JOBS
 from partitioner.operations.base import OnModel
-from partitioner.operations.slice import SLICEABLE
 from partitioner.progress import Metric, Notice, ProgressUpdate
 from partitioner.spec import JobLimit, Role
 from webapp.api.schema import Error, Schema, reference, typed
@@ -46,15 +45,12 @@ def describe_jobs(result: Schema, **_: Any) -> Schema:
         for kind, (params, outcome) in kinds.items()
     ]
     components["JobEvent"] = _event()
-    result["x-formats"] = {name: _traits(declared) for name, declared in TRAITS.items()}
+    # What decides which jobs a model is offered, and how its images are drawn.
+    result["x-formats"] = {
+        name: {"trains": t.trains, "sliceable": [*t.sliceable], "channels_first": t.channels_first}
+        for name, t in TRAITS.items()
+    }
     return result
-
-
-def _traits(declared: Traits) -> Schema:
-    """What decides which jobs a model is offered, and how its images are drawn."""
-    is_keras = declared.name == "keras"
-    sliceable = list(SLICEABLE) if is_keras else []
-    return {"trains": is_keras, "sliceable": sliceable, "channels_first": declared.channels_first}
 
 
 def _variant(key: str, value: str, optional: str = "", **properties: Schema) -> Schema:

@@ -35,6 +35,8 @@ class Keras(Format):
     pieces = (KERAS_MODEL, TRACEABLE)
     default_target = "tf"
     frameworks = ("tensorflow",)
+    trains = True
+    sliceable = ("Dense", "EinsumDense", "Matmul")
     signatures = (
         ("hdf5", rb"\x89HDF\r\n\x1a\n"),
         ("json", rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{[\s\0]*\""),
