@@ -58,6 +58,7 @@ class Spec(Learning, Federation):
         None
     )
     optimizer: Annotated[Optimizer, option("Clients' optimizer")] = "sgd"
+    learning_rate: Annotated[Number | None, option("Clients' learning rate", ge=0)] = None
     epochs: Annotated[
         int,
         option("Local epochs", "A client's, each round.", ge=1),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, StrictBool, model_validator
+from pydantic import AfterValidator, StrictBool, WithJsonSchema, model_validator
 
 from partitioner.data import keras_names
 from partitioner.data.preparation import Preparation
@@ -22,7 +22,12 @@ Optimizer = Annotated[
     str,
     AfterValidator(lambda name: keras_names.canonical(name, keras_names.OPTIMIZERS, "optimizer")),
 ]
-Schedule = Annotated[str, AfterValidator(_known_schedule), Flag(metavar="|".join(SCHEDULES))]
+Schedule = Annotated[
+    str,
+    AfterValidator(_known_schedule),
+    Flag(metavar="|".join(SCHEDULES)),
+    WithJsonSchema({"type": "string", "enum": [*SCHEDULES]}),
+]
 
 
 class Fit(Preparation):

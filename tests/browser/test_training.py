@@ -49,7 +49,7 @@ def test_lenet5_passes_75_percent_over_20_skewed_clients_watched_live(page, stud
     page.get_by_label("Clients", exact=True).fill("20")
     page.get_by_label("Rounds", exact=True).fill("30")
     page.get_by_label("Divide the data").select_option("dirichlet")
-    page.get_by_role("spinbutton", name="Learning rate", exact=True).fill("0.1")
+    page.get_by_role("spinbutton", name="Clients' learning rate").fill("0.1")
     page.get_by_role("button", name="Start the rounds").click()
     for title in ("Who holds what", "Central test metrics", "Bytes for each client"):
         expect(page.locator(".chart", has_text=title).locator(".trace").first).to_be_attached()

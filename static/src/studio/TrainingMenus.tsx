@@ -67,7 +67,7 @@ export function TrainMenu({ launcher, data, draft }: Props) {
           <TrainField name="learning_rate" placeholder="Keras' default" />
         </div>
         <Advanced>
-          <TrainField name="schedule" choices={["1f1b", "gpipe"]} />
+          <TrainField name="schedule" />
           <TrainField name="replicas" />
           <FitFields />
           <TrainField name="checkpoint_seconds" />
