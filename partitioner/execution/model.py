@@ -58,8 +58,10 @@ def unpacked(source: Source, progress: Progress, within: Path | None = None) -> 
     if source.found:
         return source
     is_plain = source.path.is_file() and require_kind(source.path, source.name) != ZIP
+    stamp = source.stamp()
     if is_plain and source.weights is None:
-        return replace(source, found=locate(source))  # its first bytes say it all
+        # Its first bytes say it all.
+        return replace(source, found=replace(locate(source), stamp=stamp))
     folder = Path(tempfile.mkdtemp(prefix="stagecut-", dir=within))
     try:
         task = Task(unpack_model, source, folder)
@@ -67,7 +69,7 @@ def unpacked(source: Source, progress: Progress, within: Path | None = None) -> 
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    found = Found(format_name, Path(path), Path(weights) if weights else None, note)
+    found = Found(format_name, Path(path), Path(weights) if weights else None, note, stamp)
     weakref.finalize(found, shutil.rmtree, folder, ignore_errors=True)
     return replace(source, found=found)
 

@@ -19,12 +19,16 @@ Arrays = Mapping[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class Found:
-    """A model's format, and where its files lie once they are unpacked."""
+    """A model's format, and where its files lie once they are unpacked.
+
+    `stamp` is that of the source when it was unpacked.
+    """
 
     format: str
     path: Path
     weights: Path | None = None
     note: str | None = None
+    stamp: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,12 @@ class Source:
     modules: tuple[str, ...] = ()
     samples: Arrays | None = None
     found: Found | None = None
+
+    def stamp(self) -> tuple[int, ...]:
+        """Changes when one of its files is saved again."""
+        given = [path for path in (self.path, self.weights) if path]
+        files = [file for path in given for file in (path, *path.rglob("*")) if file.is_file()]
+        return tuple(n for stat in map(Path.stat, files) for n in (stat.st_size, stat.st_mtime_ns))
 
 
 class Piece(ABC):

@@ -15,7 +15,10 @@ def open_model(source: Source) -> OpenModel:
     # The reference is the CPU's, and where Keras sees a GPU it traces recurrent layers into cuDNN
     # ops that no converter takes.
     hide_gpus()
-    found = source.found or locate(source)
+    found = source.found
+    # A copy of a model may outlive what was unpacked for it, and its file may have been saved anew.
+    if found is None or not found.path.exists() or source.stamp() != found.stamp:
+        found = locate(source)
     return formats.get(found.format).open(replace(source, path=found.path, weights=found.weights))
 
 

@@ -1,10 +1,13 @@
 """A model is unpacked once, and opened with no framework but its own."""
 
 import gc
+import os
+import pickle
 import subprocess
 import sys
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -44,13 +47,32 @@ def test_an_archive_is_unpacked_once_and_kept_as_long_as_its_model(tmp_path, scr
     archive = tmp_path / "upload"
     archive.write_bytes(zipped({"net/model.onnx": written(tmp_path, TIED).read_bytes()}))
     model = partitioner.load(archive)
-    archive.write_text("no archive any more")
+    saved = archive.stat()
+    archive.write_bytes(bytes(saved.st_size))  # a second unpacking would fail
+    os.utime(archive, ns=(saved.st_atime_ns, saved.st_mtime_ns))
     manifest = partitioner.split(model, partitioner.Plan.from_cuts(model, ["b"]), tmp_path / "out")
     assert manifest["verification"]["passed"]
     assert len(list(scratch.rglob("model.onnx"))) == 1
     del model
     gc.collect()
     assert not list(scratch.rglob("model.onnx"))
+
+
+@pytest.mark.parametrize("change", ["pickled", "saved again"])
+def test_a_model_follows_its_file_and_not_what_was_unpacked(change, tmp_path):
+    network = keras.Sequential([keras.Input((4,), name="x"), keras.layers.Dense(3)])
+    network.save(tmp_path / "m.keras")
+    model = partitioner.load(tmp_path / "m.keras")
+    if change == "pickled":
+        model = pickle.loads(pickle.dumps(model))
+        gc.collect()
+    else:
+        network.set_weights([weight + 1 for weight in network.get_weights()])
+        network.save(tmp_path / "m.keras")
+    partitioner.split(model, None, tmp_path / "out")
+    x = np.ones((1, 4), "float32")
+    (found,) = partitioner.run(tmp_path / "out", {"x": x}).values()
+    np.testing.assert_allclose(found, network(x), rtol=1e-5)
 
 
 @pytest.mark.parametrize("names", [["a.onnx"], ["a.onnx", "b.onnx"]], ids=["corrupt", "several"])
