@@ -3,9 +3,18 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Annotated, Any, ClassVar, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from partitioner.errors import StagecutError
@@ -79,10 +88,14 @@ def option(label: str, description: str | None = None, **limits: Any) -> Any:
     return Field(title=label, description=description, **limits)
 
 
+def _is_many(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+
+
 def listed(value: Any) -> list[Any]:
-    if isinstance(value, str) or not isinstance(value, Iterable):
-        return [] if value is None else [value]
-    return list(value)
+    if _is_many(value):
+        return list(value)
+    return [] if value is None else [value]
 
 
 def _keep_whole(value: Any, check: Callable[[Any], float]) -> float:
@@ -92,6 +105,8 @@ def _keep_whole(value: Any, check: Callable[[Any], float]) -> float:
 
 # One value stands for a list of one.
 ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, Mapping) else listed(value))
+# For a list among other types, as which a set or an array would not be taken.
+ANY_ITERABLE = BeforeValidator(lambda value: [*value] if _is_many(value) else value)
 # 1 stays 1, since a checkpoint's fingerprint tells it from 1.0.
 Number = Annotated[float, WrapValidator(_keep_whole)]
 
@@ -116,11 +131,30 @@ class Spec(BaseModel):
     # What the API calls a value out of range. Its codes are promised, and they differ by job.
     range_code: ClassVar[str] = "invalid_request"
 
+    _converted: Options = PrivateAttr(default_factory=dict)
+
     def __init__(self, /, **options: Any) -> None:
         try:
             super().__init__(**options)
         except ValidationError as error:
             raise self._explain(error.errors()) from None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_given(cls, given: Options, check: Callable[[Options], Self]) -> Self:
+        """None turns a switch off."""
+        switches = (name for name, field in cls.model_fields.items() if field.annotation is bool)
+        spec = check(given | {name: False for name in switches if given.get(name, True) is None})
+        spec._converted = {
+            name: given[name]
+            for name, value in spec
+            if isinstance(value, int | float) and type(given.get(name, value)) is not type(value)
+        }
+        return spec
+
+    def as_given(self, name: str) -> Any:
+        """A number or switch in the type that the caller used, such as NumPy's."""
+        return self._converted.get(name, getattr(self, name))
 
     @classmethod
     def _explain(cls, errors: list[ErrorDetails]) -> OptionError:
@@ -159,7 +193,9 @@ class Spec(BaseModel):
 
     def only(self, part: type[S]) -> S:
         """The options of one base class, such as those that a child process needs."""
-        return part.model_construct(**{name: getattr(self, name) for name in part.model_fields})
+        made = part.model_construct(**{name: getattr(self, name) for name in part.model_fields})
+        made._converted = self._converted
+        return made
 
 
 def _broken_rule(error: ErrorDetails) -> str:

@@ -30,7 +30,17 @@ from partitioner.plan.summary import Estimate, summarise_plan
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import blockers_first
 from partitioner.progress import Progress
-from partitioner.spec import ONE_OR_MORE, Flag, JobLimit, Options, Role, invalid, listed, option
+from partitioner.spec import (
+    ANY_ITERABLE,
+    ONE_OR_MORE,
+    Flag,
+    JobLimit,
+    Options,
+    Role,
+    invalid,
+    listed,
+    option,
+)
 from partitioner.training.checks import best_micro_batches
 
 _MOST_STAGES_ON_CURVE = 8
@@ -102,6 +112,7 @@ class Spec(Proposing):
     stages: Annotated[int, option("Stages"), Role.FROM_PLAN] = Field(kw_only=False)
     targets: Annotated[
         Target | Sequence[Target] | None,
+        ANY_ITERABLE,
         option("Targets"),
         Flag("--target"),
         Role.TARGET,

@@ -1,9 +1,9 @@
 """Train a model over simulated clients."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
@@ -71,16 +71,16 @@ class Spec(Learning, Federation):
     recompute: Annotated[StrictBool | Sequence[int], Role.PYTHON_ONLY] = False
     checkpoint_seconds: Annotated[Number, Field(ge=0), Role.PYTHON_ONLY] = 60.0
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _over_preset(cls, options: Options) -> Options:
+    def _over_preset(cls, options: Options, check: Callable[[Options], Self]) -> Self:
         given = {key: value for key, value in options.items() if value is not None}
         if "replicas" in given:
             raise invalid("A client has no replicas. Use `workers` to train clients side by side.")
         if "data" not in given and "preset" not in given:
             raise invalid("Say what to train on, with `data` or `preset`.")
         preset = PRESETS.get(str(given.get("preset")), {})
-        return {"model": None, "plan": None, "data": None, **preset, **given}
+        return check({"model": None, "plan": None, "data": None, **preset, **given})
 
     def check(self, graph: Graph, plan: Plan) -> None:
         check_federation(graph, plan, self)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, SkipValidation
+from pydantic import BeforeValidator, Field, SkipValidation
 
 from partitioner.data.samples import Samples, read_arrays
 from partitioner.errors import StagecutError
@@ -61,6 +61,7 @@ class Spec(BaseSpec):
     ] = None
     input_shapes: Annotated[
         Mapping[str, Annotated[Sequence[int], ONE_OR_MORE]] | None,
+        BeforeValidator(lambda shapes: shapes or None),
         option("Input shapes", "Of an input whose size the model leaves open, or NAME=scalar."),
         Flag("--input-shape", "NAME=1,32,32,3", _read_shapes, _write_shapes),
     ] = None

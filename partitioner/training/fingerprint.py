@@ -37,7 +37,7 @@ def of_training(
     options["label_column"] = getattr(data, "label_column", None)
     options["ignore_columns"] = getattr(data, "ignore_columns", ())
     identity = [options, micro_batches, plan.to_dict(), contents, weights]
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(identity, sort_keys=True, default=float).encode()).hexdigest()
 
 
 def of_federation(training: str, epochs: int, federation: Federation) -> str:
@@ -49,4 +49,4 @@ def of_federation(training: str, epochs: int, federation: Federation) -> str:
 def _counted(spec: Spec, first: Sequence[str], free: Collection[str] = ()) -> dict[str, object]:
     fields = type(spec).model_fields
     later = [name for name, value in spec if name not in free and value != fields[name].default]
-    return {name: getattr(spec, name) for name in (*first, *later)}
+    return {name: spec.as_given(name) for name in (*first, *later)}

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, StrictBool, WithJsonSchema, model_validator
 from partitioner.data import keras_names
 from partitioner.data.preparation import Preparation
 from partitioner.execution.schedule import SCHEDULES
-from partitioner.spec import ONE_OR_MORE, Flag, JobLimit, Number, invalid, option
+from partitioner.spec import ANY_ITERABLE, ONE_OR_MORE, Flag, JobLimit, Number, invalid, option
 from partitioner.wording import name_some
 
 
@@ -59,6 +59,7 @@ class Fit(Preparation):
     replicas: Annotated[int, option("Replicas", "Copies of the pipeline.", ge=1)] = 1
     recompute: Annotated[
         StrictBool | Sequence[int],
+        ANY_ITERABLE,
         option("Recompute activations", "In all stages, or in those of these numbers, from 1."),
         Flag("--recompute-stage", "N", switch="--recompute"),
     ] = False

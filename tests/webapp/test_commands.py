@@ -128,6 +128,7 @@ def test_a_value_that_undoes_a_preset_is_spelled_out(owner, plan):
         ("benchmark", {"batch_size": True}, "invalid_request", "`batch_size` is no switch"),
         ("train", {"data": "synthetic", "decimal": "x"}, "invalid_request", "`decimal` must be"),
         ("benchmark", {"trace": "t.json"}, "invalid_request", "`trace` is unknown."),
+        ("train", {"data": "synthetic", "shuffle": None}, "invalid_request", "`shuffle` must be"),
         ("train", {}, "invalid_request", "`data` is missing."),
         ("train", {"data": "synthetic", "epochs": 0}, "invalid_parameter", "`epochs` must be 1"),
         ("train", {"data": "synthetic", "resume": True}, "invalid_request", "`resume` is unknown"),

@@ -87,6 +87,8 @@ def _problems(spec: OnModel, given: Options) -> Iterator[tuple[str, str]]:
     for name, value in given.items():
         if isinstance(value, bool) and not isinstance(getattr(spec, name), bool):
             yield name, "is no switch, so it cannot be true or false."
+        elif value is None and spec.as_given(name) is not getattr(spec, name):
+            yield name, "must be true or false, not null."
     for name, limit in spec.marks(JobLimit).items():
         values = listed(getattr(spec, name))
         if not all(value <= limit.most for value in values):

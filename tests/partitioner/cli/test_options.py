@@ -6,11 +6,12 @@ import sys
 from pathlib import Path
 
 import click
+import numpy as np
 import pytest
 
 import partitioner
 from partitioner.cli.options import options_of, take, with_flags, words
-from partitioner.operations import JOBS, autosplit, load, train
+from partitioner.operations import JOBS, autosplit, federate, load, train
 from partitioner.spec import Role, Writes
 
 ROOT = Path(__file__).parents[3]
@@ -71,6 +72,32 @@ def test_a_bad_value_is_refused_before_any_file_is_read(options, detail):
     with pytest.raises(partitioner.StagecutError) as refusal:
         partitioner.train("absent.keras", None, "absent.csv", "out.keras", **options)
     assert (refusal.value.code, refusal.value.detail) == ("invalid_parameter", detail)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "taken"),
+    [
+        ("shuffle", None, False),
+        ("resume", None, False),
+        ("header", None, None),
+        ("recompute", {1}, [1]),
+        ("recompute", np.array([1, 2]), [1, 2]),
+        ("epochs", np.int64(3), 3),
+    ],
+)
+def test_python_may_give_whatever_stands_for_the_value(name, given, taken):
+    spec = train.Spec(model="m", plan=None, data="d", out="o.keras", **{name: given})
+    assert getattr(spec, name) == taken
+
+
+def test_for_federated_training_none_leaves_the_default_or_the_presets_value():
+    spec = federate.Spec(preset="cifar100", out="o.keras", shuffle=None, flip=None)
+    assert (spec.shuffle, spec.flip) == (True, True)
+
+
+def test_targets_may_come_from_a_generator():
+    spec = autosplit.Spec(model="m", stages=2, targets=(name for name in ("tf", "xla")))
+    assert spec.targets == ["tf", "xla"]
 
 
 def test_a_misspelt_keyword_gets_the_right_one():

@@ -45,6 +45,12 @@ RUNS = {
     "train": (partitioner.train, ["tf", "tf,threads=1,link=wifi"], FIT),
     "federate-plain": (partitioner.federate, None, {"rounds": 1, "clients": 1}),
     "federate": (partitioner.federate, "tf", FEDERATION),
+    "train-loose": (partitioner.train, None, {"shuffle": 0, "crop": None}),
+    "federate-numpy": (
+        partitioner.federate,
+        None,
+        {"rounds": 1, "clients": np.int64(1), "alpha": np.float64(0.3), "flip": None},
+    ),
 }
 # What the code of version 0.1.0 wrote for these runs. Never change them.
 DIGESTS = {
@@ -52,6 +58,8 @@ DIGESTS = {
     "train": "add1675b2f340fae9557b933d98a0ebf87ac74d466aece6f79e18a1f334508ff",
     "federate-plain": "255a3dc8ba3367fd0aa0094e78c1900f55da83635bb87a3207165f928ead6834",
     "federate": "2c3319c96e9947634204856abc072424c45a4902f2f0453db741f9cf9c1a8aaf",
+    "train-loose": "c21f952c8bdf4877fe3b41d57f8bdcea92ab45075bd911f05bf7d779535baecc",
+    "federate-numpy": "b59ace60ae0d9feab25099e9bfb11b4ba38df92f933bca5fb45e29a0bfb9fe1c",
 }
 
 
