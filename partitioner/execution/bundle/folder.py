@@ -16,7 +16,12 @@ from partitioner.execution.bundle.manifest import (
     parse_manifest,
     sha256_of,
 )
-from partitioner.execution.bundle.standalone import REQUIREMENTS_NAME, SCRIPT_NAME, copied_files
+from partitioner.execution.bundle.standalone import (
+    REQUIREMENTS_NAME,
+    RUNTIME_NAME,
+    SCRIPT_NAME,
+    copied_files,
+)
 from partitioner.files import refuse_overwrite
 from partitioner.progress import Progress
 
@@ -56,8 +61,9 @@ def requirements_name(out: Path, progress: Progress) -> str:
     try:
         _make_way(out.resolve(), [REQUIREMENTS_NAME], ())
     except StagecutError:
-        progress.notice(f"The folder has its own {REQUIREMENTS_NAME}. The bundle's is in runtime/.")
-        return f"runtime/{REQUIREMENTS_NAME}"
+        name = f"{RUNTIME_NAME}/{REQUIREMENTS_NAME}"
+        progress.notice(f"The folder has its own {REQUIREMENTS_NAME}, so the bundle's is {name}.")
+        return name
     return REQUIREMENTS_NAME
 
 

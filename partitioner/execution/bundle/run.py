@@ -3,7 +3,7 @@
     pip install -r requirements.txt
     python run.py INPUTS.npz outputs.npz
 
-To run a stage on another machine, take its file and runtime/, which has its engine class.
+To run a stage on another machine, take its file and stagecut_runtime/, which has its engine class.
 manifest.json lists the tensors that each stage takes and gives, in order.
 """
 
@@ -21,8 +21,8 @@ sys.modules.setdefault(_PACKAGE, types.ModuleType(_PACKAGE)).__path__ = [str(_FO
 
 
 def _offer(name: str) -> types.ModuleType:
-    """Import a module of runtime/, and give its names to programs that import this file."""
-    module = importlib.import_module(f"{_PACKAGE}.runtime.{name}")
+    """Import a module of the runtime, and give its names to programs that import this file."""
+    module = importlib.import_module(f"{_PACKAGE}.stagecut_runtime.{name}")
     globals().update({key: value for key, value in vars(module).items() if key[0] != "_"})
     return module
 

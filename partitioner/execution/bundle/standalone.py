@@ -7,6 +7,8 @@ from partitioner import runtime
 from partitioner.execution.bundle.manifest import Wiring, engines_of
 
 SCRIPT_NAME, REQUIREMENTS_NAME = "run.py", "requirements.txt"
+# A plain `runtime` would shadow a project's own module of that name. run.py names it too.
+RUNTIME_NAME = "stagecut_runtime"
 # Any other engine is named after its package.
 _PACKAGES = {"litert": "ai-edge-litert", "smaug": "protobuf"}
 # NumPy only has these types through ml_dtypes.
@@ -16,7 +18,7 @@ _NARROW_TYPES = ("bfloat16", "float8", "float4", "int4", "uint4", "int2", "uint2
 def copied_files() -> dict[str, Path]:
     """By their names in a bundle."""
     folder = Path(runtime.__file__).parent
-    files = {path.relative_to(folder.parent).as_posix(): path for path in folder.rglob("*.py")}
+    files = {f"{RUNTIME_NAME}/{path.relative_to(folder)}": path for path in folder.rglob("*.py")}
     return {SCRIPT_NAME: Path(__file__).with_name(SCRIPT_NAME), **dict(sorted(files.items()))}
 
 

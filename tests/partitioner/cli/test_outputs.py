@@ -18,7 +18,7 @@ from tests.support.models import noise, refusal
 from tests.support.onnx_models import CHAIN, onnx_model
 
 RELEASED_BUNDLE = Path(__file__).parents[2] / "released/0.1.0/bundle.zip"
-STANDALONE = ("requirements.txt", "runtime")
+STANDALONE = ("requirements.txt", "stagecut_runtime")
 
 
 def contents(folder):
@@ -74,7 +74,8 @@ def test_no_command_writes_over_what_it_reads(work, command):
 
 
 @pytest.mark.parametrize(
-    "output", ["sample_inputs.npz", "stage_1.onnx", "manifest.json", "run.py", "runtime/cli.py"]
+    "output",
+    ["sample_inputs.npz", "stage_1.onnx", "manifest.json", "run.py", "stagecut_runtime/cli.py"],
 )
 def test_nor_does_a_bundles_script(work, output):
     before = contents(work)
@@ -125,7 +126,9 @@ def test_splitting_again_replaces_only_what_the_manifest_lists(work):
     assert {(work / "c" / name).read_text() for name in own} == {"mine"}
 
 
-@pytest.mark.parametrize("name", ["run.py", "sample_inputs.npz", "stage_1.onnx", "runtime/cli.py"])
+@pytest.mark.parametrize(
+    "name", ["run.py", "sample_inputs.npz", "stage_1.onnx", "stagecut_runtime/cli.py"]
+)
 def test_a_bundles_file_that_the_user_has_changed_is_theirs(work, name):
     (work / "c" / name).write_text("mine")
     before = contents(work)
@@ -139,9 +142,11 @@ def test_a_users_own_requirements_stay_and_the_bundles_go_into_its_runtime(work,
     (work / folder / "requirements.txt").write_text("mine")
     for _ in range(2):
         result = invoke("split", "m.onnx", "--out", folder)
-        assert "The bundle's is in runtime/" in result.stderr
+        assert "the bundle's is stagecut_runtime/requirements.txt" in result.stderr
         assert (work / folder / "requirements.txt").read_text() == "mine"
-        assert (work / folder / "runtime/requirements.txt").read_text() == "numpy\nonnxruntime\n"
+        assert (
+            work / folder / "stagecut_runtime/requirements.txt"
+        ).read_text() == "numpy\nonnxruntime\n"
 
 
 def test_a_changed_stage_that_is_not_in_the_way_stays(work):
@@ -159,7 +164,7 @@ def test_a_changed_stage_that_is_not_in_the_way_stays(work):
         {"manifest.json": "[]"},
         {"run.py": "mine"},
         {"stage_1.onnx": "mine"},
-        {"runtime": "mine"},
+        {"stagecut_runtime": "mine"},
     ],
 )
 def test_a_folder_that_only_looks_like_a_bundle_is_left_alone(work, files):
@@ -181,7 +186,7 @@ def test_a_manifest_cannot_list_a_file_outside_its_folder(work):
 
 
 @pytest.mark.parametrize(
-    "name", ["../in.npz", "runtime/../../in.npz", "{work}/in.npz", "up/in.npz"]
+    "name", ["../in.npz", "stagecut_runtime/../../in.npz", "{work}/in.npz", "up/in.npz"]
 )
 def test_nor_does_a_split_remove_one(work, name):
     (work / "c/up").symlink_to(work)
@@ -195,9 +200,9 @@ def test_nor_does_a_split_remove_one(work, name):
 
 def test_the_runtime_is_not_written_through_a_link(work):
     (work / "elsewhere").mkdir()
-    shutil.rmtree(work / "c/runtime")
-    (work / "c/runtime").symlink_to(work / "elsewhere")
-    assert "'runtime' is not as" in refusal(partitioner.split, "m.onnx", None, "c").detail
+    shutil.rmtree(work / "c/stagecut_runtime")
+    (work / "c/stagecut_runtime").symlink_to(work / "elsewhere")
+    assert "'stagecut_runtime' is not as" in refusal(partitioner.split, "m.onnx", None, "c").detail
     assert not contents(work / "elsewhere")
 
 

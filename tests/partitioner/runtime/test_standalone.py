@@ -8,10 +8,10 @@ import pytest
 from partitioner.execution.bundle.standalone import copied_files
 
 FRAMEWORKS = {
-    "runtime/engines/tensorflow.py": {"tensorflow", "keras"},
-    "runtime/engines/litert.py": {"ai_edge_litert"},
-    "runtime/engines/onnxruntime.py": {"onnxruntime"},
-    "runtime/engines/smaug.py": {"google"},
+    "stagecut_runtime/engines/tensorflow.py": {"tensorflow", "keras"},
+    "stagecut_runtime/engines/litert.py": {"ai_edge_litert"},
+    "stagecut_runtime/engines/onnxruntime.py": {"onnxruntime"},
+    "stagecut_runtime/engines/smaug.py": {"google"},
 }
 
 
