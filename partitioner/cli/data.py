@@ -7,6 +7,7 @@ import click
 
 from partitioner.cli.options import options_of, take
 from partitioner.data.file import READING_OPTIONS, ReadingOptions, with_options
+from partitioner.errors import StagecutError
 from partitioner.spec import Options, Role, Spec
 
 
@@ -19,6 +20,10 @@ def _parse_options(_: Any, __: Any, text: str | None) -> Options | None:
         options = None
     if not isinstance(options, dict) or not options.keys() <= set(READING_OPTIONS):
         raise click.BadParameter(f"give a JSON object with some of {', '.join(READING_OPTIONS)}")
+    try:
+        ReadingOptions(**options)
+    except StagecutError as error:
+        raise click.BadParameter(error.detail.replace("`", "")) from None
     return options
 
 
@@ -45,6 +50,7 @@ def apply_reading(spec: type[Spec], values: Options) -> None:
     """Turn the paths of the data sets among a command's values into a `DataFile` each."""
     names = _data_sets(spec)
     shared = take(ReadingOptions, values) if names else {}
+    ReadingOptions(**shared)  # refuses a bad one, even where no data set is given
     for name in names:
         separate = values.pop(f"{name}_options", None)
         values[name] = with_options(values[name], shared if separate is None else separate)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import click
 
-from partitioner.plan.target import CustomTarget
+from partitioner.plan.target import SETTING_NAMES, CustomTarget
 from partitioner.spec import Flag, Options, Role, Spec, Writes, listed
 
 # A user's own name, which messages put in quotes, or an option as `wording.setting` writes it.
@@ -56,7 +56,7 @@ def with_flags(text: str, specs: Sequence[type[Spec]]) -> str:
         name, value = mention.groups()
         spec = next((each for each in specs if name in each.model_fields), None)
         if spec is None or value is None:
-            return _names(spec, name)[0] if spec else mention[0]
+            return _names(spec, name)[0] if spec else SETTING_NAMES.get(name, mention[0])
         try:
             return " ".join(words(spec, {name: json.loads(value)}))
         except (ValueError, TypeError, AttributeError):

@@ -8,6 +8,7 @@ from partitioner.plan import runtimes
 from partitioner.plan.machine import (
     LINK_PRESETS,
     RANGES,
+    THIS_MACHINE,
     WHOLE,
     Machine,
     MachineDict,
@@ -16,6 +17,15 @@ from partitioner.plan.machine import (
 from partitioner.wording import name_some
 
 _SETTINGS = ("threads", "memory", "link", "bandwidth", "latency", "slowdown", "resource")
+# What `--target` calls each field of a machine.
+SETTING_NAMES = {
+    "threads": "threads",
+    "memory_limit": "memory",
+    "bandwidth_mbps": "bandwidth",
+    "latency_ms": "latency",
+    "slowdown": "slowdown",
+    "resource": "resource",
+}
 _UNITS = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
@@ -65,15 +75,9 @@ class CustomTarget:
 
     def to_text(self) -> str:
         """What `parse` reads back as the same settings."""
-        settings = {
-            "threads": self.threads,
-            "memory": self.memory_limit,
-            "bandwidth": self.bandwidth_mbps,
-            "latency": self.latency_ms,
-            "slowdown": None if self.slowdown == 1 else self.slowdown,
-            "resource": self.resource,
-        }
-        return ",".join([self.target, *(f"{k}={v}" for k, v in settings.items() if v)])
+        fields = (key for key in SETTING_NAMES if getattr(self, key) != getattr(THIS_MACHINE, key))
+        settings = (f"{SETTING_NAMES[key]}={getattr(self, key)}" for key in fields)
+        return ",".join([self.target, *settings])
 
     @classmethod
     def from_dict(cls, target: str, settings: Any) -> "CustomTarget":
