@@ -79,7 +79,9 @@ def make_command(
 
     def run(as_json: bool, **values: Any) -> None:
         # Unwinding ends the children and removes what is half written.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+        for ending in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(ending) is not signal.SIG_IGN:  # as under nohup
+                signal.signal(ending, lambda number, _: sys.exit(128 + number))
         progress = ConsoleProgress()
         try:
             with progress.bar:
