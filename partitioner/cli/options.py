@@ -18,7 +18,8 @@ _MENTION = re.compile(r"(?<!\w)'.*?'(?!\w)|`(\w+)(?:=([^`]+))?`")
 
 def options_of(spec: type[Spec], without: Collection[str] = ()) -> list[click.Parameter]:
     hidden = {*without, *spec.marked(Role.PYTHON_ONLY)}
-    shown = (name for name in spec.model_fields if name not in hidden)
+    shown = [name for name in spec.model_fields if name not in hidden]
+    shown.sort(key=spec.is_required, reverse=True)
     return [flag for name in shown for flag in _options(spec, name)]
 
 
@@ -76,13 +77,7 @@ def _names(spec: type[Spec], name: str) -> list[str]:
 def _options(spec: type[Spec], name: str) -> Iterator[click.Option]:
     field, flag, names = spec.model_fields[name], _flag(spec, name), _names(spec, name)
     types = set(_types_in(field.annotation)) - {type(None)}
-    label = field.title or ""
-    # A label that only repeats the flag adds nothing to a description.
-    repeats = field.description and label.lower().replace(" ", "_") == name
-    sentences = ["" if repeats or not label else f"{label}.", field.description]
-    if field.default and not field.is_required() and field.default is not True:
-        sentences.append(f" [default: {field.default}]")
-    help_text = " ".join(filter(None, sentences))
+    help_text = _help(spec, name)
     if flag.switch:
         yield click.Option([flag.switch, f"{name}_switch"], is_flag=True, help=f"{field.title}.")
     if types == {bool} and not flag.choices:
@@ -106,6 +101,16 @@ def _options(spec: type[Spec], name: str) -> Iterator[click.Option]:
         callback=read,
         help=help_text,
     )
+
+
+def _help(spec: type[Spec], name: str) -> str:
+    field, writes = spec.model_fields[name], spec.marks(Writes).get(name)
+    if writes and not field.description:
+        suffix = Path(writes.name).suffix
+        return f"The {suffix} file to write." if suffix else "The folder to write."
+    text = field.description or f"{field.title}."
+    is_shown = isinstance(field.default, str | int | float) and not isinstance(field.default, bool)
+    return f"{text}  [default: {field.default}]" if is_shown else text
 
 
 def _types_in(annotation: Any) -> Iterator[Any]:

@@ -21,7 +21,7 @@ class PlanChoice(Spec):
     stages: Annotated[int | None, option("Let Stagecut choose the cuts"), Flag(metavar="N")] = None
     targets: Annotated[
         Sequence[str],
-        option("Once for all stages, or once for each", "Such as litert,memory=64MB,link=wifi."),
+        option("Targets", "For all stages, or for each: litert, or litert,memory=64MB,link=wifi."),
         Flag("--target", "NAME[,SETTING=X]"),
     ] = ()
     half_transfer: Annotated[

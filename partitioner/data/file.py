@@ -25,25 +25,32 @@ def _spelled(marks: Mapping[str, str]) -> BeforeValidator:
 class ReadingOptions(Spec):
     """How a file is read. What is left out is taken from the file, and reported."""
 
-    label_column: Annotated[str | None, option("Label column"), Flag(metavar="NAME")] = None
+    label_column: Annotated[
+        str | None, option("Label column", "The column that has the labels."), Flag(metavar="NAME")
+    ] = None
     ignore_columns: Annotated[
         Sequence[str], ONE_OR_MORE, option("Columns to ignore"), Flag("--ignore-column", "NAME")
     ] = ()
-    label_type: Annotated[Literal["classes", "numbers", "none"] | None, option("Labels")] = None
+    label_type: Annotated[
+        Literal["classes", "numbers", "none"] | None,
+        option("Labels", "What the labels are, if there are any."),
+    ] = None
     header: Annotated[bool | None, option("Header", "Whether a table names its columns.")] = None
     skip_lines: Annotated[
-        int | None, option("Lines to skip", "Those above a table.", ge=0), JobLimit(1_000_000)
+        int | None, option("Lines to skip", "Lines above a table.", ge=0), JobLimit(1_000_000)
     ] = None
     delimiter: Annotated[
         Literal["comma", "semicolon", "tab", "bar", "space"] | None,
         _spelled(DELIMITERS),
-        option("Delimiter"),
+        option("Delimiter", "What divides the columns of a CSV file."),
     ] = None
     decimal: Annotated[
         Literal["point", "comma"] | None, _spelled(DECIMAL_MARKS), option("Decimal mark")
     ] = None
     encoding: Annotated[str | None, option("Encoding", "Of a CSV file, such as cp1251.")] = None
-    sheet: Annotated[str | None, option("Sheet", "Of a workbook, or a table of a zip.")] = None
+    sheet: Annotated[str | None, option("Sheet", "A sheet of a workbook, or a table of a zip.")] = (
+        None
+    )
     class_folders: Annotated[
         Literal["outer", "inner"] | None,
         option("Class folders", "Which of nested folders are the classes."),

@@ -76,7 +76,10 @@ class Preparation(Pixels):
     validation_split: Annotated[
         Number,
         option(
-            "Fraction to validate on", "The last rows, or some of each class of images.", ge=0, lt=1
+            "Fraction to validate on",
+            "The fraction to hold out: the last rows, or some of each class of images.",
+            ge=0,
+            lt=1,
         ),
     ] = 0.0
     crop: Annotated[bool, option("Crop larger images")] = False

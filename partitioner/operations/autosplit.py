@@ -119,16 +119,18 @@ class Spec(Proposing):
         Role.RUNS,
         Role.FROM_PLAN,
     ] = Field(default=None, kw_only=False)
-    objective: Annotated[Literal["throughput", "latency"], option("Aim for")] = "throughput"
+    objective: Annotated[
+        Literal["throughput", "latency"], option("Aim for", "What the search aims for.")
+    ] = "throughput"
     training: Purpose = False
     batch_size: BatchSize = 1
-    keep_tied: Annotated[bool, option("Keep tied nodes together", "Those that share weights.")] = (
-        False
-    )
+    keep_tied: Annotated[
+        bool, option("Keep tied nodes together", "Keep nodes that share weights together.")
+    ] = False
     pin: Annotated[
         Sequence[Cut],
         ONE_OR_MORE,
-        option("Cuts to keep", "Each is a node, or a JSON list of nodes."),
+        option("Cuts to keep", "A cut to keep: a node, or a JSON list of nodes."),
         Flag(
             metavar="NODE",
             read=lambda cuts: [_nodes_of(cut) for cut in cuts],
@@ -137,9 +139,9 @@ class Spec(Proposing):
     ] = ()
     seconds: Annotated[float, option("Seconds to search", allow_inf_nan=True), JobLimit(600)] = 10.0
     profile: Annotated[bool, option("Profile the targets first")] = False
-    measure: Annotated[bool, option("Measure the best few", "Run them, and keep the winner.")] = (
-        False
-    )
+    measure: Annotated[
+        bool, option("Measure the best few", "Run the few best plans, and keep the winner.")
+    ] = False
 
     def request(self, graph: Graph) -> Request:
         costs = CostModel(graph, self.batch_size, self.training)

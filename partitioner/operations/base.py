@@ -27,7 +27,10 @@ DataSet = SkipValidation[Data]
 Target = str | CustomTarget
 Purpose = Annotated[
     bool,
-    option("For training", "A command then takes batches of 32, unless told."),
+    option(
+        "For training",
+        "What the stages will do. A command for training takes batches of 32, unless told.",
+    ),
     Flag(
         "--for",
         read="training".__eq__,

@@ -40,10 +40,15 @@ class Spec(OnPlan):
         default=None, kw_only=False
     )
     batch_size: Annotated[
-        int | None, option("Batch size", "Else 1, or what the model fixes.", ge=1), JobLimit(65536)
+        int | None,
+        option("Batch size", "Samples in a call. Else 1, or what the model fixes.", ge=1),
+        JobLimit(65536),
     ] = None
     seconds: Annotated[float, option("Seconds at full load")] = 5.0
-    baselines: Annotated[Literal["all", "unsplit"], option("Compare with")] = "all"
+    baselines: Annotated[
+        Literal["all", "unsplit"],
+        option("Compare with", "Every runtime and replicas, or only the unsplit model."),
+    ] = "all"
     sweep: Annotated[
         Sequence[BatchSize], ONE_OR_MORE, option("Further batch sizes"), JobLimit(65536, count=12)
     ] = ()

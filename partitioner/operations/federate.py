@@ -61,7 +61,7 @@ class Spec(Learning, Federation):
     learning_rate: Annotated[Number | None, option("Clients' learning rate", ge=0)] = None
     epochs: Annotated[
         int,
-        option("Local epochs", "A client's, each round.", ge=1),
+        option("Local epochs", "A client's epochs, each round.", ge=1),
         Flag("--epochs --local-epochs"),
         JobLimit(100_000),
     ] = 1

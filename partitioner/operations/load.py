@@ -56,18 +56,26 @@ class Spec(BaseSpec):
     weights: Annotated[
         PathLike | None,
         SkipValidation,
-        option("Weights", "For an architecture, or 'imagenet'."),
+        option("Weights", "Weights for an architecture, or 'imagenet'."),
         Flag(metavar="FILE"),
     ] = None
     input_shapes: Annotated[
         Mapping[str, Annotated[Sequence[int], ONE_OR_MORE]] | None,
         BeforeValidator(lambda shapes: shapes or None),
-        option("Input shapes", "Of an input whose size the model leaves open, or NAME=scalar."),
+        option(
+            "Input shapes",
+            "The shape of an input whose size the model leaves open, or NAME=scalar.",
+        ),
         Flag("--input-shape", "NAME=1,32,32,3", _read_shapes, _write_shapes),
     ] = None
-    signature: Annotated[str | None, option("Signature", "Of a SavedModel or TFLite file.")] = None
+    signature: Annotated[
+        str | None, option("Signature", "The signature of a SavedModel or TFLite file.")
+    ] = None
     outputs: Annotated[
-        Sequence[str], ONE_OR_MORE, option("Outputs", "Of a frozen graph."), Flag("--output")
+        Sequence[str],
+        ONE_OR_MORE,
+        option("Outputs", "An output of a frozen graph."),
+        Flag("--output"),
     ] = ()
     modules: Modules = ()
     inputs: Annotated[Samples | None, SkipValidation, Role.PYTHON_ONLY] = None

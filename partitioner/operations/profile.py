@@ -32,7 +32,9 @@ class Spec(OnModel):
         Sequence[Target],
         ONE_OR_MORE,
         option(
-            "Targets", "Else every exact one, or a job's plan's.", serialization_alias="targets"
+            "Targets",
+            "The runtimes to measure. auto is every exact one.",
+            serialization_alias="targets",
         ),
         Flag("--target", "NAME"),
         Role.TARGET,
@@ -41,7 +43,9 @@ class Spec(OnModel):
     ] = Field(default=runtimes.AUTO, kw_only=False)
     batch_size: BatchSize = 1
     training: Purpose = False
-    refresh: Annotated[bool, option("Measure again", "Even if a profile is cached.")] = False
+    refresh: Annotated[
+        bool, option("Measure again", "Measure again, even if a profile is cached.")
+    ] = False
 
     def runtime_names(self, graph: Graph) -> list[str]:
         """`auto` stands for all that it chooses among."""

@@ -36,7 +36,9 @@ class Spec(OnModel):
         kw_only=False
     )
     parts: Annotated[int, option("Parts")] = 2
-    by: Annotated[Literal["columns", "inner"], option("Slice by")] = "columns"
+    by: Annotated[
+        Literal["columns", "inner"], option("Slice by", "Output columns, or the inner dimension.")
+    ] = "columns"
 
     def check(self, graph: Graph, plan: Plan | None = None) -> None:
         graph.require_runnable()

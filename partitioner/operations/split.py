@@ -50,11 +50,13 @@ class Spec(OnPlan, Pixels):
     inputs: Annotated[
         Samples | Data | None,
         SkipValidation,
-        option("Verify with", "Arrays, or a data set."),
+        option("Verify with", "Samples to verify with: arrays or a data set."),
         Role.DATA,
     ] = None
     calibration: Annotated[
-        DataSet | None, option("Calibrate int8 on", "A labelled data set."), Role.DATA
+        DataSet | None,
+        option("Calibrate int8 on", "A labelled data set for int8 stages."),
+        Role.DATA,
     ] = None
 
     def check(self, graph: Graph, plan: Plan) -> None:

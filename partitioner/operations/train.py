@@ -50,7 +50,7 @@ class Learning(OnPlan, Fit, ReadingOptions):
     checkpoint_dir: Annotated[
         PathLike | None,
         SkipValidation,
-        option("Checkpoints", "Else OUT.checkpoints, until success."),
+        option("Checkpoints", "Where checkpoints go. Else OUT.checkpoints, until success."),
         Flag(metavar="DIR"),
         Role.LOCAL,
     ] = None

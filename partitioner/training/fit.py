@@ -45,7 +45,7 @@ class Fit(Preparation):
     freeze: Annotated[
         Sequence[str],
         ONE_OR_MORE,
-        option("Nodes to freeze", "Nodes or nested models."),
+        option("Nodes to freeze", "A node or nested model that does not train."),
         Flag(metavar="NODE"),
     ] = ()
     batch_size: Annotated[int, option("Samples in a batch", ge=1), JobLimit(65536)] = 32
@@ -60,7 +60,10 @@ class Fit(Preparation):
     recompute: Annotated[
         StrictBool | Sequence[int],
         ANY_ITERABLE,
-        option("Recompute activations", "In all stages, or in those of these numbers, from 1."),
+        option(
+            "Recompute activations",
+            "Recompute activations, in the stages of these numbers, from 1.",
+        ),
         Flag("--recompute-stage", "N", switch="--recompute"),
     ] = False
     checkpoint_seconds: Annotated[Number, option("Seconds between checkpoints", ge=0)] = 60.0

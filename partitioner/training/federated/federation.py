@@ -19,7 +19,7 @@ class Federation(Spec):
     clients: Annotated[int, option("Clients", ge=1, le=100_000)] = 10
     rounds: Annotated[int, option("Rounds", ge=1, le=100_000)] = 10
     clients_per_round: Annotated[
-        int | None, option("Clients in a round", "Else all.", ge=1, le=100_000)
+        int | None, option("Clients in a round", "Clients in a round. Else all.", ge=1, le=100_000)
     ] = None
     partition: Annotated[Literal["iid", "dirichlet", "column"], option("Divide the data")] = "iid"
     alpha: Annotated[Number, option("Alpha", "The smaller, the more skewed.", ge=0.001, le=1e6)] = (
