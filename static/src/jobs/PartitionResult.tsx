@@ -50,8 +50,8 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
         columns={["Stage", "Target", "File", "Takes", "Gives", "Nodes>", "Size>"]}
         rows={manifest.stages.map((stage, index) => [
           <StageName index={index} />,
-          stage.target,
-          <code>{[stage.file, ...Object.keys(stage.companions)].join("\n")}</code>,
+          <span class="nowrap">{stage.target}</span>,
+          <code class="lines">{[stage.file, ...Object.keys(stage.companions)].join("\n")}</code>,
           stage.inputs.join(", "),
           stage.outputs.join(", "),
           stage.nodes.length,
