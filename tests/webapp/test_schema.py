@@ -122,7 +122,7 @@ def test_an_option_has_the_label_and_the_default_of_its_spec(schema):
     components = schema["components"]["schemas"]
     assert components["FederateParams"]["properties"]["epochs"] == {
         "title": "Local epochs",
-        "description": "A client's, each round.",
+        "description": "A client's epochs, each round.",
         "type": "integer",
         "default": 1,
         "minimum": 1,
