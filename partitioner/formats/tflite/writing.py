@@ -52,7 +52,9 @@ class PartWriter:
 
         def mapped(names: Sequence[Sequence[str]], tensors: Sequence[int]) -> list[Any]:
             pairs = zip(names, tensors, strict=True)
-            return [schema.TensorMapT(name, tensor) for names, tensor in pairs for name in names]
+            return [
+                schema.TensorMapT(name, tensor) for aliases, tensor in pairs for name in aliases
+            ]
 
         graph = self.part.subgraphs[0]
         sides = mapped(inputs, graph.inputs), mapped(outputs, graph.outputs)
