@@ -1,39 +1,69 @@
 """The command line of a bundle's run.py."""
 
 import argparse
+import csv
 import sys
 import zipfile
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
+from .answers import DEFAULT_TOP, accuracy, answer, printable, rank_classes, ranking_lines
 from .arrays import save_arrays
 from .engines import engine_class
 from .files import written_aside
-from .inputs import input_notes
-from .pipeline import Pipeline
+from .pipeline import Pipeline, feeder_of
+from .sources import read_request
+
+_MISTAKES = (
+    OSError,
+    ValueError,
+    RuntimeError,
+    ImportError,
+    EOFError,
+    zipfile.BadZipFile,
+    csv.Error,
+)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description="Run the stages in this folder.")
+    parser.add_argument(
+        "inputs", type=Path, help="arrays in an .npz file, a picture, a folder of them, CSV or text"
+    )
+    parser.add_argument("outputs", type=Path, nargs="?", help="the .npz file to write")
+    parser.add_argument("--top", type=int, default=DEFAULT_TOP, help="how many classes to print")
+    parser.add_argument("--import", dest="modules", action="append", default=[], metavar="MODULE")
+    return parser
+
+
+def _note(note: str) -> None:
+    print("Note:", printable(note), file=sys.stderr)
 
 
 def main(script: Path) -> None:
-    parser = argparse.ArgumentParser(description="Run the stages in this folder.")
-    parser.add_argument("inputs", type=Path, help="an .npz file of the model's inputs")
-    parser.add_argument("outputs", type=Path, help="the .npz file to write")
-    parser.add_argument("--import", dest="modules", action="append", default=[], metavar="MODULE")
-    arguments = parser.parse_args()
+    parser = _parser()
+    arguments = parser.parse_intermixed_args()
+    if arguments.top < 1:
+        parser.error("--top must be 1 or more.")
     pipeline = Pipeline(script.parent, partial(engine_class, modules=arguments.modules))
+    out, port = arguments.outputs, pipeline.manifest["outputs"][0]
     try:
         read = [arguments.inputs, script, *pipeline.files, *Path(__file__).parent.rglob("*.py")]
         read += [Path(module) for module in arguments.modules if module.endswith(".py")]
-        if arguments.outputs.is_file() and any(map(arguments.outputs.samefile, read)):
-            raise ValueError(f"'{arguments.outputs}' is read here. Choose another output.")
-        arrays = np.load(arguments.inputs)
-        results = pipeline(arrays)
-        for note in input_notes(pipeline.manifest["inputs"], arrays):
-            print("Note:", note, file=sys.stderr)
-        with written_aside(arguments.outputs) as aside:
-            save_arrays(aside, results)
-    except (OSError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
-        parser.error(str(error))
+        read += filter(Path.is_file, arguments.inputs.rglob("*"))
+        if out and out.is_file() and any(map(out.samefile, read)):
+            raise ValueError(f"'{out}' is read here. Choose another output.")
+        request = read_request(feeder_of(script.parent, pipeline.manifest, _note), arguments.inputs)
+        results = answer(request, pipeline.run)
+        if out:
+            with written_aside(out) as aside:
+                save_arrays(aside, results)
+    except _MISTAKES as error:
+        parser.error(printable(str(error)))
     for name, result in results.items():
         print(name, result.shape, result.dtype)
+    if ranking := rank_classes(port, results[port["name"]], request, arguments.top):
+        for line in ranking_lines(request.names, ranking, accuracy(port, ranking, request.labels)):
+            print(printable(line))
+    elif not out:
+        print(results[port["name"]])

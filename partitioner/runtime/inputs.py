@@ -1,11 +1,12 @@
 """Matches a user's arrays to a model's inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .arrays import Feeds, as_dtype
+from .scaling import Scaling, are_pixels
 
 
 def match_inputs(ports: Sequence[Mapping[str, Any]], arrays: Any) -> Feeds:
@@ -23,12 +24,36 @@ def input_notes(ports: Sequence[Mapping[str, Any]], arrays: Any) -> list[str]:
         notes.append(f"Not given to the model: the arrays {unused[:10]}.")
     for port, key in zip(ports, keys, strict=True):
         array = np.asarray(arrays[key])
-        if "float" in port["dtype"] and array.dtype == "uint8" and array.max(initial=0) > 1:
+        scaling = Scaling.recorded(port)
+        if "float" not in port["dtype"] or scaling == Scaling():
+            continue
+        if _is_raw(port, array):
+            notes.append(f"'{key}' holds raw pixels. They are {scaling}, as the model expects.")
+        elif scaling and are_pixels(array):
+            notes.append(
+                f"'{key}' looks like pixels from 0 to 255, but floats are fed as they are. Give "
+                f"integers to have them {scaling}, as the model expects."
+            )
+        elif array.dtype == "uint8" and array.max(initial=0) > 1:
             notes.append(
                 f"The integers of '{key}' are fed as they are. If the model takes pixels from 0 "
-                "to 1, as those that Stagecut trains do, divide them by 255 first."
+                "to 1, divide them by 255 first."
             )
     return notes
+
+
+def _is_raw(port: Mapping[str, Any], array: Any) -> bool:
+    is_scaled = "float" in port["dtype"] and Scaling.recorded(port) is not None
+    return is_scaled and array.dtype.kind in "iu" and are_pixels(array)
+
+
+def holds_lengths(name: str, dtype: str, shape: Sequence[int | None]) -> bool:
+    """Whether this input says how long each sample's sequence is."""
+    return "length" in name.lower() and dtype.startswith("int") and len(shape) == 1
+
+
+def sequence_length(shapes: Iterable[Sequence[int]]) -> int | None:
+    return next((shape[1] for shape in shapes if len(shape) > 1), None)
 
 
 def input_keys(ports: Sequence[Mapping[str, Any]], arrays: Mapping[str, Any]) -> list[Any]:
@@ -49,6 +74,9 @@ def input_keys(ports: Sequence[Mapping[str, Any]], arrays: Mapping[str, Any]) ->
 
 def _fit(port: Mapping[str, Any], array: Any) -> Any:
     array, shape, dtype = np.asarray(array), port["shape"], port["dtype"]
+    is_raw = _is_raw(port, array)
+    if is_raw and shape and shape[-1] == 1 and len(shape) == array.ndim + 1 == 4:
+        array = array[..., None]  # as training takes grey pictures
     if shape is not None and (
         len(shape) != array.ndim
         or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True))
@@ -63,4 +91,5 @@ def _fit(port: Mapping[str, Any], array: Any) -> Any:
             f"Input '{port['name']}' takes {dtype}, which cannot hold the array's {array.dtype} "
             "values. Convert or quantise them first."
         )
-    return as_dtype(array, dtype)
+    scaling = Scaling.recorded(port) if is_raw else None
+    return scaling(array, dtype) if scaling else as_dtype(array, dtype)

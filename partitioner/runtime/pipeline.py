@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .arrays import Feeds, as_dtype
+from .feeding import Feeder
 from .inputs import match_inputs
 
 
@@ -15,6 +16,8 @@ class Pipeline:
         self.files = [folder / "manifest.json"]
         for stage in self.manifest["stages"]:
             self.files += [folder / name for name in (stage["file"], *stage["companions"])]
+        if "tokenizer" in self.manifest:
+            self.files.append(folder / self.manifest["tokenizer"]["file"])
         self._engines = [
             engine_class(stage["engine"])(folder / stage["file"], stage["options"])
             for stage in self.manifest["stages"]
@@ -26,13 +29,24 @@ class Pipeline:
         values.update(call_stage(self._engines[index], stage, self.manifest["tensors"], values))
 
     def __call__(self, arrays: Mapping[str, Any]) -> Feeds:
-        values = match_inputs(self.manifest["inputs"], arrays)
+        return self.run(match_inputs(self.manifest["inputs"], arrays))
+
+    def run(self, feeds: Feeds) -> Feeds:
+        """The outputs by name, from the inputs by id."""
+        values = dict(feeds)
         for index in range(len(self._engines)):
             try:
                 self.run_stage(index, values)
             except Exception as error:  # each runtime has classes of its own
                 raise RuntimeError(f"Stage {index + 1} failed: {error}") from error
         return {port["name"]: values[port["id"]] for port in self.manifest["outputs"]}
+
+
+def feeder_of(folder: Path, manifest: Mapping[str, Any], note: Callable[[str], None]) -> Feeder:
+    if "tokenizer" not in manifest:
+        return Feeder(manifest["inputs"], note)
+    text = (folder / manifest["tokenizer"]["file"]).read_text("utf-8")
+    return Feeder(manifest["inputs"], note, text, manifest["tokenizer"]["max_length"])
 
 
 def call_stage(

@@ -54,3 +54,24 @@ def read_back(path, image_shape=(1, 1, 1), **options):
     folder.mkdir(exist_ok=True)
     table = read_file(DataFile(path, **options), folder, Needs(image_shape), Progress())
     return table, {array.name: np.load(folder / array.file) for array in table.arrays}
+
+
+COLOURS = {"cherry": (200, 40, 40), "lime": (40, 200, 40), "plum": (60, 40, 200)}
+
+
+def photograph(colour, seed):
+    """A noisy JPEG of one colour, in a size of its own."""
+    random = np.random.default_rng(seed)
+    pixels = random.normal(colour, 30, (*random.integers(20, 40, 2), 3)).clip(0, 255)
+    return encoded(Image.fromarray(pixels.astype("uint8")), "JPEG")
+
+
+def fruit(training=12, validation=4):
+    """Files by name. One validation picture of each class has the wrong colour."""
+    files, names = {}, list(COLOURS)
+    for number, name in enumerate(names):
+        for n in range(training + validation):
+            colour = COLOURS[names[number - 1] if n == training else name]
+            part = "train" if n < training else "val"
+            files[f"{part}/{name}/{n}.jpg"] = photograph(colour, [number, n])
+    return files

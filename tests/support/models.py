@@ -11,6 +11,7 @@ import partitioner
 from partitioner.formats.base import Source
 from partitioner.formats.opening import open_model
 from partitioner.plan.wiring import wire
+from partitioner.progress import Progress
 from partitioner.runtime.inputs import match_inputs
 from partitioner.runtime.pipeline import call_stage
 
@@ -101,3 +102,38 @@ def refusal(call, *args, **kwargs):
     with pytest.raises(partitioner.StagecutError) as caught:
         call(*args, **kwargs)
     return caught.value
+
+
+def pretrained(path):
+    """An image model of 1,000 classes, whose features tell colours apart."""
+    import keras
+    from keras import layers
+
+    model = keras.Sequential(
+        [
+            keras.Input((16, 16, 3), name="image"),
+            layers.Conv2D(8, 3, activation="relu", name="conv1"),
+            layers.BatchNormalization(name="norm"),
+            layers.Conv2D(16, 3, activation="relu", name="conv2"),
+            layers.GlobalAveragePooling2D(name="pool"),
+            layers.Dropout(0.2, name="drop"),
+            layers.Dense(1000, "softmax", name="top"),
+        ]
+    )
+    randomise(model).save(path)
+    return path
+
+
+class Notes(Progress):
+    """Keeps the notices."""
+
+    def __init__(self):
+        super().__init__()
+        self.all = []
+
+    def emit(self, kind, data):
+        if kind == "notice":
+            self.all.append(data["message"])
+
+    def __contains__(self, words):
+        return any(words in note for note in self.all)

@@ -55,6 +55,26 @@ class Draft:
         return folder / "model.tflite"
 
 
+def pack(builder, value):
+    """Text, floats, a list of tables, or a table as a dict by slot. A number is one byte."""
+    if isinstance(value, str):
+        return builder.CreateString(value)
+    if isinstance(value, np.ndarray):
+        return builder.CreateNumpyVector(value)
+    if isinstance(value, list):
+        items = [pack(builder, item) for item in value]
+        builder.StartVector(4, len(items), 4)
+        for item in reversed(items):
+            builder.PrependUOffsetTRelative(item)
+        return builder.EndVector()
+    inner = {slot: pack(builder, item) for slot, item in value.items() if type(item) is not int}
+    builder.StartObject(10)
+    for slot, item in value.items():
+        prepend = builder.PrependUOffsetTRelativeSlot if slot in inner else builder.PrependUint8Slot
+        prepend(slot, inner.get(slot, item), 0)
+    return builder.EndObject()
+
+
 def chain(*ops):
     """Element-wise operators from `x`, each with an output that is named after it."""
     draft = Draft()

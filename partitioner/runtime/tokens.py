@@ -1,0 +1,76 @@
+"""Text as the inputs of a model that has a tokenizer."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tokenizers import Padding, Tokenizer, Truncation
+
+from .arrays import Feeds
+from .inputs import holds_lengths
+
+# What an input holds, by a word in its name.
+_ROLES = {"mask": "mask", "type": "types", "segment": "types", "position": "positions"}
+
+
+def tokenize(
+    ports: Sequence[Mapping[str, Any]],
+    tokenizer: str,
+    texts: Sequence[str],
+    length: int | None,
+    most: int | None,
+    note: Callable[[str], None],
+) -> Feeds:
+    """All are padded or cut to `length`, or else to the longest, which is at `most` that long."""
+    roles = _roles(ports)
+    (main,) = (port for port in ports if roles[port["id"]] == "ids")
+    length = _fixed_length(main) or length
+    editable = Tokenizer.from_str(tokenizer)
+    compiled, own = editable.compile(), editable.padding or Padding()
+    lengths = [len(e.ids) for e in compiled.encode_batch(texts, padding=None, truncation=None)]
+    length = length or min(max(lengths), most or max(lengths))
+    if too_long := sum(found > length for found in lengths):
+        note(f"{too_long} of {len(texts)} texts are cut to {length} tokens.")
+    is_told = _fixed_length(main) or {"mask", "lengths"} & set(roles.values())
+    if min(lengths) < length and not is_told:
+        note(f"Shorter texts are padded to {length} tokens, and no input tells the model so.")
+    padding = Padding(own.direction, own.pad_id, own.pad_type_id, own.pad_token, length)
+    encoded = compiled.encode_batch(texts, padding=padding, truncation=Truncation(length))
+    mask = np.array([each.attention_mask for each in encoded])
+    values = {
+        "ids": np.array([each.ids for each in encoded]),
+        "types": np.array([each.type_ids for each in encoded]),
+        "mask": mask,
+        "positions": np.maximum(mask.cumsum(axis=1) - 1, 0),
+        "lengths": mask.sum(axis=1),
+    }
+    feeds = {}
+    for port in ports:
+        array = values[roles[port["id"]]].astype(port["dtype"])
+        feeds[port["id"]] = np.ascontiguousarray(array.T) if port.get("batch_axis") == 1 else array
+    return feeds
+
+
+def _fixed_length(port: Mapping[str, Any]) -> int | None:
+    size: int | None = port["shape"][0 if port.get("batch_axis") == 1 else 1]
+    return size
+
+
+def _roles(ports: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    roles, others = {}, []
+    for port in ports:
+        name, shape = port.get("signature_name", port["name"]).lower(), port["shape"] or ()
+        if holds_lengths(name, port["dtype"], shape):
+            roles[port["id"]] = "lengths"
+        elif len(shape) == 2:
+            roles[port["id"]] = next((_ROLES[word] for word in _ROLES if word in name), "ids")
+        else:
+            others.append(port["name"])
+    ids = [port["name"] for port in ports if roles.get(port["id"]) == "ids"]
+    if others or len(ids) != 1:
+        unknown = others or ids or [port["name"] for port in ports]
+        raise ValueError(
+            f"Text fills one input of tokens, and its mask, types, positions and lengths. It "
+            f"cannot be told what goes into {unknown[:5]}. Give arrays in an .npz file."
+        )
+    return roles
