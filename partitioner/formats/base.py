@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from partitioner.errors import StagecutError, summarise
 from partitioner.graph.graph import Graph, Tensor
+from partitioner.graph.processing import Processing
 from partitioner.graph.traits import TRAITS, Traits
 from partitioner.plan.wiring import WiredStage
 
@@ -21,7 +22,8 @@ Arrays = Mapping[str, NDArray[Any]]
 class Found:
     """A model's format, and where its files lie once they are unpacked.
 
-    `stamp` is that of the source when it was unpacked.
+    `stamp` is that of the source when it was unpacked. `folders` are those that it came in, from
+    the outside in.
     """
 
     format: str
@@ -29,6 +31,7 @@ class Found:
     weights: Path | None = None
     note: str | None = None
     stamp: tuple[int, ...] = ()
+    folders: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Source:
     """A model's files, and the choices that reading them takes.
 
     `samples` are the user's own inputs. They give the shapes that `input_shapes` leaves out, and
-    the types that only running the model can tell.
+    the types that only running the model can tell. `dims` are sizes by their names.
     """
 
     path: Path
@@ -48,6 +51,7 @@ class Source:
     modules: tuple[str, ...] = ()
     samples: Arrays | None = None
     found: Found | None = None
+    dims: dict[str, int] = field(default_factory=dict)
 
     def stamp(self) -> tuple[int, ...]:
         """Changes when one of its files is saved again."""
@@ -104,6 +108,15 @@ class OpenModel(Protocol):
     def cut(self, stage: WiredStage) -> Piece: ...
 
 
+@dataclass(frozen=True)
+class Described:
+    """What a model's files say of its processing. `tokenizer` is the text of a tokenizer.json."""
+
+    processing: Processing = field(default_factory=Processing)
+    tokenizer: str | None = None
+    notes: tuple[str, ...] = ()
+
+
 class Format(Traits, ABC):
     """How the models of one format are recognised and opened. Only `open` may load a framework."""
 
@@ -117,6 +130,10 @@ class Format(Traits, ABC):
 
     @abstractmethod
     def open(self, source: Source) -> OpenModel: ...
+
+    def describe(self, path: Path, model: OpenModel) -> Described:
+        """What the model's own file says, in a way that only this format has."""
+        return Described()
 
     def marked_models(self, files: Sequence[Path]) -> list[Path]:
         """Models that the names in a folder mark. They go before any other file there."""

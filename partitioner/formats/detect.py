@@ -1,6 +1,7 @@
 """Find the model in a file or folder by its content. Names and extensions decide nothing."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from partitioner import limits
@@ -110,7 +111,9 @@ def _locate(path: Path, name: str, within: Path | None, level: int) -> Found:
             raise limits.too_large(f"'{name}' nests", level + 1, _MOST_ARCHIVE_LEVELS, "archives")
         path, level = unpack(path, name, within), level + 1
     found = _only_model(path, name)
-    return _locate(found.path, name, within, level) if found.format == ZIP else found
+    if found.format == ZIP:
+        found = _locate(found.path, name, within, level)
+    return replace(found, folders=(path, *found.folders))
 
 
 def _only_model(folder: Path, name: str) -> Found:

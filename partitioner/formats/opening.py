@@ -2,32 +2,55 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TypedDict
 
 from partitioner import formats
-from partitioner.formats.base import OpenModel, Source
+from partitioner.formats import sidecars
+from partitioner.formats.base import Found, OpenModel, Source
 from partitioner.formats.detect import locate
 from partitioner.formats.gpu import hide_gpus
 from partitioner.graph.stored import GraphDict
 from partitioner.progress import Progress
 
 
+class Reading(TypedDict):
+    graph: GraphDict
+    tokenizer: str | None
+    notes: list[str]
+
+
 def open_model(source: Source) -> OpenModel:
-    # The reference is the CPU's, and where Keras sees a GPU it traces recurrent layers into cuDNN
-    # ops that no converter takes.
-    hide_gpus()
+    return _open(source, _present(source))
+
+
+def _present(source: Source) -> Found:
     found = source.found
     # A copy of a model may outlive what was unpacked for it, and its file may have been saved anew.
     if found is None or not found.path.exists() or source.stamp() != found.stamp:
-        found = locate(source)
+        return locate(source)
+    return found
+
+
+def _open(source: Source, found: Found) -> OpenModel:
+    # The reference is the CPU's, and where Keras sees a GPU it traces recurrent layers into cuDNN
+    # ops that no converter takes.
+    hide_gpus()
     return formats.get(found.format).open(replace(source, path=found.path, weights=found.weights))
 
 
-def unpack_model(_: Progress, source: Source, folder: Path) -> tuple[str, str, str, str | None]:
+def unpack_model(
+    _: Progress, source: Source, folder: Path
+) -> tuple[str, str, str, str | None, list[str]]:
     """The fields of its `Found`, as text."""
     found = locate(source, folder)
-    return found.format, str(found.path), str(found.weights or ""), found.note
+    folders = list(map(str, found.folders))
+    return found.format, str(found.path), str(found.weights or ""), found.note, folders
 
 
-def read_graph(progress: Progress, source: Source) -> GraphDict:
+def read_graph(progress: Progress, source: Source) -> Reading:
     progress.update(0.1, f"Reading {source.name}")
-    return open_model(source).graph.to_dict()
+    found = _present(source)
+    model = _open(source, found)
+    described = sidecars.describe(found, model)
+    graph = replace(model.graph, processing=described.processing)
+    return {"graph": graph.to_dict(), "tokenizer": described.tokenizer, "notes": [*described.notes]}

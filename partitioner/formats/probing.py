@@ -8,9 +8,12 @@ import numpy as np
 
 from partitioner.errors import StagecutError, is_out_of_memory, summarise
 from partitioner.formats.base import Arrays, Source
-from partitioner.graph.examples import BatchAxes, DimensionNames, Examples, candidate_examples
+from partitioner.graph.dimensions import DimensionNames
+from partitioner.graph.examples import BatchAxes, Examples, candidate_examples
 from partitioner.graph.graph import Port, Shape, Tensor
-from partitioner.runtime.inputs import match_inputs
+from partitioner.runtime.inputs import holds_lengths, match_inputs, sequence_length
+
+_RANDOM_RUNS = 9
 
 Evaluate = Callable[[Arrays, Sequence[str]], Arrays]
 
@@ -35,13 +38,18 @@ class Probe:
             if name in self.declared and self.declared[name] is None:
                 is_fixed = name in source.input_shapes and shape
                 self.declared[name] = (None, *shape[1:]) if is_fixed else (None,) * len(shape)
-        self._candidates = list(candidate_examples(self.declared, given, dimension_names or {}))
+        names = dimension_names or {}
+        self._candidates = list(candidate_examples(self.declared, given, names, source.dims))
         self.examples = self._candidates[0]
 
     @property
     def batch_axes(self) -> BatchAxes:
         """By tensor, as `Graph` has them."""
         return {tensor.id: self.examples.batch_axes[name] for name, tensor in self._inputs.items()}
+
+    @property
+    def dimensions(self) -> dict[str, tuple[str | None, ...]]:
+        return {tensor.id: self.examples.dimensions[name] for name, tensor in self._inputs.items()}
 
     def choose_examples(self, run: Callable[[Arrays], object]) -> None:
         """Take the first way of sizing the inputs with which the model runs, if there is one."""
@@ -63,10 +71,12 @@ class Probe:
         wanted: Collection[str],
         evaluate: Evaluate,
         must_run: bool = False,
+        is_random: bool = False,
     ) -> dict[str, Tensor]:
         """Fill in what is unknown of the wanted tensors.
 
-        With `must_run`, inference has failed, and a failed run is the user's answer.
+        With `must_run`, inference has failed, and a failed run is the user's answer. Where noise
+        may decide a size, the median of several runs is taken.
         """
         fed = {
             tensor.id: replace(tensors[tensor.id], example=self.examples.shapes[name])
@@ -78,18 +88,24 @@ class Probe:
         if not missing:
             return found
         try:
-            results = evaluate(self._feeds(self.examples, 1), missing)
+            feeds = self._feeds(self.examples, 1)
+            runs = [
+                {key: _as_seen(found[key], x) for key, x in evaluate(feeds, missing).items()}
+                for _ in range(_RANDOM_RUNS if is_random else 1)
+            ]
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             if not must_run:
                 return found  # made-up values may fail a check that real ones pass
             raise self.examples.failure(summarise(error, 300)) from None
-        return found | {key: _as_seen(found[key], value) for key, value in results.items()}
+        runs.sort(key=lambda seen: sum(tensor.elements for tensor in seen.values()))
+        return found | runs[len(runs) // 2]
 
     def _feeds(self, examples: Examples, batch_size: int) -> Arrays:
         """The user's first sample where it has the example's shape, and ones otherwise."""
         feeds = {}
+        length = sequence_length(shape or () for shape in examples.shapes.values())
         for name, tensor in self._inputs.items():
             shape, axis = examples.shapes[name] or (), examples.batch_axes[name]
             array = self._samples.get(name)
@@ -98,6 +114,8 @@ class Probe:
             if array is None or array.shape != shape:
                 is_text = tensor.dtype == "string"
                 array = np.full(shape, "1", object) if is_text else np.ones(shape, tensor.dtype)
+                if length and holds_lengths(name, tensor.dtype, shape):
+                    array[:] = length
             feeds[tensor.id] = array if axis is None else array.repeat(batch_size, axis)
         return feeds
 

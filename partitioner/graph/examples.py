@@ -1,21 +1,25 @@
 """Concrete sizes for inputs that have dynamic dimensions."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from partitioner.errors import StagecutError
+from partitioner.graph.dimensions import (
+    DimensionNames,
+    check_dims,
+    name_axes,
+    open_axes,
+    size_of,
+)
 from partitioner.graph.graph import Shape, leading_batch_axis
 from partitioner.wording import name_some, setting
 
 # One unknown dimension is a sequence length, for which any value gives a fair test.
 ASSUMED_LENGTH = 32
-# A decoder's mask is as long as its cache and its new tokens together, or its cache starts empty.
-_OTHER_LENGTHS = (2 * ASSUMED_LENGTH, 0)
 _MOST_LENGTHS_TRIED = 6
 
 Sizes = tuple[int, ...]
 BatchAxes = dict[str, int | None]
-DimensionNames = Mapping[str, Sequence[str | None]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Examples:
     shapes: dict[str, Sizes | None]
     batch_axes: BatchAxes
     guessed: tuple[str, ...] = ()
+    dimensions: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
 
     @property
     def complete(self) -> bool:
@@ -40,7 +45,7 @@ class Examples:
             by_shape.setdefault(self.shapes[name], []).append(name)
         return tuple(
             f"The length of {name_some(names, 3)} is dynamic. Figures assume the shape "
-            f"{show_shape(shape)}; give an input shape to change that."
+            f"{show_shape(shape)}; give real samples or a size to change that."
             for shape, names in by_shape.items()
         )
 
@@ -92,20 +97,30 @@ def with_batch(shape: Sizes, axis: int | None, size: int) -> Sizes:
 
 
 def candidate_examples(
-    declared: Mapping[str, Shape | None], given: Mapping[str, Sizes], names: DimensionNames
+    declared: Mapping[str, Shape | None],
+    given: Mapping[str, Sizes],
+    names: DimensionNames,
+    dims: Mapping[str, int],
 ) -> Iterator[Examples]:
-    """The ways to size the inputs, the likeliest first. Only running the model can tell which."""
+    """The ways to size the inputs, the likeliest first. Only running the model can tell which.
+
+    `dims` are sizes by name, and go over the `given` shapes.
+    """
     _check_given(declared, given)
     named_axes = _batch_axes(declared, names)
-    first = _sized(declared, given, named_axes)
+    first = _sized(declared, given, named_axes, names, dims)
+    check_dims(dims, *_lengths_and_batches(first))
     yield first
     if not first.complete:
         return
     if (moved_axes := _with_inner_batch(declared, named_axes)) != named_axes:
-        yield _sized(declared, given, moved_axes)
+        yield _sized(declared, given, moved_axes, names, dims)
     lengths = _guessed_lengths(declared, first, names)
-    if len(lengths) > 1:
-        for size in _OTHER_LENGTHS:
+    if len(lengths) + len(dims) > 1:
+        # A decoder's mask is as long as its cache and its new tokens together, or its cache
+        # starts empty.
+        together = (sum(dims.values()) or ASSUMED_LENGTH) + ASSUMED_LENGTH * (len(lengths) > 1)
+        for size in dict.fromkeys((together, 2 * ASSUMED_LENGTH, 0)):
             for places in lengths[:_MOST_LENGTHS_TRIED]:
                 changed = {n: with_batch(first.shapes[n] or (), axis, size) for n, axis in places}
                 yield replace(first, shapes=first.shapes | changed)
@@ -156,26 +171,53 @@ def _with_inner_batch(declared: Mapping[str, Shape | None], axes: BatchAxes) -> 
     return axes | inner
 
 
-def _open_axes(shape: Shape, batch_axis: int | None) -> list[int]:
-    return [axis for axis, size in enumerate(shape) if size is None and axis != batch_axis]
+def _lengths_and_batches(examples: Examples) -> tuple[list[str], list[str]]:
+    lengths, batches = dict[str, None](), dict[str, None]()
+    for name, dimensions in examples.dimensions.items():
+        for axis, dimension in enumerate(dimensions):
+            if dimension:
+                (batches if axis == examples.batch_axes[name] else lengths)[dimension] = None
+    return list(lengths), list(batches)
 
 
 def _sized(
-    declared: Mapping[str, Shape | None], given: Mapping[str, Sizes], batch_axes: BatchAxes
+    declared: Mapping[str, Shape | None],
+    given: Mapping[str, Sizes],
+    batch_axes: BatchAxes,
+    own_names: DimensionNames,
+    dims: Mapping[str, int],
 ) -> Examples:
+    names = {
+        name: name_axes(name, shape or (), own_names.get(name, ()), batch_axes[name])
+        for name, shape in declared.items()
+    }
+    sizes = {
+        dimension: size
+        for name, shape in reversed([*given.items()])
+        for axis, (dimension, size) in enumerate(zip(names[name], shape, strict=False))
+        if dimension and axis != batch_axes[name]
+    }
+    sizes |= dims
     shapes: dict[str, Sizes | None] = {}
     guessed = []
     for name, shape in declared.items():
-        axis = batch_axes[name]
-        if name in given:
-            shapes[name] = with_batch(given[name], axis, 1)
-        elif shape is None or len(_open_axes(shape, axis)) > 1:
+        filled = [*given.get(name, shape or ())]
+        axes, is_guess = open_axes(shape or (), batch_axes[name]), False
+        for axis in axes:
+            dimension = names[name][axis]
+            if dimension in dims or name not in given:
+                filled[axis] = size_of(dimension, sizes)
+                # Only the file can say that two inputs share a length.
+                is_stated = dimension in dims or dimension in own_names.get(name, ())
+                is_guess |= filled[axis] is None or not is_stated
+        is_open = any(filled[axis] is None for axis in axes)
+        if name not in given and (shape is None or (is_open and len(axes) > 1)):
             shapes[name] = None
-        else:
-            filled = tuple(ASSUMED_LENGTH if size is None else size for size in shape)
-            shapes[name] = with_batch(filled, axis, 1)
-            guessed += [name] if _open_axes(shape, axis) else []
-    return Examples(shapes, batch_axes, tuple(guessed))
+            continue
+        example = tuple(ASSUMED_LENGTH if size is None else size for size in filled)
+        shapes[name] = with_batch(example, batch_axes[name], 1)
+        guessed += [name] if is_guess and len(axes) == 1 else []
+    return Examples(shapes, batch_axes, tuple(guessed), names)
 
 
 def _guessed_lengths(
@@ -184,7 +226,7 @@ def _guessed_lengths(
     """For each length, the inputs and axes that have it: by its name, or else by equal shapes."""
     places: dict[Hashable, list[tuple[str, int]]] = {}
     for name in examples.guessed:
-        (axis,) = _open_axes(declared[name] or (), examples.batch_axes[name])
+        (axis,) = open_axes(declared[name] or (), examples.batch_axes[name])
         own_name = names[name][axis] if names.get(name) else None
         places.setdefault(own_name or declared[name], []).append((name, axis))
     return list(places.values())

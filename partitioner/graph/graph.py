@@ -8,12 +8,16 @@ from functools import cached_property
 
 from partitioner.errors import StagecutError, require_version
 from partitioner.graph.columns import Columns
+from partitioner.graph.processing import Processing
 from partitioner.graph.receptive import ReceptiveFields
 from partitioner.graph.stored import (
     Attributes,
     GraphDict,
+    InputDict,
     NodeDict,
     PortDict,
+    SampleFacts,
+    SampleKind,
     TensorDict,
     TensorKind,
 )
@@ -155,8 +159,8 @@ class Blocker:
 class Graph:
     """`nodes` are in topological order. FLOPs and bytes are for the tensors' example shapes.
 
-    `batch_axes` gives each input tensor's batch axis, or None if it has none. `guessed` names the
-    inputs whose example has a length that nobody gave.
+    `batch_axes` gives each input tensor's batch axis, or None if it has none, and `dimensions` the
+    names of its open axes. `guessed` names the inputs whose example has a length that nobody gave.
     """
 
     name: str
@@ -171,6 +175,9 @@ class Graph:
     signatures: tuple[str, ...] = ()
     batch_axes: dict[str, int | None] = field(default_factory=dict)
     guessed: tuple[str, ...] = ()
+    dimensions: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
+    processing: Processing = field(default_factory=Processing)
+    samples: SampleFacts | None = None
 
     @property
     def traits(self) -> Traits:
@@ -239,6 +246,22 @@ class Graph:
         leading = {shape[0] for shape in shapes if shape and len(shape) > 1}
         return (leading.pop() or 1) if len(leading) == 1 else 1
 
+    @property
+    def dims(self) -> dict[str, int | None]:
+        """The size that figures take for each named dimension but the batch."""
+        sizes: dict[str, int | None] = {}
+        for port in self.inputs:
+            example = self.tensors[port.tensor].example
+            for axis, name in enumerate(self.dimensions.get(port.tensor, ())):
+                if name and axis != self.batch_axis(port) and sizes.get(name) is None:
+                    sizes[name] = example[axis] if example else None
+        return sizes
+
+    @property
+    def sample_kind(self) -> SampleKind:
+        """What its sizes rest on, and what it is timed with."""
+        return "real" if self.samples and self.samples["fit"] else "generated"
+
     def batch_axis(self, port: Port) -> int | None:
         return self.batch_axes.get(port.tensor, leading_batch_axis(self.tensors[port.tensor].shape))
 
@@ -270,13 +293,17 @@ class Graph:
         def port(item: Port) -> PortDict:
             return {"name": item.name, **self.tensors[item.tensor].to_dict()}
 
+        def fed(item: Port) -> InputDict:
+            names = list(self.dimensions.get(item.tensor, ()))
+            return {**port(item), "batch_axis": self.batch_axis(item), "dimensions": names}
+
         return {
             "version": GRAPH_VERSION,
             "name": self.name,
             "format": self.format,
             "params": self.params,
             "flops": self.flops,
-            "inputs": [{**port(item), "batch_axis": self.batch_axis(item)} for item in self.inputs],
+            "inputs": [fed(item) for item in self.inputs],
             "outputs": [port(item) for item in self.outputs],
             "runnable": not self.blockers,
             "blockers": [
@@ -286,6 +313,9 @@ class Graph:
             "notes": list(self.notes),
             "shapes_needed": self.shapes_needed,
             "shapes_guessed": list(self.guessed),
+            "dims": self.dims,
+            "processing": self.processing,
+            "samples": self.samples,
             "signatures": list(self.signatures),
             "markers": [
                 {"name": m.name, "source": m.source, "sink": m.sink, "bypassed": m.bypassed}
@@ -340,4 +370,7 @@ class Graph:
             signatures=tuple(data["signatures"]),
             batch_axes={p["id"]: p["batch_axis"] for p in data["inputs"] if "batch_axis" in p},
             guessed=tuple(data.get("shapes_guessed", ())),
+            dimensions={p["id"]: tuple(p.get("dimensions", ())) for p in data["inputs"]},
+            processing=data.get("processing", {}),
+            samples=data.get("samples"),
         )

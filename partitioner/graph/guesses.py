@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from partitioner.errors import StagecutError
-from partitioner.graph.examples import guess_remedy, show_shape
+from partitioner.graph.dimensions import open_axes
+from partitioner.graph.examples import Sizes, guess_remedy, show_shape
 from partitioner.graph.graph import Graph
 from partitioner.wording import name_some, setting
 
@@ -19,9 +20,20 @@ def require_shapes(graph: Graph) -> None:
         raise StagecutError(
             "shape_needed",
             f"The model does not fix the size of {name_some(needed)}, whose shape is "
-            f"{show_shape(shape)}. Give one, for example with {remedy}.",
+            f"{show_shape(shape)}. Give one, for example with {remedy}, or samples (`inputs`).",
             {"inputs": needed},
         )
+
+
+def settled_shapes(graph: Graph) -> dict[str, Sizes]:
+    """The shapes of the inputs that are open in the file, and that something else has sized."""
+    shapes = {}
+    for port in graph.inputs:
+        tensor = graph.tensors[port.tensor]
+        is_open = open_axes(tensor.shape or (), graph.batch_axis(port))
+        if is_open and tensor.example is not None and port.name not in graph.guessed:
+            shapes[port.name] = tensor.example
+    return shapes
 
 
 @contextmanager

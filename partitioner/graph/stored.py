@@ -4,6 +4,9 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from partitioner.graph.processing import Processing
+
+SampleKind = Literal["real", "generated"]
 TensorKind = Literal["value", "mask", "control"]
 # A layer's or operator's settings, under the names that its format gives them.
 Attributes = dict[str, Any]
@@ -24,6 +27,17 @@ class PortDict(TensorDict):
 
 class InputDict(PortDict):
     batch_axis: NotRequired[int | None]
+    dimensions: NotRequired[list[str | None]]
+
+
+class SampleFacts(TypedDict):
+    """A model's own samples. They `fit` unless it was given other sizes than theirs."""
+
+    name: str
+    count: int
+    labelled: bool
+    fit: bool
+    digest: str
 
 
 class WeightDict(TypedDict):
@@ -85,6 +99,9 @@ class GraphDict(TypedDict):
     notes: list[str]
     shapes_needed: list[str]
     shapes_guessed: NotRequired[list[str]]
+    dims: NotRequired[dict[str, int | None]]
+    processing: NotRequired[Processing]
+    samples: NotRequired[SampleFacts | None]
     signatures: list[str]
     markers: list[MarkerDict]
     nodes: list[NodeDict]

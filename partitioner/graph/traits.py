@@ -16,6 +16,10 @@ class Traits:
     # Where an image's channels are, unless a node says otherwise.
     channels_first = False
     trains = False
+    # Whether some sizes are learnt by running the model, so that samples may change them.
+    is_probed = True
+    # Whether it runs any batch, whatever its input declares.
+    takes_any_batch = False
     # The ops that can be sliced into parts.
     sliceable: tuple[str, ...] = ()
 

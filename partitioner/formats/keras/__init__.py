@@ -36,6 +36,8 @@ class Keras(Format):
     default_target = "tf"
     frameworks = ("tensorflow",)
     trains = True
+    is_probed = False
+    takes_any_batch = True
     sliceable = ("Dense", "EinsumDense", "Matmul")
     signatures = (
         ("hdf5", rb"\x89HDF\r\n\x1a\n"),

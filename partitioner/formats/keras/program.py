@@ -54,7 +54,8 @@ class Program:
     symbols: Values = field(default_factory=dict)
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
-    output_masks: dict[str, str] = field(default_factory=dict)
+    # The mask that each tensor is left with.
+    masks: dict[str, str] = field(default_factory=dict)
     markers: list[Marker] = field(default_factory=list)
     blockers: list[Blocker] = field(default_factory=list)
 

@@ -73,6 +73,7 @@ class KerasModel:
             repairs=(*self._factory.repairs, *self._wrapped_repairs),
             notes=probe.examples.notes,
             batch_axes=probe.batch_axes,
+            dimensions=probe.dimensions,
             guessed=probe.examples.guessed,
         )
 

@@ -76,8 +76,7 @@ class _Tracer:
         program = self._program
         program.inputs = self._ports(self._architecture.inputs)
         program.outputs = self._ports(self._architecture.outputs)
-        results = [port.tensor for port in program.outputs]
-        program.output_masks = {t: self._masks[t] for t in results if t in self._masks}
+        program.masks = self._masks
         program.blockers = [Blocker(*key, tuple(nodes)) for key, nodes in self._blocked.items()]
         return program
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+import onnxruntime
 
 from partitioner.errors import StagecutError, summarise
 from partitioner.formats.base import Arrays, Piece, Source, damaged
@@ -53,6 +54,9 @@ class OnnxModel:
         probe = Probe(source, inputs, ends, {v.name: inference.dimension_names(v) for v in fed})
         tensors = self._infer(probe.declared)
         operators = read_operators(self._model)
+        if is_random := any(operator.attrs.get("random") for operator in operators):
+            # Noise may decide a size, and a profile is found again only by the same sizes.
+            onnxruntime.set_seed(0)
         sequences = {key for key, tensor in tensors.items() if tensor.dtype == SEQUENCE}
         self._operators = OperatorGraph(operators, inputs, outputs, stored, sequences)
         recorded = {value.name: describe(value) for value in graph.value_info} | ends
@@ -69,7 +73,9 @@ class OnnxModel:
         concrete = self._infer(probe.examples.shapes)
         tensors = {k: replace(t, example=concrete.get(k, t).example) for k, t in tensors.items()}
         if not blockers and probe.examples.complete:
-            tensors = probe.complete(tensors, self._operators.visible, self.evaluate)
+            tensors = probe.complete(
+                tensors, self._operators.visible, self.evaluate, is_random=is_random
+            )
         if not blockers:
             tensors |= self._typed_by_runtime(tensors)
         self.graph = Graph(
@@ -81,6 +87,7 @@ class OnnxModel:
             blockers=tuple(blockers),
             notes=(*probe.examples.notes, *_default_notes(self._model, stored)),
             batch_axes=probe.batch_axes,
+            dimensions=probe.dimensions,
             guessed=probe.examples.guessed,
         )
 

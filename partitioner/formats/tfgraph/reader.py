@@ -95,6 +95,7 @@ class GraphModel:
             notes=(*loaded.notes, *probe.examples.notes),
             signatures=loaded.signatures,
             batch_axes=probe.batch_axes,
+            dimensions=probe.dimensions,
             guessed=probe.examples.guessed,
         )
 

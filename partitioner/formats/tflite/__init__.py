@@ -1,9 +1,10 @@
 """TFLite models."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from partitioner.deferred import Deferred
-from partitioner.formats.base import Format, OpenModel, Source, register
+from partitioner.formats.base import Described, Format, OpenModel, Source, register
 from partitioner.graph.traits import TFLITE_FILE
 
 if TYPE_CHECKING:
@@ -22,3 +23,6 @@ class Tflite(Format):
 
     def open(self, source: Source) -> OpenModel:
         return _reader.TfliteModel(source)
+
+    def describe(self, path: Path, model: OpenModel) -> Described:
+        return _reader.describe(path, model)

@@ -8,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from partitioner.errors import summarise
-from partitioner.formats.base import Arrays, Source, damaged
+from partitioner.formats.base import Arrays, Described, OpenModel, Source, damaged
 from partitioner.formats.operators import (
     Operator,
     OperatorGraph,
@@ -18,7 +20,7 @@ from partitioner.formats.operators import (
     product_flops,
 )
 from partitioner.formats.probing import Probe
-from partitioner.formats.tflite import flatbuffer
+from partitioner.formats.tflite import described, flatbuffer
 from partitioner.formats.tflite.fields import indices
 from partitioner.formats.tflite.original import Original
 from partitioner.formats.tflite.piece import TflitePiece, write_piece
@@ -71,13 +73,14 @@ class TfliteModel:
         self.graph = Graph(
             source.name,
             "tflite",
-            tuple(map(self._with_signature_name, nodes)),
+            tuple(map(self._with_port_facts, nodes)),
             ports,
             self._operators.outputs,
             blockers=tuple(blockers),
             notes=probe.examples.notes,
             signatures=self._main.signature_keys,
             batch_axes=probe.batch_axes,
+            dimensions=probe.dimensions,
             guessed=probe.examples.guessed,
         )
 
@@ -93,9 +96,21 @@ class TfliteModel:
         tensors |= {key: key for key in main.inputs}
         return {tensors.get(name, name): value for name, value in given.items()}
 
-    def _with_signature_name(self, node: Node) -> Node:
-        names = node.is_input and self._main.input_names.get(node.outputs[0].id)
-        return replace(node, attrs={"signature_name": names[0]}) if names else node
+    def _with_port_facts(self, node: Node) -> Node:
+        main, attrs = self._main, dict(node.attrs)
+        if names := node.is_input and main.input_names.get(node.outputs[0].id):
+            attrs["signature_name"] = names[0]
+        for tensor in node.outputs:
+            stated = main.native.tensors[main.index[tensor.id]].quantization
+            is_port = tensor.id in main.inputs or tensor.id in main.outputs
+            if is_port and "int" in tensor.dtype and stated and np.shape(stated.scale) == (1,):
+                zero_point = next(iter(indices(stated.zeroPoint)), 0)
+                pair = [float(stated.scale[0]), zero_point]
+                attrs.setdefault("port_quantisation", {})[tensor.id] = pair
+        return replace(node, attrs=attrs)
+
+    def describe(self, path: Path) -> Described:
+        return described.describe(path, self._main, self.graph)
 
     def _read_graph(self) -> dict[str, Tensor]:
         main = self._main
@@ -212,6 +227,11 @@ class TfliteModel:
     def cut(self, stage: WiredStage) -> TflitePiece:
         natives = [operator.native for operator in self._operators.operators_of(stage.nodes)]
         return write_piece(self._path, self._main, natives, stage.inputs, stage.outputs)
+
+
+def describe(path: Path, model: OpenModel) -> Described:
+    assert isinstance(model, TfliteModel)
+    return model.describe(path)
 
 
 def _tensor(key: str, tensor: Any) -> Tensor:

@@ -13,6 +13,8 @@ class Entry:
     name: str
     summary: str
     application: str | None = None
+    # How its ImageNet weights expect pixels to be scaled.
+    pixels: str = ""
 
 
 MODELS = {
@@ -30,14 +32,19 @@ MODELS = {
         Entry("lstm-attention", "An encoder and decoder with additive attention and masks."),
         Entry("transformer", "An encoder of six blocks over tokens."),
         Entry("resnet18-gn", "ResNet-18 with group normalisation, for 100 classes."),
-        Entry("resnet50", "Fifty layers with residual connections.", "ResNet50"),
-        Entry("mobilenet-v2", "Inverted residuals, made for phones.", "MobileNetV2"),
-        Entry("inception-v3", "Wide blocks of parallel branches.", "InceptionV3"),
-        Entry("densenet121", "Every layer of a block feeds all later ones.", "DenseNet121"),
+        Entry("resnet50", "Fifty layers with residual connections.", "ResNet50", "caffe"),
+        Entry("mobilenet-v2", "Inverted residuals, made for phones.", "MobileNetV2", "signed"),
+        Entry("inception-v3", "Wide blocks of parallel branches.", "InceptionV3", "signed"),
         Entry(
-            "efficientnet-b0", "Inverted residuals with squeeze and excitation.", "EfficientNetB0"
+            "densenet121", "Every layer of a block feeds all later ones.", "DenseNet121", "imagenet"
         ),
-        Entry("vgg16", "A plain chain with very large dense layers.", "VGG16"),
+        Entry(
+            "efficientnet-b0",
+            "Inverted residuals with squeeze and excitation.",
+            "EfficientNetB0",
+            "raw",
+        ),
+        Entry("vgg16", "A plain chain with very large dense layers.", "VGG16", "caffe"),
     )
 }
 

@@ -7,7 +7,9 @@ import keras
 import numpy as np
 
 from partitioner.errors import StagecutError, summarise
+from partitioner.formats.sidecars import add_to_keras_file
 from partitioner.formats.zoo import Entry, architectures
+from partitioner.graph.processing import SCALINGS, Processing, with_picture
 from partitioner.progress import Progress
 
 SEED = 0
@@ -17,6 +19,18 @@ _CALIBRATION_PIXELS = 2 * 224 * 224
 def save_model(progress: Progress, entry: Entry, path: Path, weights: str | None) -> None:
     progress.update(0.05, f"Building {entry.name}")
     make_model(entry, weights).save(path)
+    if weights:
+        add_to_keras_file(path, _imagenet_processing(progress, entry), None)
+
+
+def _imagenet_processing(progress: Progress, entry: Entry) -> Processing:
+    processing = with_picture({}, 0, SCALINGS[entry.pixels])
+    try:
+        named = keras.applications.imagenet_utils.decode_predictions(np.eye(1000), top=1)
+    except Exception as error:
+        progress.notice(f"ImageNet's class names could not be downloaded: {summarise(error, 200)}")
+        return processing
+    return {**processing, "classes": [name.replace("_", " ") for ((_, name, _),) in named]}
 
 
 def make_model(entry: Entry, weights: str | None = None, **options: Any) -> Any:

@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 from partitioner.plan import runtimes
 from partitioner.targets import litert
 from tests.support.models import assert_close, noise, open_here
-from tests.support.tflite import chain, converted, stage_files, traced, unpacked
+from tests.support.tflite import chain, converted, pack, stage_files, traced, unpacked
 
 
 @pytest.fixture(scope="module")
@@ -66,23 +66,6 @@ def test_metadata_is_kept_unless_it_lists_positions(tmp_path):
     first, second = litert.export(opened.cut(stage), tmp_path / "s", runtimes.get("litert")).notes
     assert "'OfflineMemoryAllocation' is left out" in first
     assert "'TFLITE_METADATA' is left out, as it cannot be read" in second
-
-
-def pack(builder, value):
-    """Text, a list of tables, or a table as a dict by slot."""
-    if isinstance(value, str):
-        return builder.CreateString(value)
-    if isinstance(value, list):
-        items = [pack(builder, item) for item in value]
-        builder.StartVector(4, len(items), 4)
-        for item in reversed(items):
-            builder.PrependUOffsetTRelative(item)
-        return builder.EndVector()
-    fields = {slot: pack(builder, item) for slot, item in value.items()}
-    builder.StartObject(10)
-    for slot, offset in fields.items():
-        builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
-    return builder.EndObject()
 
 
 def tables(table, slot):

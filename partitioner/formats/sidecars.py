@@ -1,0 +1,134 @@
+"""The files that come with a model and say how it is fed and what it answers."""
+
+import json
+import re
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, cast
+
+from pydantic import TypeAdapter, ValidationError
+
+from partitioner import limits
+from partitioner.errors import StagecutError, require_version, summarise
+from partitioner.formats import checkpoint_configs, tokenizer_files
+from partitioner.formats.archives import files_in
+from partitioner.formats.base import FORMATS, Described, Found, OpenModel
+from partitioner.formats.detect import head
+from partitioner.graph.fitting import misfit
+from partitioner.graph.processing import PROCESSING_VERSION, Processing, StoredProcessing
+
+PROCESSING_NAME, TOKENIZER_NAME = "processing.json", "tokenizer.json"
+_UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, RecursionError, ZeroDivisionError)
+
+
+def describe(found: Found, model: OpenModel) -> Described:
+    """Later sources go over earlier ones. What does not suit the model is left out, with a note."""
+    files, graph = _files_with(found), model.graph
+    readers: dict[str, Callable[[Path], Described]] = {
+        "labels.txt": lambda path: Described({"classes": read_class_names(path)}),
+        "config.json": lambda path: Described(checkpoint_configs.classes(_json(path))),
+        "preprocessor_config.json": lambda p: Described(checkpoint_configs.pictures(_json(p))),
+        TOKENIZER_NAME: lambda path: read_tokenizer(path, files.get("tokenizer_config.json")),
+        "metadata": lambda path: FORMATS[found.format].describe(path, model),
+        PROCESSING_NAME: lambda path: Described(_read_processing(path)),
+    }
+    files["metadata"] = found.path
+    processing, tokenizer, notes = Processing(), None, []
+    for name in filter(files.__contains__, readers):
+        try:
+            part = readers[name](files[name])
+            checked = TypeAdapter(Processing).validate_python(part.processing)
+        except _UNREADABLE as error:
+            notes.append(f"The model's {name} is not used: {_cause(error)}.")
+            continue
+        tokenizer = part.tokenizer or tokenizer
+        notes += part.notes
+        for key, value in checked.items():
+            single = cast(Processing, {key: value})
+            if problem := misfit(graph, single):
+                notes.append(f"Part of the model's {name} is not used. {problem}")
+            elif key != "tokenizer" or tokenizer:
+                processing |= single
+    return Described(processing, tokenizer if "tokenizer" in processing else None, tuple(notes))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"at '{'.'.join(map(str, first['loc']))}', {first['msg'].lower()}"
+    return summarise(error, 150).rstrip(".")
+
+
+def _files_with(found: Found) -> dict[str, Path]:
+    """By their names in lower case. The one nearest to the model wins."""
+    files = [path for folder in found.folders[:-1] for path in files_in(folder)]
+    above = [found.path, *found.path.parents]
+    if found.folders:
+        places = above[: above.index(found.folders[-1]) + 1]
+    else:
+        # Any folder may hold a labels.txt, so a lone file's neighbours count only in a checkpoint.
+        near = above[1 : 3 if found.path.parent.name == "onnx" else 2]
+        places = near if any(_is_checkpoint(folder) for folder in near) else []
+    for folder in filter(Path.is_dir, reversed(places)):
+        files += filter(Path.is_file, sorted(folder.iterdir()))
+    return {path.name.lower(): path for path in files}
+
+
+def _is_checkpoint(folder: Path) -> bool:
+    config = folder / "config.json"
+    return config.is_file() and b'"model_type"' in head(config, limits.MAX_PROCESSING_BYTES)
+
+
+def _content(path: Path) -> bytes:
+    if (size := path.stat().st_size) > limits.MAX_PROCESSING_BYTES:
+        raise ValueError(
+            f"it has {size:,} bytes, over the limit of {limits.MAX_PROCESSING_BYTES:,}"
+        )
+    return path.read_bytes()
+
+
+def _json(path: Path) -> Any:
+    return json.loads(_content(path))
+
+
+def _read_processing(path: Path) -> Processing:
+    stored = _json(path)
+    if not isinstance(stored, dict) or "version" not in stored:
+        return {}  # another program's file
+    try:
+        require_version("file", stored.pop("version"), PROCESSING_VERSION)
+    except StagecutError as error:
+        raise ValueError(error.detail) from None
+    return cast(Processing, stored)
+
+
+def read_class_names(path: Path) -> list[str]:
+    return class_names(_content(path))
+
+
+def class_names(content: bytes) -> list[str]:
+    """One on each line. Teachable Machine puts each one's number before it."""
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeError:
+        raise ValueError("it is not UTF-8 text. Save it as UTF-8") from None
+    names = [line.strip() for line in text.strip().splitlines()]
+    numbered = [re.fullmatch(rf"{n}[\s:]+(.+)", name) for n, name in enumerate(names)]
+    return [match[1] for match in numbered if match] if all(numbered) else names
+
+
+def read_tokenizer(path: Path, config: Path | None = None) -> Described:
+    stated = checkpoint_configs.most_tokens(_json(config)) if config else None
+    return tokenizer_files.checked(_json(path), stated)
+
+
+def add_to_keras_file(path: Path, processing: Processing, tokenizer: str | None) -> None:
+    """A .keras file is a zip, and Keras passes over the members that it does not know."""
+    if not processing:
+        return
+    stored: StoredProcessing = {"version": PROCESSING_VERSION, **processing}
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(PROCESSING_NAME, json.dumps(stored, indent=2))
+        if tokenizer:
+            archive.writestr(TOKENIZER_NAME, tokenizer)
