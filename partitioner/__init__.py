@@ -12,6 +12,7 @@ from partitioner.data.file import DataFile
 from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
 from partitioner.operations import load as _load
+from partitioner.operations import predict as _predict
 from partitioner.operations import run as _run
 from partitioner.operations.autosplit import Proposal
 from partitioner.operations.base import as_function
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 load = as_function("load", _load.Spec, _load.run)
 run = as_function("run", _run.Spec, _run.run)
+predict = as_function("predict", _predict.Spec, _predict.run)
 split = as_function("split", operations.split.Spec, operations.split.run)
 benchmark = as_function("benchmark", operations.benchmark.Spec, operations.benchmark.run)
 train = as_function("train", operations.train.Spec, operations.train.run)
@@ -46,6 +48,7 @@ __all__ = [
     "federate",
     "load",
     "offload",
+    "predict",
     "profile",
     "run",
     "slice_layer",

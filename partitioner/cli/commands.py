@@ -12,13 +12,13 @@ from partitioner.cli import plans
 from partitioner.cli.console import make_command
 from partitioner.cli.data import apply_reading, reading_options
 from partitioner.cli.options import options_of, take
-from partitioner.data.calibration import is_data_set
+from partitioner.data.preparation import Pixels
+from partitioner.data.sampling import are_arrays, with_samples
 from partitioner.execution.model import Model
-from partitioner.operations import JOBS, load, run
-from partitioner.operations.base import OnPlan, Operation
+from partitioner.operations import JOBS, load, predict
+from partitioner.operations.base import OnModel, OnPlan, Operation, Sampled
+from partitioner.operations.processing import with_pixels
 from partitioner.progress import Progress
-from partitioner.runtime.arrays import save_arrays
-from partitioner.runtime.files import written_aside
 from partitioner.spec import Options, Spec
 from partitioner.training.fit import Fit
 
@@ -40,25 +40,37 @@ def _add_on_model(
     options: list[click.Parameter],
     work: Callable[[Model, Options, Progress], Any],
 ) -> None:
+    # A command that is no operation still takes samples.
+    with_data = spec if issubclass(spec, OnModel) else Sampled
+
     def with_model(values: Options, progress: Progress) -> Any:
         if values.get("training") and values.get("batch_size") is None:
             values["batch_size"] = _TRAINING_BATCH
-        arrays = None if is_data_set(values.get("inputs")) else values.get("inputs")
-        reading = take(load.Spec, values)
+        apply_reading(with_data, values)
         with progress.span(0, 0.1):
-            model = partitioner.load(
-                values["location"], inputs=arrays, progress=progress, **reading
-            )
+            model = _load(values, progress)
         with progress.span(0.1, 1):
             return work(model, values, progress)
 
-    parameters = [click.Argument(["location"], metavar="MODEL"), *options_of(load.Spec), *options]
+    own = [] if with_data is spec else options_of(Sampled)
+    parameters = [click.Argument(["location"], metavar="MODEL"), *options, *own]
+    parameters += [*options_of(load.Spec), *reading_options(with_data)]
     cli.add_command(make_command(name, spec, parameters, with_model))
+
+
+def _load(values: Options, progress: Progress) -> Model:
+    """With its samples, since they decide where `--stages` cuts."""
+    given, reading = values.pop("inputs", None), take(load.Spec, values)
+    arrays = given if are_arrays(given) else None
+    model = partitioner.load(values["location"], inputs=arrays, progress=progress, **reading)
+    if given is None:
+        return model
+    pixels = Pixels(**{name: bool(values.get(name)) for name in Pixels.model_fields})
+    return with_samples(with_pixels(model, pixels), given, progress)
 
 
 def _perform(operation: Operation, model: Model, values: Options, progress: Progress) -> Any:
     spec = operation.Spec
-    apply_reading(spec, values)
     options = take(spec, values)
     if issubclass(spec, OnPlan):
         training = issubclass(spec, Fit)
@@ -71,16 +83,12 @@ def _perform(operation: Operation, model: Model, values: Options, progress: Prog
 def add_operation(operation: Operation) -> None:
     spec = operation.Spec
     options = options_of(plans.PlanChoice) if issubclass(spec, OnPlan) else []
-    options += [*options_of(spec), *reading_options(spec)]
-    _add_on_model(spec.command, spec, options, partial(_perform, operation))
+    _add_on_model(spec.command, spec, [*options, *options_of(spec)], partial(_perform, operation))
 
 
 def _run_bundle(values: Options, progress: Progress) -> Any:
-    outputs = partitioner.run(values["folder"], progress=progress, **take(run.Spec, values))
-    with written_aside(values["out"]) as aside:
-        save_arrays(aside, outputs)
-    described = [{"name": n, "shape": a.shape, "dtype": a.dtype.name} for n, a in outputs.items()]
-    return {"outputs": described}
+    apply_reading(predict.Spec, values)
+    return partitioner.predict(values["folder"], progress=progress, **take(predict.Spec, values))
 
 
 _add_on_model("inspect", load.Spec, [], lambda model, *_: model.graph.to_dict())
@@ -90,9 +98,7 @@ for _operation in JOBS.values():
         add_operation(_operation)
 _RUN_OPTIONS = [
     click.Argument(["folder"], metavar="DIR", type=Path),
-    *options_of(run.Spec),
-    click.Option(
-        ["--out"], required=True, type=click.Path(dir_okay=False), help="The .npz to write."
-    ),
+    *options_of(predict.Spec),
+    *reading_options(predict.Spec),
 ]
-cli.add_command(make_command("run", run.Spec, _RUN_OPTIONS, _run_bundle))
+cli.add_command(make_command("run", predict.Spec, _RUN_OPTIONS, _run_bundle))

@@ -13,11 +13,13 @@ from partitioner.cli.options import with_flags
 from partitioner.cli.outputs import check_outputs
 from partitioner.cli.text import show
 from partitioner.errors import StagecutError, disk_full, is_disk_full
-from partitioner.operations import JOBS, load
+from partitioner.operations import JOBS, load, predict
 from partitioner.progress import Progress
+from partitioner.runtime import answers
 from partitioner.spec import Options, Spec
 
 _SPECS: list[type[Spec]] = [load.Spec, *(operation.Spec for operation in JOBS.values())]
+_SPECS.append(predict.Spec)
 # These say that the work went wrong. Any other failure says that the request did.
 _FAILURES = (
     "verification_failed",
@@ -48,9 +50,7 @@ class ConsoleProgress(Progress):
 
 
 def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
-    text = with_flags(text, _SPECS)
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return answers.printable(with_flags(text, _SPECS))
 
 
 def fail(error: StagecutError, as_json: bool = False) -> None:

@@ -130,5 +130,5 @@ def _click_type(types: set[Any], flag: Flag, writes: Writes | None) -> Any:
     if choices := flag.choices or literals:
         return click.Choice(choices)
     if writes:
-        return click.Path(dir_okay=not writes.name.endswith(".json"), path_type=Path)
+        return click.Path(dir_okay=not writes.name.endswith((".json", ".npz")), path_type=Path)
     return next((number for number in (float, int) if number in types and not flag.read), str)

@@ -68,8 +68,8 @@ class PlanReport(PlanDict, total=False):
 
 PLAN_COMMAND_OPTIONS = [
     *options_of(PlanFile),
-    *options_of(autosplit.Spec, without=("stages", "targets")),
-    *options_of(offload.Spec, without=("fallback", "batch_size")),
+    *options_of(autosplit.Spec, without=("stages", "targets", "inputs")),
+    *options_of(offload.Spec, without=("fallback", "batch_size", "inputs")),
 ]
 for _option in PLAN_COMMAND_OPTIONS:
     _option.required = _option.name == "out"

@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from partitioner.cli.plans import PlanReport
+from partitioner.execution.bundle.accuracy import Accuracy
 from partitioner.execution.bundle.manifest import Manifest
 from partitioner.graph.examples import show_shape
 from partitioner.graph.stored import GraphDict, NodeDict
-from partitioner.operations import benchmark, federate, profile, slice, train
-from partitioner.wording import plural
+from partitioner.operations import benchmark, federate, predict, profile, slice, train
+from partitioner.runtime.answers import ranking_lines
+from partitioner.runtime.scaling import Scaling
+from partitioner.wording import name_some, plural
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
@@ -46,10 +49,31 @@ def _graph(graph: GraphDict) -> Iterator[str]:
     for side, ports in (("Inputs", graph["inputs"]), ("Outputs", graph["outputs"])):
         described = (f"{p['name']} {show_shape(p['shape'])} {p['dtype']}" for p in ports)
         yield f"{side}: {', '.join(described)}"
+    yield from _feeding(graph)
     yield from (f"Repair: {repair}" for repair in graph["repairs"])
     yield from (f"Note: {note}" for note in graph["notes"])
     yield from (f"Needed: --input-shape {name}=..." for name in graph["shapes_needed"])
     yield from (f"Cannot run: {blocker['detail']}" for blocker in graph["blockers"])
+
+
+def _feeding(graph: GraphDict) -> Iterator[str]:
+    if dims := graph["dims"]:
+        sized = (name if size is None else f"{name}={size}" for name, size in dims.items())
+        yield f"Dimensions: {', '.join(sized)}"
+    samples, processing = graph["samples"], graph["processing"]
+    if samples and samples["fit"]:
+        yield f"Sizes rest on {plural(samples['count'], 'real sample')}."
+    for picture in processing.get("pictures", ()):
+        if scaling := Scaling.recorded({"picture": picture}):
+            yield f"Pixels of '{graph['inputs'][picture['input']]['name']}' are {scaling}."
+    for title, names in (
+        ("Columns", processing.get("columns")),
+        ("Classes", processing.get("classes")),
+    ):
+        if names:
+            yield f"{title}: {name_some(names, 12)}"
+    if tokenizer := processing.get("tokenizer"):
+        yield f"It takes text, with a vocabulary of {tokenizer['vocabulary']:,}."
 
 
 def _node(node: NodeDict) -> Sequence[str]:
@@ -73,7 +97,8 @@ def _plan(report: PlanReport) -> Iterator[str]:
         rows.append((number, target, len(stage["nodes"]), stage["nodes"][-1], time, memory))
     yield from _table(("Stage", "Target", "Nodes", "Last node", "Time ms", "Memory"), rows)
     if rate := estimate["throughput"]:
-        yield f"{rate:,.1f} samples/s, {estimate['latency_ms']:.3g} ms ({estimate['basis']})."
+        basis = f"{estimate['basis']}, for {estimate['sample_kind']} samples"
+        yield f"{rate:,.1f} samples/s, {estimate['latency_ms']:.3g} ms ({basis})."
     if "proven_optimal" in report:
         verdict = "Proven" if report["proven_optimal"] else "Not proven"
         yield f"{verdict} optimal under the cost model."
@@ -95,7 +120,7 @@ def _profile(result: profile.Result) -> Iterator[str]:
         if times
     }
     yield from _table(("Node", *columns), zip(result["nodes"], *columns.values(), strict=True))
-    yield result["basis"].capitalize()
+    yield f"On {result['sample_kind']} samples, {result['basis']}"
     for target in result["targets"]:
         total = target["failure"] or f"{target['total_ms']:.3g} ms"
         yield f"{target['target']}: {total}"
@@ -107,13 +132,9 @@ def _manifest(manifest: Manifest) -> Iterator[str]:
         for s in manifest["stages"]
     ]
     yield from _table(("File", "Target", "Nodes", "Size", "Gives"), rows)
-    verdict = manifest["verification"]["summary"]
+    yield manifest["verification"]["summary"]
     if accuracy := manifest["verification"]["accuracy"]:
-        share, count = accuracy["agreement"], accuracy["samples"]
-        verdict += f" The top answer agrees on {share:.1%} of {count} samples."
-        if accuracy["unsplit"] is not None:
-            verdict += f" Accuracy goes from {accuracy['unsplit']:.1%} to {accuracy['split']:.1%}."
-    yield verdict
+        yield from _accuracy(accuracy)
     for number, stage in enumerate(manifest["stages"], 1):
         if report := stage["report"]:
             left = ", ".join(operator["op"] for operator in report["cpu_operators"]) or "nothing"
@@ -124,13 +145,46 @@ def _manifest(manifest: Manifest) -> Iterator[str]:
             )
 
 
-def _outputs(result: Mapping[str, Any]) -> Iterator[str]:
-    rows = [(o["name"], show_shape(o["shape"]), o["dtype"]) for o in result["outputs"]]
-    return _table(("Output", "Shape", "Type"), rows)
+def _accuracy(accuracy: Accuracy) -> Iterator[str]:
+    lossy = f", with {', '.join(accuracy['lossy'])}" if accuracy["lossy"] else ""
+    count = plural(accuracy["samples"], "sample")
+    yield f"The top answer agrees on {accuracy['agreement']:.1%} of {count}{lossy}."
+    if accuracy["unsplit"] is not None:
+        yield (
+            f"Accuracy goes from {accuracy['unsplit']:.1%} to {accuracy['split']:.1%}, on "
+            f"{accuracy['basis']}."
+        )
+
+
+def _predictions(result: predict.Result) -> Iterator[str]:
+    yield from _answers(result["samples"], result)
+    if unsplit := result.get("unsplit"):
+        yield f"\nFrom {unsplit['reference']}:"
+        yield from _answers(result["samples"], unsplit)
+        if (error := unsplit["relative_error"]) is not None:
+            yield f"The outputs differ by up to {error:.2g} of their largest value."
+    for number, stage in enumerate(result.get("stages", ()), 1):
+        yield (
+            f"Stage {number} on {stage['target']}: {stage['time_ms']:.3g} ms for "
+            f"{plural(stage['batch_size'], 'sample')} (measured, median of {stage['calls']} calls)"
+        )
+
+
+def _answers(names: Sequence[str], answers: predict.Answered) -> Iterator[str]:
+    if predictions := answers.get("predictions"):
+        ranking = [[(each["label"], each["score"]) for each in best] for best in predictions]
+        return ranking_lines(names, ranking, answers.get("accuracy"))
+    rows = []
+    for output in answers["outputs"]:
+        values = (v if isinstance(v, str) else f"{v:.4g}" for v in output["first_values"])
+        rows.append(
+            (output["name"], show_shape(output["shape"]), output["dtype"], " ".join(values))
+        )
+    return _table(("Output", "Shape", "Type", "First values"), rows)
 
 
 def _benchmark(result: benchmark.Result) -> Iterator[str]:
-    yield f"{result['summary']}\n"
+    yield f"{result['summary']} It ran on {result['sample_kind']} samples.\n"
     for p in result["sweep"]:
         yield f"Batches of {p['batch_size']}, {p['name']}: {p['throughput']:,.1f} samples/s\n"
     stages, totals = [], []
@@ -176,7 +230,8 @@ def _federation(result: federate.Result) -> Iterator[str]:
 def _slicing(result: slice.Result) -> Iterator[str]:
     yield (
         f"'{result['node']}' is now {', '.join(result['parts'])}. The outputs match the original's "
-        f"within {result['verification']['relative_error']:.1e} of their scale."
+        f"within {result['verification']['relative_error']:.1e} of their scale, on "
+        f"{result['sample_kind']} samples."
     )
 
 
@@ -185,7 +240,7 @@ _LINES: dict[str, Callable[[Any], Iterator[str]]] = {
     "plan": _plan,
     "profile": _profile,
     "split": _manifest,
-    "run": _outputs,
+    "run": _predictions,
     "bench": _benchmark,
     "train": _training,
     "federate": _federation,

@@ -54,18 +54,14 @@ class Reader:
             array.base.madvise(mmap.MADV_DONTNEED)
         if feed.argmax:
             batch = batch.argmax(axis=-1)
+        if feed.renumber:
+            batch = np.take(feed.renumber, batch.astype(int))
         if feed.one_hot:
             batch = batch.astype(int)[..., None] == np.arange(feed.one_hot)
-        batch = as_dtype(batch, feed.dtype)
-        if feed.scale != 1:
-            batch = batch * np.asarray(feed.scale, batch.dtype)
         if feed.crop or (feed.flip and epoch is not None):
             images = zip(batch, rows, strict=True)
             batch = np.stack([self._augment(feed, image, row, epoch) for image, row in images])
-        if feed.standardise:
-            axes = tuple(range(1, batch.ndim))
-            spread = np.maximum(batch.std(axes, keepdims=True), batch[0].size ** -0.5)
-            batch = (batch - batch.mean(axes, keepdims=True)) / spread
+        batch = feed.scaling(batch, feed.dtype) if feed.scaling else as_dtype(batch, feed.dtype)
         return np.ascontiguousarray(np.moveaxis(batch, -1, 1)) if feed.channels_first else batch
 
     def _mapped(self, file: str) -> Any:

@@ -7,16 +7,26 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from partitioner.data import keras_names
+from partitioner.data.classes import (
+    class_mismatch,
+    is_known_classifier,
+    model_numbers,
+    spare_classes_note,
+)
 from partitioner.data.preparation import Objective, Preparation, last_activation
 from partitioner.data.samples import input_hints
 from partitioner.data.table import StoredArray, Table, bad_data
+from partitioner.errors import StagecutError
 from partitioner.graph.examples import fits, show_shape
-from partitioner.graph.graph import Graph, Port
+from partitioner.graph.fitting import FedPort, class_count, describe_inputs
+from partitioner.graph.graph import Graph
+from partitioner.runtime.layout import picture_layout
+from partitioner.runtime.scaling import Scaling
 from partitioner.wording import name_some
 
 _TRAINING = ("{}", "{}_train", "train_{}")
 _VALIDATION = ("{}_val", "val_{}", "{}_valid", "{}_test", "test_{}")
-_SCALES_PIXELS = ("Rescaling", "Normalization")
+ARRAY_PATTERNS = (*_TRAINING, *_VALIDATION)
 _SMALL_INTEGERS = ("int8", "uint8", "int16", "uint16")
 _IMAGE_SETS = ("images", "builtin", "cifar")
 
@@ -30,13 +40,14 @@ class Feed:
     dtype: str
     # A file with the numbers of the rows, where they are not taken in their own order.
     order: str = ""
-    scale: float = 1.0
     crop: tuple[int, int] | None = None
     flip: bool = False
-    standardise: bool = False
+    scaling: Scaling | None = None
     channels_first: bool = False
-    one_hot: int = 0
     argmax: bool = False
+    # The model's number for each of the data's classes, where they differ.
+    renumber: tuple[int, ...] = ()
+    one_hot: int = 0
 
 
 @dataclass(frozen=True)
@@ -70,21 +81,32 @@ class Binding:
     notes: tuple[str, ...]
 
 
-def bind_samples(table: Table, graph: Graph, preparation: Preparation, scored: bool) -> Binding:
-    """The inputs alone. With `scored`, also the classes of a first output that ends in softmax."""
-    output = graph.outputs[0]
-    if scored and last_activation(graph, output.tensor) == "softmax":
-        classes = [Objective(output.name, output.tensor, keras_names.SPARSE_LOSS, 1.0, ())]
-        width = (graph.tensors[output.tensor].example or (0,))[-1]
-        if table.classes and len(table.classes) != width:
-            note = (
-                f"The data names {len(table.classes)} classes and the model has {width}, so no "
-                "accuracy is given. For that, number the labels as the model does."
-            )
-            table = replace(table, notes=(*table.notes, note))
-        elif _Binder(table, graph, preparation, classes).part(_TRAINING):
-            return bind(table, graph, preparation, classes)
-    return bind(table, graph, preparation, [])
+def bind_samples(table: Table, graph: Graph, preparation: Preparation) -> Binding:
+    """The inputs, and the classes of the first output where the data and the model have some."""
+    output, unlabelled = graph.outputs[0], bind(table, graph, preparation, [])
+    count, is_classifier = class_count(graph), is_known_classifier(graph)
+    is_single = graph.tensors[output.tensor].example == (graph.fixed_batch or 1, 1)
+    if count is None or (is_single and not is_classifier):
+        return unlabelled
+    loss = keras_names.BINARY_LOSS if is_single else keras_names.SPARSE_LOSS
+    classes = [Objective(output.name, output.tensor, loss, 1.0, ())]
+    if not (problem := class_mismatch(table, graph, count)):
+        scoring = preparation.model_copy(update={"from_logits": True})
+        try:
+            if not _Binder(table, graph, scoring, classes).part(_TRAINING):
+                return unlabelled
+            labelled = bind(table, graph, scoring, classes)
+        except StagecutError:
+            problem = f"The labels are not the numbers of the model's {count:,} classes"
+        else:
+            # A row of values for each sample is a class only where just one can be right.
+            is_row = labelled.training.labels[output.name].argmax
+            is_exclusive = is_classifier and last_activation(graph, output.tensor) != "sigmoid"
+            return unlabelled if is_row and not is_exclusive else labelled
+    if not is_classifier:
+        return unlabelled
+    note = f"{problem}, so no accuracy is given. For that, label the data as the model does."
+    return replace(unlabelled, notes=(*unlabelled.notes, note))
 
 
 def bind(
@@ -108,6 +130,12 @@ def bind(
     if unused and table.kind == "npz":
         binder.notes.append(f"Not given to the model: the arrays {name_some(unused, 10)}.")
     return Binding(training, validation, tuple(dict.fromkeys([*table.report(), *binder.notes])))
+
+
+def label_array(table: Table, graph: Graph) -> StoredArray | None:
+    """The training labels of a model that is to have one output."""
+    (spellings,) = _spellings([graph.outputs[0].name], "y", len(graph.inputs))
+    return _Binder(table, graph, Preparation(), []).find(spellings, _TRAINING)
 
 
 def _missing_arrays(table: Table, graph: Graph, objectives: list[Objective]) -> Exception:
@@ -167,27 +195,27 @@ class _Binder:
             *_spellings([port.name for port in ports], "x", 0),
             *_spellings(outputs, "y", len(ports)),
         ]
-        arrays = [array for names in spellings if (array := self._find(names, patterns))]
+        arrays = [array for names in spellings if (array := self.find(names, patterns))]
         if len(arrays) < len(spellings):
             return None
         weights = {}
         for output in outputs:
             names = [f"sample_weight_{output}", "sample_weight", f"arr_{len(arrays)}"]
-            if array := self._find(names, patterns):
+            if array := self.find(names, patterns):
                 weights[output] = array
         rows = self._common_rows([*arrays, *weights.values()])
         self.used.update(arrays, weights.values())
-        inputs = zip(ports, arrays, strict=False)
+        inputs = zip(describe_inputs(self.graph), arrays, strict=False)
         labels = zip(self.objectives, arrays[len(ports) :], strict=True)
         return Part(
             0,
             rows,
-            {port.tensor: self._input(port, array) for port, array in inputs},
+            {port["id"]: self._input(port, array) for port, array in inputs},
             {objective.output: self._labels(objective, array) for objective, array in labels},
             {output: Feed(a.file, a.shape[1:], "float32") for output, a in weights.items()},
         )
 
-    def _find(self, spellings: Sequence[str], patterns: Sequence[str]) -> StoredArray | None:
+    def find(self, spellings: Sequence[str], patterns: Sequence[str]) -> StoredArray | None:
         exact = {array.name: array for array in self.table.arrays}
         known = {name.lower(): array for name, array in exact.items()} | exact
         keys = (pattern.format(name) for name in spellings for pattern in patterns)
@@ -206,13 +234,17 @@ class _Binder:
                 )
         return counts[arrays[0].name]
 
-    def _input(self, port: Port, array: StoredArray) -> Feed:
-        tensor = self.graph.tensors[port.tensor]
+    def _input(self, port: FedPort, array: StoredArray) -> Feed:
+        tensor, name = self.graph.tensors[port["id"]], port["name"]
         wanted, given = (tensor.shape or ())[1:], array.shape[1:]
         vocabulary = input_hints(self.graph, tensor).get("vocabulary")
-        _check_values(port.name, tensor.dtype, vocabulary, array)
+        is_image_set, layout = self.table.kind in _IMAGE_SETS, picture_layout(port)
+        is_quantised = is_image_set and "quantisation" in port
+        if not is_quantised:
+            _check_values(name, tensor.dtype, vocabulary, array)
         feed = Feed(array.file, given, tensor.dtype)
-        if self.table.kind in _IMAGE_SETS and not fits(wanted, given):
+        is_open_and_first = None in wanted and layout is not None and layout.channel_axis == 1
+        if is_image_set and (is_open_and_first or not fits(wanted, given)):
             moved = (*given[2:], *given[:2]) if len(given) == 3 else (1, *given)
             if fits(wanted, moved):
                 self.notes.append("The channels of each image are moved first, as the model's are.")
@@ -226,18 +258,31 @@ class _Binder:
             self.notes.append("Images are cropped: at random for training, centrally otherwise.")
             feed, given = replace(feed, crop=(example[0], example[1])), (*example[:2], given[2])
         if not fits(wanted, given):
-            feed = replace(feed, shape=self._fitted(f"Input '{port.name}'", array, wanted, given))
+            feed = replace(feed, shape=self._fitted(f"Input '{name}'", array, wanted, given))
         is_image = len(feed.shape) == 3 or (len(feed.shape) == 2 and array.dtype == "uint8")
-        if not is_image or vocabulary or "float" not in tensor.dtype:
+        is_image |= "picture" in port
+        if not is_image or vocabulary or not ("float" in tensor.dtype or is_quantised):
             return feed
-        feed = replace(feed, flip=self.preparation.flip, standardise=self.preparation.standardise)
+        return replace(feed, flip=self.preparation.flip, scaling=self._scaling(port, array))
+
+    def _scaling(self, port: FedPort, array: StoredArray) -> Scaling | None:
+        """An option goes over what the model remembers, and that over the usual."""
         is_pixels = array.whole and array.low >= 0 and 1 < array.high <= 255
         is_pixels &= "int" in array.dtype or self.table.kind == "csv"
-        scales_itself = any(node.op in _SCALES_PIXELS for node in self.graph.operations[:5])
-        if not is_pixels or scales_itself or self.preparation.raw_pixels:
-            return feed
-        self.notes.append("Integer pixels are divided by 255. Set `raw_pixels` to keep them.")
-        return replace(feed, scale=1 / 255)
+        is_raw = self.preparation.raw_pixels
+        recorded = None if is_raw else Scaling.recorded(port)
+        standardise = self.preparation.standardise or bool(recorded and recorded.standardise)
+        if not is_pixels:
+            return Scaling(standardise=True) if standardise else None
+        scaling = Scaling() if is_raw else recorded or Scaling.assumed(port)
+        if recorded:
+            self.notes.append(f"Integer pixels are {recorded}, as the model expects.")
+        elif scaling != Scaling():
+            self.notes.append(
+                f"Integer pixels are {scaling}. If the model expects another scaling, set "
+                "`pixels`, or `raw_pixels` to keep them."
+            )
+        return replace(scaling, standardise=standardise)
 
     def _fitted(
         self, what: str, array: StoredArray, wanted: tuple[int | None, ...], given: tuple[int, ...]
@@ -262,7 +307,17 @@ class _Binder:
         )
 
     def _labels(self, objective: Objective, array: StoredArray) -> Feed:
-        wanted = (self.graph.tensors[objective.tensor].shape or ())[1:]
+        feed = self._fitted_labels(objective, array)
+        is_named = objective.tensor == self.graph.outputs[0].tensor
+        numbers = model_numbers(self.table, self.graph) if is_named else None
+        if numbers is None or numbers == tuple(range(len(numbers))):
+            return feed
+        self.notes.append("The data's classes are matched to the model's by their names.")
+        return replace(feed, renumber=numbers)
+
+    def _fitted_labels(self, objective: Objective, array: StoredArray) -> Feed:
+        tensor = self.graph.tensors[objective.tensor]
+        wanted = (tensor.shape or ())[1:]
         given, what = array.shape[1:], f"The loss of '{objective.output}'"
         if array.is_text:
             raise bad_data(f"The labels '{array.name}' are text. Number the classes from 0.")
@@ -277,7 +332,7 @@ class _Binder:
             if "binary" in objective.loss and not array.lies_in(0, 1):
                 raise self._out_of_range(what, array, 1)
             return Feed(array.file, self._fitted(what, array, wanted, given), "float32")
-        classes = (wanted[-1] if wanted else None) or 0
+        classes = (wanted[-1] or (tensor.example or (0,))[-1]) if wanted else 0
         sparse = objective.loss == keras_names.SPARSE_LOSS
         if classes < 2:
             raise bad_data(
@@ -290,11 +345,8 @@ class _Binder:
         shape = self._fitted(what, array, wanted[:-1], given)
         if not array.whole or not array.lies_in(0, classes - 1):
             raise self._out_of_range(what, array, classes - 1)
-        if 0 < len(self.table.classes) < classes:
-            self.notes.append(
-                f"The data's {len(self.table.classes)} classes are taken as the first of the "
-                f"{classes} of '{objective.output}', whatever those meant before."
-            )
+        if 0 < len(self.table.classes) < classes and not model_numbers(self.table, self.graph):
+            self.notes.append(spare_classes_note(self.table, self.graph, objective.output, classes))
         if sparse:
             return Feed(array.file, shape, "int32")
         self.notes.append("Class numbers are turned into one-hot labels.")
@@ -305,6 +357,6 @@ class _Binder:
         found = f"{len(classes)} classes" if classes else f"{array.low:g} to {array.high:g}"
         return bad_data(
             f"{what} takes labels from 0 to {highest}, and '{array.name}' has {found}"
-            f"{'' if array.whole else ' with fractions'}. Renumber the labels, or choose another "
-            "loss or model."
+            f"{'' if array.whole else ' with fractions'}. Renumber the labels, choose another "
+            "loss or model, or train a new head (`new_head`)."
         )

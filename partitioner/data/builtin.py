@@ -25,6 +25,13 @@ else:
 SYNTHETIC, SAMPLE = "synthetic", "fashion-mnist-sample"
 SAMPLE_FILE = Path(__file__).with_name(f"{SAMPLE}.npz")
 _SYNTHETIC_BYTES = 200e6
+_CLOTHES = (
+    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag"),
+    "Ankle boot",
+)
+_CIFAR10 = (
+    *("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"),
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Builtin:
     image: tuple[int, ...] = ()
     classes: int = 10
     counts: tuple[int, int] = (60_000, 10_000)
+    names: tuple[str, ...] = ()
 
     def outline(self) -> Table:
         """Enough to check a model against, without reading or downloading anything."""
@@ -42,7 +50,7 @@ class Builtin:
             for part, count in zip(("train", "test"), self.counts, strict=True)
             for side, shape, high in (("x", self.image, 255), ("y", (), self.classes - 1))
         ]
-        return Table(self.kind, tuple(arrays))
+        return Table(self.kind, tuple(arrays), self.names)
 
     @property
     def kind(self) -> str:
@@ -52,11 +60,26 @@ class Builtin:
 BUILTINS = {
     entry.name: entry
     for entry in (
-        Builtin(SAMPLE, "7,000 images of clothes; works offline", (28, 28), counts=(6000, 1000)),
+        Builtin(
+            SAMPLE,
+            "7,000 images of clothes; works offline",
+            (28, 28),
+            counts=(6000, 1000),
+            names=_CLOTHES,
+        ),
         Builtin(SYNTHETIC, "Random values shaped for any model; only good for timing"),
         Builtin("mnist", "Handwritten digits; downloaded on first use", (28, 28)),
-        Builtin("fashion-mnist", "Images of clothes; downloaded on first use", (28, 28)),
-        Builtin("cifar10", "Photos in 10 classes; downloaded", (32, 32, 3), 10, (50_000, 10_000)),
+        Builtin(
+            "fashion-mnist", "Images of clothes; downloaded on first use", (28, 28), names=_CLOTHES
+        ),
+        Builtin(
+            "cifar10",
+            "Photos in 10 classes; downloaded",
+            (32, 32, 3),
+            10,
+            (50_000, 10_000),
+            _CIFAR10,
+        ),
         Builtin(
             "cifar100", "Photos in 100 classes; downloaded", (32, 32, 3), 100, (50_000, 10_000)
         ),
@@ -72,7 +95,11 @@ def read_builtin(name: str, folder: Path, progress: Progress) -> Table:
         task = Task(download.download_data, name, BUILTINS[name].kind, folder).using(TENSORFLOW)
         table = Table.from_dict(call(progress, f"Downloading {name}", task))
     rows = {array.name: array.shape[0] for array in table.arrays}
-    return replace(table, contents=contents_of(rows["x_train"], rows, rows["x_test"]))
+    contents, names = contents_of(rows["x_train"], rows, rows["x_test"]), BUILTINS[name].names
+    labels = next(array for array in table.arrays if array.name == "y_train")
+    counts = np.bincount(np.load(folder / labels.file).ravel(), minlength=len(names)).tolist()
+    contents["classes"] = dict(zip(names, counts, strict=False))
+    return replace(table, classes=names, contents=contents)
 
 
 def make_synthetic(graph: Graph, objectives: Sequence[Objective], folder: Path) -> Table:

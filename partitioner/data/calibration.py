@@ -1,10 +1,11 @@
-"""Rows of a data set to verify a bundle with, or to calibrate its int8 stages on."""
+"""Rows of a data set to verify a bundle with, to calibrate it on, or to score it by."""
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,17 @@ from partitioner.data.npz import is_for_training
 from partitioner.data.preparation import Preparation
 from partitioner.data.reading import holds_arrays, needs_of, read_data
 from partitioner.data.table import bad_data
+from partitioner.execution.bundle.accuracy import Exam
+from partitioner.graph.fitting import describe_inputs
 from partitioner.graph.graph import Graph
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
+from partitioner.runtime.feeding import Request
+from partitioner.runtime.layout import picture_layout
 from partitioner.wording import plural
 
-_SAMPLE_ROWS, _CALIBRATION_ROWS, _JUDGED_ROWS = 100, 100, 1000
+SAMPLE_ROWS, _CALIBRATION_ROWS, _JUDGED_ROWS = 100, 100, 1000
+_EXAM_BATCH = 32
 # Each set passes through the model as one batch, with every boundary kept.
 _MOST_BATCH_BYTES = 2e9
 
@@ -48,72 +54,112 @@ def is_data_set(value: Any) -> bool:
     return True
 
 
-def read_samples(
-    data: Data, graph: Graph, progress: Progress, preparation: Preparation | None = None
-) -> Feeds:
-    """One batch of the model's inputs, read as training would read them. It needs no labels."""
-    count = graph.fixed_batch or min(_SAMPLE_ROWS, _affordable_rows(graph))
-    with _bound(data, graph, preparation, progress, count, scored=False) as (binding, reader):
+def read_samples(data: Data, graph: Graph, progress: Progress) -> tuple[Feeds, bool]:
+    """One batch of the model's inputs, read as training would, and whether they have classes.
+
+    While the model's size is open, it is one sample.
+    """
+    count = 1 if graph.shapes_needed else min(SAMPLE_ROWS, affordable_rows(graph))
+    count = graph.fixed_batch or count
+    with _scratch() as folder:
+        binding = _bind(data, graph, progress, count, folder)
         rows = np.sort(epoch_order(binding.training, True, 0, 0)[:count])
-        progress.notice(f"The inputs are {plural(len(rows), 'sample')} of the data set.")
         # A model with a fixed batch needs it full.
         rows = np.resize(rows, graph.fixed_batch or len(rows))
-        return _inputs(reader, binding.training, rows)
+        return _inputs(folder, binding.training, rows), bool(binding.training.labels)
 
 
-def read_calibration(
-    data: Data, graph: Graph, progress: Progress, preparation: Preparation | None = None
-) -> Calibration:
+def read_calibration(data: Data, graph: Graph, progress: Progress) -> Calibration:
     """The two sets share no row. There are labels where the data and the model have classes."""
-    affordable = _affordable_rows(graph)
-    most = _CALIBRATION_ROWS + _JUDGED_ROWS
-    with _bound(data, graph, preparation, progress, most, scored=True) as (binding, reader):
-        order = epoch_order(binding.training, True, 0, 0)
-        half = (len(order) + 1) // 2
-        first, rest = np.split(order, [min(_CALIBRATION_ROWS, affordable, half)])
-        part = binding.validation or binding.training
-        others = epoch_order(part, True, 0, 0) if binding.validation else rest
+    with _scratch() as folder:
+        binding = _bind(data, graph, progress, _CALIBRATION_ROWS + _JUDGED_ROWS, folder)
+        first, part, others = _divide(binding, graph)
         if not len(others):
             raise bad_data("One sample is too few to calibrate on and to check with. Give more.")
-        rows = others[: min(_JUDGED_ROWS, affordable)]
-        # Keras runs any batch, whatever its input declares.
-        if (batch := graph.fixed_batch) and graph.format != "keras":
+        rows = others[: min(_JUDGED_ROWS, affordable_rows(graph))]
+        if (batch := graph.fixed_batch) and not graph.traits.takes_any_batch:
             first, rows = np.resize(first, batch), np.resize(rows, batch)
             progress.notice(
                 f"The model fixes its batch, so it is calibrated on {plural(batch, 'sample')} only."
             )
-        labels = part.labels.get(graph.outputs[0].name)
         return Calibration(
-            _inputs(reader, binding.training, first),
-            _inputs(reader, part, rows),
-            reader.read(labels, rows, None) if labels else None,
+            _inputs(folder, binding.training, first),
+            _inputs(folder, part, rows),
+            _labels(folder, part, rows),
         )
 
 
+def read_exam(
+    data: Data, graph: Graph, progress: Progress, folder: Path, is_calibration: bool
+) -> Exam:
+    """Labelled data's validation rows, or else its rows, but never those that calibrate."""
+    binding = _bind(data, graph, _Quiet(progress), _CALIBRATION_ROWS + _JUDGED_ROWS, folder)
+    _, part, rows = _divide(binding, graph)
+    basis = (
+        "the data's validation samples" if binding.validation else "samples that did not calibrate"
+    )
+    if not (binding.validation or is_calibration):
+        rows, basis = epoch_order(part, True, 0, 0), "samples that training may have seen"
+    rows = np.sort(rows[:_JUDGED_ROWS])
+    size = graph.fixed_batch or min(_EXAM_BATCH, affordable_rows(graph))
+    take = partial(_taken, folder, part, rows)
+    request = Request([""] * len(rows), take, size, graph.fixed_batch is not None)
+    return Exam(request, _labels(folder, part, rows), basis)
+
+
+class _Quiet(Progress):
+    """For data that is read once more, and has had its notes."""
+
+    def __init__(self, outer: Progress) -> None:
+        super().__init__()
+        self._outer = outer
+
+    def check(self) -> None:
+        self._outer.check()
+
+
+def _divide(binding: Binding, graph: Graph) -> tuple[Any, Part, Any]:
+    """The rows to calibrate on, and the part and rows that are left to judge with."""
+    order = epoch_order(binding.training, True, 0, 0)
+    half = (len(order) + 1) // 2
+    first, rest = np.split(order, [min(_CALIBRATION_ROWS, affordable_rows(graph), half)])
+    if binding.validation:
+        return first, binding.validation, epoch_order(binding.validation, True, 0, 0)
+    return first, binding.training, rest
+
+
 @contextmanager
-def _bound(
-    data: Data,
-    graph: Graph,
-    preparation: Preparation | None,
-    progress: Progress,
-    most_images: int,
-    scored: bool,
-) -> Iterator[tuple[Binding, Reader]]:
-    preparation = preparation or Preparation()
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="stagecut-") as name:
+        yield Path(name)
+
+
+def _bind(data: Data, graph: Graph, progress: Progress, most_images: int, folder: Path) -> Binding:
     needs = replace(needs_of(graph, labels=False), most_images=most_images)
-    with tempfile.TemporaryDirectory(prefix="stagecut-") as scratch:
-        with progress.span(0, 0):
-            table = read_data(data, Path(scratch), graph, preparation, progress, needs)
-        binding = bind_samples(table, graph, preparation, scored)
-        for note in binding.notes:
-            progress.notice(note)
-        yield binding, Reader(Path(scratch), 0)
+    if graph.shapes_needed and (layout := picture_layout(describe_inputs(graph)[0])):
+        needs = replace(needs, image_shape=(0, 0, layout.channels))
+    with progress.span(0, 0):
+        table = read_data(data, folder, graph, Preparation(), progress, needs)
+    binding = bind_samples(table, graph, Preparation())
+    for note in binding.notes:
+        progress.notice(note)
+    return binding
 
 
-def _affordable_rows(graph: Graph) -> int:
+def affordable_rows(graph: Graph) -> int:
     row_bytes = sum(tensor.nbytes for tensor in graph.tensors.values())
     return max(2, int(_MOST_BATCH_BYTES / max(1, row_bytes)))
 
 
-def _inputs(reader: Reader, part: Part, rows: Any) -> Feeds:
+def _inputs(folder: Path, part: Part, rows: Any) -> Feeds:
+    reader = Reader(folder, 0)
     return {key: reader.read(feed, rows, None) for key, feed in part.inputs.items()}
+
+
+def _taken(folder: Path, part: Part, rows: Any, numbers: Sequence[int]) -> Feeds:
+    return _inputs(folder, part, rows[list(numbers)])
+
+
+def _labels(folder: Path, part: Part, rows: Any) -> Any:
+    feed = next(iter(part.labels.values()), None)
+    return Reader(folder, 0).read(feed, rows, None) if feed else None

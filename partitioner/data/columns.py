@@ -28,9 +28,12 @@ def assign_roles(names: list[str], file: DataFile, needs: Needs) -> Roles:
     unnamed = [n for n, name in enumerate(names) if re.fullmatch(r"(Unnamed: [\d.]+)?", name)]
     free = [n for n in range(len(names)) if n not in (group, *ignored)]
     named = [n for n in free if n not in unnamed]
-    label, notes = None, []
+    label, notes = None, list[str]()
+    own = _models_columns(names, named, needs, notes)
     if file.label_column:
         label = _index_of(file.label_column, names)
+    elif own and file.label_type != "none":
+        label = _label_beside(names, [n for n in named if n not in own], needs)
     elif file.label_type != "none" and free:
         label = _usual_label(names, free)
         if label is None and len(named) == needs.features and not file.label_type:
@@ -45,7 +48,38 @@ def assign_roles(names: list[str], file: DataFile, needs: Needs) -> Roles:
         left_out.append(
             f"{_columns(numbers)} {', '.join(numbers[:20])} without a name, such as a row index"
         )
-    return Roles([n for n in named if n != label], label, group, left_out, notes)
+    features = [n for n in own or named if n != label]
+    if titles := [names[n] for n in named if n not in (*features, label)]:
+        unused = f"{_columns(titles)} {name_some(titles, 20)}"
+        left_out.append(f"the {unused}, which the model does not take")
+    return Roles(features, label, group, left_out, notes)
+
+
+def _models_columns(
+    names: list[str], named: list[int], needs: Needs, notes: list[str]
+) -> list[int]:
+    """The model's own columns in its own order, if the table has them all."""
+    has_header = not all(names[n].isdecimal() for n in named)
+    if not needs.columns or not has_header:
+        return []
+    present = {names[n].casefold() for n in named}
+    missing = [column for column in needs.columns if column.casefold() not in present]
+    if not missing:
+        return [_index_of(column, names) for column in needs.columns]
+    lack = f"The table lacks the model's {_columns(missing)} {name_some(missing, 10)}"
+    if not needs.labels:
+        raise bad_data(f"{lack}. It has {name_some(names, 20)}. Add or rename them.")
+    notes.append(f"{lack}, so its own are taken in their order.")
+    return []
+
+
+def _label_beside(names: list[str], others: list[int], needs: Needs) -> int | None:
+    remembered = (needs.label_column or "").casefold()
+    label = next((n for n in others if names[n].casefold() == remembered), None)
+    if label is None and needs.labels and others:
+        usual = _usual_label(names, others)
+        return others[-1] if usual is None else usual
+    return label
 
 
 def title_of(column: int, names: list[str]) -> str:

@@ -69,10 +69,10 @@ def _is_comment(row: Row, delimiter: str) -> bool:
     return is_marked and len(row.cells) == 1
 
 
-def find_layout(rows: Rows, file: DataFile, known_names: Collection[str]) -> Layout:
+def find_layout(rows: Rows, file: DataFile, known_names: Collection[str], fewest: int) -> Layout:
     filled = (row for row in rows.walk() if row.cells and not _is_comment(row, rows.delimiter))
     sample = list(islice(filled, _SAMPLE_ROWS))
-    if len(sample) < 2:
+    if len(sample) < fewest:
         raise not_a_table(file)
     widths = Counter(len(row.cells) for row in sample if len(row.cells) > 1)
     width = max(widths, key=lambda width: (widths[width], width), default=1)

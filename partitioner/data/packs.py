@@ -8,9 +8,9 @@ from typing import Any
 
 from partitioner.data.file import DataFile
 from partitioner.data.image_folders import Sorting, describe_files, sort_images
-from partitioner.data.images import Files, is_image
 from partitioner.data.table import Needs, bad_data, choose_sheet
 from partitioner.formats.archives import is_clutter, members
+from partitioner.runtime.feeding import Files, is_picture_name
 
 # The second kind counts only where there is none of the first: it is often a read-me.
 _TABLE_SUFFIXES = ((".csv", ".tsv", ".xlsx", ".npz"), (".txt", ".data", ".dat"))
@@ -53,7 +53,7 @@ def find_data(files: Files, file: DataFile, needs: Needs) -> Sorting | PurePosix
         raise bad_data(f"'{file.name}' has folders more than {_MOST_DEPTH} deep. Flatten them.")
     hidden = [path for path in sorted(files) if any(part.startswith(".") for part in path.parts)]
     visible = sorted(files.keys() - hidden)
-    images = [path for path in visible if is_image(path)]
+    images = [path for path in visible if is_picture_name(path)]
     sorting = Sorting() if file.label_type == "none" else sort_images(images, file)
     tables = _tables_among(visible)
     are_figures = not sorting.classes and len(images) <= _MOST_FIGURES
@@ -71,7 +71,7 @@ def find_data(files: Files, file: DataFile, needs: Needs) -> Sorting | PurePosix
         sorting = Sorting(training=dict.fromkeys(images, 0))
     if hidden:
         sorting.left_out.append(describe_files(hidden, "file", "with a hidden name or folder"))
-    if others := [path for path in visible if not is_image(path)]:
+    if others := [path for path in visible if not is_picture_name(path)]:
         sorting.left_out.append(describe_files(others, "file", "of no known image format"))
     return sorting
 

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from partitioner.data.builtin import BUILTINS, SYNTHETIC, make_synthetic, read_builtin
 from partitioner.data.file import Data, DataFile, with_options
 from partitioner.data.image_folders import Sorting, describe_files
-from partitioner.data.images import Files, read_images
+from partitioner.data.images import read_images
 from partitioner.data.npz import read_npz, table_of_arrays
 from partitioner.data.packs import files_in_folder, files_in_zip, find_data
 from partitioner.data.preparation import Preparation
@@ -20,11 +20,17 @@ from partitioner.data.rows import csv_rows, sheet_rows
 from partitioner.data.samples import read_arrays
 from partitioner.data.table import ImageShape, Needs, Table, bad_data, store_arrays, survey
 from partitioner.data.tabular import read_table
+from partitioner.data.texts import is_prose, text_table
 from partitioner.errors import StagecutError
 from partitioner.formats.archives import ZIP_FAULTS, check_expansion
 from partitioner.formats.base import damaged
+from partitioner.graph.fitting import describe_inputs
 from partitioner.graph.graph import Graph
+from partitioner.graph.processing import picture_settings
 from partitioner.progress import Progress
+from partitioner.runtime.feeding import Files, as_files
+from partitioner.runtime.layout import picture_layout
+from partitioner.runtime.sources import is_picture
 from partitioner.wording import name_some, suggest
 
 _NPY, _ZIP, _OLD_OFFICE = b"\x93NUMPY", b"PK", b"\xd0\xcf\x11\xe0"
@@ -33,7 +39,15 @@ _NPY, _ZIP, _OLD_OFFICE = b"\x93NUMPY", b"PK", b"\xd0\xcf\x11\xe0"
 def needs_of(graph: Graph, labels: bool = True, group_column: str | None = None) -> Needs:
     shape = graph.tensors[graph.inputs[0].tensor].example
     features = math.prod(shape[1:]) if shape and not labels else None
-    return Needs(image_shape(graph), group_column, labels, features)
+    return Needs(
+        image_shape(graph),
+        group_column,
+        labels,
+        features,
+        resizing=picture_settings(graph.processing, 0),
+        columns=tuple(graph.processing.get("columns", ())),
+        label_column=graph.processing.get("label_column"),
+    )
 
 
 def read_data(
@@ -55,15 +69,8 @@ def read_data(
         return make_synthetic(graph, preparation.objectives(graph) if needs.labels else (), folder)
     if isinstance(file.path, str) and file.path in BUILTINS:
         return read_builtin(file.path, folder, progress)
-    path = Path(file).expanduser()
-    if not os.fspath(file) or not (path.is_file() or path.is_dir()):
-        raise StagecutError(
-            "file_not_found",
-            f"There is no file, folder or built-in data set '{file.path}'."
-            f"{suggest(os.fspath(file), BUILTINS)} The built-in sets are "
-            f"{name_some(list(BUILTINS), 10)}.",
-        )
-    table = read_file(file.replace(path=path), folder, needs, progress)
+    table = read_file(existing(file), folder, needs, progress)
+    require_no_text(table, file.name, needs)
     if table.kind == "images" and needs.image_shape is None:
         raise bad_data(
             f"'{file.name}' holds images, and the model's input is not an image of known size with "
@@ -72,14 +79,40 @@ def read_data(
     return table
 
 
+def require_no_text(table: Table, name: str, needs: Needs) -> None:
+    if table.kind == "text":
+        use = "Training takes none" if needs.labels else "The model has no tokenizer"
+        remedy = "Give arrays" if needs.labels else "Give its tokenizer.json (`tokenizer`)"
+        raise bad_data(
+            f"'{name}' is read as lines of text. {use}. {remedy}, or if the file is a table, "
+            "give its delimiter (`delimiter`)."
+        )
+
+
+def existing(file: DataFile) -> DataFile:
+    path = Path(file).expanduser()
+    if not os.fspath(file) or not (path.is_file() or path.is_dir()):
+        raise StagecutError(
+            "file_not_found",
+            f"There is no file, folder or built-in data set '{file.path}'."
+            f"{suggest(os.fspath(file), BUILTINS)} The built-in sets are "
+            f"{name_some(list(BUILTINS), 10)}.",
+        )
+    return file.replace(path=path)
+
+
+def holds_picture(file: DataFile) -> bool:
+    try:
+        return is_picture(Path(file))
+    except ValueError as error:
+        raise bad_data(str(error).replace(f"'{Path(file).name}'", f"'{file.name}'")) from None
+
+
 def image_shape(graph: Graph) -> ImageShape | None:
     """Height, width and channels, wherever the model's first input has its channels."""
-    shape = graph.tensors[graph.inputs[0].tensor].example or ()
-    if len(shape) == 3:
-        return shape[1], shape[2], 1
-    if len(shape) == 4 and shape[3] in (1, 3, 4):
-        return shape[1], shape[2], shape[3]
-    return (shape[2], shape[3], shape[1]) if len(shape) == 4 and shape[1] in (1, 3, 4) else None
+    port = describe_inputs(graph)[0]
+    layout = picture_layout({**port, "shape": port["example"]})
+    return (*layout.size, layout.channels) if layout and layout.size else None
 
 
 def as_resized(table: Table, graph: Graph) -> Table:
@@ -116,7 +149,14 @@ def read_file(
             "or CSV, without a password."
         )
     is_zip = head.startswith(_ZIP) and head[2:3] < b"\x09"  # a text may start with PK too
+    if holds_picture(file):
+        only = as_files({file.name: path})
+        return read_images(
+            only, Sorting(training=dict.fromkeys(only, 0)), file, folder, needs, progress
+        )
     if head != _NPY and not is_zip:
+        if is_prose(file):
+            return text_table(file)
         return read_table(csv_rows(file), file, folder, needs, progress)
     try:
         if head == _NPY:

@@ -19,7 +19,7 @@ from partitioner.graph.graph import Graph, Tensor
 from partitioner.graph.guesses import require_shapes
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
-from partitioner.runtime.inputs import input_notes, match_inputs
+from partitioner.runtime.inputs import holds_lengths, input_notes, match_inputs, sequence_length
 
 Samples = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any] | np.ndarray[Any, Any]
 
@@ -123,13 +123,12 @@ def _generate(graph: Graph, shapes: Mapping[str, Sizes], batch_size: int, seed: 
                 f"'{port.name}' would take", size, limits.MAX_SAMPLE_BYTES, "bytes"
             )
         feeds[tensor.id] = _values(tensor, shape, input_hints(graph, tensor), random)
-    lengths = [shape[1] for shape in shapes.values() if len(shape) > 1]
+    length = sequence_length(shapes.values())
     for port in graph.inputs:
         values = feeds[port.tensor]
-        holds_lengths = "length" in port.name.lower() and values.dtype.kind == "i"
         # Random zeros and ones would mask nearly all of the sequence that these measure.
-        if lengths and holds_lengths and values.ndim == 1:
-            values[:] = lengths[0]
+        if length and holds_lengths(port.name, values.dtype.name, values.shape):
+            values[:] = length
     return feeds
 
 

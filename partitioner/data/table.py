@@ -14,6 +14,7 @@ from partitioner.errors import StagecutError
 from partitioner.wording import name_some, plural
 
 _SCAN_BYTES = 32 * 1024**2
+_ROW_NAMES = {"images": "image", "text": "line"}
 
 
 def bad_data(detail: str) -> StagecutError:
@@ -69,8 +70,10 @@ ImageShape = tuple[int, int, int]
 class Needs:
     """What a job asks of a reading.
 
-    Images are decoded to `image_shape`, and only described without one. `group_column` is kept as
-    an array of its own. Where `labels` are not needed, a table of just `features` columns has none.
+    Images are decoded to `image_shape`, in the way of `resizing`, and only described without one.
+    A height of 0 stands for the first image's size. `group_column` is kept as an array of its own.
+    Where `labels` are not needed, a table of just `features` columns has none. A model's `columns`
+    are taken by name, with its `label_column` if that is there too.
     """
 
     image_shape: ImageShape | None = None
@@ -78,6 +81,9 @@ class Needs:
     labels: bool = True
     features: int | None = None
     most_images: int | None = None
+    resizing: Mapping[str, Any] = field(default_factory=dict)
+    columns: tuple[str, ...] = ()
+    label_column: str | None = None
 
 
 class DataContents(TypedDict):
@@ -148,10 +154,10 @@ class Table:
 
     def _summary(self, contents: DataContents) -> str:
         names, label_column = contents["columns"], contents["label_column"]
-        found = plural(contents["rows"], "image" if self.kind == "images" else "row")
+        found = plural(contents["rows"], _ROW_NAMES.get(self.kind, "row"))
         if self.kind == "csv":
             found += f" of {plural(len(names), 'feature')} ({name_some(names)})"
-        elif self.kind != "images":
+        elif self.kind not in _ROW_NAMES:
             found += f" from the arrays {name_some(names, 10)}"
         if label_column:
             found += f", labelled by '{label_column}'"

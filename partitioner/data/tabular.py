@@ -36,7 +36,7 @@ from partitioner.wording import plural
 
 _ROWS_A_REPORT = 20_000
 
-_PREVIEW_ROWS, _PREVIEW_COLUMNS = 5, 12
+_PREVIEW_ROWS, _PREVIEW_COLUMNS = 20, 12
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 
 
@@ -54,7 +54,7 @@ class _Texts:
 
 
 def read_table(rows: Rows, file: DataFile, folder: Path, needs: Needs, progress: Progress) -> Table:
-    layout = find_layout(rows, file, _known_names(file))
+    layout = find_layout(rows, file, _known_names(file, needs), 2 if needs.labels else 1)
     names, roles = layout.names, assign_roles(layout.names, file, needs)
     if not roles.features:
         if len(names) < 2:
@@ -115,9 +115,9 @@ def read_table(rows: Rows, file: DataFile, folder: Path, needs: Needs, progress:
     return Table("csv", tuple(arrays), classes, tuple(notes), _preview(layout, roles), contents)
 
 
-def _known_names(file: DataFile) -> set[str]:
+def _known_names(file: DataFile, needs: Needs) -> set[str]:
     """A cell with one of these is a column's name. A bare 'y' may be a label that means yes."""
-    asked = filter(None, (file.label_column, *file.ignore_columns))
+    asked = filter(None, (file.label_column, *file.ignore_columns, *needs.columns))
     return {*USUAL_LABELS, *(name.strip().casefold() for name in asked)} - {"y"}
 
 

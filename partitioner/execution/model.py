@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from partitioner import formats, limits
 from partitioner.deferred import Deferred
@@ -21,6 +21,7 @@ from partitioner.formats.parts import model_files
 from partitioner.graph.graph import Graph
 from partitioner.graph.indivisible import indivisible_note
 from partitioner.progress import Progress
+from partitioner.runtime.arrays import Feeds
 
 if TYPE_CHECKING:
     from partitioner.formats.zoo import building
@@ -28,10 +29,22 @@ else:
     building = Deferred("partitioner.formats.zoo.building")
 
 
+@dataclass(frozen=True)
+class SampleSet:
+    """A batch of real inputs, and the arrays, text or data set that it was read from."""
+
+    feeds: Feeds
+    origin: Any
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
+    """`tokenizer` is the text of a tokenizer.json, which is too large to be part of the graph."""
+
     source: Source
     graph: Graph
+    tokenizer: str | None = None
+    samples: SampleSet | None = None
 
     @property
     def files(self) -> list[Path]:
@@ -46,11 +59,18 @@ def read(source: Source, progress: Progress) -> Model:
     source = unpacked(source, progress)
     assert source.found is not None
     task = Task(read_graph, source).using(*formats.get(source.found.format).frameworks)
-    graph = Graph.from_dict(_with_limits(task, source, progress))
+    reading = _with_limits(task, source, progress)
+    graph = Graph.from_dict(reading["graph"])
     if warning := indivisible_note(graph):
         progress.notice(warning)
-    notes = filter(None, (source.found.note, warning))
-    return Model(source, replace(graph, notes=(*graph.notes, *notes)))
+    notes = filter(None, (source.found.note, warning, *reading["notes"]))
+    return Model(source, replace(graph, notes=(*graph.notes, *notes)), reading["tokenizer"])
+
+
+def read_again(model: Model, source: Source, progress: Progress) -> Model:
+    """With other sizes or samples. It keeps its processing, and forgets its own samples."""
+    graph = replace(read(source, progress).graph, processing=model.graph.processing)
+    return Model(source, graph, model.tokenizer)
 
 
 def unpacked(source: Source, progress: Progress, within: Path | None = None) -> Source:
@@ -65,11 +85,12 @@ def unpacked(source: Source, progress: Progress, within: Path | None = None) -> 
     folder = Path(tempfile.mkdtemp(prefix="stagecut-", dir=within))
     try:
         task = Task(unpack_model, source, folder)
-        format_name, path, weights, note = _with_limits(task, source, progress)
+        format_name, path, weights, note, folders = _with_limits(task, source, progress)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    found = Found(format_name, Path(path), Path(weights) if weights else None, note, stamp)
+    separate = Path(weights) if weights else None
+    found = Found(format_name, Path(path), separate, note, stamp, tuple(map(Path, folders)))
     weakref.finalize(found, shutil.rmtree, folder, ignore_errors=True)
     return replace(source, found=found)
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from typing_extensions import TypedDict, TypeVar
 
 from partitioner import limits
-from partitioner.data import samples
+from partitioner.data.sampling import batch_of
 from partitioner.errors import StagecutError
 from partitioner.execution.benchmark.contenders import pipeline_contender
 from partitioner.execution.benchmark.measure import measure
@@ -19,7 +19,7 @@ from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses
 from partitioner.operations import profile
-from partitioner.operations.base import BatchSize, OnModel, Purpose, Target
+from partitioner.operations.base import BatchSize, Purpose, Sampled, Target
 from partitioner.plan.costs import CostModel
 from partitioner.plan.cuts import groups_from_cuts
 from partitioner.plan.plan import Plan, PlanDict, per_stage
@@ -100,7 +100,7 @@ def _padded(targets: Sequence[CustomTarget], count: int) -> list[CustomTarget]:
     return [*targets, *[targets[-1]] * count][:count]
 
 
-class Proposing(OnModel):
+class Proposing(Sampled):
     command = "plan"
 
     @staticmethod
@@ -268,7 +268,7 @@ def _measure(
     model: Model, plans: list[Plan], request: Request, progress: Progress
 ) -> tuple[Plan, list[MeasuredPlan]]:
     batch = request.costs.batch_size
-    feeds = samples.generate(model.graph, batch)
+    feeds = batch_of(model, batch)
     with workload(model, feeds, batch, progress) as work:
         contenders = []
         for number, plan in enumerate(plans):

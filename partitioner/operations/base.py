@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, ParamSpec, Protocol, Self, TypeVar,
 from pydantic import Field, SkipValidation
 
 from partitioner.data.file import Data
+from partitioner.data.samples import Samples
 from partitioner.execution.model import Model
 from partitioner.files import PathLike
 from partitioner.graph.graph import Graph
@@ -59,6 +60,9 @@ class OnModel(Spec):
     def check(self, graph: Graph, plan: Plan) -> None:
         """Refuse what is sure to fail. A job is checked with this before it is queued."""
         graph.require_runnable()
+        self.require_shapes(graph)
+
+    def require_shapes(self, graph: Graph) -> None:
         require_shapes(graph)
 
     @classmethod
@@ -70,6 +74,27 @@ class OnModel(Spec):
     def report(result: Any) -> Any:
         """What `run` returned, as the Result that `--json` prints and a job stores."""
         return result
+
+
+class Sampled(OnModel):
+    """An operation that runs the model on its samples, or else on generated ones."""
+
+    inputs: Annotated[
+        Samples | Data | None,
+        SkipValidation,
+        option("Samples", "Real samples: arrays, a CSV file, pictures, text or a data set."),
+        Role.DATA,
+    ] = None
+
+    def open(self) -> tuple[Model, Progress]:
+        progress = self.progress or Progress()
+        reading = load.Spec(model=self.model, inputs=self.inputs, progress=progress)
+        return load.run(reading), progress
+
+    def require_shapes(self, graph: Graph) -> None:
+        """Its own samples will give them."""
+        if self.inputs is None:
+            require_shapes(graph)
 
 
 class OnPlan(OnModel):

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired
 
 from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
-from partitioner.data import samples
+from partitioner.data.sampling import batch_of
 from partitioner.execution.benchmark import contenders, report
 from partitioner.execution.benchmark.driver import Percentiles
 from partitioner.execution.benchmark.measure import Contender, measure
@@ -18,8 +18,9 @@ from partitioner.execution.cores import available_cores, cores_of, period
 from partitioner.execution.workload import Workload, workload
 from partitioner.files import PathLike
 from partitioner.graph.graph import Graph
-from partitioner.graph.guesses import explaining_guesses, require_shapes
-from partitioner.operations.base import BatchSize, OnPlan
+from partitioner.graph.guesses import explaining_guesses
+from partitioner.graph.stored import SampleKind
+from partitioner.operations.base import BatchSize, OnPlan, Sampled
 from partitioner.operations.profile import settle_auto
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
@@ -30,7 +31,7 @@ from partitioner.targets.availability import require_supported
 MOST_SECONDS = 600.0
 
 
-class Spec(OnPlan):
+class Spec(OnPlan, Sampled):
     """Measure the pipeline beside the unsplit model."""
 
     command = "bench"
@@ -61,7 +62,7 @@ class Spec(OnPlan):
 
     def check(self, graph: Graph, plan: Plan) -> None:
         require_supported(graph, wire(graph, plan))
-        require_shapes(graph)
+        self.require_shapes(graph)
         if not 0 < self.seconds <= MOST_SECONDS:
             raise invalid(f"`seconds` must be above 0, and up to {MOST_SECONDS:g}.")
         fixed = graph.fixed_batch
@@ -78,6 +79,8 @@ class SweepPoint(TypedDict):
 
 class Benchmark(report.Report):
     basis: Literal["measured", "emulated"]
+    # Absent from results of version 0.1.0, which rest on generated samples.
+    sample_kind: NotRequired[SampleKind]
     batch_size: int
     input_shapes: dict[str, list[int]]
     seconds: float
@@ -102,7 +105,7 @@ def run(spec: Spec) -> Result:
     graph, seconds, sweep = loaded.graph, spec.seconds, spec.sweep
     plan = spec.checked_plan(graph)
     batch_size = spec.batch_size or graph.fixed_batch or 1
-    feeds = samples.generate(graph, batch_size)
+    feeds = batch_of(loaded, batch_size)
     with workload(loaded, feeds, batch_size, progress) as work, explaining_guesses(graph):
         with progress.span(0, 0.1):
             plan = settle_auto(loaded, plan, batch_size, False, progress)
@@ -124,6 +127,7 @@ def run(spec: Spec) -> Result:
     assert pipeline.verification is not None
     result: Result = {
         "basis": "emulated" if plan.is_emulated else "measured",
+        "sample_kind": graph.sample_kind,
         "batch_size": batch_size,
         "input_shapes": {port.name: list(feeds[port.tensor].shape) for port in graph.inputs},
         "seconds": seconds,
@@ -148,7 +152,7 @@ def _sweep(
 ) -> list[SweepPoint]:
     points: list[SweepPoint] = []
     for number, size in enumerate(sizes):
-        resized = replace(work, feeds=samples.generate(work.model.graph, size), batch_size=size)
+        resized = replace(work, feeds=batch_of(work.model, size), batch_size=size)
         with work.progress.part(number, len(sizes)):
             points += [
                 {

@@ -13,15 +13,19 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
+from partitioner.data.file import Data
 from partitioner.data.samples import Samples, read_arrays
+from partitioner.data.sampling import are_arrays, with_samples
 from partitioner.errors import StagecutError
-from partitioner.execution.model import Model, build_zoo_model, read
+from partitioner.execution.model import Model, build_zoo_model, read, read_again
 from partitioner.files import PathLike
 from partitioner.formats import zoo
 from partitioner.formats.base import Source
+from partitioner.graph.fitting import describe_inputs
+from partitioner.operations.processing import ProcessingOptions, with_processing
 from partitioner.progress import Progress
+from partitioner.runtime.layout import picture_layout
 from partitioner.spec import ONE_OR_MORE, Flag, Role, option
-from partitioner.spec import Spec as BaseSpec
 from partitioner.wording import name_some
 
 
@@ -41,6 +45,16 @@ def _write_shapes(shapes: Mapping[str, Sequence[int]]) -> list[str]:
     return [f"{name}={','.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items()]
 
 
+def _read_dims(texts: Sequence[str]) -> dict[str, int]:
+    dims = {}
+    for text in texts:
+        name, _, size = text.rpartition("=")
+        if not name or not size.strip().isdecimal():
+            raise ValueError(f"write NAME=128, not '{text}'")
+        dims[name.strip()] = int(size)
+    return dims
+
+
 Modules = Annotated[
     Sequence[str],
     SkipValidation,
@@ -49,7 +63,7 @@ Modules = Annotated[
 ]
 
 
-class Spec(BaseSpec):
+class Spec(ProcessingOptions):
     """List a model's nodes, shapes, parameters and FLOPs."""
 
     model: Annotated[PathLike | Any, SkipValidation, Role.PYTHON_ONLY] = Field(kw_only=False)
@@ -68,6 +82,11 @@ class Spec(BaseSpec):
         ),
         Flag("--input-shape", "NAME=1,32,32,3", _read_shapes, _write_shapes),
     ] = None
+    dims: Annotated[
+        Mapping[str, Annotated[int, Field(ge=0, le=2**31)]] | None,
+        option("Dimensions", "The size of a named dimension, in all inputs that have it."),
+        Flag("--dim", "NAME=N", _read_dims),
+    ] = None
     signature: Annotated[
         str | None, option("Signature", "The signature of a SavedModel or TFLite file.")
     ] = None
@@ -78,7 +97,7 @@ class Spec(BaseSpec):
         Flag("--output"),
     ] = ()
     modules: Modules = ()
-    inputs: Annotated[Samples | None, SkipValidation, Role.PYTHON_ONLY] = None
+    inputs: Annotated[Samples | Data | None, SkipValidation, Role.PYTHON_ONLY] = None
     progress: Annotated[Progress | None, SkipValidation, Role.PYTHON_ONLY] = None
 
 
@@ -88,15 +107,72 @@ def run(spec: Spec) -> Model:
     `weights` goes with an architecture JSON, or is "imagenet" for a zoo model. `signature` chooses
     within a SavedModel or TFLite file, and `outputs` within a frozen graph. `modules` names Python
     modules or .py files that define custom layers; they are imported, so they must be trusted.
-    `inputs` are sample arrays, which give the shapes and types that the file leaves open.
+    `inputs` become the model's samples: arrays, a list of texts, or a data set. They give the sizes
+    that `input_shapes` and `dims` leave open, and everything is verified and measured on them.
+
+    Given a `Model`, this returns it with those sizes, samples or processing changed.
     """
-    model, weights, progress = spec.model, spec.weights, spec.progress or Progress()
-    if isinstance(model, Model):
+    progress, given = spec.progress or Progress(), spec.inputs
+    if not isinstance(spec.model, Model):
+        return complete(_read(spec, progress), spec, given, progress, probed=are_arrays(given))
+    if given is None and spec.model.samples:
+        given = spec.model.samples.origin
+    return complete(_resized(spec.model, spec, progress), spec, given, progress, probed=False)
+
+
+def complete(
+    model: Model, options: ProcessingOptions, samples: Any, progress: Progress, probed: bool
+) -> Model:
+    """A model that has been read, with what its user adds. It may have been `probed` already."""
+    model = _sized_as_recorded(with_processing(model, options, progress), progress)
+    return with_samples(model, samples, progress, probed)
+
+
+def _resized(model: Model, spec: Spec, progress: Progress) -> Model:
+    """A new shape also sets aside the earlier sizes of that input's dimensions."""
+    if not (spec.input_shapes or spec.dims):
         return model
-    shapes = {name: tuple(shape) for name, shape in (spec.input_shapes or {}).items()}
-    samples = None if spec.inputs is None else read_arrays(spec.inputs)
-    outputs, modules = tuple(spec.outputs), tuple(spec.modules)
-    source = Source(Path(), "", None, shapes, spec.signature, outputs, modules, samples)
+    graph, source, shapes = model.graph, model.source, _shapes(spec)
+    reshaped = [port.tensor for port in graph.inputs if port.name in shapes]
+    outdated = {name for tensor in reshaped for name in graph.dimensions.get(tensor, ())}
+    dims = {name: size for name, size in source.dims.items() if name not in outdated}
+    changed = replace(
+        source, input_shapes=source.input_shapes | shapes, dims=dims | {**(spec.dims or {})}
+    )
+    return read_again(model, changed, progress)
+
+
+def _sized_as_recorded(model: Model, progress: Progress) -> Model:
+    """An input that takes pictures of any size gets the size that its processing has."""
+    shapes = {}
+    for port in describe_inputs(model.graph):
+        size, layout = port.get("picture", {}).get("size"), picture_layout(port)
+        if port["example"] is None and size and layout:
+            shapes[port["name"]] = layout.shape(*size)
+    if not shapes:
+        return model
+    source = replace(model.source, input_shapes=model.source.input_shapes | shapes)
+    return read_again(model, source, progress)
+
+
+def _shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(shape) for name, shape in (spec.input_shapes or {}).items()}
+
+
+def _read(spec: Spec, progress: Progress) -> Model:
+    model, weights = spec.model, spec.weights
+    source = Source(
+        Path(),
+        "",
+        input_shapes=_shapes(spec),
+        dims=dict(spec.dims or {}),
+        signature=spec.signature,
+        outputs=tuple(spec.outputs),
+        modules=tuple(spec.modules),
+        samples=read_arrays(spec.inputs)
+        if spec.inputs is not None and are_arrays(spec.inputs)
+        else None,
+    )
     if isinstance(model, str | os.PathLike) and not str(model).startswith(zoo.PREFIX):
         path = _existing(model)
         weights_path = _existing(weights) if weights else None

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from partitioner.data import samples
+from partitioner.data.sampling import batch_of
 from partitioner.execution.profiling.support import find_unsupported
 from partitioner.graph.graph import Graph, Node
 from partitioner.graph.naming import plain_op
@@ -72,7 +72,7 @@ def run(spec: Spec) -> Proposal[Result]:
     target = require_available(fast.target, allow_auto=False)
     ops = {node.op for node in graph.nodes}
     excluded = {graph.node(name).id for name in exclude if name not in ops}
-    reasons = find_unsupported(loaded, target.name, samples.generate(graph, 2), progress)
+    reasons = find_unsupported(loaded, target.name, batch_of(loaded, 2), progress)
     for reason, nodes in target.obstacles(graph, graph.by_id).items():
         reasons.update(dict.fromkeys(nodes, reason))
     # SMAUG stores 16 bits, but computes in 32.

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Self
+from typing import Annotated, NotRequired, Self
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from partitioner.data.samples import generate
+from partitioner.data.sampling import batch_of
 from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
 from partitioner.execution.profiling.segments import profile_runtimes
 from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
-from partitioner.operations.base import BatchSize, OnModel, Purpose, Target
+from partitioner.graph.stored import SampleKind
+from partitioner.operations.base import BatchSize, Purpose, Sampled, Target
 from partitioner.plan import profiles, runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.profiles import Profile
@@ -23,7 +24,7 @@ from partitioner.spec import ONE_OR_MORE, Flag, Options, Role, listed, option
 from partitioner.targets.availability import require_available
 
 
-class Spec(OnModel):
+class Spec(Sampled):
     """Measure each node's time on a target. Later estimates use it."""
 
     command = "profile"
@@ -85,6 +86,8 @@ class RuntimeProfile(TypedDict):
 
 class Profiles(TypedDict):
     basis: str
+    # Absent from results of version 0.1.0.
+    sample_kind: NotRequired[SampleKind]
     batch_size: int
     training: bool
     nodes: list[str]
@@ -102,7 +105,7 @@ def run(spec: Spec) -> Result:
     batch_size, names = graph.fixed_batch or spec.batch_size, spec.runtime_names(graph)
     found = {n: None if refresh else profiles.find(graph, n, batch_size, training) for n in names}
     missing = [name for name in names if found[name] is None]
-    feeds = generate(graph, batch_size) if missing else {}
+    feeds = batch_of(loaded, batch_size) if missing else {}
     with workload(loaded, feeds, batch_size, progress) as work:
         measured = profile_runtimes(work, missing, training)
     for name, profile in measured.items():
@@ -110,6 +113,7 @@ def run(spec: Spec) -> Result:
         profiles.keep(graph, name, batch_size, training, profile)
     return {
         "basis": "measured in segments, and shared out within each by FLOPs and bytes",
+        "sample_kind": graph.sample_kind,
         "batch_size": batch_size,
         "training": training,
         "nodes": [node.id for node in graph.operations],

@@ -1,21 +1,23 @@
 """Slice one layer that is too big for any target into parts that are nodes of their own."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NotRequired
 
 from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
 from partitioner import limits
-from partitioner.data import samples
+from partitioner.data.sampling import batch_of
 from partitioner.deferred import Deferred
 from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, Comparison
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import TENSORFLOW, Task
 from partitioner.files import PathLike, keras_destination
+from partitioner.formats.sidecars import add_to_keras_file
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import require_shapes
+from partitioner.graph.stored import SampleKind
 from partitioner.graph.traits import TRAITS
-from partitioner.operations.base import OnModel
+from partitioner.operations.base import Sampled
 from partitioner.plan.plan import Plan
 from partitioner.runtime.files import written_aside
 from partitioner.spec import Writes, invalid, option
@@ -26,7 +28,7 @@ else:
     slicing = Deferred("partitioner.execution.slicing")
 
 
-class Spec(OnModel):
+class Spec(Sampled):
     """Slice a layer that is too big for any target into parts that can go to different stages."""
 
     command = "slice"
@@ -63,6 +65,8 @@ class SliceResult(TypedDict):
     by: Literal["columns", "inner"]
     parts: list[str]
     verification: SliceVerification
+    # Absent from results of version 0.1.0.
+    sample_kind: NotRequired[SampleKind]
 
 
 Result = SliceResult
@@ -77,9 +81,16 @@ def run(spec: Spec) -> Result:
     """
     model, progress = spec.open()
     spec.check(model.graph)
-    feeds = samples.generate(model.graph, 2)
+    feeds = batch_of(model, 2)
     with written_aside(keras_destination(spec.out, model.files)) as out:
         task = Task(slicing.write_sliced, model.source, spec.node, spec.parts, spec.by, feeds, out)
         parts, check = call(progress, "Slicing", task.using(TENSORFLOW))
+        add_to_keras_file(out, model.graph.processing, model.tokenizer)
     verification: SliceVerification = {**check, "relative_tolerance": FLOAT32_TOLERANCE}
-    return {"node": spec.node, "by": spec.by, "parts": parts, "verification": verification}
+    return {
+        "node": spec.node,
+        "by": spec.by,
+        "parts": parts,
+        "verification": verification,
+        "sample_kind": model.graph.sample_kind,
+    }

@@ -101,6 +101,7 @@ def _path(graph: Graph, runtime: str, batch_size: int, training: bool) -> Path:
     """Times depend on the graph and the machine, and not on the values of the weights."""
     processor = _measured_on.get() or own_processor()
     key = [PROFILE_VERSION, graph.digest, runtime, batch_size, training, processor]
+    key += [graph.sample_kind] if graph.sample_kind == "real" else []
     return _folder() / f"{_digest(key)}.json"
 
 

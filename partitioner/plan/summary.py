@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from partitioner.graph.columns import Rows
 from partitioner.graph.graph import Graph
-from partitioner.graph.stored import ReceptiveField, TensorDict
+from partitioner.graph.stored import ReceptiveField, SampleKind, TensorDict
 from partitioner.plan import runtimes
 from partitioner.plan.costs import TRAINING_CALL_SECONDS, CostModel
 from partitioner.plan.plan import Plan
@@ -63,6 +63,8 @@ class SplitEstimate(TypedDict):
 
 class Estimate(TypedDict):
     basis: str
+    # Absent from results of version 0.1.0.
+    sample_kind: NotRequired[SampleKind]
     batch_size: int
     stages: list[StageEstimate]
     splits: list[SplitEstimate]
@@ -94,6 +96,7 @@ def summarise_plan(
     all_links = links(wired, [port.tensor for port in graph.outputs])
     return {
         "basis": _basis(stages),
+        "sample_kind": graph.sample_kind,
         "batch_size": costs.batch_size,
         "stages": stages if sized else [{**stage, "time_ms": None} for stage in stages],
         "splits": [_split(graph, all_links, halved, after) for after in range(len(wired) - 1)],

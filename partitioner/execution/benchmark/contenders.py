@@ -22,8 +22,15 @@ _BRIEF_SECONDS = 0.45
 def pipeline_contender(work: Workload, name: str, plan: Plan) -> Contender:
     """Its stages are verified first."""
     model, feeds, folder = work.model, work.feeds, work.new_folder()
+    own = model.samples if model.graph.sample_kind == "real" else None
     manifest = write_bundle(
-        model, plan, folder, work.progress, calibration=feeds, verify_on=[feeds]
+        model,
+        plan,
+        folder,
+        work.progress,
+        calibration=own.feeds if own else feeds,
+        verify_on=[feeds],
+        kind="given" if own else "generated",
     )
     verification = manifest["verification"]
     estimates = summarise_plan(model.graph, plan, work.batch_size)["stages"]

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from partitioner.errors import summarise
+from partitioner.execution.bundle.accuracy import Accuracy, Exam, compare_answers
 from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, Comparison, compare, worst
 from partitioner.execution.bundle.inference import run_stages
 from partitioner.execution.bundle.manifest import SAMPLE_NAME
 from partitioner.execution.bundle.trials import Trial
-from partitioner.execution.bundle.verification import Accuracy, ComparedTensor
+from partitioner.execution.bundle.verification import ComparedTensor
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds, save_arrays, storable
 from partitioner.runtime.engines import engine_class
@@ -27,15 +28,15 @@ def check_bundle(
     trials: Sequence[Trial],
     tolerances: Mapping[int, float],
     is_real: bool,
-    labels: Any,
+    exam: tuple[Exam, Path] | None,
     examples: Sequence[Feeds],
     modules: Sequence[str],
 ) -> tuple[list[ComparedTensor], Accuracy | None, str | None]:
     """Chain the saved stages, and compare every tensor that leaves one.
 
     `twins` holds the stages that stand in for random ones, and take the tensors `drawn`.
-    `tolerances` has the index of each stage that is compared. The last result says why none of
-    the `examples` could be saved.
+    `tolerances` has the index of each stage that is compared. `exam` comes with the file of the
+    unsplit model's answers. The last result says why none of the `examples` could be saved.
     """
     progress.update(0, "Loading the saved stages in a fresh process")
     shipped = Pipeline(folder, partial(engine_class, modules=modules))
@@ -46,7 +47,7 @@ def check_bundle(
     outputs = [port["id"] for port in shipped.manifest["outputs"]]
     varied, accuracy = set(), None
     for number, trial in enumerate(trials):
-        progress.update(0.4 + 0.5 * number / len(trials), "Comparing with the unsplit model")
+        progress.update(0.3 + 0.2 * number / len(trials), "Comparing with the unsplit model")
         feeds = {**trial.feeds, **{key: trial.expected(key) for key in drawn}}
         values = run_stages(compared, feeds, list(tolerances))
         for key, stage in stage_of.items():
@@ -57,9 +58,16 @@ def check_bundle(
             has_classes = expected.ndim > 1 and expected.shape[-1] > 1 and expected.size
             is_answer = number == 0 and key == outputs[0]
             if is_answer and has_classes and tolerances[stage] > FLOAT32_TOLERANCE:
-                accuracy = _accuracy(expected, actual, labels)
+                accuracy = compare_answers(expected.argmax(axis=-1), actual.argmax(axis=-1))
     if twins:
         run_stages(shipped, trials[-1].feeds)
+    if exam:
+        port = shipped.manifest["outputs"][0]
+        with progress.span(0.5, 1):
+            answers = exam[0].top_answers(
+                progress, port, lambda feeds: run_stages(shipped, feeds)[port["id"]]
+            )
+        accuracy = compare_answers(np.load(exam[1]), answers, exam[0])
     tensors: list[ComparedTensor] = [
         {
             "id": key,
@@ -89,16 +97,6 @@ def _save_example(pipeline: Pipeline, examples: Sequence[Feeds], path: Path) -> 
         else:
             return None
     return failure
-
-
-def _accuracy(expected: Any, actual: Any, labels: Any) -> Accuracy:
-    before, after = expected.argmax(axis=-1), actual.argmax(axis=-1)
-    return {
-        "samples": len(before),
-        "agreement": float(np.mean(before == after)),
-        "unsplit": None if labels is None else float(np.mean(before == labels)),
-        "split": None if labels is None else float(np.mean(after == labels)),
-    }
 
 
 def _varies(expected: Any) -> bool:

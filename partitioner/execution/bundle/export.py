@@ -6,13 +6,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import cast
 
+import numpy as np
+
 from partitioner.errors import StagecutError
+from partitioner.execution.bundle.accuracy import Exam
 from partitioner.execution.bundle.inference import failing_as
 from partitioner.execution.bundle.manifest import StageEntry, sha256_of
 from partitioner.execution.bundle.noise import noisy_tensors
 from partitioner.execution.bundle.trials import Trial
 from partitioner.formats.base import OpenModel, Source
 from partitioner.formats.opening import open_model
+from partitioner.graph.fitting import FedPort
 from partitioner.plan import runtimes
 from partitioner.plan.machine import THIS_MACHINE, MachineDict
 from partitioner.plan.wiring import WiredStage
@@ -27,9 +31,11 @@ def export_stages(
     stages: Mapping[WiredStage, Path],
     trials: Sequence[Trial],
     calibration: Feeds,
+    exam: tuple[Exam, FedPort, Path] | None = None,
 ) -> tuple[list[StageEntry], list[list[str]], str]:
     """Write each stage into its folder, and for each trial what the unsplit model gives.
 
+    `exam` comes with the output that answers it, and the file for the unsplit model's answers.
     Returns each stage's entry and notes, and what the trials ran.
     """
     progress.update(0, "Opening the model")
@@ -54,6 +60,13 @@ def export_stages(
         except StagecutError:
             if not trial.optional:
                 raise
+    if exam:
+        questions, port, path = exam
+        with progress.span(0.9, 1), _running_unsplit():
+            answers = questions.top_answers(
+                progress, port, lambda feeds: model.run_original(feeds)[port["id"]]
+            )
+        np.save(path, answers)
     return entries, notes, model.reference if trials else ""
 
 

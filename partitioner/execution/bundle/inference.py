@@ -2,25 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
-from pathlib import Path
 
 from partitioner.errors import StagecutError, is_disk_full, is_out_of_memory, summarise
 from partitioner.plan import runtimes
-from partitioner.progress import Progress
-from partitioner.runtime.arrays import Feeds, save_arrays
-from partitioner.runtime.engines import engine_class
+from partitioner.runtime.arrays import Feeds
 from partitioner.runtime.framing import PeerGoneError
 from partitioner.runtime.pipeline import Pipeline
-
-
-def run_bundle(
-    progress: Progress, folder: Path, feeds: Feeds, out: Path, modules: Sequence[str]
-) -> None:
-    progress.update(0, "Loading the stages")
-    pipeline = Pipeline(folder, partial(engine_class, modules=modules))
-    values = run_stages(pipeline, feeds)
-    save_arrays(out, {port["name"]: values[port["id"]] for port in pipeline.manifest["outputs"]})
 
 
 def run_stages(pipeline: Pipeline, feeds: Feeds, indices: Sequence[int] = ()) -> Feeds:

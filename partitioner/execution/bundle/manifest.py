@@ -2,16 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NotRequired, cast
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
 from partitioner.errors import StagecutError, require_version
 from partitioner.execution.bundle.verification import Verification
-from partitioner.graph.graph import Graph, Port
-from partitioner.graph.stored import PortDict, TensorDict
+from partitioner.graph.fitting import FedPort
+from partitioner.graph.stored import TensorDict
 from partitioner.plan.machine import Machine, MachineDict
 from partitioner.plan.wiring import WiredStage
 from partitioner.targets.exported import CompilerReport, EngineOptions
@@ -19,6 +18,8 @@ from partitioner.targets.exported import CompilerReport, EngineOptions
 BUNDLE_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 SAMPLE_NAME = "sample_inputs.npz"
+# Not tokenizer.json, which a model's own folder has.
+TOKENIZER_NAME = "stagecut_tokenizer.json"
 _REQUIRED = ("model", "inputs", "outputs", "stages", "tensors")
 
 
@@ -27,8 +28,9 @@ class BundledModel(TypedDict):
     format: str
 
 
-class BundlePort(PortDict):
-    signature_name: NotRequired[str]
+class BundledTokenizer(TypedDict):
+    file: str
+    max_length: int | None
 
 
 class StageEntry(TypedDict):
@@ -54,8 +56,8 @@ class Wiring(TypedDict):
 
     version: int
     model: BundledModel
-    inputs: list[BundlePort]
-    outputs: list[BundlePort]
+    inputs: list[FedPort]
+    outputs: list[FedPort]
     stages: list[StageEntry]
     tensors: dict[str, TensorDict]
 
@@ -66,6 +68,7 @@ class Manifest(Wiring):
     notes: list[str]
     verification: Verification
     files: NotRequired[dict[str, str]]
+    tokenizer: NotRequired[BundledTokenizer]
 
 
 def sha256_of(path: Path) -> str:
@@ -96,6 +99,8 @@ def parse_manifest(folder: Path) -> Manifest:
         if missing := [key for key in _REQUIRED if key not in manifest]:
             raise ValueError(f"its {MANIFEST_NAME} has no '{missing[0]}'")
         strays = [name for name in stage_files(manifest) if Path(name).name != name]
+        if "tokenizer" in manifest and manifest["tokenizer"]["file"] not in manifest["files"]:
+            strays.append(manifest["tokenizer"]["file"])
         strays += [name for name in listed_files(manifest) if _leads_out(Path(name))]
         if strays:
             raise ValueError(f"its {MANIFEST_NAME} lists '{strays[0]}', which lies elsewhere")
@@ -142,13 +147,3 @@ def engines_of(manifest: Wiring) -> list[str]:
 
 def machine_of(stage: StageEntry) -> Machine:
     return Machine(**stage["custom"]) if stage["custom"] else Machine()
-
-
-def describe_ports(graph: Graph, ports: Sequence[Port]) -> list[BundlePort]:
-    described: list[BundlePort] = []
-    for port in ports:
-        entry = cast(BundlePort, {"name": port.name, **graph.tensors[port.tensor].to_dict()})
-        if signature_name := graph.producers[port.tensor].attrs.get("signature_name"):
-            entry["signature_name"] = signature_name
-        described.append(entry)
-    return described

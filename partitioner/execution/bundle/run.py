@@ -2,6 +2,7 @@
 
     pip install -r requirements.txt
     python run.py INPUTS.npz outputs.npz
+    python run.py PICTURE|FOLDER|CSV|TXT [outputs.npz] [--top N]
 
 To run a stage on another machine, take its file and stagecut_runtime/, which has its engine class.
 manifest.json lists the tensors that each stage takes and gives, in order.

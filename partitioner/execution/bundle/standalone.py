@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 
 from partitioner import runtime
-from partitioner.execution.bundle.manifest import Wiring, engines_of
+from partitioner.execution.bundle.manifest import Manifest, engines_of
+from partitioner.runtime.layout import picture_layout
 
 SCRIPT_NAME, REQUIREMENTS_NAME = "run.py", "requirements.txt"
 # A plain `runtime` would shadow a project's own module of that name. run.py names it too.
@@ -22,7 +23,7 @@ def copied_files() -> dict[str, Path]:
     return {SCRIPT_NAME: Path(__file__).with_name(SCRIPT_NAME), **dict(sorted(files.items()))}
 
 
-def make_standalone(folder: Path, manifest: Wiring, requirements: str) -> list[str]:
+def make_standalone(folder: Path, manifest: Manifest, requirements: str) -> list[str]:
     """Returns the names of the files that it adds."""
     copied = copied_files()
     for name, source in copied.items():
@@ -31,5 +32,10 @@ def make_standalone(folder: Path, manifest: Wiring, requirements: str) -> list[s
     packages = ["numpy", *(_PACKAGES.get(engine, engine) for engine in engines_of(manifest))]
     if any(tensor["dtype"].startswith(_NARROW_TYPES) for tensor in manifest["tensors"].values()):
         packages.append("ml-dtypes")
+    inputs = manifest["inputs"]
+    if len(inputs) == 1 and picture_layout(inputs[0]):
+        packages.append("pillow")
+    if "tokenizer" in manifest:
+        packages.append("tokenizers>=1")
     (folder / requirements).write_text("\n".join(packages) + "\n", encoding="utf-8")
     return [*copied, requirements]

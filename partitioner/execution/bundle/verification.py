@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 from partitioner import formats
 from partitioner.errors import StagecutError
+from partitioner.execution.bundle.accuracy import Accuracy
 from partitioner.execution.bundle.compare import LARGEST, ROOT_MEAN_SQUARE, Comparison, measure_for
 from partitioner.execution.bundle.noise import random_nodes
 from partitioner.graph.graph import Graph
@@ -29,15 +30,6 @@ class ComparedTensor(Comparison):
     role: Literal["output", "boundary"]
     tolerance: float
     varies: bool
-
-
-class Accuracy(TypedDict):
-    """What a lower precision costs in top-1 answers. The last two figures take labels."""
-
-    samples: int
-    agreement: float
-    unsplit: float | None
-    split: float | None
 
 
 class Verification(TypedDict):

@@ -4,9 +4,10 @@ import tempfile
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from partitioner.execution.bundle import noise
+from partitioner.execution.bundle.accuracy import Exam, lossy_choices
 from partitioner.execution.bundle.checking import check_bundle
 from partitioner.execution.bundle.compare import stage_tolerances
 from partitioner.execution.bundle.export import export_stages
@@ -16,7 +17,6 @@ from partitioner.execution.bundle.manifest import (
     Manifest,
     StageEntry,
     Wiring,
-    describe_ports,
     engines_of,
     write_manifest,
 )
@@ -26,6 +26,7 @@ from partitioner.execution.model import Model
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import Task
 from partitioner.execution.workload import Workload
+from partitioner.graph.fitting import describe_inputs, describe_outputs
 from partitioner.graph.graph import Graph
 from partitioner.graph.indivisible import indivisible_note
 from partitioner.plan.plan import Plan
@@ -58,11 +59,11 @@ def write_bundle(
     *,
     calibration: Feeds,
     verify_on: Sequence[Feeds],
-    labels: Any = None,
+    exam: Exam | None = None,
     kind: str = "generated",
     examples: Sequence[Feeds] = (),
 ) -> Manifest:
-    """`calibration` sets the ranges of int8 stages. `labels` go with the first of `verify_on`.
+    """`calibration` sets the ranges of int8 stages. `exam` measures the accuracy.
 
     Of generated batches, only the last must suit the model. The first of `examples` that the
     stages run is saved with them.
@@ -74,7 +75,7 @@ def write_bundle(
     drawn = noise.drawn_tensors(graph)
     wanted = (*(key for stage in compared for key in stage.outputs), *drawn)
     with tempfile.TemporaryDirectory(prefix="stagecut-") as name:
-        scratch = Path(name)
+        scratch, answers = Path(name), Path(name) / "answers.npy"
         optional = len(verify_on) - 1 if kind == "generated" else 0
         trials = [
             Trial(feeds, scratch / f"{number}.npz", wanted, optional=number < optional)
@@ -82,7 +83,8 @@ def write_bundle(
         ]
         places = {**dict.fromkeys(stages, folder), **dict.fromkeys(twins, scratch)}
         with progress.span(0, 0.7):
-            cutting = Task(export_stages, source, places, trials, calibration)
+            asked = (exam, describe_outputs(graph)[0], answers) if exam else None
+            cutting = Task(export_stages, source, places, trials, calibration, asked)
             cutting.using(*graph.traits.frameworks)
             entries, stage_notes, reference = call(progress, "Cutting", cutting)
         wiring = _wiring(graph, stages, entries[: len(stages)])
@@ -104,13 +106,14 @@ def write_bundle(
                 trials=accepted,
                 tolerances={stage.index: tolerances[stage.index] for stage in compared},
                 is_real=kind == "given",
-                labels=labels,
+                exam=(exam, answers) if exam else None,
                 examples=examples,
                 modules=source.modules,
             ).using(*engines_of(wiring))
             tensors, accuracy, example_failure = call(progress, "Verifying", checking)
     verification = conclude(graph, tensors, tolerances[-1], reference, kind)
-    verification["accuracy"] = accuracy
+    if accuracy:
+        verification["accuracy"] = {**accuracy, "lossy": list(lossy_choices(stages))}
     if len(accepted) < len(trials):
         verification["notes"].append(_FIXED_BATCH)
     require_passed(graph, stages, verification)
@@ -124,7 +127,7 @@ def write_bundle(
         )
     for note in (*notes, *verification["notes"]):
         progress.notice(note)
-    return {**wiring, "notes": notes, "verification": verification, "files": {}}
+    return cast(Manifest, {**wiring, "notes": notes, "verification": verification, "files": {}})
 
 
 def _wiring(graph: Graph, stages: list[WiredStage], entries: list[StageEntry]) -> Wiring:
@@ -132,8 +135,8 @@ def _wiring(graph: Graph, stages: list[WiredStage], entries: list[StageEntry]) -
     return {
         "version": BUNDLE_VERSION,
         "model": {"name": graph.name, "format": graph.format},
-        "inputs": describe_ports(graph, graph.inputs),
-        "outputs": describe_ports(graph, graph.outputs),
+        "inputs": describe_inputs(graph),
+        "outputs": describe_outputs(graph),
         "stages": entries,
         "tensors": {key: graph.tensors[key].to_dict() for key in crossing},
     }

@@ -37,7 +37,7 @@ def onnx_graph(tmp_path, kind):
 
 
 def samples(data, graph):
-    (batch,) = read_samples(data, graph, Progress()).values()
+    (batch,) = read_samples(data, graph, Progress())[0].values()
     return batch
 
 

@@ -88,7 +88,7 @@ def test_the_label_column_is_chosen_and_others_ignored(tmp_path):
         (CLEAN, {"label_column": "knd"}, "Did you mean 'kind'"),
         ("a;b\n1,234;0\n2,345;1\n", {}, "'1,234' on line 2 may have a decimal mark"),
         ("just words\n", {}, "not a table"),
-        (b"\x89PNG\0\0", {}, "not text"),
+        (b"\x7fELF\0\0", {}, "not text"),
         (CLEAN.replace("3.5", "3 5"), {}, "Line 3 has '3 5' for 'height'"),
         (CLEAN.replace("1.5,2000", "NA,NA"), {}, "Line 2 has no value for 'width'"),
         (CLEAN.replace("äpple", '"äpple'), {}, "Line 3 opens a quote that is never closed"),
