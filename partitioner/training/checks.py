@@ -13,6 +13,7 @@ from partitioner.plan.wiring import wire
 from partitioner.spec import invalid
 from partitioner.targets.availability import require_supported
 from partitioner.training.fit import Fit
+from partitioner.training.head import check_base
 from partitioner.training.job import TrainingJob
 from partitioner.wording import name_some
 
@@ -47,7 +48,10 @@ def check_training(graph: Graph, plan: Plan, fit: Fit) -> None:
         )
     if len(stages) * fit.replicas > MOST_PROCESSES:
         raise invalid(f"Stages times `replicas` may be {MOST_PROCESSES} at most. Use fewer.")
-    fit.objectives(graph)
+    if fit.new_head:
+        check_base(graph, fit.new_head)
+    else:
+        fit.objectives(graph)
     fit.recomputing(len(stages))
     frozen_nodes(graph, fit.freeze)
 

@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections.abc import Collection, Sequence
 
+from partitioner.graph.processing import Processing
 from partitioner.plan.plan import Plan
 from partitioner.spec import Spec
 from partitioner.training.federated.federation import Federation
@@ -29,13 +30,24 @@ _MAY_CHANGE = (
 
 
 def of_training(
-    fit: Fit, data: object, micro_batches: int, plan: Plan, contents: Sequence[str], weights: str
+    fit: Fit,
+    data: object,
+    micro_batches: int,
+    plan: Plan,
+    contents: Sequence[str],
+    weights: str,
+    processing: Processing | None = None,
 ) -> str:
     """`contents` are the digests of the data's arrays, and `weights` that of the model's."""
     options = _counted(fit, _FIRST_OF_FIT, _MAY_CHANGE)
     # Other reading options show in the contents.
     options["label_column"] = getattr(data, "label_column", None)
     options["ignore_columns"] = getattr(data, "ignore_columns", ())
+    if (
+        processing
+        and (fed := [processing.get(key) for key in ("pictures", "classes")]) != [None] * 2
+    ):
+        options["processing"] = fed
     identity = [options, micro_batches, plan.to_dict(), contents, weights]
     return hashlib.sha256(json.dumps(identity, sort_keys=True, default=float).encode()).hexdigest()
 

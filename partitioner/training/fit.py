@@ -48,6 +48,14 @@ class Fit(Preparation):
         option("Nodes to freeze", "A node or nested model that does not train."),
         Flag(metavar="NODE"),
     ] = ()
+    new_head: Annotated[
+        str | None,
+        option("New head after", "Replace all that follows this node by a head for the data."),
+        Flag(metavar="NODE"),
+    ] = None
+    train_base: Annotated[
+        bool, option("Also train the layers before it", "With a new head, do not freeze the rest.")
+    ] = False
     batch_size: Annotated[int, option("Samples in a batch", ge=1), JobLimit(65536)] = 32
     epochs: Annotated[int, option("Epochs", ge=1), JobLimit(100_000)] = 1
     shuffle: Annotated[bool, option("Shuffle the data")] = True
@@ -69,9 +77,13 @@ class Fit(Preparation):
     checkpoint_seconds: Annotated[Number, option("Seconds between checkpoints", ge=0)] = 60.0
 
     @model_validator(mode="after")
-    def _check_momentum(self) -> Self:
+    def _check_together(self) -> Self:
         if self.momentum and self.optimizer not in ("sgd", "rmsprop"):
             raise invalid(f"Only sgd and rmsprop take a momentum, and {self.optimizer} does not.")
+        if self.train_base and not self.new_head:
+            raise invalid(
+                "`train_base` goes with `new_head`. Without one, all layers train anyway."
+            )
         return self
 
     def clip_factor(self, norm: float) -> float:

@@ -1,5 +1,6 @@
 """Everything that the processes of one training run must agree on."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -45,6 +46,8 @@ class TrainingJob:
     fingerprint: str
     start: Position
     modules: tuple[str, ...]
+    # Frozen stages that compute each sample once.
+    cached: frozenset[int] = frozenset()
 
     @cached_property
     def forward_links(self) -> list[Link]:
@@ -58,6 +61,11 @@ class TrainingJob:
             for link in self.forward_links
         )
         return [link for link in mirrored if link.tensors]
+
+    def kept_tensors(self, cached: Collection[int]) -> set[str]:
+        """What those stages hand on to others, and so must keep for each sample."""
+        leaving = (x for x in self.forward_links if x.source in cached and x.sink not in cached)
+        return {tensor for link in leaving for tensor in link.tensors}
 
     @property
     def capacity(self) -> int:

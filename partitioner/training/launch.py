@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from partitioner.data.binding import bind
 from partitioner.data.file import Data
 from partitioner.data.holdout import hold_out
 from partitioner.data.reading import needs_of, read_data
+from partitioner.data.recording import processing_after
 from partitioner.data.table import Table
 from partitioner.deferred import Deferred
 from partitioner.execution.bundle.manifest import sha256_of
@@ -21,11 +22,13 @@ from partitioner.execution.model import Model
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import TENSORFLOW, R, Task
 from partitioner.files import PathLike, keras_destination, paths_among
+from partitioner.formats.sidecars import add_to_keras_file
+from partitioner.graph.processing import Processing
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import wire
 from partitioner.progress import Progress
 from partitioner.runtime.channel import OpenChannel
-from partitioner.training import checkpoints, checks, fingerprint
+from partitioner.training import caching, checkpoints, checks, fingerprint, head
 from partitioner.training.checkpoints import Position
 from partitioner.training.federated.federation import Federation
 from partitioner.training.fit import Fit
@@ -44,29 +47,38 @@ _RESULT_NAME = "trained.keras"
 MakeTasks = Callable[[OpenChannel, Sequence[Duplex | None]], Sequence[Task[R]]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Launch:
-    """A run's place in the calling process. `folder` is scratch space for its data and stages."""
+    """A run's place in the calling process. `folder` is scratch space for its data and stages.
+
+    A new head changes `model` and `plan`, and the data changes the model's `processing`.
+    """
 
     model: Model
     plan: Plan
     folder: Path
     checkpoint_folder: Path
     progress: Progress
+    processing: Processing = field(default_factory=Processing)
 
     def prepare(
         self, data: Data, fit: Fit, resume: bool, federation: Federation | None = None
     ) -> tuple[TrainingJob, Table]:
         """Read the data, write the stages, and find where to start."""
-        model, plan, folder, progress = self.model, self.plan, self.folder, self.progress
-        graph = model.graph
+        folder, progress, graph = self.folder, self.progress, self.model.graph
         progress.update(0, "Reading the data")
         needs = needs_of(graph, group_column=federation.client_column if federation else None)
         with progress.span(0, 0.02):
             table = read_data(data, folder, graph, fit, progress, needs)
+        frozen, notes = checks.frozen_nodes(graph, fit.freeze), list[str]()
+        if fit.new_head:
+            with progress.span(0.02, 0.02):
+                frozen, notes = self._add_head(table, data, fit, frozen, federation is None)
+            table = head.for_new_names(table, graph, self.model.graph)
+        model, plan, graph = self.model, self.plan, self.model.graph
         objectives, stages = fit.objectives(graph), wire(graph, plan)
         binding = bind(table, graph, fit, objectives)
-        frozen = checks.frozen_nodes(graph, fit.freeze)
+        self.processing = processing_after(graph, table, binding)
         outputs = [objective.tensor for objective in objectives]
         task = Task(prepare.write_stages, model.source, stages, frozen, outputs, folder)
         with progress.span(0.02, 0.08):
@@ -75,7 +87,7 @@ class Launch:
         micro_batches = checks.choose_micro_batches(graph, plan, fit)
         contents = [sha256_of(folder / array.file) for array in table.arrays]
         digest = fingerprint.of_training(
-            fit, data, micro_batches, plan, contents, written["digest"]
+            fit, data, micro_batches, plan, contents, written["digest"], graph.processing
         )
         if federation:
             digest = fingerprint.of_federation(digest, fit.epochs, federation)
@@ -104,8 +116,25 @@ class Launch:
             start=start,
             modules=model.source.modules,
         )
+        if federation is None:
+            cached, why = caching.choose_stages(job, written["repeatable"])
+            job, notes = replace(job, cached=cached), [*notes, *why]
+        job = replace(job, binding=replace(binding, notes=(*binding.notes, *notes)))
         checks.check_schedule(job)
         return job, table
+
+    def _add_head(
+        self, table: Table, data: Data, fit: Fit, frozen: list[str], may_add_stage: bool
+    ) -> tuple[list[str], list[str]]:
+        """Returns the nodes to freeze, and notes."""
+        wanted = head.head_for(self.model.graph, table, fit, data)
+        self.model, nodes = head.with_head(self.model, wanted, fit.seed, self.folder, self.progress)
+        graph, is_apart = self.model.graph, may_add_stage and not fit.train_base
+        self.plan = head.plan_with_head(self.plan, graph, nodes, is_apart)
+        rest = "The layers before it train too." if fit.train_base else "All before it is frozen."
+        stage = f" It trains as stage {len(self.plan.stages)}." if is_apart else ""
+        frozen = head.frozen_with_head(graph, nodes, frozen, fit.train_base)
+        return frozen, [f"{wanted} {rest}{stage}"]
 
     def run_ranks(
         self,
@@ -148,6 +177,7 @@ class Launch:
         task = Task(assemble.assemble_model, self.model.source, states, self.folder / _RESULT_NAME)
         with self.progress.span(0.97, 1):
             call(self.progress, "Saving", task.using(TENSORFLOW))
+        add_to_keras_file(self.folder / _RESULT_NAME, self.processing, self.model.tokenizer)
         return end
 
 

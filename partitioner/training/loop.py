@@ -169,6 +169,7 @@ class _Loop:
             "pid": os.getpid(),
             "busy_ms": timed["busy_ms"] / max(1, steps),
             "waiting_ms": (1e3 * timed["seconds"] - timed["busy_ms"]) / max(1, steps),
+            "samples_computed": self._trainer.samples_computed,
             "recomputation": self._price_recomputation(),
             "timings": {
                 "samples_per_second": timed["samples"] / timed["seconds"] if steps else None,

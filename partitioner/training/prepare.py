@@ -14,6 +14,7 @@ from partitioner.formats.base import Source
 from partitioner.formats.keras.piece import build_model
 from partitioner.formats.keras.quantization import quantized_layers
 from partitioner.formats.keras.reader import KerasModel, open_keras
+from partitioner.formats.keras.vetting import builtin_layer
 from partitioner.plan import runtimes
 from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
@@ -29,6 +30,7 @@ class Written(TypedDict):
     differentiable: list[str]
     masks: dict[str, str]
     digest: str
+    repeatable: list[bool]
 
 
 def named_weights(layers: Iterable[Any]) -> dict[str, keras.Variable]:
@@ -79,7 +81,31 @@ def write_stages(
         differentiable=sorted(differentiable),
         masks=masks,
         digest=digest.hexdigest(),
+        repeatable=[all(_is_repeatable(model, node) for node in stage.nodes) for stage in stages],
     )
+
+
+def _is_repeatable(model: KerasModel, node_id: str) -> bool:
+    """Whether, frozen, its result depends on one sample alone. Custom code may do anything."""
+    shapes = (tensor.shape for tensor in model.graph.by_id[node_id].outputs)
+    if not all(shape and shape[0] is None for shape in shapes):
+        return False
+    node, layer = model.graph.by_id[node_id], model.layers_by_node.get(node_id)
+    if layer is None:
+        return not node.attrs.get("random") and 0 not in keras.tree.flatten(node.attrs.get("axis"))
+    return all(
+        inner.activity_regularizer is None
+        and builtin_layer(type(inner).__name__) is type(inner)
+        and not isinstance(inner, keras.layers.Lambda | keras.layers.SpectralNormalization)
+        and not _draws_in_training(inner)
+        for inner in layer._flatten_layers()
+    )
+
+
+def _draws_in_training(layer: Any) -> bool:
+    if hasattr(layer, "recurrent_dropout"):  # a cell has a generator whether or not it drops
+        return bool(layer.dropout or layer.recurrent_dropout)
+    return bool(layer._seed_generators)
 
 
 def _decays(calls: Counter[Any]) -> dict[str, float]:
@@ -118,7 +144,7 @@ def _write_mask_models(model: KerasModel, outputs: Sequence[str], folder: Path) 
     program, paths = model.program, {}
     inputs = {port.tensor: program.symbols[port.tensor] for port in program.inputs}
     for number, tensor in enumerate(outputs):
-        if mask := program.output_masks.get(tensor):
+        if mask := program.masks.get(tensor):
             paths[tensor] = str(folder / f"mask_{number}.keras")
             mask_model = build_model("mask", program.steps.values(), inputs, [mask])
             lora.unmerged(mask_model).save(paths[tensor])

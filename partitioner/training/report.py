@@ -33,6 +33,8 @@ class TrainedStage(ProcessUsage):
     busy_ms: float
     waiting_ms: float
     recomputation: Recomputation | None
+    # In forward passes, with validation. Absent from results of version 0.1.0.
+    samples_computed: NotRequired[int]
 
 
 class Timings(TypedDict):

@@ -24,6 +24,7 @@ from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
 from partitioner.runtime.engines.tensorflow import import_custom_objects, use_device
 from partitioner.training import checkpoints
+from partitioner.training.caching import RowCache
 from partitioner.training.job import TrainingJob
 from partitioner.training.objective import Criterion
 from partitioner.training.passes import MicroBatch, Passes, Stash
@@ -87,6 +88,8 @@ class StageTrainer:
             if tensor in self.stage.outputs
         }
         self._reader = Reader(job.data_folder, job.fit.seed)
+        self._caches: dict[bool, RowCache] = {}
+        self.samples_computed = 0
         self.peers = Peers(job, rank, connections)
         self._forward_in = Inbox(connections.forward.incoming)
         self._forward_out = Outbox(connections.forward.outgoing)
@@ -120,6 +123,10 @@ class StageTrainer:
                 continue
             self._forward_in.wait()
             started = now()
+            if self.index in job.cached:
+                self._forward_cached(part, micro_batches[number])
+                self._note("forward", started, number)
+                continue
             batch = self._micro_batch(part, micro_batches[number], epoch, len(rows), totals)
             if not passes.sent and order[position + 1] == ("backward", number):
                 upstream, loss = passes.forward_and_backward(batch)
@@ -136,6 +143,31 @@ class StageTrainer:
         summed["squared_norm"] = float(self.updater.squared_norm())
         self._note("update", started)
         return summed
+
+    def _forward_cached(self, part: Part, rows: Any) -> None:
+        """All cached stages of a replica have seen the same rows, so they miss the same ones.
+
+        Between them, a tensor that is not kept travels for those rows alone.
+        """
+        job, is_training = self._job, part is self._job.binding.training
+        if is_training not in self._caches:
+            self._caches[is_training] = RowCache(part.stop, self._facts.file.parent)
+        cache, kept = self._caches[is_training], job.kept_tensors(job.cached)
+        received, missing = self._forward_in.receive_sums(), cache.missing(rows)
+        fresh = dict.fromkeys(self.passes.sent, np.zeros(0))
+        if missing.any():
+            inputs = [
+                (received[key][missing] if key in kept else received[key])
+                if key in received
+                else self._reader.read(part.inputs[key], rows[missing], None)
+                for key in self.stage.inputs
+            ]
+            batch = MicroBatch([*map(tf.convert_to_tensor, inputs)], [], tf.constant(1.0))
+            sent, _ = self.passes.evaluate(batch)
+            fresh = dict(zip(self.passes.sent, map(np.asarray, sent), strict=True))
+            cache.store(rows[missing], {key: fresh[key] for key in kept & fresh.keys()})
+            self.samples_computed += int(missing.sum())
+        self._forward_out.send(None, fresh | cache.read(rows))
 
     def _backward(self, number: int, stash: Stash) -> None:
         self._backward_in.wait()
@@ -168,6 +200,9 @@ class StageTrainer:
             progress.check()
             losses, totals = [], self._totals(part, rows)
             for share in share_out(rows, job.fit.replicas, job.micro_batches)[self.replica]:
+                if self.index in job.cached:
+                    self._forward_cached(part, share)
+                    continue
                 batch = self._micro_batch(part, share, None, len(rows), totals)
                 sent, loss = self.passes.evaluate(batch)
                 _send(self._forward_out, self.passes.sent, sent)
@@ -198,6 +233,7 @@ class StageTrainer:
         def read(feed: Feed | None, epoch: int | None = None) -> Any:
             return feed and tf.convert_to_tensor(self._reader.read(feed, rows, epoch))
 
+        self.samples_computed += len(rows)
         received = self._forward_in.receive_sums()
         inputs = [
             tf.convert_to_tensor(received[key])
