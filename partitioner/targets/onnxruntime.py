@@ -62,7 +62,7 @@ _CPU = Runtime(
     "onnxruntime",
     (TRACEABLE, ONNX_FILE),
     export,
-    Speed(100e9, 60e9, 2e-6, 30e-6),
+    Speed(60e9, 60e9, 2e-6, 30e-6),
     missing_dtypes=("string", "bfloat16"),
     missing_arithmetic=("float8 rounding",),
 )
