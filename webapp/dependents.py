@@ -44,6 +44,10 @@ def _of_model(model: Model) -> Iterator[Dependents]:
 def _of_dataset(dataset: Dataset) -> Iterator[Dependents]:
     jobs = Job.objects.reading(dataset).exclude(kind="read_data").only("kind")
     running = jobs.filter(state=JobState.RUNNING)
+    sampled = Model.objects.filter(owner=dataset.owner_id, options__inputs=dataset.pk)
+    yield from _named(
+        "models", sampled, "loses_samples", "Keep their sizes, and lose their samples"
+    )
     yield from _jobs(jobs.filter(state=JobState.QUEUED), "cancelled", "Cancelled before they start")
     yield from _jobs(running, "may_fail", "Running, and will fail if they have to read it again")
     yield from _jobs(

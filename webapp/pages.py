@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from webapp.jobs.models import Job, Worker
-from webapp.library.models import Model
+from webapp.library.models import Dataset, Model
 
 
 def _shell(request: HttpRequest, name: str, title: str, **context: Any) -> HttpResponse:
@@ -35,6 +35,12 @@ def studio(request: HttpRequest, pk: int) -> HttpResponse:
 def job(request: HttpRequest, pk: int) -> HttpResponse:
     found = get_object_or_404(Job.objects.visible_to(request.user), pk=pk)
     return _shell(request, "job", str(found), object_id=pk)
+
+
+@login_required
+def dataset(request: HttpRequest, pk: int) -> HttpResponse:
+    found = get_object_or_404(Dataset.objects.owned_by(request.user), pk=pk)
+    return _shell(request, "dataset", found.name, object_id=pk)
 
 
 def health(_: HttpRequest) -> JsonResponse:

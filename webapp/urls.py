@@ -34,6 +34,7 @@ urlpatterns = [
     path("jobs/compare/", pages.page("compare", "Compare jobs"), name="compare"),
     path("jobs/<int:pk>/", pages.job, name="job"),
     path("datasets/", pages.page("datasets", "Data sets"), name="datasets"),
+    path("datasets/<int:pk>/", pages.dataset, name="dataset"),
     path("targets/", pages.page("targets", "Targets and workers"), name="targets"),
     path("account/", pages.page("account", "Account"), name="account"),
     path("accounts/login/", auth.LoginView.as_view(), name="login"),

@@ -1,7 +1,7 @@
 """What a job kind is given, and what it hands back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from django.conf import settings
@@ -11,11 +11,13 @@ from partitioner.data.file import given_options
 from partitioner.errors import StagecutError
 from partitioner.execution.model import unpacked
 from partitioner.formats.base import Source
+from partitioner.graph.guesses import settled_shapes
 from partitioner.progress import Progress
 from partitioner.spec import Options
 from webapp import storage
 from webapp.jobs.models import Job
 from webapp.library.models import Dataset, Model
+from webapp.library.options import samples_of
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,35 @@ class Context:
             options.get("signature"),
             tuple(options.get("outputs", ())),
             tuple(settings.CUSTOM_MODULES),
+            dims=options.get("dims", {}),
         )
         return unpacked(source, self.progress, self.folder)
 
-    def model(self) -> partitioner.Model:
-        return partitioner.Model(self.source(self.record.options), self.record.graph)
+    def model(self, is_sampled: bool = False) -> partitioner.Model:
+        """As it was imported. Unless it is to get samples, it keeps the sizes that its own gave."""
+        record, graph = self.record, self.record.graph
+        source = self.source(record.options)
+        if not is_sampled:
+            source = replace(source, input_shapes=settled_shapes(graph) | source.input_shapes)
+            graph = replace(graph, samples=None)
+        text = storage.path_of(record.tokenizer).read_text("utf-8") if record.tokenizer else None
+        return partitioner.Model(source, graph, text)
+
+    def samples(self, options: Options | None = None) -> partitioner.DataFile | str | None:
+        """Those that the model's options name, or else `options`."""
+        options = self.record.options if options is None else options
+        if found := samples_of(self.record, options):
+            return self.dataset(found if isinstance(found, str) else found.pk)
+        if options.get("inputs"):
+            self.progress.notice(
+                "The data set of the model's samples was deleted, so generated ones stand in."
+            )
+        return None
+
+    def attached(self, name: str) -> Path | None:
+        """A file that came with the job's request."""
+        artifact = self.job.artifacts.filter(name=name).first()
+        return self.link(artifact.sha256, "attached") if artifact else None
 
     def plan(self) -> partitioner.Plan:
         return partitioner.Plan.from_dict(self.job.plan_document)

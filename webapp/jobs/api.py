@@ -17,6 +17,7 @@ from rest_framework.response import Response
 from partitioner.errors import StagecutError
 from partitioner.plan.plan import Plan
 from webapp import storage
+from webapp.accounts import limits
 from webapp.api.deleting import DeletableViewSet
 from webapp.api.owned import validated
 from webapp.api.paging import Paging
@@ -24,13 +25,14 @@ from webapp.api.schema import reference
 from webapp.jobs import lifecycle, submitting
 from webapp.jobs.commands import command_line, curl_call
 from webapp.jobs.idempotency import submit_once
-from webapp.jobs.models import Artifact, Job, Worker
+from webapp.jobs.models import TRIED_NAME, Artifact, Job, Worker
 from webapp.jobs.serializers import (
     Equivalents,
     JobSerializer,
     JobSummary,
     NewJob,
     Resumption,
+    Trial,
     WorkerSerializer,
 )
 from webapp.jobs.tables import as_csv
@@ -127,6 +129,18 @@ class JobViewSet(DeletableViewSet):
         """Start a new job from a stopped training job's last checkpoint."""
         changes = validated(Resumption, request)
         job = submitting.resume(self.get_object(), changes, trigger_of(request))
+        return Response(self.get_serializer(job).data, 201)
+
+    @extend_schema(request=Trial, responses={201: JobSerializer})
+    @action(detail=True, methods=["post"], url_path="try")
+    def try_it(self, request: Request, pk: str) -> Response:
+        """Start a job that runs this partition's stages on a sample, beside the unsplit model."""
+        partition, params, files = self.get_object(), validated(Trial, request), {}
+        submitting.require_bundle(partition)
+        if upload := params.get("file"):
+            limits.require_storage(request.user.pk, upload.size)
+            params["file"], files = upload.name, {TRIED_NAME: storage.store(upload)}
+        job = submitting.try_bundle(partition, params, files, trigger_of(request))
         return Response(self.get_serializer(job).data, 201)
 
     @extend_schema(request=None, responses={202: JobSerializer})

@@ -9,10 +9,11 @@ from partitioner.cli.plans import PlanChoice, PlanFile
 from partitioner.data.file import ReadingOptions
 from partitioner.errors import StagecutError
 from partitioner.operations import load
-from partitioner.operations.base import OnModel, OnPlan
+from partitioner.operations.base import OnModel, OnPlan, Sampled
 from partitioner.plan.plan import Plan
 from partitioner.spec import Options, Role, Writes
 from webapp.library.models import Dataset, Model
+from webapp.library.options import samples_of
 
 
 def curl_call(url: str, body: object) -> str:
@@ -23,6 +24,8 @@ def curl_call(url: str, body: object) -> str:
 def command_line(spec: OnModel, names: list[str], model: Model, plan: Plan) -> str:
     """`names` are the options that the job would store."""
     location = f"zoo:{model.zoo}" if model.zoo else model.name
+    if isinstance(spec, Sampled) and spec.inputs is None and (own := samples_of(model)):
+        spec, names = spec.model_copy(update={"inputs": own}), [*names, "inputs"]
     line = ["stagecut", spec.command, "./" * location.startswith("-") + location]
     if isinstance(spec, OnPlan):
         line += words(PlanChoice, _plan_options(model, plan))
@@ -39,6 +42,7 @@ def _model_options(model: Model) -> Options:
     pretrained = model.zoo and not model.untrained
     return {
         **model.options,
+        "inputs": None,
         "weights": "imagenet" if pretrained else model.weights and "weights.h5",
     }
 

@@ -1,5 +1,6 @@
 """The data sets that a new job names."""
 
+from dataclasses import replace
 from typing import Any
 
 from rest_framework import serializers
@@ -7,12 +8,13 @@ from rest_framework import serializers
 from partitioner.data.binding import bind
 from partitioner.data.builtin import BUILTINS, SYNTHETIC
 from partitioner.data.file import given_options
-from partitioner.data.reading import as_resized
+from partitioner.data.reading import as_resized, needs_of, require_no_text
 from partitioner.data.table import Table
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.operations.train import Learning
 from partitioner.spec import Options
+from partitioner.training.head import head_for
 from partitioner.wording import name_some
 from webapp import storage
 from webapp.api.owned import OwnedField
@@ -45,15 +47,20 @@ def check_data(graph: Graph, spec: Learning) -> None:
     params = dict(spec)
     if data == SYNTHETIC:
         return
+    # An upload was read without the model, whose columns decide which are taken.
+    needs = replace(needs_of(graph), image_shape=None)
     if not isinstance(data, Dataset):
         table = BUILTINS[data].outline()
-    elif data.facts and _facts_hold(data, params):
+    elif data.facts and _facts_hold(data, params) and not needs.columns:
         table = Table.from_dict(data.facts)
     elif data.size <= small_data.MOST_BYTES:
-        table = small_data.survey(storage.path_of(data.file), data.name, params)
+        table = small_data.survey(storage.path_of(data.file), data.name, params, needs)
     else:
         return  # The job checks it, before anything else.
-    bind(as_resized(table, graph), graph, spec)
+    require_no_text(table, getattr(data, "name", data), needs)
+    if spec.new_head:
+        head_for(graph, table, spec)
+    bind(as_resized(table, graph), graph, spec, [] if spec.new_head else None)
 
 
 def _facts_hold(data: Dataset, params: Options) -> bool:

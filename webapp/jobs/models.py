@@ -22,6 +22,8 @@ class JobState(models.TextChoices):
 
 
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
+# Names of artifacts: what a partition wrote, and the file that it is tried on.
+BUNDLE_NAME, TRIED_NAME = "bundle.zip", "input"
 # The parameters that hold an uploaded data set's id, or a built-in one's name.
 DATA_PARAMS = sorted({name for job in JOBS.values() for name in job.Spec.marked(Role.DATA)})
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, get_args, get_origin
+from typing import Any, NotRequired, get_args, get_origin
 
 from pydantic import BaseModel, Field, create_model
 from typing_extensions import TypedDict
@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from partitioner.data.file import ReadingOptions
 from partitioner.graph.stored import ImportResult
 from partitioner.graph.traits import TRAITS
-from partitioner.operations import JOBS
+from partitioner.operations import JOBS, predict
 from partitioner.operations.base import OnModel
 from partitioner.progress import Metric, Notice, ProgressUpdate
 from partitioner.spec import JobLimit, Role
@@ -27,12 +27,22 @@ class DataReading(TypedDict):
     notes: list[str]
 
 
+class TryParams(TypedDict):
+    """`file` is the name of the upload."""
+
+    partition: int
+    top: int
+    text: NotRequired[str]
+    file: NotRequired[str]
+
+
 def describe_jobs(result: Schema, **_: Any) -> Schema:
     """A hook on the schema: a job's `kind` decides what its `params` and its `result` are."""
     started = {kind: (_params(kind, job.Spec), job.Result) for kind, job in JOBS.items()}
     kinds = {
         "import": (ModelOptions, ImportResult),
         "read_data": (_params("read_data", ReadingOptions), DataReading),
+        "try": (TryParams, predict.Result),
         **started,
     }
     components = result["components"]["schemas"]

@@ -6,6 +6,7 @@ from rest_framework import serializers
 
 from partitioner.operations import JOBS
 from partitioner.plan.plan import Plan
+from partitioner.runtime.answers import DEFAULT_TOP
 from partitioner.targets.availability import offered_elsewhere
 from partitioner.wording import name_some, plural
 from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer, Values
@@ -44,6 +45,19 @@ class Resumption(StrictSerializer):
     rounds = serializers.IntegerField(required=False, min_value=1, max_value=100_000)
     learning_rate = serializers.FloatField(required=False, min_value=0, max_value=1e9)
     global_clipnorm = serializers.FloatField(required=False, min_value=0, max_value=1e9)
+
+
+class Trial(StrictSerializer):
+    file = serializers.FileField(
+        required=False, help_text="A picture, a zip of pictures, a table, text or an .npz file."
+    )
+    text = serializers.CharField(required=False, max_length=100_000)
+    top = serializers.IntegerField(default=DEFAULT_TOP, min_value=1, max_value=100)
+
+    def validate(self, attrs: Values) -> Values:
+        if ("file" in attrs) == ("text" in attrs):
+            raise serializers.ValidationError("Send either a multipart 'file' or a 'text'.")
+        return attrs
 
 
 class ArtifactSerializer(serializers.ModelSerializer[Artifact]):

@@ -1,5 +1,6 @@
 """The ways in which a job comes to be: new, resumed or run again."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -12,10 +13,13 @@ from partitioner.spec import Options
 from partitioner.training import checkpoints
 from webapp.accounts import limits
 from webapp.jobs import abilities, broker, data_files, differences, lifecycle
-from webapp.jobs.models import Job, JobState
+from webapp.jobs.models import BUNDLE_NAME, Artifact, Job, JobState
 from webapp.library.models import Dataset, DatasetState, Model
 from webapp.library.reading import is_being_read
-from webapp.storage import checkpoint_folder
+from webapp.storage import checkpoint_folder, size_of
+
+# The kinds of job whose artifacts came with the request.
+_WITH_FILES = ("import", "try")
 
 
 def take_turn(owner_id: int | None) -> None:
@@ -43,6 +47,55 @@ def submit(model: Model, kind: str, params: Options, trigger: str, **fields: Any
         data_files=data_files.named_in(params),
         **fields,
     )
+
+
+def attach(job: Job, files: Mapping[str, str]) -> None:
+    """Stored files that came with a job's request, as digests by name. They go with the job."""
+    Artifact.objects.bulk_create(
+        Artifact(job=job, name=name, sha256=digest, size=size_of(digest))
+        for name, digest in files.items()
+    )
+
+
+def _attached(job: Job) -> dict[str, str]:
+    return dict(job.artifacts.values_list("name", "sha256")) if job.kind in _WITH_FILES else {}
+
+
+@transaction.atomic
+def try_bundle(partition: Job, params: Options, files: Mapping[str, str], trigger: str) -> Job:
+    """Someone waits for this, so it does not queue behind training."""
+    partition = _in_turn(partition)
+    require_bundle(partition)
+    limits.require_queue_room(partition.owner_id)
+    needs = abilities.needed(partition.kind, partition.plan_document, {})
+    job = lifecycle.enqueue(
+        needs=f",{','.join(needs)},",
+        owner_id=partition.owner_id,
+        kind="try",
+        queue=broker.IMPORT_QUEUE,
+        trigger=trigger,
+        model=partition.model,
+        model_name=partition.model_name,
+        params={**params, "partition": partition.pk},
+    )
+    attach(job, files)
+    return job
+
+
+def require_bundle(partition: Job | None) -> Artifact:
+    bundle = partition and partition.artifacts.filter(name=BUNDLE_NAME).first()
+    if not bundle:
+        raise StagecutError(
+            "wrong_state",
+            "Only a partition that has succeeded, and still has its download, can be tried. "
+            "Run a partition first.",
+        )
+    return bundle
+
+
+def partition_of(job: Job) -> Job | None:
+    """The one that a job tries, unless it is gone."""
+    return Job.objects.filter(owner=job.owner_id, pk=job.params["partition"]).first()
 
 
 @transaction.atomic
@@ -110,6 +163,9 @@ def rerun(job: Job, trigger: str) -> Job:
             raise StagecutError("wrong_state", "The data set is being read. Wait for that job.")
         options = params if dataset.job == job else vars(dataset)
         return _announced(job, read_dataset(dataset, options, trigger))
+    if job.kind == "try":
+        partition = require_bundle(partition_of(job)).job
+        return try_bundle(partition, job.params, _attached(job), trigger)
     if job.model is None:
         raise StagecutError("wrong_state", "The job's model was deleted. Import it again.")
     if job.kind == "import":
@@ -122,7 +178,9 @@ def rerun(job: Job, trigger: str) -> Job:
 
 def _follow(job: Job, model: Model, params: Options, trigger: str, **fields: Any) -> Job:
     same = {"plan": job.plan, "plan_document": job.plan_document, "data_options": job.data_options}
-    return _announced(job, submit(model, job.kind, params, trigger, **same, **fields))
+    again = submit(model, job.kind, params, trigger, **same, **fields)
+    attach(again, _attached(job) if params == job.params else {})
+    return _announced(job, again)
 
 
 def _announced(job: Job, again: Job) -> Job:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from partitioner.operations import autosplit, benchmark, federate, profile, split, train
+from partitioner.operations import autosplit, benchmark, federate, predict, profile, split, train
 from webapp.jobs.models import Job
 
 Rows = Iterator[Mapping[str, object]]
@@ -22,7 +22,13 @@ def _benchmark(result: benchmark.Result) -> Rows:
     for name, basis, run in (("the pipeline", result["basis"], result), *baselines):
         times = dict(run["latency_ms"])
         latency = {f"latency_{key}_ms": times[key] for key in ("p50", "p95", "p99")}
-        yield {"what": name, "basis": basis, "samples_per_second": run["throughput"], **latency}
+        yield {
+            "what": name,
+            "basis": basis,
+            "samples_per_second": run["throughput"],
+            **latency,
+            "sample_kind": result.get("sample_kind", "generated"),
+        }
     for number, stage in enumerate(result["stages"], 1):
         yield {"what": f"stage {number}", "basis": result["basis"], **stage}
 
@@ -50,6 +56,15 @@ def _proposal(result: autosplit.ProposedPlan) -> Rows:
         yield {"stage": number, "last_node": stage["nodes"][-1], "basis": basis, **cost}
 
 
+def _answers(result: predict.Result) -> Rows:
+    for model, answers in (("split", result), ("unsplit", result.get("unsplit"))):
+        ranking = answers.get("predictions", ()) if answers else ()
+        for sample, best in zip(result["samples"], ranking, strict=False):
+            yield from ({"model": model, "sample": sample, **each} for each in best)
+    for number, stage in enumerate(result.get("stages", ()), 1):
+        yield {"model": f"stage {number}", **stage}
+
+
 _TABLES: dict[str, Callable[[Any], Rows]] = {
     "partition": _partition,
     "benchmark": _benchmark,
@@ -58,6 +73,7 @@ _TABLES: dict[str, Callable[[Any], Rows]] = {
     "profile": _profile,
     "autosplit": _proposal,
     "offload": _proposal,
+    "try": _answers,
 }
 
 

@@ -11,6 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from partitioner.formats import zoo
+from partitioner.formats.sidecars import TOKENIZER_NAME
 from partitioner.graph.stored import GraphDict
 from webapp import storage
 from webapp.accounts import limits
@@ -58,7 +59,7 @@ class ModelViewSet(SharingMixin, EditableViewSet):
     @extend_schema(request=NewReading, responses={201: ModelSerializer, 202: ModelSerializer})
     @action(detail=True, methods=["post"], url_path="import")
     def read_again(self, request: Request, pk: str) -> Response:
-        """Read the model again with input shapes or weights.
+        """Read the model again with other sizes, samples, processing or weights.
 
         Another signature or other outputs give another graph, so they make a new model.
         """
@@ -71,7 +72,10 @@ class ModelViewSet(SharingMixin, EditableViewSet):
 
     def _import(self, request: Request, model: Model, values: Any, status: int) -> Response:
         params = {key: values[key] for key in ModelOptions.__annotations__ if key in values}
-        weights = ""
+        weights, inputs = "", {}
+        if tokenizer := params.get("tokenizer"):
+            limits.require_storage(request.user.pk, tokenizer.size)
+            params["tokenizer"], inputs = tokenizer.name, {TOKENIZER_NAME: storage.store(tokenizer)}
         if "weights" in values:
             limits.require_storage(request.user.pk, values["weights"].size)
             weights = storage.store(values["weights"])
@@ -85,7 +89,10 @@ class ModelViewSet(SharingMixin, EditableViewSet):
                 model.weights, weights = weights or model.weights, ""
                 # Saving the whole row could undo what an import has written meanwhile.
                 model.save(update_fields=["weights", "size"] if model.pk else None)
-            submitting.submit(model, "import", params, trigger_of(request), new_weights=weights)
+            job = submitting.submit(
+                model, "import", params, trigger_of(request), new_weights=weights
+            )
+            submitting.attach(job, inputs)
         return Response(self.get_serializer(self.get_queryset().get(pk=model.pk)).data, status)
 
     def perform_destroy(self, instance: Model) -> None:

@@ -13,7 +13,7 @@ from django.db.models.signals import post_delete, pre_delete
 from webapp import storage
 
 FILE_FIELDS = {
-    "library.Model": ("file", "weights", "graph_file"),
+    "library.Model": ("file", "weights", "tokenizer", "graph_file"),
     "library.Dataset": ("file",),
     "jobs.Job": ("new_weights",),
     "jobs.Artifact": ("sha256",),

@@ -31,7 +31,7 @@ def _read_graph(digest: str) -> Graph:
 
 
 class Model(Owned):
-    """A neural network. `file`, `weights` and `graph_file` are digests of stored files."""
+    """A neural network. `file`, `weights`, `tokenizer` and `graph_file` are digests of files."""
 
     SHARED_THROUGH = "pk"
 
@@ -43,8 +43,11 @@ class Model(Owned):
     untrained = models.BooleanField(default=False)
     file = models.CharField(max_length=64, blank=True)
     weights = models.CharField(max_length=64, blank=True)
+    tokenizer = models.CharField(max_length=64, blank=True)
     graph_file = models.CharField(max_length=64, blank=True)
-    options = models.JSONField(default=dict, help_text="Input shapes, signature and outputs.")
+    options = models.JSONField(
+        default=dict, help_text="Sizes, samples, processing, signature, outputs."
+    )
     facts = models.JSONField(default=dict, help_text="What lists show without opening the graph.")
 
     def __str__(self) -> str:

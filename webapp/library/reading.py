@@ -1,4 +1,4 @@
-"""A model can be read again with other input shapes or weights, behind a client's back."""
+"""A model can be read again with other sizes, samples or weights, behind a client's back."""
 
 import hashlib
 import json

@@ -1,21 +1,49 @@
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args
 
+from drf_spectacular.utils import extend_schema_field
+from pydantic import Field
 from rest_framework import serializers
 from typing_extensions import TypedDict
 
+from partitioner import limits
 from partitioner.formats import zoo
 from partitioner.formats.detect import require_kind
+from partitioner.graph.processing import SCALINGS, Resize
 from partitioner.graph.stored import ModelFacts
 from webapp.api.owned import ReadOnlyFlag, StrictSerializer, Values
 from webapp.api.schema import json_field
-from webapp.library.models import Model
+from webapp.jobs.data_sets import DataField
+from webapp.library.models import Dataset, Model
+from webapp.library.options import processing_of
 from webapp.library.reading import reading_of
 from webapp.library.sharing import ReaderField
 
+_MOST_NAMES = 100_000
+
+
+def _name() -> serializers.CharField:
+    return serializers.CharField(max_length=500)
+
+
+@extend_schema_field({"type": ["integer", "string"]})
+class SamplesField(DataField):
+    pass
+
 
 class ModelOptions(TypedDict, total=False):
+    """`inputs` is the data set of its samples, and `tokenizer` the name of an uploaded one."""
+
     input_shapes: dict[str, list[int]]
+    dims: dict[str, int]
+    inputs: Annotated[int | str | None, Field(title="Samples")]
+    classes: list[str]
+    columns: list[str]
+    pixels: str | None
+    pixel_mean: list[float]
+    pixel_std: list[float]
+    resize: str | None
+    tokenizer: str
     signature: str
     outputs: list[str]
 
@@ -25,7 +53,7 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
         source="import_job", read_only=True, allow_null=True, help_text="The latest import job."
     )
     reading = serializers.SerializerMethodField(
-        help_text="Changes when the model gets other input shapes or weights."
+        help_text="Changes when the model gets other sizes, samples, processing or weights."
     )
     options = json_field(ModelOptions, read_only=True)
     facts = json_field(ModelFacts, read_only=True)
@@ -59,6 +87,20 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
 class ImportOptions(StrictSerializer):
     weights = serializers.FileField(required=False, help_text="Weights for an architecture JSON.")
     input_shapes = serializers.JSONField(required=False, help_text='{"NAME": [1, 32, 32, 3]}')
+    dims = serializers.JSONField(required=False, help_text='{"sequence": 128}')
+    inputs = SamplesField(
+        queryset=Dataset.objects.all(),
+        required=False,
+        allow_null=True,
+        help_text="Its samples: an uploaded data set's id, or a built-in one's name.",
+    )
+    classes = serializers.ListField(child=_name(), required=False, max_length=_MOST_NAMES)
+    columns = serializers.ListField(child=_name(), required=False, max_length=_MOST_NAMES)
+    pixels = serializers.ChoiceField(list(SCALINGS), required=False, allow_null=True)
+    pixel_mean = serializers.ListField(child=serializers.FloatField(), required=False, max_length=4)
+    pixel_std = serializers.ListField(child=serializers.FloatField(), required=False, max_length=4)
+    resize = serializers.ChoiceField(get_args(Resize), required=False, allow_null=True)
+    tokenizer = serializers.FileField(required=False, help_text="A tokenizer.json.")
     signature = serializers.CharField(required=False, max_length=200)
     outputs = serializers.ListField(child=serializers.CharField(), required=False)
 
@@ -68,6 +110,23 @@ class ImportOptions(StrictSerializer):
     def validate_input_shapes(self, shapes: Any) -> Any:
         size = serializers.IntegerField(min_value=0, max_value=2**31)
         return serializers.DictField(child=serializers.ListField(child=size)).run_validation(shapes)
+
+    def validate_dims(self, dims: Any) -> Any:
+        size = serializers.IntegerField(min_value=0, max_value=2**31)
+        return serializers.DictField(child=size).run_validation(dims)
+
+    def validate_inputs(self, data: Any) -> Any:
+        return getattr(data, "pk", data)
+
+    def validate_tokenizer(self, upload: Any) -> Any:
+        if upload.size > limits.MAX_PROCESSING_BYTES:
+            most = f"{limits.MAX_PROCESSING_BYTES:,}"
+            raise serializers.ValidationError(f"It has over {most} bytes. Give a tokenizer.json.")
+        return upload
+
+    def validate(self, attrs: Values) -> Values:
+        processing_of(attrs).picture()  # refuses options that cannot hold
+        return attrs
 
 
 class ReadingField(serializers.CharField):
@@ -95,7 +154,7 @@ class NewModel(ImportOptions):
             raise serializers.ValidationError("Send either a multipart 'file' or a 'zoo' name.")
         if "zoo" in attrs:
             zoo.get(attrs["zoo"], "imagenet" if attrs["pretrained"] else None)
-        return attrs
+        return super().validate(attrs)
 
 
 class ZooEntry(serializers.Serializer[Any]):

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from partitioner.progress import Progress
 MOST_BYTES = 1_000_000
 
 
-def survey(path: Path, name: str, options: Mapping[str, Any]) -> Table:
+def survey(path: Path, name: str, options: Mapping[str, Any], needs: Needs | None = None) -> Table:
     file = DataFile(path, name=name, **given_options(options))
-    needs = Needs(group_column=options.get("client_column"))
+    needs = replace(needs or Needs(), group_column=options.get("client_column"))
     with tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR) as folder:
         return read_file(file, Path(folder), needs, Progress())

@@ -1,9 +1,9 @@
-"""What a job does. Two kinds fill the library, and all others are operations."""
+"""What a job does. Two kinds fill the library, one tries a bundle, and the rest are operations."""
 
 from worker.context import Context, Outcome
-from worker.kinds import importing, operation, read_data
+from worker.kinds import importing, operation, read_data, trying
 
 
 def run(context: Context) -> Outcome:
-    readers = {"import": importing.run, "read_data": read_data.run}
-    return readers.get(context.job.kind, operation.run)(context)
+    others = {"import": importing.run, "read_data": read_data.run, "try": trying.run}
+    return others.get(context.job.kind, operation.run)(context)

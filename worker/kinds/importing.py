@@ -1,18 +1,27 @@
 import json
+from dataclasses import replace
 from typing import TypedDict
 
 from django.core.files.base import ContentFile
 from django.db import transaction
 
+import partitioner
 from partitioner import formats
+from partitioner.data.samples import read_arrays
+from partitioner.data.sampling import are_arrays
 from partitioner.errors import StagecutError
 from partitioner.execution.model import build_zoo_model, read
+from partitioner.formats.sidecars import TOKENIZER_NAME
 from partitioner.graph.graph import Graph
+from partitioner.graph.guesses import settled_shapes
 from partitioner.graph.stored import ImportResult, ReadFacts
+from partitioner.operations import load
 from partitioner.plan.plan import Plan
+from partitioner.spec import Options
 from webapp import storage
 from webapp.library.cleanup import release
 from webapp.library.models import Model, ModelState
+from webapp.library.options import merged_options, processing_of
 from webapp.plans.models import SavedPlan
 from worker.context import Context, Outcome
 
@@ -21,6 +30,7 @@ class GraphFields(TypedDict):
     """The fields of a model that has been read."""
 
     state: str
+    tokenizer: str
     graph_file: str
     facts: ReadFacts
 
@@ -28,8 +38,7 @@ class GraphFields(TypedDict):
 def run(context: Context) -> Outcome:
     record, progress = context.record, context.progress
     # Merged only now, since an earlier import may have succeeded, failed or been cancelled.
-    merged = {**record.options, **context.job.params}
-    options = {key: value for key, value in merged.items() if value}
+    options = merged_options(record, context.job.params)
     if record.zoo and not record.file:
         path = context.folder / "zoo.keras"
         with progress.span(0, 0.5):
@@ -37,13 +46,14 @@ def run(context: Context) -> Outcome:
         record.file = storage.store_path(path)
         Model.objects.filter(pk=record.pk).update(file=record.file, size=path.stat().st_size)
     with progress.span(0.5, 1):
-        graph = read(context.source(options), progress).graph
+        model = _read(context, options)
+    graph = model.graph
     try:
         plan = Plan.from_markers(graph)
     except StagecutError as error:
         progress.notice(f"The first plan has one stage. {error.detail}")
         plan = Plan.whole(graph)
-    of_graph = graph_fields(graph)
+    of_graph = graph_fields(model)
     fields = {**of_graph, "options": options}
     if weights := context.job.new_weights:
         fields |= {"weights": weights, "size": storage.size_of(record.file, weights)}
@@ -54,16 +64,35 @@ def run(context: Context) -> Outcome:
             SavedPlan.objects.create(
                 owner_id=record.owner_id, model=record, name=name, document=plan.to_dict()
             )
-        replaced = [record.graph_file, of_graph["graph_file"], record.weights]
+        replaced = [record.graph_file, of_graph["graph_file"], record.weights, record.tokenizer]
         transaction.on_commit(lambda: release(replaced))
 
     result: ImportResult = {**_facts(graph), "model": record.pk, "repairs": list(graph.repairs)}
     return Outcome(result, on_success=publish)
 
 
-def graph_fields(graph: Graph) -> GraphFields:
+def _read(context: Context, options: Options) -> partitioner.Model:
+    """Samples whose data set is gone leave `options`, and their sizes stay."""
+    record, progress = context.record, context.progress
+    samples = context.samples(options)
+    if samples is None and options.pop("inputs", None) and record.state == ModelState.READY:
+        settled = {name: list(shape) for name, shape in settled_shapes(record.graph).items()}
+        options["input_shapes"] = settled | options.get("input_shapes", {})
+    source, is_probed = context.source(options), are_arrays(samples)
+    if samples and is_probed:
+        source = replace(source, samples=read_arrays(samples))
+    tokenizer = context.attached(TOKENIZER_NAME)
+    if tokenizer is None and "tokenizer" in options and record.tokenizer:
+        tokenizer = storage.path_of(record.tokenizer)
+    processing = processing_of(options).model_copy(update={"tokenizer": tokenizer})
+    return load.complete(read(source, progress), processing, samples, progress, is_probed)
+
+
+def graph_fields(model: partitioner.Model) -> GraphFields:
+    graph, tokenizer = model.graph, model.tokenizer
     return {
         "state": ModelState.READY,
+        "tokenizer": storage.store(ContentFile(tokenizer.encode())) if tokenizer else "",
         "graph_file": storage.store(ContentFile(json.dumps(graph.to_dict()).encode())),
         "facts": _facts(graph),
     }

@@ -6,10 +6,11 @@ from pathlib import Path
 from partitioner.data.file import ReadingOptions
 from partitioner.execution.bundle.manifest import MANIFEST_NAME
 from partitioner.operations import JOBS
-from partitioner.operations.base import OnModel, OnPlan
+from partitioner.operations.base import OnModel, OnPlan, Sampled
 from partitioner.operations.train import Learning
 from partitioner.spec import Options, Role, Writes
 from partitioner.training import checkpoints
+from webapp.jobs.models import BUNDLE_NAME
 from webapp.jobs.params import names_by_key
 from webapp.storage import checkpoint_folder
 from worker.context import Context, Outcome
@@ -36,11 +37,14 @@ def run(context: Context) -> Outcome:
 def _options(spec: type[OnModel], context: Context) -> Options:
     job, names = context.job, names_by_key(spec)
     options = {names.get(key, key): value for key, value in job.params.items()}
-    options |= {"model": context.model(), "progress": context.progress}
     for name in options.keys() & spec.marked(Role.DATA):
         # As the job recorded them: a checkpoint belongs to one reading.
         reading = {} if issubclass(spec, ReadingOptions) else job.data_options.get(name)
         options[name] = context.dataset(options[name], reading)
+    if issubclass(spec, Sampled) and options.get("inputs") is None:
+        options["inputs"] = context.samples()
+    model = context.model(is_sampled=options.get("inputs") is not None)
+    options |= {"model": model, "progress": context.progress}
     if issubclass(spec, OnPlan):
         options["plan"] = context.plan()
     if issubclass(spec, Learning):
@@ -52,7 +56,7 @@ def _options(spec: type[OnModel], context: Context) -> Options:
 
 def _packed(bundle: Path, context: Context) -> dict[str, Path]:
     context.progress.update(0, "Packing the bundle")
-    archive = context.folder / "bundle.zip"
+    archive = context.folder / BUNDLE_NAME
     # Stored, not deflated: weights hardly compress.
     with zipfile.ZipFile(archive, "w") as packed:
         for path in sorted(filter(Path.is_file, bundle.rglob("*"))):

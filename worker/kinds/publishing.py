@@ -1,5 +1,6 @@
 """A job's Keras file as a new model in the library, with the job's plan carried over."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,7 +8,11 @@ from django.conf import settings
 from django.db import transaction
 
 import partitioner
+from partitioner.data.builtin import SYNTHETIC
+from partitioner.errors import StagecutError
+from partitioner.graph.guesses import settled_shapes
 from partitioner.plan.transfer import carry_over
+from partitioner.spec import Options
 from partitioner.training import checkpoints
 from webapp import storage
 from webapp.jobs.models import Job
@@ -21,14 +26,9 @@ def with_new_model(
     context: Context, result: Mapping[str, object], path: Path, adjective: str
 ) -> Outcome:
     job, record = context.job, context.record
-    graph = partitioner.load(
-        path,
-        input_shapes=record.options.get("input_shapes"),
-        modules=settings.CUSTOM_MODULES,
-        progress=context.progress,
-    ).graph
-    plan = carry_over(context.plan(), graph)
-    fields = {**graph_fields(graph), "file": storage.store_path(path), "options": record.options}
+    model, options = _read(context, path)
+    plan = carry_over(context.plan(), model.graph)
+    fields = {**graph_fields(model), "file": storage.store_path(path), "options": options}
 
     def publish() -> None:
         name = f"{record.name[:170]} ({adjective}, job {job.pk})"
@@ -40,3 +40,21 @@ def with_new_model(
         transaction.on_commit(lambda: checkpoints.remove(storage.checkpoint_folder(job.pk)))
 
     return Outcome(result, {path.name: path}, publish)
+
+
+def _read(context: Context, path: Path) -> tuple[partitioner.Model, Options]:
+    """Its file holds its processing. The data that trained it become its samples."""
+    record, progress = context.record, context.progress
+    model = partitioner.load(path, modules=settings.CUSTOM_MODULES, progress=progress)
+    sized = settled_shapes(record.graph) | record.options.get("input_shapes", {})
+    renamed = zip(record.graph.inputs, model.graph.inputs, strict=True)
+    shapes = {new.name: list(sized[old.name]) for old, new in renamed if old.name in sized}
+    model = partitioner.load(model, input_shapes=shapes, progress=progress)
+    options: Options = {"input_shapes": shapes} if shapes else {}
+    data = context.job.params.get("data", record.options.get("inputs"))
+    if data not in (None, SYNTHETIC):
+        # The result must not be lost over its samples.
+        with contextlib.suppress(StagecutError):
+            model = partitioner.load(model, inputs=context.dataset(data))
+            options["inputs"] = data
+    return model, options
