@@ -94,7 +94,7 @@ export function upload<T>(
     request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     request.onload = () => resolve(true);
     request.onabort = () => resolve(false);
-    request.onerror = () => reject(new Error(`${UNREACHABLE} A folder must be zipped first.`));
+    request.onerror = () => reject(new Error(UNREACHABLE));
   })
     .finally(() => removeEventListener("beforeunload", warn))
     .then((arrived) => (arrived ? parse<T>(request.status, request.responseText) : null));

@@ -37,8 +37,16 @@ export const percent = (fraction: number) => `${(100 * fraction).toFixed(1)}%`;
 /** Plotly reads a few HTML tags in labels, and names come from model files. */
 export const chartText = (name: string) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
-const KINDS: Record<string, string> = { autosplit: "Auto-split", read_data: "Read data" };
+const KINDS: Record<string, string> = {
+  autosplit: "Auto-split",
+  read_data: "Read data",
+  try: "Try it",
+};
 export const kindName = (kind: string) => KINDS[kind] ?? capitalised(kind);
+
+/** Results of the first release do not say, and all rest on generated samples. */
+export const samplesOf = (result: { sample_kind?: string }) =>
+  `${result.sample_kind ?? "generated"} samples`;
 
 export const cores = (stage: { cores: number[]; machine?: string }) =>
   stage.cores.join(", ") + (stage.machine ? ` on ${stage.machine}` : "");

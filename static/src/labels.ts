@@ -24,6 +24,14 @@ export const LABELS = {
   file: "File",
   weights: "Weights file",
   input_shapes: "Input shapes",
+  dims: "Dimensions",
+  classes: "Class names",
+  columns: "Feature columns",
+  pixels: "Pixel scaling",
+  pixel_mean: "Pixel mean",
+  pixel_std: "Pixel divisor",
+  resize: "Resizing",
+  tokenizer: "Tokenizer",
   signature: "Signature",
   outputs: "Outputs",
   add: "User names",
@@ -40,7 +48,7 @@ export const LABELS = {
 };
 
 /** For the values that are not simply shown with a capital. */
-const VALUE_LABELS: Partial<Record<AnyOptionName, Record<string, string>>> = {
+export const VALUE_LABELS: Partial<Record<AnyOptionName, Record<string, string>>> = {
   baselines: { all: "Every runtime, and replicas", unsplit: "Unsplit only (quicker)" },
   by: { columns: "Output columns", inner: "Inner dimension" },
   class_folders: { outer: "The outer ones", inner: "The inner ones" },
@@ -48,6 +56,15 @@ const VALUE_LABELS: Partial<Record<AnyOptionName, Record<string, string>>> = {
   header: { true: "The first row is a header", false: "No header" },
   objective: { throughput: "Highest throughput", latency: "Lowest latency" },
   partition: { iid: "Evenly", dirichlet: "With a label skew" },
+  pixels: {
+    raw: "As they are: 0 to 255",
+    unit: "0 to 1",
+    signed: "-1 to 1, as for MobileNet and Inception",
+    imagenet: "ImageNet's mean and spread, as in PyTorch",
+    caffe: "BGR less its mean, as for ResNet50 and VGG",
+    standardised: "Each picture to zero mean and unit spread",
+  },
+  resize: { stretch: "Stretch to the model's size", crop: "Keep the proportions, and crop" },
   schedule: { "1f1b": "1F1B", gpipe: "GPipe" },
   server_optimizer: { sgd: "SGD" },
 };
@@ -84,7 +101,7 @@ function reword(message: string, kind?: string): string {
 
 /** The keys under which the server sends sentences, and those under which it sends users' data. */
 const SENTENCES = /^(advice|conflict|detail|error|failure|message|notes|reason|repairs|summary)$/;
-const USERS_DATA = /^(attrs|params|preview)$/;
+const USERS_DATA = /^(attrs|dims|params|preview|processing)$/;
 
 /** Whatever the server sent, with each option that its sentences name under its form's label. */
 export function withLabels<T>(sent: T, kind?: string): T {

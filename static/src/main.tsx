@@ -5,6 +5,7 @@ import { Connection } from "./components/Connection";
 import { markEditedFolds } from "./folding";
 import { Compare } from "./pages/Compare";
 import { Account } from "./pages/Account";
+import { DatasetPage } from "./pages/DatasetPage";
 import { Datasets } from "./pages/Datasets";
 import { JobPage } from "./pages/JobPage";
 import { Jobs } from "./pages/Jobs";
@@ -27,6 +28,7 @@ function showPage(root: HTMLElement) {
     job: <JobPage id={id} />,
     compare: <Compare />,
     datasets: <Datasets />,
+    dataset: <DatasetPage id={id} />,
     targets: <TargetsPage />,
     account: <Account />,
   };

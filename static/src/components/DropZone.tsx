@@ -3,6 +3,7 @@ import { useState } from "preact/hooks";
 import { useAction } from "../actions";
 import { upload } from "../api";
 import { ErrorNotice } from "./basics";
+import { dropped, type Pack, zipChosen } from "./folders";
 
 export type UploadForm = { file: File } & Record<string, File | string | string[]>;
 
@@ -44,11 +45,11 @@ export function DropZone<T>({ title, hint, path, forms, onCreated }: Props<T>) {
     }
   };
 
-  const send = (files: File[]) => {
+  const send = (files: File[], pack: Pack = () => Promise.resolve(files)) => {
     if (!files.length) return;
     if (busy) return refuse(files, "Another upload was under way. Try again once it has ended.");
     setRefusals([]);
-    run(async () => sendEach(await forms(files)));
+    run(async () => sendEach(await forms(await pack())));
   };
 
   return (
@@ -60,7 +61,8 @@ export function DropZone<T>({ title, hint, path, forms, onCreated }: Props<T>) {
         onDrop={(event) => {
           event.preventDefault();
           setOver(false);
-          send([...(event.dataTransfer?.files ?? [])]);
+          const { files, pack } = dropped(event.dataTransfer);
+          send(files, pack);
         }}
       >
         {sending ? (
@@ -71,20 +73,35 @@ export function DropZone<T>({ title, hint, path, forms, onCreated }: Props<T>) {
           </>
         ) : (
           <>
-            <strong>{title}</strong>
+            <strong>{busy && !sending ? "Preparing the upload…" : title}</strong>
             <span class="muted">{hint}</span>
-            <label class="button">
-              Choose a file
-              <input
-                class="visually-hidden"
-                type="file"
-                multiple
-                onChange={({ currentTarget: input }) => {
-                  send([...(input.files ?? [])]);
-                  input.value = "";
-                }}
-              />
-            </label>
+            <div class="row">
+              <label class="button">
+                Choose a file
+                <input
+                  class="visually-hidden"
+                  type="file"
+                  multiple
+                  onChange={({ currentTarget: input }) => {
+                    send([...(input.files ?? [])]);
+                    input.value = "";
+                  }}
+                />
+              </label>
+              <label class="button">
+                Choose a folder
+                <input
+                  class="visually-hidden"
+                  type="file"
+                  ref={(input) => input?.setAttribute("webkitdirectory", "")}
+                  onChange={({ currentTarget: input }) => {
+                    const files = [...(input.files ?? [])];
+                    send(files, async () => [await zipChosen(files)]);
+                    input.value = "";
+                  }}
+                />
+              </label>
+            </div>
           </>
         )}
       </div>

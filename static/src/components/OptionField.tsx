@@ -12,11 +12,12 @@ interface Props<K extends Kind> {
   choices?: string[];
   /** The id of a list of suggestions. */
   list?: string;
+  required?: boolean;
 }
 
 /** A field for the options of one kind of job. Its label, limits and default are the server's. */
 export function fieldFor<K extends Kind>(kind: K) {
-  return function OptionField({ name, hint = "", value, placeholder, choices, list }: Props<K>) {
+  return function OptionField({ name, hint = "", value, placeholder, choices, ...text }: Props<K>) {
     const option = optionsOf(kind)[name]!;
     const named = { name, label: option.label! + hint };
     const byDefault = option.default?.toString();
@@ -28,7 +29,7 @@ export function fieldFor<K extends Kind>(kind: K) {
       return <Choice {...named} options={options} value={value ?? byDefault} />;
     }
     const field = { ...named, value, placeholder: placeholder ?? byDefault ?? "None" };
-    if (option.type !== "number") return <Field {...field} list={list} />;
+    if (option.type !== "number") return <Field {...field} {...text} />;
     return <NumberField {...field} min={option.min} max={option.max} />;
   };
 }

@@ -1,7 +1,7 @@
 import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { StageName, Stat, TableCard } from "../components/basics";
 import { BarChart, Chart, titled } from "../components/Chart";
-import { bytes, capitalised, cores, figure, milliseconds, plural } from "../format";
+import { bytes, capitalised, cores, figure, milliseconds, plural, samplesOf } from "../format";
 import type { Benchmark, ThroughputMetric } from "../types";
 import { verdict } from "./PartitionResult";
 import { stageAxis, stageLabel, Timeline } from "./Timeline";
@@ -24,7 +24,7 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
         <Stat
           label="Throughput"
           value={`${figure(result.throughput)} samples/s`}
-          note={`${basis}, batches of ${result.batch_size} on ${plural(result.cores, "core")}`}
+          note={`${basis}, batches of ${result.batch_size} on ${plural(result.cores, "core")}, with ${samplesOf(result)}`}
         />
         <Stat
           label="Latency, p50"

@@ -1,6 +1,7 @@
 import { NoteList, Table } from "../components/basics";
-import { capitalised, count, plural, small, some } from "../format";
+import { capitalised, count, plural, small, some, samplesOf } from "../format";
 import type { ImportResult, Job, JobEvent, SliceResult } from "../types";
+import { Answer } from "./Answer";
 import { thisAttempt } from "./attempts";
 import { BenchmarkResult, RoundsChart } from "./BenchmarkResult";
 import { FederatedResult } from "./FederatedResult";
@@ -31,6 +32,8 @@ export function JobResult({ job, events, proposals }: Props) {
       return <ProfileResult profile={job.result} />;
     case "slice":
       return <Sliced job={job} {...job.result} />;
+    case "try":
+      return <Answer job={job} result={job.result} />;
     case "import":
       return <Imported {...job.result} />;
     case "read_data":
@@ -57,12 +60,12 @@ function PlainResult({ job }: { job: Job }) {
   );
 }
 
-function Sliced({ job, node, parts, verification }: SliceResult & { job: Job }) {
+function Sliced({ job, node, parts, verification, ...result }: SliceResult & { job: Job }) {
   return (
     <div class="stack">
       <p class="headline">
         In a new model, {node} is {some(parts)}. Its outputs match the original's within{" "}
-        {small(verification.relative_error)} of their scale.
+        {small(verification.relative_error)} of their scale, on {samplesOf(result)}.
       </p>
       <NewModel job={job} adjective="sliced" />
     </div>

@@ -1,6 +1,7 @@
 import { StageName, Stat, Table, TableCard } from "../components/basics";
 import { bytes, milliseconds, percent, plural, small } from "../format";
-import type { CompilerReport, Job, Manifest, Verification } from "../types";
+import type { Accuracy, CompilerReport, Job, Manifest, Verification } from "../types";
+import { TryIt } from "./TryIt";
 
 const SAMPLE = "sample_inputs.npz";
 // Results of the first release have no summary, and name no measure. Only int8 has this limit.
@@ -20,32 +21,30 @@ export function verdict(check: Verification): string {
   );
 }
 
+function argumentsFor({ inputs: [first], outputs, files, tokenizer }: Manifest): string {
+  if (outputs[0]?.classes && (tokenizer || first?.columns || first?.picture))
+    return tokenizer ? "lines.txt" : first?.columns ? "rows.csv" : "picture.jpg";
+  return `${!files || SAMPLE in files ? SAMPLE : "YOUR_INPUTS.npz"} out.npz`;
+}
+
 export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifest }) {
   const { accuracy } = manifest.verification;
   const bundle = job.artifacts.find((artifact) => artifact.name.endsWith(".zip"));
-  const hasExample = !manifest.files || SAMPLE in manifest.files;
   return (
     <div class="stack">
       <p class="headline">{verdict(manifest.verification)}</p>
-      {accuracy && (
-        <p class="notice">
-          At this precision, the top answer agrees with the unsplit model's on{" "}
-          {percent(accuracy.agreement)} of {plural(accuracy.samples, "sample")}.
-          {accuracy.unsplit !== null &&
-            ` Accuracy goes from ${percent(accuracy.unsplit)} to ${percent(accuracy.split!)}.`}
-        </p>
-      )}
+      {accuracy && <AccuracyFigures accuracy={accuracy} />}
       {bundle && (
         <div class="row">
           <a class="button primary" href={bundle.url}>
             Download the stages ({bytes(bundle.size)})
           </a>
           <span class="muted">
-            Unpack, then run without Stagecut:{" "}
-            <code>python run.py {hasExample ? SAMPLE : "YOUR_INPUTS.npz"} out.npz</code>
+            Unpack, then run without Stagecut: <code>python run.py {argumentsFor(manifest)}</code>
           </span>
         </div>
       )}
+      {bundle && !job.read_only && <TryIt job={job} manifest={manifest} />}
       <TableCard
         columns={["Stage", "Target", "File", "Takes", "Gives", "Nodes>", "Size>"]}
         rows={manifest.stages.map((stage, index) => [
@@ -62,6 +61,34 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
         ({ report }, index) => report && <Compiled index={index} report={report} />,
       )}
       <VerificationTable verification={manifest.verification} />
+    </div>
+  );
+}
+
+function AccuracyFigures({ accuracy }: { accuracy: Accuracy }) {
+  const { unsplit, split, basis, lossy } = accuracy;
+  const choices = lossy?.length ? `with ${lossy.join(", ")}` : "";
+  return (
+    <div class="card stats">
+      {unsplit !== null && (
+        <>
+          <Stat
+            label="Accuracy, unsplit"
+            value={percent(unsplit)}
+            note={basis ? `measured on ${basis}` : "measured"}
+          />
+          <Stat
+            label="Accuracy of the stages"
+            value={percent(split!)}
+            note={choices || (lossy && "no choice in this plan is lossy")}
+          />
+        </>
+      )}
+      <Stat
+        label="Same top answer"
+        value={percent(accuracy.agreement)}
+        note={`of ${plural(accuracy.samples, "sample")}${unsplit === null && choices ? `, ${choices}` : ""}`}
+      />
     </div>
   );
 }

@@ -5,7 +5,16 @@ import { api } from "../api";
 import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { ErrorNotice, StageName, Table, TableCard } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
-import { bytes, chartText, figure, milliseconds, plural, shorten, some } from "../format";
+import {
+  bytes,
+  chartText,
+  figure,
+  milliseconds,
+  plural,
+  shorten,
+  some,
+  samplesOf,
+} from "../format";
 import type { AutoSplitResult, Job, OffloadResult, Plan, Profiles, Stage } from "../types";
 
 /** In the studio, a proposal is shown in place of the plan until it is applied or closed. */
@@ -48,7 +57,7 @@ export function ProposalResult({ job, proposal, actions }: Props) {
         <p class="headline grow">
           {plural(stages.length, "stage")}: {figure(estimate.throughput!)} samples/s and{" "}
           {milliseconds(estimate.latency_ms!)} in batches of {estimate.batch_size}, {estimate.basis}
-          . {curve && proof}
+          , for {samplesOf(estimate)}. {curve && proof}
         </p>
         {job.model && !job.read_only && (
           <button disabled={saving.busy} onClick={saveAsNew}>
@@ -133,7 +142,7 @@ export function ProfileResult({ profile }: { profile: Profiles }) {
       {able.map(({ target, forward_ms, backward_ms }, index) => (
         <Chart
           title={`Time of each node on ${target}`}
-          note={profile.basis}
+          note={`${profile.basis}, on ${samplesOf(profile)}`}
           height={220}
           data={[
             bars("Forward", forward_ms, stageColour(index)),

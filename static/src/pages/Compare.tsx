@@ -11,6 +11,7 @@ import {
   namedShapes,
   shorten,
   small,
+  samplesOf,
 } from "../format";
 import { useLoaded, useQuery } from "../hooks";
 import { labelOf } from "../labels";
@@ -49,6 +50,8 @@ const FACTS: Record<string, (result: Result, job: Job) => string | undefined> = 
       .map(({ target }) => target)
       .join(" → "),
   "Figures are": basis,
+  "They rest on": (result, { kind }) =>
+    kind === "benchmark" || result.estimate ? samplesOf(result.estimate ?? result) : undefined,
   "Samples a second": (result) => shown(rate(result), figure),
   "Against unsplit": (result) => shown(result.speedup, (ratio) => `${figure(ratio)} ×`),
   Latency: (result) => shown(latency(result), milliseconds),

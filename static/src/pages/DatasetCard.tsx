@@ -14,8 +14,14 @@ import { isActive, useJob } from "../jobs/useJob";
 import type { ArrayFacts, DataFacts, Dataset } from "../types";
 
 const MOST_CLASSES_SHOWN = 20;
+const [ROWS_SHOWN, IMAGES_SHOWN] = [5, 12];
 
-export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange: () => void }) {
+interface Props {
+  dataset: Dataset;
+  onChange: () => void;
+}
+
+export function DatasetCard({ dataset, onChange }: Props) {
   const { run, error, busy } = useAction();
   const path = `datasets/${dataset.id}/`;
   const facts = dataset.state === "ready" ? (dataset.facts as DataFacts) : undefined;
@@ -30,7 +36,9 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
   return (
     <section class="card stack">
       <div class="row">
-        <h2>{dataset.name}</h2>
+        <h2>
+          <a href={`/datasets/${dataset.id}/`}>{dataset.name}</a>
+        </h2>
         <span class="grow muted">
           {bytes(dataset.size)}, {moment(dataset.created_at)}
         </span>
@@ -52,18 +60,25 @@ export function DatasetCard({ dataset, onChange }: { dataset: Dataset; onChange:
         <RowActions path={path} name={dataset.name} onChange={onChange} />
       </div>
       <ErrorNotice error={error} />
-      {dataset.state === "reading" ? (
-        <Reading key={dataset.job} id={dataset.job!} onEnd={onChange} />
-      ) : (
-        <ErrorNotice error={failureOf(dataset)} />
-      )}
+      <Standing dataset={dataset} onChange={onChange} />
       {facts && <Facts facts={facts} />}
+    </section>
+  );
+}
+
+/** Its reading while that is under way, or why it failed. */
+export function Standing({ dataset, onChange }: Props) {
+  if (dataset.state === "reading")
+    return <Reading key={dataset.job} id={dataset.job!} onEnd={onChange} />;
+  return (
+    <>
+      <ErrorNotice error={failureOf(dataset)} />
       {dataset.state === "unread" && (
         <p class="muted">
           The file is kept, but has not been read. “Read again” takes other options.
         </p>
       )}
-    </section>
+    </>
   );
 }
 
@@ -78,7 +93,7 @@ function Reading({ id, onEnd }: { id: number; onEnd: () => void }) {
   return <JobStatus live={live} />;
 }
 
-function ReadAgain(props: { path: string; name: string; onChange: () => void }) {
+export function ReadAgain(props: { path: string; name: string; onChange: () => void }) {
   const opened = useRef<Dataset | null>(null);
   const seen = useSeen(props.path);
   const fetchCurrent = () => api<Dataset>("GET", props.path);
@@ -113,7 +128,7 @@ function optionFields({ error, tried_options: tried, ...current }: Dataset) {
   );
 }
 
-const arrayNote = ({ name, shape: sizes, dtype, low, high }: ArrayFacts) => (
+export const arrayNote = ({ name, shape: sizes, dtype, low, high }: ArrayFacts) => (
   <>
     <code>{name}</code>: {shape(sizes)} {dtype}, from {figure(low)} to {figure(high)}
   </>
@@ -124,20 +139,30 @@ function Facts({ facts }: { facts: DataFacts }) {
   const withCount = (name: string) => (contents ? `${name} (${contents.classes[name]})` : name);
   const named = classes.slice(0, MOST_CLASSES_SHOWN).map(withCount).join(", ");
   const more = classes.length > MOST_CLASSES_SHOWN ? " and more" : "";
+  const step = Math.ceil((preview.images?.length ?? 0) / IMAGES_SHOWN);
+  const spread = preview.images?.filter((_, index) => index % step === 0);
   const classNote = `${classes.length} classes, numbered from 0: ${named}${more}`;
   return (
     <>
       <NoteList
         notes={[...notes, ...arrays.map(arrayNote), ...(classes.length ? [classNote] : [])]}
       />
-      {preview.rows && (
-        <div class="first-rows">
-          <Table columns={preview.shown!} rows={preview.rows} />
+      <Preview shown={preview.shown} rows={preview.rows?.slice(0, ROWS_SHOWN)} images={spread} />
+    </>
+  );
+}
+
+export function Preview({ shown, rows, images }: DataFacts["preview"]) {
+  return (
+    <>
+      {rows && (
+        <div class="first-rows" tabIndex={0} role="group" aria-label="First rows">
+          <Table columns={shown!} rows={rows} />
         </div>
       )}
-      {preview.images && (
+      {images && (
         <div class="thumbnails">
-          {preview.images.map(({ label, url }) => (
+          {images.map(({ label, url }) => (
             <figure>
               <img src={url} alt="" />
               <figcaption>{label}</figcaption>

@@ -27,7 +27,7 @@ export function Datasets() {
       <h1>Data sets</h1>
       <DropZone<Dataset>
         title="Drop data here"
-        hint="A CSV or .xlsx table, a zip with a folder of images for each class, or an .npz of x and y or of sample inputs"
+        hint="A CSV or .xlsx table, a folder or zip with a folder of images for each class, lines of text, or an .npz of x and y or of sample inputs"
         path="datasets/"
         forms={forms}
         onCreated={onCreated}

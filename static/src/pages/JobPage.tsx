@@ -12,7 +12,7 @@ export const rerun = ({ id }: JobSummary) =>
   api<Job>("POST", `jobs/${id}/rerun/`).then((again) => leave(`/jobs/${again.id}/`));
 
 export const canRerun = (job: JobSummary) =>
-  !!job.model && !job.read_only && !isActive(job) && job.kind !== "import";
+  (!!job.model || job.kind === "try") && !job.read_only && !isActive(job) && job.kind !== "import";
 
 export function JobPage({ id }: { id: number }) {
   const live = useJob(id);

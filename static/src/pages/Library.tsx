@@ -29,7 +29,7 @@ export function Library() {
       <h1>Library</h1>
       <DropZone<Model>
         title="Drop a model here"
-        hint="Keras (.keras, .h5, or JSON with its weights), ONNX, TFLite or a frozen graph. Zip a model that has several files, such as a SavedModel."
+        hint="Keras (.keras, .h5, or JSON with its weights), ONNX, TFLite or a frozen graph. A model that has several files, such as a SavedModel or one with its tokenizer, comes as a folder or zip."
         path="models/"
         forms={modelForms}
         onCreated={onCreated}

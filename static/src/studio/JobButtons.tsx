@@ -1,7 +1,7 @@
 import { fieldFor } from "../components/OptionField";
 import { FORMATS } from "../options";
 import type { Graph } from "../types";
-import { DataChoice, DataFailure, useData } from "./DataChoice";
+import { type Data, DataChoice, DataFailure } from "./DataChoice";
 import type { Draft } from "./draft";
 import { JobButton, type Launcher } from "./JobForm";
 import { FederateMenu, TrainMenu } from "./TrainingMenus";
@@ -13,10 +13,11 @@ interface Props {
   launcher: Launcher;
   graph: Graph;
   draft: Draft;
+  data: Data;
 }
 
-export function JobButtons({ launcher, graph, draft }: Props) {
-  const data = useData(graph);
+export function JobButtons({ launcher, graph, draft, data }: Props) {
+  const own = graph.samples ? `The model's samples: ${graph.samples.name}` : "Generated inputs";
   const trainable = FORMATS[graph.format]?.trains;
   return (
     <>
@@ -24,7 +25,7 @@ export function JobButtons({ launcher, graph, draft }: Props) {
         <p class="muted">
           Writes a file for each stage, and verifies them against the unsplit model.
         </p>
-        <DataChoice kind="partition" name="inputs" data={data} none="Generated inputs" />
+        <DataChoice kind="partition" name="inputs" data={data} none={own} />
         <DataChoice kind="partition" name="calibration" data={data} none="The same inputs" />
         <DataFailure data={data} />
         <PartitionField name="raw_pixels" />
@@ -40,8 +41,8 @@ export function JobButtons({ launcher, graph, draft }: Props) {
           <BenchmarkField name="sweep" placeholder="Such as 2, 8, 32" />
         </div>
       </JobButton>
-      {trainable && <TrainMenu launcher={launcher} draft={draft} data={data} />}
-      {trainable && <FederateMenu launcher={launcher} draft={draft} data={data} />}
+      {trainable && <TrainMenu graph={graph} launcher={launcher} draft={draft} data={data} />}
+      {trainable && <FederateMenu graph={graph} launcher={launcher} draft={draft} data={data} />}
     </>
   );
 }

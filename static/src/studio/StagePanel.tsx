@@ -1,6 +1,6 @@
 import { stageColour } from "../colours";
 import { StageName } from "../components/basics";
-import { bytes, count, figure, milliseconds, plural, shape, shorten } from "../format";
+import { bytes, count, figure, milliseconds, plural, shape, shorten, samplesOf } from "../format";
 import { ESTIMATE_BATCH } from "../options";
 import type { ClientCosts, Placement, PlanEstimate, SplitEstimate } from "../types";
 import { halveCut, placeStage, removeCut } from "./draft";
@@ -33,7 +33,7 @@ export function StagePanel(props: Props) {
             <strong>{figure(estimate.throughput)} samples/s</strong>,{" "}
             {milliseconds(estimate.latency_ms!)}
             <span class="muted">
-              {estimate.basis}
+              {estimate.basis}, for {samplesOf(estimate)}
               {workload.training && `; ${Math.round(100 * estimate.bubble!)}% bubble`}
             </span>
           </>

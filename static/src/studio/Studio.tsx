@@ -6,6 +6,8 @@ import { ErrorNotice } from "../components/basics";
 import { count, plural } from "../format";
 import { useQuery, useWindowEvent } from "../hooks";
 import type { Graph, Model } from "../types";
+import { useData } from "./DataChoice";
+import { DimsForm } from "./DimsForm";
 import { crossingBytes, toStages } from "./draft";
 import { shade } from "./Drawing";
 import { GraphTools } from "./GraphTools";
@@ -17,8 +19,10 @@ import { ModelNotices } from "./ModelNotices";
 import { makeOverlay, type OverlayName } from "./overlays";
 import { PlanMenu } from "./PlanMenu";
 import { ConflictNotice, PreviewNotice } from "./PlanNotices";
+import { ProcessingPanel } from "./ProcessingPanel";
 import { ReadingNotice, useReading } from "./ReadingNotice";
 import { Ribbon } from "./Ribbon";
+import { SamplesPanel } from "./SamplesPanel";
 import { Selection } from "./Selection";
 import type { StartImport } from "./ShapeForm";
 import { StagePanel } from "./StagePanel";
@@ -70,6 +74,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
     [overlayName, draft.order, estimate?.node_ms],
   );
   const action = useAction();
+  const data = useData(graph);
 
   const stages = estimate?.stages ?? [];
   const hindrances = [...graph.blockers, ...stages.flatMap(({ obstacles }) => obstacles)];
@@ -102,6 +107,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
         throw new Error("Nothing was changed. Reload, and repeat it if it is still needed.");
       });
     });
+  const changing = { model, graph, startImport: importOnceSaved };
   // A job may have made a profile, which changes the estimates.
   const estimateAgain = () => setWorkload((same) => ({ ...same }));
   const launchers = makeLaunchers(graph, plan, reading, editor, (job) => setJobId(String(job.id)));
@@ -142,7 +148,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
               workload={workload}
               launcher={launchers.tuning}
             />
-            <JobButtons launcher={launchers.running} draft={draft} graph={graph} />
+            <JobButtons launcher={launchers.running} draft={draft} graph={graph} data={data} />
           </>
         )}
       </div>
@@ -190,7 +196,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
               launcher={model.read_only ? undefined : launchers.running}
             />
           )}
-          <ModelNotices model={model} graph={graph} startImport={importOnceSaved} />
+          <ModelNotices {...changing} />
           <StagePanel
             editor={editor}
             estimate={estimate}
@@ -200,6 +206,13 @@ export function Studio({ model, graph, lists, startImport }: Props) {
             onWorkload={setWorkload}
             onReveal={view.reveal}
           />
+          {graph.runnable && (
+            <section class="stack" aria-label="The model's data">
+              <SamplesPanel {...changing} data={data} />
+              <DimsForm {...changing} />
+              <ProcessingPanel {...changing} />
+            </section>
+          )}
           <p class="muted">
             {"format" in model.facts && model.facts.format}
             {model.untrained && ", untrained"}: {plural(graph.nodes.length, "node")},{" "}

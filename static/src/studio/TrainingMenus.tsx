@@ -2,10 +2,12 @@ import { useState } from "preact/hooks";
 
 import { Advanced, OnlyIf } from "../components/fields";
 import { fieldFor } from "../components/OptionField";
+import type { Graph } from "../types";
 import { type Data, DataChoice, DataFailure } from "./DataChoice";
 import type { Draft } from "./draft";
 import { JobForm, type Launcher } from "./JobForm";
 import { Menu } from "./Menu";
+import { HeadBases, NewHead } from "./NewHead";
 import { RecomputeTicks } from "./PlanTicks";
 
 const TrainField = fieldFor("train");
@@ -25,6 +27,7 @@ interface Props {
   launcher: Launcher;
   data: Data;
   draft: Draft;
+  graph: Graph;
 }
 
 function FitFields({ preset }: { preset?: boolean }) {
@@ -38,7 +41,6 @@ function FitFields({ preset }: { preset?: boolean }) {
       <TrainField name="freeze" />
       <TrainField name="momentum" placeholder="0" />
       <TrainField name="weight_decay" />
-      <TrainField name="micro_batches" placeholder="Chosen for you" />
       <TrainField name="seed" />
       <TrainField name="no_shuffle" />
       <TrainField name="from_logits" />
@@ -53,13 +55,15 @@ function FitFields({ preset }: { preset?: boolean }) {
   );
 }
 
-export function TrainMenu({ launcher, data, draft }: Props) {
+export function TrainMenu({ launcher, data, draft, graph }: Props) {
+  const [chosen, setChosen] = useState<string>();
   const extra = (values: FormData) => ({ recompute: values.getAll("recompute") });
   return (
     <Menu text="Train ▾">
       <JobForm kind="train" label="Start training" launcher={launcher} extra={extra}>
-        <DataChoice kind="train" name="data" data={data} />
+        <DataChoice kind="train" name="data" data={data} onPick={setChosen} />
         <DataFailure data={data} />
+        <NewHead graph={graph} data={data} chosen={chosen} />
         <div class="fields">
           <TrainField name="epochs" />
           <TrainField name="batch_size" />
@@ -69,11 +73,13 @@ export function TrainMenu({ launcher, data, draft }: Props) {
         <Advanced>
           <TrainField name="schedule" />
           <TrainField name="replicas" />
+          <TrainField name="micro_batches" placeholder="Chosen for you" />
           <FitFields />
           <TrainField name="checkpoint_seconds" />
           <RecomputeTicks draft={draft} />
         </Advanced>
       </JobForm>
+      <HeadBases graph={graph} />
       {Object.entries(SUGGESTIONS).map(([id, names]) => (
         <datalist id={id}>
           {names.map((name) => (
@@ -85,8 +91,9 @@ export function TrainMenu({ launcher, data, draft }: Props) {
   );
 }
 
-export function FederateMenu({ launcher, data, draft }: Props) {
-  const [preset, setPreset] = useState(false);
+export function FederateMenu({ launcher, data, draft, graph }: Props) {
+  const [chosen, setChosen] = useState<string>();
+  const preset = chosen === PRESET.value;
   const fromPreset = preset ? "As the preset" : undefined;
   const extra = () => (preset ? { preset: "cifar100", data: undefined } : {});
   return (
@@ -98,14 +105,9 @@ export function FederateMenu({ launcher, data, draft }: Props) {
             ? "Stage 1 is theirs and the rest is the server's. Labels reach the last stage."
             : "Each trains the whole model. Add a split for split learning."}
         </p>
-        <DataChoice
-          kind="federate"
-          name="data"
-          data={data}
-          extra={PRESET}
-          onPick={(value) => setPreset(value === PRESET.value)}
-        />
+        <DataChoice kind="federate" name="data" data={data} extra={PRESET} onPick={setChosen} />
         <DataFailure data={data} />
+        <NewHead graph={graph} data={data} chosen={chosen} />
         <div class="fields">
           <FederateField name="clients" placeholder={fromPreset} />
           <FederateField name="rounds" />
@@ -127,6 +129,7 @@ export function FederateMenu({ launcher, data, draft }: Props) {
           <FederateField name="server_optimizer" />
           <FederateField name="server_learning_rate" placeholder="1 for SGD, else 0.01" />
           <FederateField name="server_momentum" />
+          <FederateField name="micro_batches" />
           <FitFields preset={preset} />
           <FederateField name="average_statistics" />
         </Advanced>

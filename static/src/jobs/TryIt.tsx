@@ -1,0 +1,80 @@
+import { useEffect, useRef } from "preact/hooks";
+
+import { useAction } from "../actions";
+import { api } from "../api";
+import { ErrorNotice } from "../components/basics";
+import { DropZone } from "../components/DropZone";
+import { Form, textOf } from "../components/Form";
+import { some } from "../format";
+import { useQuery } from "../hooks";
+import type { Job, Manifest } from "../types";
+import { Answer } from "./Answer";
+import { JobStatus, Notices } from "./JobStatus";
+import { useJob } from "./useJob";
+
+const takesText = ({ inputs, tokenizer }: Manifest) =>
+  !!tokenizer || (inputs.length === 1 && inputs[0]!.dtype === "string");
+
+function invitation(manifest: Manifest): { title: string; hint: string } {
+  const [first, ...others] = manifest.inputs;
+  const names = some(manifest.inputs.map(({ name }) => name));
+  if (takesText(manifest))
+    return { title: "Or drop a text file here", hint: "A sentence on each line" };
+  if (!first || others.length)
+    return { title: "Drop inputs here", hint: `An .npz file with arrays for ${names}` };
+  if (first.columns)
+    return { title: "Drop a table here", hint: `A CSV file with ${some(first.columns, 6)}` };
+  if (first.picture || first.shape?.length === 4)
+    return { title: "Drop a picture here", hint: "Or a folder of pictures, or an .npz file" };
+  return { title: "Drop inputs here", hint: "A CSV file with a row for each, or an .npz file" };
+}
+
+/** Runs a finished partition on a sample of the user's own. */
+export function TryIt({ job, manifest }: { job: Job; manifest: Manifest }) {
+  // In the address, so that a reload goes on following it.
+  const [tried, setTried] = useQuery("try");
+  const { run, error, busy } = useAction();
+  const path = `jobs/${job.id}/try/`;
+  const show = ({ id }: Job) => setTried(`${job.id}-${id}`);
+  const [partition, id] = tried.split("-").map(Number);
+  const ask = (values: FormData) =>
+    run(() => api<Job>("POST", path, { text: textOf(values, "text") }).then(show));
+  const forms = (files: File[]) =>
+    files.length === 1
+      ? Promise.resolve([{ file: files[0]! }])
+      : Promise.reject(new Error("Give one file, or several pictures as a folder."));
+  return (
+    <section class="card stack try" aria-label="Try it">
+      <h2>Try it</h2>
+      {takesText(manifest) && (
+        <Form class="row" onSubmit={ask}>
+          <input class="grow" name="text" aria-label="Sentence" placeholder="A sentence" required />
+          <button class="primary" disabled={busy}>
+            Answer
+          </button>
+        </Form>
+      )}
+      <ErrorNotice error={error} />
+      <DropZone<Job> {...invitation(manifest)} path={path} forms={forms} onCreated={show} />
+      {partition === job.id && id ? <Tried key={id} id={id} /> : null}
+    </section>
+  );
+}
+
+function Tried({ id }: { id: number }) {
+  const live = useJob(id);
+  const { job, events } = live;
+  const place = useRef<HTMLDivElement>(null);
+  // In the studio's drawer, the answer would come out of sight.
+  useEffect(() => place.current!.scrollIntoView({ block: "nearest" }), [job?.state]);
+  return (
+    <div class="stack" ref={place}>
+      {job?.kind === "try" && job.result ? (
+        <Answer job={job} result={job.result} />
+      ) : (
+        <JobStatus live={live} />
+      )}
+      <Notices events={events} />
+    </div>
+  );
+}
