@@ -6,7 +6,16 @@ import sys
 
 from partitioner.execution.cores import available_cores
 
-NAMES = ("inference", "planner", "training", "importing", "studio", "serving", "federated")
+NAMES = (
+    "inference",
+    "speech",
+    "planner",
+    "training",
+    "importing",
+    "studio",
+    "serving",
+    "federated",
+)
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or list(NAMES)
