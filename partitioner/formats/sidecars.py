@@ -114,6 +114,8 @@ def class_names(content: bytes) -> list[str]:
     except UnicodeError:
         raise ValueError("it is not UTF-8 text. Save it as UTF-8") from None
     names = [line.strip() for line in text.strip().splitlines()]
+    if not names:
+        raise ValueError("it is empty")
     numbered = [re.fullmatch(rf"{n}[\s:]+(.+)", name) for n, name in enumerate(names)]
     return [match[1] for match in numbered if match] if all(numbered) else names
 

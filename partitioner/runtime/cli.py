@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 import sys
 import zipfile
 from functools import partial
@@ -41,6 +42,8 @@ def _note(note: str) -> None:
 
 
 def main(script: Path) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a name's letters
     parser = _parser()
     arguments = parser.parse_intermixed_args()
     if arguments.top < 1:

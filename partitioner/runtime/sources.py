@@ -83,8 +83,8 @@ def _read_rows(lines: list[str], columns: Sequence[str]) -> np.ndarray:
     if not lines:
         raise ValueError("The file is empty. Give a row of numbers for each sample.")
     delimiter = next((mark for mark in "\t;" if mark in lines[-1]), ",")
-    table = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    has_header = any(_number(cell) is None for cell in table[0])
+    table = list(filter(any, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
+    has_header = bool(table) and any(_number(cell) is None for cell in table[0])
     names = [cell.strip().casefold() for cell in table.pop(0)] if has_header else []
     if not table:
         raise ValueError(f"The file has no row of numbers. {_OTHERWISE}")

@@ -43,6 +43,7 @@ def test_a_lone_files_neighbours_say_nothing_of_it(tmp_path):
     ("name", "content", "words"),
     [
         ("labels.txt", "a\nb", "2 class names cannot go with 'y', which has 3"),
+        ("labels.txt", "\n", "it is empty"),
         ("tokenizer.json", "{}", "tokenizer.json is not used"),
         ("config.json", "[", "config.json is not used"),
         ("preprocessor_config.json", '{"image_mean": 0, "image_std": 0}', "greater than 0"),

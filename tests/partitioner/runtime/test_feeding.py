@@ -113,7 +113,7 @@ def test_scores_are_probabilities(described, output, expected):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("\ufeffB;kind;a\r\n2;fig;1\r\n\r\n", [[1, 2]]),
+        ("\ufeffB;kind;a\r\n2;fig;1\r\n;;\r\n", [[1, 2]]),
         ("1,2", [[1, 2]]),
         ("a;b\n1,5;2\n", "plain number"),
         ("a,c\n1,2\n", r"lacks the model's columns \['b'\]"),
