@@ -13,22 +13,51 @@ DEFAULT_TOP = 5
 Ranking = list[list[tuple[str, float]]]
 
 
-def answer(request: Request, run: Callable[[Feeds], Feeds]) -> Feeds:
-    """The outputs of all its batches, joined."""
+def answer(
+    request: Request, run: Callable[[Feeds], Feeds], ports: Sequence[Mapping[str, Any]] = ()
+) -> Feeds:
+    """The outputs of all its batches, joined. Their `ports` tell which axis the batch may be."""
     parts: dict[str, list[Any]] = {}
-    for feeds, counted in request.batches():
+    sizes, count = [], 0
+    for feeds, size, counted in request.batches():
+        sizes.append(size)
+        count += counted
         for name, value in run(feeds).items():
             # A copy, since an engine may use its buffers again.
-            parts.setdefault(name, []).append(np.array(value[:counted] if value.ndim else value))
-    return {name: _joined(name, values) for name, values in parts.items()}
+            parts.setdefault(name, []).append(np.array(value))
+    if sizes == [count]:
+        return {name: values[0] for name, values in parts.items()}
+    shapes = {port["name"]: port["shape"] for port in ports}
+    return {
+        name: _joined(name, values, sizes, shapes.get(name), count)
+        for name, values in parts.items()
+    }
 
 
-def _joined(name: str, values: list[Any]) -> Any:
-    if len(values) == 1:
-        return values[0]
-    if len({value.shape[1:] for value in values}) > 1:
-        raise ValueError(f"The shape of '{name}' differs between samples. Give one at a time.")
-    return np.concatenate(values) if values[0].ndim else np.stack(values)
+def _joined(name: str, values: list[Any], sizes: list[int], declared: Any, count: int) -> Any:
+    """Along the axis that is as long as each batch, and that the model leaves open if any is."""
+    first = values[0]
+    axes = [
+        axis
+        for axis in range(first.ndim)
+        if all(
+            value.shape[axis : axis + 1] == (size,)
+            for value, size in zip(values, sizes, strict=True)
+        )
+    ]
+    is_declared = declared is not None and len(declared) == first.ndim
+    axes.sort(key=lambda axis: is_declared and declared[axis] is not None)
+    try:
+        if axes:
+            return np.concatenate(values, axes[0]).take(np.arange(count), axes[0])
+        if set(sizes) == {1}:
+            return np.stack(values)
+    except ValueError:
+        pass  # its other sizes depend on the samples
+    raise ValueError(
+        f"The output '{name}' has no part of one shape for each sample. Give just "
+        f"{sizes[0]} at a time, or give arrays in an .npz file."
+    )
 
 
 def class_scores(port: Mapping[str, Any], output: Any, count: int) -> Any:
@@ -66,11 +95,12 @@ def rank_classes(port: Mapping[str, Any], output: Any, request: Request, top: in
 
 def accuracy(port: Mapping[str, Any], ranking: Ranking, labels: Sequence[str]) -> float | None:
     """None unless each sample is labelled with one of the model's classes."""
-    known = {name.casefold() for name in port.get("classes", ())}
-    wanted = [label.casefold() for label in labels]
-    if not ranking or not wanted or not known.issuperset(wanted):
+    classes = port.get("classes", ())
+    known = {name.casefold(): name for name in classes} | {name: name for name in classes}
+    wanted = [known.get(label) or known.get(label.casefold()) for label in labels]
+    if not ranking or not wanted or None in wanted:
         return None
-    right = (best[0][0].casefold() == label for best, label in zip(ranking, wanted, strict=True))
+    right = (best[0][0] == label for best, label in zip(ranking, wanted, strict=True))
     return sum(right) / len(wanted)
 
 

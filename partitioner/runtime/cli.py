@@ -57,7 +57,7 @@ def main(script: Path) -> None:
         if out and out.is_file() and any(map(out.samefile, read)):
             raise ValueError(f"'{out}' is read here. Choose another output.")
         request = read_request(feeder_of(script.parent, pipeline.manifest, _note), arguments.inputs)
-        results = answer(request, pipeline.run)
+        results = answer(request, pipeline.run, pipeline.manifest["outputs"])
         if out:
             with written_aside(out) as aside:
                 save_arrays(aside, results)

@@ -11,8 +11,8 @@ from typing import IO, Any
 import numpy as np
 
 from .arrays import Feeds, as_dtype
-from .inputs import input_notes, match_inputs
-from .layout import picture_layout
+from .inputs import input_notes, match_inputs, prepared
+from .layout import example_size, picture_layout
 from .scaling import Scaling, are_pixels
 
 Ports = Sequence[Mapping[str, Any]]
@@ -56,7 +56,8 @@ def take_rows(ports: Ports, feeds: Feeds, rows: Sequence[int]) -> Feeds:
     for port in ports:
         array, axis = feeds[port["id"]], _batch_axis(port)
         axis = fallback if axis is None else axis
-        taken[port["id"]] = array if axis is None else array.take(rows, axis)
+        is_whole = axis is None or not array.size
+        taken[port["id"]] = array if is_whole else array.take(rows, axis, mode="wrap")
     return taken
 
 
@@ -84,17 +85,15 @@ class Request:
     must_fill: bool = False
     labels: Sequence[str] = ()
 
-    def batches(self) -> Iterator[tuple[Feeds, int | None]]:
-        """Each with how many of its rows count, where others were added to fill it."""
+    def batches(self) -> Iterator[tuple[Feeds, int, int]]:
+        """Each with its size, and how many of its rows count. Others were added to fill it."""
         if self.batch_size is None:
-            yield self.take(()), None
+            yield self.take(()), len(self.names), len(self.names)
             return
         for start in range(0, len(self.names), self.batch_size):
             rows = np.arange(start, min(start + self.batch_size, len(self.names)))
-            if self.must_fill and len(rows) < self.batch_size:
-                yield self.take(np.resize(rows, self.batch_size).tolist()), len(rows)
-            else:
-                yield self.take(rows.tolist()), None
+            size = self.batch_size if self.must_fill else len(rows)
+            yield self.take(np.resize(rows, size).tolist()), size, len(rows)
 
 
 @dataclass(frozen=True)
@@ -139,9 +138,13 @@ class Feeder:
             except (OSError, ValueError) as error:
                 raise ValueError(f"'{path}' cannot be read: {error}. Remove it.") from None
 
-        size = layout.size or settings.get("size") or decode(paths[0]).image.size[::-1]
-        if len(paths) > 1 and not (layout.size or "size" in settings):
-            self.note(f"All pictures are resized like the first, to {size[0]} x {size[1]}.")
+        size = layout.size or settings.get("size")
+        if size is None:
+            size = example_size(port, layout) or decode(paths[0]).modest_size
+            self.note(
+                f"The model takes any size, and pictures are resized to {size[0]} x {size[1]}. "
+                "For another size, split it with that, or give arrays."
+            )
         scaling = self._scaling(port)
 
         def take(rows: Sequence[int]) -> Feeds:
@@ -164,11 +167,10 @@ class Feeder:
                 f"{port['shape']}. Give a row with all of a sample's values, and no others."
             )
         values = values.reshape(len(values), *sizes)
-        if (scaling := Scaling.recorded(port)) and are_pixels(values):
-            values = scaling(values, port["dtype"])
-        elif "int" in port["dtype"] and not np.array_equal(as_dtype(values, port["dtype"]), values):
-            raise ValueError(f"'{port['name']}' takes {port['dtype']}, which cannot hold these.")
-        return self._of_feeds("row", {port["id"]: as_dtype(values, port["dtype"])}, labels)
+        is_raw, dtype = Scaling.recorded(port) is not None and are_pixels(values), port["dtype"]
+        if not is_raw and "int" in dtype and not np.array_equal(as_dtype(values, dtype), values):
+            raise ValueError(f"'{port['name']}' takes {dtype}, which cannot hold these values.")
+        return self._of_feeds("row", {port["id"]: prepared(port, values, is_raw)}, labels)
 
     def texts(self, texts: Sequence[str], length: int | None = None) -> Request:
         feeds = self.text_feeds(texts, length)

@@ -29,6 +29,8 @@ def input_notes(ports: Sequence[Mapping[str, Any]], arrays: Any) -> list[str]:
             continue
         if _is_raw(port, array):
             notes.append(f"'{key}' holds raw pixels. They are {scaling}, as the model expects.")
+        elif scaling and scaling.standardise:
+            notes.append(f"Each picture of '{key}' is standardised, as the model expects.")
         elif scaling and are_pixels(array):
             notes.append(
                 f"'{key}' looks like pixels from 0 to 255, but floats are fed as they are. Give "
@@ -91,5 +93,14 @@ def _fit(port: Mapping[str, Any], array: Any) -> Any:
             f"Input '{port['name']}' takes {dtype}, which cannot hold the array's {array.dtype} "
             "values. Convert or quantise them first."
         )
-    scaling = Scaling.recorded(port) if is_raw else None
-    return scaling(array, dtype) if scaling else as_dtype(array, dtype)
+    return prepared(port, array, is_raw)
+
+
+def prepared(port: Mapping[str, Any], array: Any, is_raw: bool) -> Any:
+    """Other values than raw pixels are only standardised, which does no harm a second time."""
+    scaling, dtype = Scaling.recorded(port), port["dtype"]
+    if scaling and is_raw:
+        return scaling(array, dtype)
+    if scaling and scaling.standardise and "float" in dtype and array.size:
+        return Scaling(standardise=True)(array, dtype)
+    return as_dtype(array, dtype)

@@ -37,6 +37,12 @@ def picture_layout(port: Mapping[str, Any]) -> Layout | None:
     return Layout(_size(shape[2:] if axis == 1 else shape[1:3]), sizes[axis] or 3, axis)
 
 
+def example_size(port: Mapping[str, Any], layout: Layout) -> tuple[int, int] | None:
+    """The height and width that its figures and verification took."""
+    example = port.get("example")
+    return _size(example[2:] if layout.channel_axis == 1 else example[1:3]) if example else None
+
+
 def _size(sizes: list[int | None]) -> tuple[int, int] | None:
     height, width = sizes
     return (height, width) if height and width else None

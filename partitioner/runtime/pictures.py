@@ -10,6 +10,8 @@ from PIL import Image, ImageOps
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _NEARLY_WHITE = 240
+# For a model that takes any size: a phone's photograph would fill the memory.
+_LONGEST_OWN_SIDE = 1024
 
 
 class Picture:
@@ -23,6 +25,13 @@ class Picture:
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             cause = "it is not an image" if "identify" in str(error) else str(error)[:100]
             raise ValueError(cause) from None
+
+    @property
+    def modest_size(self) -> tuple[int, int]:
+        """Its own height and width, or less if it is very large."""
+        width, height = self.image.size
+        shrink = min(1, _LONGEST_OWN_SIDE / max(width, height))
+        return max(1, round(height * shrink)), max(1, round(width * shrink))
 
     @property
     def is_transparent(self) -> bool:

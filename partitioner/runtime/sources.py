@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,8 @@ _PICTURE = re.compile(
     re.DOTALL,
 )
 _PHONE_PICTURE = re.compile(rb"....ftyp(hei[cx]|mif1|avif)", re.DOTALL)
+_NUMBERS = re.compile(rb"\s*\d+[,;\t ][\d.,;\s]*")
+_LOOKED_AT_BYTES = 1 << 16
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 _OTHERWISE = "`stagecut run` reads more kinds of table."
 
@@ -40,10 +41,21 @@ def read_request(feeder: Feeder, path: Path) -> Request:
         return feeder.arrays(np.load(path))
     if is_picture(path):
         return feeder.pictures(as_files({path.name: path}))
-    if feeder.takes_text:
+    if is_text_for(feeder, path, path.name):
         require_no_table(path.name)
         return feeder.texts(read_lines(path))
-    return feeder.rows(_read_rows(read_lines(path), feeder.ports[0].get("columns", ())))
+    return feeder.rows(_read_rows(read_lines(path), feeder))
+
+
+def is_text_for(feeder: Feeder, path: Path, name: str) -> bool:
+    """A model with one input of tokens also takes their numbers, as a table."""
+    if not feeder.takes_text or feeder.tokenizer is None or len(feeder.ports) > 1:
+        return feeder.takes_text
+    with path.open("rb") as file:
+        lines = file.read(_LOOKED_AT_BYTES).strip().splitlines()
+    return not name.lower().endswith(_TABLE_SUFFIXES) and not (
+        lines and _NUMBERS.fullmatch(lines[-1])
+    )
 
 
 def require_no_table(name: str) -> None:
@@ -78,12 +90,16 @@ def read_lines(path: Path, encoding: str | None = None) -> list[str]:
     return [line.strip() for line in text.split("\n") if line.strip()]
 
 
-def _read_rows(lines: list[str], columns: Sequence[str]) -> np.ndarray:
+def _read_rows(lines: list[str], feeder: Feeder) -> np.ndarray:
     """A first line that is not all numbers is the header."""
+    columns = feeder.ports[0].get("columns", ())
     if not lines:
         raise ValueError("The file is empty. Give a row of numbers for each sample.")
     delimiter = next((mark for mark in "\t;" if mark in lines[-1]), ",")
     table = list(filter(any, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
+    if len(table) > 1 and len(table[0]) > 1 and table[0] == [*map(str, range(len(table[0])))]:
+        feeder.note("The first line numbers the columns, as pandas does, and is no sample.")
+        del table[0]
     has_header = bool(table) and any(_number(cell) is None for cell in table[0])
     names = [cell.strip().casefold() for cell in table.pop(0)] if has_header else []
     if not table:

@@ -11,7 +11,7 @@ from PIL import Image
 from partitioner.formats.checkpoint_configs import pictures
 from partitioner.formats.tokenizer_files import word_pieces
 from partitioner.graph.processing import SCALINGS
-from partitioner.runtime.answers import answer, class_scores
+from partitioner.runtime.answers import accuracy, answer, class_scores
 from partitioner.runtime.feeding import Feeder
 from partitioner.runtime.sources import read_request
 from tests.support.data import encoded
@@ -72,8 +72,41 @@ def test_only_integers_are_taken_for_raw_pixels(dtype, divisor, words):
 def test_a_fixed_batch_is_filled_and_the_filling_dropped():
     rows = np.arange(10, dtype="float32").reshape(5, 2)
     request = Feeder([port([3, 2])], print).rows(rows)
-    assert [feeds["x"].shape for feeds, _ in request.batches()] == [(3, 2)] * 2
+    assert [feeds["x"].shape for feeds, *_ in request.batches()] == [(3, 2)] * 2
     np.testing.assert_array_equal(fed(request), rows)
+
+
+def test_floats_are_standardised_as_in_training():
+    feeder = Feeder([port([None, 30, 50, 3], picture=SCALINGS["standardised"])], print)
+    expected = (PIXELS - PIXELS.mean()) / PIXELS.std()
+    for given in (PIXELS, PIXELS / 255, expected):
+        np.testing.assert_allclose(fed(feeder.arrays(given[None]))[0], expected, atol=1e-5)
+
+
+def test_a_model_of_any_size_gets_the_size_that_was_verified():
+    described = port([None, None, None, 3], example=[1, 6, 8, 3])
+    assert fed(Feeder([described], print).pictures(FILES)).shape == (1, 6, 8, 3)
+
+
+def test_batches_are_joined_on_the_axis_that_holds_them():
+    rows = np.arange(128, dtype="float32").reshape(64, 2)
+    request = Feeder([port([None, 2])], print).rows(rows)
+    state = answer(request, lambda feeds: {"x": np.stack([feeds["x"]] * 32)}, [port([32, None, 2])])
+    np.testing.assert_array_equal(state["x"], [rows] * 32)
+    with pytest.raises(ValueError, match="Give just 32 at a time"):
+        answer(request, lambda feeds: {"x": feeds["x"].sum(axis=0)})
+
+
+def test_classes_that_differ_in_capitals_are_told_apart():
+    ranking = [[("A", 1.0)], [("b", 1.0)]]
+    assert accuracy({"classes": ["A", "a", "b"]}, ranking, ["a", "B"]) == 0.5
+
+
+def test_token_numbers_are_still_a_table(tmp_path):
+    feeder = Feeder([port([None, 3], "int32")], print, word_pieces(WORDS).tokenizer)
+    for text, ids in (("2 5 3", [2, 5, 3]), ("good", [2, 4, 3])):
+        (tmp_path / "t.txt").write_text(text.replace(" ", ","))
+        assert fed(read_request(feeder, tmp_path / "t.txt")).tolist() == [ids]
 
 
 def test_text_fills_each_input_by_its_name_and_axis():
@@ -115,6 +148,7 @@ def test_scores_are_probabilities(described, output, expected):
     [
         ("\ufeffB;kind;a\r\n2;fig;1\r\n;;\r\n", [[1, 2]]),
         ("1,2", [[1, 2]]),
+        ("0,1\n1,2", [[1, 2]]),
         ("a;b\n1,5;2\n", "plain number"),
         ("a,c\n1,2\n", r"lacks the model's columns \['b'\]"),
         ("1,2,3\n", "has 3 columns"),
