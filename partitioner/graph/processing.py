@@ -84,3 +84,11 @@ def with_picture(processing: Processing, position: int, settings: PictureSetting
     others: Sequence[PictureInput] = processing.get("pictures", ())
     pictures = [*(each for each in others if each["input"] != position), entry]
     return {**processing, "pictures": sorted(pictures, key=lambda each: each["input"])}
+
+
+def without_scaling(processing: Processing, position: int) -> Processing:
+    pictures = [
+        {k: v for k, v in each.items() if k not in SCALING_KEYS or each["input"] != position}
+        for each in processing.get("pictures", ())
+    ]
+    return {**processing, "pictures": cast(list[PictureInput], pictures)}

@@ -1,5 +1,6 @@
 """Writes a Keras model with a new head. This runs in a child process."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from partitioner.formats.keras.reader import open_keras
 from partitioner.graph.naming import NamePool
 from partitioner.graph.order import ancestors_first
 from partitioner.progress import Progress
+from partitioner.training.fit import Fit
 from partitioner.training.head import Head
 
 _POOLS = {
@@ -23,7 +25,7 @@ _POOLS = {
 
 
 def write_with_head(
-    progress: Progress, source: Source, head: Head, channels_first: bool, seed: int, out: Path
+    progress: Progress, source: Source, head: Head, channels_first: bool, fit: Fit, out: Path
 ) -> tuple[list[str], dict[str, str]]:
     """Returns the names of the head's layers, and each input's new name by its tensor."""
     progress.update(0, "Adding the head")
@@ -33,11 +35,13 @@ def write_with_head(
     names = NamePool()
     for name in (*graph.by_id, *(layer.name for layer in model.layers_by_node.values())):
         names.take(name)
+    if fit.train_base:
+        _unfreeze(model.layers_by_node.values())
     layers: list[Any] = []
     if pool := _POOLS.get(len(features.shape or ())):
         data_format = "channels_first" if channels_first else "channels_last"
         layers.append(pool(data_format=data_format, name=names.take("head_pool")))
-    initializer = keras.initializers.GlorotUniform(seed)
+    initializer = keras.initializers.GlorotUniform(fit.seed)
     dense = keras.layers.Dense(
         head.units, head.activation, kernel_initializer=initializer, name=names.take("head")
     )
@@ -55,3 +59,13 @@ def write_with_head(
     headed.save(out)
     renamed = zip(inputs, headed.inputs, strict=True)
     return [layer.name for layer in layers], {tensor: symbol.name for tensor, symbol in renamed}
+
+
+def _unfreeze(layers: Iterable[Any]) -> None:
+    """Frozen batch statistics stay so, as new ones would undo what the base has learnt."""
+    for layer in layers:
+        is_adapted = any(getattr(x, "lora_enabled", False) for x in layer._flatten_layers())
+        if not (
+            layer.trainable or is_adapted or isinstance(layer, keras.layers.BatchNormalization)
+        ):
+            layer.trainable = True

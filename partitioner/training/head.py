@@ -45,7 +45,14 @@ class Head:
         return f"A new head for {answers} follows '{self.after}'."
 
 
-def check_base(graph: Graph, node_id: str) -> None:
+def base_node(graph: Graph, name: str) -> str:
+    """A nested model stands for its last node."""
+    inside = [node.id for node in graph.nodes if node.id.startswith(f"{name}/")]
+    return inside[-1] if inside and name not in graph.by_id else graph.node(name).id
+
+
+def check_base(graph: Graph, name: str) -> None:
+    node_id = base_node(graph, name)
     node = graph.node(node_id)
     tensor = node.outputs[0]
     shape = tensor.shape or ()
@@ -71,7 +78,7 @@ def is_channels_first(graph: Graph, node_id: str) -> bool:
 
 def head_for(graph: Graph, table: Table, fit: Fit, data: Data | None = None) -> Head:
     """It needs the table's facts only."""
-    after, labels = str(fit.new_head), label_array(table, graph)
+    after, labels = base_node(graph, str(fit.new_head)), label_array(table, graph)
     if labels is None or labels.is_text or table.kind == "synthetic" or len(labels.shape) > 2:
         raise bad_data(
             "A new head is sized from real labels: a class, a number or a row of numbers for each "
@@ -96,12 +103,12 @@ def head_for(graph: Graph, table: Table, fit: Fit, data: Data | None = None) -> 
 
 
 def with_head(
-    model: Model, head: Head, seed: int, folder: Path, progress: Progress
+    model: Model, head: Head, fit: Fit, folder: Path, progress: Progress
 ) -> tuple[Model, list[str]]:
     """The model from its inputs to the head, and the ids of the head's nodes."""
     path, graph = folder / "with_head.keras", model.graph
     first = is_channels_first(graph, head.after)
-    task = Task(grafting.write_with_head, model.source, head, first, seed, path)
+    task = Task(grafting.write_with_head, model.source, head, first, fit, path)
     nodes, inputs = call(progress, "Adding the head", task.using(TENSORFLOW))
     examples = {port.tensor: graph.tensors[port.tensor].example for port in graph.inputs}
     shapes = {name: shape for tensor, name in inputs.items() if (shape := examples[tensor])}

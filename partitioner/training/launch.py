@@ -68,6 +68,8 @@ class Launch:
         folder, progress, graph = self.folder, self.progress, self.model.graph
         progress.update(0, "Reading the data")
         needs = needs_of(graph, group_column=federation.client_column if federation else None)
+        if fit.new_head:
+            needs = replace(needs, label_type=None)  # the old classes say nothing of the new
         with progress.span(0, 0.02):
             table = read_data(data, folder, graph, fit, progress, needs)
         frozen, notes = checks.frozen_nodes(graph, fit.freeze), list[str]()
@@ -78,7 +80,8 @@ class Launch:
         model, plan, graph = self.model, self.plan, self.model.graph
         objectives, stages = fit.objectives(graph), wire(graph, plan)
         binding = bind(table, graph, fit, objectives)
-        self.processing = processing_after(graph, table, binding)
+        self.processing, forgotten = processing_after(graph, table, binding, fit.from_logits)
+        notes += forgotten
         outputs = [objective.tensor for objective in objectives]
         task = Task(prepare.write_stages, model.source, stages, frozen, outputs, folder)
         with progress.span(0.02, 0.08):
@@ -128,7 +131,7 @@ class Launch:
     ) -> tuple[list[str], list[str]]:
         """Returns the nodes to freeze, and notes."""
         wanted = head.head_for(self.model.graph, table, fit, data)
-        self.model, nodes = head.with_head(self.model, wanted, fit.seed, self.folder, self.progress)
+        self.model, nodes = head.with_head(self.model, wanted, fit, self.folder, self.progress)
         graph, is_apart = self.model.graph, may_add_stage and not fit.train_base
         self.plan = head.plan_with_head(self.plan, graph, nodes, is_apart)
         rest = "The layers before it train too." if fit.train_base else "All before it is frozen."

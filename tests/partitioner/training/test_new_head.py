@@ -82,14 +82,15 @@ def test_cached_stages_train_as_keras_does_unless_they_draw_noise(tmp_path, rate
 
 @pytest.mark.slow
 def test_a_base_may_train_too_and_a_table_is_remembered(tmp_path):
-    model = keras.Sequential(
-        [keras.Input((2,)), layers.Dense(4, name="a"), layers.Dense(4, name="b"), layers.Dense(9)]
-    )
+    inner = keras.Sequential([keras.Input((4,)), layers.Dense(4, name="b")], name="inner")
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(4, name="a"), inner, layers.Dense(9)])
+    model.trainable = False
     (tmp_path / "t.csv").write_text("size,mass,kind\n" + "1,2,fig\n3,1,pear\n" * 4)
-    options = {"new_head": "b", "train_base": True, "freeze": ["a"]}
+    options = {"new_head": "inner", "train_base": True, "freeze": ["a"]}
     partitioner.train(model, None, tmp_path / "t.csv", tmp_path / "t.keras", **options)
     trained = keras.saving.load_model(tmp_path / "t.keras")
-    kept = [np.array_equal(trained.get_layer(n).kernel, model.get_layer(n).kernel) for n in "ab"]
+    pairs = zip(trained.get_weights()[:4:2], model.get_weights()[:4:2], strict=True)
+    kept = [np.array_equal(after, before) for after, before in pairs]
     assert kept == [True, False]
     assert partitioner.load(tmp_path / "t.keras").graph.processing == {
         "columns": ["size", "mass"],
