@@ -60,13 +60,16 @@ def _add_on_model(
 
 def _load(values: Options, progress: Progress) -> Model:
     """With its samples, since they decide where `--stages` cuts."""
-    given, reading = values.pop("inputs", None), take(load.Spec, values)
+    given, reading = values.get("inputs"), take(load.Spec, values)
     arrays = given if are_arrays(given) else None
     model = partitioner.load(values["location"], inputs=arrays, progress=progress, **reading)
     if given is None:
         return model
     pixels = Pixels(**{name: bool(values.get(name)) for name in Pixels.model_fields})
-    return with_samples(with_pixels(model, pixels), given, progress)
+    model = with_samples(with_pixels(model, pixels), given, progress)
+    if model.samples:
+        del values["inputs"]
+    return model
 
 
 def _perform(operation: Operation, model: Model, values: Options, progress: Progress) -> Any:

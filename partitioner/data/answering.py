@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from partitioner.progress import Progress
 from partitioner.runtime.answers import accuracy, answer, rank_classes
 from partitioner.runtime.arrays import Feeds, save_arrays
 from partitioner.runtime.engines import engine_class
-from partitioner.runtime.feeding import Request, count_rows
+from partitioner.runtime.feeding import Feeder, Request, count_rows
 from partitioner.runtime.pipeline import Pipeline, feeder_of
 
 _MOST_TIMED_CALLS, _TIMING_SECONDS = 20, 1.0
@@ -57,13 +58,17 @@ class Question:
     limit: int | None
     out: Path
 
+    def opened(self, feeder: Feeder, progress: Progress) -> AbstractContextManager[Request]:
+        classes = self.manifest["outputs"][0].get("classes", ())
+        return opened_request(self.given, feeder, classes, progress, self.limit)
+
 
 def answer_with_bundle(
     progress: Progress, question: Question, modules: Sequence[str], is_timed: bool
 ) -> tuple[list[str], Answers, list[StageTime]]:
     """Also gives the samples' names."""
     feeder = feeder_of(question.folder, question.manifest, progress.notice)
-    with opened_request(question.given, feeder, progress, question.limit) as request:
+    with question.opened(feeder, progress) as request:
         progress.update(0, "Loading the stages")
         pipeline = Pipeline(question.folder, partial(engine_class, modules=modules))
         answers = _answers(progress, question, request, partial(run_stages, pipeline))
@@ -81,7 +86,7 @@ def answer_unsplit(progress: Progress, question: Question, source: Source) -> tu
             return dict(model.run_original(feeds))
 
     feeder = feeder_of(question.folder, question.manifest, lambda _: None)
-    with opened_request(question.given, feeder, Progress(), question.limit) as request:
+    with question.opened(feeder, Progress()) as request:
         return _answers(progress, question, request, run), model.reference
 
 
@@ -98,7 +103,7 @@ def _answers(
         values = run(feeds)
         return {port["name"]: values[port["id"]] for port in ports}
 
-    results = answer(request, outputs)
+    results = answer(request, outputs, ports)
     save_arrays(question.out, results)
     ranking = rank_classes(ports[0], results[ports[0]["name"]], request, question.top)
     answers = Answers()

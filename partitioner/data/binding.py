@@ -85,11 +85,14 @@ def bind_samples(table: Table, graph: Graph, preparation: Preparation) -> Bindin
     """The inputs, and the classes of the first output where the data and the model have some."""
     output, unlabelled = graph.outputs[0], bind(table, graph, preparation, [])
     count, is_classifier = class_count(graph), is_known_classifier(graph)
-    is_single = graph.tensors[output.tensor].example == (graph.fixed_batch or 1, 1)
+    sizes = (graph.tensors[output.tensor].example or (0, 0))[1:]
+    is_single, width = math.prod(sizes) == 1, math.prod(sizes)
     if count is None or (is_single and not is_classifier):
         return unlabelled
     loss = keras_names.BINARY_LOSS if is_single else keras_names.SPARSE_LOSS
-    classes = [Objective(output.name, output.tensor, loss, 1.0, ())]
+    classes = [
+        Objective(output.name, output.tensor, loss, 1.0, (), width if width in sizes else None)
+    ]
     if not (problem := class_mismatch(table, graph, count)):
         scoring = preparation.model_copy(update={"from_logits": True})
         try:
@@ -317,7 +320,7 @@ class _Binder:
 
     def _fitted_labels(self, objective: Objective, array: StoredArray) -> Feed:
         tensor = self.graph.tensors[objective.tensor]
-        wanted = (tensor.shape or ())[1:]
+        wanted = (objective.width,) if objective.width else (tensor.shape or ())[1:]
         given, what = array.shape[1:], f"The loss of '{objective.output}'"
         if array.is_text:
             raise bad_data(f"The labels '{array.name}' are text. Number the classes from 0.")

@@ -29,6 +29,7 @@ _CLOTHES = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag"),
     "Ankle boot",
 )
+_DIGITS = tuple("0123456789")
 _CIFAR10 = (
     *("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"),
 )
@@ -68,7 +69,7 @@ BUILTINS = {
             names=_CLOTHES,
         ),
         Builtin(SYNTHETIC, "Random values shaped for any model; only good for timing"),
-        Builtin("mnist", "Handwritten digits; downloaded on first use", (28, 28)),
+        Builtin("mnist", "Handwritten digits; downloaded on first use", (28, 28), names=_DIGITS),
         Builtin(
             "fashion-mnist", "Images of clothes; downloaded on first use", (28, 28), names=_CLOTHES
         ),

@@ -54,13 +54,16 @@ def is_data_set(value: Any) -> bool:
     return True
 
 
-def read_samples(data: Data, graph: Graph, progress: Progress) -> tuple[Feeds, bool]:
-    """One batch of the model's inputs, read as training would, and whether they have classes.
+def read_first_sample(data: Data, graph: Graph, progress: Progress) -> Feeds:
+    """To size a model by. A picture keeps its own size."""
+    with _scratch() as folder:
+        binding = _bind(data, graph, _Quiet(progress), 1, folder, own_size=True)
+        return _inputs(folder, binding.training, np.zeros(graph.fixed_batch or 1, int))
 
-    While the model's size is open, it is one sample.
-    """
-    count = 1 if graph.shapes_needed else min(SAMPLE_ROWS, affordable_rows(graph))
-    count = graph.fixed_batch or count
+
+def read_samples(data: Data, graph: Graph, progress: Progress) -> tuple[Feeds, bool]:
+    """One batch of the model's inputs, read as training would, and whether they have classes."""
+    count = graph.fixed_batch or min(SAMPLE_ROWS, affordable_rows(graph))
     with _scratch() as folder:
         binding = _bind(data, graph, progress, count, folder)
         rows = np.sort(epoch_order(binding.training, True, 0, 0)[:count])
@@ -134,10 +137,17 @@ def _scratch() -> Iterator[Path]:
         yield Path(name)
 
 
-def _bind(data: Data, graph: Graph, progress: Progress, most_images: int, folder: Path) -> Binding:
+def _bind(
+    data: Data,
+    graph: Graph,
+    progress: Progress,
+    most_images: int,
+    folder: Path,
+    own_size: bool = False,
+) -> Binding:
     needs = replace(needs_of(graph, labels=False), most_images=most_images)
-    if graph.shapes_needed and (layout := picture_layout(describe_inputs(graph)[0])):
-        needs = replace(needs, image_shape=(0, 0, layout.channels))
+    if own_size and (layout := picture_layout(describe_inputs(graph)[0])):
+        needs = replace(needs, image_shape=(*(layout.size or (0, 0)), layout.channels))
     with progress.span(0, 0):
         table = read_data(data, folder, graph, Preparation(), progress, needs)
     binding = bind_samples(table, graph, Preparation())

@@ -1,5 +1,8 @@
 """How a data set's classes relate to a model's."""
 
+from collections.abc import Sequence
+from typing import Literal
+
 from partitioner.data.labels import class_key
 from partitioner.data.table import Table
 from partitioner.graph.fitting import gives_probabilities
@@ -10,6 +13,13 @@ from partitioner.wording import name_some, setting
 
 def is_known_classifier(graph: Graph) -> bool:
     return "classes" in graph.processing or gives_probabilities(graph)
+
+
+def label_type_for(classes: Sequence[str]) -> Literal["classes"] | None:
+    """Where a model's classes are called 1, 2 and 3, a label of 1 is a name and no position."""
+    are_numbers = all(name.removeprefix("-").isdecimal() for name in classes)
+    are_positions = list(classes) == [str(number) for number in range(len(classes))]
+    return "classes" if are_numbers and not are_positions else None
 
 
 def model_numbers(table: Table, graph: Graph) -> tuple[int, ...] | None:
@@ -30,7 +40,8 @@ def class_mismatch(table: Table, graph: Graph, count: int) -> str | None:
         return f"The data names {len(table.classes)} classes and the model has {count}"
     known = {class_key(name) for name in graph.processing.get("classes", ())}
     strangers = [name for name in table.classes if class_key(name) not in known]
-    if known and not all(name.isdecimal() for name in table.classes):
+    are_positions = all(name.isdecimal() for name in table.classes)
+    if known and (not are_positions or label_type_for(graph.processing["classes"])):
         return f"The model has no class {name_some(strangers, 3)}"
     return None
 

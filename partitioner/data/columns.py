@@ -74,12 +74,12 @@ def _models_columns(
 
 
 def _label_beside(names: list[str], others: list[int], needs: Needs) -> int | None:
-    remembered = (needs.label_column or "").casefold()
-    label = next((n for n in others if names[n].casefold() == remembered), None)
-    if label is None and needs.labels and others:
-        usual = _usual_label(names, others)
-        return others[-1] if usual is None else usual
-    return label
+    if needs.label_column is None or not others:
+        return None
+    remembered = (n for n in others if names[n].casefold() == needs.label_column.casefold())
+    label = next(remembered, None)
+    label = _usual_label(names, others) if label is None else label
+    return others[-1] if label is None and needs.labels else label
 
 
 def title_of(column: int, names: list[str]) -> str:

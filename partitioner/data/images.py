@@ -26,8 +26,6 @@ from partitioner.runtime.feeding import Files
 from partitioner.runtime.pictures import Picture
 
 _PREVIEWS, _PREVIEW_SIDE = 24, 96
-# For a model that takes any size: a phone's photograph would fill the memory.
-_LONGEST_OWN_SIDE = 1024
 
 
 def read_images(
@@ -40,7 +38,7 @@ def read_images(
         if not paths:
             continue
         if shape and not shape[0]:
-            shape = (*_own_size(decoder.open(paths[0])), shape[2])
+            shape = (*decoder.open(paths[0]).modest_size, shape[2])
         size = shape or (*reversed(decoder.open(paths[0]).image.size), 3)
         arrays.append(
             StoredArray(f"x{suffix}", f"x{suffix}.npy", (len(paths), *size), "uint8", 0, 255)
@@ -82,12 +80,6 @@ def read_images(
 def _spread(paths: list[PurePosixPath], most: int) -> list[PurePosixPath]:
     count = min(most, len(paths))
     return [paths[n * len(paths) // count] for n in range(count)]
-
-
-def _own_size(picture: Picture) -> tuple[int, int]:
-    width, height = picture.image.size
-    shrink = min(1, _LONGEST_OWN_SIDE / max(width, height))
-    return max(1, round(height * shrink)), max(1, round(width * shrink))
 
 
 class _Decoder:

@@ -42,6 +42,8 @@ class Objective:
     loss: str
     weight: float
     metrics: tuple[str, ...]
+    # A sample's values, where they count as one row whatever the output's shape.
+    width: int | None = None
 
 
 class Pixels(Spec):

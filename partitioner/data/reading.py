@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from partitioner.data.builtin import BUILTINS, SYNTHETIC, make_synthetic, read_builtin
+from partitioner.data.classes import label_type_for
 from partitioner.data.file import Data, DataFile, with_options
 from partitioner.data.image_folders import Sorting, describe_files
 from partitioner.data.images import read_images
@@ -29,7 +30,7 @@ from partitioner.graph.graph import Graph
 from partitioner.graph.processing import picture_settings
 from partitioner.progress import Progress
 from partitioner.runtime.feeding import Files, as_files
-from partitioner.runtime.layout import picture_layout
+from partitioner.runtime.layout import example_size, picture_layout
 from partitioner.runtime.sources import is_picture
 from partitioner.wording import name_some, suggest
 
@@ -46,7 +47,8 @@ def needs_of(graph: Graph, labels: bool = True, group_column: str | None = None)
         features,
         resizing=picture_settings(graph.processing, 0),
         columns=tuple(graph.processing.get("columns", ())),
-        label_column=graph.processing.get("label_column"),
+        label_column=graph.processing.get("label_column", ""),
+        label_type=label_type_for(graph.processing.get("classes", ())),
     )
 
 
@@ -111,8 +113,9 @@ def holds_picture(file: DataFile) -> bool:
 def image_shape(graph: Graph) -> ImageShape | None:
     """Height, width and channels, wherever the model's first input has its channels."""
     port = describe_inputs(graph)[0]
-    layout = picture_layout({**port, "shape": port["example"]})
-    return (*layout.size, layout.channels) if layout and layout.size else None
+    layout = picture_layout(port)
+    size = layout and example_size(port, layout)
+    return (*size, layout.channels) if layout and size else None
 
 
 def as_resized(table: Table, graph: Graph) -> Table:

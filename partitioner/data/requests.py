@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from partitioner.data.classes import label_type_for
 from partitioner.data.file import DataFile, with_options
 from partitioner.data.packs import files_in_folder, files_in_zip
 from partitioner.data.reading import existing, holds_arrays, holds_picture, read_file
@@ -24,17 +25,17 @@ from partitioner.errors import StagecutError
 from partitioner.formats.archives import check_expansion
 from partitioner.progress import Progress
 from partitioner.runtime.feeding import Feeder, Files, Request, as_files, is_picture_name
-from partitioner.runtime.sources import pictures_among
+from partitioner.runtime.sources import is_text_for, pictures_among
 
 
 @contextmanager
 def opened_request(
-    given: Any, feeder: Feeder, progress: Progress, limit: int | None
+    given: Any, feeder: Feeder, classes: Sequence[str], progress: Progress, limit: int | None
 ) -> Iterator[Request]:
     """Pictures are decoded only as they are taken, so their mistakes are explained here too."""
     try:
         with ExitStack() as stack:
-            request = _request(given, feeder, progress, stack)
+            request = _request(given, feeder, classes, progress, stack)
             count = len(request.names)
             if limit and request.batch_size and count > limit:
                 feeder.note(f"Only the first {limit:,} of {count:,} samples are answered.")
@@ -46,7 +47,9 @@ def opened_request(
         raise StagecutError("invalid_inputs", str(error)) from None
 
 
-def _request(given: Any, feeder: Feeder, progress: Progress, stack: ExitStack) -> Request:
+def _request(
+    given: Any, feeder: Feeder, classes: Sequence[str], progress: Progress, stack: ExitStack
+) -> Request:
     has_scalars = any(port["dtype"] == "string" and port["shape"] == [] for port in feeder.ports)
     if are_texts(given) and not has_scalars:
         return feeder.texts(given)
@@ -64,9 +67,9 @@ def _request(given: Any, feeder: Feeder, progress: Progress, stack: ExitStack) -
         return feeder.pictures(as_files({file.name: path}))
     if zipfile.is_zipfile(path) and (files := _zipped_pictures(file, stack)):
         return feeder.pictures(pictures_among(files, file.name, feeder))
-    if feeder.takes_text:
+    if is_text_for(feeder, path, file.name):
         return feeder.texts(read_texts(file))
-    return _rows(file, feeder, progress)
+    return _rows(file, feeder, classes, progress)
 
 
 def _zipped_pictures(file: DataFile, stack: ExitStack) -> Files | None:
@@ -79,15 +82,24 @@ def _zipped_pictures(file: DataFile, stack: ExitStack) -> Files | None:
     return files if any(map(is_picture_name, files)) and not is_workbook else None
 
 
-def _rows(file: DataFile, feeder: Feeder, progress: Progress) -> Request:
+def _rows(file: DataFile, feeder: Feeder, classes: Sequence[str], progress: Progress) -> Request:
     port = feeder.ports[0]
     sizes = (port["shape"] or [None, None])[1:]
     features = None if None in sizes else math.prod(sizes)
     needs = Needs(labels=False, features=features, columns=tuple(port.get("columns", ())))
     if features is None and not file.label_column:
         file = file.replace(label_type="none")
+    labelled = replace(
+        needs,
+        label_column=port.get("label_column", ""),
+        label_type=label_type_for(classes),
+    )
     with tempfile.TemporaryDirectory(prefix="stagecut-") as folder, progress.span(0, 0):
-        table = read_file(file, Path(folder), needs, progress)
+        try:
+            table = read_file(file, Path(folder), labelled, progress)
+        except StagecutError:
+            # The labels of rows that are to be answered are often blank.
+            table = read_file(file, Path(folder), needs, progress)
         if table.kind != "csv":
             raise bad_data(
                 f"'{file.name}' is no table of numbers, and the model has no tokenizer for text. "

@@ -13,7 +13,13 @@ import numpy as np
 from partitioner import limits
 from partitioner.data import samples
 from partitioner.data.builtin import BUILTINS, SYNTHETIC
-from partitioner.data.calibration import SAMPLE_ROWS, affordable_rows, is_data_set, read_samples
+from partitioner.data.calibration import (
+    SAMPLE_ROWS,
+    affordable_rows,
+    is_data_set,
+    read_first_sample,
+    read_samples,
+)
 from partitioner.data.file import DataFile, with_options
 from partitioner.data.reading import existing, holds_picture
 from partitioner.data.table import bad_data
@@ -31,6 +37,8 @@ from partitioner.graph.stored import SampleFacts
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds, as_dtype, storable
 from partitioner.runtime.feeding import Feeder, Request, count_rows, take_rows
+from partitioner.runtime.layout import picture_layout
+from partitioner.runtime.sources import is_text_for
 from partitioner.wording import plural
 
 _LABEL_NAMES = ("y", "labels", "label")
@@ -58,9 +66,10 @@ def with_samples(model: Model, given: Any, progress: Progress, probed: bool = Fa
     if texts := _texts_among(given, model):
         feeds, labelled = _tokenized(model, texts, progress), False
     elif is_data_set(given):
-        if model.graph.shapes_needed:
-            first, _ = read_samples(given, model.graph, Progress())
-            model = _sized_by(model, first, progress)
+        if model.graph.shapes_needed or _takes_any_size(model):
+            first = read_first_sample(given, model.graph, progress)
+            if not _fit(model.graph, first):
+                model = _sized_by(model, first, progress)
         feeds, labelled = read_samples(given, model.graph, progress)
     else:
         feeds = samples.as_feeds(describe_inputs(model.graph), given, progress)
@@ -87,6 +96,15 @@ def with_samples(model: Model, given: Any, progress: Progress, probed: bool = Fa
     return replace(model, graph=replace(graph, samples=facts), samples=SampleSet(feeds, given))
 
 
+def _takes_any_size(model: Model) -> bool:
+    """Of picture, and nothing but earlier samples has set one."""
+    port, source = describe_inputs(model.graph)[0], model.source
+    layout = picture_layout(port)
+    is_given = port["name"] in source.input_shapes or source.dims.keys() & port["dimensions"]
+    is_open = layout is not None and layout.channel_axis is not None and layout.size is None
+    return is_open and not is_given and port["name"] not in model.graph.guessed
+
+
 def batch_of(model: Model, batch_size: int) -> Feeds:
     """A batch to time: its samples, over again if they are few, or else generated ones."""
     graph = model.graph
@@ -102,10 +120,10 @@ def batch_of(model: Model, batch_size: int) -> Feeds:
     return take_rows(ports, feeds, rows.tolist())
 
 
-def exam_of_arrays(graph: Graph, own: SampleSet) -> Exam:
+def exam_of_arrays(graph: Graph, own: SampleSet, is_calibration: bool) -> Exam:
     labels = _labels_beside(own.origin, graph, own.feeds)
     request = Request([""] * len(labels), _Whole(own.feeds))
-    return Exam(request, labels, "the given arrays")
+    return Exam(request, labels, "the given arrays" + ", which also calibrated" * is_calibration)
 
 
 class _Whole:
@@ -135,7 +153,8 @@ def _labels_beside(given: Any, graph: Graph, feeds: Feeds) -> Any:
 
 def _texts_among(given: Any, model: Model) -> list[str]:
     ports = describe_inputs(model.graph)
-    if not Feeder(ports, print, model.tokenizer).takes_text:
+    feeder = Feeder(ports, print, model.tokenizer)
+    if not feeder.takes_text:
         if are_texts(given) and all(port["dtype"] != "string" for port in ports):
             raise bad_data("The model has no tokenizer. Give its tokenizer.json (`tokenizer`).")
         return []
@@ -146,7 +165,7 @@ def _texts_among(given: Any, model: Model) -> list[str]:
     file: DataFile = existing(with_options(given, {}))
     if Path(file).is_dir() or holds_picture(file) or file.name.lower().endswith((".zip", ".npz")):
         return []
-    return read_texts(file)
+    return read_texts(file) if is_text_for(feeder, Path(file), file.name) else []
 
 
 def _tokenized(model: Model, texts: list[str], progress: Progress) -> Feeds:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO, NotRequired, cast
+from typing import Any, BinaryIO, Literal, NotRequired, cast
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -73,7 +73,8 @@ class Needs:
     Images are decoded to `image_shape`, in the way of `resizing`, and only described without one.
     A height of 0 stands for the first image's size. `group_column` is kept as an array of its own.
     Where `labels` are not needed, a table of just `features` columns has none. A model's `columns`
-    are taken by name, with its `label_column` if that is there too.
+    are taken by name. Their labels are in `label_column` or a usual one, and None asks for none.
+    `label_type` holds where the file's options give none.
     """
 
     image_shape: ImageShape | None = None
@@ -84,6 +85,7 @@ class Needs:
     resizing: Mapping[str, Any] = field(default_factory=dict)
     columns: tuple[str, ...] = ()
     label_column: str | None = None
+    label_type: Literal["classes"] | None = None
 
 
 class DataContents(TypedDict):

@@ -56,6 +56,8 @@ class _Texts:
 def read_table(rows: Rows, file: DataFile, folder: Path, needs: Needs, progress: Progress) -> Table:
     layout = find_layout(rows, file, _known_names(file, needs), 2 if needs.labels else 1)
     names, roles = layout.names, assign_roles(layout.names, file, needs)
+    if needs.label_type and not file.label_type:
+        file = file.replace(label_type=needs.label_type)
     if not roles.features:
         if len(names) < 2:
             raise not_a_table(file)

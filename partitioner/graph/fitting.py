@@ -32,6 +32,7 @@ class FedPort(PortDict):
     picture: NotRequired[PictureSettings]
     scales_itself: NotRequired[bool]
     columns: NotRequired[list[str]]
+    label_column: NotRequired[str]
     quantisation: NotRequired[list[float]]
     classes: NotRequired[list[str]]
     scores: NotRequired[Literal["probabilities", "logits"]]
@@ -48,6 +49,8 @@ def describe_inputs(graph: Graph) -> list[FedPort]:
             entry["scales_itself"] = True
     if ports and (columns := graph.processing.get("columns")):
         ports[0]["columns"] = columns
+    if ports and (label_column := graph.processing.get("label_column")):
+        ports[0]["label_column"] = label_column
     return ports
 
 

@@ -110,6 +110,8 @@ def with_pixels(model: Model, pixels: Pixels) -> Model:
     for position in _picture_inputs(model.graph):
         is_raw = pixels.raw_pixels or ports[position].get("scales_itself")
         settings = SCALINGS["raw" if is_raw else "unit"].copy()
+        if not pixels.raw_pixels:
+            settings |= ports[position].get("picture", {})
         if pixels.standardise:
             settings["standardise"] = True
         processing = with_picture(processing, position, settings)

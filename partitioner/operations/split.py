@@ -9,7 +9,7 @@ from pydantic import Field, SkipValidation
 
 from partitioner.data import samples
 from partitioner.data.calibration import is_data_set, read_calibration, read_exam
-from partitioner.data.file import Data
+from partitioner.data.file import Data, with_options
 from partitioner.data.preparation import Pixels
 from partitioner.data.samples import Samples
 from partitioner.data.sampling import are_arrays, exam_of_arrays, with_samples
@@ -96,9 +96,14 @@ def run(spec: Spec) -> Result:
     given = [own.feeds] if own else []
     is_labelled = bool(own and graph.samples and graph.samples["labelled"])
     if calibration is None and _calibrates(graph, plan):
-        if own is None:
+        if own is None and spec.inputs is None:
             raise _calibration_needed()
-        if is_labelled and is_data_set(own.origin) and len(next(iter(own.feeds.values()))) > 1:
+        if (
+            own
+            and is_labelled
+            and is_data_set(own.origin)
+            and len(next(iter(own.feeds.values()))) > 1
+        ):
             calibration = own.origin  # so that other rows than those judge the accuracy
     rows = None if calibration is None else read_calibration(calibration, graph, progress)
     if rows:
@@ -115,7 +120,9 @@ def run(spec: Spec) -> Result:
         nullcontext() if given else explaining_guesses(graph),
     ):
         scored = calibration if rows and rows.labels is not None else None
-        exam = _exam(model, is_labelled, scored, Path(scratch), progress)
+        exam = _exam(
+            model, scored, calibration is None and _calibrates(graph, plan), Path(scratch), progress
+        )
         with progress.span(0, 0.05):
             plan = settle_auto(model, plan, graph.fixed_batch or 1, False, progress)
         with progress.span(0.05, 1):
@@ -148,17 +155,26 @@ def _calibration_needed() -> StagecutError:
 
 
 def _exam(
-    model: Model, is_labelled: bool, calibration: Data | None, folder: Path, progress: Progress
+    model: Model, labelled: Data | None, samples_calibrate: bool, folder: Path, progress: Progress
 ) -> Exam | None:
-    """Of labelled `calibration` data, or else of the model's samples if they are labelled."""
+    """Of the model's samples if they have labels, and else of `labelled` calibration data."""
     graph, own = model.graph, model.samples
-    if calibration is not None:
-        return read_exam(calibration, graph, progress, folder, is_calibration=True)
-    if own is None or not is_labelled:
-        return None
-    if is_data_set(own.origin):
-        return read_exam(own.origin, graph, progress, folder, is_calibration=False)
-    return exam_of_arrays(graph, own)
+    if own and graph.samples and graph.samples["labelled"] and not _is_same(own.origin, labelled):
+        if is_data_set(own.origin):
+            return read_exam(own.origin, graph, progress, folder, is_calibration=False)
+        return exam_of_arrays(graph, own, samples_calibrate)
+    return None if labelled is None else read_exam(labelled, graph, progress, folder, True)
+
+
+def _is_same(first: Data, second: Data | None) -> bool:
+    if not (is_data_set(first) and is_data_set(second)):
+        return first is second
+    paths = paths_among([first, second])
+    return (
+        paths[0].samefile(paths[1])
+        if len(paths) == 2
+        else with_options(first, {}).path == with_options(second, {}).path
+    )
 
 
 def _complete(folder: Path, manifest: Manifest, model: Model, requirements: str) -> None:

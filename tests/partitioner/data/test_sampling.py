@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 
 import partitioner
+from partitioner.data.preparation import Pixels
 from partitioner.data.sampling import batch_of
+from partitioner.graph.processing import SCALINGS
+from partitioner.operations.processing import with_pixels
 from partitioner.plan import profiles
 from tests.support.commands import invoke
-from tests.support.data import fruit, write_folder
+from tests.support.data import fruit, picture, write_folder
 from tests.support.models import Notes, refusal
 from tests.support.onnx_models import onnx_file
 from tests.support.text import text_model
@@ -108,3 +111,35 @@ def test_labels_beside_arrays_give_the_accuracy_of_logits(tmp_path):
         "accuracy"
     ]
     assert (accuracy["unsplit"], accuracy["split"], accuracy["lossy"]) == (0.75, 0.75, [])
+
+
+def test_labels_that_are_numbers_go_by_name_where_the_models_classes_do(tmp_path):
+    text = "g (float[N, 3] x) => (float[N, 3, 1] y) { y = Unsqueeze(x, axes) }"
+    path = onnx_file(tmp_path, text, axes=np.int64([2]))
+    (tmp_path / "t.csv").write_text("a,b,c,label\n9,0,0,1\n0,9,0,2\n")
+    model = partitioner.load(path, classes=["1", "2", "3"], columns=["a", "b", "c"])
+    manifest = partitioner.split(model, None, tmp_path / "b", inputs=tmp_path / "t.csv")
+    assert manifest["verification"]["accuracy"]["split"] == 1
+    assert partitioner.predict(tmp_path / "b", tmp_path / "t.csv")["accuracy"] == 1
+
+
+def test_new_pictures_bring_their_own_size_unless_one_was_given(tmp_path):
+    (tmp_path / "small.png").write_bytes(picture((1, 2, 3)))
+    model = partitioner.load(
+        onnx_file(tmp_path, COLOUR), inputs=write_folder(tmp_path / "f", fruit(1, 0))
+    )
+    assert partitioner.load(model, inputs=tmp_path / "small.png").graph.dims["height"] == 4
+    sized = partitioner.load(model, dims={"height": 9}, inputs=tmp_path / "small.png")
+    assert (sized.graph.dims["height"], sized.graph.sample_kind) == (9, "real")
+
+
+def test_inputs_of_unequal_counts_each_fill_the_batch(tmp_path):
+    text = "g (float[N, 1] a, float[M, 1] b) => (float[?, 1] y) { y = Concat<axis = 0>(a, b) }"
+    model = partitioner.load(onnx_file(tmp_path, text), inputs={"a": [[1]], "b": [[2], [3]]})
+    assert [array.ravel().tolist() for array in batch_of(model, 2).values()] == [[1, 1], [2, 3]]
+
+
+def test_standardising_adds_to_the_scaling_that_is_remembered(tmp_path):
+    model = partitioner.load(onnx_file(tmp_path, COLOUR), pixels="caffe")
+    (settings,) = with_pixels(model, Pixels(standardise=True)).graph.processing["pictures"]
+    assert settings == {"input": 0, **SCALINGS["caffe"], "standardise": True}
