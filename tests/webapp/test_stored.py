@@ -11,12 +11,13 @@ import keras
 import pytest
 from django.core.files.base import ContentFile
 
+import partitioner
 from partitioner.graph.graph import Blocker
 from partitioner.plan import profiles
 from partitioner.plan.profiles import Profile
 from tests.support.graphs import graph_of
 from webapp import storage
-from webapp.jobs import lifecycle
+from webapp.jobs import lifecycle, submitting
 from webapp.library.models import Model
 from worker.kinds import importing
 from worker.runner import run_job
@@ -35,7 +36,9 @@ def empty_cache(tmp_path, monkeypatch):
 def model(client, django_user_model):
     user = django_user_model.objects.create(username="u")
     client.force_login(user, "django.contrib.auth.backends.ModelBackend")
-    return Model.objects.create(owner=user, name="m", **importing.graph_fields(GRAPH))
+    return Model.objects.create(
+        owner=user, name="m", **importing.graph_fields(partitioner.Model(None, GRAPH))
+    )
 
 
 def post(client, path, **body):
@@ -135,7 +138,14 @@ def test_a_plan_of_another_version_is_not_written_over(client, model):
 
 def test_a_blocked_model_is_planned_where_it_can_be_and_else_told_its_blocker(client, model):
     blocked = replace(GRAPH, blockers=(Blocker("forbidden_op", "A table.", ("a",)),))
-    Model.objects.update(**importing.graph_fields(blocked))
+    Model.objects.update(**importing.graph_fields(partitioner.Model(None, blocked)))
     assert len(post(client, "plans/", model=model.pk, stage_count=3).json()["stages"]) == 3
     for body in ({"stage_count": 4}, {"cuts": ["c"]}):
         assert post(client, "plans/", model=model.pk, **body).json()["code"] == "forbidden_op"
+
+
+def test_a_job_is_shown_while_its_model_is_deleted(client, model, monkeypatch):
+    """A failed import takes its model along, perhaps just as a client asks for its state."""
+    job = submitting.submit(model, "import", {}, "api")
+    monkeypatch.setattr(submitting, "can_resume", lambda _: not Model.objects.all().delete())
+    assert client.get(f"/api/v1/jobs/{job.pk}/").status_code == 200

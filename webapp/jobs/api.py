@@ -69,7 +69,7 @@ _EVENTS = Paging().get_paginated_response_schema({"type": "array", "items": refe
 
 
 class JobViewSet(DeletableViewSet):
-    queryset = Job.objects.prefetch_related("artifacts").defer("plan_document", "trace")
+    queryset = Job.objects.prefetch_related("artifacts").defer("trace")
     filterset_class = JobFilter
 
     def get_serializer_class(self) -> Any:
@@ -77,7 +77,10 @@ class JobViewSet(DeletableViewSet):
 
     def filter_queryset(self, queryset: Any) -> Any:
         found = super().filter_queryset(queryset)
-        return found.defer("result") if self.action == "list" else found
+        if self.action == "list":
+            return found.defer("result", "plan_document")
+        # In the same query, since either may be deleted before a second one.
+        return found.select_related("model", "plan")
 
     @extend_schema(request=NewJob, responses={201: JobSerializer}, parameters=[_KEY])
     def create(self, request: Request) -> Response:
