@@ -49,8 +49,9 @@ def choose_stages(job: TrainingJob, repeatable: Sequence[bool]) -> tuple[frozens
     if size > _SHARE_OF_DISK * shutil.disk_usage(job.data_folder).free:
         note = f"Frozen {stages} would keep about {size / 1e6:,.0f} MB, too much for the disk."
         return frozenset(), [f"{note} Each epoch computes all samples again.", *notes]
+    megabytes = max(size / 1e6, 0.1)
     note = (
-        f"Each sample passes the frozen {stages} once, which keeps about {max(size / 1e6, 0.1):,.1f} MB on "
+        f"Each sample passes the frozen {stages} once, which keeps about {megabytes:,.1f} MB on "
         "disk. Later epochs are faster, and the figures are means over all."
     )
     return frozenset(cached), [note, *notes]
