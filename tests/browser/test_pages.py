@@ -117,7 +117,7 @@ def test_a_lost_connection_is_shown_and_an_edit_made_meanwhile_is_saved(
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_axe_finds_nothing_serious(page, site, jobs, scheme):
+def test_axe_finds_nothing_serious(page, site, owner, jobs, scheme):
     if not AXE.exists():
         give_up("axe-core comes with `npm ci`.")
     page.emulate_media(color_scheme=scheme)
@@ -127,6 +127,8 @@ def test_axe_finds_nothing_serious(page, site, jobs, scheme):
         f"/jobs/compare/?jobs={jobs[0]['id']},{jobs[1]['id']}",
         *(f"/jobs/{j['id']}/" for j in jobs),
     ]
+    table = owner.create("datasets/", files={"file": ("axe.csv", b"size,kind\n1,fig\n2,pear\n")})
+    paths.append(f"/datasets/{table['id']}/")
     found = []
     for path in paths:
         page.goto(site.url + path, wait_until="networkidle")
@@ -140,6 +142,7 @@ def test_axe_finds_nothing_serious(page, site, jobs, scheme):
             for v in violations
             if v["impact"] in ("serious", "critical")
         ]
+    owner.delete(f"datasets/{table['id']}/")
     assert found == []
 
 

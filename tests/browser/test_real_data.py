@@ -31,7 +31,7 @@ def test_a_folder_of_photographs_becomes_a_split_classifier(page, studio, tmp_pa
     expect(page.locator("section", has_text="Left out")).to_contain_text("notes.pdf")
 
     studio(pretrained(tmp_path / "base.keras"))
-    page.get_by_text("Feeding and answers").click()
+    page.locator("summary", has_text="Feeding and answers").click()
     page.get_by_label("Pixel scaling").select_option("signed")
     button(page, "Remember these").dblclick()
     expect(page.get_by_text("Pixels less 127.5, divided by 127.5")).to_be_visible()
