@@ -5,7 +5,7 @@ import { api, upload } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { Choice, Field } from "../components/fields";
 import { type Edited, Form, textOf } from "../components/Form";
-import { figure, plural, some } from "../format";
+import { plural, some } from "../format";
 import { useWindowEvent } from "../hooks";
 import { LABELS, VALUE_LABELS } from "../labels";
 import { formatList, parseList } from "../lists";
@@ -33,7 +33,7 @@ function remembered({ processing = {} }: Graph): string[] {
     ...pictures.map(scalingText),
     pictures.some(({ resize }) => resize === "crop") && "Pictures cropped to their middle",
     columns && `${plural(columns.length, "column")}: ${some(columns)}`,
-    tokenizer && `A tokenizer with a vocabulary of ${figure(tokenizer.vocabulary)}`,
+    tokenizer && `A tokenizer with a vocabulary of ${tokenizer.vocabulary.toLocaleString("en")}`,
     classes && `${classes.length.toLocaleString("en")} classes: ${some(classes)}`,
   ].filter((fact) => typeof fact === "string");
 }
