@@ -113,9 +113,6 @@ class Feeder:
         feeds = match_inputs(self.ports, arrays)
         for note in input_notes(self.ports, arrays):
             self.note(note)
-        return self.whole(feeds)
-
-    def whole(self, feeds: Feeds) -> Request:
         names = [f"sample {n + 1}" for n in range(count_rows(self.ports, feeds))]
         return Request(names, lambda _: feeds)
 
@@ -170,7 +167,8 @@ class Feeder:
         is_raw, dtype = Scaling.recorded(port) is not None and are_pixels(values), port["dtype"]
         if not is_raw and "int" in dtype and not np.array_equal(as_dtype(values, dtype), values):
             raise ValueError(f"'{port['name']}' takes {dtype}, which cannot hold these values.")
-        return self._of_feeds("row", {port["id"]: prepared(port, values, is_raw)}, labels)
+        fed, names = prepared(port, values, is_raw), [f"row {n + 1}" for n in range(len(values))]
+        return self._request(names, lambda rows: {port["id"]: fed[list(rows)]}, labels)
 
     def texts(self, texts: Sequence[str], length: int | None = None) -> Request:
         feeds = self.text_feeds(texts, length)
@@ -211,11 +209,6 @@ class Feeder:
                 f"{what} feeds one input, and the model has {len(self.ports)}. Give {remedy}."
             )
         return self.ports[0]
-
-    def _of_feeds(self, noun: str, feeds: Feeds, labels: Sequence[str]) -> Request:
-        (values,) = feeds.values()
-        names = [f"{noun} {n + 1}" for n in range(len(values))]
-        return self._request(names, lambda rows: dict.fromkeys(feeds, values[list(rows)]), labels)
 
     def _request(
         self,
