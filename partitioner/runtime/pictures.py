@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class Picture:
         shrink = min(1, _LONGEST_OWN_SIDE / max(width, height))
         return max(1, round(height * shrink)), max(1, round(width * shrink))
 
-    @property
+    @cached_property
     def is_transparent(self) -> bool:
         if not self.image.has_transparency_data:
             return False
