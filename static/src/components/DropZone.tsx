@@ -7,6 +7,14 @@ import { dropped, type Pack, zipChosen } from "./folders";
 
 export type UploadForm = { file: File } & Record<string, File | string | string[]>;
 
+/** The `forms` of a zone that takes a single file or folder, with these further fields. */
+export const oneForm =
+  (fields: Record<string, string> = {}) =>
+  ([file, ...others]: File[]): Promise<UploadForm[]> =>
+    file && !others.length
+      ? Promise.resolve([{ ...fields, file }])
+      : Promise.reject(new Error("Give one file, or several pictures as a folder."));
+
 interface Props<T> {
   title: string;
   hint: string;

@@ -3,7 +3,7 @@ import { useEffect, useRef } from "preact/hooks";
 import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice } from "../components/basics";
-import { DropZone } from "../components/DropZone";
+import { DropZone, oneForm } from "../components/DropZone";
 import { Form, textOf } from "../components/Form";
 import { some } from "../format";
 import { useQuery } from "../hooks";
@@ -39,10 +39,6 @@ export function TryIt({ job, manifest }: { job: Job; manifest: Manifest }) {
   const [partition, id] = tried.split("-").map(Number);
   const ask = (values: FormData) =>
     run(() => api<Job>("POST", path, { text: textOf(values, "text") }).then(show));
-  const forms = (files: File[]) =>
-    files.length === 1
-      ? Promise.resolve([{ file: files[0]! }])
-      : Promise.reject(new Error("Give one file, or several pictures as a folder."));
   return (
     <section class="card stack try" aria-label="Try it">
       <h2>Try it</h2>
@@ -55,7 +51,7 @@ export function TryIt({ job, manifest }: { job: Job; manifest: Manifest }) {
         </Form>
       )}
       <ErrorNotice error={error} />
-      <DropZone<Job> {...invitation(manifest)} path={path} forms={forms} onCreated={show} />
+      <DropZone<Job> {...invitation(manifest)} path={path} forms={oneForm()} onCreated={show} />
       {partition === job.id && id ? <Tried key={id} id={id} /> : null}
     </section>
   );

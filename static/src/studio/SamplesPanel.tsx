@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice } from "../components/basics";
-import { DropZone } from "../components/DropZone";
+import { DropZone, oneForm } from "../components/DropZone";
 import { Check } from "../components/fields";
 import { Form } from "../components/Form";
 import { plural } from "../format";
@@ -37,10 +37,6 @@ export function SamplesPanel({ model, graph, data, startImport }: Props) {
     const body = { inputs: inputs || null, reading: model.reading };
     run(() => startImport(() => api<Model>("POST", `models/${model.id}/import/`, body)));
   };
-  const forms = (files: File[]) =>
-    files.length === 1
-      ? Promise.resolve([{ file: files[0]!, ...(unlabelled && { label_type: "none" }) }])
-      : Promise.reject(new Error("Give one file, or several pictures as a folder."));
   const onUploaded = ({ id }: Dataset) => {
     data.reload();
     setPicked(String(id));
@@ -75,7 +71,7 @@ export function SamplesPanel({ model, graph, data, startImport }: Props) {
           title="Or drop new samples here"
           hint="Pictures, a CSV file, lines of text, or arrays in an .npz file"
           path="datasets/"
-          forms={forms}
+          forms={oneForm(unlabelled ? { label_type: "none" } : {})}
           onCreated={onUploaded}
         />
         <Check name="unlabelled" label="They have no classes" onTick={setUnlabelled} />
