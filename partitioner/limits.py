@@ -1,11 +1,19 @@
 """Limits on what a model file may ask for. Each lies well above real use."""
 
+import os
+import shutil
+from pathlib import Path
+
 from partitioner.errors import StagecutError
+from partitioner.wording import byte_size
 
 GIB = 1024**3
 
-MAX_FILE_BYTES = 4 * GIB
-MAX_EXPANDED_BYTES = 8 * GIB
+SIZE_SETTING = "STAGECUT_MAX_MODEL_GIB"
+_DEFAULT_GIB = 64
+# Left for the database, the logs and whatever else is being written.
+_SPARE_BYTES = 2 * 1024**2
+
 # Zero-filled weights compress about 1,000 times, so the ratio only counts past this size.
 EXPANSION_GRACE_BYTES = GIB
 MAX_EXPANSION_RATIO = 100
@@ -23,6 +31,40 @@ IMPORT_SECONDS = 900
 TOKENIZING_SECONDS = 60
 IMPORT_BASE_MEMORY_BYTES = 4 * GIB
 IMPORT_MEMORY_PER_FILE_BYTE = 8
+
+
+def most_model_bytes() -> int:
+    """For all of a model's files together, packed or unpacked."""
+    text = os.environ.get(SIZE_SETTING) or str(_DEFAULT_GIB)
+    try:
+        if (most := int(float(text) * GIB)) > 0:
+            return most
+    except (ValueError, OverflowError):
+        pass
+    raise StagecutError(
+        "invalid_parameter", f"{SIZE_SETTING} is '{text}'. Set it to a number of GiB above 0."
+    )
+
+
+def check_model_size(name: str, size: int) -> None:
+    if size > (most := most_model_bytes()):
+        raise StagecutError(
+            "limit_exceeded",
+            f"'{name}' has {byte_size(size)}, and the limit is {byte_size(most)}. Check that this "
+            f"is the right model, or have {SIZE_SETTING} raised.",
+        )
+
+
+def require_space(folder: Path, size: int, purpose: str) -> None:
+    """`purpose` starts the message, as in "Unpacking 'model.zip'"."""
+    existing = next(filter(Path.exists, (folder, *folder.absolute().parents)))
+    free = shutil.disk_usage(existing).free
+    if size + _SPARE_BYTES > free:
+        raise StagecutError(
+            "disk_full",
+            f"{purpose} takes {byte_size(size)}, and the disk has {byte_size(free)} free. Free "
+            "some space and try again.",
+        )
 
 
 def too_large(what: str, found: int, limit: int, unit: str) -> StagecutError:

@@ -10,6 +10,14 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
+def byte_size(count: int) -> str:
+    """In binary units, as limits and disks are given."""
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if count >= 2**power:
+            return f"{round(count / 2**power, 2):g} {unit}"
+    return plural(count, "byte")
+
+
 def name_some(names: Sequence[str], most: int = 5, *, quoted: bool = True) -> str:
     """Quote the first few names and count the rest."""
     shown = ", ".join(f"'{name}'" if quoted else name for name in names[:most])

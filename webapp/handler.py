@@ -14,7 +14,9 @@ from django.core.handlers.asgi import ASGIHandler
 from django.db import connections
 from django.http import HttpResponseBase, JsonResponse
 
+from partitioner import limits
 from partitioner.errors import StagecutError, disk_full, is_disk_full
+from partitioner.wording import byte_size
 
 
 class Handler(ASGIHandler):
@@ -62,8 +64,8 @@ class _RefusedError(Exception):
 def _require_size(size: int) -> None:
     if size > settings.MAX_REQUEST_BYTES:
         detail = (
-            f"The upload has at least {size:,} bytes, and a file may have 4 GiB. "
-            "Send a smaller one."
+            f"The upload has at least {size:,} bytes, and a file may have "
+            f"{byte_size(limits.most_model_bytes())}. Send a smaller one."
         )
         raise _RefusedError(413, StagecutError("limit_exceeded", detail))
 

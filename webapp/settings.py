@@ -33,7 +33,7 @@ STORAGE_LIMIT_BYTES = int(float(_setting("STORAGE_LIMIT_GB", "100")) * 1e9)
 QUEUE_LIMIT = int(_setting("QUEUE_LIMIT", "500"))
 TRUSTED_PROXIES = _listed("TRUSTED_PROXIES")
 # A model and its weights may come in one request.
-MAX_REQUEST_BYTES = limits.MAX_FILE_BYTES + limits.MAX_CONFIG_BYTES
+MAX_REQUEST_BYTES = limits.most_model_bytes() + limits.MAX_CONFIG_BYTES
 
 DEBUG = _setting("DEBUG") == "1"
 SECRET_KEY = _setting("SECRET_KEY") or secret_key(DATA_DIR)

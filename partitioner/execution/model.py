@@ -98,6 +98,7 @@ def unpacked(source: Source, progress: Progress, within: Path | None = None) -> 
 def _with_limits(task: Task[R], source: Source, progress: Progress) -> R:
     """Run it in a child process that has limits on its memory and time."""
     size = sum(path.stat().st_size for path in _files(source))
+    limits.check_model_size(source.name, size)
     memory = limits.IMPORT_BASE_MEMORY_BYTES + limits.IMPORT_MEMORY_PER_FILE_BYTE * size
     label = f"Reading '{source.name}'"
     try:

@@ -62,7 +62,9 @@ def unpack(path: Path, name: str, within: Path | None) -> Path:
                 raise limits.too_large(
                     f"'{name}' holds", count, limits.MAX_ARCHIVE_ENTRIES, "files"
                 )
-            check_expansion(archive, path.stat().st_size, name, limits.MAX_EXPANDED_BYTES)
+            check_expansion(archive, path.stat().st_size, name, limits.most_model_bytes())
+            expanded = sum(info.file_size for info in archive.infolist())
+            limits.require_space(folder, expanded, f"Unpacking '{name}'")
             for relative, info in members(archive, name).items():
                 target = folder / relative
                 target.parent.mkdir(parents=True, exist_ok=True)

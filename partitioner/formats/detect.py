@@ -51,8 +51,7 @@ def locate(source: Source, folder: Path | None = None) -> Found:
 
 def require_kind(path: Path, name: str) -> str:
     size = path.stat().st_size
-    if size > limits.MAX_FILE_BYTES:
-        raise limits.too_large(f"'{name}' has", size, limits.MAX_FILE_BYTES, "bytes")
+    limits.check_model_size(name, size)
     if size == 0:
         raise _not_a_model(name, "empty. Download or save it again.")
     if kind := kind_of(path):

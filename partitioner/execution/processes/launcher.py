@@ -11,12 +11,16 @@ from collections.abc import Collection
 from itertools import chain
 from pathlib import Path
 
+from partitioner import limits
 from partitioner.execution.processes.fork_server import FORK, LEASE
 from partitioner.execution.processes.task import TENSORFLOW
 from partitioner.runtime.framing import send_json
 
 # Only these reach model code. The database, the broker and the site's secrets do not.
-_KEPT_NAMES = {"PATH", "HOME", "LANG", "TZ", "TMPDIR", "USER", "SSL_CERT_FILE", "SSL_CERT_DIR"}
+_KEPT_NAMES = {
+    *("PATH", "HOME", "LANG", "TZ", "TMPDIR", "USER", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    limits.SIZE_SETTING,
+}
 _KEPT_PREFIXES = (
     *("LC_", "LD_", "DYLD_", "PYTHON", "TF_", "KERAS_", "XLA_", "CUDA_", "NVIDIA_"),
     *("OMP_", "OPENBLAS_", "ONEDNN_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),

@@ -60,7 +60,5 @@ def _check_contents(file: Any, name: str) -> None:
             if item.external or item.is_virtual:
                 raise unsafe(name, f"its entry '{path}' keeps its data in another file")
             total += item.nbytes if item.shape else 0
-    if total > limits.MAX_EXPANDED_BYTES:
-        raise limits.too_large(
-            f"'{name}' would expand to", total, limits.MAX_EXPANDED_BYTES, "bytes"
-        )
+    if total > (most := limits.most_model_bytes()):
+        raise limits.too_large(f"'{name}' would expand to", total, most, "bytes")

@@ -101,7 +101,7 @@ def _with_associated_files(content: bytes, path: Path) -> bytes:
     result = io.BytesIO(content)
     result.seek(0, io.SEEK_END)
     with zipfile.ZipFile(path) as source, zipfile.ZipFile(result, "w") as copy:
-        check_expansion(source, path.stat().st_size, path.name, limits.MAX_FILE_BYTES)
+        check_expansion(source, path.stat().st_size, path.name, limits.most_model_bytes())
         for member in source.infolist():
             # Apps read them in place, so they are not compressed.
             copy.writestr(zipfile.ZipInfo(member.filename), source.read(member))

@@ -117,7 +117,7 @@ def test_limits_refuse_before_the_work_is_done(files, tmp_path, monkeypatch):
         return error.detail
 
     with (tmp_path / "huge").open("wb") as sparse:
-        sparse.truncate(limits.MAX_FILE_BYTES + 1)
+        sparse.truncate(limits.most_model_bytes() + 1)
     assert refusal(partitioner.load, tmp_path / "huge").code == "limit_exceeded"
     config = json.loads(files["json"])
     layers = [
