@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,31 @@ def store(file: "File[Any]") -> str:
     finally:
         default_storage.delete(aside)
     return hashed.hexdigest()
+
+
+def digest_of(path: Path, on_read: Callable[[int], None] | None = None) -> str:
+    """`on_read` hears of each further count of bytes, and may raise to stop."""
+    hashed = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            hashed.update(chunk)
+            if on_read:
+                on_read(len(chunk))
+    return hashed.hexdigest()
+
+
+def adopt(path: Path, on_read: Callable[[int], None] | None = None) -> str:
+    """Move a plain file of the data folder into the store, and return its digest."""
+    digest = digest_of(path, on_read)
+    target = path_of(digest)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    path.chmod(settings.FILE_UPLOAD_PERMISSIONS)
+    # Pruning spares a young file that no row names yet.
+    path.touch()
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+    path.replace(target)
+    return digest
 
 
 def store_path(path: Path) -> str:
