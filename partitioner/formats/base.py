@@ -23,7 +23,8 @@ class Found:
     """A model's format, and where its files lie once they are unpacked.
 
     `stamp` is that of the source when it was unpacked. `folders` are those that it came in, from
-    the outside in.
+    the outside in. If it was `converted` from a checkpoint, the last of them holds the result.
+    `graphs` name the graphs of a model that has several, such as an encoder and a decoder.
     """
 
     format: str
@@ -32,6 +33,8 @@ class Found:
     note: str | None = None
     stamp: tuple[int, ...] = ()
     folders: tuple[Path, ...] = ()
+    converted: bool = False
+    graphs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
