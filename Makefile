@@ -7,10 +7,13 @@ CHECK_PYTHON := import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 1
   "Stagecut needs Python 3.11 to 3.13, not %d.%d. Remove any .venv, and try: make PYTHON=python3.13" % sys.version_info[:2])
 # `make setup` installs the whole lock, so the extras that bring CUDA stay out of it.
 LOCKED_EXTRAS := server cluster ethos-u dev
+# `make run WITH=hub` adds extras, with commas between them.
+COMMA := ,
+WANTED_EXTRAS := $(filter-out $(LOCKED_EXTRAS),$(subst $(COMMA), ,$(WITH)))
 
 .PHONY: setup run test test-slow test-production test-package lint bundle check-bundle benchmarks lock
 
-setup: .venv/.installed
+setup: .venv/.installed $(addprefix .venv/.with-,$(WANTED_EXTRAS))
 
 .venv/.installed: requirements.lock pyproject.toml
 	@$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -c '$(CHECK_PYTHON)'
@@ -20,13 +23,21 @@ setup: .venv/.installed
 	@$(UV) pip install --python $(BIN)/python --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
 
+# With pip, which takes torch's CPU build where one is configured. uv takes 3 GB of CUDA with it.
+.venv/.with-hub: requirements-hub.txt .venv/.installed
+	$(BIN)/pip install --quiet --constraint requirements.lock --requirement requirements-hub.txt
+	@touch $@
+
+.venv/.with-%:
+	@echo "WITH takes hub, $(subst $() ,$(COMMA) ,$(LOCKED_EXTRAS)), but not '$*'. For a GPU, see docs/deployment.md."; exit 1
+
 run: setup
 	@exec $(BIN)/stagecut up $(ARGS)
 
-test: setup
+test: setup .venv/.with-hub
 	$(BIN)/pytest -m "not slow" $(ARGS)
 
-test-slow: setup
+test-slow: setup .venv/.with-hub
 	$(BIN)/pytest -m slow $(ARGS)
 
 test-production: setup
@@ -68,7 +79,7 @@ check-bundle: setup node_modules/.package-lock.json
 	  diff -rq static/$$made "$$fresh/$${made#src/}" || { echo "static/$$made is out of date. Run: make bundle"; exit 1; }; \
 	done
 
-benchmarks: setup
+benchmarks: setup .venv/.with-hub
 	@$(UV_SETTINGS) $(BIN)/python -m benchmarks $(ARGS)
 
 lock: setup

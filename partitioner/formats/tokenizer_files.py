@@ -12,9 +12,12 @@ def checked(document: Any, most_tokens: int | None = None) -> Described:
     from tokenizers import Tokenizer
 
     text = json.dumps(document, ensure_ascii=False)
-    tokenizer = Tokenizer.from_str(text)
-    limit = tokenizer.truncation.max_length if tokenizer.truncation else most_tokens
-    vocabulary = tokenizer.compile().get_vocab_size()
+    try:
+        tokenizer = Tokenizer.from_str(text)
+    except Exception as error:  # it has no class of its own
+        raise ValueError(str(error)) from None
+    limit = tokenizer.truncation["max_length"] if tokenizer.truncation else most_tokens
+    vocabulary = tokenizer.get_vocab_size()
     return Described({"tokenizer": {"vocabulary": vocabulary, "max_length": limit}}, text)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from tokenizers import Padding, Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 from .arrays import Feeds
 from .inputs import holds_lengths
@@ -25,17 +25,24 @@ def tokenize(
     roles = _roles(ports)
     (main,) = (port for port in ports if roles[port["id"]] == "ids")
     length = _fixed_length(main) or length
-    editable = Tokenizer.from_str(tokenizer)
-    compiled, own = editable.compile(), editable.padding or Padding()
-    lengths = [len(e.ids) for e in compiled.encode_batch(texts, padding=None, truncation=None)]
+    encoder = Tokenizer.from_str(tokenizer)
+    own = encoder.padding or {}
+    encoder.no_padding()
+    encoder.no_truncation()
+    lengths = [len(each) for each in encoder.encode_batch(list(texts))]
     length = length or min(max(lengths), most or max(lengths))
     if too_long := sum(found > length for found in lengths):
         note(f"{too_long} of {len(texts)} texts are cut to {length} tokens.")
     is_told = _fixed_length(main) or {"mask", "lengths"} & set(roles.values())
     if min(lengths) < length and not is_told:
         note(f"Shorter texts are padded to {length} tokens, and no input tells the model so.")
-    padding = Padding(own.direction, own.pad_id, own.pad_type_id, own.pad_token, length)
-    encoded = compiled.encode_batch(texts, padding=padding, truncation=Truncation(length))
+    if length < (framing := encoder.num_special_tokens_to_add(False)):
+        raise ValueError(
+            f"The tokenizer adds {framing} tokens, so {length} are too few for a text."
+        )
+    encoder.enable_padding(**{**own, "length": length, "pad_to_multiple_of": None})
+    encoder.enable_truncation(length)
+    encoded = encoder.encode_batch(list(texts))
     mask = np.array([each.attention_mask for each in encoded])
     values = {
         "ids": np.array([each.ids for each in encoded]),

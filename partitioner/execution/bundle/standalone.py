@@ -36,6 +36,6 @@ def make_standalone(folder: Path, manifest: Manifest, requirements: str) -> list
     if len(inputs) == 1 and picture_layout(inputs[0]):
         packages.append("pillow")
     if "tokenizer" in manifest:
-        packages.append("tokenizers>=1")
+        packages.append("tokenizers>=0.23,<1")
     (folder / requirements).write_text("\n".join(packages) + "\n", encoding="utf-8")
     return [*copied, requirements]
