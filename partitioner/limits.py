@@ -27,6 +27,9 @@ MAX_STAGES = 64
 MAX_SAMPLE_BYTES = 2 * GIB
 MAX_TEXT_BYTES = 64 * 1024**2
 
+# Past this, weights stay on disk, and stages are verified one at a time.
+SMALL_MODEL_BYTES = 64 * 1024**2
+
 IMPORT_SECONDS = 900
 TOKENIZING_SECONDS = 60
 IMPORT_BASE_MEMORY_BYTES = 4 * GIB

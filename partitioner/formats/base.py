@@ -55,6 +55,8 @@ class Source:
     samples: Arrays | None = None
     found: Found | None = None
     dims: dict[str, int] = field(default_factory=dict)
+    # For a model whose stored graph and plans go by the file's own names for its nodes.
+    keeps_node_names: bool = False
 
     def stamp(self) -> tuple[int, ...]:
         """Changes when one of its files is saved again."""
@@ -67,6 +69,8 @@ class Piece(ABC):
     """One stage as a model of its own. Inputs and outputs keep the order of its wiring."""
 
     notes: tuple[str, ...] = ()
+    # Whether its own engine's option `frugal`, which saves memory, leaves its results as they are.
+    runs_frugally: bool = False
 
     @abstractmethod
     def save(self, stem: Path) -> Path:

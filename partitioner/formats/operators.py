@@ -11,7 +11,7 @@ import networkx
 from partitioner import limits
 from partitioner.errors import StagecutError
 from partitioner.graph.examples import Sizes
-from partitioner.graph.graph import INPUT_OP, Node, Port, Tensor, Weight
+from partitioner.graph.graph import EXPORTED_AS, INPUT_OP, Node, Port, Tensor, Weight
 from partitioner.graph.naming import NamePool
 from partitioner.graph.order import ancestors_first, arrange
 from partitioner.graph.stored import Attributes
@@ -187,7 +187,8 @@ class OperatorGraph:
 
 
 def _region_attributes(group: Sequence[Operator]) -> Attributes:
-    attrs = {"operators": sum(operator.attrs.get("operators", 1) for operator in group)}
+    attrs = {key: value for key, value in group[0].attrs.items() if key == EXPORTED_AS}
+    attrs["operators"] = sum(operator.attrs.get("operators", 1) for operator in group)
     is_random = any(operator.attrs.get("random") for operator in group)
     return {**attrs, "random": True} if is_random else attrs
 

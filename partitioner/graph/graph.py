@@ -25,6 +25,8 @@ from partitioner.graph.traits import TRAITS, Traits
 from partitioner.wording import name_some, suggest
 
 GRAPH_VERSION = 1
+# The attribute of a node that has another name in its file. Plans may go by either.
+EXPORTED_AS = "exported_as"
 INPUT_OP = "Input"
 
 Shape = tuple[int | None, ...]
@@ -268,7 +270,13 @@ class Graph:
     def parents(self, node: Node) -> list[str]:
         return list(dict.fromkeys(self.producers[tensor].id for tensor in node.reads))
 
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """Ids, by the names that renamed nodes have in the file."""
+        return {n.attrs[EXPORTED_AS]: n.id for n in self.nodes if EXPORTED_AS in n.attrs}
+
     def node(self, node_id: str) -> Node:
+        node_id = self.aliases.get(node_id, node_id)
         if node_id not in self.by_id:
             raise self.unknown_node(node_id)
         return self.by_id[node_id]

@@ -16,7 +16,7 @@ def groups_from_cuts(graph: Graph, cuts: Sequence[str | Sequence[str]]) -> list[
     groups = []
     with blockers_first(graph):
         for names in map(listed, listed(cuts)):
-            nodes, cut = [graph.node(marked.get(name, name)).id for name in names], names[-1]
+            nodes, cut = [_last_of(graph, marked.get(name, name)) for name in names], names[-1]
             if all(graph.by_id[node].is_input for node in nodes):
                 raise _impossible(cut, "it is a model input, so the stage would compute nothing")
             if placed.issuperset(nodes):
@@ -28,6 +28,14 @@ def groups_from_cuts(graph: Graph, cuts: Sequence[str | Sequence[str]]) -> list[
             if len(placed) == len(graph.nodes):
                 raise _impossible(cut, "no node would be left for the next stage")
     return [*groups, [node.id for node in graph.nodes if node.id not in placed]]
+
+
+def _last_of(graph: Graph, name: str) -> str:
+    """A PyTorch module's name stands for its last node."""
+    if graph.aliases and name not in graph.by_id:
+        inside = [node.id for node in graph.nodes if node.id.startswith(f"{name}.")]
+        name = inside[-1] if inside else name
+    return graph.node(name).id
 
 
 def _impossible(cut: str, reason: str) -> StagecutError:

@@ -38,7 +38,9 @@ def check_assignment(graph: Graph, groups: Sequence[Sequence[str]]) -> np.ndarra
     stage_of = np.full(len(columns.ids), _UNPLACED)
     for index, group in enumerate(groups):
         try:
-            rows = columns.rows(group)
+            rows = columns.rows(
+                [graph.aliases.get(n, n) for n in group] if graph.aliases else group
+            )
         except KeyError as error:
             raise graph.unknown_node(error.args[0]) from None
         if not rows.size:

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from partitioner.formats.onnx.files import subgraphs
+from partitioner.formats.onnx.files import holds_tensor, subgraphs
 from partitioner.formats.onnx.inference import dtype_name
 from partitioner.formats.operators import Operator, Shapes, plain_flops, product_flops
 from partitioner.graph.graph import Weight, dtype_bytes
@@ -36,7 +36,7 @@ def stored_weights(graph: Any) -> dict[str, Weight]:
     """What a graph holds itself, by tensor."""
     tensors = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
     stored = {tensor.name: _weight(tensor.name, tensor) for tensor in tensors}
-    for node in filter(_holds_tensor, graph.node):
+    for node in filter(holds_tensor, graph.node):
         stored[node.output[0]] = _weight(node.name or node.output[0], node.attribute[0].t)
     return stored
 
@@ -87,18 +87,13 @@ def _is_random(node: Any, switched_off: set[str]) -> bool:
 
 def _false_constants(graph: Any) -> set[str]:
     tensors = {tensor.name: tensor for tensor in graph.initializer}
-    tensors |= {node.output[0]: node.attribute[0].t for node in filter(_holds_tensor, graph.node)}
+    tensors |= {node.output[0]: node.attribute[0].t for node in filter(holds_tensor, graph.node)}
     return {
         name
         for name, tensor in tensors.items()
         if tensor.data_type == onnx.TensorProto.BOOL
         and not any(tensor.raw_data or tensor.int32_data)
     }
-
-
-def _holds_tensor(node: Any) -> bool:
-    is_constant = node.op_type == "Constant" and node.output and node.attribute
-    return bool(is_constant and node.attribute[0].HasField("t"))
 
 
 def _reads(node: Any) -> list[str]:

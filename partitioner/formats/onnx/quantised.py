@@ -6,16 +6,25 @@ QuantizeLinear feed a single use of a DequantizeLinear. A cut takes half of such
 round trip at the boundary, which changes no value, gives it back.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
 
+from partitioner.formats.onnx.nodes import Functions, with_inner
 from partitioner.formats.operators import Operator
 from partitioner.graph.graph import Tensor
 
 _QUANTISE, _DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
+_INTEGER_KERNELS = re.compile("[Qq]uantize|QLinear|Integer|NBits|Bnb4|^Q[A-Z]")
+
+
+def is_quantised(operators: Iterable[Operator], functions: Functions) -> bool:
+    """Such a model rounds otherwise if the runtime may not fuse it, or pack its weights."""
+    nodes = (node for operator in operators for node in with_inner(operator.native, functions))
+    return any(_INTEGER_KERNELS.search(node.op_type) for node in nodes)
 
 
 class RoundTrips:

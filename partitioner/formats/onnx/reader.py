@@ -1,7 +1,6 @@
 """The ONNX format."""
 
 import functools
-import tempfile
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,25 +9,27 @@ from typing import Any
 import onnx
 import onnxruntime
 
-from partitioner.errors import StagecutError, summarise
+from partitioner.errors import StagecutError, is_out_of_memory, summarise
 from partitioner.formats.base import Arrays, Piece, Source, damaged
 from partitioner.formats.onnx import inference
-from partitioner.formats.onnx.files import read_model, write_model
+from partitioner.formats.onnx.files import read_model, weights_on_disk, write_model
 from partitioner.formats.onnx.inference import SEQUENCE, describe
-from partitioner.formats.onnx.nodes import count_flops, read_operators, stored_weights
-from partitioner.formats.onnx.quantised import RoundTrips
+from partitioner.formats.onnx.module_names import name_after_modules
+from partitioner.formats.onnx.nodes import count_flops, functions_of, read_operators, stored_weights
+from partitioner.formats.onnx.quantised import RoundTrips, is_quantised
+from partitioner.formats.onnx.unsplit import Unsplit
 from partitioner.formats.onnx.vetting import find_blockers
 from partitioner.formats.operators import OperatorGraph
 from partitioner.formats.probing import Probe
-from partitioner.graph.graph import Blocker, Graph, Port, Tensor
+from partitioner.graph.graph import EXPORTED_AS, Blocker, Graph, Port, Tensor
 from partitioner.plan.wiring import WiredStage
-from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
 from partitioner.wording import name_some
 
 
 @dataclass(frozen=True)
 class OnnxPiece(Piece):
     model: Any
+    runs_frugally: bool = False
 
     def save(self, stem: Path) -> Path:
         path = stem.with_suffix(".onnx")
@@ -37,12 +38,10 @@ class OnnxPiece(Piece):
 
 
 class OnnxModel:
-    reference = "the unsplit model in ONNX Runtime"
-
     def __init__(self, source: Source) -> None:
         self._source = source
         self._model = read_model(source.path, source.name)
-        self._exposing = functools.lru_cache(maxsize=1)(self._expose)
+        exported_as = {} if source.keeps_node_names else name_after_modules(self._model)
         graph = self._model.graph
         stored = stored_weights(graph)
         fed = [value for value in graph.input if value.name not in stored]
@@ -54,6 +53,9 @@ class OnnxModel:
         probe = Probe(source, inputs, ends, {v.name: inference.dimension_names(v) for v in fed})
         tensors = self._infer(probe.declared)
         operators = read_operators(self._model)
+        for operator in operators:
+            if operator.id in exported_as:
+                operator.attrs[EXPORTED_AS] = exported_as[operator.id]
         if is_random := any(operator.attrs.get("random") for operator in operators):
             # Noise may decide a size, and a profile is found again only by the same sizes.
             onnxruntime.set_seed(0)
@@ -67,17 +69,25 @@ class OnnxModel:
         self._round_trips = RoundTrips(
             operators, self._outputs, tensors, self._operators.is_constant
         )
-        blockers = find_blockers(self._model, self._operators.members) or self._refusal()
+        is_large = any(weights_on_disk(self._model))
+        self._is_mapped = is_large and not is_quantised(operators, functions_of(self._model))
+        unsplit = functools.partial(
+            Unsplit, source.path, self._model, self._inputs, self._round_trips
+        )
+        self._unsplit = unsplit(self._is_mapped)
+        # Rounding changes no size, so even a quantised model is probed on mapped weights.
+        probed = unsplit(True) if is_large else self._unsplit
+        blockers = find_blockers(self._model, self._operators.members) or self._refusal(probed)
         if not blockers:
-            probe.choose_examples(self.run_original)
+            probe.choose_examples(probed.run)
         concrete = self._infer(probe.examples.shapes)
         tensors = {k: replace(t, example=concrete.get(k, t).example) for k, t in tensors.items()}
         if not blockers and probe.examples.complete:
             tensors = probe.complete(
-                tensors, self._operators.visible, self.evaluate, is_random=is_random
+                tensors, self._operators.visible, probed.evaluate, is_random=is_random
             )
         if not blockers:
-            tensors |= self._typed_by_runtime(tensors)
+            tensors |= self._typed_by_runtime(tensors, probed)
         self.graph = Graph(
             source.name,
             "onnx",
@@ -98,53 +108,42 @@ class OnnxModel:
             raise damaged(self._source.name, "an ONNX model", error) from None
         return {value.name: describe(value) for value in values}
 
-    def _typed_by_runtime(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    def _typed_by_runtime(self, tensors: dict[str, Tensor], unsplit: Unsplit) -> dict[str, Tensor]:
         """ONNX's inference does not know the runtime's own operators."""
         unknown = sorted(k for k in self._operators.visible if tensors[k].dtype == "unknown")
-        kinds = self._exposing(*unknown).output_types if unknown else {}
+        kinds = unsplit.engine(tuple(unknown)).output_types if unknown else {}
         return {k: replace(tensors[k], dtype=inference.runtime_dtype(kinds[k])) for k in unknown}
 
-    def _refusal(self) -> list[Blocker]:
+    def _refusal(self, unsplit: Unsplit) -> list[Blocker]:
         try:
-            _ = self._original
+            unsplit.engine()
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             cause = summarise(error, 300)
             named = tuple(
-                key for key in self._operators.members if f"'{key}'" in cause or f"({key})" in cause
+                key
+                for key, (first, *_) in self._operators.members.items()
+                for name in {key, first.attrs.get(EXPORTED_AS, key)}
+                if f"'{name}'" in cause or f"({name})" in cause
             )
             detail = f"ONNX Runtime cannot load the model: {cause} Export it again."
             return [Blocker("runtime_refused", detail, named)]
         return []
 
-    @functools.cached_property
-    def _original(self) -> OnnxRuntimeEngine:
-        try:
-            return OnnxRuntimeEngine(self._source.path, {"inputs": self._inputs})
-        except Exception:
-            # The runtime misses weights behind a link, or under a name as Windows spells it.
-            return self._load(self._model, self._outputs)
-
-    def _expose(self, *tensors: str) -> OnnxRuntimeEngine:
-        model = onnx.ModelProto()
-        model.CopyFrom(self._model)
-        inner = [key for key in tensors if key not in self._outputs]
-        del model.graph.node[:]
-        model.graph.node.extend(self._round_trips.added(self._model.graph.node, inner, inner))
-        model.graph.output.extend(onnx.ValueInfoProto(name=key) for key in inner)
-        return self._load(model, tensors)
-
-    def _load(self, model: Any, outputs: Sequence[str]) -> OnnxRuntimeEngine:
-        with tempfile.TemporaryDirectory() as folder:
-            path = OnnxPiece(model).save(Path(folder) / "whole")
-            return OnnxRuntimeEngine(path, {"inputs": self._inputs, "outputs": list(outputs)})
+    @property
+    def reference(self) -> str:
+        manner = ", unoptimised and with its weights mapped from disk" if self._is_mapped else ""
+        return f"the unsplit model in ONNX Runtime{manner}"
 
     def run_original(self, feeds: Arrays) -> Arrays:
-        results = self._original([feeds[key] for key in self._inputs])
-        return dict(zip(self._outputs, results, strict=True))
+        return self._unsplit.run(feeds)
 
     def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
-        results = self._exposing(*tensors)([feeds[key] for key in self._inputs])
-        return dict(zip(tensors, results, strict=True))
+        return self._unsplit.evaluate(feeds, tensors)
+
+    def release(self) -> None:
+        self._unsplit.release()
 
     @functools.cached_property
     def _dimension_names(self) -> dict[str, inference.Names]:
@@ -174,7 +173,7 @@ class OnnxModel:
         for values, keys in ((graph.input, stage.inputs), (graph.output, stage.outputs)):
             names = self._dimension_names
             values.extend(inference.value_info(tensors[key], names.get(key, ())) for key in keys)
-        return OnnxPiece(model)
+        return OnnxPiece(model, self._is_mapped)
 
 
 def _default_notes(model: Any, stored: Container[str]) -> list[str]:

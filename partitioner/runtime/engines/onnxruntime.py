@@ -31,9 +31,19 @@ NARROW_TYPES = {
 
 
 class OnnxRuntimeEngine:
-    def __init__(self, path: Path, options: Options, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        model: Path | bytes,
+        options: Options,
+        threads: int | None = None,
+        settings: Any = None,
+    ) -> None:
         onnxruntime.disable_telemetry_events()
-        settings = onnxruntime.SessionOptions()
+        settings = settings or onnxruntime.SessionOptions()
+        if options.get("frugal"):
+            # Slower, but external weights stay mapped from disk, and no memory is kept for reuse.
+            settings.add_session_config_entry("session.disable_prepacking", "1")
+            settings.enable_cpu_mem_arena = settings.enable_mem_pattern = False
         settings.intra_op_num_threads = threads or 0
         settings.log_severity_level = 3
         # Otherwise its threads go on spinning on cores that another stage is waiting for.
@@ -45,7 +55,7 @@ class OnnxRuntimeEngine:
             settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         # With its fallback, a provider that fails is swapped for another, even in mid-run.
         self._session = onnxruntime.InferenceSession(
-            str(path), settings, providers=providers, enable_fallback=False
+            model, settings, providers=providers, enable_fallback=False
         )
         if self._session.get_providers()[0] != providers[0]:  # one that cannot load is skipped
             raise RuntimeError(f"{providers[0]} could not be started.")

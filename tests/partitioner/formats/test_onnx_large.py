@@ -1,0 +1,148 @@
+"""ONNX models whose weights stay on disk, against ONNX Runtime's own reading of the file."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnxruntime import quantization
+
+import partitioner
+from partitioner import Plan, limits
+from partitioner.execution.bundle.export import export_stages
+from partitioner.execution.bundle.trials import Trial
+from partitioner.execution.processes.children import call
+from partitioner.execution.processes.task import Task
+from partitioner.formats.base import Source
+from partitioner.formats.onnx import weights_file
+from partitioner.formats.onnx.files import read_model, weights_on_disk
+from partitioner.formats.onnx.skeleton import place
+from partitioner.plan.wiring import wire
+from partitioner.progress import Progress
+from tests.support.models import assert_close, noise, open_here, refusal, split_and_run
+from tests.support.onnx_models import onnx_model, runtime_outputs
+
+WIDTH = 64
+EVERY_PLACE = f"""
+g (float[N, {WIDTH}] x) => (float[N, {WIDTH}] y) {{
+    held = Constant <value = float {{0}}> ()
+    a = MatMul(x, raw)
+    b = MatMul(a, listed)
+    c = MatMul(b, held)
+    widened = Cast <to = 1> (narrow)
+    d = MatMul(c, widened)
+    total = ReduceSum <keepdims = 0> (x)
+    positive = Greater(total, zero)
+    y = If(positive) <
+        then_branch = yes () => (float[N, {WIDTH}] t) {{ t = MatMul(d, twice) }},
+        else_branch = no () => (float[N, {WIDTH}] e) {{ e = MatMul(d, twice) }}
+    >
+}}"""
+
+
+@pytest.fixture
+def all_are_large(monkeypatch):
+    monkeypatch.setattr(limits, "SMALL_MODEL_BYTES", 0)
+
+
+def with_weights_in_every_place():
+    square = [noise(WIDTH, WIDTH, seed=seed) for seed in range(6)]
+    model = onnx_model(EVERY_PLACE, raw=square[0], zero=np.zeros((), "float32"))
+    graph, shape = model.graph, (WIDTH, WIDTH)
+    graph.initializer.append(helper.make_tensor("listed", TensorProto.FLOAT, shape, square[1]))
+    narrow = np.tile(square[2], 2).astype(helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16))
+    graph.initializer.append(numpy_helper.from_array(narrow, "narrow"))
+    graph.node[0].attribute[0].t.CopyFrom(numpy_helper.from_array(square[3]))
+    for branch, weights in zip(graph.node[-1].attribute, square[4:], strict=True):
+        branch.g.initializer.append(numpy_helper.from_array(np.tile(weights, (2, 1)), "twice"))
+    return model
+
+
+def chain(count, width, **weights):
+    lines = " ".join(f"x{n + 1} = MatMul(x{n}, w{n})" for n in range(count))
+    ends = f"(float[N, {width}] x0) => (float[N, {width}] x{count})"
+    return onnx_model(f"g {ends} {{ {lines} }}", **weights)
+
+
+def stages_here(opened, plan, folder, value):
+    for stage in wire(opened.graph, plan):
+        path = opened.cut(stage).save(folder / f"stage_{stage.index}")
+        onnx.checker.check_model(path)
+        fed = {key: value[key] for key in stage.inputs}
+        value |= zip(stage.outputs, runtime_outputs(path, **fed), strict=True)
+    return value
+
+
+@pytest.mark.usefixtures("all_are_large")
+@pytest.mark.parametrize("is_external", [False, True])
+def test_weights_stay_on_disk_wherever_the_file_has_them(is_external, tmp_path):
+    path = tmp_path / "model.onnx"
+    options = {"save_as_external_data": is_external, "convert_attribute": True}
+    onnx.save_model(with_weights_in_every_place(), path, **options)
+    on_disk = sorted(name for name, _, _ in weights_on_disk(read_model(path, "model")))
+    assert on_disk == ["held", "listed", "narrow", "raw", "twice", "twice"]
+    opened = open_here(path)
+    assert "mapped from disk" in opened.reference
+    for sample in (np.abs(noise(3, WIDTH)), -np.abs(noise(2, WIDTH))):
+        (expected,) = runtime_outputs(path, x=sample)
+        assert_close(opened.run_original({"x": sample})["y"], expected)
+        staged = stages_here(opened, Plan.from_cuts(opened, ["b", "d"]), tmp_path, {"x": sample})
+        assert_close(staged["y"], expected)
+        assert_close(opened.evaluate({"x": sample}, ["b"])["b"], staged["b"])
+
+
+@pytest.mark.usefixtures("all_are_large")
+def test_a_damaged_file_is_refused_or_blocked_and_never_crashes(tmp_path):
+    content, path = with_weights_in_every_place().SerializeToString(), tmp_path / "model.onnx"
+    random = np.random.default_rng(0)
+    for end in random.integers(20, len(content) - 30, 40):
+        path.write_bytes(content[:end])
+        assert refusal(open_here, path).code == "corrupt_file"
+    model = chain(1, WIDTH, w0=noise(WIDTH, WIDTH))
+    model.graph.initializer[0].raw_data = model.graph.initializer[0].raw_data[:-4]
+    onnx.save_model(model, path)
+    assert [blocker.code for blocker in open_here(path).graph.blockers] == ["runtime_refused"]
+
+
+@pytest.mark.usefixtures("all_are_large")
+def test_a_quantised_reference_keeps_the_runtimes_own_kernels(tmp_path):
+    floats, path = tmp_path / "floats.onnx", tmp_path / "model.onnx"
+    onnx.save_model(chain(2, 128, w0=noise(128, 128), w1=noise(128, 128, seed=1)), floats)
+    quantization.quantize_dynamic(floats, path)
+    opened, sample = open_here(path), noise(3, 128)
+    assert opened.reference == "the unsplit model in ONNX Runtime"
+    found = opened.run_original({"x0": sample})["x2"]
+    assert np.array_equal(found, runtime_outputs(path, x0=sample)[0])
+
+
+def test_a_large_model_behind_links_is_split_and_runs(tmp_path):
+    """As the Hub's cache and the dashboard keep their files."""
+    weights = {f"w{n}": noise(2400, 2400, seed=n) / 49 for n in range(3)}
+    for name in ("real", "linked"):
+        (tmp_path / name).mkdir()
+    real = tmp_path / "real/model.onnx"
+    onnx.save_model(chain(3, 2400, **weights), real, save_as_external_data=True, location="w")
+    for name in ("model.onnx", "w"):
+        (tmp_path / "linked" / name).symlink_to(real.with_name(name))
+    model, sample = partitioner.load(tmp_path / "linked/model.onnx"), noise(2, 2400)
+    manifest, outputs = split_and_run(model, Plan.balanced(model, 3), sample, tmp_path)
+    assert_close(outputs, runtime_outputs(real, x0=sample))
+    for number, stage in enumerate(manifest["stages"], 1):
+        assert list(stage["companions"]) == [f"stage_{number}.onnx.data"]
+        assert stage["options"] == {}
+
+
+def test_a_model_is_run_and_cut_in_less_memory_than_its_weights(tmp_path):
+    path, model, size = tmp_path / "model.onnx", chain(6, 4096), 4 * 4096**2
+    for n in range(6):
+        tensor = model.graph.initializer.add(name=f"w{n}", dims=(4096, 4096), data_type=1)
+        place(tensor, weights_file(path).name, n * size, size)
+    path.write_bytes(model.SerializeToString())
+    with weights_file(path).open("wb") as zeros:
+        zeros.truncate(6 * size)
+    graph = partitioner.load(path).graph
+    stages = dict.fromkeys(wire(graph, Plan.balanced(graph, 6))[:1], tmp_path)
+    trial = Trial({"x0": noise(1, 4096)}, tmp_path / "trial.npz", ("x1", "x6"))
+    task = Task(export_stages, Source(path, path.name), stages, [trial], {})
+    cut = call(Progress(), "Cutting", task, memory_bytes=5 * size)
+    assert cut["entries"][0]["bytes"] > size
+    assert trial.expected("x6").shape == (1, 4096)
