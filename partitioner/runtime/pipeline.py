@@ -11,22 +11,31 @@ from .inputs import match_inputs
 
 
 class Pipeline:
-    def __init__(self, folder: Path, engine_class: Callable[[str], Any]) -> None:
+    def __init__(
+        self, folder: Path, engine_class: Callable[[str], Any], is_lazy: bool = False
+    ) -> None:
+        self._folder, self._engine_class = folder, engine_class
         self.manifest = json.loads((folder / "manifest.json").read_bytes())
         self.files = [folder / "manifest.json"]
         for stage in self.manifest["stages"]:
             self.files += [folder / name for name in (stage["file"], *stage["companions"])]
         if "tokenizer" in self.manifest:
             self.files.append(folder / self.manifest["tokenizer"]["file"])
-        self._engines = [
-            engine_class(stage["engine"])(folder / stage["file"], stage["options"])
-            for stage in self.manifest["stages"]
-        ]
+        self._engines: dict[int, Any] = {}
+        for index in () if is_lazy else range(len(self.manifest["stages"])):
+            self.engine(index)
+
+    def engine(self, index: int) -> Any:
+        if index not in self._engines:
+            stage = self.manifest["stages"][index]
+            load = self._engine_class(stage["engine"])
+            self._engines[index] = load(self._folder / stage["file"], stage["options"])
+        return self._engines[index]
 
     def run_stage(self, index: int, values: Feeds) -> None:
         """Add one stage's outputs to `values`, which holds tensors by id."""
         stage = self.manifest["stages"][index]
-        values.update(call_stage(self._engines[index], stage, self.manifest["tensors"], values))
+        values.update(call_stage(self.engine(index), stage, self.manifest["tensors"], values))
 
     def __call__(self, arrays: Mapping[str, Any]) -> Feeds:
         return self.run(match_inputs(self.manifest["inputs"], arrays))
@@ -34,7 +43,7 @@ class Pipeline:
     def run(self, feeds: Feeds) -> Feeds:
         """The outputs by name, from the inputs by id."""
         values = dict(feeds)
-        for index in range(len(self._engines)):
+        for index in range(len(self.manifest["stages"])):
             try:
                 self.run_stage(index, values)
             except Exception as error:  # each runtime has classes of its own

@@ -11,7 +11,7 @@ from partitioner.graph.fitting import FedPort
 from partitioner.plan import runtimes
 from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
-from partitioner.runtime.answers import answer, class_scores
+from partitioner.runtime.answers import class_scores
 from partitioner.runtime.arrays import Feeds, storable
 from partitioner.runtime.feeding import Request
 
@@ -39,20 +39,19 @@ class Exam:
     labels: Any
     basis: str
 
-    def top_answers(self, progress: Progress, port: FedPort, run: Callable[[Feeds], Any]) -> Any:
-        """`run` gives the model's first output, which `port` describes."""
-        count, done = len(self.labels), 0
-
-        def top(feeds: Feeds) -> Feeds:
-            nonlocal done
-            progress.check()
-            progress.update(done / count, f"Scoring {count:,} labelled samples")
-            output = storable(run(feeds))
-            done += len(output)
+    def top_answers(
+        self, progress: Progress, port: FedPort, run: Callable[[Iterator[Feeds]], Iterator[Any]]
+    ) -> Any:
+        """`run` gives the model's first output, which `port` describes, for each batch."""
+        count, tops = len(self.labels), []
+        for output in map(storable, run(feeds for feeds, _, _ in self.request.batches())):
             scores = class_scores(port, output, len(output))
-            return {"top": (output if scores is None else scores).argmax(axis=-1)}
-
-        return answer(self.request, top)["top"].reshape(self.labels.shape)
+            tops.append((output if scores is None else scores).argmax(axis=-1))
+            progress.check()
+            done = min(1, len(tops) * len(output) / count)
+            progress.update(done, f"Scoring {count:,} labelled samples")
+        # The last batch may have been filled up.
+        return np.concatenate(tops)[:count].reshape(self.labels.shape)
 
 
 def compare_answers(unsplit: Any, split: Any, exam: Exam | None = None) -> Accuracy:

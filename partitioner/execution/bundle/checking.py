@@ -1,6 +1,6 @@
 """Compares saved stages with the unsplit model, in a child process that has never seen it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ import numpy as np
 from partitioner.errors import summarise
 from partitioner.execution.bundle.accuracy import Accuracy, Exam, compare_answers
 from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, Comparison, compare, worst
-from partitioner.execution.bundle.inference import run_stages
 from partitioner.execution.bundle.manifest import SAMPLE_NAME
 from partitioner.execution.bundle.trials import Trial
+from partitioner.execution.bundle.turns import PipelineInTurns
 from partitioner.execution.bundle.verification import ComparedTensor
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds, save_arrays, storable
@@ -31,6 +31,7 @@ def check_bundle(
     exam: tuple[Exam, Path] | None,
     examples: Sequence[Feeds],
     modules: Sequence[str],
+    frugal: Collection[str],
 ) -> tuple[list[ComparedTensor], Accuracy | None, str | None]:
     """Chain the saved stages, and compare every tensor that leaves one.
 
@@ -39,19 +40,19 @@ def check_bundle(
     unsplit model's answers. The last result says why none of the `examples` could be saved.
     """
     progress.update(0, "Loading the saved stages in a fresh process")
-    shipped = Pipeline(folder, partial(engine_class, modules=modules))
-    compared = Pipeline(twins, engine_class) if twins else shipped
+    shipped = PipelineInTurns(folder, partial(engine_class, modules=modules), frugal)
+    compared = PipelineInTurns(twins, engine_class, frugal, list(tolerances)) if twins else shipped
     stages = zip(tolerances, compared.manifest["stages"], strict=True)
     stage_of = {key: index for index, stage in stages for key in stage["outputs"]}
     results: dict[str, list[Comparison]] = {key: [] for key in stage_of}
     outputs = [port["id"] for port in shipped.manifest["outputs"]]
     varied, accuracy = set(), None
-    for number, trial in enumerate(trials):
-        progress.update(0.3 + 0.2 * number / len(trials), "Comparing with the unsplit model")
-        feeds = {**trial.feeds, **{key: trial.expected(key) for key in drawn}}
-        values = run_stages(compared, feeds, list(tolerances))
-        for key, stage in stage_of.items():
-            expected, actual = trial.expected(key), storable(values[key])
+    batches = [{**trial.feeds, **{key: trial.expected(key) for key in drawn}} for trial in trials]
+    for done, (stage, number, values) in enumerate(compared.stage_by_stage(batches), 1):
+        share = done / (len(trials) * len(tolerances))
+        progress.update(0.5 * share, f"Comparing stage {stage + 1} with the unsplit model")
+        for key in (key for key in stage_of if stage_of[key] == stage):
+            expected, actual = trials[number].expected(key), storable(values[key])
             results[key].append(compare(expected, actual, tolerances[stage], is_real))
             if _varies(expected):
                 varied.add(key)
@@ -60,13 +61,12 @@ def check_bundle(
             if is_answer and has_classes and tolerances[stage] > FLOAT32_TOLERANCE:
                 accuracy = compare_answers(expected.argmax(axis=-1), actual.argmax(axis=-1))
     if twins:
-        run_stages(shipped, trials[-1].feeds)
+        compared.unload()
+        next(shipped.answers([trials[-1].feeds], outputs[0]))
     if exam:
         port = shipped.manifest["outputs"][0]
         with progress.span(0.5, 1):
-            answers = exam[0].top_answers(
-                progress, port, lambda feeds: run_stages(shipped, feeds)[port["id"]]
-            )
+            answers = exam[0].top_answers(progress, port, partial(shipped.answers, key=port["id"]))
         accuracy = compare_answers(np.load(exam[1]), answers, exam[0])
     tensors: list[ComparedTensor] = [
         {

@@ -1,10 +1,10 @@
 """Cuts a model and writes its stage files. This runs in a child process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
-from typing import cast
+from typing import Any, Protocol, TypedDict, cast, runtime_checkable
 
 import numpy as np
 
@@ -25,6 +25,22 @@ from partitioner.runtime.arrays import Feeds
 from partitioner.targets.exported import Batch, Exported
 
 
+class Cut(TypedDict):
+    """Each stage's entry and notes. `reference` is what the trials ran, and `frugal` names the
+    files that may be verified with that option."""
+
+    entries: list[StageEntry]
+    notes: list[list[str]]
+    reference: str
+    frugal: list[str]
+
+
+@runtime_checkable
+class _Releasing(Protocol):
+    def release(self) -> None:
+        """Drop what running the unsplit model has loaded."""
+
+
 def export_stages(
     progress: Progress,
     source: Source,
@@ -32,11 +48,11 @@ def export_stages(
     trials: Sequence[Trial],
     calibration: Feeds,
     exam: tuple[Exam, FedPort, Path] | None = None,
-) -> tuple[list[StageEntry], list[list[str]], str]:
+) -> Cut:
     """Write each stage into its folder, and for each trial what the unsplit model gives.
 
     `exam` comes with the output that answers it, and the file for the unsplit model's answers.
-    Returns each stage's entry and notes, and what the trials ran.
+    The unsplit model runs first, so that it is never in memory together with a stage.
     """
     progress.update(0, "Opening the model")
     model = open_model(source)
@@ -45,16 +61,32 @@ def export_stages(
     unknown = [tensor for tensor in needed if tensor not in calibration]
     with _running_unsplit():
         seen = {**calibration, **(model.evaluate(calibration, unknown) if unknown else {})}
-    entries, notes = [], []
+    with progress.span(0.15, 0.4):
+        _record_unsplit(progress, model, trials, exam)
+    cut = Cut(entries=[], notes=[], reference=model.reference if trials else "", frugal=[])
+    if isinstance(model, _Releasing):
+        model.release()
     for done, (stage, folder) in enumerate(stages.items()):
         message = f"Writing stage {stage.index + 1} for {runtimes.get(stage.runtime).label}"
-        progress.update(0.15 + 0.75 * done / len(stages), message)
+        progress.update(0.4 + 0.6 * done / len(stages), message)
         ranges = [seen[tensor] for tensor in stage.inputs] if stage in sampled else []
-        exported = _export(model, stage, folder / f"stage_{stage.index + 1}", ranges)
-        notes.append([f"Stage {stage.index + 1}: {note}" for note in exported.notes])
-        entries.append(_describe(stage, exported))
+        stem = folder / f"stage_{stage.index + 1}"
+        exported, runs_frugally = _export(model, stage, stem, ranges)
+        cut["notes"].append([f"Stage {stage.index + 1}: {note}" for note in exported.notes])
+        cut["entries"].append(_describe(stage, exported))
+        if runs_frugally:
+            cut["frugal"].append(exported.path.name)
+    return cut
+
+
+def _record_unsplit(
+    progress: Progress,
+    model: OpenModel,
+    trials: Sequence[Trial],
+    exam: tuple[Exam, FedPort, Path] | None,
+) -> None:
     for trial in trials:
-        progress.update(0.9, "Running the unsplit model")
+        progress.update(0, "Running the unsplit model")
         try:
             trial.save(_expected(model, trial))
         except StagecutError:
@@ -62,12 +94,13 @@ def export_stages(
                 raise
     if exam:
         questions, port, path = exam
-        with progress.span(0.9, 1), _running_unsplit():
-            answers = questions.top_answers(
-                progress, port, lambda feeds: model.run_original(feeds)[port["id"]]
-            )
+
+        def run(batches: Iterator[Feeds]) -> Iterator[Any]:
+            return (model.run_original(feeds)[port["id"]] for feeds in batches)
+
+        with _running_unsplit():
+            answers = questions.top_answers(progress, port, run)
         np.save(path, answers)
-    return entries, notes, model.reference if trials else ""
 
 
 def _expected(model: OpenModel, trial: Trial) -> Feeds:
@@ -98,12 +131,15 @@ def _describe(stage: WiredStage, exported: Exported) -> StageEntry:
     }
 
 
-def _export(model: OpenModel, stage: WiredStage, stem: Path, calibration: Batch) -> Exported:
+def _export(
+    model: OpenModel, stage: WiredStage, stem: Path, calibration: Batch
+) -> tuple[Exported, bool]:
     runtime, piece = runtimes.get(stage.runtime), model.cut(stage)
     what = f"Stage {stage.index + 1} could not be written for {runtime.label}"
     remedy = "Choose another target for it, or move the split."
     with failing_as("conversion_failed", what, remedy, stage.index, (OSError,)):
-        return cast(Exported, runtime.export(piece, stem, runtime, calibration))
+        exported = runtime.export(piece, stem, runtime, calibration)
+    return exported, piece.runs_frugally and runtime.precision == "float32"
 
 
 def _running_unsplit() -> AbstractContextManager[None]:

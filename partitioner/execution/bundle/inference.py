@@ -1,6 +1,6 @@
 """Runs saved bundles. This runs in child processes that have never seen the unsplit model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from partitioner.errors import StagecutError, is_disk_full, is_out_of_memory, summarise
@@ -10,12 +10,11 @@ from partitioner.runtime.framing import PeerGoneError
 from partitioner.runtime.pipeline import Pipeline
 
 
-def run_stages(pipeline: Pipeline, feeds: Feeds, indices: Sequence[int] = ()) -> Feeds:
-    """`indices` are the stages' places in the plan, where some are left out."""
+def run_stages(pipeline: Pipeline, feeds: Feeds) -> Feeds:
     values = dict(feeds)
-    for position, stage in enumerate(pipeline.manifest["stages"]):
-        with blaming(indices[position] if indices else position, stage["target"]):
-            pipeline.run_stage(position, values)
+    for index, stage in enumerate(pipeline.manifest["stages"]):
+        with blaming(index, stage["target"]):
+            pipeline.run_stage(index, values)
     return values
 
 

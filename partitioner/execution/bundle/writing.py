@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import cast
 
+from partitioner import limits
 from partitioner.execution.bundle import noise
 from partitioner.execution.bundle.accuracy import Exam, lossy_choices
 from partitioner.execution.bundle.checking import check_bundle
@@ -29,6 +30,7 @@ from partitioner.execution.workload import Workload
 from partitioner.graph.fitting import describe_inputs, describe_outputs
 from partitioner.graph.graph import Graph
 from partitioner.graph.indivisible import indivisible_note
+from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import WiredStage, wire
 from partitioner.progress import Progress
@@ -46,9 +48,10 @@ def write_unverified(work: Workload, plan: Plan) -> tuple[Path, Wiring]:
     graph, folder = work.model.graph, work.new_folder()
     stages = wire(graph, plan)
     require_supported(graph, stages)
+    _require_space(graph, stages, folder)
     task = Task(export_stages, work.model.source, dict.fromkeys(stages, folder), [], work.feeds)
-    entries, _, _ = call(work.progress, "Cutting", task.using(*graph.traits.frameworks))
-    return folder, _wiring(graph, stages, entries)
+    cut = call(work.progress, "Cutting", task.using(*graph.traits.frameworks))
+    return folder, _wiring(graph, stages, cut["entries"])
 
 
 def write_bundle(
@@ -70,6 +73,7 @@ def write_bundle(
     """
     graph, source = model.graph, model.source
     stages = wire(graph, plan)
+    _require_space(graph, stages, folder)
     compared = noise.without_noise(graph, stages)
     twins = [stage for stage in compared if stage not in stages]
     drawn = noise.drawn_tensors(graph)
@@ -86,7 +90,8 @@ def write_bundle(
             asked = (exam, describe_outputs(graph)[0], answers) if exam else None
             cutting = Task(export_stages, source, places, trials, calibration, asked)
             cutting.using(*graph.traits.frameworks)
-            entries, stage_notes, reference = call(progress, "Cutting", cutting)
+            cut = call(progress, "Cutting", cutting)
+        entries = cut["entries"]
         wiring = _wiring(graph, stages, entries[: len(stages)])
         write_manifest(folder, wiring)
         if drawn:
@@ -109,15 +114,16 @@ def write_bundle(
                 exam=(exam, answers) if exam else None,
                 examples=examples,
                 modules=source.modules,
+                frugal=cut["frugal"],
             ).using(*engines_of(wiring))
             tensors, accuracy, example_failure = call(progress, "Verifying", checking)
-    verification = conclude(graph, tensors, tolerances[-1], reference, kind)
+    verification = conclude(graph, tensors, tolerances[-1], cut["reference"], kind)
     if accuracy:
         verification["accuracy"] = {**accuracy, "lossy": list(lossy_choices(stages))}
     if len(accepted) < len(trials):
         verification["notes"].append(_FIXED_BATCH)
     require_passed(graph, stages, verification)
-    notes = list(chain(*stage_notes[: len(stages)]))
+    notes = list(chain(*cut["notes"][: len(stages)]))
     if len(stages) > 1 and (note := indivisible_note(graph)):
         notes.append(note)
     if example_failure:
@@ -128,6 +134,14 @@ def write_bundle(
     for note in (*notes, *verification["notes"]):
         progress.notice(note)
     return cast(Manifest, {**wiring, "notes": notes, "verification": verification, "files": {}})
+
+
+def _require_space(graph: Graph, stages: Sequence[WiredStage], folder: Path) -> None:
+    size = 0.0
+    for stage in stages:
+        weights = {weight for key in stage.nodes for weight in graph.by_id[key].weights}
+        size += sum(w.nbytes for w in weights) * runtimes.get(stage.runtime).weight_scale
+    limits.require_space(folder, int(size), "Writing the stages")
 
 
 def _wiring(graph: Graph, stages: list[WiredStage], entries: list[StageEntry]) -> Wiring:
