@@ -12,6 +12,7 @@ NAMES = (
     "planner",
     "training",
     "importing",
+    "memory",
     "studio",
     "serving",
     "federated",
