@@ -1,5 +1,6 @@
-"""A TFLite file as objects."""
+"""A TFLite file as objects, whose weights are views of the mapped file."""
 
+import mmap
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,8 +20,9 @@ MALFORMED = (struct.error, IndexError, ValueError, TypeError, AttributeError, Ov
 
 def read_flatbuffer(path: Path, name: str) -> tuple[Any, list[str]]:
     """The model, and the tables in which it has more than the installed schema knows."""
-    content = path.read_bytes()
     try:
+        with path.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         root = schema.Model.GetRootAs(content, 0)
         limits.check_node_count(root.Subgraphs(0).OperatorsLength() % (len(content) + 1))
         model = schema.ModelT.InitFromObj(root)
@@ -30,7 +32,7 @@ def read_flatbuffer(path: Path, name: str) -> tuple[Any, list[str]]:
         raise damaged(name, "a TFLite model", error) from None
 
 
-def _take_in_appended_data(model: Any, content: bytes) -> None:
+def _take_in_appended_data(model: Any, content: mmap.mmap) -> None:
     """Large models keep their weights and custom options behind the flatbuffer."""
     for buffer in model.buffers or ():
         if buffer.offset > 1:

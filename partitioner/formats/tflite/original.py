@@ -1,25 +1,23 @@
-"""Runs the user's own file. Nothing that writes or runs a stage takes part."""
+"""Runs the user's own file. Nothing that writes a stage takes part."""
 
-import functools
 from pathlib import Path
 from typing import Any
-
-from ai_edge_litert.interpreter import Interpreter
 
 from partitioner.formats.base import Arrays
 from partitioner.formats.tflite.flatbuffer import text
 from partitioner.formats.tflite.subgraph import Subgraph
+from partitioner.runtime.engines.litert import ByShapes, open_interpreter
 
 
 class Original:
-    def __init__(self, path: Path, graph: Subgraph) -> None:
-        self._path, self._graph = path, graph
+    def __init__(self, path: Path, graph: Subgraph, in_place: bool) -> None:
+        self._path, self._graph, self._in_place = path, graph, in_place
         # As in a stage's engine, each set of shapes has its own interpreter, and so its own state.
-        self._for_shapes = functools.lru_cache(maxsize=4)(self._prepare)
+        self.interpreters = ByShapes(path)
 
     def __call__(self, feeds: Arrays) -> Arrays:
         graph = self._graph
-        interpreter = self._for_shapes(*(feeds[key].shape for key in graph.inputs))
+        interpreter = self.interpreters.get([feeds[key] for key in graph.inputs], self._prepare)
         if graph.number == 0 or graph.signature is None:
             for key in graph.inputs:
                 interpreter.set_tensor(graph.index[key], feeds[key])
@@ -32,7 +30,7 @@ class Original:
         }
 
     def _prepare(self, *shapes: tuple[int, ...]) -> Any:
-        interpreter = Interpreter(str(self._path))
+        interpreter = open_interpreter(self._path, self._in_place)
         if self._graph.number == 0:
             for detail, shape in zip(interpreter.get_input_details(), shapes, strict=True):
                 if tuple(detail["shape"]) != shape:

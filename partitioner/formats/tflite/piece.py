@@ -1,6 +1,7 @@
 """A stage as a TFLite file, with all that the model says of itself and that holds for the stage."""
 
-import io
+import os
+import shutil
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from partitioner.formats.base import Piece
 from partitioner.formats.tflite import task_metadata
 from partitioner.formats.tflite.fields import indices
 from partitioner.formats.tflite.flatbuffer import MALFORMED, text
+from partitioner.formats.tflite.packing import BUFFER_LOCATION, add_metadata, write_model
 from partitioner.formats.tflite.subgraph import Subgraph
 from partitioner.formats.tflite.task_metadata import Side
 from partitioner.formats.tflite.writing import PartWriter
@@ -21,18 +23,21 @@ from partitioner.graph.naming import NamePool
 # These list the whole model's operators or tensors by position. The entry `debug_metadata` does
 # not: operators point into it, so it stays valid.
 _BY_POSITION = (b"model_control_dependencies", b"OfflineMemoryAllocation")
-# It says that the weights lie behind the flatbuffer, and a stage's lie within it.
-_BUFFER_LOCATION = b"buffer_location"
 
 
 @dataclass(frozen=True)
 class TflitePiece(Piece):
-    content: bytes
+    """`associated` is the model's file, if a zip archive of labels and vocabularies ends it."""
+
+    model: Any
+    associated: Path | None
     notes: tuple[str, ...] = ()
 
     def save(self, stem: Path) -> Path:
         path = stem.with_suffix(".tflite")
-        path.write_bytes(self.content)
+        write_model(self.model, path)
+        if self.associated:
+            _append_files(self.associated, path)
         return path
 
 
@@ -53,12 +58,11 @@ def write_piece(
         )
     sides = _side(graph, inputs, graph.native.inputs), _side(graph, outputs, graph.native.outputs)
     notes = _carry_metadata(graph, writer, *sides)
-    content = writer.content()
-    try:
-        content = _with_associated_files(content, path)
-    except ZIP_FAULTS:
+    associated = path if zipfile.is_zipfile(path) else None
+    if associated and not _has_sound_files(path):
+        associated = None
         notes.append("the files that are appended to the model are left out, as they are corrupt.")
-    return TflitePiece(content, tuple(notes))
+    return TflitePiece(writer.part, associated, tuple(notes))
 
 
 def _signature_names(tensors: Sequence[str], original: dict[str, list[str]]) -> list[list[str]]:
@@ -82,27 +86,34 @@ def _carry_metadata(graph: Subgraph, writer: PartWriter, inputs: Side, outputs: 
         left_out = f"the metadata '{text(entry.name)}' is left out"
         if entry.name in _BY_POSITION:
             notes.append(f"{left_out}, as it holds only for the whole model.")
-        elif entry.name != _BUFFER_LOCATION:
+        elif entry.name != BUFFER_LOCATION:
             try:
                 data = graph.model.buffers[entry.buffer].data
                 content = b"" if data is None else data.tobytes()
                 if entry.name == task_metadata.NAME:
                     content = task_metadata.for_stage(content, graph.number, inputs, outputs)
-                writer.add_metadata(entry.name, content)
+                add_metadata(writer.part, entry.name, content)
             except MALFORMED:
                 notes.append(f"{left_out}, as it cannot be read.")
     return notes
 
 
-def _with_associated_files(content: bytes, path: Path) -> bytes:
-    """Labels and vocabularies follow the flatbuffer as a zip archive."""
-    if not zipfile.is_zipfile(path):
-        return content
-    result = io.BytesIO(content)
-    result.seek(0, io.SEEK_END)
-    with zipfile.ZipFile(path) as source, zipfile.ZipFile(result, "w") as copy:
-        check_expansion(source, path.stat().st_size, path.name, limits.most_model_bytes())
-        for member in source.infolist():
-            # Apps read them in place, so they are not compressed.
-            copy.writestr(zipfile.ZipInfo(member.filename), source.read(member))
-    return result.getvalue()
+def _has_sound_files(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_expansion(archive, path.stat().st_size, path.name, limits.most_model_bytes())
+            return archive.testzip() is None
+    except ZIP_FAULTS:
+        return False
+
+
+def _append_files(origin: Path, path: Path) -> None:
+    with zipfile.ZipFile(origin) as source, path.open("r+b") as file:
+        file.seek(0, os.SEEK_END)
+        with zipfile.ZipFile(file, "w") as copy:
+            for member in source.infolist():
+                # Apps read them in place, so they are not compressed.
+                entry = zipfile.ZipInfo(member.filename)
+                entry.file_size = member.file_size
+                with source.open(member) as packed, copy.open(entry, "w") as stored:
+                    shutil.copyfileobj(packed, stored)

@@ -2,8 +2,8 @@
 
 import math
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,15 +24,18 @@ from partitioner.formats.tflite import described, flatbuffer
 from partitioner.formats.tflite.fields import indices
 from partitioner.formats.tflite.original import Original
 from partitioner.formats.tflite.piece import TflitePiece, write_piece
+from partitioner.formats.tflite.rewritten import Rewritten
 from partitioner.formats.tflite.subgraph import Subgraph
 from partitioner.graph.graph import Blocker, Graph, Node, Port, Tensor, Weight
 from partitioner.graph.stored import Attributes
 from partitioner.plan.wiring import WiredStage
-from partitioner.runtime.engines.litert import LiteRtEngine
+from partitioner.runtime.engines.litert import is_large
 from partitioner.wording import name_some
 
 _SHARED_STATE = {"CALL_ONCE", "VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE", "HASHTABLE"}
 _RANDOM = {"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
+# With any other type the built-in kernels round otherwise than XNNPACK, which runs the stages.
+_PLAIN_TYPES = {"float32", "int32", "int64", "bool"}
 _NO_KERNEL = re.compile("unresolved custom op|Select TensorFlow op")
 
 Value = TypeVar("Value")
@@ -49,7 +52,12 @@ class TfliteModel:
             tensors = self._read_graph()
         except flatbuffer.MALFORMED as error:
             raise damaged(source.name, "a TFLite model", error) from None
-        self._start_afresh()
+        stated = [tensor for graph in self._model.subgraphs for tensor in graph.tensors or ()]
+        self._is_large = is_large(source.path)
+        self._in_place = self._is_large and set(map(flatbuffer.dtype_name, stated)) <= _PLAIN_TYPES
+        # The two ways to run the whole model each copy its weights, unless they run in place.
+        self._takes_turns = self._is_large and not any(tensor.isVariable for tensor in stated)
+        self.release()
         ports = self._operators.inputs
         shapes = self._by_tensor(source.input_shapes)
         samples = source.samples and self._by_tensor(source.samples)
@@ -68,7 +76,7 @@ class TfliteModel:
             tensors |= {key: replace(tensors[key], example=None) for key in visible}
             if not blockers and probe.examples.complete:
                 tensors = probe.complete(tensors, visible, self.evaluate, must_run=True)
-        self._start_afresh()
+        self.release()
         nodes = self._operators.nodes(tensors, _flops)
         self.graph = Graph(
             source.name,
@@ -84,10 +92,10 @@ class TfliteModel:
             guessed=probe.examples.guessed,
         )
 
-    def _start_afresh(self) -> None:
-        """Forget the recurrent state that earlier runs have left."""
-        self._original = Original(self._path, self._main)
-        self._engines: dict[tuple[str, ...], LiteRtEngine] = {}
+    def release(self) -> None:
+        """Drop the interpreters, and with them the recurrent state that earlier runs have left."""
+        self._original = Original(self._path, self._main, self._in_place)
+        self._rewritten: Rewritten | None = None
 
     def _by_tensor(self, given: Mapping[str, Value]) -> dict[str, Value]:
         """Inputs may also go by their names in the signature. A tensor's own name comes first."""
@@ -194,7 +202,7 @@ class TfliteModel:
 
     def _unrunnable(self, is_resized: bool) -> list[Blocker]:
         try:
-            self._engine(self._main.outputs).check()
+            self._check_kernels()
         except (RuntimeError, *flatbuffer.MALFORMED) as error:
             # The file gives 1 for each open size, which its own operators may refuse.
             if is_resized and isinstance(error, RuntimeError) and not _NO_KERNEL.search(str(error)):
@@ -208,21 +216,27 @@ class TfliteModel:
             return [Blocker("runtime_refused", detail, nodes)]
         return []
 
-    def _engine(self, tensors: Sequence[str]) -> LiteRtEngine:
-        """Kept from call to call, as a model with recurrent state expects."""
-        if tuple(tensors) not in self._engines:
-            main = self._main
-            writer = main.writer(main.native.operators or (), main.inputs, tensors)
-            path = TflitePiece(writer.content()).save(Path(tempfile.mkdtemp()) / "whole")
-            self._engines = {tuple(tensors): LiteRtEngine(path, {})}
-        return self._engines[tuple(tensors)]
+    def _check_kernels(self) -> None:
+        """A large model is first tried without its weights, and so without XNNPACK."""
+        main = self._main
+        if self._is_large:
+            with suppress(RuntimeError):
+                return Rewritten(main, main.outputs, in_place=True, hollow=True).check()
+        return Rewritten(main, main.outputs, self._in_place).check()
 
     def run_original(self, feeds: Arrays) -> Arrays:
+        if self._takes_turns and self._rewritten:
+            self._rewritten.engine.interpreters.clear()
         return self._original(feeds)
 
     def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
-        results = self._engine(tensors)([feeds[key] for key in self._main.inputs])
-        return dict(zip(tensors, results, strict=True))
+        if self._takes_turns:
+            self._original.interpreters.clear()
+        # It is kept from call to call, as a model with recurrent state expects.
+        if self._rewritten is None or self._rewritten.tensors != tuple(tensors):
+            self._rewritten = None
+            self._rewritten = Rewritten(self._main, tensors, self._in_place)
+        return self._rewritten(feeds)
 
     def cut(self, stage: WiredStage) -> TflitePiece:
         natives = [operator.native for operator in self._operators.operators_of(stage.nodes)]

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from partitioner.formats.tflite.fields import Kind, indices, renumbered
-from partitioner.formats.tflite.packing import AlignedBuilder
 
 
 class PartWriter:
@@ -40,11 +38,6 @@ class PartWriter:
         listed = [self._shared("buffer", index) for index in indices(model.metadataBuffer)]
         self.part.metadataBuffer = listed or None
 
-    def add_metadata(self, name: bytes, content: bytes) -> None:
-        entry = schema.MetadataT(name, len(self.part.buffers))
-        self.part.buffers.append(schema.BufferT(np.frombuffer(content, np.uint8)))
-        self.part.metadata = [*(self.part.metadata or ()), entry]
-
     def add_signature(
         self, key: bytes, inputs: Sequence[Sequence[str]], outputs: Sequence[Sequence[str]]
     ) -> None:
@@ -59,11 +52,6 @@ class PartWriter:
         graph = self.part.subgraphs[0]
         sides = mapped(inputs, graph.inputs), mapped(outputs, graph.outputs)
         self.part.signatureDefs = [schema.SignatureDefT(*sides, key, 0)]
-
-    def content(self) -> bytes:
-        builder = AlignedBuilder(1024)
-        builder.Finish(self.part.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
 
     def _add_subgraph(
         self, origin: Any, operators: Sequence[Any], inputs: Any, outputs: Any

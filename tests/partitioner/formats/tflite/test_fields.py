@@ -8,6 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from partitioner.formats.tflite.fields import REFERENCES
 from partitioner.formats.tflite.flatbuffer import op_name, read_flatbuffer
+from partitioner.formats.tflite.packing import write_model
 from partitioner.formats.tflite.writing import PartWriter
 from tests.support.models import noise, open_here, refusal
 from tests.support.tflite import Draft, chain, oracle, pipeline, stage_files, unpacked
@@ -88,8 +89,8 @@ def last_operator_alone(draft, folder):
     """Written without being run, since LiteRT has no kernel for some of these."""
     model, _ = read_flatbuffer(draft.save(folder), "model")
     last = model.subgraphs[0].operators[-1]
-    content = PartWriter(model, 0, [last], last.inputs[:1], last.outputs).content()
-    return schema.ModelT.InitFromPackedBuf(content)
+    write_model(PartWriter(model, 0, [last], last.inputs[:1], last.outputs).part, folder / "part")
+    return unpacked(folder / "part")
 
 
 def test_scales_and_zero_points_over_several_axes_are_renumbered(tmp_path):

@@ -6,20 +6,19 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from partitioner.formats.tflite.writing import PartWriter
+from partitioner.formats.tflite import rewritten
+from partitioner.formats.tflite.packing import write_model
 from partitioner.graph.indivisible import indivisible_note
 from tests.support.models import assert_close, noise, open_here, refusal
 from tests.support.tflite import Draft, chain, converted, oracle, pipeline, traced
 
 
 def test_a_fault_in_the_writer_does_not_reach_the_reference(tmp_path, monkeypatch):
-    content = PartWriter.content
+    def faulty(model, *rest):
+        model.operatorCodes = [schema.OperatorCodeT(schema.BuiltinOperator.TANH)] * 2
+        write_model(model, *rest)
 
-    def faulty(writer):
-        writer.part.operatorCodes = [schema.OperatorCodeT(schema.BuiltinOperator.TANH)] * 2
-        return content(writer)
-
-    monkeypatch.setattr(PartWriter, "content", faulty)
+    monkeypatch.setattr(rewritten, "write_model", faulty)
     opened, feeds = open_here(chain("ABS", "NEG").save(tmp_path)), {"x": noise(1, 4)}
     assert_close(opened.evaluate(feeds, ["neg"])["neg"], np.tanh(np.tanh(feeds["x"])))
     assert_close(opened.run_original(feeds)["neg"], -np.abs(feeds["x"]))
