@@ -1,9 +1,7 @@
 """Django's handler of HTTP, fitted for large uploads and slow clients."""
 
 import asyncio
-import contextlib
 import io
-import tempfile
 from collections.abc import AsyncIterator
 from typing import IO, Any
 
@@ -17,13 +15,16 @@ from django.http import HttpResponseBase, JsonResponse
 from partitioner import limits
 from partitioner.errors import StagecutError, disk_full, is_disk_full
 from partitioner.wording import byte_size
+from webapp.spool import Spool, spare_bytes
 
 
 class Handler(ASGIHandler):
     async def handle(self, scope: Any, receive: Any, send: Any) -> None:
         """Django stores a whole body before any view sees it, so a body is refused here."""
+        headers = dict(scope["headers"])
         try:
-            _require_size(int(dict(scope["headers"]).get(b"content-length", 0)))
+            _require_size(size := int(headers.get(b"content-length", 0)))
+            await _require_space(size, receive, is_sending=b"expect" not in headers)
             await super().handle(scope, receive, send)
         except _RefusedError as refusal:
             await self.send_response(refusal.response, send)
@@ -32,21 +33,18 @@ class Handler(ASGIHandler):
         """Django would spool it in the system's temporary folder, which is often small."""
         chunks = _chunks(receive)
         try:
-            return await _spool(chunks)
+            return io.BufferedReader(await _spool(chunks))
         except OSError as error:
             if not is_disk_full(error):
                 raise
-        # A browser that is cut off while it sends shows a network error, and not the answer.
-        async for _ in chunks:
-            pass
+        await _discard(chunks)
         raise _RefusedError(507, disk_full())
 
-    def create_request(self, scope: Any, body_file: IO[bytes]) -> Any:
+    def create_request(self, scope: Any, body_file: Any) -> Any:
         """A body that came in chunks states no length, and the parsers take that for no body."""
         request, error_response = super().create_request(scope, body_file)
         if request is not None:
-            request.META["CONTENT_LENGTH"] = str(body_file.seek(0, io.SEEK_END))
-            body_file.seek(0)
+            request.META["CONTENT_LENGTH"] = str(body_file.raw.size)
         return request, error_response
 
     async def send_response(self, response: HttpResponseBase, send: Any) -> None:
@@ -70,6 +68,24 @@ def _require_size(size: int) -> None:
         raise _RefusedError(413, StagecutError("limit_exceeded", detail))
 
 
+async def _require_space(size: int, receive: Any, *, is_sending: bool) -> None:
+    """A small request must get through on a full disk, as it may delete something."""
+    if size <= settings.FILE_UPLOAD_MAX_MEMORY_SIZE:
+        return
+    try:
+        limits.require_space(settings.DATA_DIR, size + spare_bytes(size), "The upload")
+    except StagecutError as error:
+        if is_sending:
+            await _discard(_chunks(receive))
+        raise _RefusedError(507, error) from None
+
+
+async def _discard(chunks: AsyncIterator[bytes]) -> None:
+    """A browser that is cut off while it sends shows a network error, and not the answer."""
+    async for _ in chunks:
+        pass
+
+
 async def _chunks(receive: Any) -> AsyncIterator[bytes]:
     size, more = 0, True
     while more:
@@ -82,20 +98,17 @@ async def _chunks(receive: Any) -> AsyncIterator[bytes]:
         yield chunk
 
 
-async def _spool(chunks: AsyncIterator[bytes]) -> IO[bytes]:
-    in_memory, folder = settings.FILE_UPLOAD_MAX_MEMORY_SIZE, str(settings.FILE_UPLOAD_TEMP_DIR)
-    body = tempfile.SpooledTemporaryFile(in_memory, dir=folder)  # noqa: SIM115
+async def _spool(chunks: AsyncIterator[bytes]) -> Spool:
+    body = Spool()
     try:
         async for chunk in chunks:
-            if body.tell() + len(chunk) <= in_memory:
-                body.write(chunk)
+            if body.size + len(chunk) <= settings.FILE_UPLOAD_MAX_MEMORY_SIZE:
+                body.add(chunk)
             else:
                 # The data folder may be on a slow disk, and other requests share this loop.
-                await asyncio.to_thread(body.write, chunk)
-        body.seek(0)
+                await asyncio.to_thread(body.add, chunk)
+        body.rewind()
     except BaseException:
-        # Closing writes what is buffered, which a full disk refuses again.
-        with contextlib.suppress(OSError):
-            body.close()
+        body.close()
         raise
     return body

@@ -63,7 +63,7 @@ def test_a_body_may_come_in_chunks_within_the_limits(site, owner, job, browser):
     refused = owner.patch(path, content=in_chunks(long, 1024**2), headers=JSON)
     assert (refused.status_code, refused.json()["code"]) == (400, "limit_exceeded")
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", site.port)) as connection:
-        connection.request("POST", "/api/v1/models/", headers={"Content-Length": str(5 * 1024**3)})
+        connection.request("POST", "/api/v1/models/", headers={"Content-Length": str(65 * 1024**3)})
         huge = connection.getresponse()
         assert (huge.status, json.load(huge)["code"]) == (413, "limit_exceeded")
 
