@@ -26,6 +26,7 @@ def _listed(name: str) -> list[str]:
 DATA_DIR = prepare_data_dir()
 os.environ.setdefault("STAGECUT_CACHE_DIR", str(DATA_DIR / "cache"))
 CUSTOM_MODULES = _listed("CUSTOM_MODULES")
+IMPORT_FOLDERS = _listed("IMPORT_FOLDERS")
 HEARTBEAT_SECONDS = float(_setting("HEARTBEAT_SECONDS", "2"))
 STALE_SECONDS = float(_setting("STALE_SECONDS", "30"))
 MAX_ATTEMPTS = 3

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,22 +53,18 @@ def scratch_folder(job_id: int) -> Path:
     return Path(settings.DATA_DIR) / "tmp" / f"job-{job_id}"
 
 
+def upload_folder() -> Path:
+    return Path(settings.DATA_DIR) / "uploads"
+
+
 def store(file: "File[Any]") -> str:
-    """Keep the file, and return its digest."""
-    hashed = hashlib.sha256()
-    for chunk in file.chunks(_CHUNK_BYTES):
-        hashed.update(chunk)
-    target = path_of(hashed.hexdigest())
+    """Keep the file, and return its digest. One that came with a request is moved."""
     aside = f"incoming/{uuid.uuid4().hex}"
     try:
         default_storage.save(aside, file)
-        target.parent.mkdir(exist_ok=True)
-        with default_storage.open(aside) as written:
-            os.fsync(written.fileno())
-        Path(default_storage.path(aside)).replace(target)
+        return adopt(Path(default_storage.path(aside)))
     finally:
         default_storage.delete(aside)
-    return hashed.hexdigest()
 
 
 def digest_of(path: Path, on_read: Callable[[int], None] | None = None) -> str:
@@ -82,17 +78,30 @@ def digest_of(path: Path, on_read: Callable[[int], None] | None = None) -> str:
     return hashed.hexdigest()
 
 
-def adopt(path: Path, on_read: Callable[[int], None] | None = None) -> str:
-    """Move a plain file of the data folder into the store, and return its digest."""
-    digest = digest_of(path, on_read)
+def digest_to_keep(path: Path, on_read: Callable[[int], None] | None = None) -> str:
+    """The slow half of `adopt`, which also waits until the file is safe on disk."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+    return digest_of(path, on_read)
+
+
+def move_in(path: Path, digest: str) -> None:
+    """An equal file that is stored already stays untouched, since jobs may be reading it."""
     target = path_of(digest)
+    if target.exists() and target.stat().st_size == path.stat().st_size:
+        return
     target.parent.mkdir(parents=True, exist_ok=True)
     path.chmod(settings.FILE_UPLOAD_PERMISSIONS)
     # Pruning spares a young file that no row names yet.
     path.touch()
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
     path.replace(target)
+
+
+def adopt(path: Path, on_read: Callable[[int], None] | None = None) -> str:
+    """Move a plain file of the data folder into the store, and return its digest."""
+    digest = digest_to_keep(path, on_read)
+    move_in(path, digest)
+    path.unlink(missing_ok=True)
     return digest
 
 
@@ -101,19 +110,23 @@ def store_path(path: Path) -> str:
         return store(File(file))
 
 
-def send(digest: str, content_type: str, download_name: str | None = None) -> StreamingHttpResponse:
-    """Under ASGI, Django would read an ordinary FileResponse into memory whole."""
-    path = path_of(digest)
-    if not path.exists():
+def send(
+    digests: Sequence[str], content_type: str, download_name: str | None = None
+) -> StreamingHttpResponse:
+    """The files as one. Under ASGI, Django would read a FileResponse into memory whole."""
+    paths = list(map(path_of, digests))
+    if not all(map(Path.exists, paths)):
         raise NotFound("The file is missing from the data folder. Run the job again.", "file_gone")
 
     async def chunks() -> AsyncIterator[bytes]:
-        with path.open("rb") as file:
-            while chunk := await sync_to_async(file.read, thread_sensitive=False)(_CHUNK_BYTES):
-                yield chunk
+        for path in paths:
+            with path.open("rb") as file:
+                read = sync_to_async(file.read, thread_sensitive=False)
+                while chunk := await read(_CHUNK_BYTES):
+                    yield chunk
 
     response = StreamingHttpResponse(chunks(), content_type=content_type)
-    response["Content-Length"] = path.stat().st_size
+    response["Content-Length"] = size_of(*digests)
     response["Cache-Control"] = "private, no-cache"
     if download_name:
         response["Content-Disposition"] = content_disposition_header(True, download_name) or ""

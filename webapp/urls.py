@@ -12,11 +12,15 @@ from webapp.api.errors import unknown_route
 from webapp.jobs.api import JobViewSet, WorkerViewSet
 from webapp.library.api import ModelViewSet, ZooViewSet
 from webapp.library.datasets_api import DatasetViewSet
+from webapp.library.sources_api import SourceViewSet
+from webapp.library.uploads_api import UploadViewSet
 from webapp.plans.api import PlanViewSet
 from webapp.plans.targets_api import TargetViewSet
 
 router = SimpleRouter()
 router.register("models", ModelViewSet, "model")
+router.register("uploads", UploadViewSet, "upload")
+router.register("sources/server", SourceViewSet, "server-file")
 router.register("zoo", ZooViewSet, "zoo")
 router.register("datasets", DatasetViewSet, "dataset")
 router.register("plans", PlanViewSet, "plan")
@@ -54,6 +58,7 @@ urlpatterns = [
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs/", SpectacularSwaggerSplitView.as_view(url_name="schema"), name="docs"),
     path("api/v1/account/", AccountView.as_view()),
+    path("api/v1/sources/", SourceViewSet.as_view({"get": "offered"})),
     path("api/v1/", include(router.urls)),
     re_path("^api/v1/", unknown_route),
 ]

@@ -25,6 +25,7 @@ from partitioner.execution.processes import launcher
 from partitioner.plan import profiles
 from webapp.jobs import abilities, broker, lifecycle
 from webapp.jobs.models import Worker, stale_before
+from webapp.library import uploads
 from worker import presence
 from worker.runner import run_job
 
@@ -91,6 +92,7 @@ def _beat() -> None:
     dead = presence.collect_dead()
     Worker.objects.filter(Q(heartbeat_at__lt=stale_before()) | Q(name__in=dead)).delete()
     lifecycle.reap(dead)
+    uploads.expire()
     for name in dead:
         shutil.rmtree(_scratch_of(name), ignore_errors=True)
     # Not through the broker, which may have lost the message or be down.

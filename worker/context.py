@@ -16,8 +16,9 @@ from partitioner.progress import Progress
 from partitioner.spec import Options
 from webapp import storage
 from webapp.jobs.models import Job
-from webapp.library.models import Dataset, Model
+from webapp.library.models import Dataset, Model, ModelState, Part
 from webapp.library.options import samples_of
+from worker import linking
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Context:
     job: Job
     progress: Progress
     folder: Path
+    # Those that the job has read its model from.
+    read_parts: list[Part] = field(default_factory=list)
 
     @property
     def record(self) -> Model:
@@ -41,11 +44,11 @@ class Context:
             raise StagecutError("model_deleted", "The job's model was deleted. Import it again.")
         return self.job.model
 
-    def source(self, options: Options) -> Source:
+    def source(self, options: Options, path: Path | None = None) -> Source:
         record = self.record
         weights = self.job.new_weights or record.weights
         source = Source(
-            self.link(record.file, "model"),
+            path or self._model_path(),
             record.name,
             self.link(weights, "weights") if weights else None,
             {name: tuple(shape) for name, shape in options.get("input_shapes", {}).items()},
@@ -53,8 +56,17 @@ class Context:
             tuple(options.get("outputs", ())),
             tuple(settings.CUSTOM_MODULES),
             dims=options.get("dims", {}),
+            keeps_node_names=record.state == ModelState.READY and not record.graph.aliases,
         )
         return unpacked(source, self.progress, self.folder)
+
+    def _model_path(self) -> Path:
+        if self.record.file:
+            return self.link(self.record.file, "model")
+        parts = list(self.record.parts.all())
+        linking.require_unchanged(parts, self.progress)
+        self.read_parts.extend(parts)
+        return linking.linked(parts, self.folder)
 
     def model(self, is_sampled: bool = False) -> partitioner.Model:
         """As it was imported. Unless it is to get samples, it keeps the sizes that its own gave."""

@@ -119,6 +119,9 @@ class ReadFacts(TypedDict):
 
 
 class UnreadFacts(TypedDict):
+    """`files_needed` says which file of the model is missing."""
+
+    files_needed: NotRequired[str]
     shapes_needed: NotRequired[list[str]]
 
 

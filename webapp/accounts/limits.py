@@ -6,7 +6,7 @@ from django.db.models import Sum
 from partitioner.errors import StagecutError
 from webapp.accounts.models import Allowance
 from webapp.jobs.models import Artifact, Job, JobState
-from webapp.library.models import Dataset, Model
+from webapp.library.models import Dataset, Model, Part, Upload
 
 
 def storage_limit(user_id: int | None) -> int:
@@ -20,7 +20,11 @@ def queue_limit(user_id: int | None) -> int:
 
 
 def storage_used(user_id: int | None) -> int:
+    """Equal files of models count once, and those in the server's folders not at all."""
+    parts = Part.objects.filter(model__owner=user_id).exclude(sha256="")
     kept = (
+        parts.order_by().values("sha256", "size").distinct(),
+        Upload.objects.filter(owner=user_id),
         Model.objects.filter(owner=user_id),
         Dataset.objects.filter(owner=user_id),
         Artifact.objects.filter(job__owner=user_id),

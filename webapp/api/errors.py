@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent
+from django.conf import settings
+from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
 from django.db import IntegrityError
 from django.http import Http404, HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
@@ -19,7 +20,10 @@ logger = logging.getLogger(__name__)
 _STATUSES = {
     **dict.fromkeys(("model_not_ready", "no_checkpoint", "key_reused", "wrong_state"), 409),
     **dict.fromkeys(("plan_changed", "model_changed", "changed_elsewhere"), 409),
+    "wrong_offset": 409,
+    "unsupported_protocol": 412,
     "storage_limit": 413,
+    "upload_busy": 423,
     "queue_limit": 429,
     "disk_full": 507,
 }
@@ -42,6 +46,10 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
         return Response(error.to_dict(), status=_STATUSES.get(error.code, 400))
     if isinstance(error, RequestDataTooBig | TooManyFieldsSent | RecursionError | OverflowError):
         detail = "The request is too large or nests too deeply. Send files as multipart uploads."
+        return Response({"code": "limit_exceeded", "detail": detail}, status=400)
+    if isinstance(error, TooManyFilesSent):
+        most = settings.DATA_UPLOAD_MAX_NUMBER_FILES
+        detail = f"One request takes {most} files. Send a zip, or each file to uploads/."
         return Response({"code": "limit_exceeded", "detail": detail}, status=400)
     if isinstance(error, Http404):
         error = exceptions.NotFound()

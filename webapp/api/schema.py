@@ -15,7 +15,8 @@ Schema = dict[str, Any]
 _PYTHON_TYPE = "x-python-type"
 _REFERENCE = "#/components/schemas/{model}"
 _NAMES = {"PlanDict": "PlanFile", "StageDict": "PlanFileStage", "NodeDict": "GraphNode"}
-_SUBJECTS = {"zoo": "models", "datasets": "data sets", "account": "accounts", "tokens": "accounts"}
+_SUBJECTS = {"datasets": "data sets", "account": "accounts", "tokens": "accounts"}
+_SUBJECTS |= dict.fromkeys(("zoo", "uploads", "sources"), "models")
 
 
 class ErrorData(TypedDict, total=False):

@@ -8,6 +8,7 @@ from partitioner.cli.options import words
 from partitioner.cli.plans import PlanChoice, PlanFile
 from partitioner.data.file import ReadingOptions
 from partitioner.errors import StagecutError
+from partitioner.formats import hub_names
 from partitioner.operations import load
 from partitioner.operations.base import OnModel, OnPlan, Sampled
 from partitioner.plan.plan import Plan
@@ -23,7 +24,7 @@ def curl_call(url: str, body: object) -> str:
 
 def command_line(spec: OnModel, names: list[str], model: Model, plan: Plan) -> str:
     """`names` are the options that the job would store."""
-    location = f"zoo:{model.zoo}" if model.zoo else model.name
+    location = _location(model)
     if isinstance(spec, Sampled) and spec.inputs is None and (own := samples_of(model)):
         spec, names = spec.model_copy(update={"inputs": own}), [*names, "inputs"]
     line = ["stagecut", spec.command, "./" * location.startswith("-") + location]
@@ -36,6 +37,14 @@ def command_line(spec: OnModel, names: list[str], model: Model, plan: Plan) -> s
     if writes := (PlanFile if spec.command == "plan" else spec).marks(Writes).get("out"):
         line += ["--out", writes.name]
     return shlex.join(line)
+
+
+def _location(model: Model) -> str:
+    if model.zoo:
+        return f"zoo:{model.zoo}"
+    if model.hub:
+        return f"{hub_names.PREFIX}{model.hub}"
+    return model.server_path or model.local_name or model.name
 
 
 def _model_options(model: Model) -> Options:

@@ -16,6 +16,7 @@ from webapp.jobs import abilities, broker
 from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, JobState, stale_before
 from webapp.library.cleanup import release
 from webapp.library.models import Model, ModelState
+from webapp.library.options import merged_options
 from webapp.library.reading import reading_for
 from webapp.storage import checkpoint_folder
 
@@ -112,14 +113,21 @@ def finish(
 
 def _abandon_import(job: Job, error: StagecutError | None) -> None:
     """A model that was never read leaves only its job behind, unless an answer would mend it."""
-    unread = Model.objects.filter(pk=job.model_id or 0, state=ModelState.IMPORTING)
+    unread = Model.objects.filter(pk=job.model_id or 0).exclude(state=ModelState.READY)
+    if (model := unread.first()) is None or "shapes_needed" in model.facts:
+        return
+    # The answer is for the same signature and outputs.
+    options = merged_options(model, job.params)
+    is_uploaded = not (model.hub or model.server_path or model.file)
     if error is not None and "inputs" in error.data:
+        options.pop("input_shapes", None)
         facts = {"shapes_needed": error.data["inputs"]}
-        # The answer is for the same signature and outputs.
-        options = {key: value for key, value in job.params.items() if key != "input_shapes"}
+        unread.update(state=ModelState.NEEDS_INPUT, facts=facts, options=options)
+    elif error is not None and error.code == "weights_needed" and is_uploaded:
+        facts = {"files_needed": _storable(error.detail)}
         unread.update(state=ModelState.NEEDS_INPUT, facts=facts, options=options)
     else:
-        unread.delete()
+        unread.filter(state=ModelState.IMPORTING).delete()
 
 
 def cancel(job: Job) -> None:

@@ -18,7 +18,7 @@ from partitioner.progress import Metric, Notice, ProgressUpdate
 from partitioner.spec import JobLimit, Role
 from webapp.api.schema import Error, Schema, reference, typed
 from webapp.jobs.params import names_by_key
-from webapp.library.serializers import ModelOptions
+from webapp.library.serializers import ImportParams
 from webapp.plans.serializers import TargetChoice
 
 
@@ -40,7 +40,7 @@ def describe_jobs(result: Schema, **_: Any) -> Schema:
     """A hook on the schema: a job's `kind` decides what its `params` and its `result` are."""
     started = {kind: (_params(kind, job.Spec), job.Result) for kind, job in JOBS.items()}
     kinds = {
-        "import": (ModelOptions, ImportResult),
+        "import": (ImportParams, ImportResult),
         "read_data": (_params("read_data", ReadingOptions), DataReading),
         "try": (TryParams, predict.Result),
         **started,

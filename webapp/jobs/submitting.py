@@ -9,6 +9,7 @@ from django.shortcuts import get_object_or_404
 
 from partitioner.data.file import given_options
 from partitioner.errors import StagecutError
+from partitioner.formats import hub_names
 from partitioner.spec import Options
 from partitioner.training import checkpoints
 from webapp.accounts import limits
@@ -166,6 +167,9 @@ def rerun(job: Job, trigger: str) -> Job:
     if job.kind == "try":
         partition = require_bundle(partition_of(job)).job
         return try_bundle(partition, job.params, _attached(job), trigger)
+    if job.model is None and "hub" in job.params:
+        hub_names.require_enabled()
+        job.model = Model.objects.create(owner=job.owner, name=job.model_name, hub=params["hub"])
     if job.model is None:
         raise StagecutError("wrong_state", "The job's model was deleted. Import it again.")
     if job.kind == "import":

@@ -1,7 +1,9 @@
+from collections.abc import Sequence
 from typing import Any
 
 from django.db import transaction
-from django.db.models import OuterRef, Subquery
+from django.db.models import F, OuterRef, Subquery, Sum
+from django.db.models.functions import Coalesce
 from django.http import HttpResponseBase
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
@@ -10,6 +12,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from partitioner.errors import StagecutError
 from partitioner.formats import zoo
 from partitioner.formats.sidecars import TOKENIZER_NAME
 from partitioner.graph.stored import GraphDict
@@ -21,19 +24,30 @@ from webapp.api.updating import EditableViewSet
 from webapp.jobs import lifecycle, submitting
 from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
-from webapp.library.models import Model, ModelState
+from webapp.library import arrivals, paths
+from webapp.library.models import Model, ModelState, Part
 from webapp.library.reading import require_reading
-from webapp.library.serializers import ModelOptions, ModelSerializer, NewModel, NewReading, ZooEntry
+from webapp.library.serializers import (
+    ModelFile,
+    ModelOptions,
+    ModelSerializer,
+    NewModel,
+    NewReading,
+    ZooEntry,
+)
 from webapp.library.sharing import SharingMixin
 from webapp.plans.estimates import PlanEstimate, estimate_plan
 from webapp.plans.serializers import EstimateRequest
 
 _IMPORTS = Job.objects.filter(model=OuterRef("pk"), kind="import").order_by("-id")
+_PARTS = Part.objects.filter(model=OuterRef("pk")).order_by().values("model")
+_PARTS_SIZE = Coalesce(Subquery(_PARTS.annotate(total=Sum("size")).values("total")), 0)
 
 
 class ModelViewSet(SharingMixin, EditableViewSet):
     queryset = (
         Model.objects.annotate(import_job=Subquery(_IMPORTS.values("id")[:1]))
+        .annotate(whole_size=F("size") + _PARTS_SIZE)
         .select_related("owner")
         .prefetch_related("readers")
     )
@@ -42,36 +56,40 @@ class ModelViewSet(SharingMixin, EditableViewSet):
 
     @extend_schema(request=NewModel, responses={201: ModelSerializer})
     def create(self, request: Request) -> Response:
-        """Upload a model or pick one from the zoo. Reading it is a job."""
+        """Take a model from files, the zoo, the Hub or the server. Reading it is a job."""
         values = validated(NewModel, request)
-        upload = values.get("file")
         limits.require_queue_room(request.user.pk)
-        limits.require_storage(request.user.pk, upload.size if upload else 0)
-        model = Model(
-            owner_id=request.user.pk,
-            name=values.get("name") or (upload.name[:200] if upload else values["zoo"]),
-            zoo=values.get("zoo", ""),
-            untrained="zoo" in values and not values["pretrained"],
-            file=storage.store(upload) if upload else "",
-        )
-        return self._import(request, model, values, 201)
+        files = arrivals.given(values)
+        model = _named(values, [path for path, _ in files])
+        model.owner_id, model.name = request.user.pk, values.get("name") or model.name[:200]
+        arrivals.require_model(files, model.name)
+        return self._import(request, model, values, 201, arrivals.as_parts(model.owner_id, files))
 
     @extend_schema(request=NewReading, responses={201: ModelSerializer, 202: ModelSerializer})
     @action(detail=True, methods=["post"], url_path="import")
     def read_again(self, request: Request, pk: str) -> Response:
         """Read the model again with other sizes, samples, processing or weights.
 
-        Another signature or other outputs give another graph, so they make a new model.
+        Another signature or other outputs give another graph, so they make a new model. Files go
+        to a model that is missing them.
         """
         model, values = self.get_object(), validated(NewReading, request)
+        files = arrivals.given(values)
         if not (values.get("signature") or values.get("outputs")):
-            return self._import(request, model, values, 202)
-        name = f"{model.name} ({values.get('signature') or 'other outputs'})"[:200]
-        copy = Model(owner=model.owner, name=name, file=model.file, weights=model.weights)
-        return self._import(request, copy, values, 201)
+            added = arrivals.as_parts(model.owner_id, files and arrivals.beside_model(model, files))
+            return self._import(request, model, values, 202, added)
+        parts = list(model.parts.all())
+        if files or any(part.upload_id for part in parts):
+            detail = f"'{model.name}' does not have all its files yet. Let it be imported first."
+            raise StagecutError("model_not_ready", detail)
+        copy = model.sibling(values.get("signature") or "other outputs")
+        return self._import(request, copy, values, 201, parts)
 
-    def _import(self, request: Request, model: Model, values: Any, status: int) -> Response:
+    def _import(
+        self, request: Request, model: Model, values: Any, status: int, parts: Sequence[Part]
+    ) -> Response:
         params = {key: values[key] for key in ModelOptions.__annotations__ if key in values}
+        params |= {"hub": model.hub} if "hub" in values else {}
         weights, inputs = "", {}
         if tokenizer := params.get("tokenizer"):
             limits.require_storage(request.user.pk, tokenizer.size)
@@ -89,6 +107,7 @@ class ModelViewSet(SharingMixin, EditableViewSet):
                 model.weights, weights = weights or model.weights, ""
                 # Saving the whole row could undo what an import has written meanwhile.
                 model.save(update_fields=["weights", "size"] if model.pk else None)
+            arrivals.give(model, parts)
             job = submitting.submit(
                 model, "import", params, trigger_of(request), new_weights=weights
             )
@@ -106,7 +125,16 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         """The graph, as `stagecut inspect --json` gives it."""
         model = self.get_object()
         _ = model.graph  # refuses one that is not ready, or was stored by another version
-        return storage.send(model.graph_file, "application/json")
+        return storage.send([model.graph_file], "application/json")
+
+    @extend_schema(responses=ModelFile(many=True))
+    @action(detail=True, filter_backends=())
+    def files(self, request: Request, pk: str) -> Response:
+        """The files that it is read from. A checkpoint's are those of its conversion."""
+        model = self.get_object()
+        whole = Part(path="model", size=storage.size_of(model.file), sha256=model.file)
+        page = self.paginate_queryset([whole] if model.file else model.parts.all())
+        return self.get_paginated_response(ModelFile(page, many=True).data)
 
     @extend_schema(request=EstimateRequest, responses={200: typed(PlanEstimate)})
     @action(detail=True, methods=["post"])
@@ -117,6 +145,23 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         plan = EstimateRequest.to_plan(values, graph)
         workload = values["batch_size"], values["training"]
         return Response(estimate_plan(graph, plan, *workload, values["node_times"]))
+
+
+def _named(values: Any, files: list[str]) -> Model:
+    if "zoo" in values:
+        return Model(name=values["zoo"], zoo=values["zoo"], untrained=not values["pretrained"])
+    if hub := values.get("hub"):
+        return Model(name=hub.repo, hub=str(hub))
+    if path := values.get("server_path"):
+        # A snapshot in the Hub's cache is named after its commit.
+        named = path.parent.parent if path.parent.name == "snapshots" else path
+        name = (
+            named.name.removeprefix("models--").replace("--", "/") if named != path else path.name
+        )
+        return Model(name=name or str(path), server_path=str(path))
+    local = paths.local_name(files)
+    name = paths.main_file(files).name if local == "." else local
+    return Model(name=name, local_name=local if len(files) > 1 else "")
 
 
 class ZooViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):

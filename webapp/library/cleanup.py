@@ -14,9 +14,11 @@ from webapp import storage
 
 FILE_FIELDS = {
     "library.Model": ("file", "weights", "tokenizer", "graph_file"),
+    "library.Part": ("sha256",),
     "library.Dataset": ("file",),
     "jobs.Job": ("new_weights",),
     "jobs.Artifact": ("sha256",),
+    "jobs.Segment": ("sha256",),
 }
 
 
@@ -43,7 +45,12 @@ def _remove_checkpoints(instance: Any, **_: Any) -> None:
         transaction.on_commit(partial(shutil.rmtree, folder, ignore_errors=True))
 
 
+def _remove_upload(instance: Any, **_: Any) -> None:
+    transaction.on_commit(partial(instance.file.unlink, missing_ok=True))
+
+
 def connect() -> None:
+    post_delete.connect(_remove_upload, sender="library.Upload")
     for label in ("jobs.Job", "library.Model"):
         pre_delete.connect(_remove_checkpoints, sender=label)
     for label in FILE_FIELDS:

@@ -1,9 +1,13 @@
 import json
+import uuid
+from datetime import datetime, timedelta
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
 from django.db import models
+from django.utils import timezone
 
 from partitioner.data.file import READING_OPTIONS, given_options
 from partitioner.errors import StagecutError
@@ -31,7 +35,10 @@ def _read_graph(digest: str) -> Graph:
 
 
 class Model(Owned):
-    """A neural network. `file`, `weights`, `tokenizer` and `graph_file` are digests of files."""
+    """A neural network. `file`, `weights`, `tokenizer` and `graph_file` are digests of files.
+
+    One that Stagecut has made has a `file`, as all had in the first release. Others have `parts`.
+    """
 
     SHARED_THROUGH = "pk"
 
@@ -40,6 +47,9 @@ class Model(Owned):
     size = models.BigIntegerField(default=0, help_text="Bytes of its file and weights.")
     state = models.CharField(max_length=20, choices=ModelState, default=ModelState.IMPORTING)
     zoo = models.CharField(max_length=50, blank=True)
+    hub = models.TextField(default="", blank=True, help_text="With its commit, once it is fetched.")
+    server_path = models.TextField(default="", blank=True)
+    local_name = models.TextField(default="", help_text="What a command calls it, if not its name.")
     untrained = models.BooleanField(default=False)
     file = models.CharField(max_length=64, blank=True)
     weights = models.CharField(max_length=64, blank=True)
@@ -57,6 +67,15 @@ class Model(Owned):
         self.size = storage.size_of(self.file, self.weights)
         super().save(*args, **kwargs)
 
+    def sibling(self, graph_name: str) -> "Model":
+        """Unsaved, for another graph in the same files. It needs copies of the parts."""
+        shared = ("owner_id", "file", "weights", "hub", "server_path")
+        return Model(
+            name=f"{self.name} ({graph_name})"[:200],
+            local_name=self.local_name or self.name,
+            **{field: getattr(self, field) for field in shared},
+        )
+
     def require_ready(self) -> None:
         if self.state != ModelState.READY:
             raise StagecutError(
@@ -67,6 +86,62 @@ class Model(Owned):
     def graph(self) -> Graph:
         self.require_ready()
         return _read_graph(self.graph_file)
+
+
+class Upload(Owned):
+    """A file that arrives in pieces, and lies outside the store until a model is imported."""
+
+    LIFETIME = timedelta(hours=24)
+
+    key = models.UUIDField(default=uuid.uuid4)
+    path = models.TextField(help_text="Within its model's folder.")
+    size = models.BigIntegerField()
+    metadata = models.JSONField(default=dict)
+    touched_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.path
+
+    @property
+    def file(self) -> Path:
+        return storage.upload_folder() / self.key.hex
+
+    @property
+    def offset(self) -> int:
+        try:
+            return self.file.stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    @property
+    def expires_at(self) -> datetime:
+        return self.touched_at + self.LIFETIME
+
+
+class Part(models.Model):
+    """A file of a model. It is stored, or still an upload, or lies in a folder of the server."""
+
+    model = models.ForeignKey(Model, models.CASCADE, related_name="parts")
+    path = models.TextField(help_text="Within its model's folder.")
+    size = models.BigIntegerField()
+    sha256 = models.CharField(max_length=64, blank=True, db_index=True, help_text="If stored.")
+    upload = models.OneToOneField(Upload, models.RESTRICT, null=True)
+    location = models.TextField(blank=True, help_text="Its real path on the server.")
+    seen_sha256 = models.CharField(max_length=64, blank=True, help_text="Of what lay there.")
+    stamp = models.CharField(max_length=80, blank=True, help_text="Its size and times there.")
+
+    class Meta:
+        ordering = ("path",)
+        constraints = (models.UniqueConstraint(fields=("model", "path"), name="one_part_per_path"),)
+
+    def __str__(self) -> str:
+        return self.path
+
+    @property
+    def file(self) -> Path:
+        if self.upload:
+            return self.upload.file
+        return Path(self.location) if self.location else storage.path_of(self.sha256)
 
 
 class Dataset(Owned):

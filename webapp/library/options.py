@@ -32,7 +32,7 @@ def merged_options(model: Model, params: Options) -> Options:
     if _has_own_sizes(model, params.get("inputs")):
         outdated.update(_SIZES)
     kept = {key: value for key, value in model.options.items() if key not in outdated}
-    return {key: value for key, value in (kept | params).items() if value}
+    return {key: value for key, value in (kept | params).items() if value and key != "hub"}
 
 
 def _has_own_sizes(model: Model, samples: int | str | None) -> bool:

@@ -12,8 +12,9 @@ from django.utils import timezone
 
 from webapp import storage
 from webapp.jobs import broker
-from webapp.jobs.models import Artifact, Job
+from webapp.jobs.models import Artifact, Job, Segment
 from webapp.library.cleanup import FILE_FIELDS
+from webapp.library.models import Upload
 
 # A file is stored a moment before the row that names it.
 _GRACE_SECONDS = 3600
@@ -23,12 +24,15 @@ def prune(days: float, dry_run: bool) -> dict[str, int]:
     """Jobs keep their results and logs. Their downloads and checkpoints go."""
     old = Job.objects.filter(finished_at__lt=timezone.now() - timedelta(days=days))
     expired = Artifact.objects.filter(job__in=old)
+    going = {Artifact: expired, Segment: Segment.objects.filter(artifact__in=expired)}
     named: set[str] = set()
     for label, fields in FILE_FIELDS.items():
         rows = apps.get_model(label).objects.all()
-        kept = rows.exclude(job__in=old) if rows.model is Artifact else rows
+        kept = rows.exclude(pk__in=going.get(rows.model, ()))
         named.update(digest for row in kept.values_list(*fields) for digest in row)
-    released = set(expired.values_list("sha256", flat=True))
+    released = {
+        digest for rows in going.values() for digest in rows.values_list("sha256", flat=True)
+    }
     files = [
         path
         for path in Path(settings.MEDIA_ROOT).glob("*/*")
@@ -51,7 +55,9 @@ def _leftovers(old: set[int]) -> Iterator[Path]:
     needed = {storage.checkpoint_folder(pk) for pk in wanted}
     needed |= {storage.scratch_folder(pk) for pk in active}
     yield from (path for path in settings.DATA_DIR.glob("checkpoints/*") if path not in needed)
-    yield from (p for p in settings.DATA_DIR.glob("tmp/*") if p not in needed and _is_settled(p))
+    needed |= {upload.file for upload in Upload.objects.only("key")}
+    for folder in (settings.DATA_DIR / "tmp", storage.upload_folder()):
+        yield from (path for path in folder.glob("*") if path not in needed and _is_settled(path))
 
 
 def _is_settled(path: Path) -> bool:

@@ -7,14 +7,15 @@ from rest_framework import serializers
 from typing_extensions import TypedDict
 
 from partitioner import limits
-from partitioner.formats import zoo
+from partitioner.formats import hub_names, zoo
 from partitioner.formats.detect import require_kind
 from partitioner.graph.processing import SCALINGS, Resize
 from partitioner.graph.stored import ModelFacts
-from webapp.api.owned import ReadOnlyFlag, StrictSerializer, Values
+from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer, Values
 from webapp.api.schema import json_field
 from webapp.jobs.data_sets import DataField
-from webapp.library.models import Dataset, Model
+from webapp.library import server_files
+from webapp.library.models import Dataset, Model, Part, Upload
 from webapp.library.options import processing_of
 from webapp.library.reading import reading_of
 from webapp.library.sharing import ReaderField
@@ -48,6 +49,12 @@ class ModelOptions(TypedDict, total=False):
     outputs: list[str]
 
 
+class ImportParams(ModelOptions, total=False):
+    """`hub` is what a new model was asked for by."""
+
+    hub: str
+
+
 class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
     job = serializers.IntegerField(
         source="import_job", read_only=True, allow_null=True, help_text="The latest import job."
@@ -57,6 +64,7 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
     )
     options = json_field(ModelOptions, read_only=True)
     facts = json_field(ModelFacts, read_only=True)
+    size = serializers.IntegerField(source="whole_size", read_only=True, help_text="Of its files.")
     owner = serializers.CharField(source="owner.username", read_only=True)
     read_only = ReadOnlyFlag()  # type: ignore[assignment]
     readers = ReaderField(
@@ -67,9 +75,9 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
         model = Model
         fields = (
             *("id", "name", "state", "job", "zoo", "untrained", "options", "facts", "size"),
-            *("owner", "read_only", "readers", "reading", "created_at"),
+            *("owner", "read_only", "readers", "reading", "created_at", "hub", "server_path"),
         )
-        read_only_fields = ("state", "zoo", "untrained", "size")
+        read_only_fields = ("state", "zoo", "untrained", "hub", "server_path")
 
     def get_reading(self, model: Model) -> str:
         return reading_of(model)
@@ -84,7 +92,43 @@ class ModelSerializer(StrictSerializer, serializers.ModelSerializer[Model]):
         return instance
 
 
+class ModelFile(serializers.ModelSerializer[Part]):
+    sha256 = serializers.SerializerMethodField(help_text="Empty until its import has read it.")
+
+    class Meta:
+        model = Part
+        fields = ("path", "size", "sha256")
+
+    def get_sha256(self, part: Part) -> str:
+        return part.sha256 or part.seen_sha256
+
+
+class FilesField(serializers.FileField):
+    """Repeat it for a model of several files."""
+
+    def get_value(self, dictionary: Any) -> Any:
+        if self.field_name not in dictionary:
+            return serializers.empty
+        is_form = hasattr(dictionary, "getlist")
+        return dictionary.getlist(self.field_name) if is_form else [dictionary[self.field_name]]
+
+    def to_internal_value(self, data: Any) -> Any:
+        return list(map(super().to_internal_value, data))
+
+
 class ImportOptions(StrictSerializer):
+    file = FilesField(required=False, allow_empty_file=True, help_text=FilesField.__doc__)
+    paths = serializers.ListField(
+        child=serializers.CharField(trim_whitespace=False),
+        required=False,
+        help_text="For each file, its path in the model's folder, if that is more than its name.",
+    )
+    uploads = serializers.ListField(
+        child=OwnedField(queryset=Upload.objects.all()),
+        required=False,
+        allow_empty=False,
+        help_text="Uploads that have arrived whole.",
+    )
     weights = serializers.FileField(required=False, help_text="Weights for an architecture JSON.")
     input_shapes = serializers.JSONField(required=False, help_text='{"NAME": [1, 32, 32, 3]}')
     dims = serializers.JSONField(required=False, help_text='{"sequence": 128}')
@@ -141,17 +185,28 @@ class NewReading(ImportOptions):
 
 
 class NewModel(ImportOptions):
-    file = serializers.FileField(required=False, allow_empty_file=True)
     zoo = serializers.CharField(required=False)
+    hub = serializers.CharField(required=False, max_length=1000, help_text="OWNER/NAME[@REVISION]")
+    server_path = serializers.CharField(
+        required=False, max_length=4000, help_text="A file or folder in the server's folders."
+    )
     pretrained = serializers.BooleanField(default=False, help_text="Download ImageNet weights.")
     name = serializers.CharField(required=False, max_length=200)
 
-    def validate_file(self, upload: Any) -> Any:
-        return _recognised(upload)
+    def validate_hub(self, text: str) -> hub_names.HubName:
+        hub_names.require_enabled()
+        return hub_names.parse(text)
+
+    def validate_server_path(self, text: str) -> Path:
+        return server_files.find(text)
 
     def validate(self, attrs: Values) -> Values:
-        if ("file" in attrs) == ("zoo" in attrs):
-            raise serializers.ValidationError("Send either a multipart 'file' or a 'zoo' name.")
+        has_files = "file" in attrs or "uploads" in attrs
+        if has_files + len(attrs.keys() & {"zoo", "hub", "server_path"}) != 1:
+            raise serializers.ValidationError(
+                "Send one of these: a multipart 'file' or 'uploads', a 'zoo' or 'hub' name, or a "
+                "'server_path'."
+            )
         if "zoo" in attrs:
             zoo.get(attrs["zoo"], "imagenet" if attrs["pretrained"] else None)
         return super().validate(attrs)

@@ -11,6 +11,7 @@ from partitioner.data.samples import read_arrays
 from partitioner.data.sampling import are_arrays
 from partitioner.errors import StagecutError
 from partitioner.execution.model import build_zoo_model, read
+from partitioner.formats.base import Source
 from partitioner.formats.sidecars import TOKENIZER_NAME
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import settled_shapes
@@ -24,6 +25,7 @@ from webapp.library.models import Model, ModelState
 from webapp.library.options import merged_options, processing_of
 from webapp.plans.models import SavedPlan
 from worker.context import Context, Outcome
+from worker.kinds.gathering import gather
 
 
 class GraphFields(TypedDict):
@@ -43,10 +45,15 @@ def run(context: Context) -> Outcome:
         path = context.folder / "zoo.keras"
         with progress.span(0, 0.5):
             build_zoo_model(record.zoo, path, None if record.untrained else "imagenet", progress)
-        record.file = storage.store_path(path)
-        Model.objects.filter(pk=record.pk).update(file=record.file, size=path.stat().st_size)
-    with progress.span(0.5, 1):
-        model = _read(context, options)
+        record.file = storage.adopt(path)
+        size = storage.size_of(record.file)
+        Model.objects.filter(pk=record.pk).update(file=record.file, size=size)
+    source = None
+    if not record.file and record.state != ModelState.READY:
+        with progress.span(0, 0.8):
+            source = gather(context, options)
+    with progress.span(0.5 if record.file else 0.8, 1):
+        model = _read(context, options, source)
     graph = model.graph
     try:
         plan = Plan.from_markers(graph)
@@ -71,14 +78,14 @@ def run(context: Context) -> Outcome:
     return Outcome(result, on_success=publish)
 
 
-def _read(context: Context, options: Options) -> partitioner.Model:
+def _read(context: Context, options: Options, gathered: Source | None) -> partitioner.Model:
     """Samples whose data set is gone leave `options`, and their sizes stay."""
     record, progress = context.record, context.progress
     samples = context.samples(options)
     if samples is None and options.pop("inputs", None) and record.state == ModelState.READY:
         settled = {name: list(shape) for name, shape in settled_shapes(record.graph).items()}
         options["input_shapes"] = settled | options.get("input_shapes", {})
-    source, is_probed = context.source(options), are_arrays(samples)
+    source, is_probed = gathered or context.source(options), are_arrays(samples)
     if samples and is_probed:
         source = replace(source, samples=read_arrays(samples))
     tokenizer = context.attached(TOKENIZER_NAME)

@@ -1,0 +1,303 @@
+"""Models of several files: uploaded at once, in pieces, or lying in the server's folders."""
+
+import base64
+import fcntl
+import hashlib
+import io
+import os
+import shutil
+import threading
+import zipfile
+from datetime import timedelta
+from unittest.mock import patch
+
+import psutil
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.utils import timezone
+
+from tests.support.model_files import with_data_file
+from webapp import storage
+from webapp.jobs import lifecycle
+from webapp.library import pruning, uploads
+from webapp.library.models import Model, Upload
+from webapp.spool import Spool
+from worker.kinds import operation
+from worker.runner import run_job
+
+# Files are removed when a transaction commits.
+pytestmark = pytest.mark.django_db(transaction=True)
+PIECE = "application/offset+octet-stream"
+
+
+class Api:
+    """Django's client, with a worker that runs when it is asked to."""
+
+    def __init__(self, client, user):
+        self.client, self.user = client, user
+        client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+
+    def get(self, route, **query):
+        return self.client.get(f"/api/v1/{route}", query)
+
+    def delete(self, path):
+        return self.client.delete(f"/api/v1/{path}")
+
+    def post(self, route, **body):
+        return self.client.post(f"/api/v1/{route}", body, "application/json")
+
+    def send(self, files, route="models/"):
+        sent = [SimpleUploadedFile("unused", content) for content in files.values()]
+        return self.client.post(f"/api/v1/{route}", {"file": sent, "paths": list(files)})
+
+    def begin(self, path, size):
+        name = base64.b64encode(path.encode()).decode()
+        headers = {"Upload-Length": str(size), "Upload-Metadata": f"filename {name}"}
+        return self.client.post("/api/v1/uploads/", headers=headers)
+
+    def append(self, pk, offset, piece):
+        headers = {"Upload-Offset": str(offset), "Tus-Resumable": "1.0.0"}
+        return self.client.patch(f"/api/v1/uploads/{pk}/", piece, PIECE, headers=headers)
+
+    def upload(self, path, content):
+        pk = self.begin(path, len(content)).json()["id"]
+        assert self.append(pk, 0, content).status_code == 204
+        return pk
+
+    def work(self, queue="imports"):
+        job = lifecycle.claim(queue, "w")
+        run_job(job, threading.Event(), lambda: False)
+        return self.get(f"jobs/{job.pk}/").json()
+
+    def imported(self, answer):
+        assert answer.status_code in (201, 202), answer.json()
+        assert self.work()["error"] is None
+        return self.get(f"models/{answer.json()['id']}/").json()
+
+    def files(self, model):
+        listed = self.get(f"models/{model['id']}/files/").json()["results"]
+        return {file["path"]: file["sha256"] for file in listed}
+
+    def job_on(self, model, route="jobs/", kind="profile"):
+        plan = Model.objects.get(pk=model["id"]).plans.get()
+        return self.post(route, kind=kind, plan=plan.pk).json()
+
+    def used(self):
+        return self.get("account/").json()["storage_used"]
+
+
+@pytest.fixture
+def api(client, django_user_model, settings, tmp_path):
+    settings.DATA_DIR, settings.MEDIA_ROOT = tmp_path / "data", tmp_path / "data/files"
+    settings.DATA_DIR.mkdir()
+    return Api(client, django_user_model.objects.create(username="u"))
+
+
+@pytest.fixture
+def other(api, django_user_model):
+    return Api(type(api.client)(), django_user_model.objects.create(username="v"))
+
+
+@pytest.fixture
+def files(tmp_path):
+    folder = with_data_file(tmp_path / "given/net.onnx").parent
+    return {name: (folder / name).read_bytes() for name in ("net.onnx", "net.onnx.data")}
+
+
+def digests(files):
+    return {path: hashlib.sha256(content).hexdigest() for path, content in files.items()}
+
+
+def stored():
+    return {path.name for path in storage.path_of("00").parents[1].glob("*/*")}
+
+
+def refusal(answer):
+    return answer.status_code, answer.json()["code"]
+
+
+def test_files_and_a_zip_of_them_are_stored_once_and_go_with_their_last_model(api, other, files):
+    in_folder = {f"net/{path}": content for path, content in files.items()}
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for path, content in in_folder.items():
+            archive.writestr(path, content)
+    loose = api.imported(api.send(files))
+    zipped = api.imported(api.send({"net.zip": packed.getvalue()}))
+    size = sum(map(len, files.values()))
+    assert [(m["name"], m["size"]) for m in (loose, zipped)] == [
+        ("net.onnx", size),
+        ("net.zip", size),
+    ]
+    assert (api.files(loose), api.files(zipped)) == (digests(files), digests(in_folder))
+    graphs = set(Model.objects.values_list("graph_file", flat=True))
+    assert (stored() - graphs, api.used()) == (set(digests(files).values()), size)
+    assert api.job_on(loose, "jobs/command/")["command"].startswith("stagecut profile net.onnx")
+
+    assert other.get(f"models/{loose['id']}/files/").status_code == 404
+    api.post(f"models/{loose['id']}/readers/", add=["v"])
+    assert (other.files(loose), other.used()) == (digests(files), 0)
+    with patch.object(pruning, "_GRACE_SECONDS", -1), patch.object(pruning, "broker"):
+        pruning.prune(0, dry_run=False)
+    api.delete(f"models/{loose['id']}/")
+    assert stored() > set(digests(files).values())
+    api.delete(f"models/{zipped['id']}/")
+    assert (stored(), api.used()) == (set(), 0)
+
+
+def test_a_missing_data_file_is_asked_for_and_put_beside_its_model(api, files, tmp_path):
+    made = api.send({"net/net.onnx": files["net.onnx"], "net/labels.txt": b"a\nb\nc\nd"}).json()
+    assert api.work()["error"]["code"] == "weights_needed"
+    waiting, route = api.get(f"models/{made['id']}/").json(), f"models/{made['id']}/import/"
+    assert (waiting["name"], waiting["state"]) == ("net", "needs_input")
+    assert "net.onnx.data" in waiting["facts"]["files_needed"]
+    api.send({"net.onnx.data": b"too short"}, route)
+    assert api.work()["error"]["code"] == "corrupt_file"
+    data = api.upload("net.onnx.data", files["net.onnx.data"])
+    model = api.imported(api.post(route, uploads=[data]))
+    assert api.files(model)["net/net.onnx.data"] == digests(files)["net.onnx.data"]
+    assert digests({"": b"too short"})[""] not in stored()
+    assert refusal(api.send({"net.onnx.data": b"x"}, route)) == (409, "wrong_state")
+
+
+@pytest.mark.parametrize(
+    "paths", [("../a", "b"), ("/a", "b"), ("a", "./a"), ("a/b", "a"), (".", "b"), ("a" * 256, "b")]
+)
+def test_paths_that_make_no_folder_are_refused(api, paths):
+    assert api.send(dict.fromkeys(paths, b"x")).status_code == 400
+    assert not stored()
+
+
+def test_an_upload_goes_on_where_it_was_and_is_moved_into_the_store(api, other, files):
+    content = files["net.onnx.data"]
+    begun = api.begin("net.onnx.data", len(content))
+    pk = begun.json()["id"]
+    assert begun.headers["Location"].endswith(f"/api/v1/uploads/{pk}/")
+    assert api.append(pk, 0, content[:100]).headers["Upload-Offset"] == "100"
+    assert refusal(api.append(pk, 0, content[:100])) == (409, "wrong_offset")
+    assert refusal(api.append(pk, 100, content)) == (400, "invalid_parameter")
+    file = Upload.objects.get().file
+    with file.open() as in_another_request:
+        fcntl.flock(in_another_request, fcntl.LOCK_EX)
+        assert refusal(api.append(pk, 100, content[100:])) == (423, "upload_busy")
+    both = [api.upload("net.onnx", files["net.onnx"]), pk]
+    assert refusal(api.post("models/", uploads=both)) == (409, "wrong_state")
+    assert api.client.head(f"/api/v1/uploads/{pk}/").headers["Upload-Offset"] == "100"
+    assert api.append(pk, 100, content[100:]).status_code == 204
+    for answer in (
+        other.append(pk, 0, b""),
+        other.delete(f"uploads/{pk}/"),
+        other.post("models/", uploads=both),
+    ):
+        assert answer.status_code == 404
+
+    cancelled = api.post("models/", uploads=both).json()
+    for answer in (api.post("models/", uploads=both), api.delete(f"uploads/{pk}/")):
+        assert refusal(answer) == (409, "wrong_state")
+    api.post(f"jobs/{cancelled['job']}/cancel/")
+    inode, used = file.stat().st_ino, api.used()
+    assert api.files(api.imported(api.post("models/", uploads=both))) == digests(files)
+    assert storage.path_of(digests(files)["net.onnx.data"]).stat().st_ino == inode
+    assert (list(file.parent.iterdir()), Upload.objects.count(), api.used()) == ([], 0, used)
+
+
+def test_limits_hold_before_the_first_byte_until_an_upload_expires(api, settings, monkeypatch):
+    settings.STORAGE_LIMIT_BYTES = 10**9
+    assert refusal(api.begin("a", 65 * 1024**3)) == (400, "limit_exceeded")
+    with patch("shutil.disk_usage") as disk:
+        disk.return_value.free = 7 * 10**8
+        assert api.begin("a", 6 * 10**8).status_code == 201
+        assert refusal(api.begin("b", 2 * 10**8)) == (507, "disk_full")
+    assert refusal(api.begin("b", 6 * 10**8)) == (413, "storage_limit")
+    file = Upload.objects.get().file
+    for hours, is_kept in ((23, True), (25, False)):
+        Upload.objects.update(touched_at=timezone.now() - timedelta(hours=hours))
+        uploads.expire()
+        assert (file.exists(), api.used()) == (is_kept, is_kept * 6 * 10**8)
+    halves = [api.upload(name, bytes(600)) for name in "ab"]
+    monkeypatch.setenv("STAGECUT_MAX_MODEL_GIB", str(1000 / 1024**3))
+    assert refusal(api.post("models/", uploads=halves)) == (400, "limit_exceeded")
+
+
+def test_a_user_is_deleted_with_an_upload_that_waits_for_its_import(api, files):
+    api.post("models/", uploads=[api.upload("net.onnx", files["net.onnx"])])
+    api.user.delete()
+    assert not list(storage.upload_folder().iterdir())
+
+
+def test_a_body_gives_its_room_back_as_it_is_read():
+    content, open_files = os.urandom(1024**2), psutil.Process().num_fds()
+    with Spool() as spool:
+        for _ in range(24):
+            spool.add(content)
+        spool.rewind()
+        assert psutil.Process().num_fds() == open_files + 3
+        reader = io.BufferedReader(spool)
+        assert reader.read(17 * len(content)) == 17 * content
+        assert psutil.Process().num_fds() == open_files + 1
+        assert reader.read() == 7 * content
+
+
+@pytest.fixture
+def snapshot(api, settings, tmp_path, files):
+    """As the Hub's cache lays a model out."""
+    settings.IMPORT_FOLDERS = [str(tmp_path / "cache")]
+    folder = tmp_path / "cache/models--us--net/snapshots/abc"
+    folder.mkdir(parents=True)
+    shutil.move(tmp_path / "given", folder.parents[1] / "blobs")
+    for name in files:
+        (folder / name).symlink_to(f"../../blobs/{name}")
+    return folder
+
+
+def test_nothing_outside_the_servers_folders_is_reached(api, snapshot, settings, tmp_path):
+    secret = with_data_file(tmp_path / "cache-private/net.onnx")
+    (snapshot / "file").symlink_to(secret)
+    (snapshot / "folder").symlink_to(secret.parent)
+    listed = api.get("sources/server/", path=snapshot).json()["results"]
+    assert [entry["name"] for entry in listed] == ["net.onnx", "net.onnx.data"]
+    outside = (secret, tmp_path / "cache/../cache-private", snapshot / "file", "net.onnx")
+    for path in (*outside, snapshot / "folder/net.onnx", snapshot / ("a" * 300)):
+        assert refusal(api.get("sources/server/", path=path)) == (400, "file_not_found")
+        assert refusal(api.post("models/", server_path=str(path))) == (400, "file_not_found")
+    api.post("models/", server_path=str(snapshot))
+    assert api.work()["error"]["code"] == "unsafe_file"
+    (snapshot / "net.onnx.data").unlink()
+    (snapshot / "net.onnx.data").symlink_to(f"{secret}.data")
+    api.post("models/", server_path=str(snapshot / "net.onnx"))
+    assert api.work()["error"]["code"] == "unsafe_file"
+    settings.IMPORT_FOLDERS = [str(tmp_path)]
+    assert refusal(api.get("sources/server/", path=settings.DATA_DIR)) == (400, "file_not_found")
+    settings.IMPORT_FOLDERS = []
+    assert refusal(api.post("models/", server_path=str(snapshot))) == (400, "no_server_folders")
+
+
+def test_a_model_on_the_server_is_not_copied_and_must_stay_the_same(api, snapshot, files):
+    model = api.imported(api.post("models/", server_path=str(snapshot)))
+    assert (model["name"], api.files(model), api.used()) == ("us/net", digests(files), 0)
+    assert stored() == {Model.objects.get().graph_file}
+    assert f" {snapshot}" in api.job_on(model, "jobs/command/")["command"]
+    data = (snapshot / "net.onnx.data").resolve()
+    times = data.stat()
+
+    def write(content):
+        """As `cp -p` does."""
+        data.write_bytes(content)
+        os.utime(data, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+    def failure():
+        api.job_on(model)
+        error = api.work("compute")["error"]
+        assert error is None or error["code"] == "file_changed"
+        return error and error["detail"]
+
+    write(files["net.onnx.data"][::-1])
+    assert "'net.onnx.data' has changed" in failure()
+    data.unlink()
+    assert "'net.onnx.data' is gone" in failure()
+    write(files["net.onnx.data"])
+    assert failure() is None
+    run = operation.run
+    with patch.object(operation, "run", lambda job: (run(job), write(files["net.onnx.data"]))[0]):
+        assert "changed while this job ran" in failure()
+    api.delete(f"models/{model['id']}/")
+    assert {name: (snapshot / name).read_bytes() for name in files} == files
