@@ -12,9 +12,10 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from partitioner.errors import StagecutError, disk_full, is_disk_full
 from webapp import storage
 from webapp.jobs import lifecycle
-from webapp.jobs.models import Artifact, Job, JobState
+from webapp.jobs.models import Job, JobState, Segment
 from webapp.library.cleanup import release
 from worker import kinds
+from worker.artifacts import prepare
 from worker.context import Context, Outcome
 from worker.progress import JobProgress, StoppedError
 
@@ -55,7 +56,7 @@ def _attempt(job: Job, progress: JobProgress) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         # A client may be waiting for its upload to be read, and must not wait for a measurement.
         with nullcontext() if job.kind == "read_data" else progress.sharing_cores():
-            _succeed(job, kinds.run(Context(job, progress, folder)))
+            _succeed(job, kinds.run(Context(job, progress, folder)), progress)
     finally:
         # First of all, since a full disk must have room again before the failure can be recorded.
         shutil.rmtree(folder, ignore_errors=True)
@@ -63,21 +64,25 @@ def _attempt(job: Job, progress: JobProgress) -> None:
             shutil.rmtree(job_folder, ignore_errors=True)
 
 
-def _succeed(job: Job, outcome: Outcome) -> None:
-    artifacts = []
+def _succeed(job: Job, outcome: Outcome, progress: JobProgress) -> None:
+    prepared = [prepare(job, name, path, progress) for name, path in outcome.artifacts.items()]
     try:
-        for name, path in outcome.artifacts.items():
-            size, digest = path.stat().st_size, storage.store_path(path)
-            artifacts.append(Artifact(job=job, name=name, size=size, sha256=digest))
+        for each in prepared:
+            each.move_in()
         with transaction.atomic():
-            state, result = JobState.SUCCEEDED, outcome.result
-            if (
-                lifecycle.finish(job, state, result=result, artifacts=artifacts)
-                and outcome.on_success
+            artifacts = [each.artifact for each in prepared]
+            if not lifecycle.finish(
+                job, JobState.SUCCEEDED, result=outcome.result, artifacts=artifacts
             ):
+                return
+            Segment.objects.bulk_create(segment for each in prepared for segment in each.segments)
+            if outcome.on_success:
                 outcome.on_success()
+        # An equal file that was there already may have gone with its last row meanwhile.
+        for each in prepared:
+            each.move_in()
     finally:
-        release(artifact.sha256 for artifact in artifacts)
+        release(digest for each in prepared for digest in each.files)
 
 
 def _explained(job: Job, error: Exception) -> StagecutError:

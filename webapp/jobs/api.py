@@ -172,7 +172,8 @@ class JobViewSet(DeletableViewSet):
 
 def send_artifact(artifact: Artifact) -> HttpResponseBase:
     content_type = mimetypes.guess_type(artifact.name)[0] or "application/octet-stream"
-    return storage.send(artifact.sha256, content_type, artifact.job.file_name(artifact.name))
+    digests = [digest for _, digest in artifact.contents]
+    return storage.send(digests, content_type, artifact.job.file_name(artifact.name))
 
 
 class WorkerViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Worker]):

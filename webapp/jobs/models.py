@@ -157,6 +157,26 @@ class Artifact(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def contents(self) -> list[tuple[str, str]]:
+        """The stored files that make it up, in order, each as its `member` and its digest."""
+        return list(self.segments.values_list("member", "sha256")) or [("", self.sha256)]
+
+
+class Segment(models.Model):
+    """A zip that holds large files is stored in segments, so that those are shared and linked."""
+
+    artifact = models.ForeignKey(Artifact, models.CASCADE, related_name="segments")
+    member = models.CharField(max_length=200, blank=True, help_text="If it is one file of the zip.")
+    sha256 = models.CharField(max_length=64, db_index=True)
+    size = models.BigIntegerField()
+
+    class Meta:
+        ordering = ("id",)
+
+    def __str__(self) -> str:
+        return self.member or self.sha256
+
 
 class Worker(models.Model):
     name = models.CharField(max_length=200, unique=True)

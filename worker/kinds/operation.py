@@ -1,6 +1,5 @@
 """Runs any operation as a job. Its Spec says what it reads and writes."""
 
-import zipfile
 from pathlib import Path
 
 from partitioner.data.file import ReadingOptions
@@ -30,7 +29,7 @@ def run(context: Context) -> Outcome:
             path = outputs[name]
             if writes.as_model:
                 return with_new_model(context, result, path, writes.as_model)
-            artifacts |= _packed(path, context) if path.is_dir() else {path.name: path}
+            artifacts |= _bundled(path, context) if path.is_dir() else {path.name: path}
     return Outcome(result, artifacts)
 
 
@@ -54,11 +53,6 @@ def _options(spec: type[OnModel], context: Context) -> Options:
     return options
 
 
-def _packed(bundle: Path, context: Context) -> dict[str, Path]:
-    context.progress.update(0, "Packing the bundle")
-    archive = context.folder / BUNDLE_NAME
-    # Stored, not deflated: weights hardly compress.
-    with zipfile.ZipFile(archive, "w") as packed:
-        for path in sorted(filter(Path.is_file, bundle.rglob("*"))):
-            packed.write(path, path.relative_to(bundle))
-    return {archive.name: archive, MANIFEST_NAME: bundle / MANIFEST_NAME}
+def _bundled(folder: Path, context: Context) -> dict[str, Path]:
+    context.progress.update(0, "Storing the bundle")
+    return {BUNDLE_NAME: folder, MANIFEST_NAME: folder / MANIFEST_NAME}

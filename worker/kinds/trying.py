@@ -1,16 +1,14 @@
 """Runs a partition's bundle on a user's sample, beside the unsplit model."""
 
-import shutil
-
 from django.conf import settings
 
 from partitioner.data.file import DataFile
 from partitioner.errors import StagecutError
 from partitioner.operations import predict
-from webapp import storage
 from webapp.jobs import submitting
 from webapp.jobs.models import TRIED_NAME
 from webapp.library.reading import has_changed_since
+from worker import artifacts
 from worker.context import Context, Outcome
 
 _MOST_SAMPLES = 100
@@ -19,7 +17,7 @@ _MOST_SAMPLES = 100
 def run(context: Context) -> Outcome:
     job, progress, folder = context.job, context.progress, context.folder / "bundle"
     bundle = submitting.require_bundle(submitting.partition_of(job))
-    shutil.unpack_archive(storage.path_of(bundle.sha256), folder, "zip")
+    artifacts.unpack(bundle, folder)
     file = context.attached(TRIED_NAME)
     if file is None and "text" not in job.params:
         raise StagecutError("file_gone", "The job's file has been pruned. Send it again.")
