@@ -2,11 +2,11 @@ import { withLabels } from "./labels";
 import { csrfToken, pageUser } from "./session";
 import type { Error as Refusal, ErrorData } from "./types";
 
-const PREFIX = "/api/v1/";
+export const PREFIX = "/api/v1/";
 const UNREACHABLE = "The server cannot be reached. Check that Stagecut is running, and try again.";
 export const SIGNED_OUT = "You are signed out. Sign in, and try again.";
 
-const identity = () => ({ "X-CSRFToken": csrfToken(), "X-Page-User": pageUser.id });
+export const identity = () => ({ "X-CSRFToken": csrfToken(), "X-Page-User": pageUser.id });
 
 export class ApiError extends Error {
   code?: string;
@@ -18,7 +18,7 @@ export const isSignedOut = ({ code }: ApiError) =>
   code === "not_authenticated" || code === "other_user";
 
 /** `kind` is that of the job which the request asked for, if any. */
-function parse<T>(status: number, body: string, kind?: string): T {
+export function parse<T>(status: number, body: string, kind?: string): T {
   const read = <Sent>() => withLabels(JSON.parse(body) as Sent, kind);
   if (status >= 200 && status < 300) return (body ? read() : undefined) as T;
   let detail = `The server answered ${status}. Try again, or look at its log.`;
@@ -70,34 +70,39 @@ export async function listAll<T>(path: string, query = ""): Promise<T[]> {
   }
 }
 
-export interface Upload<T> {
+export interface Sending<T> {
   /** Resolves to null if the upload was cancelled. */
   done: Promise<T | null>;
   cancel: () => void;
 }
 
+/** Leaving the page would end an upload, so the browser asks first. */
+export function whileStaying<T>(sending: Promise<T>): Promise<T> {
+  const warn = (event: Event) => event.preventDefault();
+  addEventListener("beforeunload", warn);
+  return sending.finally(() => removeEventListener("beforeunload", warn));
+}
+
 /** Through XMLHttpRequest, because fetch does not report the progress of an upload. */
 export function upload<T>(
   path: string,
-  fields: Record<string, File | string | string[]>,
+  fields: Record<string, File | File[] | string | string[]>,
   onProgress: (fraction: number) => void = () => {},
-): Upload<T> {
+): Sending<T> {
   const request = new XMLHttpRequest();
   const form = new FormData();
   for (const [name, values] of Object.entries(fields)) {
     for (const value of [values].flat()) form.append(name, value);
   }
-  // Leaving the page would end the upload.
-  const warn = (event: Event) => event.preventDefault();
-  addEventListener("beforeunload", warn);
-  const done = new Promise<boolean>((resolve, reject) => {
+  const sent = new Promise<boolean>((resolve, reject) => {
     request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     request.onload = () => resolve(true);
     request.onabort = () => resolve(false);
     request.onerror = () => reject(new Error(UNREACHABLE));
-  })
-    .finally(() => removeEventListener("beforeunload", warn))
-    .then((arrived) => (arrived ? parse<T>(request.status, request.responseText) : null));
+  });
+  const done = whileStaying(sent).then((arrived) =>
+    arrived ? parse<T>(request.status, request.responseText) : null,
+  );
   request.open("POST", PREFIX + path);
   for (const [name, value] of Object.entries(identity())) request.setRequestHeader(name, value);
   request.send(form);

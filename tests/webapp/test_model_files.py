@@ -50,9 +50,9 @@ class Api:
         sent = [SimpleUploadedFile("unused", content) for content in files.values()]
         return self.client.post(f"/api/v1/{route}", {"file": sent, "paths": list(files)})
 
-    def begin(self, path, size):
-        name = base64.b64encode(path.encode()).decode()
-        headers = {"Upload-Length": str(size), "Upload-Metadata": f"filename {name}"}
+    def begin(self, path, size, model="net"):
+        name, group = (base64.b64encode(text.encode()).decode() for text in (path, model))
+        headers = {"Upload-Length": str(size), "Upload-Metadata": f"filename {name},model {group}"}
         return self.client.post("/api/v1/uploads/", headers=headers)
 
     def append(self, pk, offset, piece):
@@ -216,6 +216,14 @@ def test_limits_hold_before_the_first_byte_until_an_upload_expires(api, settings
     halves = [api.upload(name, bytes(600)) for name in "ab"]
     monkeypatch.setenv("STAGECUT_MAX_MODEL_GIB", str(1000 / 1024**3))
     assert refusal(api.post("models/", uploads=halves)) == (400, "limit_exceeded")
+
+
+def test_the_files_of_a_model_last_while_one_of_them_is_arriving(api):
+    slow, waiting, _ = (api.begin("a", 9, model).json()["id"] for model in ("net", "net", "left"))
+    Upload.objects.update(touched_at=timezone.now() - timedelta(hours=25))
+    api.append(slow, 0, b"x")
+    uploads.expire()
+    assert {upload["id"] for upload in api.get("uploads/").json()["results"]} == {slow, waiting}
 
 
 def test_a_user_is_deleted_with_an_upload_that_waits_for_its_import(api, files):

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+from datetime import timedelta
 from typing import IO
 
 from django.conf import settings
@@ -16,6 +17,8 @@ from webapp.accounts import limits
 from webapp.jobs.submitting import take_turn
 from webapp.library.models import Upload
 
+_SMALL_BYTES = 1024**2
+
 
 @transaction.atomic
 def begin(owner_id: int | None, path: str, size: int, metadata: dict[str, str]) -> Upload:
@@ -27,7 +30,7 @@ def begin(owner_id: int | None, path: str, size: int, metadata: dict[str, str]) 
         raise StagecutError("limit_exceeded", detail)
     limits.require_storage(owner_id, size)
     # Only the user's own, so that what another has abandoned keeps nobody out.
-    awaited = sum(upload.size - upload.offset for upload in own)
+    awaited = sum(upload.size - upload.offset for upload in own.filter(size__gt=_SMALL_BYTES))
     purpose = f"'{path}', with your other uploads," if awaited else f"Uploading '{path}'"
     model_limits.require_space(settings.DATA_DIR, size + awaited, purpose)
     upload = Upload(owner_id=owner_id, path=path, size=size, metadata=metadata)
@@ -63,6 +66,13 @@ def append(upload: Upload, offset: int, piece: IO[bytes], length: int) -> None:
     if not Upload.objects.filter(pk=upload.pk).update(touched_at=upload.touched_at):
         upload.file.unlink(missing_ok=True)
         raise Http404
+    # A model may take over a day, and its other files must last until this one has arrived.
+    if "model" in upload.metadata:
+        others = Upload.objects.filter(
+            owner=upload.owner_id, metadata__model=upload.metadata["model"]
+        )
+        idle = others.filter(touched_at__lt=upload.touched_at - timedelta(minutes=10))
+        idle.update(touched_at=upload.touched_at)
 
 
 def require_unused(upload: Upload) -> None:

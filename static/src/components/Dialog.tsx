@@ -48,7 +48,7 @@ export function Loaded<T>({ load, waiting, children }: LoadedProps<T>) {
   return value ? children(value) : <p class="muted">{error ?? waiting}</p>;
 }
 
-function Dialog(props: Props & { onClose: () => void }) {
+export function Dialog(props: Omit<Props, "subject"> & { subject?: string; onClose: () => void }) {
   const { verb, subject, confirm = verb, onConfirm, onClose, children } = props;
   const ref = useRef<HTMLDialogElement>(null);
   const { run, error, busy } = useAction();
@@ -73,7 +73,7 @@ function Dialog(props: Props & { onClose: () => void }) {
         onSubmit={(values, edited) => run(() => onConfirm(values, edited).then(finish))}
       >
         <h2>
-          {verb} “{subject}”
+          {verb} {subject && `“${subject}”`}
         </h2>
         {children}
         <ErrorNotice error={error} />

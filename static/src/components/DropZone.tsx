@@ -1,9 +1,11 @@
 import { useState } from "preact/hooks";
 
 import { useAction } from "../actions";
-import { upload } from "../api";
+import { type Sending, upload } from "../api";
+import { bytes } from "../format";
 import { ErrorNotice } from "./basics";
-import { dropped, type Pack, zipChosen } from "./folders";
+import { asFile, dropped, type Picked, pickedFile, pickedFolder } from "./folders";
+import type { Watcher } from "./resumable";
 
 export type UploadForm = { file: File } & Record<string, File | string | string[]>;
 
@@ -15,49 +17,76 @@ export const oneForm =
       ? Promise.resolve([{ ...fields, file }])
       : Promise.reject(new Error("Give one file, or several pictures as a folder."));
 
+/** What is sent to make one thing. */
+export interface Parcel<T> {
+  name: string;
+  size: number;
+  send: (watcher: Watcher) => Sending<T>;
+}
+
 interface Props<T> {
   title: string;
   hint: string;
-  path: string;
-  /** The forms to send for these files, one after another. It may throw, to refuse them. */
-  forms: (files: File[]) => Promise<UploadForm[]>;
   /** Called for each, with how many were chosen. */
   onCreated: (created: T, among: number) => unknown;
 }
 
-export function DropZone<T>({ title, hint, path, forms, onCreated }: Props<T>) {
-  const [sending, setSending] = useState<{ label: string; cancel: () => void }>();
+interface FormProps<T> extends Props<T> {
+  path: string;
+  /** The forms to send for these files, one after another. It may throw, to refuse them. */
+  forms: (files: File[]) => Promise<UploadForm[]>;
+}
+
+/** Sends multipart forms, with each folder as a zip. */
+export function DropZone<T>({ path, forms, ...props }: FormProps<T>) {
+  const parcels = async (picked: Picked[]) =>
+    (await forms(await Promise.all(picked.map(asFile)))).map((form): Parcel<T> => ({
+      name: form.file.name,
+      size: form.file.size,
+      send: ({ onProgress }) => upload<T>(path, form, onProgress),
+    }));
+  return <ParcelZone {...props} parcels={parcels} />;
+}
+
+interface ParcelProps<T> extends Props<T> {
+  parcels: (picked: Picked[]) => Promise<Parcel<T>[]>;
+  onBusy?: (busy: boolean) => void;
+}
+
+export function ParcelZone<T>({ title, hint, parcels, onCreated, onBusy }: ParcelProps<T>) {
+  const [sending, setSending] = useState<{ label: string; size: number; cancel: () => void }>();
   const [fraction, setFraction] = useState(0);
+  const [isWaiting, setWaiting] = useState(false);
   const [refusals, setRefusals] = useState<string[]>([]);
   const [over, setOver] = useState(false);
   const { run, error, busy } = useAction();
 
-  const refuse = (files: File[], reason: string) => {
-    const names = files.map(({ name }) => name).join(", ");
+  const refuse = (refused: { name: string }[], reason: string) => {
+    const names = refused.map(({ name }) => name).join(", ");
     setRefusals((earlier) => [...earlier, `Not uploaded: ${names}. ${reason}`]);
   };
 
-  const sendEach = async (all: UploadForm[]) => {
-    for (const [index, form] of all.entries()) {
-      const { done, cancel } = upload<T>(path, form, setFraction);
+  const sendEach = async (all: Parcel<T>[]) => {
+    for (const [index, parcel] of all.entries()) {
+      const { done, cancel } = parcel.send({ onProgress: setFraction, onWaiting: setWaiting });
       const place = all.length > 1 ? ` (${index + 1} of ${all.length})` : "";
       setFraction(0);
-      setSending({ label: form.file.name + place, cancel });
-      const created = await done.catch((failure: Error) => refuse([form.file], failure.message));
+      setWaiting(false);
+      setSending({ label: parcel.name + place, size: parcel.size, cancel });
+      const created = await done.catch((failure: Error) => refuse([parcel], failure.message));
       setSending(undefined);
-      if (created === null) {
-        const rest = all.slice(index).map(({ file }) => file);
-        return refuse(rest, "You cancelled the upload.");
-      }
+      if (created === null) return refuse(all.slice(index), "You cancelled the upload.");
       if (created) await onCreated(created, all.length);
     }
   };
 
-  const send = (files: File[], pack: Pack = () => Promise.resolve(files)) => {
-    if (!files.length) return;
-    if (busy) return refuse(files, "Another upload was under way. Try again once it has ended.");
+  const send = (given: { name: string }[], list: () => Picked[] | Promise<Picked[]>) => {
+    if (!given.length) return;
+    if (busy) return refuse(given, "Another upload was under way. Try again once it has ended.");
     setRefusals([]);
-    run(async () => sendEach(await forms(await pack())));
+    onBusy?.(true);
+    const work = async () => sendEach(await parcels(await list()));
+    run(() => work().finally(() => onBusy?.(false)));
   };
 
   return (
@@ -69,14 +98,18 @@ export function DropZone<T>({ title, hint, path, forms, onCreated }: Props<T>) {
         onDrop={(event) => {
           event.preventDefault();
           setOver(false);
-          const { files, pack } = dropped(event.dataTransfer);
-          send(files, pack);
+          const { files, list } = dropped(event.dataTransfer);
+          send(files, list);
         }}
       >
         {sending ? (
           <>
             <strong>Uploading {sending.label}</strong>
             <progress value={fraction} aria-label="Upload" />
+            <span class="muted">
+              {bytes(fraction * sending.size)} of {bytes(sending.size)}
+              {isWaiting && ". Waiting for the server, to go on from there…"}
+            </span>
             <button onClick={sending.cancel}>Cancel</button>
           </>
         ) : (
@@ -91,7 +124,8 @@ export function DropZone<T>({ title, hint, path, forms, onCreated }: Props<T>) {
                   type="file"
                   multiple
                   onChange={({ currentTarget: input }) => {
-                    send([...(input.files ?? [])]);
+                    const files = [...(input.files ?? [])];
+                    send(files, () => files.map(pickedFile));
                     input.value = "";
                   }}
                 />
@@ -103,8 +137,8 @@ export function DropZone<T>({ title, hint, path, forms, onCreated }: Props<T>) {
                   type="file"
                   ref={(input) => input?.setAttribute("webkitdirectory", "")}
                   onChange={({ currentTarget: input }) => {
-                    const files = [...(input.files ?? [])];
-                    send(files, async () => [await zipChosen(files)]);
+                    const folder = pickedFolder([...(input.files ?? [])]);
+                    if (folder.members.length) send([folder], () => [folder]);
                     input.value = "";
                   }}
                 />

@@ -1,26 +1,35 @@
-/** A folder is sent as one zip, which the browser packs. */
+/** What was dropped or chosen: files, and folders with all that is in them. */
 
 import { downloadZip } from "client-zip";
 
-type Member = { name: string; input: File };
+export type Member = { path: string; file: File };
+export type Picked = { name: string; isFolder: boolean; members: Member[] };
 
-async function zipped(folder: string, members: Member[]): Promise<File> {
-  if (!members.length) throw new Error(`The folder “${folder}” is empty.`);
-  return new File([await downloadZip(members).blob()], `${folder}.zip`);
-}
+export const pickedFile = (file: File): Picked => ({
+  name: file.name,
+  isFolder: false,
+  members: [{ path: file.name, file }],
+});
 
 /** The files of a folder that was chosen in the file dialog. */
-export function zipChosen(files: File[]): Promise<File> {
-  const members = files.map((input) => ({ name: input.webkitRelativePath, input }));
-  return zipped(members[0]?.name.split("/")[0] ?? "", members);
+export function pickedFolder(files: File[]): Picked {
+  const members = files.map((file) => ({ path: file.webkitRelativePath, file }));
+  return { name: members[0]?.path.split("/")[0] ?? "", isFolder: true, members };
+}
+
+/** A folder becomes one zip, which the browser packs. */
+export async function asFile({ name, isFolder, members }: Picked): Promise<File> {
+  if (!isFolder) return members[0]!.file;
+  const entries = members.map(({ path, file }) => ({ name: path, input: file }));
+  return new File([await downloadZip(entries).blob()], `${name}.zip`);
 }
 
 async function membersOf(entry: FileSystemEntry): Promise<Member[]> {
   if (entry.isFile) {
-    const input = await new Promise<File>((resolve, reject) =>
+    const file = await new Promise<File>((resolve, reject) =>
       (entry as FileSystemFileEntry).file(resolve, reject),
     );
-    return [{ name: entry.fullPath.slice(1), input }];
+    return [{ path: entry.fullPath.slice(1), file }];
   }
   const reader = (entry as FileSystemDirectoryEntry).createReader();
   const members: Member[][] = [];
@@ -35,16 +44,16 @@ async function membersOf(entry: FileSystemEntry): Promise<Member[]> {
 }
 
 /** The browser forgets what was dropped once the event is over, so it is taken at once. */
-export function dropped(transfer: DataTransfer | null): { files: File[]; pack: Pack } {
+export function dropped(transfer: DataTransfer | null) {
   const files = [...(transfer?.files ?? [])];
   const items = [...(transfer?.items ?? [])].filter(({ kind }) => kind === "file");
   const entries = items.map((item) => item.webkitGetAsEntry());
-  const packOne = async (file: File, index: number) => {
+  const open = async (file: File, index: number): Promise<Picked> => {
     const entry = entries[index];
-    return entry?.isDirectory ? zipped(entry.name, await membersOf(entry)) : file;
+    if (!entry?.isDirectory) return pickedFile(file);
+    const members = await membersOf(entry);
+    if (!members.length) throw new Error(`The folder “${entry.name}” is empty.`);
+    return { name: entry.name, isFolder: true, members };
   };
-  return { files, pack: () => Promise.all(files.map(packOne)) };
+  return { files, list: () => Promise.all(files.map(open)) };
 }
-
-/** Gives the files to send. */
-export type Pack = () => Promise<File[]>;

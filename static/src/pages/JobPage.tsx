@@ -11,8 +11,14 @@ import type { Job, JobSummary } from "../types";
 export const rerun = ({ id }: JobSummary) =>
   api<Job>("POST", `jobs/${id}/rerun/`).then((again) => leave(`/jobs/${again.id}/`));
 
+/** An import that fails takes its model along, but the Hub still has it. */
+export const canFetchAgain = ({ model, state, params }: JobSummary) =>
+  !model && state !== "succeeded" && "hub" in (params as object);
+
 export const canRerun = (job: JobSummary) =>
-  (!!job.model || job.kind === "try") && !job.read_only && !isActive(job) && job.kind !== "import";
+  (job.kind === "import" ? canFetchAgain(job) : !!job.model || job.kind === "try") &&
+  !job.read_only &&
+  !isActive(job);
 
 export function JobPage({ id }: { id: number }) {
   const live = useJob(id);

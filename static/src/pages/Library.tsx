@@ -3,19 +3,24 @@ import { useState } from "preact/hooks";
 import { leave, useAction } from "../actions";
 import { api, listAll } from "../api";
 import { ErrorNotice, TableCard } from "../components/basics";
-import { DropZone } from "../components/DropZone";
+import { ParcelZone } from "../components/DropZone";
 import { RowActions } from "../components/RowActions";
 import { Share } from "../components/Share";
-import { count, moment } from "../format";
+import { bytes, count, moment } from "../format";
 import { useLoaded, usePolling, useRefreshed } from "../hooks";
 import { useJob } from "../jobs/useJob";
-import type { Model, ReadFacts, ZooEntry } from "../types";
-import { modelForms } from "./modelForms";
+import type { Model, ReadFacts, Sources, Upload, ZooEntry } from "../types";
+import { modelParcels } from "./modelParcels";
+import { HubCard, ServerCard } from "./ModelSources";
+import { UnfinishedUploads } from "./UnfinishedUploads";
 
 const open = (model: Model) => leave(`/models/${model.id}/?import=${model.job}`);
 
 export function Library() {
   const { value: models, error, reload } = useRefreshed(() => listAll<Model>("models/"));
+  const { value: sources } = useLoaded(() => api<Sources>("GET", "sources/"));
+  const unfinished = useRefreshed(() => listAll<Upload>("uploads/"));
+  const [isSending, setSending] = useState(false);
   const [uploaded, setUploaded] = useState<Model[]>([]);
   usePolling(reload, models?.some((model) => model.state === "importing") ?? false);
   const onCreated = (model: Model, among: number) => {
@@ -23,23 +28,42 @@ export function Library() {
     if (among === 1 && !document.querySelector("dialog[open]")) return open(model);
     setUploaded((earlier) => [...earlier, model]);
     reload();
+    unfinished.reload();
   };
+  // Leaving would also interrupt an upload.
+  const onPicked = (model: Model) => onCreated(model, isSending ? 2 : 1);
+  const roots = sources?.server_folders ?? [];
   return (
     <div class="stack roomy">
       <h1>Library</h1>
-      <DropZone<Model>
-        title="Drop a model here"
-        hint="Keras (.keras, .h5, or JSON with its weights), ONNX, TFLite or a frozen graph. A model that has several files, such as a SavedModel or one with its tokenizer, comes as a folder or zip."
-        path="models/"
-        forms={modelForms}
-        onCreated={onCreated}
-      />
+      <div class="sources">
+        <ParcelZone<Model>
+          title="Drop a model here"
+          hint="ONNX, Keras, TFLite, TensorFlow, or a checkpoint with safetensors. If it has several files, give them together, or their folder."
+          parcels={modelParcels}
+          onCreated={onCreated}
+          onBusy={(busy) => (setSending(busy), unfinished.reload())}
+        />
+        {(sources?.hub || roots.length > 0) && (
+          <div class="stack">
+            {sources?.hub && <HubCard onCreated={onPicked} />}
+            {roots.length > 0 && <ServerCard roots={roots} onCreated={onPicked} />}
+          </div>
+        )}
+      </div>
+      {!isSending && (
+        <UnfinishedUploads
+          uploads={unfinished.value ?? []}
+          onCreated={onPicked}
+          onChange={unfinished.reload}
+        />
+      )}
       {uploaded.map((model) => (
         <ImportFailure key={model.id} model={model} />
       ))}
       <ErrorNotice error={error} />
       {!!models?.length && <OwnModels models={models} reload={reload} />}
-      <Zoo onCreated={(model) => onCreated(model, 1)} />
+      <Zoo onCreated={onPicked} />
     </div>
   );
 }
@@ -47,6 +71,8 @@ export function Library() {
 /** A model that cannot be imported leaves the list, so the reason is shown here. */
 function ImportFailure({ model }: { model: Model }) {
   const failure = useJob(model.job!).job?.error;
+  if (failure?.code === "weights_needed")
+    return <p class="notice warning">{model.name} is missing a file. Open it to add that.</p>;
   if (failure?.data?.inputs)
     return <p class="notice warning">{model.name} needs an input size. Open it to give one.</p>;
   return <ErrorNotice error={failure && `${model.name} was not imported. ${failure.detail}`} />;
@@ -54,9 +80,19 @@ function ImportFailure({ model }: { model: Model }) {
 
 function standing({ state, facts, untrained }: Model): string {
   if (state === "importing") return "importing";
+  if ("files_needed" in facts) return "needs a file";
   if (facts.shapes_needed?.length) return "needs a shape";
   if (!("runnable" in facts && facts.runnable)) return "cannot run";
   return untrained ? "untrained" : "";
+}
+
+function Origin({ model: { hub, server_path } }: { model: Model }) {
+  const whole = hub ? `hf:${hub}` : server_path;
+  return whole ? (
+    <div class="origin muted" title={whole}>
+      {hub ? whole.replace(/(@[0-9a-f]{7})[0-9a-f]{33}/, "$1") : whole}
+    </div>
+  ) : null;
 }
 
 function factCells({ format, nodes, params, flops }: Partial<ReadFacts>) {
@@ -66,18 +102,20 @@ function factCells({ format, nodes, params, flops }: Partial<ReadFacts>) {
 
 function OwnModels({ models, reload }: { models: Model[]; reload: () => void }) {
   return (
-    <section class="stack">
+    <section class="stack models">
       <h2>Your models</h2>
       <TableCard
-        columns={["Name", "Format", "Nodes>", "Parameters>", "FLOPs>", "Added>", ""]}
+        columns={["Name", "Format", "Nodes>", "Parameters>", "FLOPs>", "Size>", "Added>", ""]}
         ids={models.map(({ id }) => id)}
         rows={models.map((model) => [
           <>
             <a href={`/models/${model.id}/`}>{model.name}</a>{" "}
             {standing(model) && <span class="badge">{standing(model)}</span>}{" "}
             {!model.read_only && model.readers.length > 0 && <span class="badge">shared</span>}
+            <Origin model={model} />
           </>,
           ...factCells(model.facts),
+          model.size ? bytes(model.size) : "",
           moment(model.created_at),
           model.read_only ? (
             <span class="muted">Shared by {model.owner}</span>

@@ -4,13 +4,16 @@ import { useEffect } from "preact/hooks";
 import { leave, useAction } from "../actions";
 import { api, ApiError } from "../api";
 import { ErrorNotice } from "../components/basics";
+import { ParcelZone } from "../components/DropZone";
 import { useLoaded, useQuery } from "../hooks";
 import { JobStatus } from "../jobs/JobStatus";
-import { useJob } from "../jobs/useJob";
+import { isActive, useJob } from "../jobs/useJob";
 import { ShapeForm, type StartImport } from "../studio/ShapeForm";
 import { Studio } from "../studio/Studio";
 import { loadLists } from "../studio/useLists";
 import type { Graph, Job, Model, Plan } from "../types";
+import { canFetchAgain } from "./JobPage";
+import { membersIn, parcelOf } from "./modelParcels";
 
 async function loadStudio(id: number) {
   const model = await api<Model>("GET", `models/${id}/`);
@@ -56,14 +59,24 @@ export function StudioPage({ id }: { id: number }) {
   studio.searchParams.delete("reading");
   const onEnd = (job: Job) => {
     if (job.state === "succeeded") location.replace(studio);
-    else if (job.error?.data?.inputs) reload();
+    else if (job.model && !ready && job.error) reload();
   };
   return (
     <Importing name={model.name} job={jobId} back={ready && studio.href} onEnd={onEnd}>
-      {model.state === "needs_input" && !model.read_only && (
+      {"files_needed" in model.facts && !model.read_only && (
+        <ParcelZone<Model>
+          title="Drop the missing file here"
+          hint="What you have uploaded is kept."
+          parcels={(picked) =>
+            Promise.resolve([parcelOf(`models/${id}/import/`, membersIn(picked))])
+          }
+          onCreated={(changed) => setReading(String(changed.job))}
+        />
+      )}
+      {model.state === "needs_input" && model.facts.shapes_needed && !model.read_only && (
         <ShapeForm
           model={model}
-          names={model.facts.shapes_needed ?? []}
+          names={model.facts.shapes_needed}
           startImport={(request) => startImport(request).catch(explainRefusal)}
         />
       )}
@@ -86,6 +99,20 @@ function ImportAgain(props: { model: Model; cause: string; startImport: StartImp
   );
 }
 
+function TryAgain({ job }: { job: number }) {
+  const { run, error, busy } = useAction();
+  const open = (again: Job) => leave(`/models/${again.model}/?import=${again.id}`);
+  const start = () => run(() => api<Job>("POST", `jobs/${job}/rerun/`).then(open));
+  return (
+    <>
+      <button disabled={busy} onClick={start}>
+        Try again
+      </button>
+      <ErrorNotice error={error} />
+    </>
+  );
+}
+
 interface Props {
   name: string;
   job: number;
@@ -102,6 +129,7 @@ function Importing({ name, job, back, onEnd, children }: Props) {
       <h1>Importing {name}</h1>
       <JobStatus live={live} />
       {children}
+      {live.job && !isActive(live.job) && canFetchAgain(live.job) && <TryAgain job={job} />}
       <a href={back ?? "/"}>Back to the {back ? "studio" : "library"}</a>
     </div>
   );
