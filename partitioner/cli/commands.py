@@ -30,7 +30,7 @@ _TRAINING_BATCH = Fit.model_fields["batch_size"].default
 def cli() -> None:
     """Cut a model into stages, verify the cut, and measure the pipeline.
 
-    MODEL is a file, a folder or zoo:NAME.
+    MODEL is a file, a folder, zoo:NAME or hf:OWNER/NAME.
     """
 
 

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 from partitioner import formats, limits
 from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
+from partitioner.execution.conversion import convert
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import TENSORFLOW, R, Task
 from partitioner.files import paths_among
-from partitioner.formats import zoo
+from partitioner.formats import graphs, zoo
 from partitioner.formats.base import Found, Source
+from partitioner.formats.checkpoints import CHECKPOINT
 from partitioner.formats.detect import ZIP, locate, require_kind
 from partitioner.formats.opening import read_graph, unpack_model
 from partitioner.formats.parts import model_files
@@ -48,7 +50,9 @@ class Model:
 
     @property
     def files(self) -> list[Path]:
-        return _files(self.source)
+        found = self.source.found
+        converted = model_files(found.folders[-1]) if found and found.converted else []
+        return [*_files(self.source), *converted]
 
     def __repr__(self) -> str:
         graph = self.graph
@@ -56,14 +60,18 @@ class Model:
 
 
 def read(source: Source, progress: Progress) -> Model:
-    source = unpacked(source, progress)
+    with progress.span(0, 0.8):
+        source = unpacked(source, progress)
     assert source.found is not None
     task = Task(read_graph, source).using(*formats.get(source.found.format).frameworks)
-    reading = _with_limits(task, source, progress)
+    with progress.span(0.8 if source.found.converted else 0, 1):
+        reading = _with_limits(task, source, progress)
     graph = Graph.from_dict(reading["graph"])
     if warning := indivisible_note(graph):
         progress.notice(warning)
-    notes = filter(None, (source.found.note, warning, *reading["notes"]))
+    if choice := graphs.choice_note(source.found, source.signature):
+        progress.notice(choice)
+    notes = filter(None, (*source.notes, source.found.note, choice, warning, *reading["notes"]))
     return Model(source, replace(graph, notes=(*graph.notes, *notes)), reading["tokenizer"])
 
 
@@ -74,7 +82,10 @@ def read_again(model: Model, source: Source, progress: Progress) -> Model:
 
 
 def unpacked(source: Source, progress: Progress, within: Path | None = None) -> Source:
-    """The source with its `found`. What is unpacked stays for as long as anything holds that."""
+    """The source with its `found`. What is unpacked stays for as long as anything holds that.
+
+    A checkpoint is converted: `within` that folder, or else in the user's cache.
+    """
     if source.found:
         return source
     is_plain = source.path.is_file() and require_kind(source.path, source.name) != ZIP
@@ -84,15 +95,27 @@ def unpacked(source: Source, progress: Progress, within: Path | None = None) -> 
         return replace(source, found=replace(locate(source), stamp=stamp))
     folder = Path(tempfile.mkdtemp(prefix="stagecut-", dir=within))
     try:
-        task = Task(unpack_model, source, folder)
-        format_name, path, weights, note, folders = _with_limits(task, source, progress)
+        found = _unpack(source, progress, folder)
+        if found.format == CHECKPOINT:
+            found = _converted(source, found, progress, folder / "converted" if within else None)
+        found = replace(graphs.with_graph(found, source.signature), stamp=stamp)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    separate = Path(weights) if weights else None
-    found = Found(format_name, Path(path), separate, note, stamp, tuple(map(Path, folders)))
     weakref.finalize(found, shutil.rmtree, folder, ignore_errors=True)
     return replace(source, found=found)
+
+
+def _unpack(source: Source, progress: Progress, folder: Path) -> Found:
+    task = Task(unpack_model, source, folder)
+    format_name, path, weights, note, folders, names = _with_limits(task, source, progress)
+    found = Found(format_name, Path(path), Path(weights) if weights else None, note)
+    return replace(found, folders=tuple(map(Path, folders)), graphs=tuple(names))
+
+
+def _converted(source: Source, found: Found, progress: Progress, out: Path | None) -> Found:
+    folder = convert(found.path, source.name, progress, out)
+    return replace(locate(Source(folder, source.name)), converted=True)
 
 
 def _with_limits(task: Task[R], source: Source, progress: Progress) -> R:

@@ -42,7 +42,8 @@ class Source:
     """A model's files, and the choices that reading them takes.
 
     `samples` are the user's own inputs. They give the shapes that `input_shapes` leaves out, and
-    the types that only running the model can tell. `dims` are sizes by their names.
+    the types that only running the model can tell. `dims` are sizes by their names. `notes` say
+    where the files came from.
     """
 
     path: Path
@@ -55,6 +56,7 @@ class Source:
     samples: Arrays | None = None
     found: Found | None = None
     dims: dict[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
     # For a model whose stored graph and plans go by the file's own names for its nodes.
     keeps_node_names: bool = False
 

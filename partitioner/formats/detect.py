@@ -6,21 +6,27 @@ from pathlib import Path
 
 from partitioner import limits
 from partitioner.errors import StagecutError
+from partitioner.formats import graphs
 from partitioner.formats.archives import files_in, unpack
 from partitioner.formats.base import FORMATS, Format, Found, Source
+from partitioner.formats.checkpoints import CHECKPOINT, layout
 from partitioner.wording import name_some
 
 ZIP = "zip"
 _ZIP_SIGNATURE = rb"PK(\x03\x04|\x05\x06)"
 _MOST_ARCHIVE_LEVELS = 3
-_EXPORT_TORCH = "Export it with torch.onnx.export and use the ONNX file."
-_PYTORCH = f"a PyTorch file, which Stagecut does not read. {_EXPORT_TORCH}"
+_EXPORT_TORCH = (
+    "Give an ONNX export, or a checkpoint with config.json and safetensors. In Python, "
+    "`partitioner.load(module, example_inputs=...)` takes the module itself."
+)
+_PYTORCH = f"a PyTorch file, which is a pickle: opening it would run its code. {_EXPORT_TORCH}"
+_POINTER = (
+    rb"version https://git-lfs",
+    "a Git LFS pointer, not the model itself. Run `git lfs pull`, or download the raw file.",
+)
 _REPACK = "archive. Unpack it, then give the model itself or a zip of it."
 _LOOKALIKES = (
-    (
-        rb"version https://git-lfs",
-        "a Git LFS pointer, not the model itself. Run `git lfs pull`, or download the raw file.",
-    ),
+    _POINTER,
     (
         rb"(?is)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)*<(!doctype\s+html|html|head|body)",
         "a saved web page (HTML), not a model. Use the site's download or raw link.",
@@ -31,7 +37,11 @@ _LOOKALIKES = (
         "a Python pickle, as PyTorch and scikit-learn write, and opening one would run its code. "
         f"{_EXPORT_TORCH}",
     ),
-    (rb'(?s).{4}\0{4}\{\s*"', f"a safetensors file: weights without a graph. {_EXPORT_TORCH}"),
+    (
+        rb'(?s).{4}\0{4}\{\s*"',
+        "a safetensors file: weights without a graph. Give it together with its config.json, as "
+        "a folder or zip, or give the model's name on the Hub.",
+    ),
     (rb"GGUF", "a GGUF file, which holds weights without a graph. Export the model to ONNX."),
     (rb"\x93NUMPY", "a NumPy array, not a model."),
     (rb"(?s).{4}ORTM", "in ONNX Runtime's own .ort format. Give the original ONNX file."),
@@ -46,7 +56,13 @@ _DOCUMENT = rb"%PDF|\x89PNG|\xff\xd8\xff"
 def locate(source: Source, folder: Path | None = None) -> Found:
     """Archives are unpacked into `folder`."""
     found = _locate(source.path, source.name, folder, 0)
-    return FORMATS[found.format].with_weights(found, source, folder) if source.weights else found
+    if not source.weights:
+        return found
+    if found.format == CHECKPOINT:
+        raise StagecutError(
+            "invalid_parameter", f"'{source.name}' has its own weights. Leave out `weights`."
+        )
+    return FORMATS[found.format].with_weights(found, source, folder)
 
 
 def require_kind(path: Path, name: str) -> str:
@@ -63,6 +79,12 @@ def require_kind(path: Path, name: str) -> str:
     if re.match(_DOCUMENT, start):
         raise _not_a_model(name, f"a document or picture, not a model. {_supported()}")
     raise _not_a_model(name, f"not a model file, or is corrupt from its start. {_supported()}")
+
+
+def require_not_pointer(path: Path, name: str) -> None:
+    pattern, description = _POINTER
+    if re.match(pattern, head(path)):
+        raise _not_a_model(name, description)
 
 
 def kind_of(path: Path) -> str | None:
@@ -120,7 +142,16 @@ def _only_model(folder: Path, name: str) -> Found:
     files = files_in(folder)
     if any(path.name == "data.pkl" for path in files):
         raise _not_a_model(name, _PYTORCH)
-    found = _models_among(files)
+    # A vocabulary may be a protocol buffer too.
+    found = _as_one(_models_among([f for f in files if f.name.lower() not in layout.VOCABULARIES]))
+    # Beside a checkpoint, an archive is a pickle of the same weights or of training's state.
+    exports = _as_one([each for each in found if each.format != ZIP])
+    if checkpoints := layout.folders_among(files, lambda file: file.endswith(layout.SUFFIX)):
+        found = exports if len(exports) == 1 else [Found(CHECKPOINT, path) for path in checkpoints]
+    elif layout.folders_among(files, lambda file: file.startswith("pytorch_model")):
+        found = exports
+        if not found:
+            raise layout.only_pickles(name)
     if len(found) > 1:
         listed = [str(each.path.relative_to(folder)) for each in found if each.path != folder]
         raise StagecutError(
@@ -133,11 +164,18 @@ def _only_model(folder: Path, name: str) -> Found:
         raise _not_a_model(
             name, "a TensorFlow checkpoint: weights without a graph. Export a SavedModel instead."
         )
-    suffixes = [suffix for each in FORMATS.values() for suffix in each.suffixes]
+    suffixes = [layout.SUFFIX, *(suffix for each in FORMATS.values() for suffix in each.suffixes)]
     for path in files:
         if len(files) == 1 or path.suffix.lower() in suffixes:
             require_kind(path, f"{name}: {path.name}")
     raise _not_a_model(name, f"an archive or folder with no model in it. {_supported()}")
+
+
+def _as_one(found: list[Found]) -> list[Found]:
+    """An encoder and a decoder are the graphs of one model."""
+    pair = graphs.pair_among([each.path for each in found])
+    first = [each for each in found if each.path in pair[:1]]
+    return [replace(each, graphs=graphs.GRAPHS) for each in first] or found
 
 
 def _models_among(files: list[Path]) -> list[Found]:

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import TypedDict
 
 from partitioner import formats
-from partitioner.formats import sidecars
+from partitioner.errors import StagecutError
+from partitioner.formats import graphs, sidecars
 from partitioner.formats.base import Found, OpenModel, Source
+from partitioner.formats.checkpoints import CHECKPOINT
 from partitioner.formats.detect import locate
 from partitioner.formats.gpu import hide_gpus
 from partitioner.graph.stored import GraphDict
@@ -26,9 +28,13 @@ def open_model(source: Source) -> OpenModel:
 def _present(source: Source) -> Found:
     found = source.found
     # A copy of a model may outlive what was unpacked for it, and its file may have been saved anew.
-    if found is None or not found.path.exists() or source.stamp() != found.stamp:
-        return locate(source)
-    return found
+    # A conversion is a copy of its own, which stays as it was.
+    if not (found and found.path.exists() and (found.converted or source.stamp() == found.stamp)):
+        found = locate(source)
+    if found.format == CHECKPOINT:
+        detail = f"What '{source.name}' was converted to is gone. Load the model again."
+        raise StagecutError("file_not_found", detail)
+    return graphs.with_graph(found, source.signature)
 
 
 def _open(source: Source, found: Found) -> OpenModel:
@@ -40,11 +46,11 @@ def _open(source: Source, found: Found) -> OpenModel:
 
 def unpack_model(
     _: Progress, source: Source, folder: Path
-) -> tuple[str, str, str, str | None, list[str]]:
+) -> tuple[str, str, str, str | None, list[str], tuple[str, ...]]:
     """The fields of its `Found`, as text."""
     found = locate(source, folder)
-    folders = list(map(str, found.folders))
-    return found.format, str(found.path), str(found.weights or ""), found.note, folders
+    folders, weights = list(map(str, found.folders)), str(found.weights or "")
+    return found.format, str(found.path), weights, found.note, folders, found.graphs
 
 
 def read_graph(progress: Progress, source: Source) -> Reading:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from partitioner.formats.archives import child_named, files_in
 from partitioner.formats.base import FORMATS
+from partitioner.formats.checkpoints import layout
 from partitioner.formats.detect import format_of, head
 
 
@@ -40,6 +41,8 @@ def _files_of_folder(folder: Path) -> list[Path]:
 
 
 def _describes_model(path: Path) -> bool:
+    if layout.is_setting(path.name) or path.name.lower() == layout.INDEX:
+        return True
     start = head(path, 4096)
     keys = (key for model_format in FORMATS.values() for key in model_format.json_keys)
     return any(f'"{key}"'.encode() in start for key in keys)

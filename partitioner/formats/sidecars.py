@@ -19,13 +19,23 @@ from partitioner.graph.fitting import misfit
 from partitioner.graph.processing import PROCESSING_VERSION, Processing, StoredProcessing
 
 PROCESSING_NAME, TOKENIZER_NAME = "processing.json", "tokenizer.json"
+SIDECAR_NAMES = (
+    *("labels.txt", "config.json", "preprocessor_config.json", "tokenizer_config.json"),
+    *(PROCESSING_NAME, TOKENIZER_NAME),
+)
+_CONVERSION_NAME, _CONVERSION_VERSION = "conversion.json", 1
 _UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, RecursionError, ZeroDivisionError)
 
 
 def describe(found: Found, model: OpenModel) -> Described:
     """Later sources go over earlier ones. What does not suit the model is left out, with a note."""
     files, graph = _files_with(found), model.graph
+    if found.graphs:
+        # The files are those of the whole model, and each graph takes either tokens or not.
+        takes_tokens = any("int" in graph.tensors[port.tensor].dtype for port in graph.inputs)
+        files.pop("preprocessor_config.json" if takes_tokens else TOKENIZER_NAME, None)
     readers: dict[str, Callable[[Path], Described]] = {
+        _CONVERSION_NAME: lambda path: Described(notes=_conversion_notes(path)),
         "labels.txt": lambda path: Described({"classes": read_class_names(path)}),
         "config.json": lambda path: Described(checkpoint_configs.classes(_json(path))),
         "preprocessor_config.json": lambda p: Described(checkpoint_configs.pictures(_json(p))),
@@ -101,6 +111,28 @@ def _read_processing(path: Path) -> Processing:
     except StagecutError as error:
         raise ValueError(error.detail) from None
     return cast(Processing, stored)
+
+
+def write_conversion(folder: Path, notes: list[str]) -> None:
+    """The last file of a converted checkpoint."""
+    sizes = {path.name: path.stat().st_size for path in files_in(folder)}
+    record = {"version": _CONVERSION_VERSION, "notes": notes, "files": sizes}
+    (folder / _CONVERSION_NAME).write_text(json.dumps(record, indent=2))
+
+
+def is_whole_conversion(folder: Path) -> bool:
+    try:
+        sizes = _json(folder / _CONVERSION_NAME)["files"]
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, *_UNREADABLE):
+        return False
+
+
+def _conversion_notes(path: Path) -> tuple[str, ...]:
+    stored = _json(path)
+    if not isinstance(stored, dict) or stored.get("version") != _CONVERSION_VERSION:
+        return ()  # another program's file
+    return tuple(str(note)[:1000] for note in stored.get("notes", [])[:20])
 
 
 def read_class_names(path: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """Read a model."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -9,24 +10,32 @@ import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
 from partitioner.data.file import Data
 from partitioner.data.samples import Samples, read_arrays
 from partitioner.data.sampling import are_arrays, with_samples
+from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
+from partitioner.execution import hub
 from partitioner.execution.model import Model, build_zoo_model, read, read_again
 from partitioner.files import PathLike
-from partitioner.formats import zoo
+from partitioner.formats import hub_names, zoo
 from partitioner.formats.base import Source
+from partitioner.formats.checkpoints import require_extra
 from partitioner.graph.fitting import describe_inputs
 from partitioner.operations.processing import ProcessingOptions, with_processing
 from partitioner.progress import Progress
 from partitioner.runtime.layout import picture_layout
-from partitioner.spec import ONE_OR_MORE, Flag, Role, option
+from partitioner.spec import ONE_OR_MORE, Flag, Role, invalid, option
 from partitioner.wording import name_some
+
+if TYPE_CHECKING:
+    from partitioner.formats.pytorch import modules as pytorch
+else:
+    pytorch = Deferred("partitioner.formats.pytorch.modules")
 
 
 def _read_shapes(texts: Sequence[str]) -> dict[str, list[int]]:
@@ -88,7 +97,8 @@ class Spec(ProcessingOptions):
         Flag("--dim", "NAME=N", _read_dims),
     ] = None
     signature: Annotated[
-        str | None, option("Signature", "The signature of a SavedModel or TFLite file.")
+        str | None,
+        option("Signature", "A signature of a SavedModel or TFLite file, or encoder or decoder."),
     ] = None
     outputs: Annotated[
         Sequence[str],
@@ -98,23 +108,34 @@ class Spec(ProcessingOptions):
     ] = ()
     modules: Modules = ()
     inputs: Annotated[Samples | Data | None, SkipValidation, Role.PYTHON_ONLY] = None
+    example_inputs: Annotated[Any, SkipValidation, Role.PYTHON_ONLY] = None
     progress: Annotated[Progress | None, SkipValidation, Role.PYTHON_ONLY] = None
 
 
 def run(spec: Spec) -> Model:
-    """Read a model file or folder, `zoo:NAME`, or a `keras.Model`.
+    """Read a model file or folder, `zoo:NAME`, `hf:OWNER/NAME`, a `keras.Model` or a torch module.
 
+    A torch module needs `example_inputs`: the arguments of its `forward`, as a tuple or a dict.
     `weights` goes with an architecture JSON, or is "imagenet" for a zoo model. `signature` chooses
-    within a SavedModel or TFLite file, and `outputs` within a frozen graph. `modules` names Python
-    modules or .py files that define custom layers; they are imported, so they must be trusted.
+    within a SavedModel or TFLite file or between an encoder and a decoder, and `outputs` within a
+    frozen graph. `modules` names Python modules or .py files that define custom layers; they are
+    imported, so they must be trusted.
     `inputs` become the model's samples: arrays, a list of texts, or a data set. They give the sizes
     that `input_shapes` and `dims` leave open, and everything is verified and measured on them.
 
     Given a `Model`, this returns it with those sizes, samples or processing changed.
     """
     progress, given = spec.progress or Progress(), spec.inputs
+    if _is_torch_module(spec.model) != (spec.example_inputs is not None):
+        raise invalid(
+            "A torch module needs `example_inputs`, and nothing else takes them. Load it with "
+            "`partitioner.load(module, example_inputs=(x,))`, and pass on what that returns."
+        )
     if not isinstance(spec.model, Model):
-        return complete(_read(spec, progress), spec, given, progress, probed=are_arrays(given))
+        model = _read(spec, progress)
+        # A module's examples are its samples, unless it is given others.
+        given = model.source.samples if given is None else given
+        return complete(model, spec, given, progress, probed=are_arrays(given))
     if given is None and spec.model.samples:
         given = spec.model.samples.origin
     return complete(_resized(spec.model, spec, progress), spec, given, progress, probed=False)
@@ -174,15 +195,19 @@ def _read(spec: Spec, progress: Progress) -> Model:
         else None,
     )
     if isinstance(model, str | os.PathLike) and not str(model).startswith(zoo.PREFIX):
+        source = replace(source, weights=_existing(weights) if weights else None)
+        if isinstance(model, str) and hub_names.is_name(model):
+            return _read_from_hub(hub_names.parse(model), source, progress)
         path = _existing(model)
-        weights_path = _existing(weights) if weights else None
-        return read(replace(source, path=path, name=path.name, weights=weights_path), progress)
+        return read(replace(source, path=path, name=_name_of(path)), progress)
     folder = Path(tempfile.mkdtemp(prefix="stagecut-"))
     source = replace(source, path=folder / "model.keras")
     try:
         if isinstance(model, str):
             source = replace(source, name=model.removeprefix(zoo.PREFIX))
             build_zoo_model(source.name, source.path, str(weights) if weights else None, progress)
+        elif _is_torch_module(model):
+            source = _export_module(spec, replace(source, path=folder / "model.onnx"), progress)
         else:
             source = _save_keras_model(model, source)
         loaded = read(source, progress)
@@ -193,12 +218,44 @@ def _read(spec: Spec, progress: Progress) -> Model:
     return loaded
 
 
+def _read_from_hub(name: hub_names.HubName, source: Source, progress: Progress) -> Model:
+    with progress.span(0, 0.4):
+        fetched = hub.fetch(name, progress)
+    notes = (f"From the Hub, as {hub_names.PREFIX}{fetched.name}", *fetched.notes)
+    for note in notes:
+        progress.notice(note)
+    source = replace(source, path=fetched.folder, name=name.repo.split("/")[1], notes=notes)
+    with progress.span(0.4, 1):
+        return read(source, progress)
+
+
+def _name_of(path: Path) -> str:
+    """A snapshot in the Hub's cache is named after its commit."""
+    is_snapshot = path.parent.name == "snapshots" and "--" in path.parent.parent.name
+    return path.parent.parent.name.rpartition("--")[2] if is_snapshot else path.name
+
+
+def _is_torch_module(model: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(model, torch.nn.Module)
+
+
+def _export_module(spec: Spec, source: Source, progress: Progress) -> Source:
+    name = type(spec.model).__name__
+    require_extra(name)
+    examples, notes = pytorch.save_module(progress, spec.model, spec.example_inputs, source.path)
+    samples = examples if spec.inputs is None else source.samples
+    return replace(source, name=name, samples=samples, notes=tuple(notes))
+
+
 def _existing(path: PathLike) -> Path:
     found = Path(path).expanduser()
     if not found.exists():
         hint = (
             f" For the built-in model, write {zoo.PREFIX}{path}." if str(path) in zoo.MODELS else ""
         )
+        if re.fullmatch(r"\w[\w.-]*/\w[\w-]*", str(path)) and not found.parent.exists():
+            hint = f" For a model on the Hub, write {hub_names.PREFIX}{path}."
         raise StagecutError("file_not_found", f"There is no file '{path}'. Check the path.{hint}")
     if not os.access(found, os.R_OK):
         raise StagecutError("file_not_found", f"'{path}' cannot be read. Check its permissions.")
@@ -210,8 +267,8 @@ def _save_keras_model(model: Any, source: Source) -> Source:
     if keras is None or not isinstance(model, keras.Model):
         raise StagecutError(
             "unsupported_file",
-            f"Expected a path, 'zoo:NAME' or a Keras 3 model, but got {type(model).__name__}. "
-            "Save the model to a file and give its path.",
+            "Expected a path, 'zoo:NAME', 'hf:OWNER/NAME', a Keras 3 model or a torch module, but "
+            f"got {type(model).__name__}. Save the model to a file and give its path.",
         )
     model.save(source.path)
     attention = (keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)

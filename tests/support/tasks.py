@@ -16,3 +16,7 @@ def has_imported(_, module):
 
 def allocate(_, size):
     return len(bytearray(size))
+
+
+def environment(_):
+    return dict(os.environ)

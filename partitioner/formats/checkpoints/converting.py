@@ -1,0 +1,103 @@
+"""From a checkpoint to a folder of ONNX files and their sidecars. This runs in a child process."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from partitioner import limits
+from partitioner.errors import StagecutError, is_disk_full, is_out_of_memory, summarise
+from partitioner.formats import graphs, sidecars
+from partitioner.formats.checkpoints import layout, loading, processors, sentences, tasks, vetting
+from partitioner.formats.pytorch import exporting
+from partitioner.progress import Progress
+
+
+def convert(progress: Progress, checkpoint: Path, name: str, out: Path) -> None:
+    settings, weights = layout.files_of(checkpoint, name)
+    if refusal := vetting.refusal(layout.read_json(settings[layout.CONFIG], name), name):
+        raise refusal
+    progress.update(0.1, f"Loading {name}")
+    staged, notes = loading.staged(settings, name)
+    pool, is_encoder = None, (staged / sentences.MODULES).exists()
+    if is_encoder:
+        with _optional("It gives no sentence_embedding", notes):
+            pool = sentences.read_pooling(staged)
+    model, on_weights = loading.load_model(staged, weights, name, with_head=not is_encoder)
+    size = sum(parameter.nbytes for parameter in model.parameters())
+    limits.check_model_size(name, size)
+    limits.require_space(out, size, f"Converting '{name}'")
+    picture = _write_sidecars(model, staged, out, notes)
+    with _refusing(name):
+        parts = tasks.parts_of(model, name, picture, pool)
+        files = ["model.onnx"] if len(parts) == 1 else map(graphs.file_of, graphs.GRAPHS)
+        differences = []
+        for number, (part, file) in enumerate(zip(parts, files, strict=True)):
+            with progress.span(0.2, 1), progress.part(number, len(parts)):
+                progress.update(0, f"Converting {name} to {file}")
+                exporting.export(part.job, out / file)
+                progress.update(0.8, f"Comparing {file} with transformers")
+                differences.append(exporting.compare(part.job, out / file, part.trials))
+    checked = (
+        f"Converted from a {type(model).__name__} of transformers {transformers.__version__}. On "
+        f"made-up inputs of other sizes, its outputs differ by {max(differences):.1e} at most."
+    )
+    sidecars.write_conversion(out, [checked, *on_weights, *notes, *_task_notes(model)])
+
+
+def _write_sidecars(
+    model: Any, staged: Path, out: Path, notes: list[str]
+) -> tuple[int, ...] | None:
+    """Returns the size of its pictures. The model is of use without any of these files."""
+    config = json.loads((staged / layout.CONFIG).read_text())
+    if not type(model).__name__.endswith(("Classification", "ClassificationWithTeacher")):
+        config.pop("id2label", None)
+    (out / layout.CONFIG).write_text(json.dumps(config, indent=2))
+    for file in ("labels.txt", sidecars.PROCESSING_NAME):
+        if (staged / file).exists():
+            shutil.copyfile(staged / file, out / file)
+    with _optional("Its tokenizer is not used", notes):
+        processors.write_tokenizer(staged, model.config, out)
+    if model.main_input_name == "pixel_values":
+        with _optional(f"Its {processors.PICTURES_NAME} is not used", notes):
+            return processors.write_pictures(staged, out)
+    return None
+
+
+def _task_notes(model: Any) -> Iterator[str]:
+    if model.can_generate():
+        yield "It has no caches: each run takes all tokens so far, and scores the next at each."
+    if getattr(model.config, "problem_type", None) == "multi_label_classification":
+        yield "Several classes may hold at once. Take the sigmoid of each logit, not the shares."
+
+
+@contextmanager
+def _optional(consequence: str, notes: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_disk_full(error):
+            raise
+        notes.append(f"{consequence}: {summarise(error, 150).rstrip('.')}.")
+
+
+@contextmanager
+def _refusing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except StagecutError:
+        raise
+    except Exception as error:
+        if is_disk_full(error) or is_out_of_memory(error):
+            raise
+        is_wrong = isinstance(error, exporting.MismatchError)
+        what = "does not answer as transformers does" if is_wrong else "fails in torch"
+        raise StagecutError(
+            "conversion_failed",
+            f"The conversion of '{name}' {what}: {exporting.cause_of(error)}. Use an ONNX export "
+            "of the model, if it has one.",
+        ) from None

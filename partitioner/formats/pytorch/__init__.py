@@ -1,0 +1,1 @@
+"""PyTorch modules, which become ONNX files. torch only converts, and never runs a stage."""
