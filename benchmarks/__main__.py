@@ -13,6 +13,7 @@ NAMES = (
     "training",
     "importing",
     "memory",
+    "hub",
     "studio",
     "serving",
     "federated",
