@@ -16,7 +16,7 @@ from partitioner.progress import Progress
 from partitioner.spec import Options
 from webapp import storage
 from webapp.jobs.models import Job
-from webapp.library.models import Dataset, Model, ModelState, Part
+from webapp.library.models import Dataset, Model, Part
 from webapp.library.options import samples_of
 from worker import linking
 
@@ -56,7 +56,8 @@ class Context:
             tuple(options.get("outputs", ())),
             tuple(settings.CUSTOM_MODULES),
             dims=options.get("dims", {}),
-            keeps_node_names=record.state == ModelState.READY and not record.graph.aliases,
+            notes=(f"From the Hub, as hf:{record.hub}", *record.hub_notes) if record.hub else (),
+            keeps_node_names=_keeps_node_names(record),
         )
         return unpacked(source, self.progress, self.folder)
 
@@ -118,3 +119,11 @@ class Context:
             path.parent.mkdir()
             path.symlink_to(storage.path_of(digest))
         return path
+
+
+def _keeps_node_names(record: Model) -> bool:
+    try:
+        return not record.graph.aliases
+    except StagecutError:
+        # It has no graph yet, or one of another version that this import replaces.
+        return False

@@ -1,96 +1,27 @@
 """Models of several files: uploaded at once, in pieces, or lying in the server's folders."""
 
-import base64
 import fcntl
-import hashlib
 import io
 import os
 import shutil
-import threading
 import zipfile
 from datetime import timedelta
 from unittest.mock import patch
 
 import psutil
 import pytest
-from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
+from tests.support.inline import Api, digests, refusal, stored
 from tests.support.model_files import with_data_file
 from webapp import storage
-from webapp.jobs import lifecycle
 from webapp.library import pruning, uploads
 from webapp.library.models import Model, Upload
 from webapp.spool import Spool
 from worker.kinds import operation
-from worker.runner import run_job
 
 # Files are removed when a transaction commits.
 pytestmark = pytest.mark.django_db(transaction=True)
-PIECE = "application/offset+octet-stream"
-
-
-class Api:
-    """Django's client, with a worker that runs when it is asked to."""
-
-    def __init__(self, client, user):
-        self.client, self.user = client, user
-        client.force_login(user, "django.contrib.auth.backends.ModelBackend")
-
-    def get(self, route, **query):
-        return self.client.get(f"/api/v1/{route}", query)
-
-    def delete(self, path):
-        return self.client.delete(f"/api/v1/{path}")
-
-    def post(self, route, **body):
-        return self.client.post(f"/api/v1/{route}", body, "application/json")
-
-    def send(self, files, route="models/"):
-        sent = [SimpleUploadedFile("unused", content) for content in files.values()]
-        return self.client.post(f"/api/v1/{route}", {"file": sent, "paths": list(files)})
-
-    def begin(self, path, size, model="net"):
-        name, group = (base64.b64encode(text.encode()).decode() for text in (path, model))
-        headers = {"Upload-Length": str(size), "Upload-Metadata": f"filename {name},model {group}"}
-        return self.client.post("/api/v1/uploads/", headers=headers)
-
-    def append(self, pk, offset, piece):
-        headers = {"Upload-Offset": str(offset), "Tus-Resumable": "1.0.0"}
-        return self.client.patch(f"/api/v1/uploads/{pk}/", piece, PIECE, headers=headers)
-
-    def upload(self, path, content):
-        pk = self.begin(path, len(content)).json()["id"]
-        assert self.append(pk, 0, content).status_code == 204
-        return pk
-
-    def work(self, queue="imports"):
-        job = lifecycle.claim(queue, "w")
-        run_job(job, threading.Event(), lambda: False)
-        return self.get(f"jobs/{job.pk}/").json()
-
-    def imported(self, answer):
-        assert answer.status_code in (201, 202), answer.json()
-        assert self.work()["error"] is None
-        return self.get(f"models/{answer.json()['id']}/").json()
-
-    def files(self, model):
-        listed = self.get(f"models/{model['id']}/files/").json()["results"]
-        return {file["path"]: file["sha256"] for file in listed}
-
-    def job_on(self, model, route="jobs/", kind="profile"):
-        plan = Model.objects.get(pk=model["id"]).plans.get()
-        return self.post(route, kind=kind, plan=plan.pk).json()
-
-    def used(self):
-        return self.get("account/").json()["storage_used"]
-
-
-@pytest.fixture
-def api(client, django_user_model, settings, tmp_path):
-    settings.DATA_DIR, settings.MEDIA_ROOT = tmp_path / "data", tmp_path / "data/files"
-    settings.DATA_DIR.mkdir()
-    return Api(client, django_user_model.objects.create(username="u"))
 
 
 @pytest.fixture
@@ -102,18 +33,6 @@ def other(api, django_user_model):
 def files(tmp_path):
     folder = with_data_file(tmp_path / "given/net.onnx").parent
     return {name: (folder / name).read_bytes() for name in ("net.onnx", "net.onnx.data")}
-
-
-def digests(files):
-    return {path: hashlib.sha256(content).hexdigest() for path, content in files.items()}
-
-
-def stored():
-    return {path.name for path in storage.path_of("00").parents[1].glob("*/*")}
-
-
-def refusal(answer):
-    return answer.status_code, answer.json()["code"]
 
 
 def test_files_and_a_zip_of_them_are_stored_once_and_go_with_their_last_model(api, other, files):
@@ -277,6 +196,15 @@ def test_nothing_outside_the_servers_folders_is_reached(api, snapshot, settings,
     assert refusal(api.get("sources/server/", path=settings.DATA_DIR)) == (400, "file_not_found")
     settings.IMPORT_FOLDERS = []
     assert refusal(api.post("models/", server_path=str(snapshot))) == (400, "no_server_folders")
+
+
+def test_a_file_on_the_server_brings_its_data_and_its_checkpoints_settings(api, snapshot, files):
+    config = b'{"model_type": "net", "id2label": {"0": "a", "1": "b", "2": "c", "3": "d"}}'
+    (snapshot / "config.json").write_bytes(config)
+    with_data_file(snapshot / "variant.onnx")
+    model = api.imported(api.post("models/", server_path=str(snapshot / "net.onnx")))
+    assert api.files(model) == digests({**files, "config.json": config})
+    assert Model.objects.get().graph.processing["classes"] == list("abcd")
 
 
 def test_a_model_on_the_server_is_not_copied_and_must_stay_the_same(api, snapshot, files):

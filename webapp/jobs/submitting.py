@@ -50,6 +50,19 @@ def submit(model: Model, kind: str, params: Options, trigger: str, **fields: Any
     )
 
 
+def import_graph(model: Model, name: str, trigger: str) -> Job:
+    """For a further graph that an import has found. It stores no files, so no limit applies."""
+    return lifecycle.enqueue(
+        owner_id=model.owner_id,
+        kind="import",
+        queue=broker.IMPORT_QUEUE,
+        trigger=trigger,
+        model=model,
+        model_name=model.name,
+        params={"signature": name},
+    )
+
+
 def attach(job: Job, files: Mapping[str, str]) -> None:
     """Stored files that came with a job's request, as digests by name. They go with the job."""
     Artifact.objects.bulk_create(

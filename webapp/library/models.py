@@ -48,6 +48,7 @@ class Model(Owned):
     state = models.CharField(max_length=20, choices=ModelState, default=ModelState.IMPORTING)
     zoo = models.CharField(max_length=50, blank=True)
     hub = models.TextField(default="", blank=True, help_text="With its commit, once it is fetched.")
+    hub_notes = models.JSONField(default=list, help_text="Which of its files were chosen.")
     server_path = models.TextField(default="", blank=True)
     local_name = models.TextField(default="", help_text="What a command calls it, if not its name.")
     untrained = models.BooleanField(default=False)
@@ -69,7 +70,7 @@ class Model(Owned):
 
     def sibling(self, graph_name: str) -> "Model":
         """Unsaved, for another graph in the same files. It needs copies of the parts."""
-        shared = ("owner_id", "file", "weights", "hub", "server_path")
+        shared = ("owner_id", "file", "weights", "hub", "hub_notes", "server_path")
         return Model(
             name=f"{self.name} ({graph_name})"[:200],
             local_name=self.local_name or self.name,

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from partitioner import limits
 from partitioner.errors import StagecutError
 from partitioner.formats.base import FORMATS
+from partitioner.formats.checkpoints import layout
 from webapp.api.text import readable
 
 MOST_BYTES, _MOST_NAME_BYTES = 1000, 255
@@ -43,7 +44,7 @@ def require_one_folder(paths: Sequence[str]) -> None:
 
 def main_file(paths: Sequence[str]) -> PurePosixPath:
     """For names only. Which file is the model is told by its content."""
-    suffixes = tuple(suffix for each in FORMATS.values() for suffix in each.suffixes)
+    suffixes = (layout.SUFFIX, *(suffix for each in FORMATS.values() for suffix in each.suffixes))
     return PurePosixPath(next((p for p in paths if p.lower().endswith(suffixes)), paths[0]))
 
 

@@ -1,7 +1,7 @@
 """A new model's files: fetched, unpacked and converted once, and kept as every job reads them."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -10,10 +10,14 @@ from django.db import transaction
 
 from partitioner import limits as model_limits
 from partitioner.errors import StagecutError
+from partitioner.execution import hub
+from partitioner.formats import hub_names
 from partitioner.formats.archives import files_in
 from partitioner.formats.base import Source
+from partitioner.formats.checkpoints import layout
 from partitioner.formats.detect import require_kind
 from partitioner.formats.parts import model_files
+from partitioner.formats.sidecars import SIDECAR_NAMES
 from partitioner.progress import Progress
 from partitioner.spec import Options
 from partitioner.wording import byte_size
@@ -43,14 +47,20 @@ def gather(context: Context, options: Options) -> Source | None:
     """Gives the source if its files were kept already. Until they are, a failure spares uploads."""
     record, progress = context.record, context.progress
     earlier = list(record.parts.select_related("upload"))
-    files, start = _Files(earlier), 0.0
-    if record.server_path and not files.parts:
+    files, is_fetched = _Files(earlier), bool(record.hub and not earlier)
+    if is_fetched:
+        with progress.span(0, 0.4):
+            fetched = hub.fetch(hub_names.parse(record.hub), progress, context.folder)
+        record.hub, record.hub_notes = str(fetched.name), list(fetched.notes)
+        files = _Files.made_in(fetched.folder)
+    elif not earlier:
         files = _Files(_parts_on_server(record.server_path))
     linking.require_unchanged(files.parts, progress)
-    path = linking.linked(files.parts, context.folder)
-    with progress.span(start, 0.85):
+    path = fetched.folder if is_fetched else linking.linked(files.parts, context.folder)
+    with progress.span(0.4 * is_fetched, 0.85):
         source = context.source(options, path)
     if folder := _made_folder(source):
+        linking.require_untouched(files.parts)
         files = _Files.made_in(folder)
     elif all(part.sha256 or part.seen_sha256 for part in files.parts):
         return source
@@ -62,9 +72,19 @@ def gather(context: Context, options: Options) -> Source | None:
 def _made_folder(source: Source) -> Path | None:
     found = source.found
     assert found is not None
+    if found.converted:
+        return found.folders[-1]
     # A .keras file is a zip too, and stays as Keras wrote it.
     is_zipped = source.path.is_file() and found.folders and found.path != found.folders[0]
     return found.folders[0] if is_zipped else None
+
+
+def _sidecars(model: Path) -> Iterator[Path]:
+    """Any folder may hold a labels.txt, so a file's neighbours count only in a checkpoint."""
+    near = [model.parent, *[model.parent.parent] * (model.parent.name == "onnx")]
+    near = list(filter(server_files.is_inside, near))
+    if any((folder / layout.CONFIG).is_file() for folder in near):
+        yield from filter(Path.is_file, (f / name for f in near for name in SIDECAR_NAMES))
 
 
 def _parts_on_server(text: str) -> list[Part]:
@@ -74,7 +94,7 @@ def _parts_on_server(text: str) -> list[Part]:
         found = islice(server_files.files_under(path), model_limits.MAX_ARCHIVE_ENTRIES + 1)
     else:
         require_kind(path, path.name)
-        found = map(server_files.require_offered, model_files(path))
+        found = map(server_files.require_offered, [*model_files(path), *_sidecars(path)])
     files = sorted(set(found))
     if not files:
         raise StagecutError("unsupported_file", f"The folder '{path}' is empty. Choose another.")
@@ -106,7 +126,8 @@ def _keep(context: Context, files: _Files, earlier: list[Part]) -> None:
         take_turn(record.owner_id)
         # This holds the job's row, and raises if another attempt has taken over.
         progress.update(1, "Storing the files")
-        if not Model.objects.filter(pk=record.pk).update(hub=record.hub):
+        row = Model.objects.filter(pk=record.pk)
+        if not row.update(hub=record.hub, hub_notes=record.hub_notes):
             raise StagecutError("model_deleted", "The job's model was deleted. Import it again.")
         if record.parts.filter(pk__in=[part.pk for part in earlier]).count() < len(earlier):
             detail = "The model was given other files meanwhile, which its next import reads."

@@ -20,6 +20,9 @@ from partitioner.operations import load
 from partitioner.plan.plan import Plan
 from partitioner.spec import Options
 from webapp import storage
+from webapp.jobs import submitting
+from webapp.jobs.models import Job
+from webapp.library import arrivals
 from webapp.library.cleanup import release
 from webapp.library.models import Model, ModelState
 from webapp.library.options import merged_options, processing_of
@@ -53,6 +56,10 @@ def run(context: Context) -> Outcome:
         with progress.span(0, 0.8):
             source = gather(context, options)
     with progress.span(0.5 if record.file else 0.8, 1):
+        source = source or context.source(options)
+        graphs = source.found.graphs if source.found and not source.signature else ()
+        if graphs:
+            options["signature"], source = graphs[0], replace(source, signature=graphs[0])
         model = _read(context, options, source)
     graph = model.graph
     try:
@@ -71,6 +78,8 @@ def run(context: Context) -> Outcome:
             SavedPlan.objects.create(
                 owner_id=record.owner_id, model=record, name=name, document=plan.to_dict()
             )
+        if graphs:
+            _add_other_graphs(context.job, graphs)
         replaced = [record.graph_file, of_graph["graph_file"], record.weights, record.tokenizer]
         transaction.on_commit(lambda: release(replaced))
 
@@ -78,14 +87,27 @@ def run(context: Context) -> Outcome:
     return Outcome(result, on_success=publish)
 
 
-def _read(context: Context, options: Options, gathered: Source | None) -> partitioner.Model:
+def _add_other_graphs(job: Job, graphs: tuple[str, ...]) -> None:
+    """The job's own model is the first of them."""
+    for model in Model.objects.filter(pk=job.model_id or 0):
+        for name in graphs[1:]:
+            other = model.sibling(name)
+            other.save()
+            arrivals.give(other, list(model.parts.all()))
+            submitting.import_graph(other, name, job.trigger)
+        first = model.sibling(graphs[0])
+        Model.objects.filter(pk=model.pk).update(name=first.name, local_name=first.local_name)
+
+
+def _read(context: Context, options: Options, source: Source) -> partitioner.Model:
     """Samples whose data set is gone leave `options`, and their sizes stay."""
     record, progress = context.record, context.progress
     samples = context.samples(options)
     if samples is None and options.pop("inputs", None) and record.state == ModelState.READY:
         settled = {name: list(shape) for name, shape in settled_shapes(record.graph).items()}
         options["input_shapes"] = settled | options.get("input_shapes", {})
-    source, is_probed = gathered or context.source(options), are_arrays(samples)
+        source = replace(source, input_shapes=settled_shapes(record.graph) | source.input_shapes)
+    is_probed = are_arrays(samples)
     if samples and is_probed:
         source = replace(source, samples=read_arrays(samples))
     tokenizer = context.attached(TOKENIZER_NAME)

@@ -24,6 +24,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="model",
+            name="hub_notes",
+            field=models.JSONField(default=list, help_text="Which of its files were chosen."),
+        ),
+        migrations.AddField(
+            model_name="model",
             name="local_name",
             field=models.TextField(
                 default="", help_text="What a command calls it, if not its name."
