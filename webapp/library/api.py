@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from django.db import transaction
 from django.db.models import F, OuterRef, Subquery, Sum
@@ -61,7 +61,10 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         limits.require_queue_room(request.user.pk)
         files = arrivals.given(values)
         model = _named(values, [path for path, _ in files])
-        model.owner_id, model.name = request.user.pk, values.get("name") or model.name[:200]
+        model.owner_id, model.name = (
+            cast(int, request.user.pk),
+            values.get("name") or model.name[:200],
+        )
         arrivals.require_model(files, model.name)
         return self._import(request, model, values, 201, arrivals.as_parts(model.owner_id, files))
 

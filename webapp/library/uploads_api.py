@@ -65,7 +65,7 @@ class UploadViewSet(OwnedViewSet):
         }
         return super().finalize_response(request, response, *args, **kwargs)
 
-    def options(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+    def options(self, request: Any, *args: Any, **kwargs: Any) -> Response:
         return Response(status=204)
 
     @extend_schema(

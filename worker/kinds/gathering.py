@@ -152,6 +152,6 @@ def _counting(progress: Progress, total: int) -> Callable[[int], None]:
         before, done = done, done + size
         progress.check()
         if 20 * done // max(total, 1) > 20 * before // max(total, 1) and total > 50 * size:
-            progress.update(done / total, f"Checked {byte_size(done)} of {byte_size(total)}")
+            progress.update(done / total, f"Hashing: {byte_size(done)} of {byte_size(total)}")
 
     return count
