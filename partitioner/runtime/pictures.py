@@ -13,6 +13,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _NEARLY_WHITE = 240
 # For a model that takes any size: a phone's photograph would fill the memory.
 _LONGEST_OWN_SIDE = 1024
+_MOST_RESIZED_PIXELS = 2048**2
 
 
 class Picture:
@@ -60,8 +61,11 @@ class Picture:
             outer = _covering(image.size, outer)
         resample = Image.Resampling[settings.get("filter", "bilinear").upper()]
         left, top = (outer[0] - width) // 2, (outer[1] - height) // 2
-        # Only the part that is kept is resized, so that a long thin picture takes no more memory.
-        box = np.multiply([left, top, left + width, top + height], image.size * 2) / (outer * 2)
+        kept = left, top, left + width, top + height
+        if outer[0] * outer[1] <= _MOST_RESIZED_PIXELS:
+            return np.asarray(image.resize(outer, resample).crop(kept)).reshape(shape)
+        # A long thin picture would fill the memory. Resizing just a part rounds a little otherwise.
+        box = np.multiply(kept, image.size * 2) / (outer * 2)
         return np.asarray(image.resize((width, height), resample, tuple(box))).reshape(shape)
 
 
