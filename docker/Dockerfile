@@ -4,6 +4,10 @@ WORKDIR /source
 COPY . .
 RUN uv pip install --python /opt/stagecut/bin/python --no-cache --compile-bytecode \
     --constraints requirements.lock ".[server,cluster,ethos-u]"
+# With WITH=hub it converts checkpoints. Name the index of torch's CPU build to leave out CUDA.
+ARG WITH PIP_EXTRA_INDEX_URL
+RUN if [ "$WITH" = hub ]; then /opt/stagecut/bin/pip install --no-cache-dir \
+    --constraint requirements.lock --requirement requirements-hub.txt; fi
 
 FROM python:3.11-slim-bookworm
 RUN useradd --create-home --uid 1000 stagecut && \

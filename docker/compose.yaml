@@ -5,6 +5,9 @@ x-stagecut: &stagecut
   build:
     context: ..
     dockerfile: docker/Dockerfile
+    args:
+      WITH:
+      PIP_EXTRA_INDEX_URL:
   init: true
   restart: unless-stopped
   environment: &environment
@@ -13,6 +16,8 @@ x-stagecut: &stagecut
     STAGECUT_ADMIN_PASSWORD:
     STAGECUT_ALLOWED_HOSTS:
     STAGECUT_HTTPS:
+    STAGECUT_HUB:
+    HF_TOKEN:
     # A proxy on this machine arrives from Docker's gateway, somewhere in these private ranges.
     # Name the proxy alone before publishing the port beyond loopback.
     STAGECUT_TRUSTED_PROXIES: ${STAGECUT_TRUSTED_PROXIES:-10.0.0.0/8,172.16.0.0/12,192.168.0.0/16}
