@@ -204,7 +204,7 @@ class NewModel(ImportOptions):
         has_files = "file" in attrs or "uploads" in attrs
         if has_files + len(attrs.keys() & {"zoo", "hub", "server_path"}) != 1:
             raise serializers.ValidationError(
-                "Send one of these: a multipart 'file' or 'uploads', a 'zoo' or 'hub' name, or a "
+                "Send either a multipart 'file' or 'uploads', or a 'zoo' or 'hub' name, or a "
                 "'server_path'."
             )
         if "zoo" in attrs:
