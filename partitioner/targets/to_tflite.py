@@ -10,10 +10,13 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from partitioner.formats.base import TensorFlowPiece
+from partitioner.formats.keras.piece import KerasPiece
 from partitioner.targets.exported import Batch, EngineOptions, Exported
 from partitioner.targets.tracing import as_function, port_names
-from partitioner.wording import name_some
+from partitioner.wording import byte_size, name_some
 
+# A protobuf message holds 2 GiB, and the graph needs some of that.
+MAX_WEIGHT_BYTES = 2**31 - 2**24
 _ONE_AT_A_TIME = "LiteRT needs a fixed batch for loops, so this stage runs one sample at a time."
 
 
@@ -49,6 +52,11 @@ def _is_batched(piece: TensorFlowPiece) -> bool:
 def _convert(
     piece: TensorFlowPiece, batch: int | None, precision: str, calibration: Batch
 ) -> bytes:
+    if isinstance(piece, KerasPiece) and piece.weight_bytes > MAX_WEIGHT_BYTES:
+        raise ValueError(
+            f"it has {byte_size(piece.weight_bytes)} of weights, and the converter takes a frozen "
+            "graph, which holds less than 2 GiB."
+        )
     function = as_function(piece, batch).get_concrete_function()
     frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
     names = port_names(piece)["outputs"]

@@ -1,11 +1,13 @@
 """HDF5 files, opened only if they stay within themselves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from partitioner import limits
 from partitioner.formats.base import damaged, unsafe
@@ -15,7 +17,7 @@ from partitioner.formats.base import damaged, unsafe
 def open_hdf5(path: Path, name: str) -> Iterator[Any]:
     try:
         with h5py.File(path, "r", locking=False) as file:
-            _check_contents(file, name)
+            _check_contents(file, name, path.stat().st_size)
             yield file
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, IndexError) as error:
         raise damaged(name, "an HDF5 file", error) from None
@@ -30,6 +32,25 @@ def listed_group(file: Any) -> Any:
     """The group that lists its layers by name, or None for the layout of .keras files."""
     group = file.get("model_weights", file)
     return group if names(group, "layer_names") else None
+
+
+def array_reader() -> Callable[[Any], Any]:
+    """Gives a dataset as a view of its mapped file, if it lies there as a plain array.
+
+    Any other is read, which also finds compressed data that is corrupt.
+    """
+    mapped = cache(lambda filename: np.memmap(filename, np.uint8, "r"))
+
+    def read(dataset: Any) -> Any:
+        start, dtype = dataset.id.get_offset(), dataset.dtype
+        is_plain = dtype.kind in "fiuV" and dtype.isnative and dataset.shape and not dtype.hasobject
+        if is_plain and start is not None and dataset.id.get_type() == h5py.h5t.py_create(dtype):
+            content = mapped(dataset.file.filename)[start : start + dataset.nbytes]
+            if content.size == dataset.nbytes:
+                return content.view(dtype).reshape(dataset.shape)
+        return np.asarray(dataset)
+
+    return read
 
 
 def text(value: Any) -> str:
@@ -48,7 +69,7 @@ def names(group: Any, attribute: str) -> list[str]:
     return found
 
 
-def _check_contents(file: Any, name: str) -> None:
+def _check_contents(file: Any, name: str, packed_bytes: int) -> None:
     links: list[tuple[str, Any]] = []
     file.visititems_links(lambda path, link: links.append((path, link)))
     total = 0
@@ -60,5 +81,6 @@ def _check_contents(file: Any, name: str) -> None:
             if item.external or item.is_virtual:
                 raise unsafe(name, f"its entry '{path}' keeps its data in another file")
             total += item.nbytes if item.shape else 0
-    if total > (most := limits.most_model_bytes()):
-        raise limits.too_large(f"'{name}' would expand to", total, most, "bytes")
+    by_ratio = max(limits.EXPANSION_GRACE_BYTES, packed_bytes * limits.MAX_EXPANSION_RATIO)
+    if total > (allowed := min(limits.most_model_bytes(), by_ratio)):
+        raise limits.too_large(f"'{name}' would expand to", total, allowed, "bytes")

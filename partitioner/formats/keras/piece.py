@@ -1,5 +1,8 @@
 """Some steps of a program, as an ordinary Keras model."""
 
+import math
+import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +13,7 @@ import keras
 
 from partitioner.formats.base import TensorFlowPiece
 from partitioner.formats.keras.program import Step, replay
-from partitioner.graph.graph import Tensor
+from partitioner.graph.graph import Tensor, dtype_bytes
 from partitioner.graph.naming import NamePool, keras_name
 from partitioner.graph.order import ancestors_first
 
@@ -21,10 +24,21 @@ class KerasPiece(TensorFlowPiece):
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     steps: Sequence[Step]
+    runs_frugally: bool = False
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(math.prod(w.shape) * dtype_bytes(w.dtype) for w in self.model.weights)
 
     def save(self, stem: Path) -> Path:
         path = stem.with_suffix(".keras")
-        self.model.save(path)
+        # Left to zip the file itself, Keras first gathers all the weights in memory.
+        with tempfile.TemporaryDirectory(dir=path.parent) as name:
+            folder = Path(name).absolute()
+            keras.saving.save_model(self.model, folder, zipped=False)
+            with zipfile.ZipFile(path, "w") as archive:
+                for file in filter(Path.is_file, sorted(folder.rglob("*"))):
+                    archive.write(file, file.relative_to(folder))
         return path
 
     def __call__(self, *inputs: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """The Keras format."""
 
+import gc
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,7 +9,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from partitioner.errors import StagecutError, is_out_of_memory, summarise
+from partitioner import limits
+from partitioner.errors import StagecutError, is_disk_full, is_out_of_memory, summarise
 from partitioner.formats.base import Arrays, Source, damaged
 from partitioner.formats.keras import Config
 from partitioner.formats.keras import marker as _registers_split_layer  # noqa: F401
@@ -22,6 +24,7 @@ from partitioner.formats.keras.program import Step, Values, for_inference, repla
 from partitioner.formats.keras.saved import read_saved
 from partitioner.formats.keras.states import RecurrentStates
 from partitioner.formats.keras.tracing import trace
+from partitioner.formats.keras.variables import weights_on_disk
 from partitioner.formats.keras.vetting import Vetter
 from partitioner.formats.keras.weights import load_weights
 from partitioner.formats.opening import open_model
@@ -33,6 +36,7 @@ _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 
 
 class KerasModel:
+    @weights_on_disk()
     def __init__(self, source: Source) -> None:
         # Which layers see a mask is settled while tracing, so Keras need not warn of it.
         warnings.filterwarnings("ignore", message=".*was passed an input with a mask.*")
@@ -111,9 +115,10 @@ class KerasModel:
             return None, "the unsplit model, translated to Keras 3"
         first_input = self.program.symbols[self.graph.inputs[0].tensor].shape
         try:
-            model = load_original(self._source, self._saved, first_input)
+            with weights_on_disk():
+                model = load_original(self._source, self._saved, first_input)
         except Exception as error:
-            if is_out_of_memory(error):
+            if is_out_of_memory(error) or is_disk_full(error):
                 raise
             cause = summarise(error, 120)
             return None, f"the unsplit model as Stagecut reads it (Keras cannot load it: {cause})"
@@ -126,6 +131,11 @@ class KerasModel:
     @property
     def reference(self) -> str:
         return self._original[1]
+
+    def release(self) -> None:
+        """Drop the model from Keras' own loader, and with it the scratch file of its weights."""
+        if vars(self).pop("_original", None):
+            gc.collect()
 
     def run_original(self, feeds: Arrays) -> Arrays:
         outputs = [port.tensor for port in self.graph.outputs]
@@ -190,7 +200,9 @@ class KerasModel:
         inputs = {tensor: tensors[tensor] for tensor in stage.inputs}
         steps = [self.program.steps[node] for node in stage.nodes]
         model = build_model(f"stage_{stage.index + 1}", steps, inputs, stage.outputs)
-        return KerasPiece(model, list(inputs.values()), [tensors[t] for t in stage.outputs], steps)
+        ports = list(inputs.values()), [tensors[t] for t in stage.outputs]
+        is_large = sum(node.weight_bytes for node in self.graph.nodes) > limits.SMALL_MODEL_BYTES
+        return KerasPiece(model, *ports, steps, runs_frugally=is_large)
 
 
 def _keyed_like(declared: Any, tensors: list[Any]) -> Any:

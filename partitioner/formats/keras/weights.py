@@ -8,7 +8,6 @@ from typing import Any
 
 import h5py
 import keras
-import numpy as np
 from keras.src.utils.naming import to_snake_case
 
 from partitioner.errors import StagecutError, summarise
@@ -67,6 +66,7 @@ class _ListedWeights:
         self._layers = layers
         self._backend = backend
         self._factory = factory
+        self._read = hdf5.array_reader()
 
     def load(self, group: Any, root: LayerSpec) -> None:
         listed = {
@@ -85,7 +85,7 @@ class _ListedWeights:
             saved = [spec.name for spec in weighted]
         for spec, name in zip(weighted, saved, strict=True):
             self._require_recorded_lora(spec, listed[name])
-            arrays = [np.asarray(group[name][weight]) for weight in listed[name]]
+            arrays = [self._read(group[name][weight]) for weight in listed[name]]
             for member, share in self._share_out(spec, listed[name], arrays).items():
                 self._assign(member, share)
 
@@ -174,6 +174,7 @@ class _StoredWeights:
     def __init__(self, layers: Mapping[LayerSpec, Any], assets: Path | None) -> None:
         self._layers = layers
         self._assets = assets
+        self._read = hdf5.array_reader()
         self._loaded: set[int] = set()
 
     def load(self, tree: _Tree, root: LayerSpec) -> None:
@@ -199,7 +200,7 @@ class _StoredWeights:
 
     def _load_object(self, layer: Any, tree: _Tree, path: Path) -> None:
         if tree.get("vars"):
-            store = {key: _readable(np.asarray(item)) for key, item in tree["vars"].items()}
+            store = {key: _readable(self._read(item)) for key, item in tree["vars"].items()}
             direct = [*layer._trainable_variables, *layer._non_trainable_variables]
             # A stateful RNN's saved state is not a weight, and every run starts afresh.
             if direct or not isinstance(layer, keras.layers.RNN):

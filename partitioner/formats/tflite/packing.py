@@ -9,8 +9,6 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from partitioner import limits
-
 # It says that a file's weights lie behind its flatbuffer.
 BUFFER_LOCATION = b"buffer_location"
 MAX_FLATBUFFER_BYTES = 2**31 - 2
@@ -69,7 +67,6 @@ def write_model(model: Any, path: Path, hollow: bool = False) -> None:
         model, appended = _without_weights(model, start)
         parts = [*_Layout(model).parts(), *appended]
     kept = [part for part in parts[1:] if not hollow or len(part[1]) < _LEAST_HOLE_BYTES]
-    limits.require_space(path.parent, sum(len(data) for _, data in kept), f"Writing '{path.name}'")
     with path.open("wb") as file:
         for position, data in (parts[0], *kept):
             file.seek(position)

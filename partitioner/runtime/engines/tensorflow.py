@@ -1,9 +1,13 @@
 """Runs a .keras file or a frozen GraphDef with TensorFlow, optionally compiled by XLA."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
+import platform
 import sys
+import tempfile
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,17 +19,23 @@ from tensorflow.python.eager import context
 
 from . import Options
 
+LARGE_BYTES = 64 * 1024**2
+_M_MMAP_THRESHOLD = -3
+
 
 class TensorFlowEngine:
     def __init__(self, path: Path, options: Options, threads: int | None = None) -> None:
         use_device(options.get("device", "cpu"), threads)
+        if options.get("frugal") and platform.libc_ver()[0] == "glibc":
+            # Slower, but freed arrays go back to the system, and leave no holes in the heap.
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1024**2)
         self._device = "/GPU:0" if options.get("device") == "gpu" else "/CPU:0"
         self._compile = bool(options.get("xla"))
         if path.suffix == ".keras":
             # Keras walks a model recursively, a frame for each layer in depth.
             sys.setrecursionlimit(max(sys.getrecursionlimit(), 200_000))
             with tf.device(self._device):
-                self._model = keras.saving.load_model(path, compile=False)
+                self._model = load_keras(path)
             if options.get("device") != "gpu":
                 avoid_cudnn(self._model)
             self._compute = self._call_model
@@ -50,6 +60,15 @@ class TensorFlowEngine:
             tensors = [tf.convert_to_tensor(value) for value in inputs]
             function = self._for_shapes(*((tuple(t.shape), t.dtype) for t in tensors))
             return [np.asarray(result) for result in function(*tensors)]
+
+
+def load_keras(path: Path) -> Any:
+    """Keras reads a zipped file's weights into memory whole, beside its variables."""
+    if path.stat().st_size <= LARGE_BYTES:
+        return keras.saving.load_model(path, compile=False)
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(path) as archive:
+        archive.extractall(folder)
+        return keras.saving.load_model(folder, compile=False)
 
 
 def use_device(device: str, threads: int | None) -> None:
