@@ -14,7 +14,7 @@ from partitioner.data.preparation import Pixels
 from partitioner.data.samples import Samples
 from partitioner.data.sampling import are_arrays, exam_of_arrays, with_samples
 from partitioner.errors import StagecutError
-from partitioner.execution.bundle.accuracy import Exam
+from partitioner.execution.bundle.accuracy import Exam, gives_classes
 from partitioner.execution.bundle.folder import bundle_folder, requirements_name
 from partitioner.execution.bundle.manifest import (
     SAMPLE_NAME,
@@ -23,18 +23,17 @@ from partitioner.execution.bundle.manifest import (
     sha256_of,
     write_manifest,
 )
+from partitioner.execution.bundle.ranges import calibrates, calibration_notes
 from partitioner.execution.bundle.standalone import make_standalone
 from partitioner.execution.bundle.writing import write_bundle
 from partitioner.execution.model import Model
 from partitioner.files import PathLike, paths_among
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses, require_shapes
-from partitioner.graph.traits import TRACEABLE
 from partitioner.operations import load
 from partitioner.operations.base import DataSet, OnPlan, Sampled
 from partitioner.operations.processing import with_pixels
 from partitioner.operations.profile import settle_auto
-from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import wire
 from partitioner.progress import Progress
@@ -74,7 +73,7 @@ class Spec(OnPlan, Sampled, Pixels):
         if self.inputs is not None or self.calibration is not None or graph.samples:
             return
         require_shapes(graph)
-        if _calibrates(graph, plan):
+        if calibrates(graph, plan):
             raise _calibration_needed()
 
 
@@ -95,7 +94,7 @@ def run(spec: Spec) -> Result:
     plan = spec.checked_plan(graph)
     given = [own.feeds] if own else []
     is_labelled = bool(own and graph.samples and graph.samples["labelled"])
-    if calibration is None and _calibrates(graph, plan):
+    if calibration is None and calibrates(graph, plan):
         if own is None and spec.inputs is None:
             raise _calibration_needed()
         if (
@@ -110,6 +109,7 @@ def run(spec: Spec) -> Result:
         given.insert(0, rows.judged)
     # A second call with another batch size tests dynamic shapes and kept state.
     feeds = given or [samples.generate(graph, size, seed=size) for size in (2, 1)]
+    ranged = rows.feeds if rows else feeds[0]
     # Generated even where the user gave samples: those may be private, and bundles travel.
     examples = [] if graph.shapes_needed else [samples.generate(graph, 1)]
     examples += [samples.generate_like(graph, batch) for batch in given[-1:]]
@@ -121,7 +121,7 @@ def run(spec: Spec) -> Result:
     ):
         scored = calibration if rows and rows.labels is not None else None
         exam = _exam(
-            model, scored, calibration is None and _calibrates(graph, plan), Path(scratch), progress
+            model, scored, calibration is None and calibrates(graph, plan), Path(scratch), progress
         )
         with progress.span(0, 0.05):
             plan = settle_auto(model, plan, graph.fixed_batch or 1, False, progress)
@@ -131,26 +131,26 @@ def run(spec: Spec) -> Result:
                 plan,
                 folder,
                 progress,
-                calibration=rows.feeds if rows else feeds[0],
+                calibration=ranged,
                 verify_on=feeds,
                 exam=exam,
                 kind="given" if given else "generated",
                 examples=examples,
             )
+        for note in calibration_notes(graph, plan, ranged, is_real=bool(given)):
+            manifest["notes"].append(note)
+            progress.notice(note)
+        if not (exam or gives_classes(graph)):
+            manifest["verification"]["accuracy"] = None
         _complete(folder, manifest, model, requirements_name(Path(spec.out), progress))
     return manifest
-
-
-def _calibrates(graph: Graph, plan: Plan) -> bool:
-    precisions = {runtimes.get(stage.runtime).precision for stage in wire(graph, plan)}
-    return TRACEABLE in graph.traits.pieces and "int8" in precisions
 
 
 def _calibration_needed() -> StagecutError:
     return StagecutError(
         "calibration_needed",
-        "An int8 stage takes its ranges from real data. Give a labelled data set "
-        "(`calibration`) or sample inputs (`inputs`).",
+        "An int8 stage of LiteRT, and a quantised convolution of ONNX Runtime, take their ranges "
+        "from real data. Give a labelled data set (`calibration`) or sample inputs (`inputs`).",
     )
 
 

@@ -56,6 +56,7 @@ class CostModel:
         self.batch_size = graph.fixed_batch or batch_size
         # Sizes in the graph are for one sample, unless the model fixes its batch.
         self.samples = batch_size if graph.fixed_batch is None else 1
+        self._stored: dict[str, Floats] = {}
 
     def profile(self, runtime: Runtime) -> Profile | None:
         found = profiles.find(self.graph, runtime.name, self.batch_size, self.training)
@@ -99,10 +100,19 @@ class CostModel:
 
     def held_bytes(self, runtime: Runtime) -> Floats:
         """Memory that adds up over a stage: weights, and in training, kept activations."""
-        weights = self.graph.columns.weight_bytes * runtime.weight_scale
+        weights = self._stored_bytes(runtime)
         if not self.training:
             return weights
         return weights * _TRAINING_COPIES + self.samples * self.graph.columns.output_bytes
+
+    def _stored_bytes(self, runtime: Runtime) -> Floats:
+        graph = self.graph
+        if not runtime.node_weight_bytes:
+            return graph.columns.weight_bytes * runtime.weight_scale
+        if runtime.name not in self._stored:
+            sizes = [runtime.weight_bytes(graph, [node]) for node in graph.operations]
+            self._stored[runtime.name] = np.array(sizes, float)
+        return self._stored[runtime.name]
 
     def working_bytes(self) -> Floats:
         """Memory that a node needs only while it runs: its inputs and outputs."""

@@ -120,7 +120,9 @@ class Planner:
         for unit, node in enumerate(self._nodes):
             able = [choice for choice in self._choices if times[choice][unit] < math.inf]
             if not able:
-                return _no_plan(f"none of the targets can run '{node.id}'. Add one that can.")
+                known = (c.runtime.obstacles(costs.graph, [node.id]) for c in self._choices)
+                why = next((f": {reason}" for reasons in known for reason in reasons), "")
+                return _no_plan(f"none of the targets can run '{node.id}'{why}. Add one that can.")
             need = {choice: alone[choice][unit] for choice in able}
             if all(size > (choice.memory_limit or size) for choice, size in need.items()):
                 roomiest = max(able, key=lambda choice: choice.memory_limit or 0)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from partitioner.errors import StagecutError
-from partitioner.graph.graph import Graph, Node
-from partitioner.graph.traits import TRAITS
+from partitioner.graph.graph import Graph, Node, Weight
+from partitioner.graph.traits import TRACEABLE, TRAITS
 from partitioner.wording import name_some
 
 AUTO = "auto"
@@ -48,10 +48,33 @@ class Runtime:
     # The runtime's own knowledge of a node: why it cannot run, and its seconds for one sample.
     node_obstacle: Callable[[Graph, Node], str | None] | None = None
     node_seconds: Callable[[Graph, Node], float] | None = None
+    # Where it quantises only some nodes: those that need ranges, and what each weight becomes.
+    node_calibrates: Callable[[Node], bool] | None = None
+    node_weight_bytes: Callable[[Graph, Node, Weight], int] | None = None
 
     @property
     def takes_samples(self) -> bool:
-        return self.precision == "int8" or self.emulated
+        return self.precision == "int8" or self.emulated or self.node_calibrates is not None
+
+    def calibrates(self, graph: Graph, node_ids: Iterable[str]) -> bool:
+        """Whether a stage of these nodes takes its ranges from samples."""
+        if self.node_calibrates:
+            return any(self.node_calibrates(graph.by_id[key]) for key in node_ids)
+        return self.precision == "int8" and TRACEABLE in graph.traits.pieces
+
+    def stored_bytes(self, graph: Graph, node: Node, weight: Weight) -> int:
+        if self.node_weight_bytes:
+            return self.node_weight_bytes(graph, node, weight)
+        return round(weight.nbytes * self.weight_scale)
+
+    def weight_bytes(self, graph: Graph, nodes: Iterable[Node]) -> int:
+        """In the file of a stage. A weight that several of its nodes read is stored once."""
+        sizes: dict[str, int] = {}
+        for node in nodes:
+            for weight in node.weights:
+                size = self.stored_bytes(graph, node, weight)
+                sizes[weight.id] = max(size, sizes.get(weight.id, 0))
+        return sum(sizes.values())
 
     @property
     def formats(self) -> tuple[str, ...]:

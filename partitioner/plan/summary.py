@@ -131,7 +131,7 @@ def _stage(
     crossing = (*stage.inputs, *stage.outputs)
     sizes = ((key, costs.moved_bytes(graph.tensors[key])) for key in crossing)
     moved = sum(size / 2 if key in halved else size for key, size in sizes)
-    weighted = (graph.operations[row] for row in rows[columns.has_weights[rows]].tolist())
+    weighted = [graph.operations[row] for row in rows[columns.has_weights[rows]].tolist()]
     weights = {weight.id: weight for node in weighted for weight in node.weights}.values()
     memory = costs.memory_bytes(rows, target.runtime)
     fits = memory <= (target.memory_limit or memory)
@@ -140,7 +140,7 @@ def _stage(
         "profiled": rates.profiled,
         "node_count": len(stage.nodes),
         "params": sum(weight.count for weight in weights),
-        "weight_bytes": sum(weight.nbytes for weight in weights),
+        "weight_bytes": target.runtime.weight_bytes(graph, weighted),
         "flops": int(columns.flops[rows].sum()),
         "time_ms": (rates.seconds(rows) + moved * rates.per_byte) * 1e3,
         "transfer_ms": moved * rates.per_byte * 1e3,

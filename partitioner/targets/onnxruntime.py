@@ -1,7 +1,9 @@
 """ONNX Runtime, on the CPU and through TensorRT."""
 
 import importlib.util
+import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,11 +14,14 @@ from partitioner.graph.traits import ONNX_FILE, TRACEABLE
 from partitioner.plan.runtimes import Runtime, Speed, register
 from partitioner.targets import availability
 from partitioner.targets.exported import Batch, EngineOptions, Exported
+from partitioner.targets.quantising import sizes
 
 if TYPE_CHECKING:
     from partitioner.targets import to_onnx
+    from partitioner.targets.quantising import writing as quantising
 else:
     to_onnx = Deferred("partitioner.targets.to_onnx")
+    quantising = Deferred("partitioner.targets.quantising.writing")
 
 _TENSORRT_OPTIONS = {
     "providers": ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"],
@@ -25,15 +30,32 @@ _TENSORRT_OPTIONS = {
 
 
 def export(piece: Piece, stem: Path, runtime: Runtime, calibration: Batch = ()) -> Exported:
-    options: EngineOptions = {}
-    if isinstance(piece, TensorFlowPiece):
-        path, options = to_onnx.write(piece, stem)
-    else:
-        path = piece.save(stem)
+    path, options = _write(piece, stem)
     if runtime.backend == "tensorrt":
         options |= _TENSORRT_OPTIONS
+    return _exported(path, options)
+
+
+def export_quantised(
+    piece: Piece, stem: Path, runtime: Runtime, calibration: Batch = ()
+) -> Exported:
+    path, bits = stem.with_suffix(".onnx"), sizes.BITS[runtime.precision]
+    # Beside the stage, since the temporary folder may be small, or lie in memory.
+    with tempfile.TemporaryDirectory(dir=stem.parent) as scratch:
+        source, options = _write(piece, Path(scratch) / "float")
+        notes = quantising.write(source, path, bits, calibration, options.get("inputs", ()))
+    return _exported(path, options, notes)
+
+
+def _write(piece: Piece, stem: Path) -> tuple[Path, EngineOptions]:
+    if isinstance(piece, TensorFlowPiece):
+        return to_onnx.write(piece, stem)
+    return piece.save(stem), {}
+
+
+def _exported(path: Path, options: EngineOptions, notes: tuple[str, ...] = ()) -> Exported:
     weights = weights_file(path)
-    return Exported(path, "onnxruntime", options, companions=(weights,) if weights.exists() else ())
+    return Exported(path, "onnxruntime", options, notes, (weights,) if weights.exists() else ())
 
 
 def _why_no_tensorrt() -> str | None:
@@ -67,4 +89,17 @@ _CPU = Runtime(
     missing_arithmetic=("float8 rounding",),
 )
 _GPU = replace(_CPU, device="gpu", why_missing=_why_no_tensorrt)
-register(_CPU, replace(_GPU, name="tensorrt", label="TensorRT", backend="tensorrt"))
+_QUANTISED = [
+    replace(
+        _CPU,
+        name=f"onnxruntime-{precision}",
+        label=f"ONNX Runtime {precision}",
+        export=export_quantised,
+        precision=precision,
+        node_obstacle=sizes.why_not,
+        node_calibrates=sizes.needs_ranges,
+        node_weight_bytes=partial(sizes.stored_bytes, bits),
+    )
+    for precision, bits in sizes.BITS.items()
+]
+register(_CPU, *_QUANTISED, replace(_GPU, name="tensorrt", label="TensorRT", backend="tensorrt"))

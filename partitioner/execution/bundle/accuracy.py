@@ -1,5 +1,6 @@
 """How often the unsplit model and the bundle give the right class, and the same one."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NotRequired
@@ -7,7 +8,8 @@ from typing import Any, NotRequired
 import numpy as np
 from typing_extensions import TypedDict
 
-from partitioner.graph.fitting import FedPort
+from partitioner.graph.fitting import FedPort, describe_outputs
+from partitioner.graph.graph import Graph
 from partitioner.plan import runtimes
 from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
@@ -66,6 +68,14 @@ def compare_answers(unsplit: Any, split: Any, exam: Exam | None = None) -> Accur
         accuracy["split"] = float(np.mean(split == exam.labels))
         accuracy["basis"] = exam.basis
     return accuracy
+
+
+def gives_classes(graph: Graph) -> bool:
+    """Which of an encoder's features or of a picture's pixels is largest says nothing."""
+    port = describe_outputs(graph)[0]
+    if "scores" in port or "logit" in (name := port["name"].lower()):
+        return True
+    return len(port["shape"] or ()) == 2 and not re.search("hidden|embed|pooler|feature", name)
 
 
 def lossy_choices(stages: Sequence[WiredStage]) -> Iterator[str]:

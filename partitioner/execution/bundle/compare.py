@@ -13,8 +13,15 @@ from partitioner.plan.wiring import WiredStage
 FLOAT32_TOLERANCE = 1e-4
 # A model that computes in 16 bits rounds differently wherever a runtime fuses two ops.
 _COARSER_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
-# Quantisation may move single values far, so this one is for the root mean square of the error.
-INT8_TOLERANCE = 0.25
+# Quantisation may move single values far, so these are for the root mean square of the error.
+# 4 bits put 8% of error into each product, which a whole network adds up to about 0.2. Zeros are
+# off by 1, and unrelated values by 1.4.
+INT8_TOLERANCE, INT4_TOLERANCE = 0.25, 0.5
+_QUANTISED_TOLERANCES = {"int8": INT8_TOLERANCE, "int4": INT4_TOLERANCE}
+# Values around a large mean, as logits may be, are within those limits of any constant near it.
+_LEAST_CORRELATION = 0.5
+# Fewer values, or a smaller spread against their size, may correlate poorly by rounding alone.
+_FEWEST_CORRELATED, _LEAST_SPREAD = 16, 0.05
 LARGEST, ROOT_MEAN_SQUARE = "largest", "root mean square"
 
 
@@ -45,7 +52,7 @@ def stage_tolerances(graph: Graph, stages: Iterable[WiredStage]) -> list[float]:
     tolerances = []
     for stage in stages:
         precision = runtimes.get(stage.runtime).precision
-        computing = INT8_TOLERANCE if precision == "int8" else _COARSER_TOLERANCES.get(precision, 0)
+        computing = (_COARSER_TOLERANCES | _QUANTISED_TOLERANCES).get(precision, 0)
         sending = _COARSER_TOLERANCES["float16"] if stage.halved else 0
         tolerance = max(tolerance, computing, sending)
         tolerances.append(tolerance)
@@ -53,7 +60,7 @@ def stage_tolerances(graph: Graph, stages: Iterable[WiredStage]) -> list[float]:
 
 
 def measure_for(tolerance: float) -> str:
-    return ROOT_MEAN_SQUARE if tolerance == INT8_TOLERANCE else LARGEST
+    return ROOT_MEAN_SQUARE if tolerance in _QUANTISED_TOLERANCES.values() else LARGEST
 
 
 def compare(expected: Any, actual: Any, tolerance: float, is_real: bool = False) -> Comparison:
@@ -101,7 +108,20 @@ def _record_errors(result: Comparison, expected: Any, actual: Any, tolerance: fl
         problem = f"has an error whose root mean square is {relative:.2g} of its own"
     result["relative_error"] = relative
     passed = np.array_equal(expected, actual) if exact else relative <= tolerance
+    if passed and measure_for(tolerance) == ROOT_MEAN_SQUARE and _is_unrelated(wanted, found):
+        return "has the right size, but does not rise and fall with the unsplit model's values"
     return None if passed else problem
+
+
+def _is_unrelated(wanted: Any, found: Any) -> bool:
+    if wanted.size < _FEWEST_CORRELATED:
+        return False
+    expected, actual = wanted - wanted.mean(), found - found.mean()
+    spread = np.linalg.norm(expected)
+    if spread <= _LEAST_SPREAD * np.linalg.norm(wanted):
+        return False
+    least = _LEAST_CORRELATION * spread * np.linalg.norm(actual)
+    return bool(np.vdot(expected, actual).real <= least)
 
 
 def worst(compared: Iterable[Comparison]) -> Comparison:

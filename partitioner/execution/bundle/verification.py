@@ -165,6 +165,12 @@ def _remedy(graph: Graph, stages: list[WiredStage], failed: WiredStage) -> str:
             "The runtime fuses the stages otherwise than the whole model, and quantisation turns "
             "those roundings into whole steps. Move the split, best to the end of a block."
         )
+    for stage in reversed(stages[: failed.index + 1]):
+        if runtimes.get(stage.runtime).precision in ("int8", "int4"):
+            return (
+                f"Errors add up from stage to stage. Give stage {stage.index + 1} or one before it "
+                "a target with more bits, or try more real sample inputs."
+            )
     if failed.runtime == formats.get(graph.format).default_target:
         return "Move the split, or try real sample inputs."
     return "Try another target for that stage, or real sample inputs."

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from partitioner.execution.bundle.compare import compare
+from partitioner.execution.bundle.compare import INT4_TOLERANCE, INT8_TOLERANCE, compare
 
 
 @pytest.mark.parametrize(
@@ -20,3 +20,13 @@ from partitioner.execution.bundle.compare import compare
 )
 def test_errors_count_against_the_tensors_own_scale(expected, actual, passed):
     assert compare(np.array(expected), np.array(actual), 1e-4)["passed"] is passed
+
+
+@pytest.mark.parametrize("tolerance", [INT8_TOLERANCE, INT4_TOLERANCE])
+def test_a_large_mean_hides_no_broken_quantised_stage(tolerance):
+    signal, other = np.random.default_rng(0).normal(size=(2, 4, 100))
+    assert compare(signal - 10, signal - 10 + 0.5 * other, tolerance)["passed"]
+    for broken in (other - 10, np.full_like(signal, -10)):
+        result = compare(signal - 10, broken, tolerance)
+        assert result["relative_error"] < tolerance
+        assert "does not rise and fall" in result["problem"]

@@ -1,0 +1,1 @@
+"""Smaller weights for ONNX Runtime. Only `sizes` may be imported outside a child process."""
