@@ -48,4 +48,7 @@ def disk_full(path: object = None) -> StagecutError:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError"
+    """ONNX Runtime only says so in words."""
+    said = ("std::bad_alloc", "Failed to allocate memory", "Cannot allocate memory")
+    is_typed = isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError"
+    return is_typed or any(words in str(error) for words in said)

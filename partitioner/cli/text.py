@@ -200,6 +200,8 @@ def _benchmark(result: benchmark.Result) -> Iterator[str]:
         times = _milliseconds(latency["p50"], latency["p95"], latency["p99"])
         totals.append((label, f"{run['throughput']:,.1f}", *times))
     yield from _table(("Measured", "Samples/s", "p50 ms", "p95 ms", "p99 ms"), totals)
+    for skipped in result["skipped_baselines"]:
+        yield f"Skipped {skipped['label']}. {skipped['reason']}"
 
 
 def _training(result: train.Result) -> Iterator[str]:

@@ -13,7 +13,7 @@ from partitioner import limits
 from partitioner.data.sampling import batch_of
 from partitioner.errors import StagecutError
 from partitioner.execution.benchmark.contenders import pipeline_contender
-from partitioner.execution.benchmark.measure import measure
+from partitioner.execution.benchmark.heats import measure_in_heats
 from partitioner.execution.model import Model
 from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
@@ -275,7 +275,8 @@ def _measure(
             with progress.span(0, 0.6), progress.part(number, len(plans)):
                 contenders.append(pipeline_contender(work, f"plan {number + 1}", plan))
         with progress.span(0.6, 1):
-            results = [each.figures for each in measure(work, contenders, _MEASURING_SECONDS)]
+            measured, _ = measure_in_heats(work, contenders, [], _MEASURING_SECONDS)
+    results = [each.figures for each in measured]
     trials: list[MeasuredPlan] = [
         {
             "basis": "emulated" if plan.is_emulated else "measured",

@@ -11,7 +11,8 @@ from typing_extensions import TypedDict
 from partitioner.data.sampling import batch_of
 from partitioner.execution.benchmark import contenders, report
 from partitioner.execution.benchmark.driver import Percentiles
-from partitioner.execution.benchmark.measure import Contender, measure
+from partitioner.execution.benchmark.heats import measure_in_heats
+from partitioner.execution.benchmark.measure import Contender
 from partitioner.execution.benchmark.trace import write_trace
 from partitioner.execution.bundle.verification import Verification
 from partitioner.execution.cores import available_cores, cores_of, period
@@ -100,6 +101,9 @@ def run(spec: Spec) -> Result:
 
     `baselines="unsplit"` leaves out the fastest runtime and its replicas, which take a conversion
     of the whole model for each runtime. `sweep` are further batch sizes to measure briefly.
+
+    A baseline that does not fit in memory is in `skipped_baselines`, with the reason. Without the
+    unsplit model, `speedup` is None.
     """
     loaded, progress = spec.open()
     graph, seconds, sweep = loaded.graph, spec.seconds, spec.sweep
@@ -111,18 +115,16 @@ def run(spec: Spec) -> Result:
             plan = settle_auto(loaded, plan, batch_size, False, progress)
         with progress.span(0.1, 0.3):
             pipeline = contenders.pipeline_contender(work, "pipeline", plan)
-        with progress.span(0.3, 0.35):
-            baselines = [contenders.unsplit_contender(work)]
-        if spec.baselines == "all":
-            with progress.span(0.35, 0.6):
-                baselines += contenders.stronger_baselines(work, baselines[0])
+        with progress.span(0.3, 0.6):
+            baselines, skipped = contenders.baselines(work, spec.baselines == "all")
         with progress.span(0.6, 0.85 if sweep else 1):
-            measured = measure(work, [pipeline, *baselines], seconds)
+            measured, lost = measure_in_heats(work, [pipeline], baselines, seconds)
         with progress.span(0.85, 1):
-            swept = _sweep(work, [pipeline, *baselines[:2]], sorted(set(sweep)), seconds / 3)
+            single = [m.contender for m in measured[1:] if m.contender.name != "replicas"]
+            swept = _sweep(work, pipeline, single, sorted(set(sweep)), seconds / 3)
     shares = [cores_of(stage) for stage in measured[0].stages]
     estimate = summarise_plan(graph, plan, batch_size, threads=[len(share) for share in shares])
-    compared = report.compose(measured, estimate["stages"], plan)
+    compared = report.compose(measured, [*skipped, *lost], estimate["stages"], plan)
     loads = [s["predicted_ms"] * len(s["cores"]) for s in compared["stages"]]
     assert pipeline.verification is not None
     result: Result = {
@@ -148,19 +150,22 @@ def run(spec: Spec) -> Result:
 
 
 def _sweep(
-    work: Workload, entered: list[Contender], sizes: list[int], seconds: float
+    work: Workload, pipeline: Contender, others: list[Contender], sizes: list[int], seconds: float
 ) -> list[SweepPoint]:
     points: list[SweepPoint] = []
     for number, size in enumerate(sizes):
         resized = replace(work, feeds=batch_of(work.model, size), batch_size=size)
         with work.progress.part(number, len(sizes)):
-            points += [
-                {
-                    "name": measured.contender.name,
-                    "batch_size": size,
-                    "throughput": measured.figures["throughput"],
-                    "latency_ms": measured.figures["latency_ms"],
-                }
-                for measured in measure(resized, entered, seconds, live=False)
-            ]
+            results, skipped = measure_in_heats(resized, [pipeline], others, seconds, live=False)
+        points += [
+            {
+                "name": measured.contender.name,
+                "batch_size": size,
+                "throughput": measured.figures["throughput"],
+                "latency_ms": measured.figures["latency_ms"],
+            }
+            for measured in results
+        ]
+        for label, reason in {other["label"]: other["reason"] for other in skipped}.items():
+            work.progress.notice(f"For batches of {size}, {label} was skipped. {reason}")
     return points

@@ -29,6 +29,8 @@ def _benchmark(result: benchmark.Result) -> Rows:
             **latency,
             "sample_kind": result.get("sample_kind", "generated"),
         }
+    for skipped in result.get("skipped_baselines", ()):
+        yield {"what": skipped["label"], "basis": "skipped", "reason": skipped["reason"]}
     for number, stage in enumerate(result["stages"], 1):
         yield {"what": f"stage {number}", "basis": result["basis"], **stage}
 

@@ -6,14 +6,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from partitioner.errors import StagecutError
+from partitioner.execution.benchmark import room
 from partitioner.execution.benchmark.measure import Contender, measure
+from partitioner.execution.bundle.ranges import calibration_notes
 from partitioner.execution.bundle.writing import write_bundle, write_unverified
 from partitioner.execution.cores import available_cores, share_cores
+from partitioner.execution.headroom import headroom
 from partitioner.execution.workload import Workload
 from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
 
+UNSPLIT = "unsplit"
+_AS_LARGE = "It takes at least the room of the unsplit model."
 _MOST_IN_FLIGHT = 48
 _MOST_REPLICAS = 16
 _BRIEF_SECONDS = 0.45
@@ -23,15 +28,19 @@ def pipeline_contender(work: Workload, name: str, plan: Plan) -> Contender:
     """Its stages are verified first."""
     model, feeds, folder = work.model, work.feeds, work.new_folder()
     own = model.samples if model.graph.sample_kind == "real" else None
+    ranged = own.feeds if own else feeds
+    room.require_room(work, plan)
     manifest = write_bundle(
         model,
         plan,
         folder,
         work.progress,
-        calibration=own.feeds if own else feeds,
+        calibration=ranged,
         verify_on=[feeds],
         kind="given" if own else "generated",
     )
+    for note in calibration_notes(model.graph, plan, ranged, is_real=bool(own)):
+        work.progress.notice(note)
     verification = manifest["verification"]
     estimates = summarise_plan(model.graph, plan, work.batch_size)["stages"]
     wanted = [stage.machine.threads for stage in plan.stages]
@@ -42,23 +51,46 @@ def pipeline_contender(work: Workload, name: str, plan: Plan) -> Contender:
     travelling = min(_MOST_IN_FLIGHT, math.ceil(2 * delay / max(loads)))
     remote = sum(bool(stage.machine.resource) for stage in plan.stages)
     window = len(shares) + 1 + travelling + 2 * remote
-    return Contender(name, f"the {name}", folder, manifest, [shares], window, loads, verification)
+    label = f"the {name}"
+    return Contender(name, label, plan, folder, manifest, [shares], window, loads, verification)
 
 
-def unsplit_contender(work: Workload, target: str | None = None) -> Contender:
+def baselines(work: Workload, are_all: bool) -> tuple[list[Contender], list[room.Skipped]]:
+    """The unsplit model, and with `are_all` the stronger ones."""
+    with work.progress.span(0, 0.15):
+        unsplit = _unsplit(work)
+    if not isinstance(unsplit, Contender):
+        stronger = {"fastest": "the fastest runtime", "replicas": "independent replicas"}
+        others = [room.lost(*named, _AS_LARGE) for named in stronger.items() if are_all]
+        return [], [unsplit, *others]
+    with work.progress.span(0.15, 1):
+        return [unsplit, *(_stronger(work, unsplit) if are_all else ())], []
+
+
+def _unsplit(work: Workload, target: str | None = None) -> Contender | room.Skipped:
     plan = Plan.whole(work.model, target)
-    folder, manifest = write_unverified(work, plan)
     label = f"the unsplit model on {runtimes.get(str(plan.stages[0].target)).label}"
-    return Contender("unsplit", label, folder, manifest, [[available_cores()]], 2)
+    if skipped := room.too_large(UNSPLIT, label, [room.unsplit_bytes(work, plan)], headroom()):
+        return skipped
+    try:
+        folder, manifest = write_unverified(work, plan)
+    except StagecutError as error:
+        if not room.lacked_room(error):
+            raise
+        return room.lost(UNSPLIT, label, room.why_lost(error))
+    return Contender(UNSPLIT, label, plan, folder, manifest, [[available_cores()]], 2)
 
 
-def stronger_baselines(work: Workload, unsplit: Contender) -> list[Contender]:
+def _stronger(work: Workload, unsplit: Contender) -> list[Contender]:
     """The fastest single runtime, by a brief measurement, and a copy of it on each core."""
     progress, candidates = work.progress, {unsplit.target: unsplit}
     others = [r.name for r in runtimes.exact(work.model.graph.format) if r.name != unsplit.target]
     for number, name in enumerate(others):
         with progress.span(0, 0.8), progress.part(number, len(others)), _optional(work, name):
-            candidates[name] = unsplit_contender(work, name)
+            if isinstance(other := _unsplit(work, name), Contender):
+                candidates[name] = other
+            else:
+                _leave_out(work, name, other["reason"])
     rates = {unsplit.target: 1.0}
     if len(candidates) > 1:
         for name, candidate in candidates.items():
@@ -78,5 +110,8 @@ def _optional(work: Workload, runtime: str) -> Iterator[None]:
     try:
         yield
     except StagecutError as error:
-        label = runtimes.get(runtime).label
-        work.progress.notice(f"{label} is left out of the baselines. {error.detail}")
+        _leave_out(work, runtime, error.detail)
+
+
+def _leave_out(work: Workload, runtime: str, reason: str) -> None:
+    work.progress.notice(f"{runtimes.get(runtime).label} is left out of the baselines. {reason}")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from partitioner.errors import StagecutError
 from partitioner.execution.benchmark.driver import Feed, Measurements, drive
 from partitioner.execution.benchmark.stage import StageRun, serve_stage
 from partitioner.execution.bundle.manifest import Wiring, machine_of, wired_stages
@@ -13,6 +14,7 @@ from partitioner.execution.executors import executor_for
 from partitioner.execution.executors.base import Executor, Process
 from partitioner.execution.processes.task import Task
 from partitioner.execution.workload import Workload
+from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import links
 
 
@@ -23,6 +25,7 @@ class Contender:
 
     name: str
     label: str
+    plan: Plan
     folder: Path
     manifest: Wiring
     lanes: list[list[list[int]]]
@@ -34,14 +37,20 @@ class Contender:
     def target(self) -> str:
         return self.manifest["stages"][0]["target"]
 
+    def is_named_in(self, error: StagecutError) -> bool:
+        """A process's failure starts with its label."""
+        return f" of {self.label} " in error.detail
+
 
 @dataclass(frozen=True)
 class Measured:
-    """`stages` are what the contender's processes say of themselves."""
+    """`stages` are what the contender's processes say of themselves. It `took_turns` with the
+    first contender, unless memory kept them apart."""
 
     contender: Contender
     figures: Measurements
     stages: list[StageRun]
+    took_turns: bool = True
 
 
 def measure(

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NotRequired, cast
 
+from partitioner.execution.benchmark.contenders import UNSPLIT
 from partitioner.execution.benchmark.driver import Measurements
 from partitioner.execution.benchmark.measure import Measured
+from partitioner.execution.benchmark.room import Skipped
 from partitioner.execution.benchmark.stage import StageRun, StageTimes, Trace
 from partitioner.execution.benchmark.trace import Span
 from partitioner.execution.cores import cores_of
@@ -26,35 +28,57 @@ class BenchmarkStage(StageTimes):
 
 
 class Baseline(Measurements, MemoryUse):
-    """Its memory is that of all its processes."""
+    """Its memory is that of all its processes.
+
+    It `took_turns` with the pipeline, unless the two did not fit in memory together.
+    """
 
     name: str
     label: str
     target: str
+    # Absent from results of version 0.1.0.
+    took_turns: NotRequired[bool]
 
 
 class Report(Measurements):
-    """`speedup` is the pipeline's throughput over that of the first baseline."""
+    """`speedup` is the pipeline's throughput over the unsplit model's, if that was measured."""
 
     stages: list[BenchmarkStage]
     baselines: list[Baseline]
-    speedup: float
+    # Absent from results of version 0.1.0.
+    skipped_baselines: NotRequired[list[Skipped]]
+    speedup: float | None
     timeline: list[Span]
     summary: str
 
 
-def compose(measured: Sequence[Measured], estimates: Sequence[StageEstimate], plan: Plan) -> Report:
-    """The first contender is the plan's pipeline, and the second its main baseline."""
+def compose(
+    measured: Sequence[Measured],
+    skipped: list[Skipped],
+    estimates: Sequence[StageEstimate],
+    plan: Plan,
+) -> Report:
+    """The first contender is the plan's pipeline."""
     pipeline, baselines = measured[0], [_baseline(other) for other in measured[1:]]
     stages = [_stage(*both) for both in zip(pipeline.stages, estimates, strict=True)]
-    speedup = pipeline.figures["throughput"] / baselines[0]["throughput"]
-    summary = _sentence(stages, speedup, baselines[0]) + _stronger(pipeline.figures, baselines)
-    if any(stage.machine.is_emulated for stage in plan.stages):
+    speedup, limit = None, _limit(stages)
+    if baselines and baselines[0]["name"] == UNSPLIT:
+        speedup = pipeline.figures["throughput"] / baselines[0]["throughput"]
+        subject = f"{limit}, which" if limit else "This one stage"
+        summary = f"{subject} {_verdict(speedup, baselines[0])}."
+        summary += _stronger(pipeline.figures, baselines)
+    else:
+        unsplit = next(other for other in skipped if other["name"] == UNSPLIT)
+        summary = f"{limit}. " if limit else ""
+        summary += f"There is no speed-up to give, as {unsplit['label']} was skipped. "
+        summary += unsplit["reason"]
+    if baselines and any(stage.machine.is_emulated for stage in plan.stages):
         summary += " Only the pipeline is slowed by emulated links and devices."
     return {
         **pipeline.figures,
         "stages": stages,
         "baselines": baselines,
+        "skipped_baselines": skipped,
         "speedup": speedup,
         "timeline": _timeline([stage["trace"] for stage in pipeline.stages]),
         "summary": summary,
@@ -68,6 +92,12 @@ def notices(result: Report, plan: Plan) -> list[str]:
         notes.append(
             f"{len(stages)} stages ran on {plural(cores, 'core')}, so some shared one, "
             "and their compute times include waiting for it."
+        )
+    if apart := [other["label"] for other in result["baselines"] if not other["took_turns"]]:
+        notes.append(
+            f"Memory was too short to hold all at once, so {' and '.join(dict.fromkeys(apart))} "
+            "ran after the pipeline, and not in turns with it. A change in the machine's speed "
+            "may favour either."
         )
     if any("machine" in stage for stage in stages):
         notes.append(
@@ -103,6 +133,7 @@ def _baseline(measured: Measured) -> Baseline:
         "name": contender.name,
         "label": contender.label,
         "target": contender.target,
+        "took_turns": measured.took_turns,
         **measured.figures,
         "peak_memory_bytes": sum(stage["peak_memory_bytes"] for stage in processes),
         "memory_above_idle_bytes": sum(stage["memory_above_idle_bytes"] for stage in processes),
@@ -140,23 +171,23 @@ def _timeline(traces: list[Trace]) -> list[Span]:
     ]
 
 
-def _sentence(stages: list[BenchmarkStage], speedup: float, baseline: Baseline) -> str:
+def _verdict(speedup: float, baseline: Baseline) -> str:
     if abs(speedup - 1) < _SAME_WITHIN:
-        verdict = f"is about as fast as {baseline['label']}"
-    elif speedup > 1:
-        verdict = f"has {speedup:.2f} times the throughput of {baseline['label']}"
-    else:
-        verdict = f"is slower than not splitting: {speedup:.2f} times {baseline['label']}"
+        return f"is about as fast as {baseline['label']}"
+    if speedup > 1:
+        return f"has {speedup:.2f} times the throughput of {baseline['label']}"
+    return f"is slower than not splitting: {speedup:.2f} times {baseline['label']}"
+
+
+def _limit(stages: list[BenchmarkStage]) -> str | None:
     if len(stages) == 1:
-        return f"This one stage {verdict}."
+        return None
     busy = [stage["compute_ms"] + stage["transfer_ms"] for stage in stages]
     index = busy.index(max(busy))
     slowest = stages[index]
     sharing = [str(i + 1) for i, s in enumerate(stages) if cores_of(s) == cores_of(slowest)]
     if len(sharing) > 1:
-        limit = f"Stages {' and '.join(sharing)} share a core and limit the pipeline"
-    else:
-        work = "compute" if slowest["compute_ms"] >= slowest["transfer_ms"] else "transfer"
-        label = runtimes.get(slowest["target"]).label
-        limit = f"Stage {index + 1}'s {work} on {label} limits the pipeline"
-    return f"{limit}, which {verdict}."
+        return f"Stages {' and '.join(sharing)} share a core and limit the pipeline"
+    work = "compute" if slowest["compute_ms"] >= slowest["transfer_ms"] else "transfer"
+    label = runtimes.get(slowest["target"]).label
+    return f"Stage {index + 1}'s {work} on {label} limits the pipeline"

@@ -1,0 +1,104 @@
+"""Whether a contender fits in memory, by an estimate that is made before it starts."""
+
+from collections.abc import Sequence
+
+from typing_extensions import TypedDict
+
+from partitioner.errors import StagecutError
+from partitioner.execution.headroom import Headroom, headroom
+from partitioner.execution.workload import Workload
+from partitioner.graph.traits import TRACEABLE
+from partitioner.plan import runtimes
+from partitioner.plan.costs import CostModel
+from partitioner.plan.plan import Plan
+from partitioner.plan.wiring import WiredStage, wire
+from partitioner.wording import byte_size
+
+# Rounded up from measured peaks: an idle process, and the copies of the weights that it holds
+# while it loads them. Runtimes repack weights, and keep the memory of their largest tensors.
+_IDLE_BYTES, _WEIGHT_COPIES, _TENSOR_COPIES = 100 * 1024**2, 1.4, 3
+_TENSORFLOW_IDLE_BYTES, _TENSORFLOW_COPIES, _CONVERSION_COPIES = 400 * 1024**2, 3, 10
+_LACK_OF_ROOM = ("out_of_memory", "process_died", "disk_full")
+
+
+class Skipped(TypedDict):
+    """A baseline without figures. It has the sizes if an estimate kept it from starting."""
+
+    name: str
+    label: str
+    reason: str
+    needed_bytes: int | None
+    available_bytes: int | None
+
+
+def running_bytes(work: Workload, plan: Plan) -> list[int]:
+    """For each of its processes on this machine."""
+    graph, sizes = work.model.graph, []
+    working = CostModel(graph, work.batch_size).working_bytes()
+    for stage in _local(work, plan):
+        idle, copies = _IDLE_BYTES, _WEIGHT_COPIES
+        if runtimes.get(stage.runtime).trains:
+            idle, copies = _TENSORFLOW_IDLE_BYTES, _TENSORFLOW_COPIES
+        tensors = _TENSOR_COPIES * working[graph.columns.rows(stage.nodes)].max()
+        sizes.append(round(idle + copies * _weight_bytes(work, stage) + tensors))
+    return sizes
+
+
+def unsplit_bytes(work: Workload, plan: Plan) -> int:
+    """To write the one stage of `plan`, and then to run it."""
+    (stage,), (running,) = _local(work, plan), running_bytes(work, plan)
+    is_traced = TRACEABLE in work.model.graph.traits.pieces
+    if not is_traced or runtimes.get(stage.runtime).trains:
+        return running
+    return max(running, _TENSORFLOW_IDLE_BYTES + _CONVERSION_COPIES * _weight_bytes(work, stage))
+
+
+def require_room(work: Workload, plan: Plan) -> None:
+    """The plan itself is tried unless its weights alone are too much."""
+    size, free = sum(_weight_bytes(work, stage) for stage in _local(work, plan)), headroom().total
+    if size > free:
+        raise StagecutError(
+            "out_of_memory",
+            f"The stages that run on this machine have {byte_size(size)} of weights, and "
+            f"{byte_size(free)} of memory is available. Choose targets with smaller weights, or "
+            "put stages on other machines.",
+        )
+
+
+def too_large(name: str, label: str, sizes: Sequence[int], room: Headroom) -> Skipped | None:
+    if sum(sizes) > room.total:
+        needed, available = sum(sizes), room.total
+        limit = f"{byte_size(available)} is available"
+    elif max(sizes) > room.each:
+        needed, available = max(sizes), int(room.each)
+        limit = f"a process may take {byte_size(available)} here (ulimit)"
+    else:
+        return None
+    reason = f"It needs an estimated {byte_size(needed)} of memory, and {limit}."
+    return Skipped(
+        name=name, label=label, reason=reason, needed_bytes=needed, available_bytes=available
+    )
+
+
+def lacked_room(error: StagecutError) -> bool:
+    return error.code in _LACK_OF_ROOM
+
+
+def lost(name: str, label: str, reason: str) -> Skipped:
+    return Skipped(name=name, label=label, reason=reason, needed_bytes=None, available_bytes=None)
+
+
+def why_lost(error: StagecutError) -> str:
+    return {
+        "out_of_memory": "It ran out of memory.",
+        "process_died": "Its process died, as happens when memory runs out.",
+    }.get(error.code, error.detail)
+
+
+def _local(work: Workload, plan: Plan) -> list[WiredStage]:
+    return [stage for stage in wire(work.model.graph, plan) if not stage.machine.resource]
+
+
+def _weight_bytes(work: Workload, stage: WiredStage) -> int:
+    graph = work.model.graph
+    return runtimes.get(stage.runtime).weight_bytes(graph, map(graph.node, stage.nodes))
