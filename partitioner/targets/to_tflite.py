@@ -1,5 +1,6 @@
 """Converts a TensorFlow piece to a TFLite file."""
 
+import gc
 import re
 import tempfile
 from pathlib import Path
@@ -11,12 +12,13 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from partitioner.formats.base import TensorFlowPiece
 from partitioner.formats.keras.piece import KerasPiece
+from partitioner.formats.keras.variables import on_disk, stand_in
 from partitioner.targets.exported import Batch, EngineOptions, Exported
 from partitioner.targets.tracing import as_function, port_names
 from partitioner.wording import byte_size, name_some
 
-# A protobuf message holds 2 GiB, and the graph needs some of that.
-MAX_WEIGHT_BYTES = 2**31 - 2**24
+# A flatbuffer holds 2 GiB, and the graph needs some of that.
+MAX_INLINE_BYTES = 2**31 - 2**24
 _ONE_AT_A_TIME = "LiteRT needs a fixed batch for loops, so this stage runs one sample at a time."
 
 
@@ -52,28 +54,19 @@ def _is_batched(piece: TensorFlowPiece) -> bool:
 def _convert(
     piece: TensorFlowPiece, batch: int | None, precision: str, calibration: Batch
 ) -> bytes:
-    if isinstance(piece, KerasPiece) and piece.weight_bytes > MAX_WEIGHT_BYTES:
+    size = piece.weight_bytes if isinstance(piece, KerasPiece) else 0
+    if size > MAX_INLINE_BYTES and precision != "float32":
         raise ValueError(
-            f"it has {byte_size(piece.weight_bytes)} of weights, and the converter takes a frozen "
-            "graph, which holds less than 2 GiB."
+            f"it has {byte_size(size)} of weights, and only less than 2 GiB can be converted to "
+            f"{precision}."
         )
-    function = as_function(piece, batch).get_concrete_function()
-    frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
-    names = port_names(piece)["outputs"]
-
-    @tf.function(input_signature=function.structured_input_signature[0], autograph=False)  # type: ignore[untyped-decorator]
-    def named(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        return dict(zip(names, frozen(*inputs), strict=True))
-
+    apart = on_disk(piece.model.weights) if isinstance(piece, KerasPiece) else []
     with tempfile.TemporaryDirectory() as folder:
-        # Left to do this itself, the converter fails on custom gradients, which quantised layers
-        # have, and goes on without the signature that names the inputs and outputs.
-        options = tf.saved_model.SaveOptions(
-            experimental_custom_gradients=False,
-            save_debug_info=True,  # errors take the form that `_explain` reads
-        )
-        tf.saved_model.save(tf.Module(), folder, named.get_concrete_function(), options)
+        _save(piece, batch, apart, folder)
+        if apart:
+            gc.collect()  # graphs are full of cycles, and hold on to weights
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        converter._experimental_use_buffer_offset = size > MAX_INLINE_BYTES
         _set_precision(converter, precision)
         if precision == "int8":
             # The stage still takes and gives float32, so that any runtime can be its neighbour.
@@ -84,6 +77,36 @@ def _convert(
                 for row in rows
             )
         return bytes(converter.convert())
+
+
+def _save(piece: TensorFlowPiece, batch: int | None, apart: list[Any], folder: str) -> None:
+    """As a frozen SavedModel. The weights `apart` go into its checkpoint and not into its graph,
+    of which TensorFlow makes dozens of copies."""
+    specs, names = as_function(piece, batch).input_signature, port_names(piece)["outputs"]
+
+    def call(*tensors: tf.Tensor) -> list[Any]:
+        for weight, tensor in zip(apart, tensors[len(specs) :], strict=True):
+            stand_in(weight, tensor)
+        return piece(*tensors[: len(specs)])
+
+    taken = [tf.TensorSpec(w.shape, w.dtype, f"weight_{n}") for n, w in enumerate(apart)]
+    function = tf.function(call, autograph=False).get_concrete_function(*specs, *taken)
+    frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
+    module = tf.Module()
+    module.weights = [tf.Variable(weight.value, trainable=False) for weight in apart]
+
+    @tf.function(input_signature=specs, autograph=False)  # type: ignore[untyped-decorator]
+    def named(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        weights = (weight.read_value() for weight in module.weights)
+        return dict(zip(names, frozen(*inputs, *weights), strict=True))
+
+    # Left to do this itself, the converter fails on custom gradients, which quantised layers
+    # have, and goes on without the signature that names the inputs and outputs.
+    options = tf.saved_model.SaveOptions(
+        experimental_custom_gradients=False,
+        save_debug_info=True,  # errors take the form that `_explain` reads
+    )
+    tf.saved_model.save(module, folder, named.get_concrete_function(), options)
 
 
 def _set_precision(converter: Any, precision: str) -> None:

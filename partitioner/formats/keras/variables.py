@@ -3,7 +3,7 @@
 import math
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import IO, Any
@@ -53,10 +53,9 @@ class _OnDisk(Variable):  # type: ignore[misc]
         if not is_traced:
             return self._stored()
         # A graph gets one constant, however often it reads the variable.
-        constants = tf.compat.v1.get_collection_ref(f"stagecut_variable_{id(self)}")
-        if not constants:
-            constants.append(self._stored())
-        return constants[0]
+        if not (tensors := _in_graph(self)):
+            tensors.append(self._stored())
+        return tensors[0]
 
     @property
     def handle(self) -> Any:
@@ -82,6 +81,21 @@ class _OnDisk(Variable):  # type: ignore[misc]
             self.__class__, self._read = Variable, None
             self._initialize(value)
         return self
+
+
+def _in_graph(variable: Any) -> list[Any]:
+    """The tensor that stands for it in the graph that is being traced, once there is one."""
+    tensors: list[Any] = tf.compat.v1.get_collection_ref(f"stagecut_variable_{id(variable)}")
+    return tensors
+
+
+def on_disk(variables: Iterable[Any]) -> list[Any]:
+    return [variable for variable in variables if isinstance(variable, _OnDisk) and variable._read]
+
+
+def stand_in(variable: Any, tensor: Any) -> None:
+    """The graph that is being traced reads `tensor` for this variable, which is on disk."""
+    _in_graph(variable).append(tensor)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from pathlib import Path
 
 import h5py
 import keras
@@ -18,6 +19,7 @@ from partitioner.runtime.engines.litert import LiteRtEngine
 from partitioner.targets import litert, to_tflite
 from partitioner.targets.tracing import as_function
 from tests.support.models import assert_close, noise, open_here, randomise, refusal
+from tests.support.tflite import unpacked
 
 WIDTH = 512
 KERNEL_BYTES = 4 * WIDTH**2
@@ -151,8 +153,32 @@ def test_a_loop_over_weights_on_disk_converts(tmp_path, monkeypatch):
     assert_close(LiteRtEngine(exported.path, exported.options)([sample]), model(sample))
 
 
-def test_a_stage_too_large_for_the_converter_is_refused_beforehand(tmp_path, monkeypatch):
-    monkeypatch.setattr(to_tflite, "MAX_WEIGHT_BYTES", KERNEL_BYTES)
-    stack(2).save(tmp_path / "model.keras")
+def test_the_converter_is_given_no_weights_in_a_graph(tmp_path, monkeypatch):
+    convert, sizes = tf.lite.TFLiteConverter.from_saved_model, []
+
+    def noting(folder):
+        sizes.append(Path(folder, "saved_model.pb").stat().st_size)
+        return convert(folder)
+
+    monkeypatch.setattr(tf.lite.TFLiteConverter, "from_saved_model", noting)
+    (model := stack(2)).save(tmp_path / "model.keras")
+    piece = whole(open_here(tmp_path / "model.keras"))
+    exported = litert.export(piece, tmp_path / "stage", runtimes.get("litert-int8"), [SAMPLE])
+    assert sizes[0] < KERNEL_BYTES / 4
+    assert exported.path.stat().st_size < KERNEL_BYTES * 0.6
+    assert_close(LiteRtEngine(exported.path, exported.options)([SAMPLE]), model(SAMPLE), 0.1)
+
+
+def test_a_stage_past_a_flatbuffers_limit_converts_in_float32_only(tmp_path, monkeypatch):
+    monkeypatch.setattr(to_tflite, "MAX_INLINE_BYTES", KERNEL_BYTES)
+    (model := stack(2)).save(tmp_path / "model.keras")
+    piece = whole(open_here(tmp_path / "model.keras"))
     with pytest.raises(ValueError, match="less than 2 GiB"):
-        litert.export(whole(open_here(tmp_path / "model.keras")), tmp_path, runtimes.get("litert"))
+        litert.export(piece, tmp_path / "stage", runtimes.get("litert-fp16"))
+    exported = litert.export(piece, tmp_path / "stage", runtimes.get("litert"))
+    assert [buffer.size for buffer in unpacked(exported.path).buffers].count(KERNEL_BYTES) == 2
+    assert_close(LiteRtEngine(exported.path, exported.options)([SAMPLE]), model(SAMPLE))
+    (result,) = (
+        open_here(exported.path).run_original({"serving_default_input_0:0": SAMPLE}).values()
+    )
+    assert_close(result, model(SAMPLE))
