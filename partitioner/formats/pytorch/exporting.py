@@ -45,7 +45,7 @@ class _Root(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, job: Exportable) -> None:
         super().__init__()
         for part in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
-            vars(self)[part] = vars(job.module)[part]
+            object.__setattr__(self, part, getattr(job.module, part))
         self.training = False
         self._call, self._names = job.call, list(job.example)
 
