@@ -34,7 +34,7 @@ TOLERANCE = 1e-4
 
 
 def stagecut(*arguments: object) -> Any:
-    command = [Path(sys.executable).with_name("stagecut"), *map(str, arguments), "--json"]
+    command = [str(Path(sys.executable).with_name("stagecut")), *map(str, arguments), "--json"]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 

@@ -22,7 +22,7 @@ _NAMED = {"id2label": dict(enumerate(CLASSES))}
 # Larger weights than usual, so that a lost mask or bias shows in the outputs.
 _SMALL = {
     "hidden_size": 16,
-    "num_hidden_layers": 2,
+    "num_hidden_layers": 1,
     "num_attention_heads": 2,
     "intermediate_size": 24,
     "initializer_range": 0.3,

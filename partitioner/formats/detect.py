@@ -144,14 +144,7 @@ def _only_model(folder: Path, name: str) -> Found:
         raise _not_a_model(name, _PYTORCH)
     # A vocabulary may be a protocol buffer too.
     found = _as_one(_models_among([f for f in files if f.name.lower() not in layout.VOCABULARIES]))
-    # Beside a checkpoint, an archive is a pickle of the same weights or of training's state.
-    exports = _as_one([each for each in found if each.format != ZIP])
-    if checkpoints := layout.folders_among(files, lambda file: file.endswith(layout.SUFFIX)):
-        found = exports if len(exports) == 1 else [Found(CHECKPOINT, path) for path in checkpoints]
-    elif layout.folders_among(files, lambda file: file.startswith("pytorch_model")):
-        found = exports
-        if not found:
-            raise layout.only_pickles(name)
+    found = _with_checkpoints(found, files, name)
     if len(found) > 1:
         listed = [str(each.path.relative_to(folder)) for each in found if each.path != folder]
         raise StagecutError(
@@ -169,6 +162,22 @@ def _only_model(folder: Path, name: str) -> Found:
         if len(files) == 1 or path.suffix.lower() in suffixes:
             require_kind(path, f"{name}: {path.name}")
     raise _not_a_model(name, f"an archive or folder with no model in it. {_supported()}")
+
+
+def _with_checkpoints(found: list[Found], files: list[Path], name: str) -> list[Found]:
+    """A checkpoint is converted unless just one export of it is there."""
+    # Beside one, an archive is a pickle of its weights or of training's state.
+    exports = _as_one([e for e in found if e.format != ZIP or e.path.suffix == ".keras"])
+    if folders := layout.folders_among(files, lambda file: file.endswith(layout.SUFFIX)):
+        if len(exports) != 1:
+            return [Found(CHECKPOINT, folder) for folder in folders]
+        note = f"It uses '{exports[0].path.name}'. Move that away to convert the safetensors."
+        return [replace(exports[0], note=note)]
+    if not layout.folders_among(files, lambda file: file.startswith("pytorch_model")):
+        return found
+    if not exports:
+        raise layout.only_pickles(name)
+    return exports
 
 
 def _as_one(found: list[Found]) -> list[Found]:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from partitioner import limits
 from partitioner.errors import StagecutError, require_version, summarise
-from partitioner.formats import checkpoint_configs, tokenizer_files
+from partitioner.formats import checkpoint_configs, graphs, tokenizer_files
 from partitioner.formats.archives import files_in
 from partitioner.formats.base import FORMATS, Described, Found, OpenModel
 from partitioner.formats.detect import head
@@ -31,9 +31,11 @@ def describe(found: Found, model: OpenModel) -> Described:
     """Later sources go over earlier ones. What does not suit the model is left out, with a note."""
     files, graph = _files_with(found), model.graph
     if found.graphs:
-        # The files are those of the whole model, and each graph takes either tokens or not.
-        takes_tokens = any("int" in graph.tensors[port.tensor].dtype for port in graph.inputs)
-        files.pop("preprocessor_config.json" if takes_tokens else TOKENIZER_NAME, None)
+        # The files are the whole model's. Pictures and text feed only an encoder of those.
+        if found.path.name.lower() != graphs.file_of(found.graphs[0]):
+            files.pop("preprocessor_config.json", None)
+        if not all("int" in graph.tensors[port.tensor].dtype for port in graph.inputs):
+            files.pop(TOKENIZER_NAME, None)
     readers: dict[str, Callable[[Path], Described]] = {
         _CONVERSION_NAME: lambda path: Described(notes=_conversion_notes(path)),
         "labels.txt": lambda path: Described({"classes": read_class_names(path)}),

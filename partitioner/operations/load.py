@@ -236,8 +236,10 @@ def _name_of(path: Path) -> str:
 
 
 def _is_torch_module(model: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(model, torch.nn.Module)
+    """On its torch backend, a Keras model is one too."""
+    torch, keras = sys.modules.get("torch"), sys.modules.get("keras")
+    is_keras = keras is not None and isinstance(model, keras.Model)
+    return torch is not None and isinstance(model, torch.nn.Module) and not is_keras
 
 
 def _export_module(spec: Spec, source: Source, progress: Progress) -> Source:

@@ -20,7 +20,8 @@ def class_of(config: Mapping[str, Any], with_head: bool) -> Any:
     """None if transformers has none. It is the bare model if the checkpoint names no task."""
     if not is_known(config):
         return None
-    if not (with_head and (named := architecture(config))):
+    named = architecture(config)
+    if not named or ("For" in named and not with_head):
         return transformers.AutoModel
     found = getattr(transformers, named)
     is_model = isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)

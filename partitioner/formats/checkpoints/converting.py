@@ -22,8 +22,8 @@ def convert(progress: Progress, checkpoint: Path, name: str, out: Path) -> None:
     if refusal := vetting.refusal(layout.read_json(settings[layout.CONFIG], name), name):
         raise refusal
     progress.update(0.1, f"Loading {name}")
-    staged, notes = loading.staged(settings, name)
-    pool, is_encoder = None, (staged / sentences.MODULES).exists()
+    staged, notes = loading.staged(settings, name), list[str]()
+    pool, is_encoder = None, sentences.is_pooled(staged)
     if is_encoder:
         with _optional("It gives no sentence_embedding", notes):
             pool = sentences.read_pooling(staged)
@@ -57,7 +57,7 @@ def _write_sidecars(
     if not type(model).__name__.endswith(("Classification", "ClassificationWithTeacher")):
         config.pop("id2label", None)
     (out / layout.CONFIG).write_text(json.dumps(config, indent=2))
-    for file in ("labels.txt", sidecars.PROCESSING_NAME):
+    for file in layout.READ_BY_STAGECUT:
         if (staged / file).exists():
             shutil.copyfile(staged / file, out / file)
     with _optional("Its tokenizer is not used", notes):
@@ -70,7 +70,7 @@ def _write_sidecars(
 
 def _task_notes(model: Any) -> Iterator[str]:
     if model.can_generate():
-        yield "It has no caches: each run takes all tokens so far, and scores the next at each."
+        yield "It has no caches for generating: each run takes all the tokens so far."
     if getattr(model.config, "problem_type", None) == "multi_label_classification":
         yield "Several classes may hold at once. Take the sigmoid of each logit, not the shares."
 

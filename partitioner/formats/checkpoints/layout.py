@@ -18,8 +18,9 @@ VOCABULARIES = (
     *("tokenizer.json", "vocab.txt", "vocab.json"),
     *("spiece.model", "sentencepiece.bpe.model", "spm.model", "tokenizer.model"),
 )
+READ_BY_STAGECUT = ("labels.txt", "processing.json")
 _SETTINGS = (
-    *(CONFIG, "preprocessor_config.json", "labels.txt", "processing.json"),
+    *(CONFIG, "preprocessor_config.json", *READ_BY_STAGECUT),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
     *("modules.json", "sentence_bert_config.json"),
 )
@@ -88,10 +89,14 @@ def weights_among(files: Collection[str], name: str, read: ReadJson) -> list[str
     return found
 
 
-def read_json(path: Path, name: str, kind: type = dict) -> Any:
-    if (size := path.stat().st_size) > limits.MAX_PROCESSING_BYTES:
-        what = f"The {path.name} of '{name}' has"
+def require_small(size: int, file: str, name: str) -> None:
+    if size > limits.MAX_PROCESSING_BYTES:
+        what = f"The {file} of '{name}' has"
         raise limits.too_large(what, size, limits.MAX_PROCESSING_BYTES, "bytes")
+
+
+def read_json(path: Path, name: str, kind: type = dict) -> Any:
+    require_small(path.stat().st_size, path.name, name)
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

@@ -11,7 +11,6 @@ import safetensors
 import torch
 import transformers
 
-from partitioner import limits
 from partitioner.errors import StagecutError, is_out_of_memory, summarise
 from partitioner.formats.base import damaged
 from partitioner.formats.checkpoints import classes, layout, vetting
@@ -21,30 +20,25 @@ from partitioner.wording import name_some, plural
 _NARROW = {"F16": "float16", "BF16": "bfloat16"}
 
 
-def staged(settings: Mapping[str, Path], name: str) -> tuple[Path, list[str]]:
+def staged(settings: Mapping[str, Path], name: str) -> Path:
     """A new folder with just the settings, made harmless. transformers sees no other."""
-    folder, notes = Path(tempfile.mkdtemp()), []
+    folder = Path(tempfile.mkdtemp())
     for file, path in settings.items():
-        (folder / file).parent.mkdir(exist_ok=True)
-        if path.stat().st_size > limits.MAX_PROCESSING_BYTES:
-            notes.append(f"The model's {file} is not used: it is too large.")
-        elif file.endswith(".txt"):
-            text = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-            (folder / file).write_bytes(text)
-        elif not file.endswith(".json"):
-            (folder / file).symlink_to(path)
-        else:
-            try:
-                content = layout.read_json(path, name, list if file == "modules.json" else dict)
-            except StagecutError:
-                notes.append(f"The model's {file} is not used: it is truncated or corrupt.")
-                continue
+        layout.require_small(path.stat().st_size, file, name)
+        (copy := folder / file).parent.mkdir(exist_ok=True)
+        if file in layout.READ_BY_STAGECUT or file.endswith(".model"):
+            copy.symlink_to(path)
+        elif file.endswith(".json"):
+            content = layout.read_json(path, name, list if file == "modules.json" else dict)
             # The keys of the others are a vocabulary's words.
             is_options = file.endswith(("config.json", "_map.json"))
-            (folder / file).write_text(
-                json.dumps(vetting.harmless(content) if is_options else content)
-            )
-    return folder, notes
+            copy.write_text(json.dumps(vetting.harmless(content) if is_options else content))
+        else:
+            try:
+                copy.write_text(path.read_text("utf-8-sig"), "utf-8")
+            except UnicodeError:
+                raise damaged(name, "a checkpoint", f"its {file} is not UTF-8 text") from None
+    return folder
 
 
 def load_model(
@@ -82,7 +76,7 @@ def load_model(
 
 def _link_weights(folder: Path, weights: Sequence[Path], name: str) -> set[str]:
     """As shards, under an index that is made from their own headers. Returns their types."""
-    shards, types = {}, set()
+    shards, types = dict[str, str](), set[str]()
     for number, path in enumerate(weights):
         require_not_pointer(path, f"{name}: {path.name}")
         link = folder / f"shard-{number}{layout.SUFFIX}"

@@ -23,9 +23,10 @@ def write_tokenizer(staged: Path, config: Any, out: Path) -> None:
         return
     tokenizer = transformers.AutoTokenizer.from_pretrained(os.fspath(staged), **_SAFE)
     backend = tokenizer.backend_tokenizer
+    backend.encode("A test \N{SNOWMAN}")  # an empty vocabulary fails only when it is used
     stated = checkpoint_configs.most_tokens({"model_max_length": tokenizer.model_max_length})
     most = sentences.most_tokens(staged) or stated
-    if positions := getattr(config, "max_position_embeddings", None):
+    if (positions := getattr(config, "max_position_embeddings", None) or 0) > 0:
         most = min(most or positions, positions)
     # A file keeps the lengths of the last call before it was saved.
     backend.no_truncation()

@@ -19,6 +19,11 @@ _POOLS: dict[str, Pool] = {
 }
 
 
+def is_pooled(folder: Path) -> bool:
+    """A reranker lists its modules too, and keeps its head."""
+    return (folder / MODULES).exists() and '.Pooling"' in (folder / MODULES).read_text()
+
+
 def read_pooling(folder: Path) -> Pool:
     """Raises a ValueError for any step that it would get wrong."""
     try:

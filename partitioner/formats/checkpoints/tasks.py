@@ -14,8 +14,11 @@ from partitioner.formats.pytorch.exporting import Axes, Exportable, Tensors, ans
 
 # The batch size and the length that are exported, and then those that are compared.
 _EXPORTED, _COMPARED = (2, 8), ((3, 13), (1, 5))
+# Past the windows of local attention, and the distances that T5 tells apart.
+_LONG = 200
 _TOKENS = {0: "batch", 1: "sequence"}
 _ENCODED = {0: "batch", 1: "encoder_sequence"}
+_POSITIONS = ("max_position_embeddings", "max_target_positions")
 _USUAL_SIDE = 224
 
 # From a batch size and a length.
@@ -51,7 +54,12 @@ def parts_of(
 
 def _part(model: Any, call: Callable[[Tensors], Tensors], make: _Make, axes: Axes) -> Part:
     job = Exportable(model, call, make(*_EXPORTED), axes)
-    return Part(job, [make(*sizes) for sizes in _COMPARED])
+    trials = [make(*sizes) for sizes in _COMPARED]
+    if any(len(named) > 1 for named in axes.values()):
+        stated = (getattr(model.config, key, None) or 0 for key in _POSITIONS)
+        # RoBERTa's positions start at 2, and a decoder's source is longer by 2.
+        trials.append(make(1, min([_LONG, *(most - 2 for most in stated if most > 2)])))
+    return Part(job, trials)
 
 
 def _arguments(module: Any) -> list[str]:
@@ -109,7 +117,7 @@ def _inputs(module: Any, name: str, picture: tuple[int, ...] | None) -> tuple[_M
     config, arguments = module.config, _arguments(module)
     main = arguments[0]
     if main == "input_ids" and hasattr(config, "vocab_size") and "pixel_values" not in arguments:
-        names = [key for key in ("input_ids", "attention_mask") if key in arguments]
+        names = [main, "attention_mask"] if "attention_mask" in arguments else [main]
         if "token_type_ids" in arguments and getattr(config, "type_vocab_size", 0) > 1:
             names.append("token_type_ids")
         return lambda *sizes: _text(config, names, *sizes), dict.fromkeys(names, _TOKENS)

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from partitioner.errors import StagecutError
 from partitioner.formats import graphs
 from partitioner.formats.checkpoints import can_convert, layout, require_extra, vetting
-from partitioner.formats.hub_names import HubName
+from partitioner.formats.hub_names import PREFIX, HubName
 from partitioner.formats.sidecars import SIDECAR_NAMES
 from partitioner.wording import name_some, suggest
 
@@ -50,8 +50,12 @@ def choose(name: HubName, files: Sequence[str], read: layout.ReadJson) -> Choice
     raise StagecutError(
         "unsupported_file",
         f"'{name.repo}' has neither an ONNX file nor safetensors. Choose a repository that has, "
-        f"or name a model's file, as in {name.repo}:FILE.",
+        f"or name a model's file, as in {_naming(name, 'FILE')}.",
     )
+
+
+def _naming(name: HubName, file: str) -> str:
+    return f"{PREFIX}{replace(name, file=file)}"
 
 
 def _require_file(name: HubName, file: str, files: Sequence[str], models: Sequence[str]) -> None:
@@ -75,7 +79,7 @@ def _checkpoint(
     note = None
     if models:
         own = next((file for file in _USUAL if file in models), models[0])
-        note = f"For the repository's own export instead, give {replace(name, file=own)}."
+        note = f"For the repository's own export instead, give {_naming(name, own)}."
     return Choice([*filter(layout.is_setting, files), *index, *weights], note)
 
 
@@ -88,12 +92,12 @@ def _export(name: HubName, files: Sequence[str], models: Sequence[str]) -> Choic
         raise StagecutError(
             "ambiguous_archive",
             f"'{name.repo}' holds several models: {name_some(others, 10)}. Name one of them, as "
-            f"in {replace(name, file=others[0])}.",
+            f"in {_naming(name, others[0])}.",
             {"files": others[:200]},
         )
     note = f"It uses the repository's {name_some(chosen)}."
     if others:
-        note += f" For another of its files, give one such as {replace(name, file=others[0])}."
+        note += f" For another of its files, give one such as {_naming(name, others[0])}."
     return Choice(_with_companions(chosen, files), note)
 
 

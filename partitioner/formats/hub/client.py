@@ -14,7 +14,7 @@ from tqdm import tqdm
 from partitioner import limits
 from partitioner.errors import StagecutError, is_disk_full, summarise
 from partitioner.formats.archives import files_in
-from partitioner.formats.checkpoints.layout import read_json
+from partitioner.formats.checkpoints.layout import read_json, require_small
 from partitioner.formats.hub.choosing import Choice, choose
 from partitioner.formats.hub_names import HubName
 from partitioner.progress import Progress
@@ -72,9 +72,7 @@ def _survey_online(progress: Progress, name: HubName, folder: Path | None) -> Su
         return huggingface_hub.get_hf_file_metadata(url).size or 0
 
     def read(file: str) -> Any:
-        if (found := size(file)) > limits.MAX_PROCESSING_BYTES:
-            what = f"The {file} of '{name.repo}' has"
-            raise limits.too_large(what, found, limits.MAX_PROCESSING_BYTES, "bytes")
+        require_small(size(file), file, name.repo)
         path = huggingface_hub.hf_hub_download(name.repo, file, revision=commit, local_dir=folder)
         return read_json(Path(path), name.repo)
 

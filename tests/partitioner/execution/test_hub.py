@@ -118,7 +118,7 @@ def test_only_the_files_of_one_model_are_chosen(wanted, unwanted, options):
         (CHECKPOINT, {"config": {**BERT, "quantization_config": {"bits": 4}}}, None, "quantised"),
         (["unet/model.safetensors"], {}, None, "not a model of transformers"),
         (["README.md", "a.gguf"], {}, None, "neither an ONNX file nor safetensors"),
-        (["x.onnx", "y.onnx"], {}, "ambiguous_archive", "'y.onnx'. Name one of them, as in a/b:x"),
+        (["x.onnx", "y.onnx"], {}, "ambiguous_archive", "one of them, as in hf:a/b:x.onnx"),
         (["onnx/model.onnx"], {"file": "model.onnx"}, "hub_not_found", "mean 'onnx/model.onnx'"),
         (["config.json", "model.safetensors.index.json", SHARDS[0]], {}, "weights_needed", "2-of"),
     ],
