@@ -87,7 +87,8 @@ def test_an_upload_outlasts_a_lost_piece_a_reload_and_a_restart(page, site, owne
     tab.get_by_label("Choose a folder").set_input_files(folder)
     second = next_of_data()
     assert second.request.headers["upload-offset"] == str(8 * 1024**2)
-    site.__exit__()
+    site.process.terminate()
+    site.process.wait(60)
     try:
         tab.unroute(UPLOADS)
         expect(tab.get_by_text("Waiting for the server, to go on")).to_be_visible()

@@ -160,6 +160,8 @@ def test_no_generated_request_is_a_server_error(tmp_path):
             *("--max-examples", "15", "--seed", "0", "--phases", "coverage,fuzzing"),
             # It would revoke its own token, or leave nothing to find.
             *("--exclude-method", "DELETE"),
+            # It cannot write the media type of tus.
+            *("--exclude-name", "PATCH /api/v1/uploads/{id}/"),
         ]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-8000:] + site.log.read_text()[-3000:]
