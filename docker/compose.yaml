@@ -16,6 +16,8 @@ x-stagecut: &stagecut
     STAGECUT_ADMIN_PASSWORD:
     STAGECUT_ALLOWED_HOSTS:
     STAGECUT_HTTPS:
+    STAGECUT_MAX_MODEL_GIB:
+    STAGECUT_IMPORT_FOLDERS:
     STAGECUT_HUB:
     HF_TOKEN:
     # A proxy on this machine arrives from Docker's gateway, somewhere in these private ranges.
