@@ -13,6 +13,7 @@ NAMES = (
     "training",
     "importing",
     "memory",
+    "memory_tensorflow",
     "hub",
     "studio",
     "serving",
