@@ -1,5 +1,8 @@
 """Converts a TensorFlow piece to an ONNX file."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +22,13 @@ OPSET = 18
 
 def write(piece: TensorFlowPiece, stem: Path) -> tuple[Path, EngineOptions]:
     function = as_function(piece)
-    model, _ = tf2onnx.convert.from_function(
-        function, function.input_signature, opset=OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
-    )
+    with _collecting_eagerly():
+        model, _ = tf2onnx.convert.from_function(
+            function,
+            function.input_signature,
+            opset=OPSET,
+            custom_op_handlers={"Erfc": (_erfc, [])},
+        )
     unknown = sorted({node.op_type for node in model.graph.node if not _is_standard(node)})
     if unknown:
         raise ValueError(f"ONNX has no form of {name_some(unknown)}.")
@@ -30,6 +37,22 @@ def write(piece: TensorFlowPiece, stem: Path) -> tuple[Path, EngineOptions]:
     names = {**port_names(piece), "outputs": [value.name for value in model.graph.output]}
     OnnxRuntimeEngine(path, names)  # tf2onnx can write graphs that are not valid
     return path, names
+
+
+@contextmanager
+def _collecting_eagerly() -> Iterator[None]:
+    """tf2onnx copies the graph and its weights for each of some forty passes, and the copies hold
+    cycles. Among the framework's many objects, Python would hardly ever look for those."""
+    thresholds = gc.get_threshold()
+    gc.collect()
+    gc.freeze()
+    gc.collect()  # from now on, it weighs new objects against none
+    gc.set_threshold(300, 1, 1)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
 
 
 def _is_standard(node: Any) -> bool:
