@@ -52,5 +52,6 @@ def main() -> None:
             if name == "mobilenet-v2":
                 plan = partitioner.Plan.balanced(model, 2, "litert")
                 result = partitioner.benchmark(model, plan, baselines="unsplit")
+                assert result["speedup"], result["summary"]
                 at_least("  two LiteRT stages against unsplit TensorFlow", result["speedup"], 2.5)
         del os.environ["STAGECUT_CACHE_DIR"]

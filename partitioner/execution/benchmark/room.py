@@ -1,5 +1,6 @@
 """Whether a contender fits in memory, by an estimate that is made before it starts."""
 
+import math
 from collections.abc import Sequence
 
 from typing_extensions import TypedDict
@@ -17,7 +18,10 @@ from partitioner.wording import byte_size
 # Rounded up from measured peaks: an idle process, and the copies of the weights that it holds
 # while it loads them. Runtimes repack weights, and keep the memory of their largest tensors.
 _IDLE_BYTES, _WEIGHT_COPIES, _TENSOR_COPIES = 100 * 1024**2, 1.4, 3
-_TENSORFLOW_IDLE_BYTES, _TENSORFLOW_COPIES, _CONVERSION_COPIES = 400 * 1024**2, 3, 10
+_TENSORFLOW_IDLE_BYTES, _TENSORFLOW_COPIES = 300 * 1024**2, 2.5
+# Converting a whole TensorFlow model takes far more than running the result.
+_CONVERSION_COPIES = {"litert": 9, "onnxruntime": 23}
+_CONVERTED_COPIES = 2  # its file is read whole
 _LACK_OF_ROOM = ("out_of_memory", "process_died", "disk_full")
 
 
@@ -39,6 +43,8 @@ def running_bytes(work: Workload, plan: Plan) -> list[int]:
         idle, copies = _IDLE_BYTES, _WEIGHT_COPIES
         if runtimes.get(stage.runtime).trains:
             idle, copies = _TENSORFLOW_IDLE_BYTES, _TENSORFLOW_COPIES
+        elif TRACEABLE in graph.traits.pieces:
+            copies = _CONVERTED_COPIES
         tensors = _TENSOR_COPIES * working[graph.columns.rows(stage.nodes)].max()
         sizes.append(round(idle + copies * _weight_bytes(work, stage) + tensors))
     return sizes
@@ -47,10 +53,10 @@ def running_bytes(work: Workload, plan: Plan) -> list[int]:
 def unsplit_bytes(work: Workload, plan: Plan) -> int:
     """To write the one stage of `plan`, and then to run it."""
     (stage,), (running,) = _local(work, plan), running_bytes(work, plan)
-    is_traced = TRACEABLE in work.model.graph.traits.pieces
-    if not is_traced or runtimes.get(stage.runtime).trains:
+    if TRACEABLE not in work.model.graph.traits.pieces:
         return running
-    return max(running, _TENSORFLOW_IDLE_BYTES + _CONVERSION_COPIES * _weight_bytes(work, stage))
+    copies = _CONVERSION_COPIES.get(runtimes.get(stage.runtime).backend, 0)
+    return max(running, _TENSORFLOW_IDLE_BYTES + copies * _weight_bytes(work, stage))
 
 
 def require_room(work: Workload, plan: Plan) -> None:
@@ -74,7 +80,8 @@ def too_large(name: str, label: str, sizes: Sequence[int], room: Headroom) -> Sk
         limit = f"a process may take {byte_size(available)} here (ulimit)"
     else:
         return None
-    reason = f"It needs an estimated {byte_size(needed)} of memory, and {limit}."
+    rounded = math.ceil(needed / 2**20) * 2**20
+    reason = f"It needs an estimated {byte_size(rounded)} of memory, and {limit}."
     return Skipped(
         name=name, label=label, reason=reason, needed_bytes=needed, available_bytes=available
     )

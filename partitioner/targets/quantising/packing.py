@@ -32,7 +32,7 @@ class Matrix:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.tensor.shape.numpy()[:: -1 if self.transposed else 1]
+        return tuple(self.tensor.shape.numpy())[:: -1 if self.transposed else 1]
 
 
 def pack(matrix: Matrix, bits: int, spool: Path, is_flat: bool) -> list[ir.ExternalTensor]:
