@@ -14,9 +14,12 @@ interface Props {
   trace?: string;
 }
 
+const unsplitOf = (result: Benchmark) => result.baselines.find(({ name }) => name === "unsplit");
+
 export function BenchmarkResult({ result, metrics, trace }: Props) {
   const { latency_ms: latency, basis } = result;
-  const baseline = result.baselines[0]!;
+  const baseline = unsplitOf(result);
+  const skipped = result.skipped_baselines ?? [];
   return (
     <div class="stack">
       <p class="headline">{result.summary}</p>
@@ -33,8 +36,12 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
         />
         <Stat
           label="Unsplit"
-          value={`${figure(baseline.throughput)} samples/s`}
-          note={`measured; p50 ${milliseconds(baseline.latency_ms.p50)}`}
+          value={baseline ? `${figure(baseline.throughput)} samples/s` : "Skipped"}
+          note={
+            baseline
+              ? `measured; p50 ${milliseconds(baseline.latency_ms.p50)}`
+              : "there was no room for it"
+          }
         />
         <Stat
           label="Predicted"
@@ -42,6 +49,12 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
           note={result.prediction_basis}
         />
       </div>
+      {skipped.length > 0 && (
+        <TableCard
+          columns={["Skipped baseline", "Why"]}
+          rows={skipped.map(({ label, reason }) => [capitalised(label), reason])}
+        />
+      )}
       <div class="charts">
         <Timeline
           spans={result.timeline}
@@ -50,7 +63,7 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
         <StageTimes result={result} />
         <Throughputs result={result} />
         <Latencies result={result} />
-        <RoundsChart metrics={metrics} />
+        <RoundsChart metrics={metrics} result={result} />
         {result.sweep.length > 0 && <Sweep result={result} />}
       </div>
       <TableCard
@@ -127,6 +140,7 @@ function Throughputs({ result }: { result: Benchmark }) {
 }
 
 function Latencies({ result }: { result: Benchmark }) {
+  const baseline = unsplitOf(result);
   const histogram = (name: string, x: number[], color: string) => ({
     type: "histogram",
     histnorm: "percent",
@@ -142,7 +156,7 @@ function Latencies({ result }: { result: Benchmark }) {
       note={`one batch at a time; at full load, p50 is ${milliseconds(result.loaded_latency_ms.p50)}`}
       data={[
         histogram("Pipeline", result.latencies_ms, PIPELINE),
-        histogram("Unsplit", result.baselines[0]!.latencies_ms, NEUTRAL),
+        ...(baseline ? [histogram("Unsplit", baseline.latencies_ms, NEUTRAL)] : []),
       ]}
       x={titled("Milliseconds")}
       y={titled("% of batches")}
@@ -151,13 +165,21 @@ function Latencies({ result }: { result: Benchmark }) {
   );
 }
 
-export function RoundsChart({ metrics }: { metrics: ThroughputMetric[] }) {
-  const points = metrics.map(({ series, round, throughput }) => ({
-    name: series,
-    x: round,
-    throughput,
-  }));
-  const note = "the contenders take turns, so noise hits them alike";
+export function RoundsChart({ metrics, result }: Pick<Props, "metrics"> & { result?: Benchmark }) {
+  // Rounds start again after a baseline has died, and only the last attempt counts.
+  const latest = new Map(metrics.map((metric) => [`${metric.series} ${metric.round}`, metric]));
+  const lost = result?.skipped_baselines?.map(({ name }) => name) ?? [];
+  const points = [...latest.values()]
+    .filter(({ series }) => !lost.includes(series))
+    .map(({ series, round, throughput }) => ({
+      name: series,
+      x: round,
+      throughput,
+    }));
+  const inTurns = result?.baselines.length && result.baselines.every((b) => b.took_turns ?? true);
+  const note = inTurns
+    ? "the contenders take turns, so noise hits them alike"
+    : (result?.basis ?? "so far");
   return <Chart title="Round by round" note={note} {...contenderLines("Round", points)} />;
 }
 

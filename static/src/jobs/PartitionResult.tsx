@@ -4,7 +4,7 @@ import type { Accuracy, CompilerReport, Job, Manifest, Verification } from "../t
 import { TryIt } from "./TryIt";
 
 const SAMPLE = "sample_inputs.npz";
-// Results of the first release have no summary, and name no measure. Only int8 has this limit.
+// Results of the first release have no summary, and name no measure. Only int8 had this limit.
 const INT8_TOLERANCE = 0.25;
 
 function measureOf(tolerance: number): string {
@@ -133,7 +133,7 @@ export function VerificationTable({ verification }: { verification: Verification
         tensor.role,
         small(tensor.scale),
         small(tensor.max_abs_error),
-        `${measureOf(tensor.tolerance)} error`,
+        `${tensor.measure ?? measureOf(tensor.tolerance)} error`,
         small(tensor.relative_error),
         small(tensor.tolerance),
         <span class={`badge ${tensor.passed ? "succeeded" : "failed"}`}>

@@ -53,7 +53,9 @@ const FACTS: Record<string, (result: Result, job: Job) => string | undefined> = 
   "They rest on": (result, { kind }) =>
     kind === "benchmark" || result.estimate ? samplesOf(result.estimate ?? result) : undefined,
   "Samples a second": (result) => shown(rate(result), figure),
-  "Against unsplit": (result) => shown(result.speedup, (ratio) => `${figure(ratio)} ×`),
+  "Against unsplit": ({ speedup, skipped_baselines: skipped }) =>
+    shown(speedup, (ratio) => `${figure(ratio)} ×`) ??
+    skipped?.filter(({ name }) => name === "unsplit").map(({ reason }) => `Skipped. ${reason}`)[0],
   Latency: (result) => shown(latency(result), milliseconds),
   "Latency, p99": (result) => shown(result.latency_ms?.p99, milliseconds),
   "Batch size": (result) => shown(result.batch_size, String),
