@@ -3,6 +3,7 @@
 import json
 import re
 
+import onnx
 import pytest
 
 import partitioner
@@ -210,3 +211,17 @@ def test_an_operator_switches_the_hub_off(mock_hub, monkeypatch):
 
 def test_a_name_without_its_prefix_gets_a_hint():
     assert "write hf:microsoft/resnet-50" in refusal(partitioner.load, "microsoft/resnet-50").detail
+
+
+def test_external_weights_work_behind_the_links_of_the_cache(mock_hub, tmp_path):
+    folder = text_model(tmp_path / "source")
+    (path,) = folder.glob("*.onnx")
+    model = onnx.load(path)
+    table = next(tensor for tensor in model.graph.initializer if tensor.name == "table")
+    onnx.external_data_helper.set_external_data(table, f"{path.name}_data")
+    onnx.save(model, path)
+    mock_hub.add("a/b", folder)
+    partitioner.split("hf:a/b", None, tmp_path / "out")
+    assert f"{path.name}_data" in mock_hub.downloads
+    (best,) = partitioner.predict(tmp_path / "out", text=["bad films"], top=1)["predictions"]
+    assert best[0]["label"] == "negative"
