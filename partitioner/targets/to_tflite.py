@@ -63,9 +63,9 @@ def _convert(
     apart = on_disk(piece.model.weights) if isinstance(piece, KerasPiece) else []
     with tempfile.TemporaryDirectory() as folder:
         _save(piece, batch, apart, folder)
-        if apart:
-            gc.collect()  # graphs are full of cycles, and hold on to weights
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        if apart:
+            gc.collect()  # saving and loading have each left a copy of the weights in cycles
         converter._experimental_use_buffer_offset = size > MAX_INLINE_BYTES
         _set_precision(converter, precision)
         if precision == "int8":
