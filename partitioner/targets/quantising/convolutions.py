@@ -1,5 +1,6 @@
 """Quantises convolutions to int8, with the ranges that their tensors have on samples."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ _FOLLOWERS = ("Relu", "Clip", "Add", "MaxPool", "Concat")
 # Earlier ones have no scale for each channel.
 _LEAST_OPSET = 13
 _PICTURES_AT_ONCE = 4
+# For each convolution, which then only embeds the patches.
+_PRODUCTS_OF_A_TRANSFORMER = 4
 # Half of what verification allows. Errors add as squares, so four such stages would reach that.
 _MOST_ERROR = 0.125
 
@@ -45,6 +48,12 @@ def quantise(model: ir.Model, feeds: Feeds, scratch: Path) -> tuple[ir.Model, li
     for number, node in enumerate(chosen):
         node.name = f"{node.name}#{number}"  # the quantiser goes by names, which are optional
     batches = _in_batches(model, feeds)
+    ops = Counter(node.op_type for node in model.graph)
+    if ops["MatMulNBits"] > _PRODUCTS_OF_A_TRANSFORMER * sum(ops[op] for op in kernels.OPS):
+        kernels.correct_biases(model, batches, scratch)
+        return _in_float(
+            model, "Among so many products, integers would add error and save no time."
+        )
     expected = kernels.run(model, batches, scratch)
     kernels.correct_biases(model, batches, scratch)
     RemoveUnusedNodesPass()(model)
@@ -52,13 +61,17 @@ def quantise(model: ir.Model, feeds: Feeds, scratch: Path) -> tuple[ir.Model, li
     error = max(map(_error, expected, kernels.run(calibrated, batches, scratch)))
     if error <= _MOST_ERROR:
         return calibrated, []
+    return _in_float(
+        model,
+        f"In integers, the stage was off by {error:.2g} on the samples, and {_MOST_ERROR} is the "
+        "most that one stage may add.",
+    )
+
+
+def _in_float(model: ir.Model, reason: str) -> tuple[ir.Model, list[str]]:
     kernels.store_as_integers(model)
     RemoveUnusedNodesPass()(model)
-    return model, [
-        "its convolutions store 8 bits but compute in float, so they are smaller and no faster. "
-        f"In integers, the stage was off by {error:.2g} on the samples, and {_MOST_ERROR} is the "
-        "most that one stage may add."
-    ]
+    return model, [f"its convolutions store 8 bits, but compute in float and no faster. {reason}"]
 
 
 def _in_batches(model: ir.Model, feeds: Feeds) -> list[Feeds]:

@@ -4,6 +4,7 @@ import mmap
 from collections.abc import Sequence
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
@@ -23,6 +24,8 @@ def write(
 
     `names` are those of the inputs, where their order is not the file's.
     """
+    if onnx.load(source, load_external_data=False).graph.sparse_initializer:
+        raise ValueError("it has sparse weights, which the quantiser would lose.")
     model, scratch = ir.load(source), source.parent
     passes.InlinePass()(model)
     passes.LiftConstantsToInitializersPass()(model)

@@ -197,11 +197,30 @@ def test_convolutions_that_integers_would_spoil_only_store_them(tmp_path, op):
     kernel[(slice(None), 0) if op == "Conv" else 0] = 0
     text = f"m (float[N, 32, 6, 6] x) => (float[N, 32, H, W] y) {{y = {op}(x, kernel)}}"
     path, notes, off = quantised(tmp_path, onnx_model(text, kernel=kernel), 8, x=x)
-    assert "store 8 bits but compute in float" in notes
+    assert "compute in float and no faster. In integers, the stage was off by" in notes
     assert ops(path) == {"DequantizeLinear": 1, op: 1}
     assert path.stat().st_size < 0.3 * kernel.nbytes
     # Without padding, the corrected bias takes away nearly all of the error.
     assert off < (0.001 if op == "Conv" else 0.02)
+
+
+def test_a_transformers_one_convolution_computes_in_float(tmp_path):
+    products = " ".join(f"x{n + 1} = MatMul(x{n}, w)" for n in range(5))
+    text = f"m (float[N, 3, 32] x) => (float[N, 8, 32] x5) {{x0 = Conv(x, kernel) {products}}}"
+    model = onnx_model(text, kernel=normal(8, 3, 1), w=normal(32, 32))
+    path, notes, off = quantised(tmp_path, model, 8, x=normal(2, 3, 32))
+    assert ops(path) == {"DequantizeLinear": 1, "Conv": 1, "MatMulNBits": 5}
+    assert "Among so many products" in notes
+    assert off < 0.03
+
+
+def test_sparse_weights_are_refused_and_not_lost(tmp_path):
+    model = onnx_model("m (float[N, 4] x) => (float[N, 4] y) {y = Add(x, s)}")
+    values, places = onnx.numpy_helper.from_array(normal(1), "s"), np.array([3])
+    sparse = onnx.helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(places), [4])
+    model.graph.sparse_initializer.append(sparse)
+    with pytest.raises(ValueError, match="sparse weights"):
+        quantised(tmp_path, model, 8, x=normal(2, 4))
 
 
 def test_only_convolutions_need_samples_and_few_are_noted(tmp_path):
