@@ -48,11 +48,11 @@ def read_model(path: Path, name: str) -> Any:
         raise damaged(name, "an ONNX model", error) from None
     if not model.graph.node or not model.graph.output or not model.opset_import:
         raise damaged(name, "an ONNX model", "its graph, outputs or operator set are missing")
-    external = filter(_is_external, _stored_tensors(model))
+    external = filter(is_external, _stored_tensors(model))
     extents = [(tensor, _find(tensor, path, name)) for tensor in external]
     is_large = sum(extent.length for _, extent in extents) > limits.SMALL_MODEL_BYTES
     # ONNX Runtime takes external data for these alone.
-    mappable = {id(tensor): tensor for _, tensor in named_weights(model.graph)}
+    mappable = {id(tensor): tensor for tensor in _weights(model.graph)}
     for tensor, extent in extents:
         if is_large and id(tensor) in mappable and extent.length > MOST_READ_BYTES:
             location = extent.path.resolve().relative_to(ROOT)
@@ -66,7 +66,7 @@ def read_model(path: Path, name: str) -> Any:
 
 def write_model(model: Any, path: Path) -> None:
     """Weights that are on disk are copied into one file beside it."""
-    if not any(weights_on_disk(model)):
+    if not weights_on_disk(model):
         size = sum(len(tensor.raw_data) for tensor in model.graph.initializer)
         is_large, location = size > _MOST_INLINE_BYTES, weights_file(path).name
         onnx.save_model(model, path, save_as_external_data=is_large, location=location)
@@ -74,26 +74,30 @@ def write_model(model: Any, path: Path) -> None:
     written = onnx.ModelProto()
     written.CopyFrom(model)
     with weights_file(path).open("wb") as file:
-        for _, tensor, extent in weights_on_disk(written):
+        for tensor in weights_on_disk(written):
+            extent = extent_of(tensor)
             place(tensor, weights_file(path).name, _append(extent, file), extent.length)
     path.write_bytes(written.SerializeToString())
 
 
-def weights_on_disk(model: Any) -> Iterator[tuple[str, Any, Extent]]:
-    for name, tensor in named_weights(model.graph):
-        if _is_external(tensor):
-            location, offset, length = (entry.value for entry in tensor.external_data)
-            yield name, tensor, Extent(ROOT / location, int(offset), int(length))
+def weights_on_disk(model: Any) -> list[Any]:
+    return list(filter(is_external, _weights(model.graph)))
 
 
-def named_weights(graph: Any) -> Iterator[tuple[str, Any]]:
-    """Initializers and constants by the names that nodes read, in loops and branches too."""
-    yield from ((tensor.name, tensor) for tensor in graph.initializer)
+def extent_of(tensor: Any) -> Extent:
+    """Of a tensor that `read_model` has left on disk."""
+    location, offset, length = (entry.value for entry in tensor.external_data)
+    return Extent(ROOT / location, int(offset), int(length))
+
+
+def _weights(graph: Any) -> Iterator[Any]:
+    """Initializers and constants, in loops and branches too."""
+    yield from graph.initializer
     for node in graph.node:
         if holds_tensor(node):
-            yield node.output[0], node.attribute[0].t
+            yield node.attribute[0].t
         for inner in subgraphs(node):
-            yield from named_weights(inner)
+            yield from _weights(inner)
 
 
 def holds_tensor(node: Any) -> bool:
@@ -113,7 +117,7 @@ def _append(extent: Extent, file: BinaryIO) -> int:
     return offset
 
 
-def _is_external(tensor: Any) -> bool:
+def is_external(tensor: Any) -> bool:
     return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
 
 
@@ -138,8 +142,8 @@ def _find(tensor: Any, model_path: Path, name: str) -> Extent:
     if path is None:
         raise StagecutError(
             "weights_needed",
-            f"'{name}' keeps its weights in the file '{location}', which is missing. Put the two "
-            "in one folder or zip.",
+            f"'{name}' keeps its weights in the file '{location}', which is missing. Give the "
+            "two together.",
         )
     try:
         offset, size = int(facts.get("offset", 0)), path.stat().st_size

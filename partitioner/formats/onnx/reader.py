@@ -69,7 +69,7 @@ class OnnxModel:
         self._round_trips = RoundTrips(
             operators, self._outputs, tensors, self._operators.is_constant
         )
-        is_large = any(weights_on_disk(self._model))
+        is_large = bool(weights_on_disk(self._model))
         self._is_mapped = is_large and not is_quantised(operators, functions_of(self._model))
         unsplit = functools.partial(
             Unsplit, source.path, self._model, self._inputs, self._round_trips
@@ -133,7 +133,7 @@ class OnnxModel:
 
     @property
     def reference(self) -> str:
-        manner = ", unoptimised and with its weights mapped from disk" if self._is_mapped else ""
+        manner = ", with its weights mapped from disk" if self._is_mapped else ""
         return f"the unsplit model in ONNX Runtime{manner}"
 
     def run_original(self, feeds: Arrays) -> Arrays:

@@ -70,7 +70,7 @@ def _tensor(data: mmap.mmap, span: range) -> bytes:
     tensor = onnx.TensorProto.FromString(rest)
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         place(tensor, OWN_FILE, values.content.start, len(values.content))
-    return tensor.SerializeToString()
+    return bytes(tensor.SerializeToString())
 
 
 def _fields(data: mmap.mmap, span: range) -> Iterator[_Field]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,13 @@ import onnx
 import onnxruntime
 
 from partitioner.formats.base import Arrays
-from partitioner.formats.onnx.files import ROOT, named_weights, weights_on_disk
+from partitioner.formats.onnx.files import ROOT, extent_of, is_external, weights_on_disk
 from partitioner.formats.onnx.quantised import RoundTrips
 from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
 
 
 class Unsplit:
-    """With `is_mapped`, the graph is not optimised, since that would copy weights."""
+    """With `is_mapped`, the runtime neither packs nor folds the weights, which would copy them."""
 
     def __init__(
         self,
@@ -45,7 +44,7 @@ class Unsplit:
     def engine(self, tensors: tuple[str, ...] | None = None) -> OnnxRuntimeEngine:
         if tensors not in self._engines:
             # Beside a new one, only that of an untouched small model stays.
-            stays = tensors is not None and not any(weights_on_disk(self._model))
+            stays = tensors is not None and not weights_on_disk(self._model)
             self._engines = {k: v for k, v in self._engines.items() if stays and k is None}
             self._engines[tensors] = self._untouched() if tensors is None else self._giving(tensors)
         return self._engines[tensors]
@@ -74,7 +73,7 @@ class Unsplit:
         folder = "session.model_external_initializers_file_folder_path"
         settings.add_session_config_entry(folder, str(ROOT))
         if self._is_mapped:
-            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            model = _with_open_weights(model)
             for name, value in self._mapped.items():
                 settings.add_initializer(name, value)
         options = {"inputs": self._inputs, "outputs": list(outputs), "frugal": self._is_mapped}
@@ -84,14 +83,28 @@ class Unsplit:
     def _mapped(self) -> Mapping[str, Any]:
         """The runtime would map them for writing, which counts against a limit on memory.
 
-        It still does so for types that NumPy lacks, and for a name that two branches use.
+        It still does so for types that NumPy lacks, and for weights that lie within nodes.
         """
-        uses = Counter(name for name, _ in named_weights(self._model.graph))
         files = functools.cache(lambda path: np.memmap(path, np.uint8, "r"))
         values = {}
-        for name, tensor, (path, offset, length) in weights_on_disk(self._model):
+        for tensor in filter(is_external, self._model.graph.initializer):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-            if uses[name] == 1 and dtype.isbuiltin == 1:
+            if dtype.isbuiltin == 1:
+                path, offset, length = extent_of(tensor)
                 array = files(path)[offset : offset + length].view(dtype).reshape(tensor.dims)
-                values[name] = onnxruntime.OrtValue.ortvalue_from_numpy(array)
+                values[tensor.name] = onnxruntime.OrtValue.ortvalue_from_numpy(array)
         return values
+
+
+def _with_open_weights(original: Any) -> Any:
+    """A weight that is also an input could be given anew, so the optimiser leaves it alone."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    model.ir_version = max(model.ir_version, 4)
+    listed = {value.name for value in model.graph.input}
+    model.graph.input.extend(
+        onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        for tensor in filter(is_external, model.graph.initializer)
+        if tensor.name not in listed
+    )
+    return model

@@ -28,6 +28,7 @@ NARROW_TYPES = {
     "tensor(uint2)": ("uint2", 25, 2),
     "tensor(int2)": ("int2", 26, 2),
 }
+_MOST_FOLDED_BYTES = "optimization.constant_folding_max_output_size_in_bytes"
 
 
 class OnnxRuntimeEngine:
@@ -43,6 +44,7 @@ class OnnxRuntimeEngine:
         if options.get("frugal"):
             # Slower, but external weights stay mapped from disk, and no memory is kept for reuse.
             settings.add_session_config_entry("session.disable_prepacking", "1")
+            settings.add_session_config_entry(_MOST_FOLDED_BYTES, str(2**20))
             settings.enable_cpu_mem_arena = settings.enable_mem_pattern = False
         settings.intra_op_num_threads = threads or 0
         settings.log_severity_level = 3

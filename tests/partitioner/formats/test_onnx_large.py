@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
@@ -18,6 +19,7 @@ from partitioner.formats.onnx.files import read_model, weights_on_disk
 from partitioner.formats.onnx.skeleton import place
 from partitioner.plan.wiring import wire
 from partitioner.progress import Progress
+from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
 from tests.support.models import assert_close, noise, open_here, refusal, split_and_run
 from tests.support.onnx_models import onnx_model, runtime_outputs
 
@@ -63,6 +65,11 @@ def chain(count, width, **weights):
     return onnx_model(f"g {ends} {{ {lines} }}", **weights)
 
 
+def private_bytes():
+    memory = psutil.Process().memory_info()
+    return memory.rss - memory.shared
+
+
 def stages_here(opened, plan, folder, value):
     for stage in wire(opened.graph, plan):
         path = opened.cut(stage).save(folder / f"stage_{stage.index}")
@@ -78,8 +85,8 @@ def test_weights_stay_on_disk_wherever_the_file_has_them(is_external, tmp_path):
     path = tmp_path / "model.onnx"
     options = {"save_as_external_data": is_external, "convert_attribute": True}
     onnx.save_model(with_weights_in_every_place(), path, **options)
-    on_disk = sorted(name for name, _, _ in weights_on_disk(read_model(path, "model")))
-    assert on_disk == ["held", "listed", "narrow", "raw", "twice", "twice"]
+    on_disk = sorted(tensor.name for tensor in weights_on_disk(read_model(path, "model")))
+    assert on_disk == ["", "listed", "narrow", "raw", "twice", "twice"]
     opened = open_here(path)
     assert "mapped from disk" in opened.reference
     for sample in (np.abs(noise(3, WIDTH)), -np.abs(noise(2, WIDTH))):
@@ -131,18 +138,28 @@ def test_a_large_model_behind_links_is_split_and_runs(tmp_path):
         assert stage["options"] == {}
 
 
-def test_a_model_is_run_and_cut_in_less_memory_than_its_weights(tmp_path):
-    path, model, size = tmp_path / "model.onnx", chain(6, 4096), 4 * 4096**2
-    for n in range(6):
-        tensor = model.graph.initializer.add(name=f"w{n}", dims=(4096, 4096), data_type=1)
-        place(tensor, weights_file(path).name, n * size, size)
+def test_a_model_is_cut_and_verified_without_a_copy_of_its_tied_weight(tmp_path):
+    text = """
+    g (int64[N] ids) => (float[N, 65536] y) {
+        x = Gather(table, ids)
+        head = Transpose(table)
+        y = MatMul(x, head)
+    }"""
+    path, model, size = tmp_path / "model.onnx", onnx_model(text), 2**28
+    table = model.graph.initializer.add(name="table", dims=(2**16, 2**10), data_type=1)
+    place(table, weights_file(path).name, 0, size)
     path.write_bytes(model.SerializeToString())
     with weights_file(path).open("wb") as zeros:
-        zeros.truncate(6 * size)
+        zeros.truncate(size)
     graph = partitioner.load(path).graph
-    stages = dict.fromkeys(wire(graph, Plan.balanced(graph, 6))[:1], tmp_path)
-    trial = Trial({"x0": noise(1, 4096)}, tmp_path / "trial.npz", ("x1", "x6"))
+    stages = dict.fromkeys(wire(graph, Plan.whole(graph)), tmp_path)
+    trial = Trial({"ids": np.array([1, 2])}, tmp_path / "trial.npz", ("x", "y"))
     task = Task(export_stages, Source(path, path.name), stages, [trial], {})
-    cut = call(Progress(), "Cutting", task, memory_bytes=5 * size)
+    cut = call(Progress(), "Cutting", task, memory_bytes=size)
+    assert (trial.expected("y").shape, cut["frugal"]) == ((2, 2**16), ["stage_1.onnx"])
     assert cut["entries"][0]["bytes"] > size
-    assert trial.expected("x6").shape == (1, 4096)
+
+    before = private_bytes()
+    engine = OnnxRuntimeEngine(tmp_path / "stage_1.onnx", {"frugal": True})
+    assert engine([np.array([1])])[0].shape == (1, 2**16)
+    assert private_bytes() - before < size / 4
