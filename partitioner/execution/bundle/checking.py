@@ -103,6 +103,7 @@ def _varies(expected: Any) -> bool:
     """Whether the samples of a batch differ by more than the comparison would forgive."""
     if expected.dtype.kind != "f" or expected.ndim < 2 or len(expected) < 2 or not expected.size:
         return True
-    expected = np.nan_to_num(expected, posinf=0, neginf=0)
-    spread = np.ptp(expected, axis=0).max(initial=0)
-    return bool(spread > FLOAT32_TOLERANCE * np.abs(expected).max(initial=0))
+    if not np.isfinite(expected).all():
+        expected = np.nan_to_num(expected, posinf=0, neginf=0)
+    largest = max(expected.max(), -expected.min())
+    return bool(np.ptp(expected, axis=0).max() > FLOAT32_TOLERANCE * largest)

@@ -1,6 +1,8 @@
 """How far a stage's tensor is from the unsplit model's, relative to that tensor's own scale."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NotRequired
 
 import numpy as np
@@ -23,6 +25,10 @@ _LEAST_CORRELATION = 0.5
 # Fewer values, or a smaller spread against their size, may correlate poorly by rounding alone.
 _FEWEST_CORRELATED, _LEAST_SPREAD = 16, 0.05
 LARGEST, ROOT_MEAN_SQUARE = "largest", "root mean square"
+_BLOCK = 2**18
+
+# From a block of the unsplit model's values, and the same of a stage's.
+_Values = Callable[[Any, Any], Any]
 
 
 class Comparison(TypedDict):
@@ -95,33 +101,59 @@ def _record_errors(result: Comparison, expected: Any, actual: Any, tolerance: fl
     exact = expected.dtype.kind in "biu"
     finite = np.isfinite(expected)
     same_gaps = np.array_equal(expected[~finite], actual[~finite], equal_nan=not exact)
-    if not same_gaps or not np.isfinite(actual[finite]).all():
+    if not same_gaps or not np.array_equal(finite, np.isfinite(actual)):
         return "has infinite or NaN values in other places"
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    wanted, found = expected[finite].astype(wide), actual[finite].astype(wide)
-    error = result["max_abs_error"] = float(np.abs(found - wanted).max(initial=0))
-    scale = result["scale"] = float(np.abs(wanted).max(initial=0))
+    pair = _Pair(expected.ravel(), actual.ravel())
+    error = result["max_abs_error"] = pair.largest(lambda wanted, found: found - wanted)
+    scale = result["scale"] = pair.largest(lambda wanted, _: wanted)
     relative = result["largest_relative_error"] = error / scale if scale else float(error > 0)
     problem = f"is off by {relative:.2g} of its largest value"
     if measure_for(tolerance) == ROOT_MEAN_SQUARE and scale:
-        exact, relative = False, float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
+        exact = False
+        relative = pair.norm(lambda wanted, found: found - wanted) / pair.norm(lambda w, _: w)
         problem = f"has an error whose root mean square is {relative:.2g} of its own"
     result["relative_error"] = relative
     passed = np.array_equal(expected, actual) if exact else relative <= tolerance
-    if passed and measure_for(tolerance) == ROOT_MEAN_SQUARE and _is_unrelated(wanted, found):
+    if passed and measure_for(tolerance) == ROOT_MEAN_SQUARE and _is_unrelated(pair):
         return "has the right size, but does not rise and fall with the unsplit model's values"
     return None if passed else problem
 
 
-def _is_unrelated(wanted: Any, found: Any) -> bool:
-    if wanted.size < _FEWEST_CORRELATED:
+@dataclass(frozen=True)
+class _Pair:
+    """Two flat arrays. Their finite values are widened a block at a time, as logits are many."""
+
+    expected: Any
+    actual: Any
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        wide = np.complex128 if self.expected.dtype.kind == "c" else np.float64
+        for start in range(0, len(self.expected), _BLOCK):
+            wanted, found = (x[start : start + _BLOCK] for x in (self.expected, self.actual))
+            finite = np.isfinite(wanted)
+            yield wanted[finite].astype(wide), found[finite].astype(wide)
+
+    def largest(self, of: _Values) -> float:
+        return max((float(np.abs(of(*block)).max(initial=0)) for block in self), default=0.0)
+
+    def total(self, of: _Values) -> Any:
+        return sum(np.sum(of(*block)) for block in self)
+
+    def norm(self, of: _Values) -> float:
+        return math.sqrt(self.total(lambda *block: np.abs(of(*block)) ** 2))
+
+
+def _is_unrelated(pair: _Pair) -> bool:
+    if (count := pair.total(lambda wanted, _: wanted.size)) < _FEWEST_CORRELATED:
         return False
-    expected, actual = wanted - wanted.mean(), found - found.mean()
-    spread = np.linalg.norm(expected)
-    if spread <= _LEAST_SPREAD * np.linalg.norm(wanted):
+    centre = pair.total(lambda wanted, _: wanted) / count
+    own_centre = pair.total(lambda _, found: found) / count
+    spread = pair.norm(lambda wanted, _: wanted - centre)
+    if spread <= _LEAST_SPREAD * pair.norm(lambda wanted, _: wanted):
         return False
-    least = _LEAST_CORRELATION * spread * np.linalg.norm(actual)
-    return bool(np.vdot(expected, actual).real <= least)
+    shared = pair.total(lambda wanted, found: (wanted - centre).conj() * (found - own_centre))
+    least = _LEAST_CORRELATION * spread * pair.norm(lambda _, found: found - own_centre)
+    return bool(shared.real <= least)
 
 
 def worst(compared: Iterable[Comparison]) -> Comparison:

@@ -30,3 +30,14 @@ def test_a_large_mean_hides_no_broken_quantised_stage(tolerance):
         result = compare(signal - 10, broken, tolerance)
         assert result["relative_error"] < tolerance
         assert "does not rise and fall" in result["problem"]
+
+
+def test_a_tensor_of_many_blocks_is_compared_whole():
+    expected = np.random.default_rng(0).normal(size=700_000).astype("float32")
+    actual = expected + np.linspace(0, 0.1, expected.size, dtype="float32")
+    expected[5] = actual[5] = np.inf
+    wanted, found = (np.delete(values, 5).astype(float) for values in (expected, actual))
+    result = compare(expected, actual, INT8_TOLERANCE)
+    assert result["max_abs_error"] == np.abs(found - wanted).max()
+    rms = np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+    assert result["relative_error"] == pytest.approx(rms, rel=1e-12)
