@@ -10,7 +10,7 @@ import numpy as np
 
 from partitioner.plan.search.problem import Reduced
 
-_BLOCK = 512
+_BLOCK, _COUNTS = 512, 2**16
 # Sums of the same times in another order differ in their last bits.
 _SLACK = 1 + 1e-9
 
@@ -90,11 +90,11 @@ class _Family:
         both = first.any(axis=0) & second.any(axis=0)
         first, second, sizes = first[:, both], second[:, both], self.flow_sizes[both]
         moved -= ((first > 0) * sizes) @ (second > 0).T.astype(float)
-        for count in np.unique(first[first > 0]):
-            used = (first == count).any(axis=0)
-            in_first, in_second = first[:, used] == count, second[:, used] == count
-            moved -= (in_first * sizes[used]) @ in_second.T.astype(float)
-        return moved
+        # A column for each flow and count, since a mask that all blocks read has many counts.
+        rows, flows = np.nonzero(first)
+        flows, counts = np.divmod(np.unique(flows * _COUNTS + first[rows, flows]), _COUNTS)
+        in_first, in_second = first[:, flows] == counts, second[:, flows] == counts
+        return moved - (in_first * sizes[flows]) @ in_second.T.astype(float)
 
 
 def _blocks(values: Any, size: int = _BLOCK) -> Iterator[Any]:
