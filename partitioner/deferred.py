@@ -5,7 +5,8 @@
     else:
         loop = Deferred("partitioner.training.loop")
 
-A type checker then follows `loop.train_stage`, and a test holds the two spellings equal.
+A type checker then follows `loop.train_stage`, and a test holds the two spellings equal. It also
+serves for networkx, which would take 17 MB in every process, though few use it.
 """
 
 import importlib

@@ -4,17 +4,21 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
-
-import networkx
+from typing import TYPE_CHECKING, Any
 
 from partitioner import limits
+from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
 from partitioner.graph.examples import Sizes
 from partitioner.graph.graph import EXPORTED_AS, INPUT_OP, Node, Port, Tensor, Weight
 from partitioner.graph.naming import NamePool
 from partitioner.graph.order import ancestors_first, arrange
 from partitioner.graph.stored import Attributes
+
+if TYPE_CHECKING:
+    import networkx
+else:
+    networkx = Deferred("networkx")
 
 REGION_OP = "ControlFlow"
 

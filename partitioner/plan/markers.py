@@ -1,11 +1,16 @@
 """Stages from split markers: the pieces left when the marked edges are removed."""
 
 from graphlib import CycleError, TopologicalSorter
+from typing import TYPE_CHECKING
 
-import networkx
-
+from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph, Marker
+
+if TYPE_CHECKING:
+    import networkx
+else:
+    networkx = Deferred("networkx")
 
 
 def marked_groups(graph: Graph) -> list[list[str]]:

@@ -27,8 +27,9 @@ def followed_in(tree):
         if isinstance(block, ast.If) and ast.unparse(block.test) == "TYPE_CHECKING":
             assignments = set(map(ast.unparse, block.orelse))
             for statement in block.body:
-                for alias in statement.names if isinstance(statement, ast.ImportFrom) else ():
-                    call = f"Deferred('{statement.module}.{alias.name}')"
+                package = f"{statement.module}." if isinstance(statement, ast.ImportFrom) else ""
+                for alias in getattr(statement, "names", ()):
+                    call = f"Deferred('{package}{alias.name}')"
                     if f"{alias.asname or alias.name} = {call}" in assignments:
                         yield call
 

@@ -4,10 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import networkx
 import numpy as np
+
+from partitioner.deferred import Deferred
+
+if TYPE_CHECKING:
+    import networkx
+else:
+    networkx = Deferred("networkx")
 
 
 @dataclass(frozen=True)
