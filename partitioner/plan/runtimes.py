@@ -52,10 +52,6 @@ class Runtime:
     node_calibrates: Callable[[Node], bool] | None = None
     node_weight_bytes: Callable[[Graph, Node, Weight], int] | None = None
 
-    @property
-    def takes_samples(self) -> bool:
-        return self.precision == "int8" or self.emulated or self.node_calibrates is not None
-
     def calibrates(self, graph: Graph, node_ids: Iterable[str]) -> bool:
         """Whether a stage of these nodes takes its ranges from samples."""
         if self.node_calibrates:

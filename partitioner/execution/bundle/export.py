@@ -17,6 +17,7 @@ from partitioner.execution.bundle.trials import Trial
 from partitioner.formats.base import OpenModel, Source
 from partitioner.formats.opening import open_model
 from partitioner.graph.fitting import FedPort
+from partitioner.graph.graph import Graph
 from partitioner.plan import runtimes
 from partitioner.plan.machine import THIS_MACHINE, MachineDict
 from partitioner.plan.wiring import WiredStage
@@ -56,7 +57,7 @@ def export_stages(
     """
     progress.update(0, "Opening the model")
     model = open_model(source)
-    sampled = [stage for stage in stages if runtimes.get(stage.runtime).takes_samples]
+    sampled = [stage for stage in stages if _takes_samples(model.graph, stage)]
     needed = dict.fromkeys(tensor for stage in sampled for tensor in stage.inputs)
     unknown = [tensor for tensor in needed if tensor not in calibration]
     with _running_unsplit():
@@ -77,6 +78,11 @@ def export_stages(
         if runs_frugally:
             cut["frugal"].append(exported.path.name)
     return cut
+
+
+def _takes_samples(graph: Graph, stage: WiredStage) -> bool:
+    runtime = runtimes.get(stage.runtime)
+    return runtime.emulated or runtime.calibrates(graph, stage.nodes)
 
 
 def _record_unsplit(
