@@ -1,5 +1,6 @@
 """The memory of this process."""
 
+import ctypes
 import re
 import resource
 import sys
@@ -23,6 +24,12 @@ class MemoryMeter:
     def report(self) -> MemoryUse:
         peak = _peak_bytes()
         return {"peak_memory_bytes": peak, "memory_above_idle_bytes": max(0, peak - self._idle)}
+
+
+def give_back_freed() -> None:
+    """glibc keeps what was freed between blocks that are still in use."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _peak_bytes() -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from partitioner import limits
 from partitioner.execution.bundle.inference import blaming
+from partitioner.execution.memory import give_back_freed
 from partitioner.runtime.arrays import Feeds
 from partitioner.runtime.pipeline import Pipeline
 
@@ -46,6 +47,7 @@ class PipelineInTurns(Pipeline):
     def unload(self) -> None:
         self._engines.clear()
         gc.collect()  # a Keras model is full of cycles
+        give_back_freed()
 
     def stage_by_stage(self, batches: Sequence[Feeds]) -> Iterator[tuple[int, int, Feeds]]:
         """After each call: the stage's place in the plan, the batch's number, and its tensors."""

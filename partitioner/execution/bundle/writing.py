@@ -23,6 +23,7 @@ from partitioner.execution.bundle.manifest import (
 )
 from partitioner.execution.bundle.trials import Trial
 from partitioner.execution.bundle.verification import conclude, require_passed
+from partitioner.execution.memory import give_back_freed
 from partitioner.execution.model import Model
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import Task
@@ -74,6 +75,7 @@ def write_bundle(
     graph, source = model.graph, model.source
     stages = wire(graph, plan)
     _require_space(graph, stages, folder)
+    give_back_freed()  # by the search for the plan
     compared = noise.without_noise(graph, stages)
     twins = [stage for stage in compared if stage not in stages]
     drawn = noise.drawn_tensors(graph)
