@@ -12,11 +12,14 @@ from pathlib import Path
 
 import psutil
 
+import partitioner
 from benchmarks.goals import at_most
 from benchmarks.large_onnx import write_decoder
+from partitioner.formats.onnx import weights_file
 
 STAGECUT = Path(sys.executable).with_name("stagecut")
 GOAL = 0.5
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Each with its width, its blocks, whether it is one file, and a cap on each process's memory.
 MODELS = ((1024, 10, True, None), (1024, 10, False, None), (2048, 29, False, 3 * 10**9))
 
@@ -52,15 +55,19 @@ def _private_bytes(process: psutil.Process) -> int:
 
 def main() -> None:
     for width, blocks, is_one_file, cap in MODELS:
-        with tempfile.TemporaryDirectory() as name:
-            path, out = Path(name) / "decoder.onnx", Path(name) / "stages"
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "decoder.onnx"
             size = write_decoder(path, width, blocks, is_one_file)
-            form = "in one file" if is_one_file else "with external data"
-            print(f"  {size / 1e9:.2f} GB {form}" + (f", under {cap / 1e9:g} GB" if cap else ""))
-            _measure("reading", size, cap, "inspect", path)
-            _measure("splitting in four", size, cap, "split", path, "--stages", "4", "--out", out)
+            _measure("in one file" if is_one_file else "with external data", path, size, cap)
+    converted = partitioner.load(f"hf:{REAL_MODEL}").source.found
+    assert converted is not None
+    _measure(f"of {REAL_MODEL}", converted.path, weights_file(converted.path).stat().st_size, None)
 
 
-def _measure(what: str, size: int, cap: int | None, *arguments: str | Path) -> None:
-    peak = peak_private_bytes([STAGECUT, *arguments], cap)
-    at_most(f"{what} / weights", peak / size, GOAL, f"{peak / 1e6:,.0f} MB")
+def _measure(form: str, path: Path, size: int, cap: int | None) -> None:
+    print(f"  {size / 1e9:.2f} GB {form}" + (f", under a cap of {cap / 1e9:g} GB" if cap else ""))
+    with tempfile.TemporaryDirectory() as out:
+        splitting = ("split", "--stages", "4", "--out", out)
+        for what, words in (("reading", ("inspect",)), ("splitting in four", splitting)):
+            peak = peak_private_bytes([STAGECUT, *words, path], cap)
+            at_most(f"{what} / weights", peak / size, GOAL, f"{peak / 1e6:,.0f} MB")
