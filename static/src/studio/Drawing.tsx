@@ -97,7 +97,7 @@ function Box(props: Props & { index: number }) {
       {detailed && (
         <>
           <text x={9} y={16} class="name">
-            {sign + shorten(name, 30)}
+            {sign + shorten(name, 27).replace(/^…[^./]{0,11}[./]/, "…")}
           </text>
           <text x={NODE_WIDTH - 8} y={16} text-anchor="end">
             {crowded ? "" : cost}

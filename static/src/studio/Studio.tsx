@@ -120,7 +120,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
       inert={editor.locked}
     >
       <div class="toolbar row">
-        <h1 title={model.name}>{model.name}</h1>
+        <h1 title={model.name}>{model.hub ? model.name.replace(/^[^/]*\//, "") : model.name}</h1>
         <PlanMenu
           model={model}
           plans={plans}
