@@ -20,11 +20,14 @@ x-stagecut: &stagecut
     STAGECUT_IMPORT_FOLDERS:
     STAGECUT_HUB:
     HF_TOKEN:
+    HF_ENDPOINT:
     # A proxy on this machine arrives from Docker's gateway, somewhere in these private ranges.
     # Name the proxy alone before publishing the port beyond loopback.
     STAGECUT_TRUSTED_PROXIES: ${STAGECUT_TRUSTED_PROXIES:-10.0.0.0/8,172.16.0.0/12,192.168.0.0/16}
   volumes:
     - data:/data
+    # With STAGECUT_IMPORT_FOLDERS=/models:
+    # - /path/to/models:/models:ro
   depends_on:
     database: { condition: service_healthy }
     broker: { condition: service_healthy }

@@ -1,6 +1,7 @@
-"""Keeps a command from writing over what it reads."""
+"""Keeps a command from writing over what it reads, and from copying what it can link."""
 
 import os
+import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -13,6 +14,13 @@ def paths_among(values: Iterable[object]) -> list[Path]:
     """The files that some arguments name. They may also be arrays, built-in names or None."""
     named = (Path(value).expanduser() for value in values if isinstance(value, str | os.PathLike))
     return [path for path in named if os.path.exists(path)]  # noqa: PTH110  (any text may come)
+
+
+def link_or_copy(source: Path, destination: Path) -> None:
+    try:
+        destination.hardlink_to(source)
+    except OSError:  # another mount, or a network drive without hard links
+        shutil.copyfile(source, destination)
 
 
 def refuse_overwrite(written: Iterable[Path], read: Iterable[Path]) -> None:

@@ -17,6 +17,8 @@ from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from rest_framework.exceptions import NotFound
 
+from partitioner.files import link_or_copy
+
 _CHUNK_BYTES = 1 << 20
 
 
@@ -85,23 +87,35 @@ def digest_to_keep(path: Path, on_read: Callable[[int], None] | None = None) -> 
     return digest_of(path, on_read)
 
 
-def move_in(path: Path, digest: str) -> None:
-    """An equal file that is stored already stays untouched, since jobs may be reading it."""
+def link_in(path: Path, digest: str) -> None:
+    """The file stays where it is too, so nothing is lost if its row is never committed.
+
+    An equal file that is stored already stays untouched, since jobs may be reading it. It may go
+    with its last row before the new one is committed, so call this again afterwards.
+    """
     target = path_of(digest)
     if target.exists() and target.stat().st_size == path.stat().st_size:
         return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    path.chmod(settings.FILE_UPLOAD_PERMISSIONS)
-    # Pruning spares a young file that no row names yet.
-    path.touch()
-    path.replace(target)
+    aside = Path(default_storage.path(f"incoming/{uuid.uuid4().hex}"))
+    for folder in (target.parent, aside.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    try:
+        link_or_copy(path, aside)
+        aside.chmod(settings.FILE_UPLOAD_PERMISSIONS)
+        # Pruning spares a young file that no row names yet.
+        aside.touch()
+        with aside.open("rb") as file:
+            os.fsync(file.fileno())
+        aside.replace(target)
+    finally:
+        aside.unlink(missing_ok=True)
 
 
 def adopt(path: Path, on_read: Callable[[int], None] | None = None) -> str:
     """Move a plain file of the data folder into the store, and return its digest."""
     digest = digest_to_keep(path, on_read)
-    move_in(path, digest)
-    path.unlink(missing_ok=True)
+    link_in(path, digest)
+    path.unlink()
     return digest
 
 

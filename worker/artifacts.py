@@ -1,4 +1,4 @@
-"""Stores what a job wrote, by moving it. A folder becomes a zip."""
+"""Stores what a job wrote, without copying it. A folder becomes a zip."""
 
 import hashlib
 from dataclasses import dataclass
@@ -21,10 +21,9 @@ class Prepared:
     segments: list[Segment]
     files: dict[str, Path]
 
-    def move_in(self) -> None:
+    def link_in(self) -> None:
         for digest, path in self.files.items():
-            if path.exists():
-                storage.move_in(path, digest)
+            storage.link_in(path, digest)
 
 
 def prepare(job: Job, name: str, path: Path, progress: Progress) -> Prepared:

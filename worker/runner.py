@@ -53,6 +53,8 @@ def _attempt(job: Job, progress: JobProgress) -> None:
     job_folder = storage.scratch_folder(job.pk)
     folder = job_folder / str(job.attempt)
     try:
+        for earlier in range(job.attempt):
+            shutil.rmtree(job_folder / str(earlier), ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
         # A client may be waiting for its upload to be read, and must not wait for a measurement.
         with nullcontext() if job.kind == "read_data" else progress.sharing_cores():
@@ -68,7 +70,7 @@ def _succeed(job: Job, outcome: Outcome, progress: JobProgress) -> None:
     prepared = [prepare(job, name, path, progress) for name, path in outcome.artifacts.items()]
     try:
         for each in prepared:
-            each.move_in()
+            each.link_in()
         with transaction.atomic():
             artifacts = [each.artifact for each in prepared]
             if not lifecycle.finish(
@@ -78,9 +80,8 @@ def _succeed(job: Job, outcome: Outcome, progress: JobProgress) -> None:
             Segment.objects.bulk_create(segment for each in prepared for segment in each.segments)
             if outcome.on_success:
                 outcome.on_success()
-        # An equal file that was there already may have gone with its last row meanwhile.
         for each in prepared:
-            each.move_in()
+            each.link_in()
     finally:
         release(digest for each in prepared for digest in each.files)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from partitioner.files import link_or_copy
 from partitioner.progress import Progress
 
 _LARGE_BYTES = _CHUNK_BYTES = 1 << 20
@@ -75,7 +76,4 @@ def unpack(parts: Sequence[ZipPart], folder: Path) -> None:
     for member, path in linked.items():
         (folder / member).parent.mkdir(parents=True, exist_ok=True)
         # Not symbolic, since ONNX Runtime follows none to a stage's weights.
-        try:
-            (folder / member).hardlink_to(path)
-        except OSError:  # network drives may have no hard links
-            shutil.copyfile(path, folder / member)
+        link_or_copy(path, folder / member)

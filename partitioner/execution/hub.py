@@ -29,6 +29,8 @@ _SETTINGS = (
 )
 _FORCED = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_DEBUG": "0"}
 
+_CheckSize = Callable[[int], None]
+
 
 @dataclass(frozen=True)
 class Fetched:
@@ -39,21 +41,31 @@ class Fetched:
     notes: tuple[str, ...] = ()
 
 
-def fetch(name: HubName, progress: Progress, within: Path | None = None) -> Fetched:
-    """With `within`, into a new folder there. Otherwise the folder has links to the Hub's cache."""
+def fetch(
+    name: HubName,
+    progress: Progress,
+    within: Path | None = None,
+    check_size: _CheckSize = lambda _: None,
+) -> Fetched:
+    """With `within`, into a new folder there. Otherwise the folder has links to the Hub's cache.
+
+    `check_size` hears of the model's bytes before any are downloaded, and may raise.
+    """
     hub_names.require_enabled()
     if within is None:
         with caches.taking_turns(caches.place("hub", name.repo), progress):
-            return _fetch(name, progress, None)
+            return _fetch(name, progress, None, check_size)
     folder = Path(tempfile.mkdtemp(prefix="hub-", dir=within))
     try:
-        return _fetch(name, progress, folder)
+        return _fetch(name, progress, folder, check_size)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
 
 
-def _fetch(name: HubName, progress: Progress, folder: Path | None) -> Fetched:
+def _fetch(
+    name: HubName, progress: Progress, folder: Path | None, check_size: _CheckSize
+) -> Fetched:
     survey = _online(progress, name, client.survey, name, folder)
     sizes, cache = survey["sizes"], Path(survey["cache"])
     pinned, snapshot = (
@@ -62,6 +74,7 @@ def _fetch(name: HubName, progress: Progress, folder: Path | None) -> Fetched:
     )
     missing = {file: size for file, size in sizes.items() if not (snapshot / file).is_file()}
     limits.check_model_size(name.repo, sum(sizes.values()))
+    check_size(sum(sizes.values()))
     if needed := sum((sizes if folder else missing).values()):
         limits.require_space(folder or cache, needed, f"Downloading '{name.repo}'")
     if missing:

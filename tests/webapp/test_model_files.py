@@ -1,5 +1,6 @@
 """Models of several files: uploaded at once, in pieces, or lying in the server's folders."""
 
+import errno
 import fcntl
 import io
 import os
@@ -10,6 +11,7 @@ from unittest.mock import patch
 
 import psutil
 import pytest
+from django.test import override_settings
 from django.utils import timezone
 
 from tests.support.inline import Api, digests, refusal, stored
@@ -76,6 +78,57 @@ def test_a_missing_data_file_is_asked_for_and_put_beside_its_model(api, files, t
     assert api.files(model)["net/net.onnx.data"] == digests(files)["net.onnx.data"]
     assert digests({"": b"too short"})[""] not in stored()
     assert refusal(api.send({"net.onnx.data": b"x"}, route)) == (409, "wrong_state")
+
+
+def test_the_folder_of_a_waiting_model_mends_it_and_is_taken_once(api, files):
+    made = api.send({"net.onnx": files["net.onnx"]}).json()
+    route = f"models/{made['id']}/import/"
+    api.work()
+    first = api.send({f"net/{path}": content for path, content in files.items()}, route)
+    assert refusal(api.send({"net.onnx.data": b"a second drop"}, route)) == (409, "wrong_state")
+    assert api.files(api.imported(first)) == digests(files)
+
+
+def test_a_zip_that_lacks_a_shard_does_not_wait_for_it(api):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr("config.json", '{"model_type": "bert"}')
+        archive.writestr("a.safetensors", "")
+        archive.writestr("model.safetensors.index.json", '{"weight_map": {"w": "b.safetensors"}}')
+    api.send({"net.zip": packed.getvalue()})
+    job = api.work()
+    assert (job["error"]["code"], job["model"]) == ("weights_needed", None)
+
+
+def test_an_import_that_fails_loses_no_upload(api, files):
+    both = [api.upload(*file) for file in files.items()]
+    api.post("models/", uploads=both, input_shapes={"typo": [1, 32]})
+    assert api.work()["error"]["code"] == "unknown_input"
+    link_in, full = storage.link_in, OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def fail_on_the_second(path, digest):
+        if stored():
+            raise full
+        link_in(path, digest)
+
+    api.post("models/", uploads=both)
+    with patch.object(storage, "link_in", fail_on_the_second):
+        assert api.work()["error"]["code"] == "disk_full"
+    with patch("pathlib.Path.hardlink_to", side_effect=OSError(errno.EXDEV, "Another mount")):
+        assert api.files(api.imported(api.post("models/", uploads=both))) == digests(files)
+    assert stored() > set(digests(files).values())
+
+
+def test_a_refused_request_and_a_killed_worker_leave_no_files(api, files):
+    made = api.send({"net.onnx": files["net.onnx"]}).json()
+    api.work()
+    before, route = stored(), f"models/{made['id']}/import/"
+    with override_settings(QUEUE_LIMIT=0):
+        assert api.send({"net.onnx.data": b"refused"}, route).json()["code"] == "queue_limit"
+    assert stored() == before
+    job = api.send({"net.onnx.data": files["net.onnx.data"]}, route).json()["job"]
+    (storage.scratch_folder(job) / "1").mkdir(parents=True)
+    api.post(f"jobs/{job}/cancel/")
+    assert not storage.scratch_folder(job).exists()
 
 
 @pytest.mark.parametrize(
@@ -208,6 +261,7 @@ def test_a_file_on_the_server_brings_its_data_and_its_checkpoints_settings(api, 
 
 
 def test_a_model_on_the_server_is_not_copied_and_must_stay_the_same(api, snapshot, files):
+    (snapshot / "README.md").write_text("It is no part of the model.")
     model = api.imported(api.post("models/", server_path=str(snapshot)))
     assert (model["name"], api.files(model), api.used()) == ("us/net", digests(files), 0)
     assert stored() == {Model.objects.get().graph_file}

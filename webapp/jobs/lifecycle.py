@@ -1,6 +1,8 @@
 """Every change of a job's state. Each is one conditional UPDATE, so that races have one winner."""
 
 import math
+import shutil
+import zipfile
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -10,6 +12,7 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from partitioner.errors import StagecutError
+from partitioner.formats.sidecars import TOKENIZER_NAME
 from partitioner.training import checkpoints
 from webapp.api.text import readable
 from webapp.jobs import abilities, broker
@@ -18,7 +21,7 @@ from webapp.library.cleanup import release
 from webapp.library.models import Model, ModelState
 from webapp.library.options import merged_options
 from webapp.library.reading import reading_for
-from webapp.storage import checkpoint_folder
+from webapp.storage import checkpoint_folder, scratch_folder
 
 
 @transaction.atomic
@@ -106,9 +109,17 @@ def finish(
         return False
     Artifact.objects.bulk_create(artifacts)
     transaction.on_commit(lambda: release([offered]))
+    if state != JobState.SUCCEEDED:
+        # A worker that was killed has left it behind.
+        transaction.on_commit(lambda: shutil.rmtree(scratch_folder(job.pk), ignore_errors=True))
     if job.kind == "import" and state != JobState.SUCCEEDED:
         _abandon_import(job, error)
     return True
+
+
+def is_mendable(error: StagecutError) -> bool:
+    """Whether a failed import asks for input shapes, or for a file."""
+    return "inputs" in error.data or error.code == "weights_needed"
 
 
 def _abandon_import(job: Job, error: StagecutError | None) -> None:
@@ -118,16 +129,26 @@ def _abandon_import(job: Job, error: StagecutError | None) -> None:
         return
     # The answer is for the same signature and outputs.
     options = merged_options(model, job.params)
-    is_uploaded = not (model.hub or model.server_path or model.file)
+    facts: dict[str, Any]
     if error is not None and "inputs" in error.data:
         options.pop("input_shapes", None)
         facts = {"shapes_needed": error.data["inputs"]}
-        unread.update(state=ModelState.NEEDS_INPUT, facts=facts, options=options)
-    elif error is not None and error.code == "weights_needed" and is_uploaded:
+    elif error is not None and is_mendable(error) and _takes_files(model):
         facts = {"files_needed": _storable(error.detail)}
-        unread.update(state=ModelState.NEEDS_INPUT, facts=facts, options=options)
     else:
         unread.filter(state=ModelState.IMPORTING).delete()
+        return
+    sent = job.artifacts.filter(name=TOKENIZER_NAME).values_list("sha256", flat=True).first()
+    tokenizer = sent or model.tokenizer
+    unread.update(state=ModelState.NEEDS_INPUT, facts=facts, options=options, tokenizer=tokenizer)
+
+
+def _takes_files(model: Model) -> bool:
+    """A file that is put beside a zip does not get into it."""
+    if model.hub or model.server_path or model.file:
+        return False
+    files = [part.file for part in model.parts.all()[:2]]
+    return not (len(files) == 1 and zipfile.is_zipfile(files[0]))
 
 
 def cancel(job: Job) -> None:

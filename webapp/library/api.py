@@ -25,6 +25,7 @@ from webapp.jobs import lifecycle, submitting
 from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
 from webapp.library import arrivals, paths
+from webapp.library.cleanup import released_on_failure
 from webapp.library.models import Model, ModelState, Part
 from webapp.library.reading import require_reading
 from webapp.library.serializers import (
@@ -100,11 +101,14 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         if "weights" in values:
             limits.require_storage(request.user.pk, values["weights"].size)
             weights = storage.store(values["weights"])
-        with transaction.atomic():
+        stored = [weights, *inputs.values(), *(part.sha256 for part in parts)]
+        with released_on_failure(stored), transaction.atomic():
             submitting.take_turn(model.owner_id)
             if model.pk:
                 model = get_object_or_404(Model, pk=model.pk)
                 require_reading(model, values.get("reading"))
+                if parts:
+                    arrivals.require_awaited(model)
             # A model that works keeps its weights until the job has found that the new ones fit.
             if model.state != ModelState.READY:
                 model.weights, weights = weights or model.weights, ""

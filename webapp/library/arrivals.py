@@ -14,6 +14,7 @@ from webapp.accounts import limits
 from webapp.api.owned import Values
 from webapp.library import paths, uploads
 from webapp.library.models import Model, Part, Upload
+from webapp.library.reading import is_being_read
 
 Arrival = tuple[str, TemporaryUploadedFile | Upload]
 
@@ -45,21 +46,30 @@ def require_model(arrivals: Sequence[Arrival], name: str) -> None:
         )
 
 
-def beside_model(model: Model, arrivals: Sequence[Arrival]) -> list[Arrival]:
-    """A model names its other files from its own folder."""
+def require_awaited(model: Model) -> None:
     if "files_needed" not in model.facts:
         raise StagecutError(
             "wrong_state", f"'{model.name}' is missing no file. Import these as a new model."
         )
-    own = list(model.parts.values_list("path", flat=True))
-    folder = paths.main_file(own).parent
-    placed = [
-        (
-            path if PurePosixPath(path).is_relative_to(folder) else paths.clean(f"{folder}/{path}"),
-            file,
+    if is_being_read(model):
+        raise StagecutError(
+            "wrong_state", f"'{model.name}' has been given files already. Wait for its import job."
         )
-        for path, file in arrivals
+
+
+def beside_model(model: Model, arrivals: Sequence[Arrival]) -> list[Arrival]:
+    """A model names its other files from its own folder."""
+    require_awaited(model)
+    own = list(model.parts.values_list("path", flat=True))
+    main, sent = paths.main_file(own), [PurePosixPath(path) for path, _ in arrivals]
+    # Where the model itself comes again, its folder is the one that it had before.
+    folder = next((path.parent for path in sent if path.name == main.name), main.parent)
+    inner = (path.relative_to(folder) if path.is_relative_to(folder) else path for path in sent)
+    placed = [
+        (paths.clean(str(main.parent / path)), file)
+        for path, (_, file) in zip(inner, arrivals, strict=True)
     ]
+    paths.require_one_folder([path for path, _ in placed])
     paths.require_one_folder(sorted({*own, *(path for path, _ in placed)}))
     return placed
 

@@ -1,7 +1,8 @@
 """Stored files go when the last row that names them does."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,16 @@ def release(digests: Iterable[str]) -> None:
         )
         if not any(rows.exists() for rows in named):
             storage.path_of(digest).unlink(missing_ok=True)
+
+
+@contextmanager
+def released_on_failure(digests: Iterable[str]) -> Iterator[None]:
+    """For files that are stored before the rows that are to name them."""
+    try:
+        yield
+    except Exception:
+        release(digests)
+        raise
 
 
 def _release_files_of(instance: Any, **_: Any) -> None:

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -23,11 +25,15 @@ from partitioner.spec import Options
 from partitioner.wording import byte_size
 from webapp import storage
 from webapp.accounts import limits
+from webapp.jobs.lifecycle import is_mendable
 from webapp.jobs.submitting import take_turn
 from webapp.library import paths, server_files
 from webapp.library.models import Model, Part, Upload
 from worker import linking
 from worker.context import Context
+
+# What is kept beside a model, and may change while the model stays the same.
+_NEVER_READ = (".md", ".pdf", ".html", ".py", ".ipynb", ".sh", ".log", ".csv", ".png", ".jpg")
 
 
 @dataclass
@@ -43,30 +49,36 @@ class _Files:
         return cls([Part(path=path, size=file.stat().st_size) for path, file in made.items()], made)
 
 
-def gather(context: Context, options: Options) -> Source | None:
-    """Gives the source if its files were kept already. Until they are, a failure spares uploads."""
+@contextmanager
+def gathered(context: Context, options: Options) -> Iterator[Source]:
+    """The files are kept once the model has been read. Until then, a failure spares uploads."""
     record, progress = context.record, context.progress
     earlier = list(record.parts.select_related("upload"))
     files, is_fetched = _Files(earlier), bool(record.hub and not earlier)
     if is_fetched:
         with progress.span(0, 0.4):
-            fetched = hub.fetch(hub_names.parse(record.hub), progress, context.folder)
+            within_limit = partial(limits.require_storage, record.owner_id)
+            fetched = hub.fetch(hub_names.parse(record.hub), progress, context.folder, within_limit)
         record.hub, record.hub_notes = str(fetched.name), list(fetched.notes)
         files = _Files.made_in(fetched.folder)
     elif not earlier:
         files = _Files(_parts_on_server(record.server_path))
     linking.require_unchanged(files.parts, progress)
     path = fetched.folder if is_fetched else linking.linked(files.parts, context.folder)
-    with progress.span(0.4 * is_fetched, 0.85):
+    with progress.span(0.4 * is_fetched, 0.7):
         source = context.source(options, path)
     if folder := _made_folder(source):
         linking.require_untouched(files.parts)
         files = _Files.made_in(folder)
-    elif all(part.sha256 or part.seen_sha256 for part in files.parts):
-        return source
+    try:
+        with progress.span(0.7, 0.85):
+            yield source
+    except StagecutError as error:
+        if is_mendable(error):
+            _keep(context, files, earlier)
+        raise
     with progress.span(0.85, 1):
         _keep(context, files, earlier)
-    return None
 
 
 def _made_folder(source: Source) -> Path | None:
@@ -91,7 +103,9 @@ def _parts_on_server(text: str) -> list[Part]:
     path = server_files.find(text)
     found: Iterable[Path]
     if path.is_dir():
-        found = islice(server_files.files_under(path), model_limits.MAX_ARCHIVE_ENTRIES + 1)
+        files_there = server_files.files_under(path)
+        read = (file for file in files_there if file.suffix.lower() not in _NEVER_READ)
+        found = islice(read, model_limits.MAX_ARCHIVE_ENTRIES + 1)
     else:
         require_kind(path, path.name)
         found = map(server_files.require_offered, [*model_files(path), *_sidecars(path)])
@@ -115,6 +129,8 @@ def _keep(context: Context, files: _Files, earlier: list[Part]) -> None:
     record, progress = context.record, context.progress
     moving = files.made | {part.path: part.file for part in files.parts if part.upload}
     new = [part for part in files.parts if not (part.sha256 or part.seen_sha256)]
+    if not new:
+        return
     on_read = _counting(progress, sum(part.size for part in new))
     for part in new:
         if part.location:
@@ -122,6 +138,12 @@ def _keep(context: Context, files: _Files, earlier: list[Part]) -> None:
         else:
             part.sha256 = storage.digest_to_keep(moving[part.path], on_read)
     linking.require_untouched(files.parts)
+
+    def link_in() -> None:
+        for part in files.parts:
+            if part.path in moving:
+                storage.link_in(moving[part.path], part.sha256)
+
     with transaction.atomic():
         take_turn(record.owner_id)
         # This holds the job's row, and raises if another attempt has taken over.
@@ -132,6 +154,8 @@ def _keep(context: Context, files: _Files, earlier: list[Part]) -> None:
         if record.parts.filter(pk__in=[part.pk for part in earlier]).count() < len(earlier):
             detail = "The model was given other files meanwhile, which its next import reads."
             raise StagecutError("model_changed", detail)
+        # Before the uploads' files go.
+        transaction.on_commit(link_in)
         record.parts.filter(pk__in=[part.pk for part in earlier]).delete()
         Upload.objects.filter(pk__in=[part.upload_id for part in earlier if part.upload]).delete()
         for part in files.parts:
@@ -139,9 +163,7 @@ def _keep(context: Context, files: _Files, earlier: list[Part]) -> None:
         Part.objects.bulk_create(files.parts)
         if files.made:
             limits.require_storage(record.owner_id)
-        for part in files.parts:
-            if part.path in moving:
-                storage.move_in(moving[part.path], part.sha256)
+        link_in()
 
 
 def _counting(progress: Progress, total: int) -> Callable[[int], None]:

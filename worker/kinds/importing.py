@@ -1,4 +1,6 @@
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypedDict
 
@@ -28,7 +30,7 @@ from webapp.library.models import Model, ModelState
 from webapp.library.options import merged_options, processing_of
 from webapp.plans.models import SavedPlan
 from worker.context import Context, Outcome
-from worker.kinds.gathering import gather
+from worker.kinds.gathering import gathered
 
 
 class GraphFields(TypedDict):
@@ -51,12 +53,7 @@ def run(context: Context) -> Outcome:
         record.file = storage.adopt(path)
         size = storage.size_of(record.file)
         Model.objects.filter(pk=record.pk).update(file=record.file, size=size)
-    source = None
-    if not record.file and record.state != ModelState.READY:
-        with progress.span(0, 0.8):
-            source = gather(context, options)
-    with progress.span(0.5 if record.file else 0.8, 1):
-        source = source or context.source(options)
+    with _source(context, options) as source:
         graphs = source.found.graphs if source.found and not source.signature else ()
         if graphs:
             options["signature"], source = graphs[0], replace(source, signature=graphs[0])
@@ -85,6 +82,17 @@ def run(context: Context) -> Outcome:
 
     result: ImportResult = {**_facts(graph), "model": record.pk, "repairs": list(graph.repairs)}
     return Outcome(result, on_success=publish)
+
+
+@contextmanager
+def _source(context: Context, options: Options) -> Iterator[Source]:
+    record = context.record
+    if record.file or record.state == ModelState.READY:
+        with context.progress.span(0.5, 1):
+            yield context.source(options)
+    else:
+        with gathered(context, options) as source:
+            yield source
 
 
 def _add_other_graphs(job: Job, graphs: tuple[str, ...]) -> None:

@@ -70,8 +70,9 @@ export function Library() {
 
 /** A model that cannot be imported leaves the list, so the reason is shown here. */
 function ImportFailure({ model }: { model: Model }) {
-  const failure = useJob(model.job!).job?.error;
-  if (failure?.code === "weights_needed")
+  const { job } = useJob(model.job!);
+  const failure = job?.error;
+  if (failure?.code === "weights_needed" && job?.model)
     return <p class="notice warning">{model.name} is missing a file. Open it to add that.</p>;
   if (failure?.data?.inputs)
     return <p class="notice warning">{model.name} needs an input size. Open it to give one.</p>;
