@@ -10,12 +10,13 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from partitioner.formats.checkpoints import vetting
 from partitioner.formats.checkpoints.sentences import Pool
-from partitioner.formats.pytorch.exporting import Axes, Exportable, Tensors, answers
+from partitioner.formats.pytorch.exporting import Axes, Exportable, Tensors, Trial, answers, trial
 
 # The batch size and the length that are exported, and then those that are compared.
-_EXPORTED, _COMPARED = (2, 8), ((3, 13), (1, 5))
-# Past the windows of local attention, and the distances that T5 tells apart.
-_LONG = 200
+_EXPORTED = (2, 8)
+_COMPARED: tuple[tuple[int, int], ...] = ((3, 13), (1, 5))
+# Past the usual windows of local attention, and the distances that T5 tells apart.
+_LONG = 768
 _TOKENS = {0: "batch", 1: "sequence"}
 _ENCODED = {0: "batch", 1: "encoder_sequence"}
 _POSITIONS = ("max_position_embeddings", "max_target_positions")
@@ -30,7 +31,7 @@ class Part:
     """A graph to export, and the inputs to compare it on."""
 
     job: Exportable
-    trials: list[Tensors]
+    trials: list[Trial]
 
 
 def parts_of(
@@ -54,12 +55,13 @@ def parts_of(
 
 def _part(model: Any, call: Callable[[Tensors], Tensors], make: _Make, axes: Axes) -> Part:
     job = Exportable(model, call, make(*_EXPORTED), axes)
-    trials = [make(*sizes) for sizes in _COMPARED]
+    compared = list(_COMPARED)
     if any(len(named) > 1 for named in axes.values()):
         stated = (getattr(model.config, key, None) or 0 for key in _POSITIONS)
-        # RoBERTa's positions start at 2, and a decoder's source is longer by 2.
-        trials.append(make(1, min([_LONG, *(most - 2 for most in stated if most > 2)])))
-    return Part(job, trials)
+        # RoBERTa's positions start at 2, and a decoder's source is longer by 2. It comes first,
+        # since a short input makes BigBird change its attention for good.
+        compared.insert(0, (1, min([_LONG, *(most - 2 for most in stated if most > 2)])))
+    return Part(job, [trial(job, make(*sizes)) for sizes in compared])
 
 
 def _arguments(module: Any) -> list[str]:

@@ -15,12 +15,15 @@ from partitioner.errors import summarise
 from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
 
 Tensors = dict[str, Any]
+# Inputs, and the module's outputs for them.
+Trial = tuple[Tensors, Tensors]
 # For each input, the names of the axes that stay open.
 Axes = Mapping[str, Mapping[int, str]]
 
 # Of an output's largest value. Sums in another order differ by about a hundredth of this.
 _TOLERANCES = {"float16": 1e-2}
 _TOLERANCE = 1e-4
+_MOST_TRIED_SIZE = 8193
 # The rest has the paths and the source lines of whoever exported it.
 _KEPT_METADATA = ("namespace", "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy")
 
@@ -53,8 +56,12 @@ class _Root(torch.nn.Module):  # type: ignore[misc]
         return list(self._call(dict(zip(self._names, inputs, strict=True))).values())
 
 
-def export(job: Exportable, path: Path) -> None:
-    """Its weights go beside it, in a file that ends in .data."""
+def export(job: Exportable, path: Path) -> list[int]:
+    """Its weights go beside it, in a file that ends in .data.
+
+    torch settles a branch on a size by narrowing that size's range, which the file forgets. This
+    gives the sizes just outside such ranges.
+    """
     with torch.no_grad(), _quiet():
         program = torch.onnx.export(
             _Root(job),
@@ -80,22 +87,29 @@ def export(job: Exportable, path: Path) -> None:
                 shape[axis] = name
         value.shape = shape
     program.save(path, external_data=True)
+    ranges = program.exported_program.range_constraints.values()
+    outside = (size for span in ranges for size in (span.lower - 1, span.upper + 1))
+    return sorted({int(size) for size in outside if 1 < size <= _MOST_TRIED_SIZE})
 
 
-def compare(job: Exportable, path: Path, trials: Sequence[Tensors]) -> float:
+def compare(job: Exportable, path: Path, trials: Sequence[Trial]) -> float:
     """The largest difference in any output. Raises MismatchError if one is too large."""
     try:
         engine = OnnxRuntimeEngine(path, {"inputs": list(job.example), "frugal": True})
-        results = [engine([_array(tensor) for tensor in trial.values()]) for trial in trials]
+        results = [engine([_array(tensor) for tensor in inputs.values()]) for inputs, _ in trials]
     except MemoryError:
         raise
     except Exception as error:
         raise MismatchError(f"ONNX Runtime cannot run it: {summarise(error, 250)}") from None
     return max(
         _difference(name, _array(expected), found)
-        for trial, result in zip(trials, results, strict=True)
-        for (name, expected), found in zip(answers(job, trial).items(), result, strict=True)
+        for (_, outputs), result in zip(trials, results, strict=True)
+        for (name, expected), found in zip(outputs.items(), result, strict=True)
     )
+
+
+def trial(job: Exportable, inputs: Tensors) -> Trial:
+    return inputs, answers(job, inputs)
 
 
 def answers(job: Exportable, inputs: Tensors) -> Tensors:

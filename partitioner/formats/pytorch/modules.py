@@ -120,12 +120,13 @@ def _export(given: Exportable, axes: Axes, path: Path) -> float:
     # torch takes a size of 1 for fixed.
     example = sizes.resized(given.example, axes, lambda _, size: max(size, 2))
     job = replace(given, example=example, axes=axes)
-    exporting.export(job, path)
+    doubtful = exporting.export(job, path)
     single = sizes.resized(
         given.example, axes, lambda name, size: 1 if name == sizes.BATCH else size
     )
-    trials = [given.example, *([sizes.at_other_sizes(given.example, axes), single] if axes else [])]
-    return exporting.compare(job, path, trials)
+    inputs = [given.example, *([sizes.at_other_sizes(given.example, axes), single] if axes else [])]
+    trials = [exporting.trial(job, each) for each in inputs]
+    return exporting.compare(job, path, [*trials, *sizes.trials_at(job, doubtful)])
 
 
 def _refusal(name: str, failure: Exception) -> StagecutError:

@@ -1,11 +1,13 @@
 """Which sizes of a module's inputs may stay open, learnt by running it at others."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import product
 from typing import Any
 
 import torch
 
-from partitioner.formats.pytorch.exporting import Axes, Exportable, Tensors, answers
+from partitioner.formats.pytorch.exporting import Axes, Exportable, Tensors, Trial, answers, trial
 
 BATCH, _SEQUENCE = "batch", "sequence"
 
@@ -83,6 +85,17 @@ def _runs(job: Exportable, axes: Axes) -> bool:
 def at_other_sizes(example: Tensors, axes: Axes) -> Tensors:
     """Shorter where it can be, since a model's positions may end at the example's length."""
     return resized(example, axes, lambda _, size: size - 1 if size > 2 else 3)
+
+
+def trials_at(job: Exportable, doubtful: Sequence[int]) -> Iterator[Trial]:
+    """With each open axis at each of these sizes, where the module takes it."""
+    names = {name for named in job.axes.values() for name in named.values()}
+    for changed, size in product(sorted(names), doubtful):
+        axes = {
+            key: {a: n for a, n in named.items() if n == changed} for key, named in job.axes.items()
+        }
+        with suppress(Exception):
+            yield trial(job, resized(job.example, axes, lambda _name, _own: size))  # noqa: B023
 
 
 def resized(example: Tensors, axes: Axes, size_for: Callable[[str, int], int]) -> Tensors:

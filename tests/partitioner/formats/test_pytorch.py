@@ -83,6 +83,8 @@ def test_the_batch_is_the_axis_whose_samples_do_not_mix():
         (lambda x: x.view(2, 20).relu(), (2, 5, 4), ["batch size", "length"]),
         # It runs at any length, but its export would hold just five steps.
         (lambda x: sum(x[:, step] for step in range(x.shape[1])), (None, 5, 4), ["length"]),
+        # The export would forget the branch, and go wrong past 32 steps.
+        (lambda x: (x[:, -32:] if x.shape[1] > 32 else x).sum(1), (None, 5, 4), ["length"]),
         (nn.Conv1d(5, 2, 1), (None, 5, None), []),
     ],
 )
