@@ -156,6 +156,9 @@ class Blocker:
     detail: str
     nodes: tuple[str, ...]
 
+    def __str__(self) -> str:
+        return f"{self.detail} (At {name_some(self.nodes, 3)}.)" if self.nodes else self.detail
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -293,7 +296,7 @@ class Graph:
             first = self.blockers[0]
             raise StagecutError(
                 first.code,
-                " ".join(f"{b.detail} (At {name_some(b.nodes, 3)}.)" for b in self.blockers[:3]),
+                " ".join(map(str, self.blockers[:3])),
                 {"nodes": [node for blocker in self.blockers for node in blocker.nodes]},
             )
 

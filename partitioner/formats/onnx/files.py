@@ -4,6 +4,7 @@ A large model's weights stay where they are. In memory, each is external data wh
 its file's real path from `ROOT`, since ONNX Runtime follows no link out of a model's folder.
 """
 
+import math
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple
@@ -17,6 +18,7 @@ from partitioner.formats.base import damaged, unsafe
 from partitioner.formats.onnx import weights_file
 from partitioner.formats.onnx.skeleton import MOST_READ_BYTES, OWN_FILE, place, read_skeleton
 from partitioner.formats.parts import find_beside
+from partitioner.runtime.engines.onnxruntime import NARROW_TYPES
 
 ROOT = Path("/")
 # Protocol buffers end at 2 GiB.
@@ -54,9 +56,9 @@ def read_model(path: Path, name: str) -> Any:
     # ONNX Runtime takes external data for these alone.
     mappable = {id(tensor): tensor for tensor in _weights(model.graph)}
     for tensor, extent in extents:
-        if is_large and id(tensor) in mappable and extent.length > MOST_READ_BYTES:
-            location = extent.path.resolve().relative_to(ROOT)
-            place(tensor, str(location), extent.offset, extent.length)
+        is_wanted = is_large and id(tensor) in mappable and extent.length > MOST_READ_BYTES
+        if is_wanted and (location := _location(extent.path)):
+            place(tensor, location, extent.offset, extent.length)
         else:
             tensor.raw_data = b"".join(extent.chunks())
             tensor.data_location = onnx.TensorProto.DEFAULT
@@ -110,6 +112,18 @@ def subgraphs(node: Any) -> Iterator[Any]:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
+def _location(path: Path) -> str | None:
+    """A protocol buffer can only name a path that is UTF-8."""
+    location = str(path.resolve().relative_to(ROOT))
+    return location if location == location.encode(errors="replace").decode() else None
+
+
+def _length(tensor: Any) -> int:
+    bits = {number: bits for _, number, bits in NARROW_TYPES.values()}.get(tensor.data_type)
+    bits = bits or 8 * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    return math.ceil(math.prod(tensor.dims) * bits / 8)
+
+
 def _append(extent: Extent, file: BinaryIO) -> int:
     """Gives the offset. It is that of a page, so that a runtime can map the values."""
     offset = file.seek(file.tell() + -file.tell() % _PAGE_BYTES)
@@ -147,9 +161,9 @@ def _find(tensor: Any, model_path: Path, name: str) -> Extent:
         )
     try:
         offset, size = int(facts.get("offset", 0)), path.stat().st_size
-        length = int(facts.get("length", size - offset))
+        length = int(facts.get("length") or _length(tensor))
         if not 0 <= offset <= offset + length <= size:
             raise ValueError(f"'{location}' ends before the weights of '{tensor.name}' do")
-    except ValueError as error:
+    except (ValueError, KeyError) as error:
         raise damaged(name, "an ONNX model", error) from None
     return Extent(path, offset, length)

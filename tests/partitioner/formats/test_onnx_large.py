@@ -1,5 +1,7 @@
 """ONNX models whose weights stay on disk, against ONNX Runtime's own reading of the file."""
 
+import os
+
 import numpy as np
 import onnx
 import psutil
@@ -119,6 +121,21 @@ def test_a_quantised_reference_keeps_the_runtimes_own_kernels(tmp_path):
     assert opened.reference == "the unsplit model in ONNX Runtime"
     found = opened.run_original({"x0": sample})["x2"]
     assert np.array_equal(found, runtime_outputs(path, x0=sample)[0])
+
+
+@pytest.mark.usefixtures("all_are_large")
+@pytest.mark.parametrize("folder", ["plain", os.fsdecode(b"mod\xe8les")])
+def test_weights_without_a_length_are_read_in_a_folder_of_any_name(folder, tmp_path):
+    (tmp_path / "made").mkdir()
+    path, sample = tmp_path / "made/model.onnx", noise(2, WIDTH)
+    model = chain(2, WIDTH, w0=noise(WIDTH, WIDTH), w1=noise(WIDTH, WIDTH, seed=1))
+    onnx.save_model(model, path, save_as_external_data=True, location="w")
+    for tensor in model.graph.initializer:
+        assert tensor.external_data.pop().key == "length"
+    path.write_bytes(model.SerializeToString())
+    (expected,) = runtime_outputs(path, x0=sample)
+    opened = open_here(path.parent.rename(tmp_path / folder) / "model.onnx")
+    assert_close(opened.run_original({"x0": sample})["x2"], expected)
 
 
 def test_a_large_model_behind_links_is_split_and_runs(tmp_path):
