@@ -139,11 +139,13 @@ def write_bundle(
 
 
 def _require_space(graph: Graph, stages: Sequence[WiredStage], folder: Path) -> None:
-    size = 0.0
+    written, floats = 0, [0]
     for stage in stages:
-        weights = {weight for key in stage.nodes for weight in graph.by_id[key].weights}
-        size += sum(w.nbytes for w in weights) * runtimes.get(stage.runtime).weight_scale
-    limits.require_space(folder, int(size), "Writing the stages")
+        runtime, nodes = runtimes.get(stage.runtime), [graph.by_id[key] for key in stage.nodes]
+        written += runtime.weight_bytes(graph, nodes)
+        if runtime.node_weight_bytes:  # it is quantised from a copy in floats
+            floats.append(sum(w.nbytes for w in {w for node in nodes for w in node.weights}))
+    limits.require_space(folder, written + max(floats), "Writing the stages")
 
 
 def _wiring(graph: Graph, stages: list[WiredStage], entries: list[StageEntry]) -> Wiring:
