@@ -33,6 +33,8 @@ def pictures(config: _Config) -> Processing:
     factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
     normalises = config.get("do_normalize", True) and "image_mean" in config
     mean, std = (config["image_mean"], config["image_std"]) if normalises else (0, 1)
+    if config.get("include_top"):  # EfficientNet divides a second time
+        std = [value**2 for value in _listed(std)]
     settings: PictureInput = {
         "input": 0,
         "mean": [value / factor for value in _listed(mean)],
@@ -51,6 +53,8 @@ def pictures(config: _Config) -> Processing:
     elif size and crop:
         is_edge |= "CLIP" in str(config.get("feature_extractor_type"))
         kept = _height_and_width(crop)
+        if shortest and "Levit" in str(config.get("image_processor_type")):
+            shortest = int(shortest * 256 / 224)
         settings |= {"size": kept, "resize": "crop" if is_edge else "stretch"}
         settings["crop_share"] = kept[0] / (shortest or size["height"])
     elif size and (config.get("crop_pct") or not is_edge) and "max_size" not in config:

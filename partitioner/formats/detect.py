@@ -167,7 +167,8 @@ def _only_model(folder: Path, name: str) -> Found:
 def _with_checkpoints(found: list[Found], files: list[Path], name: str) -> list[Found]:
     """A checkpoint is converted unless just one export of it is there."""
     # Beside one, an archive is a pickle of its weights or of training's state.
-    exports = _as_one([e for e in found if e.format != ZIP or e.path.suffix == ".keras"])
+    others = (e for e in found if e.format != ZIP or e.path.suffix == ".keras")
+    exports = _as_one([e for e in others if not e.path.name.startswith(layout.TENSORFLOW_WEIGHTS)])
     if folders := layout.folders_among(files, lambda file: file.endswith(layout.SUFFIX)):
         if len(exports) != 1:
             return [Found(CHECKPOINT, folder) for folder in folders]

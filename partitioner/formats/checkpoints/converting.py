@@ -61,10 +61,10 @@ def _write_sidecars(
         if (staged / file).exists():
             shutil.copyfile(staged / file, out / file)
     with _optional("Its tokenizer is not used", notes):
-        processors.write_tokenizer(staged, model.config, out)
+        processors.write_tokenizer(staged, model, out)
     if model.main_input_name == "pixel_values":
         with _optional(f"Its {processors.PICTURES_NAME} is not used", notes):
-            return processors.write_pictures(staged, out)
+            return processors.write_pictures(staged, out, notes)
     return None
 
 

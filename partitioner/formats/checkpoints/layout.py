@@ -14,6 +14,8 @@ from partitioner.wording import name_some
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 SUFFIX = ".safetensors"
+# The same weights for transformers' TensorFlow classes, without a graph.
+TENSORFLOW_WEIGHTS = ("tf_model.h5", "tf_model-0")
 VOCABULARIES = (
     *("tokenizer.json", "vocab.txt", "vocab.json"),
     *("spiece.model", "sentencepiece.bpe.model", "spm.model", "tokenizer.model"),

@@ -48,6 +48,14 @@ def read_pooling(folder: Path) -> Pool:
 
 
 def most_tokens(folder: Path) -> int | None:
-    path = folder / "sentence_bert_config.json"
-    stated = json.loads(path.read_text()).get("max_seq_length") if path.exists() else None
+    stated = _setting(folder, "max_seq_length")
     return stated if isinstance(stated, int) and stated > 0 else None
+
+
+def lowers_case(folder: Path) -> bool:
+    return _setting(folder, "do_lower_case") is True
+
+
+def _setting(folder: Path, key: str) -> Any:
+    path = folder / "sentence_bert_config.json"
+    return json.loads(path.read_text()).get(key) if path.exists() else None

@@ -53,8 +53,10 @@ def harmless(settings: Any) -> Any:
         return list(map(harmless, settings))
     if not isinstance(settings, dict):
         return settings
-    return {
-        key: harmless(value)
-        for key, value in settings.items()
-        if key not in _DROPPED and not key.startswith("_") and not key.endswith("_file")
-    }
+    return {key: harmless(value) for key, value in settings.items() if _is_kept(key, value)}
+
+
+def _is_kept(key: str, value: Any) -> bool:
+    if (key, value) == ("__type", "AddedToken"):  # as older tokenizers mark a special token
+        return True
+    return key not in _DROPPED and not key.startswith("_") and not key.endswith("_file")

@@ -236,6 +236,59 @@ def test_a_folders_one_export_goes_before_its_weights(copy, tmp_path):
     assert (found.path.name, "'model.onnx'" in found.note) == ("model.onnx", True)
 
 
+def test_tensorflows_copy_of_the_weights_is_no_export(copy):
+    with h5py.File(copy / "tf_model.h5", "w") as file:
+        file.attrs.update(layer_names=["bert"], backend="tensorflow", keras_version="2.4.0")
+    assert locate(Source(copy, "m")).format == "checkpoint"
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "is_followed"),
+    [
+        *((family, {}, True) for family in ("MobileViT", "EfficientNet", "Levit", "Bit", "DeiT")),
+        ("EfficientNet", {"rescale_offset": True}, False),
+    ],
+)
+def test_preprocessing_comes_along_only_where_it_is_transformers_own(
+    family, changes, is_followed, transformers, tmp_path
+):
+    from partitioner.formats.checkpoints import processors
+
+    getattr(transformers, f"{family}ImageProcessorPil")(**changes).save_pretrained(tmp_path / "in")
+    size = processors.write_pictures(tmp_path / "in", tmp_path, notes := [])
+    assert len(size) == 2
+    assert ((tmp_path / "preprocessor_config.json").exists(), not notes) == (is_followed,) * 2
+
+
+def test_an_older_tokenizer_comes_along_with_the_length_and_case_that_its_model_takes(tmp_path):
+    from tokenizers import Tokenizer
+
+    from partitioner.formats.checkpoints import layout, loading, processors
+
+    marked = {"__type": "AddedToken", "content": "[CLS]"}
+    cased = {"tokenizer_class": "BertTokenizer", "do_lower_case": False, "cls_token": marked}
+    write_json(tmp_path / "tokenizer_config.json", cased)
+    write_json(tmp_path / "sentence_bert_config.json", {"do_lower_case": True})
+    (tmp_path / "vocab.txt").write_text("\n".join(checkpoints.WORDS))
+    sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 11}
+    model = checkpoints.seeded("RobertaModel", **sizes, max_position_embeddings=34)
+    settings = {path.name: path for path in tmp_path.iterdir() if layout.is_setting(path.name)}
+    processors.write_tokenizer(loading.staged(settings, "m"), model, tmp_path)
+    tokens = Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode("GOOD " * 50).tokens
+    assert tokens == ["[CLS]", *["good"] * 30, "[SEP]"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("here")
+def test_a_model_that_attends_otherwise_to_long_texts_is_not_accepted(tmp_path):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    sizes |= {"intermediate_size": 8, "vocab_size": 70, "initializer_range": 0.3, "block_size": 4}
+    model = checkpoints.seeded("BigBirdModel", **sizes, max_position_embeddings=98)
+    model.save_pretrained(tmp_path / "bird")
+    error = refusal(unpacked, Source(tmp_path / "bird", "m"), Progress(), tmp_path)
+    assert "does not answer as transformers does" in error.detail
+
+
 def _without_head(folder):
     from safetensors.numpy import load_file, save_file
 
