@@ -40,8 +40,9 @@ def check_bundle(
     unsplit model's answers. The last result says why none of the `examples` could be saved.
     """
     progress.update(0, "Loading the saved stages in a fresh process")
-    shipped = PipelineInTurns(folder, partial(engine_class, modules=modules), frugal)
-    compared = PipelineInTurns(twins, engine_class, frugal, list(tolerances)) if twins else shipped
+    engines = partial(engine_class, modules=modules)
+    shipped = PipelineInTurns(folder, engines, frugal)
+    compared = PipelineInTurns(twins, engines, frugal, list(tolerances)) if twins else shipped
     stages = zip(tolerances, compared.manifest["stages"], strict=True)
     stage_of = {key: index for index, stage in stages for key in stage["outputs"]}
     results: dict[str, list[Comparison]] = {key: [] for key in stage_of}
