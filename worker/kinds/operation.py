@@ -54,5 +54,5 @@ def _options(spec: type[OnModel], context: Context) -> Options:
 
 
 def _bundled(folder: Path, context: Context) -> dict[str, Path]:
-    context.progress.update(0, "Storing the bundle")
+    context.progress.update(0, "Packing the bundle")
     return {BUNDLE_NAME: folder, MANIFEST_NAME: folder / MANIFEST_NAME}
