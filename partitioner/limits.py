@@ -58,6 +58,12 @@ def check_model_size(name: str, size: int) -> None:
         )
 
 
+def check_expanded_size(name: str, expanded: int, packed: int, most: int) -> None:
+    allowed = min(most, max(EXPANSION_GRACE_BYTES, packed * MAX_EXPANSION_RATIO))
+    if expanded > allowed:
+        raise too_large(f"'{name}' would expand to", expanded, allowed, "bytes")
+
+
 def require_space(folder: Path, size: int, purpose: str) -> None:
     """`purpose` starts the message, as in "Unpacking 'model.zip'"."""
     existing = next(filter(Path.exists, (folder, *folder.absolute().parents)))

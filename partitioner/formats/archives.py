@@ -46,10 +46,7 @@ def members(archive: zipfile.ZipFile, name: str) -> dict[PurePosixPath, zipfile.
 
 def check_expansion(archive: zipfile.ZipFile, packed_bytes: int, name: str, most: int) -> None:
     expanded = sum(info.file_size for info in archive.infolist())
-    by_ratio = max(limits.EXPANSION_GRACE_BYTES, packed_bytes * limits.MAX_EXPANSION_RATIO)
-    allowed = min(most, by_ratio)
-    if expanded > allowed:
-        raise limits.too_large(f"'{name}' would expand to", expanded, allowed, "bytes")
+    limits.check_expanded_size(name, expanded, packed_bytes, most)
 
 
 def unpack(path: Path, name: str, within: Path | None) -> Path:

@@ -81,6 +81,4 @@ def _check_contents(file: Any, name: str, packed_bytes: int) -> None:
             if item.external or item.is_virtual:
                 raise unsafe(name, f"its entry '{path}' keeps its data in another file")
             total += item.nbytes if item.shape else 0
-    by_ratio = max(limits.EXPANSION_GRACE_BYTES, packed_bytes * limits.MAX_EXPANSION_RATIO)
-    if total > (allowed := min(limits.most_model_bytes(), by_ratio)):
-        raise limits.too_large(f"'{name}' would expand to", total, allowed, "bytes")
+    limits.check_expanded_size(name, total, packed_bytes, limits.most_model_bytes())
