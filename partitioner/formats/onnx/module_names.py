@@ -19,10 +19,12 @@ _FOLDING = ("Conv", "ConvTranspose")
 
 def name_after_modules(model: Any) -> dict[str, str]:
     """Renames them in place, and gives their names in the file by their new ones."""
+    if model.producer_name != "pytorch":
+        return {}
     graph = model.graph
     nodes = [node for node in graph.node if node.name.startswith(_GENERATED)]
     modules = _modules(nodes, {tensor.name for tensor in graph.initializer})
-    if model.producer_name != "pytorch" or not any(modules):
+    if not any(modules):
         return {}
     parents = {module[: dot.start()] for module in {*modules} for dot in re.finditer(r"\.", module)}
     read_within = {
