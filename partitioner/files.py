@@ -1,19 +1,33 @@
-"""Keeps a command from writing over what it reads, and from copying what it can link."""
+"""Hashes and links files, and keeps a command from writing over what it reads."""
 
+import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from partitioner.errors import StagecutError
 
 PathLike = str | os.PathLike[str]
+_CHUNK_BYTES = 1 << 20
 
 
 def paths_among(values: Iterable[object]) -> list[Path]:
     """The files that some arguments name. They may also be arrays, built-in names or None."""
     named = (Path(value).expanduser() for value in values if isinstance(value, str | os.PathLike))
     return [path for path in named if os.path.exists(path)]  # noqa: PTH110  (any text may come)
+
+
+def digest_of(paths: Iterable[Path], on_read: Callable[[int], None] | None = None) -> str:
+    """Of the files as one. `on_read` hears of each further count of bytes, and may raise."""
+    hashed = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                hashed.update(chunk)
+                if on_read:
+                    on_read(len(chunk))
+    return hashed.hexdigest()
 
 
 def link_or_copy(source: Path, destination: Path) -> None:

@@ -1,7 +1,6 @@
 """Files, stored under the SHA-256 of their content. A name is only ever a whole file's."""
 
 import contextlib
-import hashlib
 import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -17,7 +16,7 @@ from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from rest_framework.exceptions import NotFound
 
-from partitioner.files import link_or_copy
+from partitioner.files import digest_of, link_or_copy
 
 _CHUNK_BYTES = 1 << 20
 
@@ -69,22 +68,11 @@ def store(file: "File[Any]") -> str:
         default_storage.delete(aside)
 
 
-def digest_of(path: Path, on_read: Callable[[int], None] | None = None) -> str:
-    """`on_read` hears of each further count of bytes, and may raise to stop."""
-    hashed = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            hashed.update(chunk)
-            if on_read:
-                on_read(len(chunk))
-    return hashed.hexdigest()
-
-
 def digest_to_keep(path: Path, on_read: Callable[[int], None] | None = None) -> str:
     """The slow half of `adopt`, which also waits until the file is safe on disk."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
-    return digest_of(path, on_read)
+    return digest_of([path], on_read)
 
 
 def link_in(path: Path, digest: str) -> None:

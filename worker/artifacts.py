@@ -1,16 +1,14 @@
 """Stores what a job wrote, without copying it. A folder becomes a zip."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from partitioner.errors import StagecutError
+from partitioner.files import digest_of
 from partitioner.progress import Progress
 from webapp import storage
 from webapp.jobs.models import Artifact, Job, Segment
 from worker import zips
-
-_CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ def prepare(job: Job, name: str, path: Path, progress: Progress) -> Prepared:
     if len(segments) == 1:
         artifact.sha256 = segments.pop().sha256
     else:
-        artifact.sha256 = _joined_digest([part.path for part in parts], progress)
+        artifact.sha256 = digest_of((part.path for part in parts), lambda _: progress.check())
     return Prepared(artifact, segments, files)
 
 
@@ -47,13 +45,3 @@ def unpack(artifact: Artifact, folder: Path) -> None:
         detail = f"The {artifact.name} is missing from the data folder. Run its job again."
         raise StagecutError("file_gone", detail)
     zips.unpack(parts, folder)
-
-
-def _joined_digest(paths: list[Path], progress: Progress) -> str:
-    hashed = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            while chunk := file.read(_CHUNK_BYTES):
-                progress.check()
-                hashed.update(chunk)
-    return hashed.hexdigest()

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from partitioner.errors import StagecutError
+from partitioner.files import digest_of
 from partitioner.progress import Progress
-from webapp import storage
 from webapp.library import server_files
 from webapp.library.models import Part
 
@@ -53,7 +53,7 @@ def require_untouched(parts: Iterable[Part]) -> None:
 
 def digest_there(part: Part, on_read: Callable[[int], None]) -> str:
     try:
-        return storage.digest_of(part.file, on_read)
+        return digest_of([part.file], on_read)
     except (FileNotFoundError, PermissionError):
         raise changed(part, "can no longer be read") from None
 

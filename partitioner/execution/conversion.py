@@ -1,6 +1,5 @@
 """Converts a checkpoint in a child, once for each content."""
 
-import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -11,6 +10,7 @@ from partitioner.deferred import Deferred
 from partitioner.execution import caches
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import Task
+from partitioner.files import digest_of
 from partitioner.formats.checkpoints import layout, require_extra
 from partitioner.formats.sidecars import is_whole_conversion
 from partitioner.progress import Progress
@@ -50,12 +50,7 @@ def convert(checkpoint: Path, name: str, progress: Progress, out: Path | None) -
 
 
 def _digest(path: Path, progress: Progress) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 24):
-            progress.check()
-            digest.update(block)
-    return digest.hexdigest()
+    return digest_of([path], lambda _: progress.check())
 
 
 def _convert(checkpoint: Path, name: str, size: int, progress: Progress, out: Path) -> None:
