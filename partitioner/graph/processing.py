@@ -42,6 +42,15 @@ class TokenizerFacts(TypedDict):
     max_length: Annotated[int, Field(ge=1)] | None
 
 
+class GenerationSettings(TypedDict, total=False):
+    """`context` is the most tokens that it attends to. A template may use `special_tokens`."""
+
+    context: Annotated[int, Field(ge=2)]
+    stop_tokens: list[Annotated[int, Field(ge=0)]]
+    chat_template: str
+    special_tokens: dict[str, str]
+
+
 class Processing(TypedDict, total=False):
     """`columns` feed the first input, and `classes` name the values of the first output."""
 
@@ -50,6 +59,7 @@ class Processing(TypedDict, total=False):
     label_column: str
     classes: list[str]
     tokenizer: TokenizerFacts
+    generation: GenerationSettings
 
 
 class StoredProcessing(Processing):
