@@ -4,6 +4,7 @@ import json
 import re
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,17 +12,22 @@ from pydantic import TypeAdapter, ValidationError
 
 from partitioner import limits
 from partitioner.errors import StagecutError, require_version, summarise
-from partitioner.formats import checkpoint_configs, graphs, tokenizer_files
+from partitioner.formats import checkpoint_configs, generation_files, graphs, tokenizer_files
 from partitioner.formats.archives import files_in
 from partitioner.formats.base import FORMATS, Described, Found, OpenModel
 from partitioner.formats.detect import head
 from partitioner.graph.fitting import misfit
-from partitioner.graph.processing import PROCESSING_VERSION, Processing, StoredProcessing
+from partitioner.graph.processing import (
+    PROCESSING_VERSION,
+    GenerationSettings,
+    Processing,
+    StoredProcessing,
+)
 
 PROCESSING_NAME, TOKENIZER_NAME = "processing.json", "tokenizer.json"
 SIDECAR_NAMES = (
-    *("labels.txt", "config.json", "preprocessor_config.json", "tokenizer_config.json"),
-    *(PROCESSING_NAME, TOKENIZER_NAME),
+    *("labels.txt", "preprocessor_config.json", PROCESSING_NAME, TOKENIZER_NAME),
+    *generation_files.NAMES,
 )
 _CONVERSION_NAME, _CONVERSION_VERSION = "conversion.json", 1
 _UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, RecursionError, ZeroDivisionError)
@@ -37,7 +43,7 @@ def describe(found: Found, model: OpenModel) -> Described:
         if not all("int" in graph.tensors[port.tensor].dtype for port in graph.inputs):
             files.pop(TOKENIZER_NAME, None)
     readers: dict[str, Callable[[Path], Described]] = {
-        _CONVERSION_NAME: lambda path: Described(notes=_conversion_notes(path)),
+        _CONVERSION_NAME: _read_conversion,
         "labels.txt": lambda path: Described({"classes": read_class_names(path)}),
         "config.json": lambda path: Described(checkpoint_configs.classes(_json(path))),
         "preprocessor_config.json": lambda p: Described(checkpoint_configs.pictures(_json(p))),
@@ -47,22 +53,33 @@ def describe(found: Found, model: OpenModel) -> Described:
     }
     files["metadata"] = found.path
     processing, tokenizer, notes = Processing(), None, []
-    for name in filter(files.__contains__, readers):
+    on_generation = generation_files.READERS if getattr(graph, "decoder", None) else ()
+    first = [(name, partial(_read_generation, read)) for name, read in on_generation]
+    generation = GenerationSettings()
+    for name, reader in (*first, *readers.items()):
+        if name not in files:
+            continue
         try:
-            part = readers[name](files[name])
+            part = reader(files[name])
             checked = TypeAdapter(Processing).validate_python(part.processing)
         except _UNREADABLE as error:
             notes.append(f"The model's {name} is not used: {_cause(error)}.")
             continue
         tokenizer = part.tokenizer or tokenizer
         notes += part.notes
+        generation = generation_files.merged(generation, checked.pop("generation", {}))
         for key, value in checked.items():
             single = cast(Processing, {key: value})
             if problem := misfit(graph, single):
                 notes.append(f"Part of the model's {name} is not used. {problem}")
             elif key != "tokenizer" or tokenizer:
                 processing |= single
-    return Described(processing, tokenizer if "tokenizer" in processing else None, tuple(notes))
+    tokenizer = tokenizer if "tokenizer" in processing else None
+    if tokenizer:
+        generation = generation_files.with_stop_token(generation, tokenizer)
+    if generation and getattr(graph, "decoder", None):
+        processing["generation"] = generation
+    return Described(processing, tokenizer, tuple(dict.fromkeys(notes)))
 
 
 def _cause(error: Exception) -> str:
@@ -104,6 +121,10 @@ def _json(path: Path) -> Any:
     return json.loads(_content(path))
 
 
+def _read_generation(read: Callable[[bytes], GenerationSettings], path: Path) -> Described:
+    return Described({"generation": read(_content(path))})
+
+
 def _read_processing(path: Path) -> Processing:
     stored = _json(path)
     if not isinstance(stored, dict) or "version" not in stored:
@@ -112,13 +133,14 @@ def _read_processing(path: Path) -> Processing:
         require_version("file", stored.pop("version"), PROCESSING_VERSION)
     except StagecutError as error:
         raise ValueError(error.detail) from None
+    generation_files.checked_template(stored.get("generation", {}).get("chat_template", ""))
     return cast(Processing, stored)
 
 
-def write_conversion(folder: Path, notes: list[str]) -> None:
-    """The last file of a converted checkpoint."""
+def write_conversion(folder: Path, notes: list[str], context: int | None = None) -> None:
+    """The last file of a converted checkpoint. `context` is the length that it holds for."""
     sizes = {path.name: path.stat().st_size for path in files_in(folder)}
-    record = {"version": _CONVERSION_VERSION, "notes": notes, "files": sizes}
+    record = {"version": _CONVERSION_VERSION, "notes": notes, "files": sizes, "context": context}
     (folder / _CONVERSION_NAME).write_text(json.dumps(record, indent=2))
 
 
@@ -130,11 +152,13 @@ def is_whole_conversion(folder: Path) -> bool:
         return False
 
 
-def _conversion_notes(path: Path) -> tuple[str, ...]:
+def _read_conversion(path: Path) -> Described:
     stored = _json(path)
     if not isinstance(stored, dict) or stored.get("version") != _CONVERSION_VERSION:
-        return ()  # another program's file
-    return tuple(str(note)[:1000] for note in stored.get("notes", [])[:20])
+        return Described()  # another program's file
+    notes = tuple(str(note)[:1000] for note in stored.get("notes", [])[:20])
+    context = stored.get("context")
+    return Described({"generation": {"context": context}} if context else {}, notes=notes)
 
 
 def read_class_names(path: Path) -> list[str]:

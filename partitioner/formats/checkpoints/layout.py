@@ -8,6 +8,7 @@ from typing import Any
 
 from partitioner import limits
 from partitioner.errors import StagecutError, summarise
+from partitioner.formats import generation_files
 from partitioner.formats.archives import files_in
 from partitioner.formats.base import damaged
 from partitioner.wording import name_some
@@ -22,9 +23,8 @@ VOCABULARIES = (
 )
 READ_BY_STAGECUT = ("labels.txt", "processing.json")
 _SETTINGS = (
-    *(CONFIG, "preprocessor_config.json", *READ_BY_STAGECUT),
-    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
-    *("modules.json", "sentence_bert_config.json"),
+    *(CONFIG, "preprocessor_config.json", *READ_BY_STAGECUT, *generation_files.NAMES),
+    *("added_tokens.json", "merges.txt", "modules.json", "sentence_bert_config.json"),
 )
 _POOLING = re.compile(r"\d+_pooling/config\.json")
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".pt2")
