@@ -6,7 +6,7 @@ from partitioner.errors import StagecutError
 
 # In place of a format's name, for as long as it is not converted.
 CHECKPOINT = "checkpoint"
-_PACKAGES = ("torch", "transformers", "onnxscript", "safetensors")
+_PACKAGES = ("torch", "transformers", "onnxscript", "safetensors", "mobius")
 
 
 def can_convert() -> bool:

@@ -5,16 +5,24 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import transformers
 
 from partitioner import limits
+from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError, is_disk_full, is_out_of_memory, summarise
 from partitioner.formats import graphs, sidecars
 from partitioner.formats.checkpoints import layout, loading, processors, sentences, tasks, vetting
 from partitioner.formats.pytorch import exporting
 from partitioner.progress import Progress
+
+if TYPE_CHECKING:
+    from partitioner.formats.checkpoints.decoders import writing as decoders
+else:
+    decoders = Deferred("partitioner.formats.checkpoints.decoders.writing")
+
+_FILE = "model.onnx"
 
 
 def convert(progress: Progress, checkpoint: Path, name: str, out: Path) -> None:
@@ -32,21 +40,41 @@ def convert(progress: Progress, checkpoint: Path, name: str, out: Path) -> None:
     limits.check_model_size(name, size)
     limits.require_space(out, size, f"Converting '{name}'")
     picture = _write_sidecars(model, staged, out, notes)
-    with _refusing(name):
-        parts = tasks.parts_of(model, name, picture, pool)
-        files = ["model.onnx"] if len(parts) == 1 else map(graphs.file_of, graphs.GRAPHS)
-        differences = []
-        for number, (part, file) in enumerate(zip(parts, files, strict=True)):
-            with progress.span(0.2, 1), progress.part(number, len(parts)):
-                progress.update(0, f"Converting {name} to {file}")
-                exporting.export(part.job, out / file)
-                progress.update(0.8, f"Comparing {file} with transformers")
-                differences.append(exporting.compare(part.job, out / file, part.trials))
+    decoder = None
+    with progress.span(0.2, 1):
+        if _is_decoder(model):
+            decoder = decoders.write(model, out / _FILE, notes, progress)
+        if decoder:
+            difference = decoder.difference
+            for file in settings.keys() & loading.UNSEEN:
+                shutil.copyfile(settings[file], out / file)
+        else:
+            with _refusing(name):
+                difference = _export(tasks.parts_of(model, name, picture, pool), out, progress)
     checked = (
         f"Converted from a {type(model).__name__} of transformers {transformers.__version__}. On "
-        f"made-up inputs of other sizes, its outputs differ by {max(differences):.1e} at most."
+        f"made-up inputs of other sizes, its outputs differ by {difference:.1e} at most."
     )
-    sidecars.write_conversion(out, [checked, *on_weights, *notes, *_task_notes(model)])
+    notes = [checked, *on_weights, *notes, *_task_notes(model)]
+    sidecars.write_conversion(out, notes, decoder.context if decoder else None)
+
+
+def _is_decoder(model: Any) -> bool:
+    is_text = model.main_input_name == "input_ids"
+    return bool(is_text and model.can_generate() and not model.config.is_encoder_decoder)
+
+
+def _export(parts: list[tasks.Part], out: Path, progress: Progress) -> float:
+    """Through torch, without caches. Returns the largest difference from transformers."""
+    files = [_FILE] if len(parts) == 1 else map(graphs.file_of, graphs.GRAPHS)
+    differences = []
+    for number, (part, file) in enumerate(zip(parts, files, strict=True)):
+        with progress.part(number, len(parts)):
+            progress.update(0, f"Converting to {file}")
+            exporting.export(part.job, out / file)
+            progress.update(0.8, f"Comparing {file} with transformers")
+            differences.append(exporting.compare(part.job, out / file, part.trials))
+    return max(differences)
 
 
 def _write_sidecars(
@@ -69,7 +97,7 @@ def _write_sidecars(
 
 
 def _task_notes(model: Any) -> Iterator[str]:
-    if model.can_generate():
+    if model.can_generate() and not _is_decoder(model):
         yield "It has no caches for generating: each run takes all the tokens so far."
     if getattr(model.config, "problem_type", None) == "multi_label_classification":
         yield "Several classes may hold at once. Take the sigmoid of each logit, not the shares."

@@ -12,12 +12,16 @@ import torch
 import transformers
 
 from partitioner.errors import StagecutError, is_out_of_memory, summarise
+from partitioner.formats import generation_files
 from partitioner.formats.base import damaged
 from partitioner.formats.checkpoints import classes, layout, vetting
 from partitioner.formats.detect import require_not_pointer
+from partitioner.formats.generation_files import TOKENS_NAME
 from partitioner.wording import name_some, plural
 
 _NARROW = {"F16": "float16", "BF16": "bfloat16"}
+# transformers has no need of these, and a fault in one should not stop the conversion.
+UNSEEN = set(generation_files.NAMES) - {layout.CONFIG, "special_tokens_map.json", TOKENS_NAME}
 
 
 def staged(settings: Mapping[str, Path], name: str) -> Path:
@@ -25,6 +29,8 @@ def staged(settings: Mapping[str, Path], name: str) -> Path:
     folder = Path(tempfile.mkdtemp())
     for file, path in settings.items():
         layout.require_small(path.stat().st_size, file, name)
+        if file in UNSEEN:
+            continue
         (copy := folder / file).parent.mkdir(exist_ok=True)
         if file in layout.READ_BY_STAGECUT or file.endswith(".model"):
             copy.symlink_to(path)

@@ -15,6 +15,7 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from partitioner.formats import checkpoint_configs
 from partitioner.formats.checkpoints import layout, sentences
+from partitioner.formats.generation_files import TOKENS_NAME
 from partitioner.formats.sidecars import TOKENIZER_NAME
 from partitioner.runtime.pictures import Picture
 from partitioner.runtime.scaling import Scaling
@@ -48,6 +49,10 @@ def write_tokenizer(staged: Path, model: Any, out: Path) -> None:
         number = tokenizer.convert_tokens_to_ids(token)
         backend.enable_padding(direction=tokenizer.padding_side, pad_id=number, pad_token=token)
     (out / TOKENIZER_NAME).write_text(backend.to_str(), encoding="utf-8")
+    if model.can_generate():
+        # Its class has defaults for the tokens that a template names.
+        named = {**tokenizer.special_tokens_map, "chat_template": tokenizer.chat_template}
+        (out / TOKENS_NAME).write_text(json.dumps(named, indent=2))
 
 
 def _positions(model: Any) -> int:

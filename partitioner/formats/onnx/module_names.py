@@ -1,4 +1,4 @@
-"""Names the nodes that `torch.onnx.export` wrote after their modules.
+"""Names the nodes that `torch.onnx.export` or mobius wrote after their modules.
 
 A module without children gives its name to the node that ends it: `layer2.1.conv1`. Any other node
 gets its module's name and its operator's: `layer2.1.add`.
@@ -11,19 +11,24 @@ from typing import Any
 from partitioner.graph.naming import NamePool
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
+MOBIUS_SCOPES = "pkg.onnxscript.name_scopes"
 _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
-_GENERATED = "node_"
+# By producer, the names that it makes up.
+_GENERATED = {"pytorch": re.compile("^node_"), "mobius": re.compile(r"^node_|_node_\d+$")}
 # A batch normalisation that is folded into one of these leaves its own scope on the node.
 _FOLDING = ("Conv", "ConvTranspose")
 
 
 def name_after_modules(model: Any) -> dict[str, str]:
     """Renames them in place, and gives their names in the file by their new ones."""
-    if model.producer_name != "pytorch":
+    if not (generated := _GENERATED.get(model.producer_name)):
         return {}
     graph = model.graph
-    nodes = [node for node in graph.node if node.name.startswith(_GENERATED)]
-    modules = _modules(nodes, {tensor.name for tensor in graph.initializer})
+    nodes = [node for node in graph.node if generated.search(node.name)]
+    if model.producer_name == "mobius":
+        modules = [mobius_module(_text(node, MOBIUS_SCOPES)) for node in nodes]
+    else:
+        modules = _modules(nodes, {tensor.name for tensor in graph.initializer})
     if not any(modules):
         return {}
     parents = {module[: dot.start()] for module in {*modules} for dot in re.finditer(r"\.", module)}
@@ -60,7 +65,19 @@ def _modules(nodes: Sequence[Any], stored: set[str]) -> list[str]:
 
 def _scopes(node: Any) -> list[str]:
     """From the outside in, and last the operator's own name."""
-    text = next((entry.value for entry in node.metadata_props if entry.key == _SCOPES), "")
+    return _listed(_text(node, _SCOPES))
+
+
+def mobius_module(scopes: str) -> str:
+    """Each of its scopes has only its own part of the name."""
+    return ".".join(filter(None, _listed(scopes)))
+
+
+def _text(node: Any, key: str) -> str:
+    return next((entry.value for entry in node.metadata_props if entry.key == key), "")
+
+
+def _listed(text: str) -> list[str]:
     return re.findall(r"'([^']*)'", text)
 
 

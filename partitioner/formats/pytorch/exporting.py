@@ -62,7 +62,7 @@ def export(job: Exportable, path: Path) -> list[int]:
     torch settles a branch on a size by narrowing that size's range, which the file forgets. This
     gives the sizes just outside such ranges.
     """
-    with torch.no_grad(), _quiet():
+    with torch.no_grad(), quiet():
         program = torch.onnx.export(
             _Root(job),
             # torch takes the same tensor twice for one input.
@@ -102,7 +102,7 @@ def compare(job: Exportable, path: Path, trials: Sequence[Trial]) -> float:
     except Exception as error:
         raise MismatchError(f"ONNX Runtime cannot run it: {summarise(error, 250)}") from None
     return max(
-        _difference(name, _array(expected), found)
+        difference(name, _array(expected), found)
         for (_, outputs), result in zip(trials, results, strict=True)
         for (name, expected), found in zip(outputs.items(), result, strict=True)
     )
@@ -118,7 +118,8 @@ def answers(job: Exportable, inputs: Tensors) -> Tensors:
         return job.call({name: tensor.clone() for name, tensor in inputs.items()})
 
 
-def _difference(name: str, expected: Any, found: Any) -> float:
+def difference(name: str, expected: Any, found: Any) -> float:
+    """Raises MismatchError if it is too large."""
     if expected.shape != found.shape:
         raise MismatchError(f"'{name}' has the shape {found.shape}, not {expected.shape}")
     share = _TOLERANCES.get(expected.dtype.name, _TOLERANCE) if expected.dtype.kind == "f" else 0
@@ -127,10 +128,10 @@ def _difference(name: str, expected: Any, found: Any) -> float:
     if not np.array_equal(expected[~finite], found[~finite], equal_nan=True):
         raise MismatchError(f"'{name}' is finite where it should not be")
     largest = np.abs(expected[finite]).max(initial=0)
-    difference = float(np.abs(expected[finite] - found[finite]).max(initial=0))
-    if not difference <= share * largest:
-        raise MismatchError(f"'{name}' differs by {difference:.2g}, at values to {largest:.2g}")
-    return difference
+    gap = float(np.abs(expected[finite] - found[finite]).max(initial=0))
+    if not gap <= share * largest:
+        raise MismatchError(f"'{name}' differs by {gap:.2g}, at values to {largest:.2g}")
+    return gap
 
 
 def _array(tensor: Any) -> Any:
@@ -146,7 +147,7 @@ def cause_of(error: BaseException) -> str:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The exporter's warnings are about its own workings."""
     earlier = logging.root.manager.disable
     logging.disable(logging.ERROR)

@@ -1,0 +1,1 @@
+"""Decoder-only language models, which mobius builds with fused attention and caches."""
