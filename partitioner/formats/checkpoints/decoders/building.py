@@ -63,8 +63,8 @@ def _follow_attention(model: Any, graph: ir.Graph, context: int | None) -> None:
     windows, tables = reach.windows(model.config), _Tables(model, graph, context)
     for node in (node for node in graph if node.op_type == FUSED):
         past = node.inputs[_PAST_KEY]
-        assert past and past.name
-        block = int(past.name.split(".")[1])
+        assert past is not None
+        block = int(str(past.name).split(".")[1])
         # ONNX Runtime has no such attribute. It goes by the width of the tables.
         node.attributes.pop("rotary_embedding_dim", None)
         node.attributes.pop(WINDOW, None)
