@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 import partitioner
+from partitioner.execution import conversion
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "a", "very", "##s"]
 SENTENCES = ["A very good film", "Bad films", "film"]
@@ -117,6 +118,17 @@ def checkpoint(tmp_path_factory):
 def converted(checkpoint):
     """That folder as a model. Each conversion takes several seconds to start."""
     return functools.cache(lambda maker: partitioner.load(checkpoint(maker)))
+
+
+@pytest.fixture
+def here(monkeypatch):
+    """Converts in this process, which has imported torch already."""
+    from partitioner.formats.checkpoints import converting
+
+    def convert(progress, label, task, **limits):
+        converting.convert(progress, *task._args)
+
+    monkeypatch.setattr(conversion, "call", convert)
 
 
 @dataclass(frozen=True)

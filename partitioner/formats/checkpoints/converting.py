@@ -41,7 +41,7 @@ def convert(progress: Progress, checkpoint: Path, name: str, out: Path) -> None:
     limits.require_space(out, size, f"Converting '{name}'")
     picture = _write_sidecars(model, staged, out, notes)
     decoder = None
-    with progress.span(0.2, 1):
+    with progress.span(0.2, 1), _refusing(name):
         if _is_decoder(model):
             decoder = decoders.write(model, out / _FILE, notes, progress)
         if decoder:
@@ -49,8 +49,7 @@ def convert(progress: Progress, checkpoint: Path, name: str, out: Path) -> None:
             for file in settings.keys() & loading.UNSEEN:
                 shutil.copyfile(settings[file], out / file)
         else:
-            with _refusing(name):
-                difference = _export(tasks.parts_of(model, name, picture, pool), out, progress)
+            difference = _export(tasks.parts_of(model, name, picture, pool), out, progress)
     checked = (
         f"Converted from a {type(model).__name__} of transformers {transformers.__version__}. On "
         f"made-up inputs of other sizes, its outputs differ by {difference:.1e} at most."

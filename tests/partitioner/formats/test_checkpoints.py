@@ -38,17 +38,6 @@ def transformers():
 
 
 @pytest.fixture
-def here(monkeypatch):
-    """Converts in this process, which has imported torch already."""
-    from partitioner.formats.checkpoints import converting
-
-    def convert(progress, label, task, **limits):
-        converting.convert(progress, *task._args)
-
-    monkeypatch.setattr(conversion, "call", convert)
-
-
-@pytest.fixture
 def copy(checkpoint, tmp_path):
     return shutil.copytree(checkpoint(text_classifier), tmp_path / "copy")
 

@@ -27,10 +27,7 @@ def has_graph(config: Any) -> bool:
 def build(model: Any, context: int | None, is_fused: bool) -> ir.Model:
     """Weights are not copied: each is transposed or joined only as it is saved."""
     module_class = mobius.registry.get(model.config.model_type)
-    config = _config_from_hf(model.config, model.config, module_class)
-    config = replace(config, dtype=ir.DataType.FLOAT)
-    if config.max_position_embeddings > reach.MOST_CONTEXT:
-        config = replace(config, max_position_embeddings=reach.MOST_CONTEXT)
+    config = _mended(_config_from_hf(model.config, model.config, module_class), model)
     module = module_class(config)
     _copy_embedding_scale(model, module)
     provider = "cpu" if is_fused else "default"
@@ -40,6 +37,18 @@ def build(model: Any, context: int | None, is_fused: bool) -> ir.Model:
         raise ValueError(f"mobius finds no weights for {name_some(empty, 2)}")
     _follow_attention(model, built.graph, context)
     return built
+
+
+def _mended(config: Any, model: Any) -> Any:
+    """mobius overlooks Llama's `mlp_bias`, and guesses an epsilon that OPT does not state."""
+    norms = (part for part in model.modules() if isinstance(part, torch.nn.LayerNorm))
+    return replace(
+        config,
+        dtype=ir.DataType.FLOAT,
+        max_position_embeddings=min(config.max_position_embeddings, reach.MOST_CONTEXT),
+        mlp_bias=getattr(model.config, "mlp_bias", config.mlp_bias),
+        rms_norm_eps=next((norm.eps for norm in norms), config.rms_norm_eps),
+    )
 
 
 def _copy_embedding_scale(model: Any, module: Any) -> None:

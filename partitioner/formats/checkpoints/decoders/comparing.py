@@ -10,6 +10,7 @@ import onnx
 import torch
 
 from partitioner.errors import is_out_of_memory, summarise
+from partitioner.formats.checkpoints.decoders import reach
 from partitioner.formats.checkpoints.decoders.building import WINDOW
 from partitioner.formats.pytorch.exporting import MismatchError, difference
 from partitioner.progress import Progress
@@ -25,7 +26,7 @@ def compare(model: Any, path: Path, context: int | None, progress: Progress) -> 
     """The largest difference in the logits. Raises MismatchError if one is too large."""
     random, vocabulary = np.random.default_rng(0), model.config.vocab_size
     differences = []
-    with _narrowed(model.config, path) as narrow:
+    with _narrowed(model.config, path, context) as narrow:
         decoder = _Decoder(narrow)
         for batch, length in ((2, _PROMPT + _STEPS), (1, _LONG)):
             # Special tokens mostly come first or last in a vocabulary.
@@ -40,14 +41,15 @@ def compare(model: Any, path: Path, context: int | None, progress: Progress) -> 
 
 
 @contextmanager
-def _narrowed(config: Any, path: Path) -> Iterator[Path]:
-    graph, stated = onnx.load(path, load_external_data=False), getattr(config, "sliding_window", 0)
-    windows = [a for node in graph.graph.node for a in node.attribute if a.name == WINDOW]
-    if not windows or (stated or 0) <= _WIDEST_WINDOW:
+def _narrowed(config: Any, path: Path, context: int | None) -> Iterator[Path]:
+    stated = max(window or 0 for window in reach.windows(config))
+    if stated <= _WIDEST_WINDOW or (context and context <= stated):
         yield path
         return
-    for window in windows:
-        window.i = _WIDEST_WINDOW
+    graph = onnx.load(path, load_external_data=False)
+    for attribute in (each for node in graph.graph.node for each in node.attribute):
+        if attribute.name == WINDOW:
+            attribute.i = _WIDEST_WINDOW
     narrow = path.with_stem("narrow")
     narrow.write_bytes(graph.SerializeToString())
     config.sliding_window = _WIDEST_WINDOW

@@ -58,22 +58,21 @@ def _move(node: ir.Node, module: str) -> None:
 
 
 def _group_lengths(graph: ir.Graph) -> None:
-    """The nodes that read only the mask serve every block, so they stand before the first."""
-    found: list[ir.Node] = []
+    """A graph's order puts them just before the first attention, so their group lies within it."""
+    first = next((node for node in graph if node.op_type == FUSED), None)
+    if first is None:
+        return
+    group = f"{_module(first)}.{_LENGTHS}"
     known = {value for value in graph.inputs if value.name == "attention_mask"}
     for node in graph:
         read = {value for value in node.inputs if value and not value.is_initializer()}
         if read and read <= known:
-            found.append(node)
             known.update(node.outputs)
-            _move(node, _LENGTHS)
-    graph.remove(found)
-    graph.insert_before(graph[0], found)
-    for node in (node for node in graph if node.op_type == FUSED):
-        for value, name in zip(node.inputs[5:7], ("last_position", "total"), strict=True):
-            if value in known and (producer := value.producer()):
-                value.name = f"{_LENGTHS}.{name}"
-                _move(producer, value.name)
+            _move(node, group)
+    for value, name in zip(first.inputs[5:7], ("last_position", "total"), strict=True):
+        if value and (producer := value.producer()):
+            value.name = f"{_LENGTHS}.{name}"
+            _move(producer, f"{group}.{name}")
 
 
 def _group_projections(graph: ir.Graph) -> None:

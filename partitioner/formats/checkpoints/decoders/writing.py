@@ -30,7 +30,7 @@ def write(model: Any, path: Path, notes: list[str], progress: Progress) -> Writt
         return None
     stated, data, cause = reach.stated_context(model.config), f"{path.name}.data", ""
     for is_fused, limits in _attempts(model.config):
-        context = stated and min(stated, *limits)
+        context = min(stated, *limits) if stated else None
         try:
             progress.update(0, f"Converting to {path.name}, with caches")
             with torch.no_grad(), exporting.quiet():
