@@ -1,13 +1,14 @@
 """Reads a bundle's manifest and runs its stages in order."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from .arrays import Feeds, as_dtype
 from .feeding import Feeder
 from .inputs import match_inputs
+from .state import Carried, ports_given
 
 
 class Pipeline:
@@ -21,6 +22,7 @@ class Pipeline:
             self.files += [folder / name for name in (stage["file"], *stage["companions"])]
         if "tokenizer" in self.manifest:
             self.files.append(folder / self.manifest["tokenizer"]["file"])
+        self.state = Carried(self.manifest)
         self._engines: dict[int, Any] = {}
         for index in () if is_lazy else range(len(self.manifest["stages"])):
             self.engine(index)
@@ -38,17 +40,22 @@ class Pipeline:
         values.update(call_stage(self.engine(index), stage, self.manifest["tensors"], values))
 
     def __call__(self, arrays: Mapping[str, Any]) -> Feeds:
-        return self.run(match_inputs(self.manifest["inputs"], arrays))
+        return self.run(match_inputs(ports_given(self.manifest, arrays), arrays))
 
     def run(self, feeds: Feeds) -> Feeds:
-        """The outputs by name, from the inputs by id."""
-        values = dict(feeds)
+        """The outputs by name, from the inputs by id.
+
+        State that is left out is kept here from call to call, and is not among the outputs.
+        """
+        kept = self.state.missing_from(feeds)
+        values = {**feeds, **kept}
         for index in range(len(self.manifest["stages"])):
             try:
                 self.run_stage(index, values)
             except Exception as error:  # each runtime has classes of its own
                 raise RuntimeError(f"Stage {index + 1} failed: {error}") from error
-        return {port["name"]: values[port["id"]] for port in self.manifest["outputs"]}
+        self.state.take(values, kept)
+        return {p["name"]: values[p["id"]] for p in self.manifest["outputs"] if p["id"] in values}
 
 
 def feeder_of(folder: Path, manifest: Mapping[str, Any], note: Callable[[str], None]) -> Feeder:
@@ -62,8 +69,13 @@ def call_stage(
     engine: Any, stage: Mapping[str, Any], tensors: Mapping[str, Any], values: Mapping[str, Any]
 ) -> Feeds:
     inputs = [as_dtype(values[key], tensors[key]["dtype"]) for key in stage["inputs"]]
-    outputs = zip(stage["outputs"], engine(inputs), strict=True)
-    # A stage that computes in 16 bits hands on the model's own type, unless the plan halves it.
+    return handed_on(stage, tensors, zip(stage["outputs"], engine(inputs), strict=True))
+
+
+def handed_on(
+    stage: Mapping[str, Any], tensors: Mapping[str, Any], outputs: Iterable[tuple[str, Any]]
+) -> Feeds:
+    """A stage that computes in 16 bits hands on the model's own type, unless the plan halves it."""
     return {
         key: as_dtype(value, "float16" if key in stage.get("halved", ()) else tensors[key]["dtype"])
         for key, value in outputs

@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,13 +65,17 @@ class OnnxRuntimeEngine:
             require_provider(self._session, providers[0])
         self._input_types = {item.name: item.type for item in self._session.get_inputs()}
         self.output_types = {item.name: item.type for item in self._session.get_outputs()}
+        self.optional_inputs = {item.name for item in self._session.get_overridable_initializers()}
         self._inputs = options.get("inputs", list(self._input_types))
         self._outputs = options.get("outputs")
         self._gives_narrow = not NARROW_TYPES.keys().isdisjoint(self.output_types.values())
         if self._gives_narrow or not NARROW_TYPES.keys().isdisjoint(self._input_types.values()):
             importlib.import_module("ml_dtypes")
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+    def __call__(
+        self, inputs: Sequence[Any], optional: Mapping[str, Any] | None = None
+    ) -> list[Any]:
+        """`optional` has values, by name, for some of the `optional_inputs`."""
         given = dict(zip(self._inputs, inputs, strict=True))
         fed = {
             name: to_ort_value(given[name], kind)
@@ -79,9 +83,37 @@ class OnnxRuntimeEngine:
             else given[name]
             for name, kind in self._input_types.items()
         }
+        for name, array in (optional or {}).items():
+            fed[name] = to_ort_value(array, "") if self._gives_narrow else array
         if not self._gives_narrow:
             return list(self._session.run(self._outputs, fed))
         return [from_ort_value(v) for v in self._session.run_with_ort_values(self._outputs, fed)]
+
+    def in_place(
+        self, buffers: Mapping[tuple[str, str], Any], outputs: Sequence[str]
+    ) -> Callable[[Mapping[str, Any]], list[Any]]:
+        """A call from the other inputs by name to `outputs`. It updates each of the `buffers`,
+        which is both an input and an output."""
+        binding = self._session.io_binding()
+        for name in outputs:  # they come back in the order in which they were first bound
+            binding.bind_output(name)
+        values = {names: to_ort_value(array, "") for names, array in buffers.items()}
+        for (before, after), value in values.items():
+            binding.bind_ortvalue_input(before, value)
+            binding.bind_ortvalue_output(after, value)
+
+        def call(inputs: Mapping[str, Any], _kept_alive: Any = values) -> list[Any]:
+            fed = {name: to_ort_value(array, "") for name, array in inputs.items()}
+            for name, value in fed.items():
+                binding.bind_ortvalue_input(name, value)
+            self._session.run_with_iobinding(binding)
+            results = binding.get_outputs_as_ortvaluevector()
+            arrays = [results[place].numpy().copy() for place in range(len(outputs))]
+            for name in outputs:  # the next call may give other shapes
+                binding.bind_output(name)
+            return arrays
+
+        return call
 
 
 def prepare_tensorrt() -> None:

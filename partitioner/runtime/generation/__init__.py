@@ -1,0 +1,1 @@
+"""Generates text with the stages of a language model."""
