@@ -8,6 +8,8 @@ from functools import cached_property
 
 from partitioner.errors import StagecutError, require_version
 from partitioner.graph.columns import Columns
+from partitioner.graph.decoder import Decoder, find_decoder
+from partitioner.graph.holders import state_groups
 from partitioner.graph.processing import Processing
 from partitioner.graph.receptive import ReceptiveFields
 from partitioner.graph.stored import (
@@ -136,6 +138,15 @@ class Port:
 
 
 @dataclass(frozen=True)
+class State:
+    """The tensor `output` is the next call's `input`. A cache grows along `axis`."""
+
+    input: str
+    output: str
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
 class Marker:
     """An edge that the model's author marked as a split.
 
@@ -166,6 +177,7 @@ class Graph:
 
     `batch_axes` gives each input tensor's batch axis, or None if it has none, and `dimensions` the
     names of its open axes. `guessed` names the inputs whose example has a length that nobody gave.
+    Both ends of each `state` are among the inputs and outputs too.
     """
 
     name: str
@@ -183,6 +195,7 @@ class Graph:
     dimensions: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
     processing: Processing = field(default_factory=Processing)
     samples: SampleFacts | None = None
+    state: tuple[State, ...] = ()
 
     @property
     def traits(self) -> Traits:
@@ -220,6 +233,22 @@ class Graph:
     @cached_property
     def receptive_fields(self) -> ReceptiveFields:
         return ReceptiveFields(self)
+
+    @cached_property
+    def state_tensors(self) -> set[str]:
+        return {key for state in self.state for key in (state.input, state.output)}
+
+    @cached_property
+    def state_groups(self) -> list[list[str]]:
+        return state_groups(self)
+
+    @cached_property
+    def decoder(self) -> Decoder | None:
+        """None unless it is a language model that can generate."""
+        if self.shapes_needed or all(state.axis is None for state in self.state):
+            return None
+        found = find_decoder(self.inputs, self.outputs, self.tensors, self.state_tensors)
+        return found if found and len(self.tensors[found.logits].example or ()) == 3 else None
 
     @cached_property
     def digest(self) -> str:
@@ -327,6 +356,9 @@ class Graph:
             "dims": self.dims,
             "processing": self.processing,
             "samples": self.samples,
+            "state": [{"input": s.input, "output": s.output, "axis": s.axis} for s in self.state],
+            "state_groups": self.state_groups,
+            "generates": self.decoder is not None,
             "signatures": list(self.signatures),
             "markers": [
                 {"name": m.name, "source": m.source, "sink": m.sink, "bypassed": m.bypassed}
@@ -384,4 +416,5 @@ class Graph:
             dimensions={p["id"]: tuple(p.get("dimensions", ())) for p in data["inputs"]},
             processing=data.get("processing", {}),
             samples=data.get("samples"),
+            state=tuple(State(**state) for state in data.get("state", ())),
         )

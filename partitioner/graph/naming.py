@@ -1,5 +1,10 @@
 """Names that are unique, and that frameworks accept."""
 
+import re
+
+# What tells a cache's two ends apart, under the names that exporters give them.
+_END_WORDS = {"past", "present", "cache", "in", "out", "input", "output", "new", "next", "updated"}
+
 
 class NamePool:
     """Hands out each wanted name once, and numbers the repeats."""
@@ -26,3 +31,9 @@ def keras_name(text: str) -> str:
     """A name that Keras, HDF5 and TensorFlow's name scopes all accept."""
     plain = "".join(c if c.isascii() and (c.isalnum() or c in "_.-") else "_" for c in text)
     return plain if plain[:1].isalnum() else f"x{plain}"
+
+
+def cache_words(name: str) -> tuple[str, ...]:
+    """What the names of a cache's input and output have in common."""
+    words = re.findall(r"[a-z]+|\d+", re.sub("key_?values", "", name.lower()))
+    return tuple(sorted(word for word in words if word not in _END_WORDS))

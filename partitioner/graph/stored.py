@@ -85,7 +85,17 @@ class MarkerDict(TypedDict):
     bypassed: NotRequired[bool]
 
 
+class StateDict(TypedDict):
+    """Two tensors' ids, and the axis along which they grow, if they do."""
+
+    input: str
+    output: str
+    axis: int | None
+
+
 class GraphDict(TypedDict):
+    """`state_groups` are the nodes that no cut parts. A language model `generates`."""
+
     version: int
     name: str
     format: str
@@ -102,6 +112,9 @@ class GraphDict(TypedDict):
     dims: NotRequired[dict[str, int | None]]
     processing: NotRequired[Processing]
     samples: NotRequired[SampleFacts | None]
+    state: NotRequired[list[StateDict]]
+    state_groups: NotRequired[list[list[str]]]
+    generates: NotRequired[bool]
     signatures: list[str]
     markers: list[MarkerDict]
     nodes: list[NodeDict]

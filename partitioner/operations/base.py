@@ -10,6 +10,7 @@ from partitioner.data.file import Data
 from partitioner.data.samples import Samples
 from partitioner.execution.model import Model
 from partitioner.files import PathLike
+from partitioner.graph.caching import check_conversations
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import require_shapes
 from partitioner.operations import load
@@ -97,6 +98,23 @@ class Sampled(OnModel):
             require_shapes(graph)
 
 
+class Conversations(Spec):
+    """The load that a language model is planned for."""
+
+    context: Annotated[
+        int | None,
+        option("Context", "The most tokens in a language model's conversation.", ge=2, le=2**24),
+    ] = None
+    streams: Annotated[
+        int | None,
+        option("Streams", "How many conversations a language model holds at once.", ge=1, le=1024),
+        JobLimit(64),
+    ] = None
+
+    def check_conversations(self, graph: Graph) -> None:
+        check_conversations(graph, self.context, self.streams)
+
+
 class OnPlan(OnModel):
     plan: Annotated[Plan | None, SkipValidation, Role.PYTHON_ONLY] = Field(kw_only=False)
 
@@ -104,6 +122,8 @@ class OnPlan(OnModel):
         """Without a plan, the model's own split markers are followed."""
         plan = (self.plan or Plan.from_markers(graph)).checked(graph)
         self.check(graph, plan)
+        if self.plan and self.progress and (note := plan.moved_note(graph, self.plan)):
+            self.progress.notice(note)
         return plan
 
 

@@ -15,6 +15,7 @@ from partitioner.plan import cuts, markers, runtimes
 from partitioner.plan.costs import CostModel
 from partitioner.plan.machine import THIS_MACHINE, Machine, MachineDict
 from partitioner.plan.planner import Placed, Planner, Request
+from partitioner.plan.state import keep_state_whole
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import (
     blockers_first,
@@ -23,7 +24,7 @@ from partitioner.plan.validate import (
     place_inputs,
 )
 from partitioner.runtime.files import written_aside
-from partitioner.wording import plural
+from partitioner.wording import name_some, plural
 
 PLAN_VERSION = 1
 
@@ -148,15 +149,31 @@ class Plan:
         )
 
     def checked(self, model: Graph | HasGraph) -> "Plan":
-        """This plan with its nodes in order and every target named, if it fits the model."""
+        """This plan with its nodes in order and every target named, if it fits the model.
+
+        A cut among the nodes of a cache or state moves to just after them.
+        """
         graph = _graph(model)
         stage_of = check_assignment(graph, [stage.nodes for stage in self.stages])
+        if graph.state:
+            stage_of = keep_state_whole(graph, stage_of)
         groups = place_inputs(graph, stage_of, len(self.stages))
         stages = []
         for group, stage in zip(groups, self.stages, strict=True):
             (target,) = per_stage(graph, stage.custom or stage.target, 1)
             stages.append(replace(stage, nodes=tuple(group)).on(target))
         return Plan(tuple(stages))
+
+    def moved_note(self, graph: Graph, given: "Plan") -> str | None:
+        """What checking the plan `given` has changed, to make this one."""
+        moved = [
+            key
+            for before, after in zip(given.stages, self.stages, strict=True)
+            for key in sorted({graph.node(name).id for name in before.nodes} - set(after.nodes))
+            if not graph.by_id[key].is_input
+        ]
+        reason = "since a cut never parts a cache or state from the nodes that work on it"
+        return f"Moved to an earlier stage, {reason}: {name_some(moved, 3)}." if moved else None
 
     def to_dict(self) -> PlanDict:
         return {"version": PLAN_VERSION, "stages": [stage.to_dict() for stage in self.stages]}

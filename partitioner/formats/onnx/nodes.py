@@ -119,10 +119,15 @@ def count_flops(operator: Operator, shapes: Shapes) -> int:
         return product_flops(output, second and second[1:])
     if operator.op == "ConvTranspose":
         return product_flops(first, second and second[1:])
-    if operator.op in ("MatMul", "MatMulInteger"):
+    if operator.op in ("MatMul", "MatMulInteger", "MatMulNBits"):
         return product_flops(output, first and first[-1:])
     if operator.op == "Gemm" and first and output:
         return product_flops(output, [math.prod(first) // max(1, output[0])])
+    if operator.op in ("GroupQueryAttention", "MultiHeadAttention", "Attention"):
+        # Each value of the output takes one product with every key, and one with every value.
+        cache = shapes.get(operator.writes[1]) if len(operator.writes) > 1 else None
+        if cache and len(cache) > 3:
+            return product_flops(output, [2 * cache[-2]])
     if operator.op in ("LSTM", "GRU", "RNN") and first and second and third:
         return product_flops(first[:2], [math.prod(second) + math.prod(third)])
     return plain_flops(operator, shapes)

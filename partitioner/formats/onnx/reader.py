@@ -11,7 +11,7 @@ import onnxruntime
 
 from partitioner.errors import StagecutError, is_out_of_memory, summarise
 from partitioner.formats.base import Arrays, Piece, Source, damaged
-from partitioner.formats.onnx import inference
+from partitioner.formats.onnx import decoders, inference
 from partitioner.formats.onnx.files import read_model, weights_on_disk, write_model
 from partitioner.formats.onnx.inference import SEQUENCE, describe
 from partitioner.formats.onnx.module_names import name_after_modules
@@ -21,7 +21,9 @@ from partitioner.formats.onnx.unsplit import Unsplit
 from partitioner.formats.onnx.vetting import find_blockers
 from partitioner.formats.operators import OperatorGraph
 from partitioner.formats.probing import Probe
+from partitioner.graph.decoder import find_decoder
 from partitioner.graph.graph import EXPORTED_AS, Blocker, Graph, Port, Tensor
+from partitioner.graph.state import recognise_caches, with_caches
 from partitioner.plan.wiring import WiredStage
 from partitioner.wording import name_some
 
@@ -50,7 +52,13 @@ class OnnxModel:
         inputs, outputs = ([Port(n, n) for n in side] for side in (self._inputs, self._outputs))
         ends = {value.name: describe(value) for value in (*graph.output, *fed)}
         _require_tensors(list(ends.values()))
-        probe = Probe(source, inputs, ends, {v.name: inference.dimension_names(v) for v in fed})
+        names = {value.name: inference.dimension_names(value) for value in fed}
+        caches = recognise_caches(inputs, outputs, ends)
+        decoder = find_decoder(inputs, outputs, ends, {*caches, *caches.values()})
+        step = {}
+        if decoder and not source.input_shapes and source.samples is None:
+            step = decoders.step_shapes(decoder, list(caches), ends, names, source.dims)
+        probe = Probe(replace(source, input_shapes=step) if step else source, inputs, ends, names)
         tensors = self._infer(probe.declared)
         operators = read_operators(self._model)
         for operator in operators:
@@ -78,7 +86,7 @@ class OnnxModel:
         # Rounding changes no size, so even a quantised model is probed on mapped weights.
         probed = unsplit(True) if is_large else self._unsplit
         blockers = find_blockers(self._model, self._operators.members) or self._refusal(probed)
-        if not blockers:
+        if not (blockers or step):
             probe.choose_examples(probed.run)
         concrete = self._infer(probe.examples.shapes)
         tensors = {k: replace(t, example=concrete.get(k, t).example) for k, t in tensors.items()}
@@ -88,7 +96,7 @@ class OnnxModel:
             )
         if not blockers:
             tensors |= self._typed_by_runtime(tensors, probed)
-        self.graph = Graph(
+        read = Graph(
             source.name,
             "onnx",
             self._operators.nodes(tensors, count_flops),
@@ -100,6 +108,7 @@ class OnnxModel:
             dimensions=probe.dimensions,
             guessed=probe.examples.guessed,
         )
+        self.graph = with_caches(read, caches)
 
     def _infer(self, input_shapes: inference.InputShapes) -> dict[str, Tensor]:
         try:
@@ -173,6 +182,8 @@ class OnnxModel:
         for values, keys in ((graph.input, stage.inputs), (graph.output, stage.outputs)):
             names = self._dimension_names
             values.extend(inference.value_info(tensors[key], names.get(key, ())) for key in keys)
+        if (head := decoders.head_of(self.graph)) and head.id in stage.nodes:
+            decoders.let_head_skip(model, head)
         return OnnxPiece(model, self._is_mapped)
 
 

@@ -1,0 +1,27 @@
+"""Keeps each state in one stage."""
+
+import numpy as np
+
+from partitioner.errors import StagecutError
+from partitioner.graph.graph import Graph
+from partitioner.wording import name_some
+
+
+def keep_state_whole(graph: Graph, stage_of: np.ndarray) -> np.ndarray:
+    """The stage of each operation, where a cut among a state's nodes has moved to after them."""
+    columns, mended = graph.columns, stage_of.copy()
+    groups = [columns.rows(group) for group in graph.state_groups]
+    while parted := [rows for rows in groups if np.ptp(mended[rows])]:
+        for rows in parted:
+            mended[rows] = mended[rows].min()
+        for parent, child in columns.edges[::-1]:
+            mended[parent] = min(mended[parent], mended[child])
+    if emptied := np.setdiff1d(stage_of, mended).tolist():
+        nodes = columns.ids[stage_of == emptied[0]].tolist()
+        raise StagecutError(
+            "invalid_plan",
+            f"Stage {emptied[0] + 1} would be left empty: its nodes ({name_some(nodes, 3)}) work "
+            "on a cache or state, which stays whole in an earlier stage. Move the split.",
+            {"nodes": nodes},
+        )
+    return mended
