@@ -8,6 +8,7 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from partitioner.errors import StagecutError, require_version
+from partitioner.execution.bundle.state import Generation, StateEntry
 from partitioner.execution.bundle.verification import Verification
 from partitioner.graph.fitting import FedPort
 from partitioner.graph.stored import TensorDict
@@ -60,6 +61,8 @@ class Wiring(TypedDict):
     outputs: list[FedPort]
     stages: list[StageEntry]
     tensors: dict[str, TensorDict]
+    state: NotRequired[list[StateEntry]]
+    generation: NotRequired[Generation]
 
 
 class Manifest(Wiring):

@@ -37,5 +37,7 @@ def make_standalone(folder: Path, manifest: Manifest, requirements: str) -> list
         packages.append("pillow")
     if "tokenizer" in manifest:
         packages.append("tokenizers>=0.23,<1")
+    if "generation" in manifest and "chat_template" in manifest["generation"]:
+        packages.append("jinja2>=3.1.6")
     (folder / requirements).write_text("\n".join(packages) + "\n", encoding="utf-8")
     return [*copied, requirements]

@@ -21,6 +21,7 @@ from partitioner.execution.bundle.manifest import (
     engines_of,
     write_manifest,
 )
+from partitioner.execution.bundle.state import describe_generation, describe_state
 from partitioner.execution.bundle.trials import Trial
 from partitioner.execution.bundle.verification import conclude, require_passed
 from partitioner.execution.memory import give_back_freed
@@ -150,7 +151,7 @@ def _require_space(graph: Graph, stages: Sequence[WiredStage], folder: Path) -> 
 
 def _wiring(graph: Graph, stages: list[WiredStage], entries: list[StageEntry]) -> Wiring:
     crossing = dict.fromkeys(key for stage in stages for key in (*stage.inputs, *stage.outputs))
-    return {
+    wiring: Wiring = {
         "version": BUNDLE_VERSION,
         "model": {"name": graph.name, "format": graph.format},
         "inputs": describe_inputs(graph),
@@ -158,3 +159,8 @@ def _wiring(graph: Graph, stages: list[WiredStage], entries: list[StageEntry]) -
         "stages": entries,
         "tensors": {key: graph.tensors[key].to_dict() for key in crossing},
     }
+    if graph.state:
+        wiring["state"] = describe_state(graph)
+    if graph.decoder:
+        wiring["generation"] = describe_generation(graph, stages)
+    return wiring
