@@ -53,7 +53,7 @@ def describe(found: Found, model: OpenModel) -> Described:
     }
     files["metadata"] = found.path
     processing, tokenizer, notes = Processing(), None, []
-    on_generation = generation_files.READERS if getattr(graph, "decoder", None) else ()
+    on_generation = generation_files.READERS if graph.decoder else ()
     first = [(name, partial(_read_generation, read)) for name, read in on_generation]
     generation = GenerationSettings()
     for name, reader in (*first, *readers.items()):
@@ -77,7 +77,7 @@ def describe(found: Found, model: OpenModel) -> Described:
     tokenizer = tokenizer if "tokenizer" in processing else None
     if tokenizer:
         generation = generation_files.with_stop_token(generation, tokenizer)
-    if generation and getattr(graph, "decoder", None):
+    if generation and graph.decoder:
         processing["generation"] = generation
     return Described(processing, tokenizer, tuple(dict.fromkeys(notes)))
 
