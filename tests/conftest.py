@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import partitioner
-from tests.checkpoints import checkpoint, converted, mock_hub  # noqa: F401  (fixtures)
+from tests.checkpoints import checkpoint, converted, here, mock_hub  # noqa: F401  (fixtures)
 from tests.support.production import make_site
 from tests.support.site import give_up
 
