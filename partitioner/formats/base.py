@@ -59,6 +59,10 @@ class Source:
     notes: tuple[str, ...] = ()
     # For a model whose stored graph and plans go by the file's own names for its nodes.
     keeps_node_names: bool = False
+    # The output that is fed back into each of some inputs, by their names.
+    state: dict[str, str] = field(default_factory=dict)
+    # False for a model whose stored graph has its caches as plain inputs.
+    finds_caches: bool = True
 
     def stamp(self) -> tuple[int, ...]:
         """Changes when one of its files is saved again."""
@@ -101,8 +105,7 @@ class TensorFlowPiece(Piece):
 class OpenModel(Protocol):
     """A model in memory. It exists only in child processes."""
 
-    @property
-    def graph(self) -> Graph: ...
+    graph: Graph
 
     @property
     def reference(self) -> str:

@@ -11,6 +11,7 @@ from partitioner.formats.base import Found, OpenModel, Source
 from partitioner.formats.checkpoints import CHECKPOINT
 from partitioner.formats.detect import locate
 from partitioner.formats.gpu import hide_gpus
+from partitioner.graph.state import with_state
 from partitioner.graph.stored import GraphDict
 from partitioner.progress import Progress
 
@@ -41,7 +42,10 @@ def _open(source: Source, found: Found) -> OpenModel:
     # The reference is the CPU's, and where Keras sees a GPU it traces recurrent layers into cuDNN
     # ops that no converter takes.
     hide_gpus()
-    return formats.get(found.format).open(replace(source, path=found.path, weights=found.weights))
+    model = formats.get(found.format).open(replace(source, path=found.path, weights=found.weights))
+    if source.state:
+        model.graph = with_state(model.graph, source.state)
+    return model
 
 
 def unpack_model(

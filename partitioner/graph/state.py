@@ -66,24 +66,36 @@ def with_caches(graph: Graph, caches: Mapping[str, str]) -> Graph:
 
 def with_state(graph: Graph, pairs: Mapping[str, str]) -> Graph:
     """`pairs` names an output for each of some inputs, beside the state that the graph has."""
-    inputs = {port.name: port for port in graph.inputs}
-    outputs = {port.name: port for port in graph.outputs}
-    state = {each.input: each for each in graph.state}
+    inputs, outputs = _by_name(graph, graph.inputs), _by_name(graph, graph.outputs)
+    state, paired = {each.input: each for each in graph.state}, set()
     for fed, given in pairs.items():
+        if fed not in inputs and (fed in outputs or given in inputs):
+            fed, given = given, fed
         port = _port(fed, inputs, "input")
+        if port in paired:
+            raise _invalid(f"The input '{port.name}' is paired with two outputs. Keep one pair.")
+        paired.add(port)
         state[port.tensor] = _pair(graph, port, _port(given, outputs, "output"))
     if twice := [key for key, n in Counter(s.output for s in state.values()).items() if n > 1]:
         raise _invalid(f"The output {name_some(twice)} is paired with two inputs. Keep one pair.")
-    if pairs and (len(state) == len(inputs) or len(state) == len(outputs)):
+    if pairs and len(state) in (len(graph.inputs), len(graph.outputs)):
         raise _invalid("State cannot be all that a model takes or gives. Leave out a pair.")
     return replace(graph, state=tuple(state.values())) if pairs else graph
 
 
+def _by_name(graph: Graph, ports: Sequence[Port]) -> dict[str, Port]:
+    """An input of a signature also goes by its name there."""
+    signed = {graph.producers[port.tensor].attrs.get("signature_name"): port for port in ports}
+    named = {name: port for name, port in signed.items() if name}
+    return named | {port.name: port for port in ports}
+
+
 def _port(name: str, ports: Mapping[str, Port], side: str) -> Port:
     if name not in ports:
+        names = list(dict.fromkeys(port.name for port in ports.values()))
         raise _invalid(
             f"The model has no {side} '{name}'.{suggest(name, ports)} Its {side}s are "
-            f"{name_some(list(ports), 10)}. State pairs an input with an output, in that order."
+            f"{name_some(names, 10)}. Pair an input with an output (`state`)."
         )
     return ports[name]
 

@@ -64,6 +64,17 @@ def _read_dims(texts: Sequence[str]) -> dict[str, int]:
     return dims
 
 
+def _read_pairs(texts: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        fed, _, given = (part.strip() for part in text.partition("="))
+        if not (fed and given):
+            raise ValueError(f"write INPUT=OUTPUT, not '{text}'")
+        if pairs.setdefault(fed, given) != given:
+            raise ValueError(f"'{fed}' is in two pairs")
+    return pairs
+
+
 Modules = Annotated[
     Sequence[str],
     SkipValidation,
@@ -96,6 +107,11 @@ class Spec(ProcessingOptions):
         option("Dimensions", "The size of a named dimension, in all inputs that have it."),
         Flag("--dim", "NAME=N", _read_dims),
     ] = None
+    state: Annotated[
+        Mapping[str, str] | None,
+        option("State", "An input, and the output that is fed back into it at the next call."),
+        Flag("--state", "INPUT=OUTPUT", _read_pairs),
+    ] = None
     signature: Annotated[
         str | None,
         option("Signature", "A signature of a SavedModel or TFLite file, or encoder or decoder."),
@@ -122,8 +138,10 @@ def run(spec: Spec) -> Model:
     imported, so they must be trusted.
     `inputs` become the model's samples: arrays, a list of texts, or a data set. They give the sizes
     that `input_shapes` and `dims` leave open, and everything is verified and measured on them.
+    `state` names, for some inputs, the output that is fed back into each. The pair then stays in
+    its stage from call to call, as a language model's caches do by themselves.
 
-    Given a `Model`, this returns it with those sizes, samples or processing changed.
+    Given a `Model`, this returns it with those sizes, samples, state or processing changed.
     """
     progress, given = spec.progress or Progress(), spec.inputs
     if _is_torch_module(spec.model) != (spec.example_inputs is not None):
@@ -135,10 +153,11 @@ def run(spec: Spec) -> Model:
         model = _read(spec, progress)
         # A module's examples are its samples, unless it is given others.
         given = model.source.samples if given is None else given
-        return complete(model, spec, given, progress, probed=are_arrays(given))
+        return complete(model, spec, given, progress, probed=model.source.samples is not None)
     if given is None and spec.model.samples:
         given = spec.model.samples.origin
-    return complete(_resized(spec.model, spec, progress), spec, given, progress, probed=False)
+    model = _resized(_paired(spec.model, spec, progress), spec, progress)
+    return complete(model, spec, given, progress, probed=False)
 
 
 def complete(
@@ -147,6 +166,13 @@ def complete(
     """A model that has been read, with what its user adds. It may have been `probed` already."""
     model = _sized_as_recorded(with_processing(model, options, progress), progress)
     return with_samples(model, samples, progress, probed)
+
+
+def _paired(model: Model, spec: Spec, progress: Progress) -> Model:
+    """The pairs take the place of earlier ones, so that `{}` removes them."""
+    if spec.state is None or spec.state == model.source.state:
+        return model
+    return read_again(model, replace(model.source, state=dict(spec.state)), progress)
 
 
 def _resized(model: Model, spec: Spec, progress: Progress) -> Model:
@@ -191,8 +217,9 @@ def _read(spec: Spec, progress: Progress) -> Model:
         outputs=tuple(spec.outputs),
         modules=tuple(spec.modules),
         samples=read_arrays(spec.inputs)
-        if spec.inputs is not None and are_arrays(spec.inputs)
+        if spec.inputs is not None and are_arrays(spec.inputs) and not spec.state
         else None,
+        state=dict(spec.state or {}),
     )
     if isinstance(model, str | os.PathLike) and not str(model).startswith(zoo.PREFIX):
         source = replace(source, weights=_existing(weights) if weights else None)
