@@ -14,6 +14,7 @@ import numpy as np
 from partitioner import limits
 from partitioner.errors import StagecutError, summarise
 from partitioner.formats.archives import ZIP_FAULTS
+from partitioner.graph.decoder import Decoder
 from partitioner.graph.examples import Sizes, with_batch
 from partitioner.graph.graph import Graph, Tensor
 from partitioner.graph.guesses import require_shapes
@@ -129,7 +130,20 @@ def _generate(graph: Graph, shapes: Mapping[str, Sizes], batch_size: int, seed: 
         # Random zeros and ones would mask nearly all of the sequence that these measure.
         if length and holds_lengths(port.name, values.dtype.name, values.shape):
             values[:] = length
+    if graph.decoder:
+        _continue_caches(graph, graph.decoder, feeds)
     return feeds
+
+
+def _continue_caches(graph: Graph, decoder: Decoder, feeds: Feeds) -> None:
+    """A decoder's mask and positions must agree with the length of its caches."""
+    past = max((feeds[s.input].shape[s.axis] for s in graph.state if s.axis is not None), default=0)
+    new = feeds[decoder.tokens].shape[1]
+    for key, role in decoder.roles.items():
+        if role in ("positions", "places"):
+            feeds[key][...] = past + np.arange(feeds[key].shape[-1])
+        elif role != "tokens":
+            feeds[key][...] = {"mask": 1, "types": 0, "has_past": past > 0}.get(role, new)
 
 
 class Hints(TypedDict, total=False):

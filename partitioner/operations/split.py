@@ -31,7 +31,7 @@ from partitioner.files import PathLike, paths_among
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses, require_shapes
 from partitioner.operations import load
-from partitioner.operations.base import DataSet, OnPlan, Sampled
+from partitioner.operations.base import Conversations, DataSet, OnPlan, Sampled
 from partitioner.operations.processing import with_pixels
 from partitioner.operations.profile import settle_auto
 from partitioner.plan.plan import Plan
@@ -41,7 +41,7 @@ from partitioner.spec import Role, Writes, option
 from partitioner.targets.availability import require_supported
 
 
-class Spec(OnPlan, Sampled, Pixels):
+class Spec(OnPlan, Sampled, Pixels, Conversations):
     """Write a verified file for each stage."""
 
     command = "split"
@@ -70,6 +70,7 @@ class Spec(OnPlan, Sampled, Pixels):
 
     def check(self, graph: Graph, plan: Plan) -> None:
         require_supported(graph, wire(graph, plan))
+        self.check_conversations(graph)
         if self.inputs is not None or self.calibration is not None or graph.samples:
             return
         require_shapes(graph)
@@ -142,6 +143,9 @@ def run(spec: Spec) -> Result:
             progress.notice(note)
         if not (exam or gives_classes(graph)):
             manifest["verification"]["accuracy"] = None
+        if generation := manifest.get("generation"):
+            generation["context"] = spec.context or generation["context"]
+            generation["streams"] = spec.streams
         _complete(folder, manifest, model, requirements_name(Path(spec.out), progress))
     return manifest
 
