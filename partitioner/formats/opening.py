@@ -12,6 +12,7 @@ from partitioner.formats.checkpoints import CHECKPOINT
 from partitioner.formats.detect import locate
 from partitioner.formats.gpu import hide_gpus
 from partitioner.graph.state import with_state
+from partitioner.graph.state_notes import state_notes
 from partitioner.graph.stored import GraphDict
 from partitioner.progress import Progress
 
@@ -63,4 +64,5 @@ def read_graph(progress: Progress, source: Source) -> Reading:
     model = _open(source, found)
     described = sidecars.describe(found, model)
     graph = replace(model.graph, processing=described.processing)
-    return {"graph": graph.to_dict(), "tokenizer": described.tokenizer, "notes": [*described.notes]}
+    notes = [*described.notes, *state_notes(graph)]
+    return {"graph": graph.to_dict(), "tokenizer": described.tokenizer, "notes": notes}

@@ -19,6 +19,7 @@ _ROLES: dict[str, tuple[Role, tuple[int, ...]]] = {
     "token_type_ids": ("types", (2,)),
     "use_cache_branch": ("has_past", (0, 1)),
     "num_logits_to_keep": ("logits_kept", (0, 1)),
+    "logits_to_keep": ("logits_kept", (0,)),
 }
 
 
@@ -34,6 +35,14 @@ class Decoder:
         return next(key for key, role in self.roles.items() if role == "tokens")
 
 
+def role_of(port: "Port", tensors: Mapping[str, "Tensor"]) -> Role | None:
+    role, ranks = _ROLES.get(port.name, (None, ()))
+    shape = tensors[port.tensor].shape
+    if shape is None or len(shape) not in ranks:
+        return None
+    return None if role == "tokens" and shape[1] not in (None, 1) else role
+
+
 def find_decoder(
     inputs: Sequence["Port"],
     outputs: Sequence["Port"],
@@ -44,11 +53,7 @@ def find_decoder(
     roles: dict[str, Role] = {}
     for port in inputs:
         if port.tensor not in state:
-            role, ranks = _ROLES.get(port.name, (None, ()))
-            shape = tensors[port.tensor].shape
-            if role is None or shape is None or len(shape) not in ranks:
-                return None
-            if role == "tokens" and shape[1] not in (None, 1):
+            if (role := role_of(port, tensors)) is None:
                 return None
             roles[port.tensor] = role
     free = [port for port in outputs if port.tensor not in state]

@@ -33,7 +33,12 @@ def keras_name(text: str) -> str:
     return plain if plain[:1].isalnum() else f"x{plain}"
 
 
+def is_cache_name(name: str) -> bool:
+    return re.search("past|present|cache", name.lower()) is not None
+
+
 def cache_words(name: str) -> tuple[str, ...]:
-    """What the names of a cache's input and output have in common."""
-    words = re.findall(r"[a-z]+|\d+", re.sub("key_?values", "", name.lower()))
-    return tuple(sorted(word for word in words if word not in _END_WORDS))
+    """What the names of a cache's input and output have in common. Numbers keep their order."""
+    text = re.sub("key_?values", "", name.lower())
+    words = sorted(word for word in re.findall("[a-z]+", text) if word not in _END_WORDS)
+    return (*words, *re.findall(r"\d+", text))

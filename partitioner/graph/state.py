@@ -9,31 +9,26 @@ from partitioner.errors import StagecutError
 from partitioner.graph.dimensions import open_axes
 from partitioner.graph.examples import show_shape
 from partitioner.graph.graph import Graph, Port, State, Tensor
-from partitioner.graph.naming import cache_words
+from partitioner.graph.naming import cache_words, is_cache_name
 from partitioner.wording import name_some, suggest
 
-_IS_CACHE = re.compile("past|present|cache")
+# An encoder's keys are computed once, and come back empty from then on.
+_OF_ENCODER = {"encoder", "cross"}
 _LENGTH = re.compile("seq|past|len|time", re.IGNORECASE)
 
 
-def recognise_caches(
-    inputs: Sequence[Port], outputs: Sequence[Port], tensors: Mapping[str, Tensor]
-) -> dict[str, str]:
+def recognise_caches(inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, str]:
     """The name of each cache's output, by that of its input."""
-    given, pairs = _by_words(outputs), {}
-    for words, port in _by_words(inputs).items():
-        # An encoder's keys are computed once, and come back empty from then on.
-        if words in given and "encoder" not in words:
-            match = given[words]
-            if not _mismatch(tensors[port.tensor], tensors[match.tensor]):
-                pairs[port.name] = match.name
-    return pairs
+    given = _by_words(outputs)
+    return {
+        port.name: given[words].name
+        for words, port in _by_words(inputs).items()
+        if words in given and _OF_ENCODER.isdisjoint(words)
+    }
 
 
 def _by_words(ports: Iterable[Port]) -> dict[tuple[str, ...], Port]:
-    named = [
-        (cache_words(port.name), port) for port in ports if _IS_CACHE.search(port.name.lower())
-    ]
+    named = [(cache_words(port.name), port) for port in ports if is_cache_name(port.name)]
     counts = Counter(words for words, _ in named)
     return {words: port for words, port in named if counts[words] == 1}
 
@@ -60,7 +55,8 @@ def with_caches(graph: Graph, caches: Mapping[str, str]) -> Graph:
     try:
         return with_state(graph, caches)
     except StagecutError as error:
-        note = f"What look like caches are taken as plain inputs. {error.detail}"
+        cause = error.detail.rpartition(". ")[0]  # the remedy is for a user's own pairs
+        note = f"What look like caches stay plain inputs, so it cannot generate text. {cause}."
         return replace(graph, notes=(*graph.notes, note))
 
 
@@ -81,6 +77,23 @@ def with_state(graph: Graph, pairs: Mapping[str, str]) -> Graph:
     if pairs and len(state) in (len(graph.inputs), len(graph.outputs)):
         raise _invalid("State cannot be all that a model takes or gives. Leave out a pair.")
     return replace(graph, state=tuple(state.values())) if pairs else graph
+
+
+def without_state(graph: Graph) -> Graph:
+    """Its ends as a caller meets them, for reading samples. It is no graph to cut."""
+    if not graph.state:
+        return graph
+    inputs, outputs = (
+        tuple(port for port in side if port.tensor not in graph.state_tensors)
+        for side in (graph.inputs, graph.outputs)
+    )
+    processing = graph.processing.copy()
+    if "pictures" in processing:
+        fed = ((picture, graph.inputs[picture["input"]]) for picture in processing["pictures"])
+        processing["pictures"] = [
+            {**picture, "input": inputs.index(port)} for picture, port in fed if port in inputs
+        ]
+    return replace(graph, inputs=inputs, outputs=outputs, processing=processing, state=())
 
 
 def _by_name(graph: Graph, ports: Sequence[Port]) -> dict[str, Port]:
@@ -109,10 +122,21 @@ def _pair(graph: Graph, fed: Port, given: Port) -> State:
             f"'{fed.name}' ({before.dtype}, {show_shape(before.shape)}). Choose a pair of one "
             "type and shape."
         )
+    if before.example and after.example and not _follows(before.example, after.example, axis):
+        raise _invalid(
+            f"'{given.name}' comes out as {show_shape(after.example)} where '{fed.name}' is "
+            f"{show_shape(before.example)}, so it is not the whole state. Choose another pair."
+        )
     if graph.producers[given.tensor].is_input or not graph.consumers[fed.tensor]:
         raise _invalid(f"No node turns '{fed.name}' into '{given.name}'. Choose another pair.")
     keeps_size = before.example is not None and before.example == after.example
     return State(fed.tensor, given.tensor, None if keeps_size else axis)
+
+
+def _follows(before: Sequence[int], after: Sequence[int], axis: int | None) -> bool:
+    """Some exports give only the new token's part of a cache."""
+    sizes = enumerate(zip(before, after, strict=False))
+    return all(new >= old if index == axis else new == old for index, (old, new) in sizes)
 
 
 def _invalid(detail: str) -> StagecutError:

@@ -7,7 +7,7 @@ from partitioner.graph.graph import Graph
 from partitioner.wording import name_some
 
 
-def keep_state_whole(graph: Graph, stage_of: np.ndarray) -> np.ndarray:
+def with_whole_state(graph: Graph, stage_of: np.ndarray) -> np.ndarray:
     """The stage of each operation, where a cut among a state's nodes has moved to after them."""
     columns, mended = graph.columns, stage_of.copy()
     groups = [columns.rows(group) for group in graph.state_groups]
@@ -16,6 +16,12 @@ def keep_state_whole(graph: Graph, stage_of: np.ndarray) -> np.ndarray:
             mended[rows] = mended[rows].min()
         for parent, child in columns.edges[::-1]:
             mended[parent] = min(mended[parent], mended[child])
+    return mended
+
+
+def keep_state_whole(graph: Graph, stage_of: np.ndarray) -> np.ndarray:
+    """The same, unless a stage would have nothing left."""
+    columns, mended = graph.columns, with_whole_state(graph, stage_of)
     if emptied := np.setdiff1d(stage_of, mended).tolist():
         nodes = columns.ids[stage_of == emptied[0]].tolist()
         raise StagecutError(

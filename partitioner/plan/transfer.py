@@ -5,6 +5,19 @@ from dataclasses import replace
 from partitioner.graph.graph import Graph
 from partitioner.graph.naming import keras_name
 from partitioner.plan.plan import Plan
+from partitioner.plan.state import with_whole_state
+from partitioner.plan.validate import check_assignment
+
+
+def around_state(plan: Plan, graph: Graph) -> Plan:
+    """A plan from before the model had its state. A stage that has nothing left goes."""
+    stage_of = with_whole_state(graph, check_assignment(graph, [s.nodes for s in plan.stages]))
+    stages = (
+        replace(stage, nodes=tuple(graph.columns.ids[stage_of == index]))
+        for index, stage in enumerate(plan.stages)
+    )
+    *earlier, last = (stage for stage in stages if stage.nodes)
+    return Plan((*earlier, replace(last, half_transfer=False))).checked(graph)
 
 
 def carry_over(plan: Plan, graph: Graph) -> Plan:

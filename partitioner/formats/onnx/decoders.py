@@ -1,12 +1,13 @@
 """What reading and cutting do for a language model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
-from partitioner.formats.onnx.inference import Names
+from partitioner.formats.onnx.inference import Names, describe
+from partitioner.graph.caching import FUSED_ATTENTION
 from partitioner.graph.decoder import Decoder
 from partitioner.graph.examples import ASSUMED_LENGTH, Sizes
 from partitioner.graph.graph import Graph, Node, Tensor
@@ -17,6 +18,7 @@ _PRODUCTS = ("MatMul", "MatMulNBits")
 # A bias, a scale or a soft cap, which treat each position on its own.
 _AFTER_HEAD = ("Add", "Mul", "Div", "Tanh", "Cast", "Identity")
 _SLICES_BY_INPUTS = 10  # the opset
+_PAST_KEY = 3  # its place among fused attention's inputs
 
 
 def step_shapes(
@@ -28,29 +30,58 @@ def step_shapes(
 ) -> dict[str, Sizes]:
     """The inputs of one step of generation: a new token after a short past, unless `dims` say more.
 
-    It is empty where a cache has another open size, which the user must give.
+    It is empty where no cache grows, or where one has another open size, which the user must give.
     """
 
     def size(key: str, axis: int, usual: int) -> int:
         return (tensors[key].shape or ())[axis] or dims.get(names[key][axis] or "", usual)
 
-    shapes, past = {}, ASSUMED_LENGTH
+    new = size(decoder.tokens, 1, 1)
+    totals = [size(key, 1, 0) for key, role in decoder.roles.items() if role == "mask"]
+    usual_past = max(0, totals[0] - new) if any(totals) else ASSUMED_LENGTH
+    shapes, past = {}, None
     for key in caches:
         shape = tensors[key].shape or ()
         named = [axis for axis, name in enumerate(names[key]) if "batch" in (name or "").lower()]
         batch_axis = named[0] if named else 0
         grows = length_axis(tensors[key], batch_axis, names[key])
-        past = past if grows is None else size(key, grows, ASSUMED_LENGTH)
-        usual = {batch_axis: 1, grows: past}
+        past = past if grows is None else size(key, grows, usual_past)
+        usual = {batch_axis: 1, grows: usual_past}
         shapes[key] = tuple(size(key, axis, usual.get(axis, -1)) for axis in range(len(shape)))
         if not shape or -1 in shapes[key]:
             return {}
-    new = size(decoder.tokens, 1, 1)
+    if past is None:
+        return {}
     for key, role in decoder.roles.items():
-        rank = len(tensors[key].shape or ())
+        shape = tensors[key].shape or ()
         whole = {"mask": (1, past + new), "places": (new,)}
-        shapes[key] = whole.get(role, (1, new) if rank == 2 else (1,) * rank)
+        wanted = whole.get(role, (1, new) if len(shape) == 2 else (1,) * len(shape))
+        shapes[key] = tuple(fixed or free for fixed, free in zip(shape, wanted, strict=True))
     return shapes
+
+
+def head_sizes(
+    graph: Any, names: Mapping[str, Names], infer: Callable[[], Mapping[str, Tensor]]
+) -> dict[str, int]:
+    """ONNX Runtime's builder gives a head's size only a name. The queries' width tells it."""
+    fused = [n for n in graph.node if n.op_type == FUSED_ATTENTION and len(n.input) > _PAST_KEY]
+    open_sizes = [
+        (name, node) for node in fused for name in names.get(node.input[_PAST_KEY], ())[-1:] if name
+    ]
+    if not open_sizes:
+        return {}
+    sizes, tensors = {}, infer()
+    recorded = {value.name: describe(value) for value in graph.value_info}
+    for name, node in open_sizes:
+        counts = {attribute.name: attribute.i for attribute in node.attribute}
+        # Without an input of their own, the keys and values are packed behind the queries.
+        packed = 0 if node.input[1] else 2 * counts.get("kv_num_heads", 0)
+        heads = counts.get("num_heads", 0) + packed
+        for known in (recorded, tensors):
+            shape = known[node.input[0]].shape if node.input[0] in known else None
+            if shape and shape[-1] and heads:
+                sizes[name] = shape[-1] // heads
+    return sizes
 
 
 def head_of(graph: Graph) -> Node | None:

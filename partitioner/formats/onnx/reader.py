@@ -53,7 +53,7 @@ class OnnxModel:
         ends = {value.name: describe(value) for value in (*graph.output, *fed)}
         _require_tensors(list(ends.values()))
         names = {value.name: inference.dimension_names(value) for value in fed}
-        caches = recognise_caches(inputs, outputs, ends) if source.finds_caches else {}
+        caches = recognise_caches(inputs, outputs) if source.finds_caches else {}
         paired = {name for pair in (caches | source.state).items() for name in pair}
         held = [name for name in self._inputs if name in paired]
         if held and source.samples and len(source.samples) < len(fed):
@@ -61,7 +61,9 @@ class OnnxModel:
         decoder = find_decoder(inputs, outputs, ends, paired)
         step = {}
         if decoder and not source.input_shapes and source.samples is None:
-            step = decoders.step_shapes(decoder, held, ends, names, source.dims)
+            declared = {name: ends[name].shape for name in self._inputs}
+            sizes = decoders.head_sizes(graph, names, lambda: self._infer(declared)) | source.dims
+            step = decoders.step_shapes(decoder, held, ends, names, sizes)
         probe = Probe(replace(source, input_shapes=step) if step else source, inputs, ends, names)
         tensors = self._infer(probe.declared)
         operators = read_operators(self._model)
