@@ -22,6 +22,7 @@ from partitioner.runtime.arrays import Feeds, save_arrays
 from partitioner.runtime.engines import engine_class
 from partitioner.runtime.feeding import Feeder, Request, count_rows
 from partitioner.runtime.pipeline import Pipeline, feeder_of
+from partitioner.runtime.state import Carried, without_state
 
 _MOST_TIMED_CALLS, _TIMING_SECONDS = 20, 1.0
 
@@ -59,7 +60,7 @@ class Question:
     out: Path
 
     def opened(self, feeder: Feeder, progress: Progress) -> AbstractContextManager[Request]:
-        classes = self.manifest["outputs"][0].get("classes", ())
+        classes = without_state(self.manifest, "outputs")[0].get("classes", ())
         return opened_request(self.given, feeder, classes, progress, self.limit)
 
 
@@ -94,30 +95,31 @@ def _answers(
     progress: Progress, question: Question, request: Request, run: Callable[[Feeds], Feeds]
 ) -> Answers:
     ports, count, done = question.manifest["outputs"], len(request.names), 0
+    state, first = Carried(question.manifest), without_state(question.manifest, "outputs")[0]
 
     def outputs(feeds: Feeds) -> Feeds:
         nonlocal done
         progress.check()
         progress.update(done / max(1, count), f"Answering {count:,} samples")
         done += request.batch_size or count
-        values = run(feeds)
-        return {port["name"]: values[port["id"]] for port in ports}
+        values = state.call(run, feeds)
+        return {port["name"]: values[port["id"]] for port in ports if port["id"] in values}
 
     results = answer(request, outputs, ports)
     save_arrays(question.out, results)
-    ranking = rank_classes(ports[0], results[ports[0]["name"]], request, question.top)
+    ranking = rank_classes(first, results[first["name"]], request, question.top)
     answers = Answers()
     if ranking:
         answers["predictions"] = [
             [{"label": label, "score": score} for label, score in best] for best in ranking
         ]
-    if (right := accuracy(ports[0], ranking, request.labels)) is not None:
+    if (right := accuracy(first, ranking, request.labels)) is not None:
         answers["accuracy"] = right
     return answers
 
 
 def _time_stages(pipeline: Pipeline, feeds: Feeds) -> list[StageTime]:
-    stages, values = pipeline.manifest["stages"], dict(feeds)
+    stages, values = pipeline.manifest["stages"], feeds | pipeline.state.missing_from(feeds)
     laps: list[list[float]] = [[] for _ in stages]
     end = time.monotonic() + _TIMING_SECONDS
     while len(laps[0]) < 2 or (len(laps[0]) <= _MOST_TIMED_CALLS and time.monotonic() < end):
@@ -126,7 +128,7 @@ def _time_stages(pipeline: Pipeline, feeds: Feeds) -> list[StageTime]:
             with blaming(index, stage["target"]):
                 pipeline.run_stage(index, values)
             laps[index].append(time.perf_counter() - started)
-    size = count_rows(pipeline.manifest["inputs"], feeds)
+    size = count_rows(without_state(pipeline.manifest, "inputs"), values)
     return [
         {
             "target": stage["target"],

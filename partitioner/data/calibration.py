@@ -18,10 +18,12 @@ from partitioner.data.file import Data, DataFile
 from partitioner.data.npz import is_for_training
 from partitioner.data.preparation import Preparation
 from partitioner.data.reading import holds_arrays, needs_of, read_data
+from partitioner.data.state import with_zero_state
 from partitioner.data.table import bad_data
 from partitioner.execution.bundle.accuracy import Exam
 from partitioner.graph.fitting import describe_inputs
 from partitioner.graph.graph import Graph
+from partitioner.graph.state import without_state
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
 from partitioner.runtime.feeding import Request
@@ -58,7 +60,7 @@ def read_first_sample(data: Data, graph: Graph, progress: Progress) -> Feeds:
     """To size a model by. A picture keeps its own size."""
     with _scratch() as folder:
         binding = _bind(data, graph, _Quiet(progress), 1, folder, own_size=True)
-        return _inputs(folder, binding.training, np.zeros(graph.fixed_batch or 1, int))
+        return _inputs(graph, folder, binding.training, np.zeros(graph.fixed_batch or 1, int))
 
 
 def read_samples(data: Data, graph: Graph, progress: Progress) -> tuple[Feeds, bool]:
@@ -69,7 +71,7 @@ def read_samples(data: Data, graph: Graph, progress: Progress) -> tuple[Feeds, b
         rows = np.sort(epoch_order(binding.training, True, 0, 0)[:count])
         # A model with a fixed batch needs it full.
         rows = np.resize(rows, graph.fixed_batch or len(rows))
-        return _inputs(folder, binding.training, rows), bool(binding.training.labels)
+        return _inputs(graph, folder, binding.training, rows), bool(binding.training.labels)
 
 
 def read_calibration(data: Data, graph: Graph, progress: Progress) -> Calibration:
@@ -86,8 +88,8 @@ def read_calibration(data: Data, graph: Graph, progress: Progress) -> Calibratio
                 f"The model fixes its batch, so it is calibrated on {plural(batch, 'sample')} only."
             )
         return Calibration(
-            _inputs(folder, binding.training, first),
-            _inputs(folder, part, rows),
+            _inputs(graph, folder, binding.training, first),
+            _inputs(graph, folder, part, rows),
             _labels(folder, part, rows),
         )
 
@@ -105,7 +107,7 @@ def read_exam(
         rows, basis = epoch_order(part, True, 0, 0), "samples that training may have seen"
     rows = np.sort(rows[:_JUDGED_ROWS])
     size = graph.fixed_batch or min(_EXAM_BATCH, affordable_rows(graph))
-    take = partial(_taken, folder, part, rows)
+    take = partial(_taken, graph, folder, part, rows)
     request = Request([""] * len(rows), take, size, graph.fixed_batch is not None)
     return Exam(request, _labels(folder, part, rows), basis)
 
@@ -145,6 +147,7 @@ def _bind(
     folder: Path,
     own_size: bool = False,
 ) -> Binding:
+    graph = without_state(graph)
     needs = replace(needs_of(graph, labels=False), most_images=most_images)
     if own_size and (layout := picture_layout(describe_inputs(graph)[0])):
         needs = replace(needs, image_shape=(*(layout.size or (0, 0)), layout.channels))
@@ -161,13 +164,14 @@ def affordable_rows(graph: Graph) -> int:
     return max(2, int(_MOST_BATCH_BYTES / max(1, row_bytes)))
 
 
-def _inputs(folder: Path, part: Part, rows: Any) -> Feeds:
+def _inputs(graph: Graph, folder: Path, part: Part, rows: Any) -> Feeds:
     reader = Reader(folder, 0)
-    return {key: reader.read(feed, rows, None) for key, feed in part.inputs.items()}
+    feeds = {key: reader.read(feed, rows, None) for key, feed in part.inputs.items()}
+    return with_zero_state(graph, feeds)
 
 
-def _taken(folder: Path, part: Part, rows: Any, numbers: Sequence[int]) -> Feeds:
-    return _inputs(folder, part, rows[list(numbers)])
+def _taken(graph: Graph, folder: Path, part: Part, rows: Any, numbers: Sequence[int]) -> Feeds:
+    return _inputs(graph, folder, part, rows[list(numbers)])
 
 
 def _labels(folder: Path, part: Part, rows: Any) -> Any:

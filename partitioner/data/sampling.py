@@ -22,6 +22,7 @@ from partitioner.data.calibration import (
 )
 from partitioner.data.file import DataFile, with_options
 from partitioner.data.reading import existing, holds_picture
+from partitioner.data.state import given_feeds, with_zero_state
 from partitioner.data.table import bad_data
 from partitioner.data.texts import read_texts
 from partitioner.errors import StagecutError
@@ -33,6 +34,7 @@ from partitioner.graph.dimensions import open_axes
 from partitioner.graph.examples import with_batch
 from partitioner.graph.fitting import class_count, describe_inputs
 from partitioner.graph.graph import Graph
+from partitioner.graph.state import without_state
 from partitioner.graph.stored import SampleFacts
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds, as_dtype, storable
@@ -63,8 +65,9 @@ def with_samples(model: Model, given: Any, progress: Progress, probed: bool = Fa
         return model
     if isinstance(path := getattr(given, "path", given), str) and path == SYNTHETIC:
         return replace(model, graph=replace(model.graph, samples=None), samples=None)
-    if texts := _texts_among(given, model):
-        feeds, labelled = _tokenized(model, texts, progress), False
+    bare = replace(model, graph=without_state(model.graph))
+    if texts := _texts_among(given, bare):
+        feeds, labelled = _tokenized(bare, texts, progress), False
     elif is_data_set(given):
         if model.graph.shapes_needed or _takes_any_size(model):
             first = read_first_sample(given, model.graph, progress)
@@ -72,9 +75,12 @@ def with_samples(model: Model, given: Any, progress: Progress, probed: bool = Fa
                 model = _sized_by(model, first, progress)
         feeds, labelled = read_samples(given, model.graph, progress)
     else:
-        feeds = samples.as_feeds(describe_inputs(model.graph), given, progress)
+        feeds = given_feeds(model.graph, given, progress)
+        probed = probed and len(feeds) == len(model.graph.inputs)
+        feeds = with_zero_state(model.graph, feeds)
         samples.require_samples(model.graph, feeds)
         labelled = _labels_beside(given, model.graph, feeds) is not None
+    feeds = with_zero_state(model.graph, feeds)
     ports, digest = describe_inputs(model.graph), _digest(feeds)
     count = count_rows(ports, feeds)
     is_whole = are_arrays(given) or model.graph.fixed_batch

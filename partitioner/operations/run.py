@@ -40,6 +40,7 @@ def run(spec: Spec) -> Result:
 
     `inputs` are arrays, a list of texts, or the path of a picture, a folder of pictures, a table,
     a text file or an .npz file. `predict` gives the classes by name.
+    State that they leave out starts at zero, is carried through their rows, and is no output.
     """
     folder, progress = Path(spec.bundle).absolute(), spec.progress or Progress()
     manifest = read_manifest(folder)

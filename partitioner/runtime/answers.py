@@ -79,7 +79,7 @@ def class_scores(port: Mapping[str, Any], output: Any, count: int) -> Any:
 
 def rank_classes(port: Mapping[str, Any], output: Any, request: Request, top: int) -> Ranking:
     """Empty unless it is a classifier. Classes without names go by number, but not for arrays."""
-    is_classifier = "classes" in port or ("scores" in port and request.batch_size is not None)
+    is_classifier = "classes" in port or ("scores" in port and not request.are_arrays)
     scores = class_scores(port, output, len(request.names)) if is_classifier else None
     if scores is None:
         return []

@@ -75,7 +75,7 @@ def count_rows(ports: Ports, feeds: Feeds) -> int:
 class Request:
     """Samples to answer. `take` gives the inputs of some, by their numbers.
 
-    `batch_size` is None for arrays, which are fed whole. `labels` are the right answers, as far as
+    `batch_size` is None for arrays that are fed whole. `labels` are the right answers, as far as
     the samples say.
     """
 
@@ -84,6 +84,7 @@ class Request:
     batch_size: int | None = None
     must_fill: bool = False
     labels: Sequence[str] = ()
+    are_arrays: bool = False
 
     def batches(self) -> Iterator[tuple[Feeds, int, int]]:
         """Each with its size, and how many of its rows count. Others were added to fill it."""
@@ -114,7 +115,7 @@ class Feeder:
         for note in input_notes(self.ports, arrays):
             self.note(note)
         names = [f"sample {n + 1}" for n in range(count_rows(self.ports, feeds))]
-        return Request(names, lambda _: feeds)
+        return Request(names, lambda _: feeds, are_arrays=True)
 
     def pictures(self, files: Files) -> Request:
         """A picture's label is the name of its folder."""

@@ -9,6 +9,7 @@ from .arrays import Feeds, as_dtype
 from .feeding import Feeder
 from .inputs import match_inputs
 from .state import Carried, ports_given
+from .streams import feeder_for
 
 
 class Pipeline:
@@ -59,10 +60,8 @@ class Pipeline:
 
 
 def feeder_of(folder: Path, manifest: Mapping[str, Any], note: Callable[[str], None]) -> Feeder:
-    if "tokenizer" not in manifest:
-        return Feeder(manifest["inputs"], note)
-    text = (folder / manifest["tokenizer"]["file"]).read_text("utf-8")
-    return Feeder(manifest["inputs"], note, text, manifest["tokenizer"]["max_length"])
+    file = folder / manifest["tokenizer"]["file"] if "tokenizer" in manifest else None
+    return feeder_for(manifest, note, file.read_text("utf-8") if file else None)
 
 
 def call_stage(

@@ -1,11 +1,12 @@
 """State that a bundle keeps between calls, such as that of a model which hears a stream."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .arrays import Feeds
+from .generation.steps import Row, model_inputs
 
 _Entry = Mapping[str, Any]
 
@@ -16,13 +17,27 @@ def without_state(manifest: _Entry, side: str) -> list[Any]:
     return [port for port in manifest[side] if port["id"] not in state]
 
 
+def tokens_port(manifest: _Entry) -> _Entry:
+    roles = manifest["generation"]["inputs"]
+    return next(port for port in manifest["inputs"] if roles.get(port["id"]) == "tokens")
+
+
 def ports_given(manifest: _Entry, arrays: Any) -> Sequence[_Entry]:
-    """A caller either feeds all of the state, or leaves it to the stages."""
+    """A caller either feeds all of the state, or leaves it to the stages.
+
+    A language model then needs nothing but its tokens.
+    """
     ports, free = manifest["inputs"], without_state(manifest, "inputs")
     names = ["arr_0"] if isinstance(arrays, np.ndarray) else list(arrays)
     has_state = any(port["name"] in names for port in ports if port not in free)
     is_named = all(port["name"] in names for port in free)
-    return ports if has_state or (len(names) >= len(ports) and not is_named) else free
+    if has_state or (len(names) >= len(ports) and not is_named):
+        return list(ports)
+    if "generation" not in manifest:
+        return free
+    if (tokens := tokens_port(manifest))["name"] in names:
+        return [port for port in free if port["name"] in names]
+    return [tokens] if len(names) == 1 else free
 
 
 def zeros(entry: _Entry, dtype: str, rows: int, length: int = 0) -> Any:
@@ -40,6 +55,13 @@ class Carried:
     def reset(self) -> None:
         self._kept = {}
 
+    def call(self, run: Callable[[Feeds], Feeds], feeds: Feeds) -> Feeds:
+        """`run` takes all the inputs and gives all the outputs, by id."""
+        kept = self.missing_from(feeds)
+        values = run({**feeds, **kept})
+        self.take(values, kept)
+        return values
+
     def missing_from(self, feeds: Feeds) -> Feeds:
         rows, found = self._rows(feeds), {}
         for entry in self._entries:
@@ -55,6 +77,22 @@ class Carried:
                     f"The state '{key}' is that of a batch of {found[key].shape[axis]}, not "
                     f"{rows}. Keep the batch size, or reset the state."
                 )
+        if found and "generation" in self._manifest:
+            found |= {k: value for k, value in self._for_prompt(feeds).items() if k not in feeds}
+        return found
+
+    def _for_prompt(self, feeds: Feeds) -> Feeds:
+        """What goes with these tokens, when nothing came before them."""
+        generation, tokens = self._manifest["generation"], feeds[tokens_port(self._manifest)["id"]]
+        length, most = tokens.shape[1], generation["most_context"]
+        if not tokens.size or (most and length > most):
+            limit = f"from 1 to {most:,}" if most else "1 or more"
+            raise ValueError(f"The model takes {limit} tokens, not {length:,}. Give so many.")
+        found = model_inputs(self._manifest, [Row(0, 0, row) for row in tokens.tolist()])
+        keys = {role: key for key, role in generation["inputs"].items()}
+        if "positions" in keys and keys.get("mask") in feeds:
+            positions = np.maximum(feeds[keys["mask"]].cumsum(axis=1) - 1, 0)
+            found[keys["positions"]] = positions.astype(found[keys["positions"]].dtype)
         return found
 
     def take(self, values: Feeds, inputs: Collection[str]) -> None:

@@ -58,6 +58,18 @@ def tokenize(
     return feeds
 
 
+def tokenize_prompts(tokenizer: str, texts: Sequence[str], note: Callable[[str], None]) -> Any:
+    """Padded at their ends, which no earlier position of a decoder sees."""
+    encoder = Tokenizer.from_str(tokenizer)
+    encoder.no_padding()
+    encoder.no_truncation()
+    tokens = [each.ids for each in encoder.encode_batch(list(texts))]
+    lengths = [len(each) for each in tokens]
+    if len(set(lengths)) > 1:
+        note(f"The texts have {min(lengths)} to {max(lengths)} tokens, and are padded at the end.")
+    return np.array([np.pad(each, (0, max(lengths) - len(each))) for each in tokens])
+
+
 def _fixed_length(port: Mapping[str, Any]) -> int | None:
     size: int | None = port["shape"][0 if port.get("batch_axis") == 1 else 1]
     return size
