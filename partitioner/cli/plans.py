@@ -9,7 +9,8 @@ from partitioner.cli.options import options_of, take
 from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
 from partitioner.operations import autosplit, offload
-from partitioner.plan.plan import Plan, PlanDict
+from partitioner.plan.cuts import groups_from_cuts
+from partitioner.plan.plan import Plan, PlanDict, Stage
 from partitioner.plan.summary import Estimate, Obstacle, summarise_plan
 from partitioner.progress import Progress
 from partitioner.spec import Flag, Options, Spec, Writes, option
@@ -36,17 +37,24 @@ class PlanChoice(Spec):
         if self.ways > 1:
             raise StagecutError("invalid_plan", "Give only one of --plan, --cut and --stages.")
         if self.plan_file is not None:
-            plan = Plan.load(self.plan_file).with_targets(model, self.targets).checked(model)
+            plan = self._checked(Plan.load(self.plan_file), model, progress)
         elif self.stages is not None:
             with progress.span(0, 0):
                 plan = partitioner.auto_split(
                     model, self.stages, self.targets, seconds=3, progress=progress, **purpose
                 ).plan
         elif self.cuts:
-            plan = Plan.from_cuts(model, self.cuts, self.targets)
+            stages = (Stage(tuple(nodes)) for nodes in groups_from_cuts(model.graph, self.cuts))
+            plan = self._checked(Plan(tuple(stages)), model, progress)
         else:
             plan = Plan.from_markers(model, self.targets)
         return plan.with_half_transfer(self.half_transfer)
+
+    def _checked(self, given: Plan, model: Model, progress: Progress) -> Plan:
+        plan = given.with_targets(model, self.targets).checked(model)
+        if note := plan.moved_note(model.graph, given):
+            progress.notice(note)
+        return plan
 
 
 class PlanFile(PlanChoice):
