@@ -58,6 +58,9 @@ class Context:
             dims=options.get("dims", {}),
             notes=(f"From the Hub, as hf:{record.hub}", *record.hub_notes) if record.hub else (),
             keeps_node_names=_keeps_node_names(record),
+            state=options.get("state", {}),
+            # A graph from before caches were state stays as it is, until it is imported again.
+            finds_caches=self.job.kind == "import" or bool(record.graph.state),
         )
         return unpacked(source, self.progress, self.folder)
 

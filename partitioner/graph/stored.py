@@ -129,6 +129,8 @@ class ReadFacts(TypedDict):
     flops: int
     runnable: bool
     shapes_needed: list[str]
+    states: NotRequired[int]
+    generates: NotRequired[bool]
 
 
 class UnreadFacts(TypedDict):

@@ -37,6 +37,7 @@ class ModelOptions(TypedDict, total=False):
 
     input_shapes: dict[str, list[int]]
     dims: dict[str, int]
+    state: dict[str, str]
     inputs: Annotated[int | str | None, Field(title="Samples")]
     classes: list[str]
     columns: list[str]
@@ -132,6 +133,7 @@ class ImportOptions(StrictSerializer):
     weights = serializers.FileField(required=False, help_text="Weights for an architecture JSON.")
     input_shapes = serializers.JSONField(required=False, help_text='{"NAME": [1, 32, 32, 3]}')
     dims = serializers.JSONField(required=False, help_text='{"sequence": 128}')
+    state = serializers.JSONField(required=False, help_text='{"INPUT": "OUTPUT"}')
     inputs = SamplesField(
         queryset=Dataset.objects.all(),
         required=False,
@@ -158,6 +160,9 @@ class ImportOptions(StrictSerializer):
     def validate_dims(self, dims: Any) -> Any:
         size = serializers.IntegerField(min_value=0, max_value=2**31)
         return serializers.DictField(child=size).run_validation(dims)
+
+    def validate_state(self, pairs: Any) -> Any:
+        return serializers.DictField(child=_name()).run_validation(pairs)
 
     def validate_inputs(self, data: Any) -> Any:
         return getattr(data, "pk", data)

@@ -20,6 +20,7 @@ from partitioner.graph.guesses import settled_shapes
 from partitioner.graph.stored import ImportResult, ReadFacts
 from partitioner.operations import load
 from partitioner.plan.plan import Plan
+from partitioner.plan.transfer import around_state
 from partitioner.spec import Options
 from webapp import storage
 from webapp.jobs import submitting
@@ -69,7 +70,14 @@ def run(context: Context) -> Outcome:
     if weights := context.job.new_weights:
         fields |= {"weights": weights, "size": storage.size_of(record.file, weights)}
 
+    for _, _, note in _moved_plans(record, graph):
+        progress.notice(note)
+
     def publish() -> None:
+        for saved, moved, _ in _moved_plans(record, graph):
+            SavedPlan.objects.filter(pk=saved.pk, revision=saved.revision).update(
+                document=moved.to_dict(), revision=saved.revision + 1
+            )
         if Model.objects.filter(pk=record.pk).update(**fields) and not record.plans.exists():
             name = "Marked splits" if len(plan.stages) > 1 else "Plan 1"
             SavedPlan.objects.create(
@@ -82,6 +90,21 @@ def run(context: Context) -> Outcome:
 
     result: ImportResult = {**_facts(graph), "model": record.pk, "repairs": list(graph.repairs)}
     return Outcome(result, on_success=publish)
+
+
+def _moved_plans(record: Model, graph: Graph) -> Iterator[tuple[SavedPlan, Plan, str]]:
+    """The model's plans that part what has now become state, each as it must be, and why."""
+    for saved in record.plans.all() if graph.state else ():
+        try:
+            given = Plan.from_dict(saved.document)
+            moved = around_state(given, graph)
+        except StagecutError:
+            continue  # it has another fault, which its own use will name
+        if len(moved.stages) < len(given.stages):
+            reason = "A stage that only worked on a cache or state has joined the one before."
+            yield saved, moved, f"In the plan '{saved.name}': {reason}"
+        elif note := moved.moved_note(graph, given):
+            yield saved, moved, f"In the plan '{saved.name}': {note}"
 
 
 @contextmanager
@@ -143,4 +166,6 @@ def _facts(graph: Graph) -> ReadFacts:
         "flops": graph.flops,
         "runnable": not graph.blockers,
         "shapes_needed": graph.shapes_needed,
+        "states": len(graph.state),
+        "generates": graph.decoder is not None,
     }
