@@ -4,7 +4,6 @@ import json
 import re
 import zipfile
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -54,9 +53,9 @@ def describe(found: Found, model: OpenModel) -> Described:
     files["metadata"] = found.path
     processing, tokenizer, notes = Processing(), None, []
     on_generation = generation_files.READERS if graph.decoder else ()
-    first = [(name, partial(_read_generation, read)) for name, read in on_generation]
+    steps = [(name, _of_generation(read)) for name, read in on_generation]
     generation = GenerationSettings()
-    for name, reader in (*first, *readers.items()):
+    for name, reader in steps + list(readers.items()):
         if name not in files:
             continue
         try:
@@ -121,8 +120,8 @@ def _json(path: Path) -> Any:
     return json.loads(_content(path))
 
 
-def _read_generation(read: Callable[[bytes], GenerationSettings], path: Path) -> Described:
-    return Described({"generation": read(_content(path))})
+def _of_generation(read: Callable[[bytes], GenerationSettings]) -> Callable[[Path], Described]:
+    return lambda path: Described({"generation": read(_content(path))})
 
 
 def _read_processing(path: Path) -> Processing:

@@ -103,13 +103,18 @@ class _Tables:
         if kind not in self._made:
             waves = self._rotary(torch.zeros(1), torch.arange(self._context)[None], *kind)
             names = (".".join(("rotary_emb", *kind, wave)) for wave in ("cos", "sin"))
-            self._made[kind] = list(map(self._stored, names, waves))
+            self._made[kind] = list(map(self._table, names, waves))
         return self._made[kind]
 
-    def _stored(self, name: str, wave: Any) -> ir.Value:
+    def _table(self, name: str, wave: Any) -> ir.Value:
         """transformers has each angle twice: in two halves, or side by side."""
         first, second = wave[0].chunk(2, dim=-1)
-        table = ir.tensor((first if first.equal(second) else wave[0, :, ::2]).contiguous().numpy())
-        value = ir.val(name, table.dtype, table.shape, const_value=table)
-        self._graph.register_initializer(value)
-        return value
+        table = first if first.equal(second) else wave[0, :, ::2]
+        return stored(self._graph, name, table.contiguous().numpy())
+
+
+def stored(graph: ir.Graph, name: str, array: Any) -> ir.Value:
+    tensor = ir.tensor(array)
+    value = ir.val(name, tensor.dtype, array.shape, const_value=tensor)
+    graph.register_initializer(value)
+    return value

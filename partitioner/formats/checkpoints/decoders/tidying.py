@@ -6,7 +6,7 @@ import onnx_ir as ir
 import onnx_shape_inference
 from onnx_ir.passes import common
 
-from partitioner.formats.checkpoints.decoders.building import FUSED
+from partitioner.formats.checkpoints.decoders.building import FUSED, stored
 from partitioner.formats.onnx.module_names import MOBIUS_SCOPES, mobius_module
 from partitioner.graph.naming import NamePool
 
@@ -28,7 +28,7 @@ def tidy(model: ir.Model) -> None:
     for name in _SKIPS:  # ONNX Runtime has kernels for these
         model.functions.pop(("com.microsoft", name, ""), None)
     common.RemoveUnusedNodesPass()(model)
-    common.RemoveUnusedFunctionsPass()(model)
+    common.RemoveUnusedFunctionsPass()(model)  # type: ignore[no-untyped-call]
     _group_lengths(graph)
     _group_projections(graph)
     _name_weights(graph)
@@ -39,14 +39,11 @@ def tidy(model: ir.Model) -> None:
 def _fold_offsets(graph: ir.Graph) -> None:
     """Gemma adds 1 to the weight of each normalisation."""
     for node in list(graph):
-        stored = [value.const_value for value in node.inputs if value and value.is_initializer()]
-        if node.op_type == "Add" and len(stored) == 2:
-            first, second = (tensor.numpy() for tensor in stored if tensor is not None)
-            total = ir.tensor(first + second)
-            name = f"{_module(node)}.scale"
-            value = ir.val(name, total.dtype, total.shape, const_value=total)
-            graph.register_initializer(value)
-            node.outputs[0].replace_all_uses_with(value)
+        tensors = [value.const_value for value in node.inputs if value and value.is_initializer()]
+        if node.op_type == "Add" and len(tensors) == 2:
+            first, second = (tensor.numpy() for tensor in tensors if tensor is not None)
+            total = stored(graph, f"{_module(node)}.scale", first + second)
+            node.outputs[0].replace_all_uses_with(total)
 
 
 def _module(node: ir.Node) -> str:
