@@ -10,14 +10,12 @@ import sys
 import tempfile
 import threading
 import time
-import traceback
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from partitioner.errors import StagecutError, is_disk_full, is_out_of_memory, summarise
-from partitioner.execution.processes import clock, request
+from partitioner.execution.processes import clock, failures, request
 from partitioner.formats import gpu
 from partitioner.progress import Progress
 from partitioner.runtime.framing import PeerGoneError, send_json
@@ -54,16 +52,8 @@ def serve_request(link: socket.socket, parent: int) -> None:
         progress.emit("result", {"value": task.run(progress)})
     except PeerGoneError:
         progress.emit("abandoned", {})
-    except StagecutError as error:
-        progress.emit("error", error.to_dict())
     except Exception as error:
-        code = "process_failed"
-        if is_out_of_memory(error):
-            code = "out_of_memory"
-        elif is_disk_full(error):
-            code = "disk_full"
-        trace = traceback.format_exc(-20)
-        progress.emit("crash", {"code": code, "cause": summarise(error), "trace": trace})
+        progress.emit(*failures.as_event(error))
 
 
 def _die_with(parent: int) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from partitioner.errors import StagecutError
-from partitioner.execution.processes import launcher, request
+from partitioner.execution.processes import failures, launcher, request
 from partitioner.execution.processes.handle import Child
 from partitioner.execution.processes.task import R, Task
 from partitioner.execution.processes.watchdog import Watchdog
@@ -17,11 +17,6 @@ from partitioner.progress import Progress
 from partitioner.runtime.framing import take_json
 
 _POLL_SECONDS = 0.1
-_REMEDIES = {
-    "out_of_memory": "It needed more memory than it may use. Check the model's sizes, or use "
-    "smaller batches or more stages.",
-    "disk_full": "Free some disk space and try again.",
-}
 
 
 class Children:
@@ -115,12 +110,8 @@ class Children:
             raise child.death()
         child.unread += received
         for kind, data in take_json(child.unread):
-            if kind == "error":
-                raise StagecutError(data["code"], data["detail"], data["data"])
-            if kind == "crash":
-                remedy = _REMEDIES.get(data["code"], "")
-                detail = f"{child.label} failed: {data['cause']} {remedy}".strip()
-                raise StagecutError(data["code"], detail, {"trace": data["trace"]})
+            if kind in failures.KINDS:
+                raise failures.as_error(child.label, kind, data)
             if kind == "abandoned":
                 child.abandoned = child.answered = True
             elif kind == "result":
