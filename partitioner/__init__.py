@@ -11,11 +11,15 @@ from partitioner import targets as _declares_the_runtimes  # noqa: F401
 from partitioner.data.file import DataFile
 from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
+from partitioner.operations import generate as _generate
 from partitioner.operations import load as _load
+from partitioner.operations import open_bundle as _open_bundle
 from partitioner.operations import predict as _predict
 from partitioner.operations import run as _run
 from partitioner.operations.autosplit import Proposal
 from partitioner.operations.base import as_function
+from partitioner.operations.open_bundle import OpenBundle
+from partitioner.operations.replies import Reply
 from partitioner.plan.plan import Plan, Stage
 from partitioner.plan.target import CustomTarget
 
@@ -25,6 +29,8 @@ if TYPE_CHECKING:
 load = as_function("load", _load.Spec, _load.run)
 run = as_function("run", _run.Spec, _run.run)
 predict = as_function("predict", _predict.Spec, _predict.run)
+generate = as_function("generate", _generate.Spec, _generate.run)
+open_bundle = as_function("open_bundle", _open_bundle.Spec, _open_bundle.run)
 split = as_function("split", operations.split.Spec, operations.split.run)
 benchmark = as_function("benchmark", operations.benchmark.Spec, operations.benchmark.run)
 train = as_function("train", operations.train.Spec, operations.train.run)
@@ -38,16 +44,20 @@ __all__ = [
     "CustomTarget",
     "DataFile",
     "Model",
+    "OpenBundle",
     "Plan",
     "Proposal",
+    "Reply",
     "SplitLayer",
     "Stage",
     "StagecutError",
     "auto_split",
     "benchmark",
     "federate",
+    "generate",
     "load",
     "offload",
+    "open_bundle",
     "predict",
     "profile",
     "run",

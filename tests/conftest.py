@@ -31,6 +31,14 @@ def zoo():
 
 
 @pytest.fixture(scope="session")
+def talker(tmp_path_factory):
+    """The folders of a tiny language model and of its bundle."""
+    from tests.support.talking import split_decoder
+
+    return split_decoder(tmp_path_factory.mktemp("talker"), context=8192)
+
+
+@pytest.fixture(scope="session")
 def site(tmp_path_factory):
     """A real server and worker, shared by all tests. Each test makes its own objects."""
     with make_site(tmp_path_factory.mktemp("site")) as running:

@@ -13,13 +13,13 @@ from partitioner.cli.options import with_flags
 from partitioner.cli.outputs import check_outputs
 from partitioner.cli.text import show
 from partitioner.errors import StagecutError, disk_full, is_disk_full
-from partitioner.operations import JOBS, load, predict
+from partitioner.operations import JOBS, generate, load, predict
 from partitioner.progress import Progress
 from partitioner.runtime import answers
 from partitioner.spec import Options, Spec
 
 _SPECS: list[type[Spec]] = [load.Spec, *(operation.Spec for operation in JOBS.values())]
-_SPECS.append(predict.Spec)
+_SPECS += [predict.Spec, generate.Spec]
 # These say that the work went wrong. Any other failure says that the request did.
 _FAILURES = (
     "verification_failed",
@@ -75,14 +75,14 @@ def make_command(
     parameters: list[click.Parameter],
     work: Callable[[Options, Progress], Any],
 ) -> click.Command:
-    """A command that has `--json` and a progress bar, and prints what `work` returns."""
+    """A command that has `--json` and a progress bar, and prints what `work` returns, if any."""
 
     def run(as_json: bool, **values: Any) -> None:
         # Unwinding ends the children and removes what is half written.
         for ending in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(ending) is not signal.SIG_IGN:  # as under nohup
                 signal.signal(ending, lambda number, _: sys.exit(128 + number))
-        progress = ConsoleProgress()
+        progress, result = ConsoleProgress(), None
         try:
             with progress.bar:
                 check_outputs(spec, values)
@@ -91,7 +91,7 @@ def make_command(
             fail(error, as_json)
         except OSError as error:
             fail(_explain(error), as_json)
-        else:
+        if result is not None:
             click.echo(json.dumps(result) if as_json else printable(show(name, result)))
 
     json_flag = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")

@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ def type_name(array: Any) -> str:
     return str(array.dtype.str if array.dtype.kind in "SU" else array.dtype.name)
 
 
-def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+def save_arrays(path: Path | IO[bytes], arrays: Mapping[str, Any]) -> None:
     """Like numpy.savez, for any names and without pickling."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():

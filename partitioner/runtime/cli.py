@@ -3,6 +3,7 @@
 import argparse
 import csv
 import io
+import json
 import sys
 import zipfile
 from functools import partial
@@ -12,8 +13,10 @@ from .answers import DEFAULT_TOP, accuracy, answer, printable, rank_classes, ran
 from .arrays import save_arrays
 from .engines import engine_class
 from .files import written_aside
+from .generation import cli as generation
 from .pipeline import Pipeline, feeder_of
 from .sources import read_request
+from .state import without_state
 
 _MISTAKES = (
     OSError,
@@ -26,14 +29,15 @@ _MISTAKES = (
 )
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(generates: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description="Run the stages in this folder.")
-    parser.add_argument(
-        "inputs", type=Path, help="arrays in an .npz file, a picture, a folder of them, CSV or text"
-    )
+    kinds = "arrays in an .npz file, a picture, a folder of them, CSV or text"
+    parser.add_argument("inputs", type=Path, nargs="?", help=kinds)
     parser.add_argument("outputs", type=Path, nargs="?", help="the .npz file to write")
     parser.add_argument("--top", type=int, default=DEFAULT_TOP, help="how many classes to print")
     parser.add_argument("--import", dest="modules", action="append", default=[], metavar="MODULE")
+    if generates:
+        generation.add_options(parser)
     return parser
 
 
@@ -44,12 +48,29 @@ def _note(note: str) -> None:
 def main(script: Path) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a name's letters
-    parser = _parser()
+    generates = "generation" in json.loads(script.with_name("manifest.json").read_bytes())
+    parser = _parser(generates)
+    if not generates and any(word.startswith("--prompt") for word in sys.argv):
+        parser.error("This is no language model with caches, so it takes inputs and no prompt.")
     arguments = parser.parse_intermixed_args()
+    if arguments.inputs and generates and (arguments.prompt is not None or arguments.prompt_file):
+        parser.error("Give either inputs or a prompt. Put a prompt of several words in quotes.")
+    if arguments.inputs:
+        _answer(script, parser, arguments)
+    elif generates:
+        try:
+            generation.talk(script.parent, arguments)
+        except _MISTAKES as error:
+            parser.exit(2, f"Error: {printable(str(error))}\n")
+    else:
+        parser.error("the following arguments are required: inputs")
+
+
+def _answer(script: Path, parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
     if arguments.top < 1:
         parser.error("--top must be 1 or more.")
     pipeline = Pipeline(script.parent, partial(engine_class, modules=arguments.modules))
-    out, port = arguments.outputs, pipeline.manifest["outputs"][0]
+    out, port = arguments.outputs, without_state(pipeline.manifest, "outputs")[0]
     try:
         read = [arguments.inputs, script, *pipeline.files, *Path(__file__).parent.rglob("*.py")]
         read += [Path(module) for module in arguments.modules if module.endswith(".py")]

@@ -3,6 +3,7 @@
     pip install -r requirements.txt
     python run.py INPUTS.npz outputs.npz
     python run.py PICTURE|FOLDER|CSV|TXT [outputs.npz] [--top N]
+    python run.py --prompt TEXT    (a language model; without a prompt, it chats)
 
 To run a stage on another machine, take its file and stagecut_runtime/, which has its engine class.
 manifest.json lists the tensors that each stage takes and gives, in order.

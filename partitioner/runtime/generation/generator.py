@@ -51,7 +51,10 @@ class Generator:
         planned = streams or generation["streams"]
         self.streams = planned or _USUAL_STREAMS
         self._tokenizer = _read_tokenizer(folder, manifest)
-        ring = ring or _ring_here(folder, manifest, self.context, self.streams, planned or 1)
+        self.engines: list[Any] = []
+        if ring is None:
+            ring, stages = _ring_here(folder, manifest, self.context, self.streams, planned or 1)
+            self.engines = [stage.engine for stage in stages]
         self._scheduler = Scheduler(ring, manifest, self.context, self.streams)
         source = generation.get("chat_template")
         self._template = ChatTemplate(source, generation["special_tokens"]) if source else None
@@ -110,6 +113,7 @@ class Generator:
 
     def close(self) -> None:
         self._scheduler.close()
+        self.engines = []
         if self._template:
             self._template.close()
 
@@ -118,6 +122,15 @@ class Generator:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def with_system(prompt: Prompt, system: str | None) -> Prompt:
+    if not system:
+        return prompt
+    given: Any = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    if not all(isinstance(each, Mapping) and each.get("role") != "system" for each in given[:1]):
+        raise ValueError("A system message cannot go before token ids or another. Leave it out.")
+    return [{"role": "system", "content": system}, *given]
 
 
 def _context(generation: Mapping[str, Any], wanted: int | None) -> int:
@@ -140,13 +153,14 @@ def _read_tokenizer(folder: Path, manifest: Mapping[str, Any]) -> Any:
 
 def _ring_here(
     folder: Path, manifest: Mapping[str, Any], context: int, streams: int, at_once: int
-) -> Ring:
+) -> tuple[Ring, list[Stage]]:
     count = len(manifest["stages"])
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     lanes = min(at_once, count, cores or 1)
     threads = (cores or 1) // lanes
     stages = [Stage.load(folder, manifest, n, context, streams, threads) for n in range(count)]
-    return InTurn(stages) if lanes == 1 else Overlapping(stages, manifest["generation"], lanes)
+    ring = InTurn(stages) if lanes == 1 else Overlapping(stages, manifest["generation"], lanes)
+    return ring, stages
 
 
 def _contents(messages: Sequence[Any]) -> str:

@@ -51,6 +51,7 @@ class Reply:
             "finish_reason": request.end,
             "prompt_tokens": len(request.prompt),
             "reused_tokens": request.reused,
+            "context": self._scheduler.context,
             "seed": request.choice[2] if request.choice[0] else None,
             "time_to_first_token_ms": 1e3 * (times[0] - request.started) if times else None,
             "tokens_per_second": later / (times[-1] - times[0]) if later > 0 else None,

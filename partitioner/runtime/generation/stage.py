@@ -21,7 +21,7 @@ class Stage:
     def __init__(
         self, engine: Any, manifest: Mapping[str, Any], index: int, context: int, streams: int
     ) -> None:
-        self._manifest, self._index = manifest, index
+        self.engine, self._manifest, self._index = engine, manifest, index
         self._entry = entry = manifest["stages"][index]
         generation = manifest["generation"]
         state = {each["input"] for each in manifest["state"]}

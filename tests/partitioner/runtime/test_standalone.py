@@ -12,6 +12,8 @@ FRAMEWORKS = {
     "stagecut_runtime/engines/litert.py": {"ai_edge_litert"},
     "stagecut_runtime/engines/onnxruntime.py": {"onnxruntime"},
     "stagecut_runtime/engines/smaug.py": {"google"},
+    "stagecut_runtime/generation/generator.py": {"tokenizers"},
+    "stagecut_runtime/generation/template.py": {"jinja2"},
     "stagecut_runtime/pictures.py": {"PIL"},
     "stagecut_runtime/tokens.py": {"tokenizers"},
 }

@@ -1,0 +1,16 @@
+"""What to type next."""
+
+import shlex
+from collections.abc import Iterator
+
+import click
+
+from partitioner.execution.bundle.manifest import Manifest
+
+
+def after_split(manifest: Manifest) -> Iterator[str]:
+    if "generation" in manifest and "tokenizer" in manifest:
+        command = click.get_current_context(silent=True)
+        folder = str(command.params["out"]) if command else "DIR"
+        folder = f"./{folder}" if folder.startswith("-") else folder
+        yield f"To talk to it: stagecut generate {shlex.quote(folder)}"
