@@ -12,6 +12,7 @@ from partitioner.graph.decoder import Decoder, find_decoder
 from partitioner.graph.holders import state_groups
 from partitioner.graph.processing import Processing
 from partitioner.graph.receptive import ReceptiveFields
+from partitioner.graph.steps import Steps
 from partitioner.graph.stored import (
     Attributes,
     GraphDict,
@@ -249,6 +250,11 @@ class Graph:
             return None
         found = find_decoder(self.inputs, self.outputs, self.tensors, self.state_tensors)
         return found if found and len(self.tensors[found.logits].example or ()) == 3 else None
+
+    @cached_property
+    def steps(self) -> Steps:
+        """Of a graph that has a `decoder`."""
+        return Steps(self)
 
     @cached_property
     def digest(self) -> str:

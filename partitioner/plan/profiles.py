@@ -26,6 +26,7 @@ class Profile:
     `forward` and `backward` follow `Graph.operations`. `seconds_per_byte` is the runtime's own
     price for tensors that enter or leave a stage. `parallel_share` is the part of the work that
     more threads speed up. A runtime that cannot run the model has only a `failure`.
+    A language model's prompt took `arithmetic_scale` times its rough estimate.
     """
 
     forward: list[float]
@@ -36,6 +37,7 @@ class Profile:
     segments: int = 0
     total: float = 0.0
     failure: str | None = None
+    arithmetic_scale: float = 1.0
 
 
 _measured_on: ContextVar[str | None] = ContextVar("the processor of profiles", default=None)
@@ -100,6 +102,7 @@ def _digest(key: object) -> str:
 def _path(graph: Graph, runtime: str, batch_size: int, training: bool) -> Path:
     """Times depend on the graph and the machine, and not on the values of the weights."""
     processor = _measured_on.get() or own_processor()
+    batch_size = 1 if graph.decoder else batch_size  # its estimates scale one conversation's step
     key = [PROFILE_VERSION, graph.digest, runtime, batch_size, training, processor]
     key += [graph.sample_kind] if graph.sample_kind == "real" else []
     return _folder() / f"{_digest(key)}.json"

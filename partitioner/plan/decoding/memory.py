@@ -1,0 +1,66 @@
+"""The most memory that a stage's process takes, above an idle one that has imported its runtime."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from partitioner import limits
+from partitioner.graph.caching import updates_in_place
+from partitioner.graph.columns import Floats
+from partitioner.graph.graph import Graph
+from partitioner.graph.steps import StepSize
+from partitioner.plan.decoding.parts import Parts
+from partitioner.plan.decoding.usage import Usage
+from partitioner.plan.decoding.weights import Weights
+
+# The runtime's code as it comes into use, and its records of the graph.
+_SESSION_BYTES, _NODE_BYTES = 12e6, 12e3
+# An arena also holds kernels' scratch space, and gaps.
+_ARENA_SLACK = 1.5
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Tables, for all runs of parts."""
+
+    weights: Floats
+    caches: Floats
+    total: Floats
+
+
+class Memory:
+    """Of the runs of `parts` on one runtime."""
+
+    def __init__(self, graph: Graph, parts: Parts, weights: Weights) -> None:
+        self._graph, self._parts, self._in_place = graph, parts, updates_in_place(graph)
+        mapped = parts.sums(weights.mapped)
+        for rows, size in weights.shared:
+            mapped += size * parts.hold_any(rows)
+        self._weights = parts.sums(weights.packed) + mapped
+        if 4 * graph.params <= limits.SMALL_MODEL_BYTES:
+            # They lie in the stage's own file, whose content the runtime never gives back.
+            self._weights += parts.sums(weights.stored)
+        # While a matrix is packed it is held twice. Tables have not been read by then.
+        loading = parts.largest(weights.source) - mapped
+        for table, head in weights.tied:
+            # Unless the head's matrix is made from one, which then has the head's precision too.
+            both = parts.hold_any(np.array([table])) & parts.hold_any(np.array([head]))
+            self._weights += both * (weights.stored[head] - weights.stored[table])
+            loading += both * weights.stored[table]
+        self._loading = loading
+        self._session = _SESSION_BYTES + parts.sums(np.full(len(weights.read), _NODE_BYTES))
+
+    def at(self, usage: Usage) -> Footprint:
+        steps, parts = self._graph.steps, self._parts
+        chunk, full = usage.largest_chunk(self._graph), StepSize(usage.streams, 1, usage.context)
+        caches = parts.sums(steps.caches @ full.factors)
+        if not self._in_place:
+            # A step makes new caches beside the old. A batch is gathered first, and parted after.
+            caches *= 2 if usage.streams == 1 else 3
+        # When a shape comes again, the runtime lays out a second block for it.
+        blocks = 2 if chunk.length >= 2 * chunk.new else 1
+        live = np.maximum(blocks * steps.live @ chunk.factors, steps.live @ full.factors)
+        crossing = steps.crossing(parts.part_of, steps.passed @ chunk.factors)
+        running = caches + _ARENA_SLACK * parts.largest(live) + parts.at_ends(crossing)
+        total = self._session + self._weights + np.maximum(running, self._loading)
+        return Footprint(self._weights, caches, total)
