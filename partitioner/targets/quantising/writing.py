@@ -37,7 +37,8 @@ def write(
         names = names or [str(value.name) for value in model.graph.inputs]
         feeds = dict(zip(names, calibration, strict=True))
         model, remarks = convolutions.quantise(model, feeds, scratch)
-    if notes.weight_bytes(model) > limits.SMALL_MODEL_BYTES:
+    # ONNX Runtime holds weights twice if they lie in the model's own file.
+    if weights_file(source).exists() or notes.weight_bytes(model) > limits.SMALL_MODEL_BYTES:
         data = weights_file(path).name
         ir.save(
             model,
