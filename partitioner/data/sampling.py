@@ -21,6 +21,7 @@ from partitioner.data.calibration import (
     read_samples,
 )
 from partitioner.data.file import DataFile, with_options
+from partitioner.data.passages import with_passage
 from partitioner.data.reading import existing, holds_picture
 from partitioner.data.state import given_feeds, with_zero_state
 from partitioner.data.table import bad_data
@@ -67,6 +68,8 @@ def with_samples(model: Model, given: Any, progress: Progress, probed: bool = Fa
         return replace(model, graph=replace(model.graph, samples=None), samples=None)
     bare = replace(model, graph=without_state(model.graph))
     if texts := _texts_among(given, bare):
+        if model.graph.decoder and model.tokenizer:
+            return with_passage(model, given, texts, progress)
         feeds, labelled = _tokenized(bare, texts, progress), False
     elif is_data_set(given):
         if model.graph.shapes_needed or _takes_any_size(model):

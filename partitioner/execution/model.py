@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from partitioner import formats, limits
 from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
+from partitioner.execution.bundle.decoding.passage import Passage
 from partitioner.execution.conversion import convert
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import TENSORFLOW, R, Task
@@ -33,10 +34,14 @@ else:
 
 @dataclass(frozen=True)
 class SampleSet:
-    """A batch of real inputs, and the arrays, text or data set that it was read from."""
+    """A batch of real inputs, and the arrays, text or data set that it was read from.
+
+    A language model's text is a `passage`, and its `feeds` are a prompt from the start of that.
+    """
 
     feeds: Feeds
     origin: Any
+    passage: Passage | None = None
 
 
 @dataclass(frozen=True, eq=False)

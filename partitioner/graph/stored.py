@@ -31,13 +31,17 @@ class InputDict(PortDict):
 
 
 class SampleFacts(TypedDict):
-    """A model's own samples. They `fit` unless it was given other sizes than theirs."""
+    """A model's own samples. They `fit` unless it was given other sizes than theirs.
+
+    A language model's text has `tokens`, as far as they are used. It only verifies.
+    """
 
     name: str
     count: int
     labelled: bool
     fit: bool
     digest: str
+    tokens: NotRequired[int]
 
 
 class WeightDict(TypedDict):

@@ -3,13 +3,16 @@
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from partitioner.errors import summarise
 from partitioner.execution.bundle.accuracy import Accuracy, Exam, compare_answers
 from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, Comparison, compare, worst
+from partitioner.execution.bundle.decoding.proof import GenerationProof
+from partitioner.execution.bundle.decoding.replay import Replay
+from partitioner.execution.bundle.decoding.script import Recording, Script
 from partitioner.execution.bundle.manifest import SAMPLE_NAME
 from partitioner.execution.bundle.trials import Trial
 from partitioner.execution.bundle.turns import PipelineInTurns
@@ -18,6 +21,15 @@ from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds, save_arrays, storable
 from partitioner.runtime.engines import engine_class
 from partitioner.runtime.pipeline import Pipeline
+
+
+class Checked(TypedDict):
+    """`example_failure` says why none of the examples could be saved."""
+
+    tensors: list[ComparedTensor]
+    accuracy: Accuracy | None
+    generation: GenerationProof | None
+    example_failure: str | None
 
 
 def check_bundle(
@@ -32,12 +44,13 @@ def check_bundle(
     examples: Sequence[Feeds],
     modules: Sequence[str],
     frugal: Collection[str],
-) -> tuple[list[ComparedTensor], Accuracy | None, str | None]:
+    conversations: tuple[Script, Recording] | None,
+) -> Checked:
     """Chain the saved stages, and compare every tensor that leaves one.
 
     `twins` holds the stages that stand in for random ones, and take the tensors `drawn`.
     `tolerances` has the index of each stage that is compared. `exam` comes with the file of the
-    unsplit model's answers. The last result says why none of the `examples` could be saved.
+    unsplit model's answers. Each stage holds the `conversations` while it is loaded.
     """
     progress.update(0, "Loading the saved stages in a fresh process")
     engines = partial(engine_class, modules=modules)
@@ -47,20 +60,32 @@ def check_bundle(
     stage_of = {key: index for index, stage in stages for key in stage["outputs"]}
     results: dict[str, list[Comparison]] = {key: [] for key in stage_of}
     outputs = [port["id"] for port in shipped.manifest["outputs"]]
-    varied, accuracy = set(), None
+    state = {entry["output"] for entry in shipped.manifest.get("state", ())}
+    answer = next(key for key in outputs if key not in state)
+    replay = Replay(shipped.manifest, *conversations) if conversations else None
+    varied, accuracy, calls = set(), None, len(trials) * len(tolerances)
+    following = {number for number, trial in enumerate(trials) if trial.carries}
     batches = [{**trial.feeds, **{key: trial.expected(key) for key in drawn}} for trial in trials]
-    for done, (stage, number, values) in enumerate(compared.stage_by_stage(batches), 1):
-        share = done / (len(trials) * len(tolerances))
-        progress.update(0.5 * share, f"Comparing stage {stage + 1} with the unsplit model")
+    share = (1 if replay else 0.5) / calls
+    for done, (stage, number, values) in enumerate(compared.stage_by_stage(batches, following)):
+        progress.update(done * share, f"Comparing stage {stage + 1} with the unsplit model")
         for key in (key for key in stage_of if stage_of[key] == stage):
             expected, actual = trials[number].expected(key), storable(values[key])
-            results[key].append(compare(expected, actual, tolerances[stage], is_real))
+            result = compare(expected, actual, tolerances[stage], is_real)
+            if number in following and "problem" in result:
+                result["problem"] += " at a later call, with the state carried"
+            results[key].append(result)
             if _varies(expected):
                 varied.add(key)
             has_classes = expected.ndim > 1 and expected.shape[-1] > 1 and expected.size
-            is_answer = number == 0 and key == outputs[0]
+            is_answer = number == 0 and key == answer and not replay
             if is_answer and has_classes and tolerances[stage] > FLOAT32_TOLERANCE:
                 accuracy = compare_answers(expected.argmax(axis=-1), actual.argmax(axis=-1))
+        if replay and number == len(trials) - 1:
+            with progress.span(done * share, (done + 1) * share):
+                limit = tolerances[stage]
+                for key, result in replay.through(progress, stage, shipped.engine(stage), limit):
+                    results[key].append(result)
     if twins:
         compared.unload()
         next(shipped.answers([trials[-1].feeds], outputs[0]))
@@ -73,14 +98,19 @@ def check_bundle(
         {
             "id": key,
             "stage": stage,
-            "role": "output" if key in outputs else "boundary",
+            "role": "state" if key in state else "output" if key in outputs else "boundary",
             "tolerance": tolerances[stage],
             "varies": key in varied,
             **worst(results[key]),
         }
         for key, stage in stage_of.items()
     ]
-    return tensors, accuracy, _save_example(shipped, examples, folder / SAMPLE_NAME)
+    return {
+        "tensors": tensors,
+        "accuracy": accuracy,
+        "generation": replay.proof() if replay else None,
+        "example_failure": _save_example(shipped, examples, folder / SAMPLE_NAME),
+    }
 
 
 def _save_example(pipeline: Pipeline, examples: Sequence[Feeds], path: Path) -> str | None:

@@ -50,12 +50,13 @@ class Comparison(TypedDict):
     nan_share: NotRequired[float]
 
 
+def model_tolerance(graph: Graph) -> float:
+    return max(_COARSER_TOLERANCES.get(t.dtype, FLOAT32_TOLERANCE) for t in graph.tensors.values())
+
+
 def stage_tolerances(graph: Graph, stages: Iterable[WiredStage]) -> list[float]:
     """A stage is held to the coarsest precision of the model, of itself, or of a stage before."""
-    tolerance = max(
-        _COARSER_TOLERANCES.get(t.dtype, FLOAT32_TOLERANCE) for t in graph.tensors.values()
-    )
-    tolerances = []
+    tolerance, tolerances = model_tolerance(graph), []
     for stage in stages:
         precision = runtimes.get(stage.runtime).precision
         computing = (_COARSER_TOLERANCES | _QUANTISED_TOLERANCES).get(precision, 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Protocol, TypedDict, cast, runtime_checkable
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from partitioner.errors import StagecutError
 from partitioner.execution.bundle.accuracy import Exam
+from partitioner.execution.bundle.decoding.recording import Recorder
+from partitioner.execution.bundle.decoding.script import Recording, Script
 from partitioner.execution.bundle.inference import failing_as
 from partitioner.execution.bundle.manifest import StageEntry, sha256_of
 from partitioner.execution.bundle.noise import noisy_tensors
@@ -22,7 +24,7 @@ from partitioner.plan import runtimes
 from partitioner.plan.machine import THIS_MACHINE, MachineDict
 from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
-from partitioner.runtime.arrays import Feeds
+from partitioner.runtime.arrays import Feeds, as_dtype
 from partitioner.targets.exported import Batch, Exported
 
 
@@ -34,6 +36,7 @@ class Cut(TypedDict):
     notes: list[list[str]]
     reference: str
     frugal: list[str]
+    recording: Recording | None
 
 
 @runtime_checkable
@@ -49,10 +52,13 @@ def export_stages(
     trials: Sequence[Trial],
     calibration: Feeds,
     exam: tuple[Exam, FedPort, Path] | None = None,
+    script: Script | None = None,
+    are_stand_ins: bool = False,
 ) -> Cut:
     """Write each stage into its folder, and for each trial what the unsplit model gives.
 
     `exam` comes with the output that answers it, and the file for the unsplit model's answers.
+    A language model also follows a `script`. Trials that `are_stand_ins` run only if it cannot.
     The unsplit model runs first, so that it is never in memory together with a stage.
     """
     progress.update(0, "Opening the model")
@@ -63,8 +69,13 @@ def export_stages(
     with _running_unsplit():
         seen = {**calibration, **(model.evaluate(calibration, unknown) if unknown else {})}
     with progress.span(0.15, 0.4):
+        recording = Recorder(progress, model, script).record() if script else None
+        if script and recording and recording["generation"]:
+            trials = [script.plain_trial(recording), *(() if are_stand_ins else trials)]
+    with progress.span(0.4 if script else 0.15, 0.4):
         _record_unsplit(progress, model, trials, exam)
-    cut = Cut(entries=[], notes=[], reference=model.reference if trials else "", frugal=[])
+    reference = model.reference if trials else ""
+    cut = Cut(entries=[], notes=[], reference=reference, frugal=[], recording=recording)
     if isinstance(model, _Releasing):
         model.release()
     for done, (stage, folder) in enumerate(stages.items()):
@@ -91,8 +102,16 @@ def _record_unsplit(
     trials: Sequence[Trial],
     exam: tuple[Exam, FedPort, Path] | None,
 ) -> None:
-    for trial in trials:
+    for number, trial in enumerate(trials):
         progress.update(0, "Running the unsplit model")
+        if trial.carries:
+            if not (last := trials[number - 1]).path.exists():
+                continue
+            state = {
+                fed: as_dtype(last.expected(given), model.graph.tensors[fed].dtype)
+                for fed, given in trial.carries
+            }
+            trial = replace(trial, feeds=trial.feeds | state)
         try:
             trial.save(_expected(model, trial))
         except StagecutError:

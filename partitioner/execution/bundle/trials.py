@@ -13,13 +13,15 @@ from partitioner.runtime.arrays import Feeds, save_arrays
 class Trial:
     """One batch of inputs, and the file that holds the unsplit model's `tensors` for it.
 
-    An `optional` trial is left out if the unsplit model refuses it.
+    An `optional` trial is left out if the unsplit model refuses it. One that `carries` pairs of
+    an input and an output takes those inputs from the trial before it.
     """
 
     feeds: Feeds
     path: Path
     tensors: tuple[str, ...]
     optional: bool = False
+    carries: tuple[tuple[str, str], ...] = ()
 
     def save(self, values: Feeds) -> None:
         save_arrays(self.path, {str(index): values[key] for index, key in enumerate(self.tensors)})

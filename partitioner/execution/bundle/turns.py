@@ -1,7 +1,7 @@
 """Runs a bundle that may not fit in memory, by holding one of its stages at a time."""
 
 import gc
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -49,13 +49,21 @@ class PipelineInTurns(Pipeline):
         gc.collect()  # a Keras model is full of cycles
         give_back_freed()
 
-    def stage_by_stage(self, batches: Sequence[Feeds]) -> Iterator[tuple[int, int, Feeds]]:
-        """After each call: the stage's place in the plan, the batch's number, and its tensors."""
+    def stage_by_stage(
+        self, batches: Sequence[Feeds], following: Container[int] = ()
+    ) -> Iterator[tuple[int, int, Feeds]]:
+        """After each call: the stage's place in the plan, the batch's number, and its tensors.
+
+        The batches with the numbers `following` take their state from the one before.
+        """
         stages, flowing = self.manifest["stages"], [dict(feeds) for feeds in batches]
         for position, (index, stage) in enumerate(zip(self._indices, stages, strict=True)):
             wanted = {key for later in stages[position + 1 :] for key in later["inputs"]}
             wanted.update(port["id"] for port in self.manifest["outputs"])
+            own = [e for e in self.manifest.get("state", ()) if e["output"] in stage["outputs"]]
             for number, values in enumerate(flowing):
+                if number in following:
+                    values |= {e["input"]: flowing[number - 1][e["output"]] for e in own}
                 with blaming(index, stage["target"]):
                     self.run_stage(position, values)
                 yield index, number, values

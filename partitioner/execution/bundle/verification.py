@@ -9,6 +9,8 @@ from partitioner import formats
 from partitioner.errors import StagecutError
 from partitioner.execution.bundle.accuracy import Accuracy
 from partitioner.execution.bundle.compare import LARGEST, ROOT_MEAN_SQUARE, Comparison, measure_for
+from partitioner.execution.bundle.decoding import proof
+from partitioner.execution.bundle.decoding.proof import GenerationProof
 from partitioner.execution.bundle.noise import random_nodes
 from partitioner.graph.graph import Graph
 from partitioner.plan import runtimes
@@ -27,13 +29,16 @@ _FIGURES = {
 class ComparedTensor(Comparison):
     id: str
     stage: int
-    role: Literal["output", "boundary"]
+    role: Literal["output", "boundary", "state"]
     tolerance: float
     varies: bool
 
 
 class Verification(TypedDict):
-    """`max_abs_error` and `tolerance` are absolute, over the model's outputs."""
+    """`max_abs_error` and `tolerance` are absolute, over the model's outputs.
+
+    A language model has `generation`. Other state was carried through `calls_in_a_row`.
+    """
 
     passed: bool
     max_abs_error: float
@@ -49,18 +54,26 @@ class Verification(TypedDict):
     summary: NotRequired[str]
     measure: NotRequired[str]
     random_nodes: NotRequired[list[str]]
+    generation: NotRequired[GenerationProof]
+    calls_in_a_row: NotRequired[int]
 
 
 def conclude(
-    graph: Graph, tensors: list[ComparedTensor], tolerance: float, reference: str, inputs: str
+    graph: Graph,
+    tensors: list[ComparedTensor],
+    tolerance: float,
+    reference: str,
+    inputs: str,
+    basis: str,
 ) -> Verification:
+    """`basis` says in words what the `inputs` are."""
     outputs = [tensor for tensor in tensors if tensor["role"] == "output"]
     drawing = [node.id for node in random_nodes(graph)]
     if drawing:
         reference += ", with the same noise on both sides"
     return {
         "passed": bool(tensors) and all(tensor["passed"] for tensor in tensors),
-        "summary": f"Verified against {reference}, on {inputs} inputs. {_figures(tensors)}",
+        "summary": f"Verified against {reference}, on {basis}. {_figures(tensors)}",
         "max_abs_error": _largest(outputs, "max_abs_error"),
         "tolerance": tolerance * _largest(outputs, "scale"),
         "max_relative_error": _largest(tensors, "relative_error"),
@@ -73,6 +86,23 @@ def conclude(
         "tensors": tensors,
         "accuracy": None,
     }
+
+
+def add_generation(verification: Verification, generation: GenerationProof) -> None:
+    verification["generation"] = generation
+    verification["summary"] += f" {proof.describe(generation)}"
+    verification["notes"] += proof.notes_on(generation)
+
+
+def add_stream(verification: Verification, calls: int) -> None:
+    if calls < 2:
+        verification["notes"].append(
+            "The unsplit model fails when its state starts from zeros and is fed back, on inputs "
+            "of these sizes. So the stages were compared on single calls only."
+        )
+        return
+    verification["calls_in_a_row"] = calls
+    verification["summary"] += f" That covers {calls} calls in a row, with the state carried."
 
 
 def _largest(tensors: Sequence[ComparedTensor], figure: _Figure) -> float:

@@ -11,6 +11,9 @@ from partitioner.execution.bundle import noise
 from partitioner.execution.bundle.accuracy import Exam, lossy_choices
 from partitioner.execution.bundle.checking import check_bundle
 from partitioner.execution.bundle.compare import stage_tolerances
+from partitioner.execution.bundle.decoding.planning import script_for, why_no_conversations
+from partitioner.execution.bundle.decoding.proof import TEXTS
+from partitioner.execution.bundle.decoding.recording import cannot_generate
 from partitioner.execution.bundle.export import export_stages
 from partitioner.execution.bundle.manifest import (
     BUNDLE_VERSION,
@@ -22,8 +25,14 @@ from partitioner.execution.bundle.manifest import (
     write_manifest,
 )
 from partitioner.execution.bundle.state import describe_generation, describe_state
+from partitioner.execution.bundle.streams import stream_of
 from partitioner.execution.bundle.trials import Trial
-from partitioner.execution.bundle.verification import conclude, require_passed
+from partitioner.execution.bundle.verification import (
+    add_generation,
+    add_stream,
+    conclude,
+    require_passed,
+)
 from partitioner.execution.memory import give_back_freed
 from partitioner.execution.model import Model
 from partitioner.execution.processes.children import call
@@ -71,7 +80,8 @@ def write_bundle(
     """`calibration` sets the ranges of int8 stages. `exam` measures the accuracy.
 
     Of generated batches, only the last must suit the model. The first of `examples` that the
-    stages run is saved with them.
+    stages run is saved with them. A language model is verified in conversations, which replace
+    any batches but a user's arrays. Other state is also carried through calls in a row.
     """
     graph, source = model.graph, model.source
     stages = wire(graph, plan)
@@ -81,6 +91,9 @@ def write_bundle(
     twins = [stage for stage in compared if stage not in stages]
     drawn = noise.drawn_tensors(graph)
     wanted = (*(key for stage in compared for key in stage.outputs), *drawn)
+    obstacle = why_no_conversations(graph, stages) if graph.decoder else None
+    given_text = bool(model.samples and model.samples.passage)
+    are_stand_ins = kind == "generated" or given_text
     with tempfile.TemporaryDirectory(prefix="stagecut-") as name:
         scratch, answers = Path(name), Path(name) / "answers.npy"
         optional = len(verify_on) - 1 if kind == "generated" else 0
@@ -88,14 +101,30 @@ def write_bundle(
             Trial(feeds, scratch / f"{number}.npz", wanted, optional=number < optional)
             for number, feeds in enumerate(verify_on)
         ]
+        stream = stream_of(graph, trials) if graph.state and not graph.decoder else []
+        wiring, script = _wiring(graph, stages, []), None
+        if graph.decoder and not obstacle:
+            script = script_for(model, stages, wiring, scratch, progress)
         places = {**dict.fromkeys(stages, folder), **dict.fromkeys(twins, scratch)}
         with progress.span(0, 0.7):
             asked = (exam, describe_outputs(graph)[0], answers) if exam else None
-            cutting = Task(export_stages, source, places, trials, calibration, asked)
-            cutting.using(*graph.traits.frameworks)
-            cut = call(progress, "Cutting", cutting)
-        entries = cut["entries"]
-        wiring = _wiring(graph, stages, entries[: len(stages)])
+            cutting = Task(
+                export_stages,
+                source,
+                places,
+                trials + stream,
+                calibration,
+                asked,
+                script,
+                are_stand_ins,
+            )
+            cut = call(progress, "Cutting", cutting.using(*graph.traits.frameworks))
+        entries, recording = cut["entries"], cut["recording"]
+        wiring, conversations = _wiring(graph, stages, entries[: len(stages)]), None
+        wiring.pop("generation", None)
+        if script and recording and (generation := recording["generation"]):
+            wiring["generation"], conversations = generation, (script, recording)
+            trials = [script.plain_trial(recording), *(() if are_stand_ins else trials)]
         write_manifest(folder, wiring)
         if drawn:
             located: dict[WiredStage, StageEntry] = {
@@ -104,32 +133,43 @@ def write_bundle(
             }
             write_manifest(scratch, _wiring(graph, compared, [located[s] for s in compared]))
         tolerances = stage_tolerances(graph, stages)
-        accepted = [trial for trial in trials if trial.path.exists()]
+        accepted, calls = ([t for t in each if t.path.exists()] for each in (trials, stream))
         with progress.span(0.7, 1):
             checking = Task(
                 check_bundle,
                 folder=folder,
                 twins=scratch if drawn else None,
                 drawn=drawn,
-                trials=accepted,
+                trials=[*accepted, *calls],
                 tolerances={stage.index: tolerances[stage.index] for stage in compared},
                 is_real=kind == "given",
                 exam=(exam, answers) if exam else None,
                 examples=examples,
                 modules=source.modules,
                 frugal=cut["frugal"],
+                conversations=conversations,
             ).using(*engines_of(wiring))
-            tensors, accuracy, example_failure = call(progress, "Verifying", checking)
-    verification = conclude(graph, tensors, tolerances[-1], cut["reference"], kind)
-    if accuracy:
+            checked = call(progress, "Verifying", checking)
+    basis = f"{kind} inputs"
+    if proof := checked["generation"]:
+        basis = TEXTS[proof["text"]] + ("" if are_stand_ins else " and the given inputs")
+    verification = conclude(
+        graph, checked["tensors"], tolerances[-1], cut["reference"], kind, basis
+    )
+    if accuracy := checked["accuracy"]:
         verification["accuracy"] = {**accuracy, "lossy": list(lossy_choices(stages))}
     if len(accepted) < len(trials):
         verification["notes"].append(_FIXED_BATCH)
+    if proof:
+        add_generation(verification, proof)
+    if stream:
+        add_stream(verification, len(calls))
     require_passed(graph, stages, verification)
     notes = list(chain(*cut["notes"][: len(stages)]))
     if len(stages) > 1 and (note := indivisible_note(graph)):
         notes.append(note)
-    if example_failure:
+    notes += [cannot_generate(obstacle)] if obstacle else recording["notes"] if recording else []
+    if example_failure := checked["example_failure"]:
         notes.append(
             f"The bundle has no {SAMPLE_NAME}, as it does not run on generated values, and your "
             f"own are never copied. {example_failure}"

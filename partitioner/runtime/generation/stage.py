@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_dtype
+from ..arrays import Feeds, as_dtype
 from ..engines import engine_class
 from ..pipeline import handed_on
 from .caches import CachesInPlace, CopiedCaches
@@ -57,7 +57,7 @@ class Stage:
         started = time.perf_counter()
         try:
             if not step.failure:
-                self._compute(step)
+                self.compute(step)
         except Exception as error:  # each runtime has classes of its own
             cause = str(error) or type(error).__name__
             step.failure, step.tensors = f"Stage {self._index + 1} failed: {cause}", {}
@@ -66,7 +66,8 @@ class Stage:
             row.seconds.append(seconds)
         return step
 
-    def _compute(self, step: Step) -> None:
+    def compute(self, step: Step) -> Feeds:
+        """Also gives all of the stage's outputs but its caches, which a verification compares."""
         tensors, logits = self._manifest["tensors"], self._manifest["generation"]["logits"]
         fed = model_inputs(self._manifest, step.rows, step.all_logits) if self._is_fed else {}
         fed |= step.tensors
@@ -76,9 +77,11 @@ class Stage:
             for row, own in zip(step.rows, outputs[logits], strict=True):
                 if row.choice:
                     row.token = choose(own[-1], *row.choice, row.past + len(row.tokens))
-        values = step.tensors | handed_on(self._entry, tensors, outputs.items())
+        outputs = handed_on(self._entry, tensors, outputs.items())
+        values = step.tensors | outputs
         step.tensors = {
             key: value
             for key, value in values.items()
             if key in self._passed_on or (step.all_logits and key == logits)
         }
+        return outputs

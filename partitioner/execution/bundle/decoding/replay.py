@@ -1,0 +1,153 @@
+"""Takes the recorded steps through the runtime's own stages, one stage at a time."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from partitioner.execution.bundle.compare import Comparison, compare
+from partitioner.execution.bundle.decoding.proof import GenerationProof, Quality
+from partitioner.execution.bundle.decoding.script import (
+    Kind,
+    Move,
+    Recording,
+    Scores,
+    Script,
+    rows_of,
+)
+from partitioner.execution.bundle.inference import blaming
+from partitioner.execution.bundle.manifest import Wiring
+from partitioner.progress import Progress
+from partitioner.runtime.arrays import Feeds, storable
+from partitioner.runtime.generation.stage import Stage
+from partitioner.runtime.generation.steps import USUAL_CONTEXT, Row, Step, take_joined
+
+_PLACES: dict[Kind, str] = {
+    "prompt": "in a prompt",
+    "chunk": "in a chunk on top of a cache",
+    "step": "at a later step",
+    "batch": "in a batch of conversations",
+    "joined": "in steps that a later stage has joined",
+}
+# Past this, a perplexity is no float.
+_LARGEST_LOSS = 700
+
+
+class Replay:
+    """Each step is fed the unsplit model's tokens. If it chooses the same, so would a whole run."""
+
+    def __init__(self, manifest: Wiring, script: Script, recording: Recording) -> None:
+        self._manifest, self._script, self._recording = manifest, script, recording
+        self._generation, self._moves = manifest["generation"], recording["moves"]
+        self._steps = [_steps_of(move) for move in self._moves]
+        scored = script.scored_rows(recording["scored_chunk"], len(recording["scores"]["tops"]))
+        self._scored = [Step([row], all_logits=True) for row in scored]
+        self._scores, self._choices = Scores(tops=[], losses=[]), Counter[str]()
+
+    def through(
+        self, progress: Progress, index: int, engine: Any, tolerance: float
+    ) -> Iterator[tuple[str, Comparison]]:
+        """Each tensor that leaves this stage, for each step."""
+        context = self._generation["most_context"] or USUAL_CONTEXT
+        stage = Stage(engine, self._manifest, index, context, self._batch_size)
+        for number, (move, steps) in enumerate(zip(self._moves, self._steps, strict=True)):
+            if index == move["joined_at"]:
+                steps[:] = [take_joined(deque(steps), self._generation)]
+            outputs = [self._run(stage, index, step) for step in steps]
+            for key, actual in outputs[0].items() if len(steps) == 1 else ():
+                result = self._compare(number, steps[0], key, storable(actual), tolerance)
+                if "problem" in result:
+                    result["problem"] += f" {_PLACES[move['kind']]}"
+                yield key, result
+        name = self._generation["logits"]
+        for done, step in enumerate(self._scored):
+            progress.update(done / len(self._scored), f"Scoring stage {index + 1}")
+            if (logits := self._run(stage, index, step).get(name)) is not None:
+                self._script.score(self._scores, step.rows[0], logits)
+                if not np.isfinite(logits.max(axis=-1)).all():
+                    yield name, _not_finite(tolerance)
+
+    def _run(self, stage: Stage, index: int, step: Step) -> Feeds:
+        stages = self._manifest["stages"]
+        with blaming(index, stages[index]["target"]):
+            outputs = stage.compute(step)
+        if index == len(stages) - 1:
+            step.tensors = {}
+        return outputs
+
+    def _compare(
+        self, number: int, step: Step, key: str, actual: Any, tolerance: float
+    ) -> Comparison:
+        if key != self._generation["logits"]:
+            expected = self._script.boundaries(number).expected(key)
+            is_past_head = not step.all_logits and actual.ndim == 3 and actual.shape[1] == 1
+            return compare(expected[:, -1:] if is_past_head else expected, actual, tolerance, True)
+        expected = np.load(self._script.logits_file(number))
+        result = compare(expected, actual if step.all_logits else actual[:, -1:], tolerance, True)
+        rows = zip(step.rows, self._moves[number]["chose"], expected[:, -1], strict=True)
+        choices = [_choice(*row, tolerance) for row in rows]
+        self._choices.update(choices)
+        if result["passed"] and "other" in choices and not self._script.lossy:
+            return {**result, "passed": False, "problem": "leads to another greedy token"}
+        return result
+
+    @property
+    def _batch_size(self) -> int:
+        return max(len(move["rows"]) for move in self._moves)
+
+    def proof(self) -> GenerationProof:
+        kinds, is_exact = Counter(move["kind"] for move in self._moves), not self._script.lossy
+        return {
+            "text": self._script.passage.origin,
+            "later_steps": kinds["step"],
+            "batch_size": self._batch_size,
+            "joined_steps": kinds["joined"],
+            "tokens": self._choices.total(),
+            "same_tokens": self._choices["same"],
+            "near_ties": self._choices["tie"] if is_exact else 0,
+            "lossy": list(self._script.lossy),
+            "quality": self._quality() if self._scores["tops"] else None,
+        }
+
+    def _quality(self) -> Quality:
+        passage, unsplit, split = self._script.passage, self._recording["scores"], self._scores
+        count, losses = len(split["tops"]), [fmean(side["losses"]) for side in (unsplit, split)]
+        quality: Quality = {
+            "tokens": count,
+            "is_cut": passage.is_cut or count < len(passage.tokens) - 1,
+            "agreement": float(np.mean(np.equal(unsplit["tops"], split["tops"]))),
+            "perplexity": None,
+        }
+        if passage.origin != "seeded" and all(loss < _LARGEST_LOSS for loss in losses):
+            before, after = map(math.exp, losses)
+            quality["perplexity"] = {
+                "unsplit": before,
+                "split": after,
+                "change": after / before - 1,
+            }
+        return quality
+
+
+def _steps_of(move: Move) -> list[Step]:
+    rows = rows_of(move)
+    groups = [[row] for row in rows] if move["joined_at"] else [rows]
+    return [Step(group, most_rows=len(rows), all_logits=move["all_logits"]) for group in groups]
+
+
+def _choice(row: Row, token: int, logits: Any, tolerance: float) -> str:
+    """In a tie, the unsplit model's own logits for the two tokens lie within the tolerance."""
+    assert row.token is not None
+    if row.token == token:
+        return "same"
+    scale = float(np.abs(logits[np.isfinite(logits)]).max())
+    return (
+        "tie" if float(logits[token]) - float(logits[row.token]) <= tolerance * scale else "other"
+    )
+
+
+def _not_finite(tolerance: float) -> Comparison:
+    result = compare(np.zeros(1), np.full(1, np.nan), tolerance)
+    return {**result, "problem": "is not finite further on in the text"}
