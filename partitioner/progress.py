@@ -15,12 +15,19 @@ class ProgressUpdate(Notice):
     progress: float
 
 
+class NewText(TypedDict):
+    """The next piece of a reply."""
+
+    text: str
+
+
 class ThroughputMetric(TypedDict):
     """One round of a benchmark. `series` names the contender."""
 
     series: str
     round: int
     throughput: float
+    streams: NotRequired[int]  # of a model that generates
 
 
 class TrainingMetric(TypedDict):
@@ -56,7 +63,7 @@ class Progress:
         self._start, self._width = 0.0, 1.0
 
     def emit(self, kind: str, data: dict[str, Any]) -> None:
-        """Receive one event: `progress`, `notice` or `metric`. Other kinds are to be ignored."""
+        """Receive one event: `progress`, `notice`, `metric` or `text`. Others are to be ignored."""
 
     def check(self) -> None:
         """Called several times a second while children work. Raise to stop them."""

@@ -1,30 +1,35 @@
 """The benchmark: a plan as a real pipeline, beside the unsplit model on the same cores."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Literal, NotRequired, cast
 
 from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
-from partitioner.data.sampling import batch_of
+from partitioner.data.sampling import are_arrays, batch_of
 from partitioner.execution.benchmark import contenders, report
 from partitioner.execution.benchmark.driver import Percentiles
+from partitioner.execution.benchmark.generation.contest import contest, require_room
+from partitioner.execution.benchmark.generation.load import Load
+from partitioner.execution.benchmark.generation.measure import stages_at_once
+from partitioner.execution.benchmark.generation.predicted import estimate_for
 from partitioner.execution.benchmark.heats import measure_in_heats
-from partitioner.execution.benchmark.measure import Contender
+from partitioner.execution.benchmark.measure import Contender, Measured
 from partitioner.execution.benchmark.trace import write_trace
 from partitioner.execution.bundle.verification import Verification
 from partitioner.execution.cores import available_cores, cores_of, period
+from partitioner.execution.model import Model
 from partitioner.execution.workload import Workload, workload
 from partitioner.files import PathLike
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses
 from partitioner.graph.stored import SampleKind
-from partitioner.operations.base import BatchSize, OnPlan, Sampled
+from partitioner.operations.base import BatchSize, Conversations, OnPlan, Sampled
 from partitioner.operations.profile import settle_auto
 from partitioner.plan.plan import Plan
-from partitioner.plan.summary import summarise_plan
+from partitioner.plan.summary import Estimate, summarise_plan
 from partitioner.plan.wiring import wire
 from partitioner.spec import ONE_OR_MORE, JobLimit, Role, Writes, invalid, option
 from partitioner.targets.availability import require_supported
@@ -32,7 +37,7 @@ from partitioner.targets.availability import require_supported
 MOST_SECONDS = 600.0
 
 
-class Spec(OnPlan, Sampled):
+class Spec(Conversations, OnPlan, Sampled):
     """Measure the pipeline beside the unsplit model."""
 
     command = "bench"
@@ -54,6 +59,16 @@ class Spec(OnPlan, Sampled):
     sweep: Annotated[
         Sequence[BatchSize], ONE_OR_MORE, option("Further batch sizes"), JobLimit(65536, count=12)
     ] = ()
+    prompt_tokens: Annotated[
+        int | None,
+        option("Prompt tokens", "In each stream's prompt, for a language model. Else 64.", ge=1),
+        JobLimit(32768),
+    ] = None
+    new_tokens: Annotated[
+        int | None,
+        option("New tokens", "That each stream generates. Else 64.", ge=2),
+        JobLimit(4096),
+    ] = None
     trace: Annotated[
         PathLike | None,
         SkipValidation,
@@ -69,6 +84,32 @@ class Spec(OnPlan, Sampled):
         fixed = graph.fixed_batch
         if fixed and {*self.sweep, self.batch_size or fixed} != {fixed}:
             raise invalid(f"The model only takes batches of {fixed}. Leave the batch size out.")
+        self.check_conversations(graph)
+        if (self.prompt_tokens or self.new_tokens) and not graph.decoder:
+            raise invalid(
+                f"'{graph.name}' is no language model with caches. Leave out `prompt_tokens` and "
+                "`new_tokens`."
+            )
+        if self.asks_to_generate:
+            if self.batch_size or self.sweep:
+                raise invalid(
+                    "`batch_size` and `sweep` time single calls, and not generation. Leave them "
+                    "out, and give `streams` for several conversations at once."
+                )
+            self._load(graph)
+
+    @property
+    def asks_to_generate(self) -> bool:
+        return any((self.prompt_tokens, self.new_tokens, self.streams, self.context))
+
+    def _load(self, graph: Graph) -> Load:
+        return Load.of(graph, self.prompt_tokens, self.new_tokens, self.streams, self.context)
+
+    def load_for(self, model: Model) -> Load | None:
+        """A language model generates, unless batches or arrays say what to call it with."""
+        has_arrays = model.samples and are_arrays(model.samples.origin)
+        is_called = self.batch_size or self.sweep or has_arrays or not model.graph.decoder
+        return self._load(model.graph) if self.asks_to_generate or not is_called else None
 
 
 class SweepPoint(TypedDict):
@@ -78,7 +119,18 @@ class SweepPoint(TypedDict):
     latency_ms: Percentiles
 
 
+class Generated(TypedDict):
+    """Memory is measured and predicted for `streams` caches that are full to `context`."""
+
+    prompt_tokens: int
+    new_tokens: int
+    streams: int
+    context: int
+
+
 class Benchmark(report.Report):
+    """With `generation`, a sample is a new token, and `batch_size` is the number of streams."""
+
     basis: Literal["measured", "emulated"]
     # Absent from results of version 0.1.0, which rest on generated samples.
     sample_kind: NotRequired[SampleKind]
@@ -91,6 +143,7 @@ class Benchmark(report.Report):
     prediction_basis: str
     verification: Verification
     sweep: list[SweepPoint]
+    generation: NotRequired[Generated]
 
 
 Result = Benchmark
@@ -104,49 +157,107 @@ def run(spec: Spec) -> Result:
 
     A baseline that does not fit in memory is in `skipped_baselines`, with the reason. Without the
     unsplit model, `speedup` is None.
+
+    A language model generates `new_tokens` after seeded prompts of `prompt_tokens`, in 1, 2, 4 and
+    up to `streams` conversations at once, beside the unsplit model in the same precision. With a
+    `context`, its caches are then filled that far, for the memory. Given a batch size or arrays, it
+    is called like any other model.
     """
     loaded, progress = spec.open()
-    graph, seconds, sweep = loaded.graph, spec.seconds, spec.sweep
-    plan = spec.checked_plan(graph)
+    graph = loaded.graph
+    plan, load = spec.checked_plan(graph), spec.load_for(loaded)
     batch_size = spec.batch_size or graph.fixed_batch or 1
     feeds = batch_of(loaded, batch_size)
     with workload(loaded, feeds, batch_size, progress) as work, explaining_guesses(graph):
         with progress.span(0, 0.1):
             plan = settle_auto(loaded, plan, batch_size, False, progress)
+        if load:
+            require_room(graph, plan, load)
         with progress.span(0.1, 0.3):
             pipeline = contenders.pipeline_contender(work, "pipeline", plan)
-        with progress.span(0.3, 0.6):
-            baselines, skipped = contenders.baselines(work, spec.baselines == "all")
-        with progress.span(0.6, 0.85 if sweep else 1):
-            measured, lost = measure_in_heats(work, [pipeline], baselines, seconds)
-        with progress.span(0.85, 1):
-            single = [m.contender for m in measured[1:] if m.contender.name != "replicas"]
-            swept = _sweep(work, pipeline, single, sorted(set(sweep)), seconds / 3)
-    shares = [cores_of(stage) for stage in measured[0].stages]
-    estimate = summarise_plan(graph, plan, batch_size, threads=[len(share) for share in shares])
-    compared = report.compose(measured, [*skipped, *lost], estimate["stages"], plan)
-    loads = [s["predicted_ms"] * len(s["cores"]) for s in compared["stages"]]
-    assert pipeline.verification is not None
-    result: Result = {
-        "basis": "emulated" if plan.is_emulated else "measured",
-        "sample_kind": graph.sample_kind,
-        "batch_size": batch_size,
-        "input_shapes": {port.name: list(feeds[port.tensor].shape) for port in graph.inputs},
-        "seconds": seconds,
-        "cores": len(available_cores()),
-        "predicted_throughput": batch_size * 1e3 / period(loads, shares),
-        "predicted_latency_ms": estimate["latency_ms"] or 0.0,
-        "prediction_basis": estimate["basis"],
-        "verification": pipeline.verification,
-        "sweep": swept,
-        **compared,
-    }
-    for note in report.notices(result, plan):
+        if load and "generation" not in pipeline.manifest:  # a notice has said why
+            if spec.asks_to_generate:
+                raise invalid(
+                    f"These stages cannot generate. {' '.join(pipeline.notes)} To time single "
+                    "calls, leave out `prompt_tokens`, `new_tokens`, `streams` and `context`."
+                )
+            load = None
+        with progress.span(0.3, 1):
+            result = (
+                _generating(spec, work, pipeline, load) if load else _calling(spec, work, pipeline)
+            )
+    for note in report.notices(result, plan, stages_at_once(plan, load.streams) if load else None):
         progress.notice(note)
     if spec.trace:
         targets = [stage["target"] for stage in result["stages"]]
         write_trace(result["timeline"], targets, Path(spec.trace))
     return result
+
+
+def _calling(spec: Spec, work: Workload, pipeline: Contender) -> Result:
+    graph, progress, batch_size = work.model.graph, work.progress, work.batch_size
+    plan = pipeline.plan
+    if "generation" in pipeline.manifest:
+        progress.notice(
+            "This times single calls, as a batch size or arrays were given. To time generation, "
+            "give `new_tokens` and no batch size."
+        )
+    with progress.span(0, 0.4):
+        baselines, skipped = contenders.baselines(work, spec.baselines == "all")
+    with progress.span(0.4, 0.8 if spec.sweep else 1):
+        measured, lost = measure_in_heats(work, [pipeline], baselines, spec.seconds)
+    with progress.span(0.8, 1):
+        single = [m.contender for m in measured[1:] if m.contender.name != "replicas"]
+        swept = _sweep(work, pipeline, single, sorted(set(spec.sweep)), spec.seconds / 3)
+    shares = [cores_of(stage) for stage in measured[0].stages]
+    estimate = summarise_plan(graph, plan, batch_size, threads=[len(share) for share in shares])
+    compared = report.compose(measured, [*skipped, *lost], estimate["stages"], plan)
+    loads = [s["predicted_ms"] * len(s["cores"]) for s in compared["stages"]]
+    estimate["throughput"] = batch_size * 1e3 / period(loads, shares)
+    return {**_result(spec, work, measured[0], compared, estimate), "sweep": swept}
+
+
+def _generating(spec: Spec, work: Workload, pipeline: Contender, load: Load) -> Result:
+    graph, plan = work.model.graph, pipeline.plan
+    at_once = stages_at_once(plan, load.streams)
+    measured, skipped = contest(work, pipeline, load, spec.seconds)
+    threads = [stage["threads"] for stage in measured[0].stages]
+    estimate = estimate_for(graph, plan, load, threads)
+    compared = report.compose(measured, skipped, estimate["stages"], plan, at_once)
+    assert graph.decoder is not None
+    tokens = next(port.name for port in graph.inputs if port.tensor == graph.decoder.tokens)
+    return {
+        **_result(spec, work, measured[0], compared, estimate),
+        "sample_kind": "generated",
+        "batch_size": load.streams,
+        "input_shapes": {tokens: [load.streams, load.prompt_tokens]},
+        "generation": cast(Generated, asdict(load)),
+    }
+
+
+def _result(
+    spec: Spec,
+    work: Workload,
+    pipeline: Measured,
+    compared: report.Report,
+    estimate: Estimate,
+) -> Result:
+    graph, contender = work.model.graph, pipeline.contender
+    assert contender.verification is not None
+    return {
+        "basis": "emulated" if contender.plan.is_emulated else "measured",
+        "sample_kind": graph.sample_kind,
+        "batch_size": work.batch_size,
+        "input_shapes": {port.name: list(work.feeds[port.tensor].shape) for port in graph.inputs},
+        "seconds": spec.seconds,
+        "cores": len(available_cores()),
+        "predicted_throughput": estimate["throughput"] or 0.0,
+        "predicted_latency_ms": estimate["latency_ms"] or 0.0,
+        "prediction_basis": estimate["basis"],
+        "verification": contender.verification,
+        "sweep": [],
+        **compared,
+    }
 
 
 def _sweep(

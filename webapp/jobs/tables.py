@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from partitioner.execution.benchmark.driver import StreamsPoint
 from partitioner.operations import autosplit, benchmark, federate, predict, profile, split, train
 from webapp.jobs.models import Job
 
@@ -22,6 +23,10 @@ def _benchmark(result: benchmark.Result) -> Rows:
     for name, basis, run in (("the pipeline", result["basis"], result), *baselines):
         times = dict(run["latency_ms"])
         latency = {f"latency_{key}_ms": times[key] for key in ("p50", "p95", "p99")}
+        for point in run.get("by_streams", ()):
+            yield {"what": name, "basis": basis, **_tokens(point)}
+        if "by_streams" in run:
+            continue
         yield {
             "what": name,
             "basis": basis,
@@ -33,6 +38,17 @@ def _benchmark(result: benchmark.Result) -> Rows:
         yield {"what": skipped["label"], "basis": "skipped", "reason": skipped["reason"]}
     for number, stage in enumerate(result["stages"], 1):
         yield {"what": f"stage {number}", "basis": result["basis"], **stage}
+
+
+def _tokens(point: StreamsPoint) -> Mapping[str, object]:
+    return {
+        "streams": point["streams"],
+        "new_tokens_per_second": point["throughput"],
+        "prompt_tokens_per_second": point["prompt_tokens_per_second"],
+        "time_to_first_token_ms": point["time_to_first_token_ms"]["p50"],
+        "between_tokens_p50_ms": point["time_between_tokens_ms"]["p50"],
+        "between_tokens_p95_ms": point["time_between_tokens_ms"]["p95"],
+    }
 
 
 def _history(counter: str, result: train.Result | federate.Result) -> Rows:

@@ -51,14 +51,16 @@ def pipeline_contender(work: Workload, name: str, plan: Plan) -> Contender:
     travelling = min(_MOST_IN_FLIGHT, math.ceil(2 * delay / max(loads)))
     remote = sum(bool(stage.machine.resource) for stage in plan.stages)
     window = len(shares) + 1 + travelling + 2 * remote
-    label = f"the {name}"
-    return Contender(name, label, plan, folder, manifest, [shares], window, loads, verification)
+    label, notes = f"the {name}", manifest["notes"]
+    return Contender(
+        name, label, plan, folder, manifest, [shares], window, loads, verification, notes
+    )
 
 
 def baselines(work: Workload, are_all: bool) -> tuple[list[Contender], list[room.Skipped]]:
     """The unsplit model, and with `are_all` the stronger ones."""
     with work.progress.span(0, 0.15):
-        unsplit = _unsplit(work)
+        unsplit = unsplit_contender(work)
     if not isinstance(unsplit, Contender):
         stronger = {"fastest": "the fastest runtime", "replicas": "independent replicas"}
         others = [room.lost(*named, _AS_LARGE) for named in stronger.items() if are_all]
@@ -67,7 +69,7 @@ def baselines(work: Workload, are_all: bool) -> tuple[list[Contender], list[room
         return [unsplit, *(_stronger(work, unsplit) if are_all else ())], []
 
 
-def _unsplit(work: Workload, target: str | None = None) -> Contender | room.Skipped:
+def unsplit_contender(work: Workload, target: str | None = None) -> Contender | room.Skipped:
     plan = Plan.whole(work.model, target)
     label = f"the unsplit model on {runtimes.get(str(plan.stages[0].target)).label}"
     if skipped := room.too_large(UNSPLIT, label, [room.unsplit_bytes(work, plan)], headroom()):
@@ -87,7 +89,7 @@ def _stronger(work: Workload, unsplit: Contender) -> list[Contender]:
     others = [r.name for r in runtimes.exact(work.model.graph.format) if r.name != unsplit.target]
     for number, name in enumerate(others):
         with progress.span(0, 0.8), progress.part(number, len(others)), _optional(work, name):
-            if isinstance(other := _unsplit(work, name), Contender):
+            if isinstance(other := unsplit_contender(work, name), Contender):
                 candidates[name] = other
             else:
                 _leave_out(work, name, other["reason"])

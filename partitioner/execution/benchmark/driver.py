@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -17,8 +18,8 @@ from partitioner.execution.channels import Ends, Inbox, Outbox
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
 
-_ROUND_SECONDS = 1.0
-_FEWEST_ROUNDS = 3
+ROUND_SECONDS = 1.0
+FEWEST_ROUNDS = 3
 _FEWEST_LATENCIES_A_ROUND = 4
 _TRACED_BATCHES = 12
 _MOST_LATENCIES_SHOWN = 500
@@ -31,14 +32,36 @@ class Percentiles(TypedDict):
     count: int
 
 
+class StreamsPoint(TypedDict):
+    """A language model with this many conversations at once, whose prompts all come together.
+
+    `token_gaps_ms` is the median time before each new token but the first.
+    """
+
+    streams: int
+    throughput: float
+    prompt_tokens_per_second: float
+    time_to_first_token_ms: Percentiles
+    time_between_tokens_ms: Percentiles
+    token_gaps_ms: list[float]
+
+
 class Measurements(TypedDict):
-    """Throughput is in samples a second. `latencies_ms` are evenly spaced among those counted."""
+    """Throughput is in samples a second. `latencies_ms` are evenly spaced among those counted.
+
+    For a model that generates, it is in new tokens a second over all streams, after their prompts.
+    A latency is then the time between tokens: of one stream alone, or `loaded` with all of them.
+    """
 
     throughput: float
     throughput_by_round: list[float]
     latency_ms: Percentiles
     loaded_latency_ms: Percentiles
     latencies_ms: list[float]
+    # Only of a model that generates.
+    prompt_tokens_per_second: NotRequired[float]
+    time_to_first_token_ms: NotRequired[float]
+    by_streams: NotRequired[list[StreamsPoint]]
 
 
 @dataclass(frozen=True)
@@ -118,7 +141,7 @@ def drive(
     for client in clients:
         client.at_full_load(0, 0, UNTIMED)
         client.one_at_a_time(0.1)
-    rounds = max(_FEWEST_ROUNDS, round(seconds / _ROUND_SECONDS))
+    rounds = max(FEWEST_ROUNDS, round(seconds / ROUND_SECONDS))
     for number in range(rounds):
         progress.update(0.15 + 0.85 * number / rounds, f"Measuring, round {number + 1} of {rounds}")
         for client in clients:
@@ -135,16 +158,21 @@ def drive(
 
 def _measurements(client: _Client, batch_size: int) -> Measurements:
     batches, elapsed = (sum(column) for column in zip(*client.rounds, strict=True))
-    stride = math.ceil(len(client.latencies) / _MOST_LATENCIES_SHOWN)
     return {
         "throughput": batches * batch_size / elapsed,
         "throughput_by_round": [count * batch_size / span for count, span in client.rounds],
-        "latency_ms": _percentiles(client.latencies),
-        "loaded_latency_ms": _percentiles(client.loaded_latencies),
-        "latencies_ms": [round(value * 1e3, 4) for value in client.latencies[::stride]],
+        "latency_ms": percentiles(client.latencies),
+        "loaded_latency_ms": percentiles(client.loaded_latencies),
+        "latencies_ms": evenly_spaced(client.latencies),
     }
 
 
-def _percentiles(seconds: list[float]) -> Percentiles:
+def evenly_spaced(seconds: list[float]) -> list[float]:
+    """Enough of them for a histogram, in milliseconds."""
+    stride = math.ceil(len(seconds) / _MOST_LATENCIES_SHOWN)
+    return [round(value * 1e3, 4) for value in seconds[::stride]]
+
+
+def percentiles(seconds: list[float]) -> Percentiles:
     p50, p95, p99 = (np.percentile(seconds, (50, 95, 99)) * 1e3).tolist()
     return {"p50": p50, "p95": p95, "p99": p99, "count": len(seconds)}

@@ -1,6 +1,6 @@
 """Measures contenders side by side as far as they fit in memory together, and else in heats."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from partitioner.errors import StagecutError
@@ -8,6 +8,7 @@ from partitioner.execution.benchmark import room
 from partitioner.execution.benchmark.measure import Contender, Measured, measure
 from partitioner.execution.headroom import headroom
 from partitioner.execution.workload import Workload
+from partitioner.progress import Progress
 
 
 def measure_in_heats(
@@ -17,9 +18,22 @@ def measure_in_heats(
     seconds: float,
     live: bool = True,
 ) -> tuple[list[Measured], list[room.Skipped]]:
+    everyone = [*pipelines, *baselines]
+    sizes = {c.name: room.running_bytes(work, c.plan) * len(c.lanes) for c in everyone}
+    return in_heats(
+        work.progress, pipelines, baselines, sizes, lambda heat: measure(work, heat, seconds, live)
+    )
+
+
+def in_heats(
+    progress: Progress,
+    pipelines: Sequence[Contender],
+    baselines: Sequence[Contender],
+    sizes: Mapping[str, Sequence[int]],
+    measure_heat: Callable[[list[Contender]], list[Measured]],
+) -> tuple[list[Measured], list[room.Skipped]]:
     """In the given order, but for baselines that do not fit even alone, or die for lack of room."""
     free, everyone = headroom(), [*pipelines, *baselines]
-    sizes = {c.name: room.running_bytes(work, c.plan) * len(c.lanes) for c in everyone}
     skipped = {
         c.name: s for c in baselines if (s := room.too_large(c.name, c.label, sizes[c.name], free))
     }
@@ -36,8 +50,8 @@ def measure_in_heats(
         heat, done = heats.pop(0), len(measured)
         count = done + len(heat) + sum(map(len, heats))
         try:
-            with work.progress.span(done / count, (done + len(heat)) / count):
-                results = measure(work, heat, seconds, live)
+            with progress.span(done / count, (done + len(heat)) / count):
+                results = measure_heat(heat)
         except StagecutError as error:
             fallen = [c for c in heat if c in baselines and c.is_named_in(error)]
             if not (fallen and room.lacked_room(error)):

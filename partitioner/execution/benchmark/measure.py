@@ -1,7 +1,7 @@
 """Start bundles as pipelines of pinned processes, and measure them side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from partitioner.errors import StagecutError
@@ -32,6 +32,7 @@ class Contender:
     window: int
     loads: Sequence[float] = ()
     verification: Verification | None = None
+    notes: Sequence[str] = ()
 
     @property
     def target(self) -> str:
@@ -57,13 +58,13 @@ def measure(
     work: Workload, contenders: Sequence[Contender], seconds: float, live: bool = True
 ) -> list[Measured]:
     """With `live`, each round is also reported as a metric."""
-    progress, modules = work.progress, work.model.source.modules
+    progress = work.progress
     resources = [machine_of(stage).resource for c in contenders for stage in c.manifest["stages"]]
     with progress.exclusive_cores(), executor_for(resources, progress) as executor:
         processes: list[Process] = []
         pipelines = []
         for contender in contenders:
-            lanes = [_lane(contender, shares, modules, executor) for shares in contender.lanes]
+            lanes = [_lane(work, contender, shares, executor) for shares in contender.lanes]
             processes += [process for stages, _ in lanes for process in stages]
             pipelines.append(Feed(contender.name, [ends for _, ends in lanes], contender.window))
         driving = Task(drive, pipelines, work.feeds, work.batch_size, seconds, live)
@@ -75,27 +76,39 @@ def measure(
 
 
 def _lane(
-    contender: Contender, shares: list[list[int]], modules: Sequence[str], executor: Executor
+    work: Workload, contender: Contender, shares: list[list[int]], executor: Executor
 ) -> tuple[list[Process], Ends]:
     """The processes of one copy of the pipeline, and the caller's ends."""
-    manifest, folder = contender.manifest, contender.folder
-    wiring = links(wired_stages(manifest), [port["id"] for port in manifest["outputs"]])
+    manifest, graph = contender.manifest, work.model.graph
+    # A language model that is called, and does not generate, is fed its caches.
+    kept = set() if graph.decoder else graph.state_tensors
+    wiring = [
+        replace(link, tensors=tuple(key for key in link.tensors if key not in kept))
+        for link in links(wired_stages(manifest), [port["id"] for port in manifest["outputs"]])
+    ]
     # Channels hold a whole window, so no send ever blocks.
     ends = connect(wiring, len(shares), contender.window, executor.channel)
-    processes = []
+    processes, modules = [], work.model.source.modules
     for index, stage in enumerate(manifest["stages"]):
-        task = Task(serve_stage, folder, manifest, index, ends[index], modules)
-        machine = machine_of(stage)
-        process = Process(
-            f"Stage {index + 1} of {contender.label}",
-            task.using(stage["engine"]),
-            cores=shares[index],
-            group=contender.name,
-            load=contender.loads[index] if contender.loads else 1.0,
-            threads=machine.threads,
-            memory_limit=machine.memory_limit,
-            resource=machine.resource,
-            files=list(folder.glob(f"stage_{index + 1}[._]*")),
-        )
-        processes.append(process)
+        state = {key: work.feeds[key] for key in stage["inputs"] if key in kept}
+        task = Task(serve_stage, contender.folder, manifest, index, ends[index], modules, state)
+        processes.append(stage_process(contender, index, task, shares[index]))
     return processes, ends[None]
+
+
+def stage_process(
+    contender: Contender, index: int, task: Task[StageRun], cores: list[int]
+) -> Process:
+    stage = contender.manifest["stages"][index]
+    machine = machine_of(stage)
+    return Process(
+        f"Stage {index + 1} of {contender.label}",
+        task.using(stage["engine"]),
+        cores=cores,
+        group=contender.name,
+        load=contender.loads[index] if contender.loads else 1.0,
+        threads=machine.threads,
+        memory_limit=machine.memory_limit,
+        resource=machine.resource,
+        files=list(contender.folder.glob(f"stage_{index + 1}[._]*")),
+    )

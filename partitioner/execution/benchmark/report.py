@@ -57,11 +57,12 @@ def compose(
     skipped: list[Skipped],
     estimates: Sequence[StageEstimate],
     plan: Plan,
+    at_once: int | None = None,
 ) -> Report:
-    """The first contender is the plan's pipeline."""
+    """The first contender is the plan's pipeline. `at_once` of its stages work together, or all."""
     pipeline, baselines = measured[0], [_baseline(other) for other in measured[1:]]
     stages = [_stage(*both) for both in zip(pipeline.stages, estimates, strict=True)]
-    speedup, limit = None, _limit(stages)
+    speedup, limit = None, _limit(stages, at_once or len(stages))
     if baselines and baselines[0]["name"] == UNSPLIT:
         speedup = pipeline.figures["throughput"] / baselines[0]["throughput"]
         subject = f"{limit}, which" if limit else "This one stage"
@@ -85,10 +86,10 @@ def compose(
     }
 
 
-def notices(result: Report, plan: Plan) -> list[str]:
+def notices(result: Report, plan: Plan, at_once: int | None = None) -> list[str]:
     stages, notes = result["stages"], []
     cores = len({core for stage in stages for core in cores_of(stage)})
-    if len(stages) > cores:
+    if (at_once or len(stages)) > cores:
         notes.append(
             f"{len(stages)} stages ran on {plural(cores, 'core')}, so some shared one, "
             "and their compute times include waiting for it."
@@ -179,9 +180,11 @@ def _verdict(speedup: float, baseline: Baseline) -> str:
     return f"is slower than not splitting: {speedup:.2f} times {baseline['label']}"
 
 
-def _limit(stages: list[BenchmarkStage]) -> str | None:
+def _limit(stages: list[BenchmarkStage], at_once: int) -> str | None:
     if len(stages) == 1:
         return None
+    if at_once < len(stages):
+        return f"Only {at_once} of the {len(stages)} stages can work at a time in this pipeline"
     busy = [stage["compute_ms"] + stage["transfer_ms"] for stage in stages]
     index = busy.index(max(busy))
     slowest = stages[index]

@@ -17,7 +17,7 @@ from partitioner.wording import byte_size
 
 # Rounded up from measured peaks: an idle process, and the copies of the weights that it holds
 # while it loads them. Runtimes repack weights, and keep the memory of their largest tensors.
-_IDLE_BYTES, _WEIGHT_COPIES, _TENSOR_COPIES = 100 * 1024**2, 1.4, 3
+IDLE_BYTES, _WEIGHT_COPIES, _TENSOR_COPIES = 100 * 1024**2, 1.4, 3
 _TENSORFLOW_IDLE_BYTES, _TENSORFLOW_COPIES = 300 * 1024**2, 2.5
 # Converting a whole TensorFlow model takes far more than running the result.
 _CONVERSION_COPIES = {"litert": 9, "onnxruntime": 23}
@@ -40,7 +40,7 @@ def running_bytes(work: Workload, plan: Plan) -> list[int]:
     graph, sizes = work.model.graph, []
     working = CostModel(graph, work.batch_size).working_bytes()
     for stage in _local(work, plan):
-        idle, copies = _IDLE_BYTES, _WEIGHT_COPIES
+        idle, copies = IDLE_BYTES, _WEIGHT_COPIES
         if runtimes.get(stage.runtime).trains:
             idle, copies = _TENSORFLOW_IDLE_BYTES, _TENSORFLOW_COPIES
         elif TRACEABLE in graph.traits.pieces:

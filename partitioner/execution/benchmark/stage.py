@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NotRequired
 
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring, machine_of
@@ -24,13 +25,18 @@ Trace = list[tuple[int, float, float, float, float]]
 
 
 class StageTimes(MemoryUse):
-    """Means over the timed batches."""
+    """Means over the timed batches, which for a model that generates are its steps."""
 
     pid: int
     cores: list[int]
     compute_ms: float
     transfer_ms: float
     waiting_ms: float
+    # Only of a model that generates. `prompt_ms` is for one prompt.
+    threads: NotRequired[int]
+    prompt_ms: NotRequired[float]
+    busy_share: NotRequired[float]
+    mean_batch: NotRequired[float]
 
 
 class StageRun(StageTimes):
@@ -61,7 +67,9 @@ def serve_stage(
     index: int,
     ends: Ends,
     modules: Sequence[str],
+    state: Feeds | None = None,
 ) -> StageRun:
+    """`state` is the start of that which stays here from batch to batch."""
     stage = manifest["stages"][index]
     machine = machine_of(stage)
     latency = machine.latency_ms / 1e3
@@ -71,7 +79,8 @@ def serve_stage(
         meter = MemoryMeter()  # only now, since the engine's framework counts as idle
         engine = open_engine(folder / stage["file"], stage["options"], len(cores))
     inbox, outbox = Inbox(ends.incoming), Outbox(ends.outgoing)
-    totals, trace = _Totals(), []
+    totals, trace, held = _Totals(), [], dict(state or {})
+    pairs = [e for e in manifest.get("state", ()) if state and e["output"] in stage["outputs"]]
     finished = now()
     while True:
         inbox.wait()
@@ -85,7 +94,11 @@ def serve_stage(
         sleep_until(arrived + machine.seconds_per_byte * _bytes(values))
         started = now()
         with blaming(index, stage["target"]):
-            results = call_stage(engine, stage, manifest["tensors"], values)
+            results = call_stage(engine, stage, manifest["tensors"], values | held)
+        for pair in pairs:
+            following = results.pop(pair["output"])
+            if pair["axis"] is None:  # one that grows would make each batch slower than the last
+                held[pair["input"]] = following.copy()
         sleep_until(started + (now() - started) * machine.slowdown)
         computed = now()
         outbox.wait()

@@ -1,0 +1,42 @@
+"""The planner's estimates for just what a benchmark ran."""
+
+from collections.abc import Sequence
+
+from partitioner.execution.benchmark.generation.load import Load
+from partitioner.execution.benchmark.generation.measure import stages_at_once
+from partitioner.execution.cores import available_cores
+from partitioner.graph.graph import Graph
+from partitioner.plan.costs import CostModel
+from partitioner.plan.decoding.usage import Usage
+from partitioner.plan.generation import Generating, stage_memory
+from partitioner.plan.plan import Plan
+from partitioner.plan.summary import Estimate, summarise_plan
+from partitioner.plan.wiring import wire
+
+
+def predicted_memory(graph: Graph, plan: Plan, load: Load) -> list[int]:
+    """Filling the caches takes prompts as long as the context."""
+    prompt = None if load.needs_filling else load.prompt_tokens
+    return stage_memory(graph, plan, load.context, load.streams, prompt)
+
+
+def estimate_for(graph: Graph, plan: Plan, load: Load, threads: Sequence[int]) -> Estimate:
+    """A stage's time is for a step with `threads`, and the latency for one stream on all cores."""
+    stages, usage = wire(graph, plan), Usage(load.context, load.streams, load.prompt_tokens)
+    model, cores = Generating(CostModel(graph), stages, usage), len(available_cores())
+    loaded = [model.stage(s.index, s.target, threads[s.index]) for s in stages]
+    alone = [model.stage(s.index, s.target, min(cores, s.machine.threads or cores)) for s in stages]
+    # The planner gives each stage cores of its own, and here they may have to take turns.
+    work = usage.groups(graph, len(stages)) * sum(stage.batch for stage in loaded)
+    most = load.streams * stages_at_once(plan, load.streams) / work
+    estimate = summarise_plan(graph, plan)
+    sizes = predicted_memory(graph, plan, load)
+    return {
+        **estimate,
+        "stages": [
+            {**stage, "time_ms": figures.batch * 1e3, "memory_bytes": size}
+            for stage, figures, size in zip(estimate["stages"], loaded, sizes, strict=True)
+        ],
+        "throughput": min(model.overall(loaded)[1], most),
+        "latency_ms": 1e3 / model.overall(alone)[0]["tokens_per_second"],
+    }

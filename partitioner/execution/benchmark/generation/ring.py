@@ -1,0 +1,89 @@
+"""Steps on their way between processes, over links that may be emulated."""
+
+import select
+from collections import deque
+
+from partitioner.execution.benchmark.stage import sleep_until
+from partitioner.execution.processes.clock import now
+from partitioner.plan.machine import THIS_MACHINE, Machine
+from partitioner.runtime.channel import End, Receiver, Sender
+from partitioner.runtime.generation.steps import Step
+
+# A message's tag is (mode, the time at which an emulated link delivers it, the step's header).
+# The ring is empty whenever the mode changes.
+STOP, UNTIMED, PROMPTS, TOKENS, TRACED = range(5)
+_TOKEN_BYTES = 4
+
+
+def crossing_seconds(machine: Machine, step: Step) -> float:
+    if not machine.seconds_per_byte:
+        return 0.0
+    size = sum(array.nbytes for array in step.tensors.values())
+    size += _TOKEN_BYTES * sum(len(row.tokens) for row in step.rows)
+    return machine.seconds_per_byte * size
+
+
+class Inlet:
+    """`mode` is that of the latest message."""
+
+    def __init__(self, end: End, machine: Machine = THIS_MACHINE) -> None:
+        self._channel, self._latency = Receiver(end), machine.latency_ms / 1e3
+        self._poll = select.poll()
+        self._poll.register(end.signals.number, select.POLLIN)
+        self._travelling: deque[tuple[float, Step]] = deque()
+        self.mode = UNTIMED
+
+    def drain(self, waits: bool = False) -> None:
+        """Copy out what the channel holds, since steps may be computed in another order."""
+        while self.mode != STOP and ((waits and not self._travelling) or self._poll.poll(0)):
+            (self.mode, due, header), arrays = self._channel.receive()
+            if header:
+                step = Step.from_message(header, [array.copy() for array in arrays])
+                self._travelling.append((due + self._latency, step))
+            self._channel.release()
+
+    def arrivals(self, waits: bool) -> list[Step]:
+        """All that have been delivered. If it `waits`, that is none only after a stop."""
+        self.drain(waits)
+        travelling, steps = self._travelling, []
+        if waits and travelling:
+            sleep_until(travelling[0][0])
+            steps.append(travelling.popleft()[1])
+        while travelling and travelling[0][0] <= now():
+            steps.append(travelling.popleft()[1])
+        return steps
+
+
+class Outlet:
+    def __init__(self, end: End, machine: Machine = THIS_MACHINE) -> None:
+        self._channel, self._machine = Sender(end), machine
+
+    def wait(self) -> None:
+        self._channel.wait()
+
+    def send(self, mode: int, step: Step) -> None:
+        sleep_until(now() + crossing_seconds(self._machine, step))
+        header, arrays = step.to_message()
+        self._channel.send((mode, now() + self._machine.latency_ms / 1e3, header), arrays)
+
+    def stop(self) -> None:
+        self._channel.send((STOP, 0, None))
+
+
+class ChannelRing:
+    """The scheduler's end of stages that are processes. `mode` tells them what to count."""
+
+    def __init__(self, outgoing: End, incoming: End, lanes: int) -> None:
+        self._outlet, self._inlet = Outlet(outgoing), Inlet(incoming)
+        self.lanes, self.mode = lanes, UNTIMED
+
+    def send(self, step: Step) -> None:
+        self._inlet.drain()  # or else many prompts could fill every channel of the ring
+        self._outlet.send(self.mode, step)
+
+    def receive(self) -> list[Step]:
+        return self._inlet.arrivals(waits=True)
+
+    def close(self) -> None:
+        self._outlet.stop()
+        self._inlet.drain(waits=True)
