@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from tokenizers import Tokenizer
 
 from partitioner.errors import is_out_of_memory, summarise
 from partitioner.formats.checkpoints.decoders import reach
 from partitioner.formats.checkpoints.decoders.building import WINDOW
 from partitioner.formats.pytorch.exporting import MismatchError, difference
+from partitioner.formats.sidecars import TOKENIZER_NAME
 from partitioner.progress import Progress
 from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
 
@@ -20,24 +22,32 @@ from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
 # compared with one no wider than this, on a text that is longer.
 _WIDEST_WINDOW, _LONG = 256, 300
 _PROMPT, _CHUNK, _STEPS = 7, 100, 3
+_OPENING = "The sea is blue"
 
 
 def compare(model: Any, path: Path, context: int | None, progress: Progress) -> float:
     """The largest difference in the logits. Raises MismatchError if one is too large."""
     random, vocabulary = np.random.default_rng(0), model.config.vocab_size
-    differences = []
+    opening, differences = _opening(path.with_name(TOKENIZER_NAME), vocabulary), []
     with _narrowed(model.config, path, context) as narrow:
         decoder = _Decoder(narrow)
         for batch, length in ((2, _PROMPT + _STEPS), (1, _LONG)):
             # Special tokens mostly come first or last in a vocabulary.
             shape = batch, min(length, context or length)
             ids = random.integers(vocabulary // 4, vocabulary * 3 // 4, shape)
+            ids[:, : len(opening)] = opening[: ids.shape[1]]
             with torch.no_grad():
                 expected = model(input_ids=torch.from_numpy(ids), use_cache=False).logits.numpy()
             for span, found in decoder.read(ids):
                 progress.check()
                 differences.append(difference("logits", expected[:, span], found))
     return max(differences)
+
+
+def _opening(tokenizer: Path, vocabulary: int) -> list[int]:
+    """A trained model magnifies rounding tenfold where a text begins with random tokens."""
+    ids = Tokenizer.from_file(str(tokenizer)).encode(_OPENING).ids if tokenizer.exists() else []
+    return [token for token in ids[: _PROMPT - 2] if token < vocabulary]
 
 
 @contextmanager
