@@ -21,7 +21,7 @@ else:
     converting = Deferred("partitioner.formats.checkpoints.converting")
 
 # Raise it when a checkpoint would convert differently, so that no kept conversion is used.
-_CONVERTER_VERSION = 2
+_CONVERTER_VERSION = 3
 _SECONDS_PER_GIB = 300
 # Whatever a configuration names, transformers fetches nothing.
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "USE_HUB_KERNELS": "0"}

@@ -108,5 +108,12 @@ def infer(model: Any, input_shapes: InputShapes) -> list[Any]:
             light.graph.initializer.append(tensor)
         else:
             light.graph.input.append(value)
+    light.graph.value_info.extend(_recorded_for_fused(graph))
     inferred = onnx.shape_inference.infer_shapes(light, data_prop=True).graph
     return [*stored, *inferred.input, *inferred.value_info]
+
+
+def _recorded_for_fused(graph: Any) -> list[Any]:
+    """Inference stops at ONNX Runtime's own operators. A shape with names is not one example's."""
+    fused = {key for node in graph.node if node.domain == "com.microsoft" for key in node.output}
+    return [v for v in graph.value_info if v.name in fused and any(dimension_names(v))]

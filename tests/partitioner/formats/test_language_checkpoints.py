@@ -87,6 +87,7 @@ def test_a_block_is_cut_by_its_name_and_a_tied_table_is_stored_once(made, tmp_pa
     written = set(manifest["stages"][0]["outputs"]) & set(manifest["stages"][1]["inputs"])
     stream = {"transformer.h.1.ln_2.residual", "transformer.h.1.mlp.down_proj.add"}
     assert written == {*stream, "lengths.last_position", "lengths.total"}
+    assert {model.graph.tensors[key].shape for key in stream} == {(None, None, 32)}
     assert all(node.id.startswith(("transformer.", "lm_head")) for node in model.graph.operations)
     assert model.graph.dimensions["attention_mask"] == ("batch", "total_sequence")
     file = onnx.load(model.source.found.path)

@@ -122,5 +122,8 @@ def _infer_shapes(model: ir.Model) -> None:
     for value in graph.inputs:
         value.shape = ends[value]
     onnx_shape_inference.infer_symbolic_shapes(model, warn_on_missing=False)
+    for value in (value for node in graph for value in node.outputs):
+        if value.shape:  # some sizes come as names, such as "48"
+            value.shape = ir.Shape([int(str(d)) if str(d).isdigit() else d for d in value.shape])
     for value, shape in ends.items():
         value.shape = shape
