@@ -79,7 +79,9 @@ def _perform(operation: Operation, model: Model, values: Options, progress: Prog
         training = issubclass(spec, Fit)
         batch_size = options.get("batch_size", _TRAINING_BATCH if training else 1)
         choice = plans.PlanChoice(**take(plans.PlanChoice, values))
-        options["plan"] = choice.make(model, progress, training=training, batch_size=batch_size)
+        purpose = {"training": training, "batch_size": batch_size}
+        purpose |= {key: options[key] for key in ("context", "streams") if key in options}
+        options["plan"] = choice.make(model, progress, **purpose)
     return spec.report(operation.run(spec(model=model, progress=progress, **options)))
 
 

@@ -10,6 +10,7 @@ from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
 from partitioner.operations import autosplit, offload
 from partitioner.plan.cuts import groups_from_cuts
+from partitioner.plan.decoding.fit import MemoryFit
 from partitioner.plan.plan import Plan, PlanDict, Stage
 from partitioner.plan.summary import Estimate, Obstacle, summarise_plan
 from partitioner.progress import Progress
@@ -40,9 +41,12 @@ class PlanChoice(Spec):
             plan = self._checked(Plan.load(self.plan_file), model, progress)
         elif self.stages is not None:
             with progress.span(0, 0):
-                plan = partitioner.auto_split(
+                best = partitioner.auto_split(
                     model, self.stages, self.targets, seconds=3, progress=progress, **purpose
-                ).plan
+                )
+            plan, fit = best.plan, best.report.get("fit")
+            if fit and fit["lossy"]:
+                progress.notice(fit["summary"])
         elif self.cuts:
             stages = (Stage(tuple(nodes)) for nodes in groups_from_cuts(model.graph, self.cuts))
             plan = self._checked(Plan(tuple(stages)), model, progress)
@@ -72,12 +76,13 @@ class PlanReport(PlanDict, total=False):
     curve: list[autosplit.CurvePoint]
     measured: list[autosplit.MeasuredPlan]
     left_on_fallback: list[Obstacle]
+    fit: MemoryFit
 
 
 PLAN_COMMAND_OPTIONS = [
     *options_of(PlanFile),
     *options_of(autosplit.Spec, without=("stages", "targets", "inputs")),
-    *options_of(offload.Spec, without=("fallback", "batch_size", "inputs")),
+    *options_of(offload.Spec, without=("fallback", "batch_size", "inputs", "context", "streams")),
 ]
 for _option in PLAN_COMMAND_OPTIONS:
     _option.required = _option.name == "out"
@@ -95,6 +100,7 @@ def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
     spec = autosplit.Spec(
         model=model, stages=stages or 0, targets=targets, progress=progress, **search
     )
+    usage = spec.usage(model.graph, spec.batch_size)
     if "accelerator" in offloading:
         fallback = next(iter(targets), None)
         proposal = partitioner.offload(model, fallback=fallback, progress=progress, **offloading)
@@ -108,5 +114,5 @@ def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
         plan, report = choice.make(model, progress), {}
     plan = plan.with_half_transfer(choice.half_transfer)
     plan.save(choice.out)
-    estimate = summarise_plan(model.graph, plan, spec.batch_size, spec.training)
+    estimate = summarise_plan(model.graph, plan, spec.batch_size, spec.training, usage=usage)
     return cast(PlanReport, {"estimate": estimate, **report, **plan.to_dict()})

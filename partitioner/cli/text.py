@@ -1,34 +1,24 @@
 """Results as text for a terminal."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from partitioner.cli.bench_text import benchmark_lines
+from partitioner.cli.hints import after_split
+from partitioner.cli.plan_text import STAGE_HEADER, generation_lines, stage_rows
 from partitioner.cli.plans import PlanReport
+from partitioner.cli.proof_text import ends_header, ends_of, quality_lines
+from partitioner.cli.state_text import state_lines, without_state
+from partitioner.cli.tables import megabytes, milliseconds, table
 from partitioner.execution.bundle.accuracy import Accuracy
 from partitioner.execution.bundle.manifest import Manifest
 from partitioner.graph.examples import show_shape
 from partitioner.graph.stored import GraphDict, NodeDict
-from partitioner.operations import benchmark, federate, predict, profile, slice, train
+from partitioner.operations import federate, predict, profile, slice, train
 from partitioner.runtime.answers import ranking_lines
 from partitioner.runtime.scaling import Scaling
 from partitioner.wording import name_some, plural
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
-    """Its lines, and an empty one."""
-    cells = [list(map(str, row)) for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    yield ""
-
-
-def _megabytes(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB"
-
-
-def _milliseconds(*times: float) -> list[str]:
-    return [f"{time:.2f}" for time in times]
 
 
 def _history(counter: str, history: Mapping[str, Sequence[float | None]]) -> Iterator[str]:
@@ -36,19 +26,21 @@ def _history(counter: str, history: Mapping[str, Sequence[float | None]]) -> Ite
         (number, *("" if value is None else f"{value:.4g}" for value in row))
         for number, row in enumerate(zip(*history.values(), strict=True), 1)
     ]
-    return _table((counter, *history), rows)
+    return table((counter, *history), rows)
 
 
 def _graph(graph: GraphDict) -> Iterator[str]:
     header = ("Node", "Op", "Output", "Parameters", "FLOPs", "Receptive field")
-    yield from _table(header, map(_node, graph["nodes"]))
+    shown = without_state(graph)
+    yield from table(header, map(_node, shown["nodes"]))
     yield (
         f"{graph['name']}: {len(graph['nodes'])} nodes, {graph['params']:,} parameters, "
         f"{graph['flops']:,} FLOPs a sample (estimated)"
     )
-    for side, ports in (("Inputs", graph["inputs"]), ("Outputs", graph["outputs"])):
+    for side, ports in (("Inputs", shown["inputs"]), ("Outputs", shown["outputs"])):
         described = (f"{p['name']} {show_shape(p['shape'])} {p['dtype']}" for p in ports)
         yield f"{side}: {', '.join(described)}"
+    yield from state_lines(graph)
     yield from _feeding(graph)
     yield from (f"Repair: {repair}" for repair in graph["repairs"])
     yield from (f"Note: {note}" for note in graph["notes"])
@@ -63,6 +55,8 @@ def _feeding(graph: GraphDict) -> Iterator[str]:
     samples, processing = graph["samples"], graph["processing"]
     if samples and samples["fit"]:
         yield f"Sizes rest on {plural(samples['count'], 'real sample')}."
+    if samples and "tokens" in samples:
+        yield f"It is verified on {plural(samples['tokens'], 'token')} of the given text."
     for picture in processing.get("pictures", ()):
         if scaling := Scaling.recorded({"picture": picture}):
             yield f"Pixels of '{graph['inputs'][picture['input']]['name']}' are {scaling}."
@@ -90,12 +84,17 @@ def _node(node: NodeDict) -> Sequence[str]:
 
 def _plan(report: PlanReport) -> Iterator[str]:
     estimate, rows = report["estimate"], []
+    if "generation" in estimate:
+        yield from table(STAGE_HEADER, stage_rows(report))
+        yield from generation_lines(report)
+        yield from _remarks(report)
+        return
     for number, stage in enumerate(report["stages"], 1):
         cost = estimate["stages"][number - 1]
         target = stage["custom"]["name"] if "custom" in stage else stage["target"]
-        time, memory = f"{cost['time_ms'] or 0:.3g}", _megabytes(cost["memory_bytes"])
+        time, memory = f"{cost['time_ms'] or 0:.3g}", megabytes(cost["memory_bytes"])
         rows.append((number, target, len(stage["nodes"]), stage["nodes"][-1], time, memory))
-    yield from _table(("Stage", "Target", "Nodes", "Last node", "Time ms", "Memory"), rows)
+    yield from table(("Stage", "Target", "Nodes", "Last node", "Time ms", "Memory"), rows)
     if rate := estimate["throughput"]:
         basis = f"{estimate['basis']}, for {estimate['sample_kind']} samples"
         yield f"{rate:,.1f} samples/s, {estimate['latency_ms']:.3g} ms ({basis})."
@@ -107,6 +106,10 @@ def _plan(report: PlanReport) -> Iterator[str]:
     for trial in report.get("measured", ()):
         outcome = f"{trial['throughput']:,.1f} samples/s{' (kept)' if trial['kept'] else ''}"
         yield f"{trial['basis'].capitalize()}, cut after {trial['cuts']}: {outcome}"
+    yield from _remarks(report)
+
+
+def _remarks(report: PlanReport) -> Iterator[str]:
     for group in report.get("left_on_fallback", ()):
         yield f"Left behind, as {group['reason']}: {', '.join(group['nodes'])}"
     yield from report.get("advice", ())
@@ -119,7 +122,7 @@ def _profile(result: profile.Result) -> Iterator[str]:
         for name, times in (("forward", target["forward_ms"]), ("backward", target["backward_ms"]))
         if times
     }
-    yield from _table(("Node", *columns), zip(result["nodes"], *columns.values(), strict=True))
+    yield from table(("Node", *columns), zip(result["nodes"], *columns.values(), strict=True))
     yield f"On {result['sample_kind']} samples, {result['basis']}"
     for target in result["targets"]:
         total = target["failure"] or f"{target['total_ms']:.3g} ms"
@@ -128,11 +131,12 @@ def _profile(result: profile.Result) -> Iterator[str]:
 
 def _manifest(manifest: Manifest) -> Iterator[str]:
     rows = [
-        (s["file"], s["target"], len(s["nodes"]), _megabytes(s["bytes"]), ", ".join(s["outputs"]))
+        (s["file"], s["target"], len(s["nodes"]), megabytes(s["bytes"]), *ends_of(manifest, s))
         for s in manifest["stages"]
     ]
-    yield from _table(("File", "Target", "Nodes", "Size", "Gives"), rows)
+    yield from table(("File", "Target", "Nodes", "Size", *ends_header(manifest)), rows)
     yield manifest["verification"]["summary"]
+    yield from quality_lines(manifest["verification"])
     if accuracy := manifest["verification"]["accuracy"]:
         yield from _accuracy(accuracy)
     for number, stage in enumerate(manifest["stages"], 1):
@@ -143,6 +147,7 @@ def _manifest(manifest: Manifest) -> Iterator[str]:
                 f"({report['basis']}), {report['sram_bytes']:,} bytes of SRAM and "
                 f"{report['flash_bytes']:,} of flash. On the CPU: {left}."
             )
+    yield from after_split(manifest)
 
 
 def _accuracy(accuracy: Accuracy) -> Iterator[str]:
@@ -180,28 +185,7 @@ def _answers(names: Sequence[str], answers: predict.Answered) -> Iterator[str]:
         rows.append(
             (output["name"], show_shape(output["shape"]), output["dtype"], " ".join(values))
         )
-    return _table(("Output", "Shape", "Type", "First values"), rows)
-
-
-def _benchmark(result: benchmark.Result) -> Iterator[str]:
-    yield f"{result['summary']} It ran on {result['sample_kind']} samples.\n"
-    for p in result["sweep"]:
-        yield f"Batches of {p['batch_size']}, {p['name']}: {p['throughput']:,.1f} samples/s\n"
-    stages, totals = [], []
-    for number, stage in enumerate(result["stages"], 1):
-        times = _milliseconds(stage["compute_ms"], stage["transfer_ms"], stage["waiting_ms"])
-        cores, peak = ",".join(map(str, stage["cores"])), _megabytes(stage["peak_memory_bytes"])
-        stages.append((number, stage["target"], cores, *times, peak))
-    header = ("Stage", "Target", "Cores", "Compute ms", "Transfer ms", "Waiting ms", "Peak")
-    yield from _table(header, stages)
-    baselines = ((baseline["label"], baseline) for baseline in result["baselines"])
-    for label, run in ((f"the pipeline ({result['basis']})", result), *baselines):
-        latency = run["latency_ms"]
-        times = _milliseconds(latency["p50"], latency["p95"], latency["p99"])
-        totals.append((label, f"{run['throughput']:,.1f}", *times))
-    yield from _table(("Measured", "Samples/s", "p50 ms", "p95 ms", "p99 ms"), totals)
-    for skipped in result["skipped_baselines"]:
-        yield f"Skipped {skipped['label']}. {skipped['reason']}"
+    return table(("Output", "Shape", "Type", "First values"), rows)
 
 
 def _training(result: train.Result) -> Iterator[str]:
@@ -209,13 +193,13 @@ def _training(result: train.Result) -> Iterator[str]:
     stages = []
     for stage in result["stages"]:
         place = stage["stage"] + 1, stage["replica"] + 1, stage["target"]
-        times, trade = _milliseconds(stage["busy_ms"], stage["waiting_ms"]), ""
+        times, trade = milliseconds(stage["busy_ms"], stage["waiting_ms"]), ""
         if price := stage["recomputation"]:
-            saved = _megabytes(price["estimated_saved_bytes"])
+            saved = megabytes(price["estimated_saved_bytes"])
             trade = f"saved about {saved}, cost {price['measured_extra_ms']:.2f} ms a step"
-        stages.append((*place, *times, _megabytes(stage["peak_memory_bytes"]), trade))
+        stages.append((*place, *times, megabytes(stage["peak_memory_bytes"]), trade))
     header = ("Stage", "Replica", "Target", "Busy ms", "Waiting ms", "Peak", "Recomputation")
-    yield from _table(header, stages)
+    yield from table(header, stages)
     rate = f"{result['samples_per_second'] or 0:,.1f} samples/s ({result['basis']})"
     yield f"{rate} in {plural(result['micro_batches'], 'micro-batch')}. {result['summary']}"
 
@@ -243,7 +227,7 @@ _LINES: dict[str, Callable[[Any], Iterator[str]]] = {
     "profile": _profile,
     "split": _manifest,
     "run": _predictions,
-    "bench": _benchmark,
+    "bench": benchmark_lines,
     "train": _training,
     "federate": _federation,
     "slice": _slicing,

@@ -49,8 +49,10 @@ class Steps:
         self._kinds = self._classify(graph.decoder.logits)
 
         self.flops, self.touched, self.caches = np.zeros((3, len(nodes), 4))
+        self.is_head = np.zeros(len(nodes), bool)
         for row, node in enumerate(nodes):
             kinds = [self._kinds[tensor.id] for tensor in node.outputs] or [_FIXED]
+            self.is_head[row] = kinds[0] == _LAST_ONLY
             read = max((self._kinds[key] & _BY_LENGTH for key in node.reads), default=_FIXED)
             self.flops[row] = self._scaled(node.flops, kinds[0] | read)
             if node.op not in _VIEWS:
@@ -96,13 +98,14 @@ class Steps:
             # A cache stays one while it is only repeated, turned or scaled.
             is_cache = not multiplies(node) and not keys.isdisjoint(node.reads)
             for tensor in node.outputs:
-                if "int" in tensor.dtype and self._spans_length(tensor):
+                spans = self._spans_length(tensor)
+                if "int" in tensor.dtype:
+                    kinds[tensor.id] = _BY_LENGTH if any(spans) else _FIXED
+                elif is_cache and len(spans) > 3 and any(spans):
                     kinds[tensor.id] = _BY_LENGTH
-                elif self._spans_length(tensor) and len(tensor.example or ()) > 3:
-                    kinds[tensor.id] = _BY_LENGTH if is_cache else _BY_BOTH
-                    keys.update([tensor.id] if is_cache else [])
-                elif "int" in tensor.dtype:
-                    kinds[tensor.id] = _FIXED
+                    keys.add(tensor.id)
+                elif len(spans) > 3 and spans[-1]:  # scores, and masks for them
+                    kinds[tensor.id] = _BY_BOTH
         # The head scores only the last position.
         scores, words = graph.tensors[logits], (graph.tensors[logits].example or ())[-1:]
         while (scores.example or ())[-1:] == words and (node := graph.producers[scores.id]).reads:
@@ -110,10 +113,13 @@ class Steps:
             scores = graph.tensors[node.reads[0]]
         return kinds | held
 
-    def _spans_length(self, tensor: "Tensor") -> bool:
+    def _spans_length(self, tensor: "Tensor") -> list[bool]:
+        """For each axis."""
         example = tensor.example or ()
         declared = tensor.shape or (None,) * len(example)
-        return (self.example.length, None) in zip(example, declared, strict=False)
+        return [
+            pair == (self.example.length, None) for pair in zip(example, declared, strict=False)
+        ]
 
     def _scaled(self, figure: float, kind: int) -> Floats:
         scaled = np.zeros(4)

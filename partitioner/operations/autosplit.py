@@ -2,9 +2,9 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Generic, Literal, Self
+from typing import Annotated, Any, Generic, Literal, NotRequired, Self
 
 from pydantic import Field
 from typing_extensions import TypedDict, TypeVar
@@ -19,9 +19,11 @@ from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses
 from partitioner.operations import profile
-from partitioner.operations.base import BatchSize, Purpose, Sampled, Target
+from partitioner.operations.base import BatchSize, Conversations, Purpose, Sampled, Target
 from partitioner.plan.costs import CostModel
-from partitioner.plan.cuts import groups_from_cuts
+from partitioner.plan.decoding.fit import MemoryFit, best_runs, describe_fit
+from partitioner.plan.decoding.search import Search
+from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import Plan, PlanDict, per_stage
 from partitioner.plan.planner import Planner, Request
 from partitioner.plan.runtimes import AUTO
@@ -72,6 +74,8 @@ class AutoSplitResult(ProposedPlan):
     proven_optimal: bool
     curve: list[CurvePoint]
     measured: list[MeasuredPlan]
+    # For a language model on targets with memory limits.
+    fit: NotRequired[MemoryFit]
 
 
 _Report = TypeVar("_Report", bound=ProposedPlan, default=Any, covariant=True)
@@ -100,8 +104,17 @@ def _padded(targets: Sequence[CustomTarget], count: int) -> list[CustomTarget]:
     return [*targets, *[targets[-1]] * count][:count]
 
 
-class Proposing(Sampled):
+class Proposing(Sampled, Conversations):
     command = "plan"
+
+    def check(self, graph: Graph, plan: Plan) -> None:
+        super().check(graph, plan)
+        self.check_conversations(graph)
+
+    def usage(self, graph: Graph, batch_size: int) -> Usage:
+        """Each sample of a batch is a conversation."""
+        self.check_conversations(graph)
+        return Usage.of(graph, self.context, self.streams or batch_size)
 
     @staticmethod
     def report(result: Proposal) -> Any:
@@ -145,7 +158,7 @@ class Spec(Proposing):
 
     def request(self, graph: Graph) -> Request:
         costs = CostModel(graph, self.batch_size, self.training)
-        pinned = groups_from_cuts(graph, self.pin) if self.pin else []
+        pinned = [s.nodes for s in Plan.from_cuts(graph, self.pin).stages] if self.pin else []
         targets = per_stage(graph, self.targets, self.stages)
         return Request(costs, targets, self.objective == "latency", self.keep_tied, pinned)
 
@@ -170,12 +183,15 @@ def run(spec: Spec) -> Proposal[Result]:
     For latency, fewer than `stages` are used where that is faster. `pin` are cuts that must stay.
     `seconds` is the search's budget. `profile` measures the targets first, as `auto` always does,
     and `measure` runs the few best plans and keeps the winner.
+
+    A language model is planned for `streams` conversations of `context` tokens. Where it does not
+    fit the targets' memory, the fewest stages go to int8 or int4, and the report's `fit` says so.
     """
     model, progress = spec.open()
     graph = model.graph
     if spec.measure or spec.profile:
         graph.require_runnable()
-    request = spec.request(graph)
+    request, usage = spec.request(graph), spec.usage(graph, spec.batch_size)
     if spec.measure and spec.training:
         raise invalid("Only plans for inference can be measured here. Leave out `measure`.")
     names = [target.runtime.name for target in request.targets]
@@ -190,6 +206,8 @@ def run(spec: Spec) -> Proposal[Result]:
         with progress.span(0, 0.6):
             profile.run(profiling)
     progress.update(0.6, "Searching")
+    if graph.decoder and not spec.training:
+        return _for_generation(spec, request, usage, progress)
     with blockers_first(graph):
         planner = Planner(request)
         solution = planner.best(spec.seconds, progress.check)
@@ -206,11 +224,58 @@ def run(spec: Spec) -> Proposal[Result]:
         "objective": spec.objective,
         "proven_optimal": solution.proven and plan == first_choice,
         "estimate": estimate,
-        "curve": _curve(request, len(plan.stages), estimate),
+        "curve": _curve(request, len(plan.stages), estimate, _quick_estimate),
         "advice": _advice(request, plan, estimate),
         "measured": trials,
     }
     return Proposal(plan, report)
+
+
+def _for_generation(
+    spec: Spec, request: Request, usage: Usage, progress: Progress
+) -> Proposal[Result]:
+    graph = request.costs.graph
+
+    def estimate_of(plan: Plan) -> Estimate:
+        return summarise_plan(graph, plan, usage=usage)
+
+    def quickly(other: Request) -> Estimate | None:
+        progress.check()
+        runs = (trial := Search(other, usage)).best(lossy=False)
+        return estimate_of(Plan.from_placed(graph, trial.placed(runs))) if runs else None
+
+    with blockers_first(graph):
+        search = Search(request, usage)
+        runs = best_runs(search, lossy=True)
+    plan = Plan.from_placed(graph, search.placed(runs))
+    estimate = estimate_of(plan)
+    curve = _curve(request, len(plan.stages), estimate, quickly)
+    report: Result = {
+        **plan.to_dict(),
+        "objective": spec.objective,
+        "proven_optimal": False,
+        "estimate": estimate,
+        "curve": curve,
+        "advice": list(_generation_advice(spec, usage, len(plan.stages), curve)),
+        "measured": [],
+    }
+    if any(target.memory_limit for target in request.targets):
+        report["fit"] = describe_fit(search, runs)
+    return Proposal(plan, report)
+
+
+def _generation_advice(
+    spec: Spec, usage: Usage, count: int, curve: list[CurvePoint]
+) -> Iterator[str]:
+    if count == 1 and spec.stages > 1:
+        yield "Not splitting is best here."
+    elif count > 1 and usage.streams == 1 and curve[0]["stages"] == 1:
+        yield (
+            "With one stream only one stage works at a time, so splitting saves memory and no "
+            "time. With more streams, the stages work side by side."
+        )
+    if spec.measure:
+        yield "A language model's plans are not measured here. Benchmark this one."
 
 
 def _estimate(request: Request, plan: Plan, threads: Sequence[int] | None = None) -> Estimate:
@@ -219,17 +284,26 @@ def _estimate(request: Request, plan: Plan, threads: Sequence[int] | None = None
     return summarise_plan(graph, plan, batch, training, micro_batches, threads)
 
 
-def _curve(request: Request, count: int, chosen: Estimate) -> list[CurvePoint]:
+def _quick_estimate(request: Request) -> Estimate | None:
+    planner = Planner(request)
+    try:
+        plan = Plan.from_placed(request.costs.graph, planner.placed(planner.best(0)))
+    except StagecutError:
+        return None
+    return _estimate(request, plan)
+
+
+def _curve(
+    request: Request, count: int, chosen: Estimate, quickly: Callable[[Request], Estimate | None]
+) -> list[CurvePoint]:
     """Other stage counts, each from a quick search."""
     graph, points = request.costs.graph, []
     for stages in sorted({*range(1, min(_MOST_STAGES_ON_CURVE, len(graph.operations)) + 1), count}):
         targets = _padded(request.targets, stages)
-        planner = Planner(replace(request, targets=targets, for_latency=False, pinned=()))
-        try:
-            plan = Plan.from_placed(graph, planner.placed(planner.best(0)))
-        except StagecutError:
+        other = replace(request, targets=targets, for_latency=False, pinned=())
+        estimate = chosen if stages == count else quickly(other)
+        if estimate is None:
             continue  # nothing fits with so few
-        estimate = chosen if stages == count else _estimate(request, plan)
         throughput, latency = estimate["throughput"], estimate["latency_ms"]
         points.append(CurvePoint(stages=stages, throughput=throughput, latency_ms=latency))
     return points

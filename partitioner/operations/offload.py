@@ -68,6 +68,7 @@ def run(spec: Spec) -> Proposal[Result]:
     loaded, progress = spec.open()
     graph, exclude, min_segment = loaded.graph, spec.exclude, spec.min_segment
     graph.require_runnable()
+    usage = spec.usage(graph, spec.batch_size)
     fast, slow = per_stage(graph, spec.accelerator, 1)[0], per_stage(graph, spec.fallback, 1)[0]
     target = require_available(fast.target, allow_auto=False)
     ops = {node.op for node in graph.nodes}
@@ -82,6 +83,9 @@ def run(spec: Spec) -> Proposal[Result]:
             reasons[node.id] = "it is excluded"
         elif rounds_throughout and _is_sensitive(node):
             reasons.setdefault(node.id, "it needs float32 to stay accurate")
+    for group in graph.state_groups:
+        if not reasons.keys().isdisjoint(group):
+            reasons = dict.fromkeys(group, "it shares a state with a node that stays") | reasons
     segments = largest_segments(graph, reasons, min_segment)
     plan = Plan.from_placed(graph, [(nodes, fast if taken else slow) for nodes, taken in segments])
     kept: dict[str, list[str]] = {}
@@ -96,7 +100,7 @@ def run(spec: Spec) -> Proposal[Result]:
     )
     report: Result = {
         **plan.to_dict(),
-        "estimate": summarise_plan(graph, plan, spec.batch_size),
+        "estimate": summarise_plan(graph, plan, spec.batch_size, usage=usage),
         "advice": [sentence],
         "left_on_fallback": [{"reason": reason, "nodes": nodes} for reason, nodes in kept.items()],
     }

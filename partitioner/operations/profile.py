@@ -102,7 +102,9 @@ def run(spec: Spec) -> Result:
     loaded, progress = spec.open()
     graph, training, refresh = loaded.graph, spec.training, spec.refresh
     graph.require_runnable()
-    batch_size, names = graph.fixed_batch or spec.batch_size, spec.runtime_names(graph)
+    # A language model's estimates are scaled from the step of one conversation.
+    batch_size = graph.fixed_batch or (1 if graph.decoder else spec.batch_size)
+    names = spec.runtime_names(graph)
     found = {n: None if refresh else profiles.find(graph, n, batch_size, training) for n in names}
     missing = [name for name in names if found[name] is None]
     feeds = batch_of(loaded, batch_size) if missing else {}

@@ -95,7 +95,9 @@ class CostModel:
         )
 
     def moved_bytes(self, tensor: Tensor) -> int:
-        """In training, a gradient of the same size comes back."""
+        """In training, a gradient of the same size comes back. State stays where it is."""
+        if tensor.id in self.graph.state_tensors:
+            return 0
         return tensor.nbytes * self.samples * (2 if self.training else 1)
 
     def held_bytes(self, runtime: Runtime) -> Floats:

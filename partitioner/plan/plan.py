@@ -10,9 +10,13 @@ from typing import Any, NotRequired, Protocol
 from typing_extensions import TypedDict
 
 from partitioner.errors import StagecutError, require_version
+from partitioner.graph.caching import check_conversations
 from partitioner.graph.graph import Graph
 from partitioner.plan import cuts, markers, runtimes
 from partitioner.plan.costs import CostModel
+from partitioner.plan.decoding.fit import best_runs
+from partitioner.plan.decoding.search import Search
+from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.machine import THIS_MACHINE, Machine, MachineDict
 from partitioner.plan.planner import Placed, Planner, Request
 from partitioner.plan.state import keep_state_whole
@@ -83,7 +87,7 @@ class Plan:
 
     @classmethod
     def from_cuts(
-        cls, model: Graph | HasGraph, nodes: Sequence[str], targets: Targets = None
+        cls, model: Graph | HasGraph, nodes: Sequence[str | Sequence[str]], targets: Targets = None
     ) -> "Plan":
         """End a stage at each of `nodes`, with all its ancestors that are not yet placed."""
         graph = _graph(model)
@@ -91,12 +95,23 @@ class Plan:
 
     @classmethod
     def balanced(
-        cls, model: Graph | HasGraph, stages: int, targets: Targets = None, *, seconds: float = 2.0
+        cls,
+        model: Graph | HasGraph,
+        stages: int,
+        targets: Targets = None,
+        *,
+        seconds: float = 2.0,
+        context: int | None = None,
+        streams: int | None = None,
     ) -> "Plan":
         """The stages with the highest estimated throughput. `auto_split` has more to offer."""
         graph = _graph(model)
+        check_conversations(graph, context, streams)
         request = Request(CostModel(graph), per_stage(graph, targets, stages))
         with blockers_first(graph):
+            if graph.decoder:
+                search = Search(request, Usage.of(graph, context, streams))
+                return cls.from_placed(graph, search.placed(best_runs(search, lossy=False)))
             planner = Planner(request)
             return cls.from_placed(graph, planner.placed(planner.best(seconds)))
 

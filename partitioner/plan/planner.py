@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 
 from partitioner.errors import StagecutError
+from partitioner.graph.graph import Graph
 from partitioner.plan.costs import CostModel
 from partitioner.plan.fusion import fused_pairs, quantised_pairs
 from partitioner.plan.search.problem import Device, Flow, Lineup, Problem
@@ -61,6 +62,8 @@ class Planner:
         order = [(parent, child) for parent, child in graph.columns.edges.tolist()]
         pairs = [*quantised_pairs(graph), *(fused_pairs(graph) if fuse else ())]
         fused = [(self._unit[a], self._unit[b]) for a, b in pairs if level.get(a) == level.get(b)]
+        groups = [*graph.state_groups, *(weight_ties(graph) if request.keep_tied else ())]
+        tied = [(self._unit[a], self._unit[b]) for group in groups for a, b in pairwise(group)]
         return Problem(
             [self._device(choice) for choice in self._choices],
             Lineup.in_order(self._slots, optional=request.for_latency),
@@ -68,7 +71,7 @@ class Planner:
             self._flows(),
             request.costs.working_bytes().tolist(),
             [level.get(node.id, 0) for node in self._nodes],
-            [*fused, *(self._weight_ties() if request.keep_tied else ())],
+            [*fused, *tied],
             summed=request.for_latency,
         )
 
@@ -97,15 +100,6 @@ class Planner:
             flows.append(Flow(units, self._request.costs.moved_bytes(tensor), external))
         return flows
 
-    def _weight_ties(self) -> list[tuple[int, int]]:
-        users: dict[str, list[int]] = {}
-        for index, node in enumerate(self._nodes):
-            for weight in node.weights:
-                # A shared scalar, such as an epsilon, ties nothing.
-                if weight.count > 1:
-                    users.setdefault(weight.id, []).append(index)
-        return [pair for units in users.values() for pair in pairwise(units)]
-
     def placed(self, solution: Solution) -> Placed:
         return [
             ([self._nodes[unit].id for unit in units], self._choices[device])
@@ -122,11 +116,11 @@ class Planner:
             if not able:
                 known = (c.runtime.obstacles(costs.graph, [node.id]) for c in self._choices)
                 why = next((f": {reason}" for reasons in known for reason in reasons), "")
-                return _no_plan(f"none of the targets can run '{node.id}'{why}. Add one that can.")
+                return no_plan(f"none of the targets can run '{node.id}'{why}. Add one that can.")
             need = {choice: alone[choice][unit] for choice in able}
             if all(size > (choice.memory_limit or size) for choice, size in need.items()):
                 roomiest = max(able, key=lambda choice: choice.memory_limit or 0)
-                return _no_plan(
+                return no_plan(
                     f"'{node.id}' alone needs {need[roomiest] / 1e6:.3g} MB, and the largest "
                     f"memory limit, of '{roomiest.name}', is "
                     f"{(roomiest.memory_limit or 0) / 1e6:.3g} MB. Raise it, or use a smaller "
@@ -136,6 +130,7 @@ class Planner:
         constraints = {
             "tied nodes": request.keep_tied,
             "pinned cuts": request.pinned,
+            "nodes that share a state": self._graph.state,
             "quantised groups": any(quantised_pairs(self._graph)),
         }
         held = [name for name, applies in constraints.items() if applies]
@@ -143,17 +138,28 @@ class Planner:
         if limited := [target for target in request.targets if target.memory_limit]:
             total = sum(target.memory_limit or 0 for target in limited) / 1e6
             whole = costs.memory_bytes(slice(None), self._choices[0].runtime) / 1e6
-            return _no_plan(
+            return no_plan(
                 f"the model needs about {whole:.3g} MB, and {'no' if proven else 'no tried'} cut "
                 "shares that out within the memory limits of "
                 f"{name_some(sorted({target.name for target in limited}))} ({total:.3g} MB in all)"
                 f"{also}. Add a stage or raise a limit."
             )
-        return _no_plan(
+        return no_plan(
             f"{plural(len(request.targets), 'stage')} cannot be formed on these targets{also}. "
             "Change their number."
         )
 
 
-def _no_plan(reason: str) -> StagecutError:
+def weight_ties(graph: Graph) -> list[list[str]]:
+    """For each weight, the nodes that read it."""
+    users: dict[str, list[str]] = {}
+    for node in graph.operations:
+        for weight in node.weights:
+            # A shared scalar, such as an epsilon, ties nothing.
+            if weight.count > 1:
+                users.setdefault(weight.id, []).append(node.id)
+    return [nodes for nodes in users.values() if len(nodes) > 1]
+
+
+def no_plan(reason: str) -> StagecutError:
     return StagecutError("nothing_fits", f"No plan fits: {reason}")

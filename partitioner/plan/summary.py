@@ -6,11 +6,13 @@ from typing import NotRequired
 import numpy as np
 from typing_extensions import TypedDict
 
-from partitioner.graph.columns import Rows
+from partitioner.graph.columns import Floats, Rows
 from partitioner.graph.graph import Graph
 from partitioner.graph.stored import ReceptiveField, SampleKind, TensorDict
 from partitioner.plan import runtimes
 from partitioner.plan.costs import TRAINING_CALL_SECONDS, CostModel
+from partitioner.plan.decoding.usage import Usage
+from partitioner.plan.generation import Generating, GeneratingStage, GenerationEstimate
 from partitioner.plan.plan import Plan
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.wiring import Link, WiredStage, links, wire
@@ -45,6 +47,7 @@ class StageEstimate(TypedDict):
     fits: bool
     heaviest: list[HeavyNode]
     obstacles: list[Obstacle]
+    generation: NotRequired[GeneratingStage]
 
 
 class CrossingTensor(TensorDict):
@@ -62,6 +65,9 @@ class SplitEstimate(TypedDict):
 
 
 class Estimate(TypedDict):
+    """With `generation`, `throughput` is in tokens a second over all streams, and times are for
+    one token of one stream."""
+
     basis: str
     # Absent from results of version 0.1.0.
     sample_kind: NotRequired[SampleKind]
@@ -71,6 +77,7 @@ class Estimate(TypedDict):
     throughput: float | None
     latency_ms: float | None
     bubble: float | None
+    generation: NotRequired[GenerationEstimate]
 
 
 def summarise_plan(
@@ -80,8 +87,12 @@ def summarise_plan(
     training: bool = False,
     micro_batches: int = 1,
     threads: Sequence[int] | None = None,
+    usage: Usage | None = None,
 ) -> Estimate:
-    """Each stage is taken to have cores of its own. Times are None while shapes are unknown."""
+    """Each stage is taken to have cores of its own. Times are None while shapes are unknown.
+
+    A language model generates. Without a `usage`, each sample of the batch is a conversation.
+    """
     costs, wired = CostModel(graph, batch_size, training), wire(graph, plan)
     halved = set() if training else {tensor for stage in wired for tensor in stage.halved}
     stages = [_stage(costs, s, halved, threads[s.index] if threads else None) for s in wired]
@@ -94,7 +105,7 @@ def summarise_plan(
     sized = not graph.shapes_needed and not graph.blockers
     latency = sum(times) + sum(stage["link_latency_ms"] for stage in stages)
     all_links = links(wired, [port.tensor for port in graph.outputs])
-    return {
+    estimate: Estimate = {
         "basis": _basis(stages),
         "sample_kind": graph.sample_kind,
         "batch_size": costs.batch_size,
@@ -104,6 +115,33 @@ def summarise_plan(
         "latency_ms": latency if sized else None,
         "bubble": 1 - sum(times) / len(times) / period if sized else None,
     }
+    if sized and graph.decoder and not training:
+        usage = usage or Usage.of(graph, streams=batch_size)
+        _add_generation(estimate, costs, wired, usage, threads)
+    return estimate
+
+
+def _add_generation(
+    estimate: Estimate,
+    costs: CostModel,
+    wired: Sequence[WiredStage],
+    usage: Usage,
+    threads: Sequence[int] | None,
+) -> None:
+    generating, figures = Generating(costs, wired, usage), []
+    for stage, entry in zip(wired, estimate["stages"], strict=True):
+        target = CustomTarget.of(entry["target"], stage.machine)
+        own = generating.stage(stage.index, target, threads[stage.index] if threads else None)
+        fits = own.memory_bytes <= (target.memory_limit or own.memory_bytes)
+        entry["time_ms"], entry["transfer_ms"] = own.token * 1e3, own.moving * 1e3
+        entry["memory_bytes"], entry["fits"] = own.memory_bytes, fits
+        rows = costs.graph.columns.rows(stage.nodes)
+        entry["heaviest"] = [] if fits else _heaviest(costs, rows, target)
+        entry["generation"] = own.report
+        figures.append(own)
+    generation, estimate["throughput"], estimate["bubble"] = generating.overall(figures)
+    estimate["generation"] = generation
+    estimate["latency_ms"] = 1e3 / generation["tokens_per_second"]
 
 
 def _basis(stages: list[StageEstimate]) -> str:
@@ -163,13 +201,21 @@ def _heaviest(costs: CostModel, rows: Rows, target: CustomTarget) -> list[HeavyN
     ]
 
 
-def node_times(graph: Graph, plan: Plan, batch_size: int, training: bool) -> dict[str, float]:
+def node_times(
+    graph: Graph, plan: Plan, batch_size: int, training: bool, usage: Usage | None = None
+) -> dict[str, float]:
     """Each node's estimated milliseconds on its stage's target."""
-    costs = CostModel(graph, batch_size, training)
+    costs, wired = CostModel(graph, batch_size, training), wire(graph, plan)
     times = dict.fromkeys(graph.by_id, 0.0)
-    for stage in wire(graph, plan):
+    generates = graph.decoder and not training
+    generating = Generating(costs, wired, usage or Usage.of(graph)) if generates else None
+
+    def seconds(target: CustomTarget) -> Floats:
+        return generating.node_seconds(target) if generating else costs.rates(target).nodes
+
+    for stage in wired:
         rows = graph.columns.rows(stage.nodes)
-        options = (costs.rates(choice).nodes[rows] for choice in costs.choices(stage.target))
+        options = (seconds(choice)[rows] for choice in costs.choices(stage.target))
         fastest = 1e3 * min(options, key=np.sum)
         times.update(zip(graph.columns.ids[rows], fastest.tolist(), strict=True))
     return times

@@ -150,8 +150,9 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         graph = self.get_object().graph
         values = validated(EstimateRequest, request)
         plan = EstimateRequest.to_plan(values, graph)
-        workload = values["batch_size"], values["training"]
-        return Response(estimate_plan(graph, plan, *workload, values["node_times"]))
+        workload = values["batch_size"], values["training"], values["node_times"]
+        usage = EstimateRequest.to_usage(values, graph)
+        return Response(estimate_plan(graph, plan, *workload, usage))
 
 
 def _named(values: Any, files: list[str]) -> Model:

@@ -6,6 +6,7 @@ from typing import NotRequired, cast
 
 from partitioner.graph.graph import Graph
 from partitioner.plan import profiles
+from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import Plan, PlanDict
 from partitioner.plan.runtimes import AUTO, exact
 from partitioner.plan.summary import PROFILED, Estimate, node_times, summarise_plan
@@ -36,15 +37,15 @@ def workers_profiles(
 
 
 def estimate_plan(
-    graph: Graph, plan: Plan, batch_size: int, training: bool, with_node_times: bool
+    graph: Graph, plan: Plan, batch_size: int, training: bool, with_node_times: bool, usage: Usage
 ) -> PlanEstimate:
     runtimes = [str(stage.target) for stage in plan.stages]
     with workers_profiles(graph, runtimes, batch_size, training) as processor:
         micro_batches = best_micro_batches(graph, plan, batch_size) if training else 1
-        summary = summarise_plan(graph, plan, batch_size, training, micro_batches)
+        summary = summarise_plan(graph, plan, batch_size, training, micro_batches, usage=usage)
         estimate = cast(PlanEstimate, {**summary, "plan": plan.to_dict(), "profiled_on": None})
         if with_node_times:
-            estimate["node_ms"] = node_times(graph, plan, batch_size, training)
+            estimate["node_ms"] = node_times(graph, plan, batch_size, training, usage)
     if training:
         estimate["client"] = client_costs(graph, plan, batch_size, estimate)
     label = profiles.processor_label(processor)

@@ -5,7 +5,9 @@ from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from partitioner.graph.caching import check_conversations
 from partitioner.graph.graph import Graph
+from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import Plan, per_stage
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import blockers_first
@@ -77,7 +79,8 @@ class PlanDraft(StrictSerializer):
         if "stage_count" in values:
             slots = per_stage(graph, targets, values["stage_count"])
             with blockers_first(graph), workers_profiles(graph, [slot.target for slot in slots]):
-                return Plan.balanced(graph, len(slots), slots)
+                context, streams = values.get("context"), values.get("streams")
+                return Plan.balanced(graph, len(slots), slots, context=context, streams=streams)
         if "cuts" in values:
             return Plan.from_cuts(graph, values["cuts"], targets)
         return Plan.from_markers(graph, targets)
@@ -87,6 +90,18 @@ class EstimateRequest(PlanDraft):
     batch_size = serializers.IntegerField(default=1, min_value=1, max_value=65536)
     training = serializers.BooleanField(default=False)
     node_times = serializers.BooleanField(default=False, help_text="Add each node's time.")
+    context = serializers.IntegerField(
+        required=False, min_value=2, max_value=2**24, help_text="Tokens in a conversation."
+    )
+    streams = serializers.IntegerField(
+        required=False, min_value=1, max_value=1024, help_text="Conversations at once."
+    )
+
+    @staticmethod
+    def to_usage(values: Values, graph: Graph) -> Usage:
+        context, streams = values.get("context"), values.get("streams")
+        check_conversations(graph, context, streams)
+        return Usage.of(graph, context, streams or values["batch_size"])
 
 
 class PlanRequest(PlanDraft):

@@ -6,7 +6,7 @@ out among its nodes by their FLOPs and bytes, and all are scaled to add up to th
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,12 +19,15 @@ from partitioner.execution.cores import available_cores
 from partitioner.execution.executors.base import Process
 from partitioner.execution.executors.local import LocalExecutor
 from partitioner.execution.processes.task import Task
+from partitioner.execution.profiling import prompt
 from partitioner.execution.profiling.timing import Bundle, time_stages
 from partitioner.execution.workload import Workload
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses
 from partitioner.plan import runtimes
 from partitioner.plan.costs import COPY_SECONDS_PER_BYTE, CostModel, rough_seconds
+from partitioner.plan.decoding.speed import Speed
+from partitioner.plan.decoding.weights import Weights
 from partitioner.plan.plan import Plan
 from partitioner.plan.profiles import Profile
 from partitioner.plan.runtimes import Runtime
@@ -94,7 +97,8 @@ def _write(work: Workload, name: str) -> _Subject:
     graph = work.model.graph
     with work.progress.part(0, 2):
         whole = write_unverified(work, Plan.whole(graph, name))
-    count = min(MOST_SEGMENTS, max(1, len(graph.operations) // 2))
+    units = len(graph.operations) - sum(len(group) - 1 for group in graph.state_groups)
+    count = min(MOST_SEGMENTS, max(1, units // 2))
     pieces = Plan.balanced(graph, count, name, seconds=0)
     with work.progress.part(1, 2):
         return _Subject(name, pieces, [whole, write_unverified(work, pieces)])
@@ -106,6 +110,7 @@ def _profile(work: Workload, subjects: list[_Subject], training: bool) -> dict[s
     # Two at once, since the stages of a pipeline also compete for memory and caches.
     alone = _time(work, bundles, [[core] for core in cores[:2]], seconds, training)
     threaded = _time(work, bundles[::2], [cores], seconds / 4, training)
+    prompts = _time_prompts(work, bundles[::2], seconds / 4) if work.model.graph.decoder else []
     found = {}
     for number, subject in enumerate(subjects):
         whole, pieces = alone[2 * number : 2 * number + 2]
@@ -119,10 +124,19 @@ def _profile(work: Workload, subjects: list[_Subject], training: bool) -> dict[s
         if training:
             both, call, per_byte = share_out(times[:, 1])
             backward, per_byte = np.maximum(both - forward, 0).tolist(), per_byte / 2
-        found[subject.name] = Profile(
-            forward.tolist(), backward, call, per_byte, gain, len(pieces), total
-        )
+        profile = Profile(forward.tolist(), backward, call, per_byte, gain, len(pieces), total)
+        if prompts:
+            scale = prompt.arithmetic_scale(work.model.graph, runtime, total, prompts[number])
+            profile = replace(profile, arithmetic_scale=scale)
+        found[subject.name] = profile
     return found
+
+
+def _time_prompts(work: Workload, bundles: list[Bundle], seconds: float) -> list[float]:
+    """A language model's step says little about its arithmetic, which a prompt is bound by."""
+    feeds = prompt.feeds(work.model.graph, bundles[0][1])
+    times = _time(replace(work, feeds=feeds), bundles, [available_cores()[:1]], seconds, False)
+    return [float(each[0, 0]) for each in times]
 
 
 def _time(
@@ -157,7 +171,10 @@ def _share_out(
     most = _MOST_OVERHEAD * seconds[0] / guesses[0]
     scale = float(np.clip(excess / expected, 0, most)) if expected > 0 else 0.0
     computing = np.maximum(seconds - scale * guesses, (1 - _MOST_OVERHEAD) * seconds)
-    times = rough_seconds(graph, target, costs.samples)
+    if graph.decoder:
+        times = Speed(graph, Weights(graph, target)).step(graph.steps.example)
+    else:
+        times = rough_seconds(graph, target, costs.samples)
     for stage, measured in zip(pieces.stages, computing[1:], strict=True):
         rows = graph.columns.rows(stage.nodes)
         times[rows] *= measured / times[rows].sum()

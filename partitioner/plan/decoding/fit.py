@@ -1,0 +1,162 @@
+"""Whether a language model fits its machines, at what context, and what else would."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from typing_extensions import TypedDict
+
+from partitioner import limits
+from partitioner.errors import StagecutError
+from partitioner.plan.decoding.search import Run, Search
+from partitioner.plan.decoding.usage import Usage
+from partitioner.plan.planner import no_plan
+from partitioner.wording import plural
+
+_LEAST_CONTEXT = 2
+# Where the model states none.
+_MOST_CONTEXT = 2**20
+
+
+class LossyStage(TypedDict):
+    """Stages are counted from 0."""
+
+    stage: int
+    precision: str
+
+
+class MemoryFit(TypedDict):
+    """`fits` and `largest_context` are for the targets as they were given, with the best cuts.
+
+    Where it does not fit, the proposed plan has `lossy` stages. It holds `plan_context` tokens.
+    """
+
+    fits: bool
+    largest_context: int | None
+    lossy: list[LossyStage]
+    plan_context: int
+    summary: str
+
+
+def best_runs(search: Search, lossy: bool) -> list[Run]:
+    if runs := search.best(lossy):
+        return runs
+    raise _nothing_fits(search)
+
+
+def describe_fit(search: Search, runs: list[Run]) -> MemoryFit:
+    largest = _largest_context(search, lambda usage: search.fitting(usage, lossy=False))
+    own = _largest_context(search, lambda usage: search.holds(runs, usage)) or search.usage.context
+    lossy, asked = _lossy_stages(runs), _asked(search.usage)
+    reach = "the model's whole context of" if own == _most_context(search) else "up to"
+    held = f"This plan holds {reach} {own:,} tokens"
+    if lossy:
+        limit = f"only up to a context of {largest:,}" if largest else "at no context"
+        summary = (
+            f"As given, it does not fit these machines {asked}: it fits {limit}. It does fit with "
+            f"{_named(lossy)}. That is lossy, so answers may change; splitting measures by how "
+            f"much. {held}."
+        )
+    else:
+        others = f", and other cuts up to {largest:,}" if largest and largest > own else ""
+        summary = f"It fits these machines {asked}. {held}{others}."
+    return {
+        "fits": not lossy,
+        "largest_context": largest,
+        "lossy": lossy,
+        "plan_context": own,
+        "summary": summary,
+    }
+
+
+def _most_context(search: Search) -> int:
+    return search.request.costs.graph.processing.get("generation", {}).get("context", _MOST_CONTEXT)
+
+
+def _largest_context(search: Search, fits: Callable[[Usage], object]) -> int | None:
+    contexts = range(_LEAST_CONTEXT, _most_context(search) + 1)
+    return _last(contexts, lambda context: fits(replace(search.usage, context=context)))
+
+
+def _last(values: range, holds: Callable[[int], object]) -> int | None:
+    count = bisect_left(values, True, key=lambda value: not holds(value))
+    return values[count - 1] if count else None
+
+
+def _lossy_stages(runs: list[Run]) -> list[LossyStage]:
+    return [
+        {"stage": index, "precision": run.option.target.runtime.precision}
+        for index, run in enumerate(runs)
+        if run.option.loss
+    ]
+
+
+def _named(stages: list[LossyStage]) -> str:
+    numbers: dict[str, list[str]] = {}
+    for stage in stages:
+        numbers.setdefault(stage["precision"], []).append(str(stage["stage"] + 1))
+    return ", and ".join(
+        f"stages {', '.join(own[:-1])} and {own[-1]} in {precision}"
+        if len(own) > 1
+        else f"stage {own[0]} in {precision}"
+        for precision, own in numbers.items()
+    )
+
+
+def _asked(usage: Usage) -> str:
+    return f"at a context of {usage.context:,} with {plural(usage.streams, 'stream')}"
+
+
+def _nothing_fits(search: Search) -> StagecutError:
+    request = search.request
+    if not search.fitting(search.usage, lossy=False, room=math.inf):
+        graph = request.costs.graph
+        wishes = {"tied nodes together": request.keep_tied, "the pinned cuts": request.pinned}
+        kept = ["each cache whole", *(name for name, applies in wishes.items() if applies)]
+        known = (target.runtime.obstacles(graph, graph.columns.ids) for target in request.targets)
+        why = next((f" Some nodes cannot run: {why}." for each in known for why in each), "")
+        return no_plan(
+            f"{plural(len(request.targets), 'stage')} cannot be formed on these targets while "
+            f"keeping {' and '.join(kept)}.{why} Change their number, or the targets."
+        )
+    *others, last = _remedies(search)
+    return no_plan(
+        f"the model is too large for these machines {_asked(search.usage)}. It would fit "
+        f"{'; '.join([*others, f'or {last}' if others else last])}."
+    )
+
+
+def _remedies(search: Search) -> Iterator[str]:
+    request, usage = search.request, search.usage
+
+    def manner(runs: list[Run] | None) -> str:
+        lossy = _lossy_stages(runs or [])
+        return f" with {_named(lossy)} (lossy)" if lossy else ""
+
+    def fitting(changed: Usage) -> list[Run] | None:
+        return search.fitting(changed, lossy=True)
+
+    if runs := fitting(usage):
+        yield f"{manner(runs).strip()}, which auto-split proposes"
+    else:
+        if context := _largest_context(search, fitting):
+            yield f"at a context of {context:,}{manner(fitting(replace(usage, context=context)))}"
+        if streams := _last(range(1, usage.streams), lambda n: fitting(replace(usage, streams=n))):
+            runs = fitting(replace(usage, streams=streams))
+            yield f"for {plural(streams, 'stream')}{manner(runs)}"
+    targets = list(request.targets)
+    for added in (1, 2, 4, 8):
+        if len(targets) + added <= limits.MAX_STAGES:
+            more = Search(replace(request, targets=targets + targets[-1:] * added), usage)
+            if runs := more.fitting(usage, lossy=True):
+                yield f"on {plural(added, 'more machine')} like the last{manner(runs)}"
+                break
+    enough = 2.0
+    while not search.fitting(usage, lossy=False, room=enough):
+        enough *= 2
+    steps = range(1000, 0, -1)
+    least = _last(steps, lambda n: search.fitting(usage, lossy=False, room=enough * n / 1000))
+    room = enough * (least or 1000) / 1000
+    sizes = [f"{math.ceil(t.memory_limit * room / 1e6):,}" for t in targets if t.memory_limit]
+    yield f"as it is in {' + '.join(sizes)} MB"
