@@ -32,6 +32,9 @@ STALE_SECONDS = float(_setting("STALE_SECONDS", "30"))
 MAX_ATTEMPTS = 3
 STORAGE_LIMIT_BYTES = int(float(_setting("STORAGE_LIMIT_GB", "100")) * 1e9)
 QUEUE_LIMIT = int(_setting("QUEUE_LIMIT", "500"))
+# How many language models a worker keeps loaded for chats, and how long after their last reply.
+OPEN_BUNDLES = max(1, int(_setting("OPEN_BUNDLES", "2")))
+OPEN_BUNDLE_SECONDS = float(_setting("OPEN_BUNDLE_SECONDS", "300"))
 TRUSTED_PROXIES = _listed("TRUSTED_PROXIES")
 # A model and its weights may come in one request.
 MAX_REQUEST_BYTES = limits.most_model_bytes() + limits.MAX_CONFIG_BYTES

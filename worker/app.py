@@ -24,9 +24,9 @@ from partitioner.execution.cores import available_cores
 from partitioner.execution.processes import launcher
 from partitioner.plan import profiles
 from webapp.jobs import abilities, broker, lifecycle
-from webapp.jobs.models import Worker, stale_before
+from webapp.jobs.models import Job, Worker, stale_before
 from webapp.library import uploads
-from worker import presence
+from worker import bundles, presence
 from worker.runner import run_job
 
 logger = logging.getLogger(__name__)
@@ -34,9 +34,10 @@ logger = logging.getLogger(__name__)
 NAME = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
 _SYSTEM_TEMP = tempfile.gettempdir()
 _stopping = threading.Event()
-# A worker runs one job of each queue at a time, so a long job never holds up an import.
-_lanes = {queue: threading.Lock() for queue in broker.QUEUES}
-_running: dict[str, int] = {}
+# Each queue has lanes of its own, so a long job never holds up an import or a chat.
+_lanes = {queue: threading.Semaphore(count) for queue, count in broker.LANES.items()}
+# The queues of the jobs that run here, by their ids and attempts.
+_running: dict[tuple[int, int], str] = {}
 # Children are killed a little before other workers would take their job over.
 _LEASE_SECONDS = 0.8 * settings.STALE_SECONDS
 
@@ -69,14 +70,22 @@ def _drain(queue: str) -> None:
         return
     try:
         while not _stopping.is_set() and (job := lifecycle.claim(queue, NAME, abilities.offered())):
-            _running[queue] = job.pk
-            run_job(job, _stopping, partial(_heart.cut_off_since, time.monotonic()))
+            _run(job)
     except DatabaseError:
         logger.exception("The database failed. The job will be queued again.")
     finally:
-        _running.pop(queue, None)
         _lanes[queue].release()
         connection.close()
+
+
+def _run(job: Job) -> None:
+    _running[job.pk, job.attempt] = job.queue
+    try:
+        if job.queue != broker.CHAT_QUEUE:
+            bundles.give_way()
+        run_job(job, _stopping, partial(_heart.cut_off_since, time.monotonic()))
+    finally:
+        del _running[job.pk, job.attempt]
 
 
 def _scratch_of(name: str) -> Path:
@@ -87,7 +96,8 @@ def _beat() -> None:
     began, offered = time.monotonic(), abilities.offered()
     facts = {"cores": len(available_cores()), "abilities": offered, "heartbeat_at": timezone.now()}
     Worker.objects.update_or_create(name=NAME, defaults=facts)
-    lifecycle.beat(NAME, list(_running.values()))
+    running = _running.copy()
+    lifecycle.beat(NAME, [pk for pk, _ in running])
     _heart.beat(began)
     dead = presence.collect_dead()
     Worker.objects.filter(Q(heartbeat_at__lt=stale_before()) | Q(name__in=dead)).delete()
@@ -95,9 +105,13 @@ def _beat() -> None:
     uploads.expire()
     for name in dead:
         shutil.rmtree(_scratch_of(name), ignore_errors=True)
+    bundles.close_unwanted()
+    if set(running.values()) - {broker.CHAT_QUEUE}:
+        bundles.give_way()
     # Not through the broker, which may have lost the message or be down.
-    for queue, lane in _lanes.items():
-        if not lane.locked() and lifecycle.claimable(queue, offered).exists():
+    for queue, count in broker.LANES.items():
+        free = count - [*running.values()].count(queue)
+        for _ in range(free and lifecycle.claimable(queue, offered, NAME)[:free].count()):
             threading.Thread(target=_drain, args=[queue]).start()
 
 
@@ -140,7 +154,7 @@ def run_worker() -> None:
             queues=list(broker.QUEUES),
             # Children of the prefork pool may not have children.
             pool="threads",
-            concurrency=len(broker.QUEUES) + 1,
+            concurrency=sum(broker.LANES.values()) + 1,
             quiet=True,
             without_gossip=True,
             without_mingle=True,
@@ -148,8 +162,10 @@ def run_worker() -> None:
         ).start()
     finally:
         _stopping.set()
-        for lane in _lanes.values():
-            lane.acquire()
+        for queue, count in broker.LANES.items():
+            for _ in range(count):
+                _lanes[queue].acquire()
+        bundles.close_idle()
         shutil.rmtree(_scratch_of(NAME), ignore_errors=True)
         announcement.close()
         Worker.objects.filter(name=NAME).delete()

@@ -28,6 +28,7 @@ class Outcome:
     result: Mapping[str, object]
     artifacts: dict[str, Path] = field(default_factory=dict)
     on_success: Callable[[], None] | None = None
+    is_cancelled: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from django.conf import settings
 from partitioner.progress import Progress
 from webapp.jobs import lifecycle
 from webapp.jobs.models import Job
+from worker import bundles
 
 _CHECK_SECONDS = 0.2
 
@@ -63,6 +64,7 @@ class JobProgress(Progress):
     @contextmanager
     def exclusive_cores(self) -> Iterator[None]:
         self._lock(fcntl.LOCK_EX, "Waiting for other jobs to leave the cores")
+        bundles.close_idle()
         yield
         self._lock(fcntl.LOCK_SH, "Waiting for a measurement on this machine to finish")
 

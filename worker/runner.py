@@ -73,9 +73,8 @@ def _succeed(job: Job, outcome: Outcome, progress: JobProgress) -> None:
             each.link_in()
         with transaction.atomic():
             artifacts = [each.artifact for each in prepared]
-            if not lifecycle.finish(
-                job, JobState.SUCCEEDED, result=outcome.result, artifacts=artifacts
-            ):
+            state = JobState.CANCELLED if outcome.is_cancelled else JobState.SUCCEEDED
+            if not lifecycle.finish(job, state, result=outcome.result, artifacts=artifacts):
                 return
             Segment.objects.bulk_create(segment for each in prepared for segment in each.segments)
             if outcome.on_success:

@@ -7,7 +7,7 @@ from pydantic import Field, SkipValidation
 from partitioner.files import PathLike
 from partitioner.operations import open_bundle
 from partitioner.operations.base import Conversations
-from partitioner.operations.replies import Decoding, Generated
+from partitioner.operations.replies import Completion, Decoding
 from partitioner.progress import Progress
 from partitioner.runtime.generation.generator import Prompt
 from partitioner.spec import Role
@@ -33,7 +33,7 @@ class Spec(Decoding):
         )
 
 
-Result = Generated
+Result = Completion
 
 
 def run(spec: Spec) -> Result:

@@ -52,7 +52,7 @@ class StageTimes(TypedDict):
     token_ms: float | None
 
 
-class Generated(TypedDict):
+class Completion(TypedDict):
     """`tokens` are the new ids, with any stop token. `reused_tokens` of the prompt were in a cache.
 
     `tokens_per_second` counts from the first one on. `seed` is null for a greedy reply.
@@ -92,7 +92,7 @@ class Reply:
     def __init__(self, call: Call, bundle: object) -> None:
         self._call, self._kept_open = call, bundle
         self._pieces = deque[str]()
-        self._result: Generated | None = None
+        self._result: Completion | None = None
         self._cancel = weakref.finalize(self, call.cancel)
         self._receive()  # a prompt that is refused raises here
 
@@ -113,7 +113,7 @@ class Reply:
         """Any thread may call this. The result then has what had come."""
         self._cancel()
 
-    def result(self, progress: Progress | None = None) -> Generated:
+    def result(self, progress: Progress | None = None) -> Completion:
         """Waits for the end. Meanwhile, `progress` gets each piece as a `text` event."""
         while self._result is None:
             self._receive(progress)

@@ -1,7 +1,10 @@
 """A tiny language model's bundle, and what it should say."""
 
+import contextlib
+
 import partitioner
 from tests.decoders import byte_tokenizer, greedy_tokens, write_decoder
+from tests.support.site import wait_for
 
 CUT = "layers.1.out"
 
@@ -31,3 +34,16 @@ def messages(*contents):
     return [
         {"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(contents)
     ]
+
+
+@contextlib.contextmanager
+def partitioned(site, client, source):
+    """A finished partition. Deleting it at the end must close its bundle in the worker."""
+    files = [("file", (path.name, path.read_bytes())) for path in source.iterdir()]
+    model = client.create("models/", files=files, paths=[name for _, (name, _) in files])
+    client.finished(model["job"])
+    job = client.finished(client.start("partition", model["id"], cuts=[CUT]))
+    before = set(site.model_processes())
+    yield job
+    assert client.delete(f"jobs/{job['id']}/").status_code == 204
+    wait_for(lambda: set(site.model_processes()) <= before)

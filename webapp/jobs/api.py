@@ -1,11 +1,12 @@
 import mimetypes
+from functools import partial
 from typing import Any
 
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils.http import content_disposition_header
-from django_filters import FilterSet, IsoDateTimeFilter, NumberFilter
+from django_filters import CharFilter, FilterSet, IsoDateTimeFilter, NumberFilter
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, serializers, viewsets
@@ -21,8 +22,8 @@ from webapp.accounts import limits
 from webapp.api.deleting import DeletableViewSet
 from webapp.api.owned import validated
 from webapp.api.paging import Paging
-from webapp.api.schema import reference
-from webapp.jobs import lifecycle, submitting
+from webapp.api.schema import reference, typed
+from webapp.jobs import chat, lifecycle, submitting
 from webapp.jobs.commands import command_line, curl_call
 from webapp.jobs.idempotency import submit_once
 from webapp.jobs.models import TRIED_NAME, Artifact, Job, Worker
@@ -45,6 +46,7 @@ def trigger_of(request: Request) -> str:
 class JobFilter(FilterSet):  # type: ignore[misc]
     model = NumberFilter()
     plan = NumberFilter()
+    without = CharFilter("kind", exclude=True, help_text="A kind to leave out.")
     created_after = IsoDateTimeFilter("created_at", "gte")
     created_before = IsoDateTimeFilter("created_at", "lt")
 
@@ -65,6 +67,7 @@ _KEY = OpenApiParameter(
     location=OpenApiParameter.HEADER,
     description="A request sent again with the same key gets the first job, and starts no other.",
 )
+_CHAT = {"application/json": typed(chat.ChatRequest)}
 _EVENTS = Paging().get_paginated_response_schema({"type": "array", "items": reference("JobEvent")})
 
 
@@ -145,6 +148,14 @@ class JobViewSet(DeletableViewSet):
             params["file"], files = upload.name, {TRIED_NAME: storage.store(upload)}
         job = submitting.try_bundle(partition, params, files, trigger_of(request))
         return Response(self.get_serializer(job).data, 201)
+
+    @extend_schema(request=_CHAT, responses={201: JobSerializer}, parameters=[_KEY])
+    @action(detail=True, methods=["post"])
+    def generate(self, request: Request, pk: str) -> Response:
+        """Start a job in which this partition's language model replies, in `text` events."""
+        partition, params = self.get_object(), chat.read_request(request.data)
+        submit = partial(submitting.generate, partition, params, trigger_of(request))
+        return Response(self.get_serializer(submit_once(request, submit)).data, 201)
 
     @extend_schema(request=None, responses={202: JobSerializer})
     @action(detail=True, methods=["post"])

@@ -6,7 +6,10 @@ from celery import Celery
 from django.conf import settings
 from kombu.transport.sqlalchemy import Transport as SqlTransport
 
-IMPORT_QUEUE, DATA_QUEUE, COMPUTE_QUEUE = QUEUES = ("imports", "data", "compute")
+QUEUES = ("imports", "data", "compute", "chat")
+IMPORT_QUEUE, DATA_QUEUE, COMPUTE_QUEUE, CHAT_QUEUE = QUEUES
+# How many jobs of each queue a worker runs at a time. Replies that run together are batched.
+LANES = {**dict.fromkeys(QUEUES, 1), CHAT_QUEUE: 4}
 WAKE_TASK = "stagecut.wake"
 
 logger = logging.getLogger(__name__)

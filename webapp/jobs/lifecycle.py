@@ -4,6 +4,7 @@ import math
 import shutil
 import zipfile
 from collections.abc import Collection, Sequence
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
@@ -37,11 +38,15 @@ def require_deletable(job: Job) -> None:
         raise StagecutError("wrong_state", "The job has not finished. Cancel it first.")
 
 
-def claimable(queue: str, offered: Collection[str]) -> QuerySet[Job]:
+def claimable(queue: str, offered: Collection[str], worker: str = "") -> QuerySet[Job]:
     jobs = Job.objects.filter(state=JobState.QUEUED, queue=queue).order_by("id")
     # A job gets the shapes and weights that were sent before it.
     imports = Job.objects.filter(kind="import").unfinished()
     jobs = jobs.filter(~Exists(imports.filter(model=OuterRef("model"), pk__lt=OuterRef("pk"))))
+    if queue == broker.CHAT_QUEUE:
+        # The worker that has its bundle open gets two heartbeats to take it.
+        lately = timezone.now() - timedelta(seconds=2 * settings.HEARTBEAT_SECONDS)
+        jobs = jobs.filter(Q(worker__in=("", worker)) | Q(created_at__lt=lately))
     for missing in set(abilities.ALL) - set(offered):
         jobs = jobs.exclude(needs__contains=f",{missing},")
     return jobs
@@ -49,7 +54,7 @@ def claimable(queue: str, offered: Collection[str]) -> QuerySet[Job]:
 
 def claim(queue: str, worker: str, offered: Collection[str] = abilities.ALL) -> Job | None:
     """The oldest queued job that `worker` can do, now running there and nowhere else."""
-    while job := claimable(queue, offered).select_related("model").first():
+    while job := claimable(queue, offered, worker).select_related("model").first():
         now = timezone.now()
         running = {"state": JobState.RUNNING, "attempt": job.attempt + 1, "worker": worker}
         running |= reading_for(job)

@@ -11,7 +11,7 @@ from partitioner.graph.graph import Graph
 from partitioner.operations.base import OnModel, OnPlan
 from partitioner.operations.train import Learning
 from partitioner.plan.plan import Plan
-from partitioner.spec import JobLimit, OptionError, Options, Role, Writes, listed
+from partitioner.spec import JobLimit, OptionError, Options, Role, Spec, Writes, listed
 from webapp.jobs.data_sets import DataField, check_data
 from webapp.library.models import Dataset
 from webapp.plans.serializers import TargetField
@@ -39,7 +39,7 @@ def read_params(
         if out_of_range and spec.range_code != "invalid_request":
             raise StagecutError(spec.range_code, error.detail) from None
         raise _refusal(spec, error.problems) from None
-    if problems := dict(_problems(checked, options)):
+    if problems := dict(job_problems(checked, options)):
         raise _refusal(spec, problems)
     checked.check(graph, plan)
     if isinstance(checked, Learning):
@@ -82,7 +82,7 @@ def _resolve(spec: type[OnModel], params: Options, context: Any) -> Options:
     return options
 
 
-def _problems(spec: OnModel, given: Options) -> Iterator[tuple[str, str]]:
+def job_problems(spec: Spec, given: Options) -> Iterator[tuple[str, str]]:
     """What a job may not have, though Python may."""
     for name, value in given.items():
         if isinstance(value, bool) and not isinstance(getattr(spec, name), bool):

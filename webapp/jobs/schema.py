@@ -12,11 +12,12 @@ from typing_extensions import TypedDict
 from partitioner.data.file import ReadingOptions
 from partitioner.graph.stored import ImportResult
 from partitioner.graph.traits import TRAITS
-from partitioner.operations import JOBS, predict
+from partitioner.operations import JOBS, generate, predict
 from partitioner.operations.base import OnModel
-from partitioner.progress import Metric, Notice, ProgressUpdate
+from partitioner.progress import Metric, NewText, Notice, ProgressUpdate
 from partitioner.spec import JobLimit, Role
 from webapp.api.schema import Error, Schema, reference, typed
+from webapp.jobs.chat import ChatRequest
 from webapp.jobs.params import names_by_key
 from webapp.library.serializers import ImportParams
 from webapp.plans.serializers import TargetChoice
@@ -36,6 +37,10 @@ class TryParams(TypedDict):
     file: NotRequired[str]
 
 
+class GenerateParams(ChatRequest):
+    partition: int
+
+
 def describe_jobs(result: Schema, **_: Any) -> Schema:
     """A hook on the schema: a job's `kind` decides what its `params` and its `result` are."""
     started = {kind: (_params(kind, job.Spec), job.Result) for kind, job in JOBS.items()}
@@ -43,6 +48,7 @@ def describe_jobs(result: Schema, **_: Any) -> Schema:
         "import": (ImportParams, ImportResult),
         "read_data": (_params("read_data", ReadingOptions), DataReading),
         "try": (TryParams, predict.Result),
+        "generate": (GenerateParams, generate.Result),
         **started,
     }
     components = result["components"]["schemas"]
@@ -82,6 +88,7 @@ def _event() -> Schema:
             _variant("type", "progress") | {"allOf": [typed(ProgressUpdate)]},
             _variant("type", "notice") | {"allOf": [typed(Notice)]},
             _variant("type", "metric") | {"allOf": [typed(Metric)]},
+            _variant("type", "text") | {"allOf": [typed(NewText)]},
             _variant("type", "finished", state=reference("JobState"), error=typed(Error | None)),
         ],
     }

@@ -11,7 +11,7 @@ from partitioner.targets.availability import offered_elsewhere
 from partitioner.wording import name_some, plural
 from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer, Values
 from webapp.api.schema import Error, json_field
-from webapp.jobs import submitting
+from webapp.jobs import broker, submitting
 from webapp.jobs.abilities import CLUSTER
 from webapp.jobs.models import Artifact, Job, JobState, Worker
 from webapp.jobs.params import as_json, read_params
@@ -122,6 +122,7 @@ class JobSerializer(JobSummary):
             return f"Waiting for a worker that can run {name_some(sorted(missing))}."
         before = Q(queue=job.queue) | Q(kind="import", model=job.model_id)
         ahead = Job.objects.unfinished().filter(before, pk__lt=job.pk).count()
+        ahead = max(0, ahead + 1 - broker.LANES.get(job.queue, 1))
         return f"Waiting for {plural(ahead, 'earlier job')} to end." if ahead else "About to start."
 
 

@@ -1,20 +1,25 @@
 """The ways in which a job comes to be: new, resumed or run again."""
 
 from collections.abc import Mapping
-from typing import Any
+from datetime import timedelta
+from typing import Any, cast
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.shortcuts import get_object_or_404
+from django.utils import timezone
 
 from partitioner.data.file import given_options
 from partitioner.errors import StagecutError
+from partitioner.execution.bundle.manifest import Manifest
 from partitioner.formats import hub_names
+from partitioner.operations.open_bundle import require_generation
 from partitioner.spec import Options
 from partitioner.training import checkpoints
 from webapp.accounts import limits
 from webapp.jobs import abilities, broker, data_files, differences, lifecycle
-from webapp.jobs.models import BUNDLE_NAME, Artifact, Job, JobState
+from webapp.jobs.models import BUNDLE_NAME, Artifact, Job, JobState, Worker
 from webapp.library.models import Dataset, DatasetState, Model
 from webapp.library.reading import is_being_read
 from webapp.storage import checkpoint_folder, size_of
@@ -79,21 +84,42 @@ def _attached(job: Job) -> dict[str, str]:
 def try_bundle(partition: Job, params: Options, files: Mapping[str, str], trigger: str) -> Job:
     """Someone waits for this, so it does not queue behind training."""
     partition = _in_turn(partition)
+    fields = {"kind": "try", "queue": broker.IMPORT_QUEUE, "model": partition.model}
+    job = _on_bundle(partition, params, trigger=trigger, **fields)
+    attach(job, files)
+    return job
+
+
+@transaction.atomic
+def generate(partition: Job, params: Options, trigger: str, **fields: Any) -> Job:
+    """It names no model, so sharing one shows nobody its owner's conversations."""
+    partition = _in_turn(partition)
+    require_bundle(partition)
+    require_generation(cast(Manifest, partition.result))
+    fields |= {"kind": "generate", "queue": broker.CHAT_QUEUE, "worker": _keeper_of(partition)}
+    return _on_bundle(partition, params, trigger=trigger, **fields)
+
+
+def _keeper_of(partition: Job) -> str:
+    """The name of the worker that is likely to have its bundle open, if any is."""
+    lately = timezone.now() - timedelta(seconds=settings.OPEN_BUNDLE_SECONDS)
+    replies = Job.objects.filter(owner=partition.owner_id, kind="generate", heartbeat_at__gt=lately)
+    replies = replies.filter(params__partition=partition.pk)
+    online = replies.filter(worker__in=Worker.online().values("name"))
+    return online.values_list("worker", flat=True).first() or ""
+
+
+def _on_bundle(partition: Job, params: Options, **fields: Any) -> Job:
     require_bundle(partition)
     limits.require_queue_room(partition.owner_id)
     needs = abilities.needed(partition.kind, partition.plan_document, {})
-    job = lifecycle.enqueue(
+    return lifecycle.enqueue(
         needs=f",{','.join(needs)},",
         owner_id=partition.owner_id,
-        kind="try",
-        queue=broker.IMPORT_QUEUE,
-        trigger=trigger,
-        model=partition.model,
         model_name=partition.model_name,
         params={**params, "partition": partition.pk},
+        **fields,
     )
-    attach(job, files)
-    return job
 
 
 def require_bundle(partition: Job | None) -> Artifact:
@@ -180,6 +206,8 @@ def rerun(job: Job, trigger: str) -> Job:
     if job.kind == "try":
         partition = require_bundle(partition_of(job)).job
         return try_bundle(partition, job.params, _attached(job), trigger)
+    if job.kind == "generate":
+        return generate(require_bundle(partition_of(job)).job, job.params, trigger)
     if job.model is None and "hub" in job.params:
         hub_names.require_enabled()
         job.model = Model.objects.create(owner=job.owner, name=job.model_name, hub=params["hub"])
