@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from partitioner.execution.bundle.manifest import Manifest, StageEntry
 from partitioner.graph.stored import GraphDict, NodeDict, TensorDict
 from partitioner.wording import byte_size, plural
 
@@ -29,13 +28,6 @@ def without_state(graph: GraphDict) -> GraphDict:
 def _sized(tensor: TensorDict) -> TensorDict:
     """ONNX cannot infer shapes past fused attention."""
     return {**tensor, "shape": [*tensor["example"]]} if tensor["example"] else tensor
-
-
-def handed_on(manifest: Manifest, stage: StageEntry) -> str:
-    held = {state["output"] for state in manifest.get("state", ())} & set(stage["outputs"])
-    kept = plural(len(held), "cache" if "generation" in manifest else "state")
-    gives = ", ".join(key for key in stage["outputs"] if key not in held)
-    return f"{gives} (it keeps {kept})" if held else gives
 
 
 def state_lines(graph: GraphDict) -> Iterator[str]:
