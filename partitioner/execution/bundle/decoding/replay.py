@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from partitioner.execution.bundle.compare import Comparison, compare
+from partitioner.execution.bundle.compare import ROOT_MEAN_SQUARE, Comparison, compare, measure_for
 from partitioner.execution.bundle.decoding.proof import GenerationProof, Quality
 from partitioner.execution.bundle.decoding.script import (
     Kind,
@@ -36,6 +36,16 @@ _PLACES: dict[Kind, str] = {
 _LARGEST_LOSS = 700
 
 
+class _Pair(NamedTuple):
+    """Logits that `stray` have led to another token, in no tie."""
+
+    key: str
+    expected: Any
+    actual: Any
+    place: str
+    strays: bool = False
+
+
 class Replay:
     """Each step is fed the unsplit model's tokens. If it chooses the same, so would a whole run."""
 
@@ -50,25 +60,42 @@ class Replay:
     def through(
         self, progress: Progress, index: int, engine: Any, tolerance: float
     ) -> Iterator[tuple[str, Comparison]]:
-        """Each tensor that leaves this stage, for each step."""
+        """The comparisons of each tensor that leaves this stage."""
         context = self._generation["most_context"] or USUAL_CONTEXT
         stage = Stage(engine, self._manifest, index, context, self._batch_size)
-        for number, (move, steps) in enumerate(zip(self._moves, self._steps, strict=True)):
-            if index == move["joined_at"]:
-                steps[:] = [take_joined(deque(steps), self._generation)]
-            outputs = [self._run(stage, index, step) for step in steps]
-            for key, actual in outputs[0].items() if len(steps) == 1 else ():
-                result = self._compare(number, steps[0], key, storable(actual), tolerance)
-                if "problem" in result:
-                    result["problem"] += f" {_PLACES[move['kind']]}"
-                yield key, result
-        name = self._generation["logits"]
+        name, pairs = self._generation["logits"], self._pairs(stage, index, tolerance)
+        for pair in _pooled(pairs) if measure_for(tolerance) == ROOT_MEAN_SQUARE else pairs:
+            result = compare(pair.expected, pair.actual, tolerance, is_real=True)
+            if result["passed"] and pair.strays and not self._script.lossy:
+                result |= {"passed": False, "problem": "leads to another greedy token"}
+            if "problem" in result:
+                result["problem"] += f" {pair.place}"
+            yield pair.key, result
         for done, step in enumerate(self._scored):
             progress.update(done / len(self._scored), f"Scoring stage {index + 1}")
             if (logits := self._run(stage, index, step).get(name)) is not None:
                 self._script.score(self._scores, step.rows[0], logits)
                 if not np.isfinite(logits.max(axis=-1)).all():
                     yield name, _not_finite(tolerance)
+
+    def _pairs(self, stage: Stage, index: int, tolerance: float) -> Iterator[_Pair]:
+        for number, (move, steps) in enumerate(zip(self._moves, self._steps, strict=True)):
+            if index == move["joined_at"]:
+                steps[:] = [take_joined(deque(steps), self._generation)]
+            outputs = [self._run(stage, index, step) for step in steps]
+            for key, value in outputs[0].items() if len(steps) == 1 else ():
+                actual, choices = storable(value), []
+                if key == self._generation["logits"]:
+                    expected = np.load(self._script.logits_file(number))
+                    actual = actual if move["all_logits"] else actual[:, -1:]
+                    rows = zip(steps[0].rows, move["chose"], expected[:, -1], strict=True)
+                    choices = [_choice(*row, tolerance) for row in rows]
+                    self._choices.update(choices)
+                else:
+                    expected = self._script.boundaries(number).expected(key)
+                    if not move["all_logits"] and actual.ndim == 3 and actual.shape[1] == 1:
+                        expected = expected[:, -1:]  # it lies past the head
+                yield _Pair(key, expected, actual, _PLACES[move["kind"]], "other" in choices)
 
     def _run(self, stage: Stage, index: int, step: Step) -> Feeds:
         stages = self._manifest["stages"]
@@ -77,22 +104,6 @@ class Replay:
         if index == len(stages) - 1:
             step.tensors = {}
         return outputs
-
-    def _compare(
-        self, number: int, step: Step, key: str, actual: Any, tolerance: float
-    ) -> Comparison:
-        if key != self._generation["logits"]:
-            expected = self._script.boundaries(number).expected(key)
-            is_past_head = not step.all_logits and actual.ndim == 3 and actual.shape[1] == 1
-            return compare(expected[:, -1:] if is_past_head else expected, actual, tolerance, True)
-        expected = np.load(self._script.logits_file(number))
-        result = compare(expected, actual if step.all_logits else actual[:, -1:], tolerance, True)
-        rows = zip(step.rows, self._moves[number]["chose"], expected[:, -1], strict=True)
-        choices = [_choice(*row, tolerance) for row in rows]
-        self._choices.update(choices)
-        if result["passed"] and "other" in choices and not self._script.lossy:
-            return {**result, "passed": False, "problem": "leads to another greedy token"}
-        return result
 
     @property
     def _batch_size(self) -> int:
@@ -129,6 +140,24 @@ class Replay:
                 "change": after / before - 1,
             }
         return quality
+
+
+def _pooled(pairs: Iterable[_Pair]) -> Iterator[_Pair]:
+    """A root mean square is over many samples: here all prompts, and all steps of one token.
+
+    One position is too few. In 4 bits its logits may all move together, by more than their spread.
+    """
+    pools: dict[tuple[str, str], list[_Pair]] = {}
+    for pair in pairs:
+        if pair.expected.dtype.kind != "f" or pair.expected.shape != pair.actual.shape:
+            yield pair
+            continue
+        is_prompt = pair.place in (_PLACES["prompt"], _PLACES["chunk"])
+        place = "in the prompts" if is_prompt else "over the later steps"
+        pools.setdefault((pair.key, place), []).append(pair)
+    for (key, place), pool in pools.items():
+        expected = np.concatenate([pair.expected.ravel() for pair in pool])
+        yield _Pair(key, expected, np.concatenate([pair.actual.ravel() for pair in pool]), place)
 
 
 def _steps_of(move: Move) -> list[Step]:
