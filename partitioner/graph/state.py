@@ -53,11 +53,25 @@ def length_axis(tensor: Tensor, batch_axis: int | None, names: Sequence[str | No
 def with_caches(graph: Graph, caches: Mapping[str, str]) -> Graph:
     """Names can mislead, and then the caller goes on feeding those inputs."""
     try:
-        return with_state(graph, caches)
+        paired = with_state(graph, caches)
     except StagecutError as error:
         cause = error.detail.rpartition(". ")[0]  # the remedy is for a user's own pairs
-        note = f"What look like caches stay plain inputs, so it cannot generate text. {cause}."
-        return replace(graph, notes=(*graph.notes, note))
+    else:
+        if not _is_mostly_held(paired):
+            return paired
+        cause = (
+            "They span most of its layers, which no split could then enter. To keep them in one "
+            "stage all the same, pair them as its state"
+        )
+    note = f"What look like caches stay plain inputs, so it cannot generate text. {cause}."
+    return replace(graph, notes=(*graph.notes, note))
+
+
+def _is_mostly_held(graph: Graph) -> bool:
+    """As where one tensor has the caches of all layers."""
+    groups = (group for group in graph.state_groups if len(group) > 1)
+    held = ({w for key in group for w in graph.by_id[key].weights} for group in groups)
+    return any(2 * sum(weight.count for weight in weights) > graph.params for weights in held)
 
 
 def with_state(graph: Graph, pairs: Mapping[str, str]) -> Graph:

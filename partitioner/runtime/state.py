@@ -19,7 +19,8 @@ def without_state(manifest: _Entry, side: str) -> list[Any]:
 
 def tokens_port(manifest: _Entry) -> _Entry:
     roles = manifest["generation"]["inputs"]
-    return next(port for port in manifest["inputs"] if roles.get(port["id"]) == "tokens")
+    ports: Sequence[_Entry] = manifest["inputs"]
+    return next(port for port in ports if roles.get(port["id"]) == "tokens")
 
 
 def ports_given(manifest: _Entry, arrays: Any) -> Sequence[_Entry]:

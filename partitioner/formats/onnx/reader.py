@@ -114,7 +114,9 @@ class OnnxModel:
             dimensions=probe.dimensions,
             guessed=probe.examples.guessed,
         )
-        self.graph = with_caches(read, caches)
+        # A user's own pairs are added later, and need no note.
+        own = {name for pair in source.state.items() for name in pair}
+        self.graph = with_caches(read, {k: v for k, v in caches.items() if own.isdisjoint((k, v))})
 
     def _infer(self, input_shapes: inference.InputShapes) -> dict[str, Tensor]:
         try:

@@ -172,6 +172,20 @@ def test_a_model_that_cannot_generate_says_why(tmp_path):
     assert "cannot generate text. 'present_0' comes out as (1, 1, 4)" in only_new.notes[-1]
 
 
+def test_a_cache_of_all_layers_leaves_the_model_free_to_cut(tmp_path):
+    text = """
+    net (float[1, 4] x, float[1, 4] cache) => (float[1, 4] y, float[1, 4] cache_next) {
+        heard = Add(x, cache)
+        cache_next = MatMul(heard, w)
+        y = Relu(cache_next)
+    }"""
+    graph = read(onnx_file(tmp_path, text))
+    assert graph.state == ()
+    assert "span most of its layers" in graph.notes[-1]
+    paired = read(tmp_path / "model.onnx", state={"cache": "cache_next"})
+    assert (len(paired.state), paired.notes) == (1, ())
+
+
 @pytest.mark.parametrize("dims", [{"past_sequence": 99}, {"total_sequence": 100}])
 def test_a_step_follows_the_dimension_that_is_given(tmp_path, dims):
     graph = read(write_decoder(tmp_path, layers=1) / "model.onnx", dims=dims)
