@@ -84,7 +84,8 @@ function standing({ state, facts, untrained }: Model): string {
   if ("files_needed" in facts) return "needs a file";
   if (facts.shapes_needed?.length) return "needs a shape";
   if (!("runnable" in facts && facts.runnable)) return "cannot run";
-  return untrained ? "untrained" : "";
+  if (facts.generates) return "language model";
+  return untrained ? "untrained" : facts.states ? "keeps state" : "";
 }
 
 function Origin({ model: { hub, server_path } }: { model: Model }) {

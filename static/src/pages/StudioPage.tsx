@@ -9,6 +9,7 @@ import { useLoaded, useQuery } from "../hooks";
 import { JobStatus } from "../jobs/JobStatus";
 import { isActive, useJob } from "../jobs/useJob";
 import { ShapeForm, type StartImport } from "../studio/ShapeForm";
+import { asShown } from "../studio/state";
 import { Studio } from "../studio/Studio";
 import { loadLists } from "../studio/useLists";
 import type { Graph, Job, Model, Plan } from "../types";
@@ -28,7 +29,7 @@ async function loadStudio(id: number) {
   const { plans } = lists;
   if (!plans.length && model.read_only) throw new Error("The model's owner has no plan for it.");
   if (!plans.length) plans.push(await api<Plan>("POST", "plans/", { model: id, cuts: [] }));
-  return { model, ready: { graph, lists } };
+  return { model, ready: { graph: asShown(graph), lists } };
 }
 
 function explainRefusal(failure: ApiError): never {

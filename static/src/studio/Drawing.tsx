@@ -71,6 +71,7 @@ function Box(props: Props & { index: number }) {
     blocked: nodes.some(({ id }) => blocked.has(id)),
     conflict: nodes.some((member) => member.receptive_field?.conflict),
     block: row.block,
+    stateful: nodes.some(({ holds }) => holds),
   };
   const name = row.block?.name ?? node.id;
   const [output] = node.outputs;
@@ -81,7 +82,7 @@ function Box(props: Props & { index: number }) {
   const sign = marks.blocked ? "⚠ " : marks.conflict ? "≠ " : "";
   const operation = row.block ? `⊞ ${plural(nodes.length, "node")}` : node.op;
   // A long name gets the whole line, and the cost takes the shape's place.
-  const crowded = name.length + cost.length > 31;
+  const crowded = name.length + cost.length > 30;
   return (
     <g
       class={["node", ...Object.entries(marks).flatMap(([mark, on]) => (on ? mark : []))].join(" ")}
@@ -90,10 +91,16 @@ function Box(props: Props & { index: number }) {
       transform={`translate(${layout.xs[index]} ${rowTop(index)})`}
       onClick={(event) => (event.stopPropagation(), onPick?.(row, event))}
     >
-      <title>{name}</title>
+      <title>{marks.stateful ? `${name}, which holds state` : name}</title>
       {row.block && <rect {...BOX} x={3} y={3} stroke={stroke} />}
       <rect {...BOX} stroke={stroke} />
       {!!value && <rect {...BOX} class="shade" opacity={(0.5 * value) / shading.most} />}
+      {marks.stateful && (
+        <g class="state-mark" transform={`translate(${NODE_WIDTH} 0)`}>
+          <circle r={7.5} stroke={stroke} />
+          <path d="M3.2 -1.6A3.6 3.6 0 1 0 3.2 1.6M3.6 -4.4V-1.2H0.6" />
+        </g>
+      )}
       {detailed && (
         <>
           <text x={9} y={16} class="name">

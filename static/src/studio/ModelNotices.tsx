@@ -20,8 +20,10 @@ interface Props {
 export function ModelNotices({ model, graph, startImport }: Props) {
   const { run, error, busy } = useAction();
   const path = `models/${model.id}/import/`;
+  // A language model's inputs depend on each other, so it is sized by its dimensions.
   const flexible = graph.inputs.filter(
-    (input) => input.name in (model.options.input_shapes ?? {}) || isOpen(input),
+    (input) =>
+      input.name in (model.options.input_shapes ?? {}) || (isOpen(input) && !graph.generates),
   );
   const takeUnsent = useRef<TakeUnsent>(null);
   // The page reloads afterwards, so shapes that are typed and not yet sent go along.

@@ -1,7 +1,7 @@
 import { leave, type useAction } from "../actions";
 import { api } from "../api";
 import { RowActions } from "../components/RowActions";
-import type { Model, Plan } from "../types";
+import type { Model, Plan, Stage } from "../types";
 import { toStages } from "./draft";
 import { exportPlan, readPlan, takeFile } from "./files";
 import { closeMenus, Menu } from "./Menu";
@@ -21,12 +21,21 @@ export function PlanMenu({ model, plans, plan, editor, action, refresh }: Props)
   const { save, abandon } = editor.saving;
   // Errors appear under the toolbar, where an open menu would cover them.
   const run = (work: () => Promise<unknown>) => (closeMenus(), action.run(work));
-  const open = (id: number | string) => save().then(() => leave(`?plan=${id}`));
-  const create = (fields: object) =>
+  const open = (id: number | string, more = "") => save().then(() => leave(`?plan=${id}${more}`));
+  /** The server keeps each state in one stage, whatever a file says. */
+  const hasMoved = (sent: Stage[], { stages }: Plan) => {
+    const held = new Set(
+      editor.draft.order.flatMap((n) => (n.stateGroup === undefined ? [] : n.id)),
+    );
+    return sent.some(({ nodes }, at) =>
+      nodes.some((id) => held.has(id) && !stages[at]!.nodes.includes(id)),
+    );
+  };
+  const create = (fields: { name?: string; cuts?: string[]; stages?: unknown }) =>
     editor.whileLocked(async () => {
       await save();
       const made = await api<Plan>("POST", "plans/", { model: model.id, ...fields });
-      await open(made.id);
+      await open(made.id, hasMoved((fields.stages ?? []) as Stage[], made) ? "&moved=1" : "");
     });
   const duplicate = () =>
     create({ name: `${plan.name.slice(0, 190)} copy`, stages: toStages(editor.draft) });

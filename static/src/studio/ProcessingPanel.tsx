@@ -12,6 +12,7 @@ import { formatList, parseList } from "../lists";
 import type { Graph, Model, PictureInput } from "../types";
 import { takeFile } from "./files";
 import type { StartImport } from "./ShapeForm";
+import { freePorts } from "./state";
 
 const NUMBERS = String.raw`\s*-?[\d.]+(\s*,\s*-?[\d.]+)*\s*`;
 
@@ -73,7 +74,7 @@ export function ProcessingPanel(props: { model: Model; graph: Graph; startImport
     run(() =>
       startImport(() => api<Model>("POST", path, { ...changesOf(values, edited), reading })),
     );
-  const ranks = graph.inputs.map(({ shape }) => shape?.length);
+  const ranks = freePorts(graph).inputs.map(({ shape }) => shape?.length);
   const isPicture = ranks.includes(4) || String(ranks) === "3";
   const mayTakeText = ranks.includes(2) && !isPicture;
   const asStored = "As its file says, if it does";
@@ -82,52 +83,58 @@ export function ProcessingPanel(props: { model: Model; graph: Graph; startImport
       <summary>
         Feeding and answers <span class="muted">{facts.join(". ") || "nothing is known"}</span>
       </summary>
-      <Form class="stack" busy={busy} onSubmit={save} onInput={() => setEdited(true)}>
-        {isPicture && (
-          <>
-            <Choice
-              name="pixels"
-              label={LABELS.pixels}
-              options={{ "": asStored, ...VALUE_LABELS.pixels, own: "By numbers of my own" }}
-              value={pixels}
-              onPick={setPixels}
+      {!graph.generates && (
+        <Form class="stack" busy={busy} onSubmit={save} onInput={() => setEdited(true)}>
+          {isPicture && (
+            <>
+              <Choice
+                name="pixels"
+                label={LABELS.pixels}
+                options={{ "": asStored, ...VALUE_LABELS.pixels, own: "By numbers of my own" }}
+                value={pixels}
+                onPick={setPixels}
+              />
+              {pixels === "own" && (
+                <div class="fields">
+                  {(["pixel_mean", "pixel_std"] as const).map((name) => (
+                    <Field
+                      name={name}
+                      label={LABELS[name]}
+                      value={options[name]?.join(", ")}
+                      pattern={NUMBERS}
+                      title="For pixels from 0 to 255: one number, or one for each channel."
+                      required
+                    />
+                  ))}
+                </div>
+              )}
+              <Choice
+                name="resize"
+                label={LABELS.resize}
+                options={{ "": asStored, ...VALUE_LABELS.resize }}
+                value={options.resize ?? ""}
+              />
+            </>
+          )}
+          {String(ranks) === "2" && (
+            <Field
+              name="columns"
+              label={LABELS.columns}
+              value={formatList(graph.processing?.columns ?? [])}
+              placeholder={'length, width, "mass, kg"'}
             />
-            {pixels === "own" && (
-              <div class="fields">
-                {(["pixel_mean", "pixel_std"] as const).map((name) => (
-                  <Field
-                    name={name}
-                    label={LABELS[name]}
-                    value={options[name]?.join(", ")}
-                    pattern={NUMBERS}
-                    title="For pixels from 0 to 255: one number, or one for each channel."
-                    required
-                  />
-                ))}
-              </div>
-            )}
-            <Choice
-              name="resize"
-              label={LABELS.resize}
-              options={{ "": asStored, ...VALUE_LABELS.resize }}
-              value={options.resize ?? ""}
+          )}
+          <label class="field">
+            {LABELS.classes}, one on each line
+            <textarea
+              name="classes"
+              rows={4}
+              defaultValue={graph.processing?.classes?.join("\n")}
             />
-          </>
-        )}
-        {String(ranks) === "2" && (
-          <Field
-            name="columns"
-            label={LABELS.columns}
-            value={formatList(graph.processing?.columns ?? [])}
-            placeholder={'length, width, "mass, kg"'}
-          />
-        )}
-        <label class="field">
-          {LABELS.classes}, one on each line
-          <textarea name="classes" rows={4} defaultValue={graph.processing?.classes?.join("\n")} />
-        </label>
-        <button disabled={!isEdited}>Remember these</button>
-      </Form>
+          </label>
+          <button disabled={!isEdited}>Remember these</button>
+        </Form>
+      )}
       {mayTakeText && (
         <label class="field">
           {LABELS.tokenizer}, as a tokenizer.json

@@ -21,10 +21,11 @@ interface Props {
   overlay: Overlay;
   /** The positions that the graph shows. */
   inView: [number, number];
+  hides: (position: number) => boolean;
   onShow: (position: number) => void;
 }
 
-export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
+export function Ribbon({ editor, crossing, overlay, inView, hides, onShow }: Props) {
   const { draft } = editor;
   const { order } = draft;
   const { ref, width } = useSize<HTMLDivElement>();
@@ -36,7 +37,7 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
 
   const placeFor = (event: MouseEvent) => {
     if (editor.previewing) return undefined;
-    const free = [...order.keys()].filter((at) => canCut(draft, at));
+    const free = [...order.keys()].filter((at) => canCut(draft, at) && !hides(at));
     return snap(free, locate(event), reach, crossing);
   };
   // Where several nodes fall on one pixel, it shows the largest bar and the narrowest place.
@@ -61,13 +62,18 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
       .join(" ");
   }, [crossing, unit]);
 
+  const closed = useMemo(
+    () => [...draft.closed].map((at) => `M${(at - 1) * unit} 2h${2 * unit}`).join(""),
+    [draft.closed, unit],
+  );
+
   const onKey = (event: KeyboardEvent, cut: number) => {
     if (editor.previewing) return;
     if (event.key === "Delete" || event.key === "Backspace") {
       // The next handle takes this one's place, and a held key would remove them all.
       if (!event.repeat) editor.commit(removeCut(draft, cut));
     } else if (event.key in STEPS) {
-      const positions = range(draft, cut);
+      const positions = range(draft, cut).filter((position) => !hides(position));
       const at = positions.indexOf(draft.cuts[cut]!) + STEPS[event.key]!;
       const position = positions[Math.max(0, Math.min(positions.length - 1, at))]!;
       editor.commit(moveCut(draft, cut, position));
@@ -85,6 +91,7 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
               "Click to add a split. Drag a handle, or use the arrow keys; Delete removes it."
             : `Split after ${shorten(order[hovered - 1]!.id, 60)}: ${bytes(crossing[hovered]!)} would cross`}
         </span>
+        {closed && <span>Rule: nodes that share state</span>}
         <span>Bars: {overlay.label} of each node</span>
         <span>Line: bytes that cross a split there</span>
       </div>
@@ -112,6 +119,7 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
               </g>
             );
           })}
+          <path class="closed" d={closed} />
           <polyline class="crossing" points={line} />
           {hovered !== undefined && (
             <line class="ghost" x1={hovered * unit} x2={hovered * unit} y2={HEIGHT} />
@@ -140,7 +148,14 @@ export function Ribbon({ editor, crossing, overlay, inView, onShow }: Props) {
                 if (next && "cuts" in next) onShow(next.cuts[cut]!);
               };
               onShow(position);
-              startDrag(event, { editor: { ...editor, drag }, cut, crossing, locate, reach });
+              startDrag(event, {
+                editor: { ...editor, drag },
+                cut,
+                crossing,
+                locate,
+                reach,
+                hides,
+              });
             }}
           />
         ))}

@@ -2,10 +2,12 @@ import { ErrorNotice } from "../components/basics";
 import { fieldFor } from "../components/OptionField";
 import { bytes, plural, shape, shorten, some } from "../format";
 import { FORMATS } from "../options";
-import type { Graph, GraphNode } from "../types";
+import type { Graph } from "../types";
 import { addCut, branchOf, canCut, isInput, moveNodes, stageAt } from "./draft";
 import { JobForm, type Launcher } from "./JobForm";
 import { FieldOnInput } from "./ReceptiveField";
+import type { Node } from "./state";
+import { sizeText } from "./StatePanel";
 import type { Editor } from "./usePlan";
 import type { View } from "./useView";
 
@@ -74,6 +76,9 @@ export function Selection({ graph, editor, view, launcher }: Props) {
           )}
         </div>
       )}
+      {node && draft.closed.has(index + 1) && (
+        <p class="muted">No split parts this from the nodes that work on the same state.</p>
+      )}
       <ErrorNotice error={view.refusal?.reason} />
       {node ? <Facts graph={graph} node={node} /> : <p class="muted">{some(ids, 8)}</p>}
       {node && (
@@ -105,7 +110,7 @@ export function Selection({ graph, editor, view, launcher }: Props) {
   );
 }
 
-function Facts({ graph, node }: { graph: Graph; node: GraphNode }) {
+function Facts({ graph, node }: { graph: Graph; node: Node }) {
   const field = node.receptive_field;
   const facts = [
     ["Operation", node.op],
@@ -113,9 +118,13 @@ function Facts({ graph, node }: { graph: Graph; node: GraphNode }) {
       tensor.kind === "value" ? "Output" : `Its ${tensor.kind}`,
       `${shape(tensor.shape)} ${tensor.dtype}${tensor.bytes ? `, ${bytes(tensor.bytes)}` : ""}`,
     ]),
+    ...(node.holds ?? []).map((held) => [
+      held.grows ? "Cache" : "State",
+      `${held.input.name}, ${sizeText(graph, [held])}`,
+    ]),
     ["Parameters", node.params.toLocaleString("en")],
     ["FLOPs", node.flops.toLocaleString("en")],
-    ["Reads", node.inputs.join(", ") || "nothing"],
+    ["Reads", node.inputs.join(", ") || (node.reads.length ? "only state" : "nothing")],
   ];
   const list = (pairs: unknown[][]) => (
     <dl>

@@ -26,13 +26,15 @@ import { SamplesPanel } from "./SamplesPanel";
 import { Selection } from "./Selection";
 import type { StartImport } from "./ShapeForm";
 import { StagePanel } from "./StagePanel";
+import { StatePanel, StateSummary, UnrecognisedCaches } from "./StatePanel";
 import { suitedTo } from "./targets";
 import { TuningMenus } from "./TuningMenus";
-import { useEstimate, type Workload } from "./useEstimate";
+import { useEstimate } from "./useEstimate";
 import { type Lists, useLists } from "./useLists";
 import { type Editor, usePlan } from "./usePlan";
 import { Unsettled } from "./useSaving";
 import { useView } from "./useView";
+import { useWorkload } from "./useWorkload";
 
 interface Props {
   model: Model;
@@ -51,6 +53,7 @@ function saveState({ previewing, saving, locked }: Editor): string {
 export function Studio({ model, graph, lists, startImport }: Props) {
   const [planId, setPlanId] = useQuery("plan");
   const [jobId, setJobId] = useQuery("job");
+  const [moved, setMoved] = useQuery("moved");
   const linked = lists.plans.find(({ id }) => id === Number(planId));
   const opened = linked ?? lists.plans[0]!;
   const [missing, setMissing] = useState(!!planId && !linked);
@@ -62,8 +65,8 @@ export function Studio({ model, graph, lists, startImport }: Props) {
   const editor = usePlan(graph, opened, model.read_only);
   const { draft, saving } = editor;
   const reading = useReading(model);
-  const view = useView(editor);
-  const [workload, setWorkload] = useState<Workload>({ batch_size: 1, training: false });
+  const view = useView(editor, !!graph.generates);
+  const { workload, change: setWorkload, estimateAgain } = useWorkload(model.id, graph);
   const [overlayName, setOverlayName] = useState<OverlayName>();
   const [inView, setInView] = useState<[number, number]>([0, 0]);
   const estimated = useEstimate(model.id, draft, workload, overlayName === "time");
@@ -108,9 +111,9 @@ export function Studio({ model, graph, lists, startImport }: Props) {
       });
     });
   const changing = { model, graph, startImport: importOnceSaved };
-  // A job may have made a profile, which changes the estimates.
-  const estimateAgain = () => setWorkload((same) => ({ ...same }));
-  const launchers = makeLaunchers(graph, plan, reading, editor, (job) => setJobId(String(job.id)));
+  const launchers = makeLaunchers(graph, plan, reading, editor, workload, (job) =>
+    setJobId(String(job.id)),
+  );
 
   return (
     <div
@@ -146,9 +149,16 @@ export function Studio({ model, graph, lists, startImport }: Props) {
               draft={draft}
               targets={targets}
               workload={workload}
+              generates={!!graph.generates}
               launcher={launchers.tuning}
             />
-            <JobButtons launcher={launchers.running} draft={draft} graph={graph} data={data} />
+            <JobButtons
+              launcher={launchers.running}
+              draft={draft}
+              graph={graph}
+              data={data}
+              workload={workload}
+            />
           </>
         )}
       </div>
@@ -159,6 +169,15 @@ export function Studio({ model, graph, lists, startImport }: Props) {
           <button onClick={() => setMissing(false)}>Dismiss</button>
         </p>
       )}
+      {moved && (
+        <p class="notice row" role="alert">
+          <span class="grow">
+            A split of this plan parted a cache or state from its nodes, and has moved to after
+            them.
+          </span>
+          <button onClick={() => setMoved("")}>Dismiss</button>
+        </p>
+      )}
       <ConflictNotice model={model} plan={plan} editor={editor} />
       {reading.outdated && <ReadingNotice model={model} saving={saving} />}
       {editor.previewing && <PreviewNotice editor={editor} onClose={() => setJobId("")} />}
@@ -167,6 +186,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
         crossing={crossing}
         overlay={overlay}
         inView={inView}
+        hides={view.hides}
         onShow={view.show}
       />
       <div class="workspace">
@@ -196,12 +216,15 @@ export function Studio({ model, graph, lists, startImport }: Props) {
               launcher={model.read_only ? undefined : launchers.running}
             />
           )}
+          <StateSummary graph={graph} />
+          <UnrecognisedCaches {...changing} />
           <ModelNotices {...changing} />
           <StagePanel
             editor={editor}
             estimate={estimate}
             estimateError={saving.conflict || saving.error ? undefined : estimated.error}
             targets={targets}
+            generates={!!graph.generates}
             workload={workload}
             onWorkload={setWorkload}
             onReveal={view.reveal}
@@ -210,13 +233,16 @@ export function Studio({ model, graph, lists, startImport }: Props) {
             <section class="stack" aria-label="The model's data">
               <SamplesPanel {...changing} data={data} />
               <DimsForm {...changing} />
+              <StatePanel {...changing} />
               <ProcessingPanel {...changing} />
             </section>
           )}
           <p class="muted">
             {"format" in model.facts && model.facts.format}
-            {model.untrained && ", untrained"}: {plural(graph.nodes.length, "node")},{" "}
-            {count(graph.params)} parameters, {count(graph.flops)} FLOPs. Sizes are for one sample.
+            {model.untrained && ", untrained"}:{" "}
+            {plural(graph.nodes.length + (graph.state?.length ?? 0), "node")}, {count(graph.params)}{" "}
+            parameters, {count(graph.flops)} FLOPs. Sizes are for one{" "}
+            {graph.generates ? "step" : "sample"}.
           </p>
         </aside>
       </div>

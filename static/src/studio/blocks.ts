@@ -1,12 +1,15 @@
 /** Runs of nodes that can be drawn as one box, and the rows that are left when they are. */
 import type { GraphNode } from "../types";
 import { isInput } from "./draft";
+import type { Node } from "./state";
 
 export interface Block {
   key: string;
   name: string;
   start: number;
   end: number;
+  /** A language model's layers start collapsed, and the ribbon then cuts only between them. */
+  isLayer?: boolean;
 }
 
 /** One node, or one collapsed block. */
@@ -60,11 +63,36 @@ function byShape(order: GraphNode[]): Block[] {
   return found;
 }
 
+/** For each group of caches, the widest scope that holds no other, with all that lies amid it. */
+function byCaches(order: Node[]): Block[] {
+  const spans = new Map<string, { start: number; end: number; groups: Set<number> }>();
+  order.forEach(({ id, stateGroup, holds }, index) => {
+    for (const name of prefixes(id)) {
+      const span = spans.get(name) ?? { start: index, end: 0, groups: new Set() };
+      if (holds) span.groups.add(stateGroup!);
+      spans.set(name, { ...span, end: index + 1 });
+    }
+  });
+  const found: Block[] = [];
+  for (const [name, { start, end, groups }] of spans) {
+    const isFree = start >= (found.at(-1)?.end ?? 0);
+    if (groups.size === 1 && isFree && end - start >= FEWEST_NODES)
+      found.push({ key: "", name, start, end, isLayer: true });
+  }
+  return found.length > 1 ? found : [];
+}
+
+const overlapInPart = (a: Block, b: Block) =>
+  (a.start < b.start && b.start < a.end && a.end < b.end) ||
+  (b.start < a.start && a.start < b.end && b.end < a.end);
+
 /** Outer blocks come before those within them, and no two overlap in part. */
-export function findBlocks(order: GraphNode[]): Block[] {
-  const named = byName(order).filter(
-    ({ start, end }) => end - start < 0.9 * order.length || order[start]!.group,
-  );
+export function findBlocks(order: Node[], hasLayers: boolean): Block[] {
+  const layers = hasLayers ? byCaches(order) : [];
+  const scopes = byName(order)
+    .filter(({ start, end }) => end - start < 0.9 * order.length || order[start]!.group)
+    .filter((block) => !layers.some((layer) => overlapInPart(block, layer)));
+  const named = [...layers, ...scopes];
   const covered = new Uint8Array(order.length);
   for (const { start, end } of named) covered.fill(1, start, end);
   const shaped = byShape(order).filter(
@@ -77,6 +105,8 @@ export function findBlocks(order: GraphNode[]): Block[] {
   }
   return [...unique.values()].sort((a, b) => a.start - b.start || b.end - a.end);
 }
+
+export const layersOf = (blocks: Block[]) => blocks.filter(({ isLayer }) => isLayer);
 
 /** The blocks that hold no other. */
 export const innermost = (blocks: Block[]) =>

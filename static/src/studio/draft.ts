@@ -3,9 +3,12 @@
  * Every valid plan is such a thing, for the order that lists its stages one after another.
  */
 import type { Graph, GraphNode, Placement, Stage } from "../types";
+import { gatherGroups, type Node, withinGroups, withTheirGroups } from "./state";
 
 export interface Draft {
-  order: GraphNode[];
+  order: Node[];
+  /** The positions among the nodes of one state, where no split goes. */
+  closed: Set<number>;
   /** Each is the index of a stage's first node. */
   cuts: number[];
   /** For each cut, whether it sends float16. A plan file holds that in the stage before it. */
@@ -22,12 +25,13 @@ export const isInput = (node: GraphNode) => node.op === "Input" && !node.reads.l
 export function fromStages(graph: Graph, stages: Stage[]): Draft {
   const inputs = new Map(graph.nodes.filter(isInput).map((node) => [node.id, node]));
   const read = new Set(graph.nodes.flatMap((node) => node.inputs));
-  const order = [...inputs.values()].filter((node) => !read.has(node.id));
+  // A language model's mask would be lost to sight in its first block.
+  const order = [...inputs.values()].filter((node) => graph.generates || !read.has(node.id));
+  for (const { id } of order) inputs.delete(id);
   const starts = stages.map((stage) => {
     const start = order.length;
     const members = new Set(stage.nodes);
-    for (const node of graph.nodes) {
-      if (!members.has(node.id) || isInput(node)) continue;
+    for (const node of gatherGroups(graph.nodes.filter((n) => members.has(n.id) && !isInput(n)))) {
       // An input stands just before its first reader.
       for (const parent of node.inputs) {
         if (inputs.has(parent)) order.push(inputs.get(parent)!);
@@ -39,6 +43,7 @@ export function fromStages(graph: Graph, stages: Stage[]): Draft {
   });
   return {
     order,
+    closed: withinGroups(order),
     cuts: starts.slice(1),
     targets: stages.map(({ target, custom }) => ({ target, custom })),
     halved: stages.slice(0, -1).map((stage) => stage.half_transfer ?? false),
@@ -84,9 +89,10 @@ export function toStages(draft: Draft): Stage[] {
 export const stageAt = ({ cuts }: Draft, index: number) =>
   cuts.filter((cut) => cut <= index).length;
 
-export function canCut({ order, cuts }: Draft, position: number): boolean {
+export function canCut({ order, cuts, closed }: Draft, position: number): boolean {
   const before = order[position - 1];
-  return !!before && position < order.length && !isInput(before) && !cuts.includes(position);
+  const isTaken = cuts.includes(position) || closed.has(position);
+  return !!before && position < order.length && !isInput(before) && !isTaken;
 }
 
 export function addCut(draft: Draft, position: number): Draft {
@@ -153,10 +159,10 @@ export interface Refusal {
   edge: [string, string];
 }
 
-/** The draft with some nodes in another stage, or the reason why they cannot go there. */
+/** The draft with some nodes in another stage, or why they cannot go there. A state moves whole. */
 export function moveNodes(graph: Graph, draft: Draft, ids: string[], to: number): Draft | Refusal {
   const stageOf = new Map(draft.order.map((node, index) => [node.id, stageAt(draft, index)]));
-  for (const id of ids) stageOf.set(id, to);
+  for (const id of withTheirGroups(draft.order, ids)) stageOf.set(id, to);
   const operations = graph.nodes.filter((node) => !isInput(node));
   for (const input of graph.nodes.filter(isInput)) stageOf.set(input.id, 0);
   for (const node of operations) {

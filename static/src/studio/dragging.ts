@@ -9,12 +9,14 @@ interface Drag {
   locate: (event: PointerEvent) => number;
   /** How far, in positions, a narrow place attracts the split. Alt turns that off. */
   reach: number;
+  hides?: (position: number) => boolean;
 }
 
-export function startDrag(start: PointerEvent, { editor, cut, crossing, locate, reach }: Drag) {
+export function startDrag(start: PointerEvent, drag: Drag) {
+  const { editor, cut, crossing, locate, reach, hides } = drag;
   if (start.button !== 0 || editor.previewing) return;
   const origin = editor.draft;
-  const positions = range(origin, cut);
+  const positions = range(origin, cut).filter((position) => !hides?.(position));
   const offset = origin.cuts[cut]! - locate(start);
   const listening = new AbortController();
   let current: Draft = origin;

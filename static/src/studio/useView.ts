@@ -1,18 +1,19 @@
 import { useMemo, useState } from "preact/hooks";
 
-import { type Block, findBlocks, innermost, toRows } from "./blocks";
+import { type Block, findBlocks, innermost, layersOf, toRows } from "./blocks";
 import type { Refusal } from "./draft";
 import { layOut } from "./layout";
 import type { Editor } from "./usePlan";
 
 /** How the plan is looked at: what is collapsed, selected and in focus. None of it is saved. */
-export function useView({ draft, committed, previewing }: Editor) {
+export function useView({ draft, committed, previewing }: Editor, hasLayers: boolean) {
   const { order } = draft;
-  const [closed, setClosed] = useState(new Set<string>());
+  const blocks = useMemo(() => findBlocks(order, hasLayers), [order]);
+  const layers = layersOf(blocks);
+  const [closed, setClosed] = useState(new Set(layers.map(({ key }) => key)));
   const [selection, setSelection] = useState<{ ids: string[]; refusal?: Refusal }>({ ids: [] });
   // A new object moves the view, even to the same position.
   const [focus, setFocus] = useState<{ position: number }>();
-  const blocks = useMemo(() => findBlocks(order), [order]);
   // A block opens while a split is inside it. One that a drag leaves stays open until the drop,
   // or the rows would move under the pointer.
   const cuts = previewing ? draft.cuts : [...draft.cuts, ...committed.cuts];
@@ -37,13 +38,17 @@ export function useView({ draft, committed, previewing }: Editor) {
     hasBlocks: blocks.length > 0,
     anyClosed: collapsed.length > 0,
     around,
+    /** Whether a position lies within a collapsed layer. */
+    hides: (position: number) =>
+      collapsed.some(({ isLayer, start, end }) => isLayer && start < position && position < end),
     expand,
     collapse: (block: Block) => {
       setClosed(new Set([...closed, block.key]));
       setFocus({ position: block.start });
     },
     toggleAll: () => {
-      setClosed(new Set(collapsed.length ? [] : innermost(blocks).map(({ key }) => key)));
+      const usual = layers.length ? layers : innermost(blocks);
+      setClosed(new Set(collapsed.length ? [] : usual.map(({ key }) => key)));
       setFocus({ position: 0 });
     },
     show: (position: number) => setFocus({ position }),
