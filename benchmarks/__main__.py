@@ -15,6 +15,7 @@ NAMES = (
     "memory",
     "memory_tensorflow",
     "hub",
+    "generation",
     "studio",
     "serving",
     "federated",
