@@ -39,7 +39,7 @@ def _calling(result: Result) -> Iterator[str]:
         peak = megabytes(stage["peak_memory_bytes"])
         stages.append((*_place(number, stage), *times, peak, *_memory(stage)))
     header = ("Stage", "Target", "Cores", "Compute ms", "Transfer ms", "Waiting ms", "Peak")
-    yield from table((*header, "Above idle", "Predicted"), stages)
+    yield from table((*header, "Above idle", "Predicted without runtime"), stages)
     for label, run in _runs(result):
         latency = run["latency_ms"]
         times = milliseconds(latency["p50"], latency["p95"], latency["p99"])

@@ -210,7 +210,9 @@ def _calling(spec: Spec, work: Workload, pipeline: Contender) -> Result:
         single = [m.contender for m in measured[1:] if m.contender.name != "replicas"]
         swept = _sweep(work, pipeline, single, sorted(set(spec.sweep)), spec.seconds / 3)
     shares = [cores_of(stage) for stage in measured[0].stages]
-    estimate = summarise_plan(graph, plan, batch_size, threads=[len(share) for share in shares])
+    # Caches that are fed are inputs like any other.
+    called = replace(graph, state=()) if graph.decoder else graph
+    estimate = summarise_plan(called, plan, batch_size, threads=[len(share) for share in shares])
     compared = report.compose(measured, [*skipped, *lost], estimate["stages"], plan)
     loads = [s["predicted_ms"] * len(s["cores"]) for s in compared["stages"]]
     estimate["throughput"] = batch_size * 1e3 / period(loads, shares)
@@ -244,7 +246,7 @@ def _result(
 ) -> Result:
     graph, contender = work.model.graph, pipeline.contender
     assert contender.verification is not None
-    return {
+    result = {
         "basis": "emulated" if contender.plan.is_emulated else "measured",
         "sample_kind": graph.sample_kind,
         "batch_size": work.batch_size,
@@ -258,6 +260,7 @@ def _result(
         "sweep": [],
         **compared,
     }
+    return cast(Result, result)
 
 
 def _sweep(

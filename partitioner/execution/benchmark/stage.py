@@ -114,7 +114,7 @@ def serve_stage(
             totals.waiting += (arrived - previous) + (admitted - computed)
         if mode == TRACED:
             trace.append((batch, arrived, started, computed, finished))
-    milliseconds = 1e3 / max(1, totals.batches)
+    milliseconds, memory = 1e3 / max(1, totals.batches), meter.report()
     return {
         "pid": os.getpid(),
         "cores": cores,
@@ -122,5 +122,6 @@ def serve_stage(
         "transfer_ms": totals.transfer * milliseconds,
         "waiting_ms": totals.waiting * milliseconds,
         "trace": trace,
-        **meter.report(),
+        "peak_memory_bytes": memory["peak_memory_bytes"],
+        "memory_above_idle_bytes": memory["memory_above_idle_bytes"],
     }

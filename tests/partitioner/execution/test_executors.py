@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.decoders import write_decoder
 from tests.support.cluster import FAR, HOME, Cluster
 from tests.support.commands import command_server, output_in
 from tests.support.models import assert_close, noise, randomise
@@ -113,6 +114,16 @@ def test_a_benchmark_runs_each_stage_where_it_belongs(commands):
     assert [span["batch"] for span in first] == [span["batch"] for span in second] != []
     machines = [stage.get("machine") for stage in result["stages"]]
     assert machines == ([FAR, HOME] if commands.cluster else [None, None])
+
+
+def test_a_language_model_generates_across_nodes(on_ray):
+    write_decoder(on_ray.folder / "decoder")
+    targets = [f"--target=onnxruntime,resource={own}" for own in ("far", "near")]
+    brief = ("--prompt-tokens=300", "--new-tokens=4", "--seconds=0.01", "--json")
+    command = ("bench", "decoder", "--cut=layers.1.out", *targets, *brief)
+    result = json.loads(on_ray.output_in(on_ray.folder, *command))
+    assert [stage["machine"] for stage in result["stages"]] == [FAR, HOME]
+    assert result["latency_ms"]["count"] >= 3 * 3
 
 
 def test_training_equals_keras(commands, model):

@@ -1,6 +1,7 @@
 """A language model's pipeline beside the unsplit model, as far as they fit in memory."""
 
 from collections import Counter
+from dataclasses import replace
 
 from partitioner.errors import StagecutError
 from partitioner.execution.benchmark import room
@@ -26,9 +27,11 @@ def contest(
     baselines, skipped = ([unsplit], []) if isinstance(unsplit, Contender) else ([], [unsplit])
     for baseline in baselines:  # verifying may have found that the model cannot batch, say
         baseline.manifest["generation"] = pipeline.manifest["generation"]
+    # Only the pipeline's caches are filled.
+    unfilled = replace(load, context=load.prompt_tokens + load.new_tokens)
     sizes = {
-        contender.name: [room.IDLE_BYTES + size for size in _local(graph, contender.plan, load)]
-        for contender in (pipeline, *baselines)
+        contender.name: [room.IDLE_BYTES + size for size in _local(graph, contender.plan, own)]
+        for contender, own in zip((pipeline, *baselines), (load, unfilled), strict=False)
     }
     with progress.span(0.1, 1):
         measured, lost = in_heats(

@@ -61,9 +61,8 @@ class _Times:
 
 
 def seeded_prompts(vocabulary: int, count: int, length: int, seed: int) -> list[list[int]]:
-    prompts: list[list[int]]
-    prompts = np.random.default_rng(seed).integers(vocabulary, size=(count, length)).tolist()
-    return prompts
+    random = np.random.default_rng(seed)
+    return [random.integers(vocabulary, size=length).tolist() for _ in range(count)]
 
 
 class _Client:
