@@ -3,7 +3,8 @@ import { StageName, Stat, TableCard } from "../components/basics";
 import { BarChart, Chart, titled } from "../components/Chart";
 import { bytes, capitalised, cores, figure, milliseconds, plural, samplesOf } from "../format";
 import type { Benchmark, ThroughputMetric } from "../types";
-import { verdict } from "./PartitionResult";
+import { contenderLines, Skipped, unsplitOf, Verified } from "./benchmarkParts";
+import { GenerationResult, StreamsSoFar } from "./GenerationResult";
 import { stageAxis, stageLabel, Timeline } from "./Timeline";
 
 const RATE = "Samples a second";
@@ -14,12 +15,10 @@ interface Props {
   trace?: string;
 }
 
-const unsplitOf = (result: Benchmark) => result.baselines.find(({ name }) => name === "unsplit");
-
 export function BenchmarkResult({ result, metrics, trace }: Props) {
-  const { latency_ms: latency, basis } = result;
+  const { latency_ms: latency, basis, generation } = result;
+  if (generation) return <GenerationResult result={result} load={generation} trace={trace} />;
   const baseline = unsplitOf(result);
-  const skipped = result.skipped_baselines ?? [];
   return (
     <div class="stack">
       <p class="headline">{result.summary}</p>
@@ -49,12 +48,7 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
           note={result.prediction_basis}
         />
       </div>
-      {skipped.length > 0 && (
-        <TableCard
-          columns={["Skipped baseline", "Why"]}
-          rows={skipped.map(({ label, reason }) => [capitalised(label), reason])}
-        />
-      )}
+      <Skipped result={result} />
       <div class="charts">
         <Timeline
           spans={result.timeline}
@@ -69,7 +63,7 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
       <TableCard
         columns={[
           ...["Stage", "Target", "Pinned to core", "Compute>", "Transfer>", "Waiting>"],
-          ...["Peak memory>", "Above an idle process>"],
+          ...["Peak memory>", "Above an idle process>", "Predicted, without its runtime>"],
         ]}
         rows={result.stages.map((stage, index) => [
           <StageName index={index} />,
@@ -77,12 +71,10 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
           cores(stage),
           ...[stage.compute_ms, stage.transfer_ms, stage.waiting_ms].map(milliseconds),
           ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
+          bytes(stage.predicted_memory_bytes),
         ])}
       />
-      <p class="muted">
-        {verdict(result.verification)}{" "}
-        {trace && <a href={trace}>Download the trace for Perfetto</a>}
-      </p>
+      <Verified result={result} trace={trace} />
     </div>
   );
 }
@@ -166,6 +158,7 @@ function Latencies({ result }: { result: Benchmark }) {
 }
 
 export function RoundsChart({ metrics, result }: Pick<Props, "metrics"> & { result?: Benchmark }) {
+  if (metrics[0]?.streams) return <StreamsSoFar metrics={metrics} />;
   // Rounds start again after a baseline has died, and only the last attempt counts.
   const latest = new Map(metrics.map((metric) => [`${metric.series} ${metric.round}`, metric]));
   const lost = result?.skipped_baselines?.map(({ name }) => name) ?? [];
@@ -180,30 +173,11 @@ export function RoundsChart({ metrics, result }: Pick<Props, "metrics"> & { resu
   const note = inTurns
     ? "the contenders take turns, so noise hits them alike"
     : (result?.basis ?? "so far");
-  return <Chart title="Round by round" note={note} {...contenderLines("Round", points)} />;
+  return <Chart title="Round by round" note={note} {...contenderLines("Round", RATE, points)} />;
 }
 
 function Sweep({ result: { sweep, basis } }: { result: Benchmark }) {
   const points = sweep.map((point) => ({ ...point, x: point.batch_size }));
-  const lines = contenderLines("Samples in a batch", points);
+  const lines = contenderLines("Samples in a batch", RATE, points);
   return <Chart wide title="By batch size" note={basis} {...lines} />;
-}
-
-/** A line of throughputs for each name. The first is the pipeline's. */
-function contenderLines(axis: string, points: { name: string; x: number; throughput: number }[]) {
-  const data = [...new Set(points.map(({ name }) => name))].map((name, index) => {
-    const onLine = points.filter((point) => point.name === name);
-    return {
-      mode: "lines+markers",
-      name: capitalised(name),
-      x: onLine.map(({ x }) => x),
-      y: onLine.map(({ throughput }) => throughput),
-      line: { color: index ? NEUTRAL : PIPELINE, dash: ["solid", "solid", "dash", "dot"][index] },
-    };
-  });
-  return {
-    data,
-    x: { ...titled(axis), type: "category" },
-    y: { ...titled(RATE), rangemode: "tozero" },
-  };
 }

@@ -27,8 +27,11 @@ type Result = Partial<
 
 const resultOf = (job: Job) => (job.result ?? {}) as Result;
 const nameOf = (job: Job) => `${kindName(job.kind)} ${job.id}`;
-const rate = (result: Result) =>
+const generates = (result: Result) => !!(result.by_streams ?? result.estimate?.generation);
+const anyRate = (result: Result) =>
   result.throughput ?? result.samples_per_second ?? result.estimate?.throughput;
+const rate = (result: Result) => (generates(result) ? undefined : anyRate(result));
+const tokenRate = (result: Result) => (generates(result) ? anyRate(result) : undefined);
 const latency = (result: Result) => result.latency_ms?.p50 ?? result.estimate?.latency_ms;
 const basis = (result: Result) => result.basis ?? result.estimate?.basis;
 const shown = (value: number | null | undefined, show: (value: number) => string) =>
@@ -53,12 +56,15 @@ const FACTS: Record<string, (result: Result, job: Job) => string | undefined> = 
   "They rest on": (result, { kind }) =>
     kind === "benchmark" || result.estimate ? samplesOf(result.estimate ?? result) : undefined,
   "Samples a second": (result) => shown(rate(result), figure),
+  "New tokens a second": (result) => shown(tokenRate(result), figure),
+  "Time to the first token": (result) => shown(result.time_to_first_token_ms, milliseconds),
+  Streams: (result) => shown(result.by_streams?.at(-1)?.streams, String),
   "Against unsplit": ({ speedup, skipped_baselines: skipped }) =>
     shown(speedup, (ratio) => `${figure(ratio)} ×`) ??
     skipped?.filter(({ name }) => name === "unsplit").map(({ reason }) => `Skipped. ${reason}`)[0],
   Latency: (result) => shown(latency(result), milliseconds),
   "Latency, p99": (result) => shown(result.latency_ms?.p99, milliseconds),
-  "Batch size": (result) => shown(result.batch_size, String),
+  "Batch size": (result) => (result.by_streams ? undefined : shown(result.batch_size, String)),
   "Largest peak memory": ({ stages = [] }) => {
     const peak = Math.max(0, ...stages.map((stage) => stage.peak_memory_bytes ?? 0));
     return peak ? bytes(peak) : undefined;
@@ -153,6 +159,7 @@ export function Compare() {
       </div>
       <div class="charts">
         {bars("Samples a second", rate)}
+        {bars("New tokens a second", tokenRate)}
         {bars("Latency in milliseconds", latency)}
         {curves("Loss", "loss")}
         {curves("Test accuracy", "val_accuracy")}
