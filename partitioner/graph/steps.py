@@ -26,7 +26,7 @@ class StepSize:
 
     @property
     def factors(self) -> Floats:
-        return self.rows * np.array([1, self.new, self.length, self.new * self.length])
+        return np.array([self.rows * n for n in (1, self.new, self.length, self.new * self.length)])
 
 
 def multiplies(node: "Node") -> bool:
@@ -138,4 +138,5 @@ def _covering(starts: np.ndarray, ends: np.ndarray, sizes: Floats, count: int) -
     changes = np.zeros((count + 1, *sizes.shape[1:]))
     np.add.at(changes, starts, sizes)
     np.subtract.at(changes, ends, sizes)
-    return np.maximum(changes.cumsum(axis=0)[:count], 0)
+    sums: Floats = np.maximum(changes.cumsum(axis=0)[:count], 0)
+    return sums

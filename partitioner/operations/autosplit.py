@@ -24,7 +24,7 @@ from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.fit import MemoryFit, best_runs, describe_fit
 from partitioner.plan.decoding.search import Search
 from partitioner.plan.decoding.usage import Usage
-from partitioner.plan.plan import Plan, PlanDict, per_stage
+from partitioner.plan.plan import PLAN_VERSION, Plan, PlanDict, per_stage
 from partitioner.plan.planner import Planner, Request
 from partitioner.plan.runtimes import AUTO
 from partitioner.plan.search.solve import runners_up
@@ -220,7 +220,8 @@ def run(spec: Spec) -> Proposal[Result]:
             plan, trials = _measure(model, list(plans)[:_PLANS_MEASURED], request, progress)
     estimate = _estimate(request, plan)
     report: Result = {
-        **plan.to_dict(),
+        "version": PLAN_VERSION,
+        "stages": plan.to_dict()["stages"],
         "objective": spec.objective,
         "proven_optimal": solution.proven and plan == first_choice,
         "estimate": estimate,
@@ -249,14 +250,17 @@ def _for_generation(
         runs = best_runs(search, lossy=True)
     plan = Plan.from_placed(graph, search.placed(runs))
     estimate = estimate_of(plan)
-    curve = _curve(request, len(plan.stages), estimate, quickly)
+    # It compares stage counts in the precisions that were given.
+    is_lossy = any(run.option.loss for run in runs)
+    curve = _curve(request, len(plan.stages), None if is_lossy else estimate, quickly)
     report: Result = {
-        **plan.to_dict(),
+        "version": PLAN_VERSION,
+        "stages": plan.to_dict()["stages"],
         "objective": spec.objective,
         "proven_optimal": False,
         "estimate": estimate,
         "curve": curve,
-        "advice": list(_generation_advice(spec, usage, len(plan.stages), curve)),
+        "advice": list(_generation_advice(spec, usage, len(plan.stages), curve, is_lossy)),
         "measured": [],
     }
     if any(target.memory_limit for target in request.targets):
@@ -265,9 +269,12 @@ def _for_generation(
 
 
 def _generation_advice(
-    spec: Spec, usage: Usage, count: int, curve: list[CurvePoint]
+    spec: Spec, usage: Usage, count: int, curve: list[CurvePoint], is_lossy: bool
 ) -> Iterator[str]:
-    if count == 1 and spec.stages > 1:
+    if is_lossy:
+        if enough := [point["stages"] for point in curve if point["stages"] > spec.stages]:
+            yield f"With further machines like the last, {enough[0]} stages would fit without loss."
+    elif count == 1 and spec.stages > 1:
         yield "Not splitting is best here."
     elif count > 1 and usage.streams == 1 and curve[0]["stages"] == 1:
         yield (
@@ -294,7 +301,10 @@ def _quick_estimate(request: Request) -> Estimate | None:
 
 
 def _curve(
-    request: Request, count: int, chosen: Estimate, quickly: Callable[[Request], Estimate | None]
+    request: Request,
+    count: int,
+    chosen: Estimate | None,
+    quickly: Callable[[Request], Estimate | None],
 ) -> list[CurvePoint]:
     """Other stage counts, each from a quick search."""
     graph, points = request.costs.graph, []

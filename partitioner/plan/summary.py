@@ -135,8 +135,7 @@ def _add_generation(
         fits = own.memory_bytes <= (target.memory_limit or own.memory_bytes)
         entry["time_ms"], entry["transfer_ms"] = own.token * 1e3, own.moving * 1e3
         entry["memory_bytes"], entry["fits"] = own.memory_bytes, fits
-        rows = costs.graph.columns.rows(stage.nodes)
-        entry["heaviest"] = [] if fits else _heaviest(costs, rows, target)
+        entry["heaviest"] = []  # its blocks are alike, and no single node is to blame
         entry["generation"] = own.report
         figures.append(own)
     generation, estimate["throughput"], estimate["bubble"] = generating.overall(figures)

@@ -90,7 +90,7 @@ class EstimateRequest(PlanDraft):
     batch_size = serializers.IntegerField(default=1, min_value=1, max_value=65536)
     training = serializers.BooleanField(default=False)
     node_times = serializers.BooleanField(default=False, help_text="Add each node's time.")
-    context = serializers.IntegerField(
+    context = serializers.IntegerField(  # type: ignore[assignment]
         required=False, min_value=2, max_value=2**24, help_text="Tokens in a conversation."
     )
     streams = serializers.IntegerField(

@@ -36,18 +36,15 @@ class Memory:
         mapped = parts.sums(weights.mapped)
         for rows, size in weights.shared:
             mapped += size * parts.hold_any(rows)
-        self._weights = parts.sums(weights.packed) + mapped
-        if 4 * graph.params <= limits.SMALL_MODEL_BYTES:
-            # They lie in the stage's own file, whose content the runtime never gives back.
-            self._weights += parts.sums(weights.stored)
-        # While a matrix is packed it is held twice. Tables have not been read by then.
-        loading = parts.largest(weights.source) - mapped
         for table, head in weights.tied:
-            # Unless the head's matrix is made from one, which then has the head's precision too.
+            # In one stage with the head, a table has the head's precision.
             both = parts.hold_any(np.array([table])) & parts.hold_any(np.array([head]))
-            self._weights += both * (weights.stored[head] - weights.stored[table])
-            loading += both * weights.stored[table]
-        self._loading = loading
+            mapped += both * (weights.stored[head] - weights.stored[table])
+        self._weights = parts.sums(weights.packed) + mapped
+        # While a matrix is packed it is held twice. Tables have not been read by then.
+        self._loading = parts.largest(weights.source) - mapped
+        if 4 * graph.params <= limits.SMALL_MODEL_BYTES:  # the stage's own file holds them all
+            self._loading = parts.sums(weights.source)
         self._session = _SESSION_BYTES + parts.sums(np.full(len(weights.read), _NODE_BYTES))
 
     def at(self, usage: Usage) -> Footprint:
@@ -58,7 +55,8 @@ class Memory:
             # A step makes new caches beside the old. A batch is gathered first, and parted after.
             caches *= 2 if usage.streams == 1 else 3
         # When a shape comes again, the runtime lays out a second block for it.
-        blocks = 2 if chunk.length >= 2 * chunk.new else 1
+        repeats = usage.streams > 1 or (self._in_place and chunk.length >= 2 * chunk.new)
+        blocks = 2 if repeats else 1
         live = np.maximum(blocks * steps.live @ chunk.factors, steps.live @ full.factors)
         crossing = steps.crossing(parts.part_of, steps.passed @ chunk.factors)
         running = caches + _ARENA_SLACK * parts.largest(live) + parts.at_ends(crossing)

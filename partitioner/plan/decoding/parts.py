@@ -12,7 +12,8 @@ class Parts:
 
     def sums(self, values: Floats) -> Floats:
         own = np.bincount(self.part_of, values, self.count)
-        return np.triu(own.cumsum()[None] - (own.cumsum() - own)[:, None])
+        table: Floats = np.triu(own.cumsum()[None] - (own.cumsum() - own)[:, None])
+        return table
 
     def largest(self, values: Floats) -> Floats:
         own = np.zeros(self.count)

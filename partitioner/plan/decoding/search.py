@@ -64,7 +64,7 @@ class Search:
         self._costs = DecoderCosts(request.costs, self._cuts.part_of)
         parts = self._costs.parts
         within_level = parts.largest(levels) + parts.largest(levels.max() - levels) == levels.max()
-        self._is_stage = np.triu(within_level)
+        self._is_stage: np.ndarray = np.triu(within_level)
         self._slots = [self._options(target) for target in request.targets]
         self._can_run: dict[str, np.ndarray] = {}
 

@@ -57,7 +57,7 @@ class Speed:
 
         self.fixed: Floats = calling * machine.slowdown + reading * pace(share)
         self.arithmetic: Floats = arithmetic * pace(ARITHMETIC_SHARE)
-        self._growing = self.arithmetic + caches * pace(share)
+        self._growing: Floats = self.arithmetic + caches * pace(share)
         self.call = STEP_SECONDS * machine.slowdown
 
     def step(self, size: StepSize) -> Floats:
