@@ -67,7 +67,7 @@ def with_samples(model: Model, given: Any, progress: Progress, probed: bool = Fa
     if isinstance(path := getattr(given, "path", given), str) and path == SYNTHETIC:
         return replace(model, graph=replace(model.graph, samples=None), samples=None)
     bare = replace(model, graph=without_state(model.graph))
-    if texts := _texts_among(given, bare):
+    if texts := texts_among(given, model):
         if model.graph.decoder and model.tokenizer:
             return with_passage(model, given, texts, progress)
         feeds, labelled = _tokenized(bare, texts, progress), False
@@ -160,8 +160,8 @@ def _labels_beside(given: Any, graph: Graph, feeds: Feeds) -> Any:
     )
 
 
-def _texts_among(given: Any, model: Model) -> list[str]:
-    ports = describe_inputs(model.graph)
+def texts_among(given: Any, model: Model) -> list[str]:
+    ports = describe_inputs(without_state(model.graph))
     feeder = Feeder(ports, print, model.tokenizer)
     if not feeder.takes_text:
         if are_texts(given) and all(port["dtype"] != "string" for port in ports):

@@ -12,7 +12,7 @@ from partitioner.data.calibration import is_data_set, read_calibration, read_exa
 from partitioner.data.file import Data, with_options
 from partitioner.data.preparation import Pixels
 from partitioner.data.samples import Samples
-from partitioner.data.sampling import are_arrays, exam_of_arrays, with_samples
+from partitioner.data.sampling import are_arrays, exam_of_arrays, texts_among, with_samples
 from partitioner.errors import StagecutError
 from partitioner.execution.bundle.accuracy import Exam, gives_classes
 from partitioner.execution.bundle.folder import bundle_folder, requirements_name
@@ -37,7 +37,7 @@ from partitioner.operations.profile import settle_auto
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import wire
 from partitioner.progress import Progress
-from partitioner.spec import Role, Writes, option
+from partitioner.spec import Role, Writes, invalid, option
 from partitioner.targets.availability import require_supported
 
 
@@ -51,7 +51,7 @@ class Spec(OnPlan, Sampled, Pixels, Conversations):
     inputs: Annotated[
         Samples | Data | None,
         SkipValidation,
-        option("Verify with", "Real samples, which with labels also give the accuracy."),
+        option("Verify with", "Real samples. Labels give the accuracy, and text the perplexity."),
         Role.DATA,
     ] = None
     calibration: Annotated[
@@ -89,6 +89,10 @@ def run(spec: Spec) -> Result:
     a plan, the model's own split markers are followed. int8 stages are calibrated on `calibration`,
     or else on the samples. With labels in either, the accuracy of the unsplit model and of the
     bundle is measured. `raw_pixels` and `standardise` go over the scaling that the model remembers.
+
+    A language model is verified in conversations, on the text in `inputs` or on a sample text, and
+    must give the same greedy tokens. With lossy stages or transfers, the result says how often the
+    top token agrees, and how the perplexity changes. `context` and `streams` limit its generator.
     """
     model, progress = spec.open()
     graph, own, calibration = model.graph, model.samples, spec.calibration
@@ -105,6 +109,11 @@ def run(spec: Spec) -> Result:
             and len(next(iter(own.feeds.values()))) > 1
         ):
             calibration = own.origin  # so that other rows than those judge the accuracy
+    if graph.decoder and calibration is not None and texts_among(calibration, model):
+        raise invalid(
+            "A language model is not calibrated on text. To measure its perplexity on this text, "
+            "give it as `inputs`, and leave out `calibration`."
+        )
     rows = None if calibration is None else read_calibration(calibration, graph, progress)
     if rows:
         given.insert(0, rows.judged)

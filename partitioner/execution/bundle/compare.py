@@ -25,6 +25,7 @@ _LEAST_CORRELATION = 0.5
 # Fewer values, or a smaller spread against their size, may correlate poorly by rounding alone.
 _FEWEST_CORRELATED, _LEAST_SPREAD = 16, 0.05
 LARGEST, ROOT_MEAN_SQUARE = "largest", "root mean square"
+OTHER_GAPS = "has infinite or NaN values in other places"
 _BLOCK = 2**18
 
 # From a block of the unsplit model's values, and the same of a stage's.
@@ -103,7 +104,7 @@ def _record_errors(result: Comparison, expected: Any, actual: Any, tolerance: fl
     finite = np.isfinite(expected)
     same_gaps = np.array_equal(expected[~finite], actual[~finite], equal_nan=not exact)
     if not same_gaps or not np.array_equal(finite, np.isfinite(actual)):
-        return "has infinite or NaN values in other places"
+        return OTHER_GAPS
     pair = _Pair(expected.ravel(), actual.ravel())
     error = result["max_abs_error"] = pair.largest(lambda wanted, found: found - wanted)
     scale = result["scale"] = pair.largest(lambda wanted, _: wanted)

@@ -8,7 +8,13 @@ from typing_extensions import TypedDict
 from partitioner import formats
 from partitioner.errors import StagecutError
 from partitioner.execution.bundle.accuracy import Accuracy
-from partitioner.execution.bundle.compare import LARGEST, ROOT_MEAN_SQUARE, Comparison, measure_for
+from partitioner.execution.bundle.compare import (
+    LARGEST,
+    OTHER_GAPS,
+    ROOT_MEAN_SQUARE,
+    Comparison,
+    measure_for,
+)
 from partitioner.execution.bundle.decoding import proof
 from partitioner.execution.bundle.decoding.proof import GenerationProof
 from partitioner.execution.bundle.noise import random_nodes
@@ -173,10 +179,16 @@ def _why_failed(graph: Graph, stages: list[WiredStage], verification: Verificati
             f"'{failed['id']}', so they can prove nothing about the stages. {remedy}"
         )
     stage = stages[failed["stage"]]
+    remedy = _remedy(graph, stages, stage)
+    if failed["id"] in stage.halved and failed["problem"].startswith(OTHER_GAPS):
+        remedy = "float16 ends at 65,504, and a mask may hold more. Send this split in float32."
+    is_inside = all(t["passed"] for t in verification["tensors"] if t["role"] != "boundary")
+    if is_inside and failed["measure"] == ROOT_MEAN_SQUARE:
+        remedy += " The outputs are within the limit, so a split at another place may pass."
     return (
         f"The split does not match the unsplit model: '{failed['id']}', from stage "
         f"{stage.index + 1} on {runtimes.get(stage.runtime).label}, {failed['problem']} (the limit "
-        f"is {failed['tolerance']:g}). {_remedy(graph, stages, stage)}"
+        f"is {failed['tolerance']:g}). {remedy}"
     )
 
 

@@ -9,7 +9,7 @@ from typing import cast
 from partitioner import limits
 from partitioner.execution.bundle import noise
 from partitioner.execution.bundle.accuracy import Exam, lossy_choices
-from partitioner.execution.bundle.checking import check_bundle
+from partitioner.execution.bundle.checking import Checked, check_bundle
 from partitioner.execution.bundle.compare import stage_tolerances
 from partitioner.execution.bundle.decoding.planning import script_for, why_no_conversations
 from partitioner.execution.bundle.decoding.proof import TEXTS
@@ -28,6 +28,7 @@ from partitioner.execution.bundle.state import describe_generation, describe_sta
 from partitioner.execution.bundle.streams import stream_of
 from partitioner.execution.bundle.trials import Trial
 from partitioner.execution.bundle.verification import (
+    Verification,
     add_generation,
     add_stream,
     conclude,
@@ -150,18 +151,9 @@ def write_bundle(
                 conversations=conversations,
             ).using(*engines_of(wiring))
             checked = call(progress, "Verifying", checking)
-    basis = f"{kind} inputs"
-    if proof := checked["generation"]:
-        basis = TEXTS[proof["text"]] + ("" if are_stand_ins else " and the given inputs")
-    verification = conclude(
-        graph, checked["tensors"], tolerances[-1], cut["reference"], kind, basis
-    )
-    if accuracy := checked["accuracy"]:
-        verification["accuracy"] = {**accuracy, "lossy": list(lossy_choices(stages))}
+    verification = _verdict(graph, stages, checked, cut["reference"], kind, are_stand_ins)
     if len(accepted) < len(trials):
         verification["notes"].append(_FIXED_BATCH)
-    if proof:
-        add_generation(verification, proof)
     if stream:
         add_stream(verification, len(calls))
     require_passed(graph, stages, verification)
@@ -177,6 +169,25 @@ def write_bundle(
     for note in (*notes, *verification["notes"]):
         progress.notice(note)
     return cast(Manifest, {**wiring, "notes": notes, "verification": verification, "files": {}})
+
+
+def _verdict(
+    graph: Graph,
+    stages: Sequence[WiredStage],
+    checked: Checked,
+    reference: str,
+    kind: str,
+    are_stand_ins: bool,
+) -> Verification:
+    basis, tolerance = f"{kind} inputs", stage_tolerances(graph, stages)[-1]
+    if proof := checked["generation"]:
+        basis = TEXTS[proof["text"]] + ("" if are_stand_ins else " and the given inputs")
+    verification = conclude(graph, checked["tensors"], tolerance, reference, kind, basis)
+    if accuracy := checked["accuracy"]:
+        verification["accuracy"] = {**accuracy, "lossy": list(lossy_choices(stages))}
+    if proof:
+        add_generation(verification, proof)
+    return verification
 
 
 def _require_space(graph: Graph, stages: Sequence[WiredStage], folder: Path) -> None:

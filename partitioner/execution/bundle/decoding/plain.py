@@ -8,6 +8,7 @@ import numpy as np
 from partitioner.errors import is_out_of_memory, summarise
 from partitioner.execution.bundle.manifest import Wiring
 from partitioner.execution.bundle.state import StateEntry
+from partitioner.formats.base import Arrays
 from partitioner.runtime.arrays import Feeds
 from partitioner.runtime.generation.steps import Row, model_inputs
 from partitioner.runtime.state import zeros
@@ -26,7 +27,7 @@ def empty_caches(wiring: Wiring) -> Feeds:
 class FedBack:
     """Each conversation's caches are the outputs of its last call. A batch is padded."""
 
-    def __init__(self, run: Callable[[Feeds], Feeds], wiring: Wiring) -> None:
+    def __init__(self, run: Callable[[Feeds], Arrays], wiring: Wiring) -> None:
         self._run, self._wiring, self._empty = run, wiring, empty_caches(wiring)
         self._held: dict[int, Feeds] = {}
 
