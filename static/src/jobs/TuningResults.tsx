@@ -15,7 +15,16 @@ import {
   some,
   samplesOf,
 } from "../format";
-import type { AutoSplitResult, Job, OffloadResult, Plan, Profiles, Stage } from "../types";
+import { GenerationSpeed } from "../studio/GenerationEstimate";
+import type {
+  AutoSplitResult,
+  Job,
+  OffloadResult,
+  Plan,
+  Profiles,
+  Stage,
+  StageEstimate,
+} from "../types";
 
 /** In the studio, a proposal is shown in place of the plan until it is applied or closed. */
 export interface ProposalActions {
@@ -32,8 +41,12 @@ interface Props {
   actions?: ProposalActions;
 }
 
+const heldBy = ({ generation }: StageEstimate) =>
+  generation ? [bytes(generation.held_weight_bytes), bytes(generation.cache_bytes)] : [];
+
 export function ProposalResult({ job, proposal, actions }: Props) {
-  const { estimate, curve, measured = [] } = proposal;
+  const { estimate, curve, fit, measured = [] } = proposal;
+  const { generation } = estimate;
   // A plan file may leave a stage's target open, and a proposal never does.
   const stages = proposal.stages as Stage[];
   const saving = useAction();
@@ -54,11 +67,18 @@ export function ProposalResult({ job, proposal, actions }: Props) {
   return (
     <div class="stack">
       <div class="row">
-        <p class="headline grow">
-          {plural(stages.length, "stage")}: {figure(estimate.throughput!)} samples/s and{" "}
-          {milliseconds(estimate.latency_ms!)} in batches of {estimate.batch_size}, {estimate.basis}
-          , for {samplesOf(estimate)}. {curve && proof}
-        </p>
+        {generation ? (
+          <p class="headline grow total">
+            {plural(stages.length, "stage")}, for a context of{" "}
+            {generation.context.toLocaleString("en")}: <GenerationSpeed estimate={estimate} />
+          </p>
+        ) : (
+          <p class="headline grow">
+            {plural(stages.length, "stage")}: {figure(estimate.throughput!)} samples/s and{" "}
+            {milliseconds(estimate.latency_ms!)} in batches of {estimate.batch_size},{" "}
+            {estimate.basis}, for {samplesOf(estimate)}. {curve && proof}
+          </p>
+        )}
         {job.model && !job.read_only && (
           <button disabled={saving.busy} onClick={saveAsNew}>
             Save as a new plan
@@ -66,6 +86,7 @@ export function ProposalResult({ job, proposal, actions }: Props) {
         )}
       </div>
       <ErrorNotice error={saving.error} />
+      {fit && <p class={`notice fit ${fit.fits ? "" : "warning"}`}>{fit.summary}</p>}
       {proposal.advice.map((sentence) => (
         <p class="notice warning">{sentence}</p>
       ))}
@@ -75,19 +96,29 @@ export function ProposalResult({ job, proposal, actions }: Props) {
         </p>
       ))}
       <div class="charts">
-        <div class={`card chart ${curve ? "" : "wide"}`}>
+        <div class={`card chart ${curve && !generation ? "" : "wide"}`}>
           <Table
-            columns={["Stage", "Target", "Ends with", "Time>", "Memory>"]}
+            columns={[
+              "Stage",
+              "Target",
+              "Ends with",
+              ...(generation ? ["A token>", "Weights>", "Caches>"] : ["Time>"]),
+              "Memory>",
+            ]}
             rows={stages.map((stage, index) => [
               <StageName index={index} />,
-              stage.custom?.name ?? stage.target,
+              <>
+                {stage.custom?.name ?? stage.target}
+                {fit?.lossy.some((each) => each.stage === index) && <strong> lossy</strong>}
+              </>,
               stage.nodes.at(-1),
               milliseconds(estimate.stages[index]!.time_ms!),
+              ...heldBy(estimate.stages[index]!),
               bytes(estimate.stages[index]!.memory_bytes),
             ])}
           />
         </div>
-        {curve && (
+        {curve && curve.length > 0 && (
           <Chart
             title="Throughput by stage count"
             note="estimated, with a core or device for each"
@@ -101,7 +132,10 @@ export function ProposalResult({ job, proposal, actions }: Props) {
               },
             ]}
             x={{ ...titled("Stages"), dtick: 1 }}
-            y={{ ...titled("Samples a second"), rangemode: "tozero" }}
+            y={{
+              ...titled(generation ? "Tokens a second" : "Samples a second"),
+              rangemode: "tozero",
+            }}
           />
         )}
       </div>

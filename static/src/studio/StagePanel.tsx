@@ -1,18 +1,20 @@
 import { stageColour } from "../colours";
 import { StageName } from "../components/basics";
 import { bytes, count, figure, milliseconds, plural, shape, shorten, samplesOf } from "../format";
-import { ESTIMATE_BATCH } from "../options";
 import type { ClientCosts, Placement, PlanEstimate, SplitEstimate } from "../types";
 import { halveCut, placeStage, removeCut } from "./draft";
+import { GenerationSpeed, memoryParts } from "./GenerationEstimate";
 import { differences, identity, newerThan, type Targets } from "./targets";
 import { TargetSelect } from "./TargetSelect";
-import type { Workload } from "./useEstimate";
 import type { Editor } from "./usePlan";
+import type { Workload } from "./useWorkload";
+import { BatchFields, ConversationFields } from "./WorkloadFields";
 
 interface Props {
   editor: Editor;
   estimate?: PlanEstimate;
   estimateError?: string;
+  generates: boolean;
   targets: Targets;
   workload: Workload;
   onWorkload: (workload: Workload) => void;
@@ -22,21 +24,23 @@ interface Props {
 export function StagePanel(props: Props) {
   const { editor, estimate, estimateError, targets, workload, onWorkload, onReveal } = props;
   const { draft } = editor;
-  const { min, max } = ESTIMATE_BATCH;
-  const purpose = workload.federated ? "federated" : workload.training ? "training" : "";
   const slowest = Math.max(...(estimate?.stages.map((stage) => stage.time_ms ?? 0) ?? []));
   return (
     <section class="stages" aria-label="Stages">
       <p class="total estimated">
         {estimate?.throughput && !estimate.stages.some(({ obstacles }) => obstacles.length) ? (
-          <>
-            <strong>{figure(estimate.throughput)} samples/s</strong>,{" "}
-            {milliseconds(estimate.latency_ms!)}
-            <span class="muted">
-              {estimate.basis}, for {samplesOf(estimate)}
-              {workload.training && `; ${Math.round(100 * estimate.bubble!)}% bubble`}
-            </span>
-          </>
+          estimate.generation ? (
+            <GenerationSpeed estimate={estimate} />
+          ) : (
+            <>
+              <strong>{figure(estimate.throughput)} samples/s</strong>,{" "}
+              {milliseconds(estimate.latency_ms!)}
+              <span class="muted">
+                {estimate.basis}, for {samplesOf(estimate)}
+                {workload.training && `; ${Math.round(100 * estimate.bubble!)}% bubble`}
+              </span>
+            </>
+          )
         ) : (
           <span class="muted">
             {estimate && "No estimate until every stage can run."}
@@ -44,39 +48,11 @@ export function StagePanel(props: Props) {
           </span>
         )}
       </p>
-      <div class="workload row muted">
-        <select
-          aria-label="Estimate for"
-          value={purpose}
-          onChange={({ currentTarget: { value } }) =>
-            onWorkload({
-              training: !!value,
-              federated: value === "federated",
-              batch_size: value ? 32 : 1,
-            })
-          }
-        >
-          <option value="">Inference</option>
-          <option value="training">Training</option>
-          <option value="federated">Federated</option>
-        </select>
-        <label>
-          in batches of{" "}
-          <input
-            type="number"
-            min={min}
-            max={max}
-            // Not `value`, which each arriving estimate would write over what is being typed.
-            key={purpose}
-            defaultValue={String(workload.batch_size)}
-            onChange={({ currentTarget: input }) => {
-              const size = Math.min(max, Math.max(min, Math.round(Number(input.value))));
-              input.value = String(size);
-              onWorkload({ ...workload, batch_size: size });
-            }}
-          />
-        </label>
-      </div>
+      {props.generates ? (
+        <ConversationFields workload={workload} onWorkload={onWorkload} estimate={estimate} />
+      ) : (
+        <BatchFields workload={workload} onWorkload={onWorkload} />
+      )}
       {workload.federated && estimate?.client && <ClientNotice client={estimate.client} />}
       {draft.targets.map((target, index) => {
         const stage = estimate?.stages[index];
@@ -100,6 +76,7 @@ export function StagePanel(props: Props) {
                 {stage &&
                   `${plural(stage.node_count, "node")}, ${count(stage.flops)} FLOPs, ${bytes(stage.memory_bytes)} of memory`}
                 {stage && target.target === "auto" && `, on ${stage.target}`}
+                {stage?.generation && <div class="memory-parts">{memoryParts(stage)}</div>}
               </div>
               {stage?.time_ms && !stage.obstacles.length && (
                 <div class="row estimated">
@@ -111,10 +88,19 @@ export function StagePanel(props: Props) {
                       }}
                     />
                   </div>
-                  <span class="time">{milliseconds(stage.time_ms)}</span>
+                  <span class="time">
+                    {milliseconds(stage.time_ms)}
+                    {stage.generation && " a token"}
+                  </span>
                 </div>
               )}
-              {stage && !stage.fits && (
+              {stage?.generation && !stage.fits && (
+                <p class="notice error">
+                  This is over the target's memory limit of {bytes(stage.memory_limit!)}. Lower the
+                  context or streams, or let auto-split find what fits.
+                </p>
+              )}
+              {stage && !stage.generation && !stage.fits && (
                 <p class="notice error">
                   This is over the target's memory limit of {bytes(stage.memory_limit!)}. Most goes
                   to{" "}
@@ -135,6 +121,7 @@ export function StagePanel(props: Props) {
                 split={estimate?.splits[index]}
                 halved={draft.halved[index]!}
                 training={workload.training}
+                generates={props.generates}
                 onHalve={(halved) => editor.commit(halveCut(draft, index, halved))}
                 onRemove={() => editor.commit(removeCut(draft, index))}
               />
@@ -199,6 +186,7 @@ function Crossing(props: {
   split?: SplitEstimate;
   halved: boolean;
   training: boolean;
+  generates: boolean;
   onHalve: (halved: boolean) => void;
   onRemove: () => void;
 }) {
@@ -234,7 +222,7 @@ function Crossing(props: {
           </li>
         ))}
         {props.halved && props.training && <li>Training sends float32; fp16 is for inference</li>}
-        {field && (
+        {field && !props.generates && (
           <li>
             Receptive field {shape(field.size)}, stride {shape(field.stride)}
             {field.whole_input && ", and the whole input through a global step"}

@@ -10,7 +10,7 @@ import { Menu } from "./Menu";
 import { KeepTicks } from "./PlanTicks";
 import type { Targets } from "./targets";
 import { TargetSelect } from "./TargetSelect";
-import type { Workload } from "./useEstimate";
+import { conversationsOf, type Workload } from "./useWorkload";
 
 const MOST_STAGES = 16;
 const SearchField = fieldFor("autosplit");
@@ -20,6 +20,7 @@ interface Props {
   draft: Draft;
   targets: Targets;
   workload: Workload;
+  generates: boolean;
   launcher: Launcher;
 }
 
@@ -29,12 +30,13 @@ interface TargetChoice {
 }
 
 export function TuningMenus(props: Props) {
-  const { draft, targets, workload } = props;
+  const { draft, targets, workload, generates, launcher } = props;
   const [wanted, setWanted] = useState<string>();
   const [picked, setPicked] = useState<Record<string, Placement>>({});
   const typed = wanted ?? String(Math.max(2, draft.targets.length));
   const count = Math.min(MOST_STAGES, Math.max(1, Math.floor(Number(typed))));
   const purpose = { batch_size: workload.batch_size, training: workload.training };
+  const conversations = conversationsOf(workload);
   const accelerator = targets.builtin.find(({ name }) => name === "litert") ?? targets.builtin[0]!;
   const choice = (label: string, initial: Placement): TargetChoice => ({
     label,
@@ -57,23 +59,26 @@ export function TuningMenus(props: Props) {
     </label>
   );
   const offloading = () => ({
+    ...conversations,
     batch_size: workload.batch_size,
     accelerator: offloadTo.placement,
     fallback: fallback.placement,
   });
   const searching = (values: FormData) => ({
     ...purpose,
+    ...conversations,
     targets: stages.map(({ placement }) => placement),
     pin: values.getAll("pin").map((cut) => nodesBefore(draft, Number(cut))),
   });
-  const purposeNote = (training: boolean) => (
-    <p class="muted">
-      For {training ? "training" : "inference"} in batches of {workload.batch_size}. The batch size
-      is set in the plan's panel.
-    </p>
-  );
-  // A form's command line follows what it takes from outside, too.
-  const launcher = { ...props.launcher, plan: JSON.stringify([props.launcher.plan, purpose]) };
+  const purposeNote = (training: boolean) =>
+    generates ? (
+      <p class="muted">For the context and streams in the plan's panel.</p>
+    ) : (
+      <p class="muted">
+        For {training ? "training" : "inference"} in batches of {workload.batch_size}. The batch
+        size is set in the plan's panel.
+      </p>
+    );
   return (
     <Menu text="Auto-split ▾">
       <JobForm kind="autosplit" label="Find the best split" launcher={launcher} extra={searching}>
@@ -94,14 +99,20 @@ export function TuningMenus(props: Props) {
           {stages.map(select)}
         </div>
         {purposeNote(workload.training)}
+        {generates && (
+          <p class="muted">
+            On <a href="/targets/">targets with a memory limit</a>, it says whether the model fits,
+            at what context, and which stages need int8.
+          </p>
+        )}
         <Advanced>
           <SearchField name="profile" />
-          <OnlyIf applies={!workload.training}>
+          <OnlyIf applies={!workload.training && !generates}>
             <SearchField name="measure" />
           </OnlyIf>
           <SearchField name="keep_tied" />
           <KeepTicks draft={draft} />
-          <SearchField name="seconds" />
+          {!generates && <SearchField name="seconds" />}
         </Advanced>
       </JobForm>
       <details class="section">
@@ -131,7 +142,11 @@ export function TuningMenus(props: Props) {
           extra={() => ({ ...purpose, targets: draft.targets, refresh: true })}
           secondary
         >
-          {purposeNote(workload.training)}
+          {generates ? (
+            <p class="muted">Times a new token and a prompt.</p>
+          ) : (
+            purposeNote(workload.training)
+          )}
         </JobForm>
       </details>
     </Menu>

@@ -5,6 +5,7 @@ import type { Reading } from "./ReadingNotice";
 import { submitJob } from "./submitJob";
 import type { Editor } from "./usePlan";
 import { Unsettled } from "./useSaving";
+import type { Workload } from "./useWorkload";
 
 const PREVIEWING = "A preview is on screen. Apply or discard it first.";
 
@@ -17,6 +18,7 @@ export function makeLaunchers(
   plan: Plan,
   reading: Reading,
   { saving, previewing, draft }: Editor,
+  workload: Workload,
   onStart: (job: Job) => void,
 ): Record<"running" | "tuning", Launcher> {
   const show = ({ job, isEarlier }: { job: Job; isEarlier: boolean }) => {
@@ -26,7 +28,8 @@ export function makeLaunchers(
   };
   const tuning: Launcher = {
     disabled: !graph.runnable || !!saving.conflict || reading.outdated,
-    plan: JSON.stringify([saving.revision, previewing && draft.cuts]),
+    // A form's command line follows what it takes from outside, too.
+    plan: JSON.stringify([saving.revision, previewing && draft.cuts, workload]),
     describe: async (kind, params) => {
       await saving.save();
       return api("POST", "jobs/command/", { kind, plan: plan.id, params });

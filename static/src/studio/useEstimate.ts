@@ -4,13 +4,7 @@ import { api } from "../api";
 import { useWindowEvent } from "../hooks";
 import type { PlanEstimate } from "../types";
 import { type Draft, toStages } from "./draft";
-
-export interface Workload {
-  batch_size: number;
-  training: boolean;
-  /** Training, seen from one client. */
-  federated?: boolean;
-}
+import type { Workload } from "./useWorkload";
 
 type Answer = { asked?: object; estimate?: PlanEstimate; error?: string };
 
@@ -20,8 +14,15 @@ export function useEstimate(modelId: number, draft: Draft, workload: Workload, n
   const [reconnections, setReconnections] = useState(0);
   useWindowEvent("reconnected", () => setReconnections(reconnections + 1));
   const wanted = useMemo(() => {
-    const { batch_size, training } = workload;
-    return { stages: toStages(draft), batch_size, training, node_times: nodeTimes };
+    const { batch_size, training, context, streams } = workload;
+    return {
+      stages: toStages(draft),
+      batch_size,
+      training,
+      context,
+      streams,
+      node_times: nodeTimes,
+    };
   }, [draft, workload, nodeTimes, reconnections]);
   const { current: work } = useRef({ wanted, busy: false });
   // An ordinary effect would wait for the next frame to be painted.

@@ -1,0 +1,43 @@
+import re
+
+from playwright.sync_api import expect
+
+from tests.browser.helpers import button
+
+
+def test_context_and_streams_drive_the_estimates_auto_split_and_the_partition(
+    page, site, owner, talker
+):
+    files = [("file", (path.name, path.read_bytes())) for path in talker[0].iterdir()]
+    model = owner.create("models/", files=files, paths=[name for _, (name, _) in files])
+    owner.finished(model["job"])
+    path = f"models/{model['id']}/estimate/"
+    asked = owner.post(path, json={"stage_count": 2, "context": 100, "streams": 3}).json()
+    assert sum(stage["generation"]["cache_bytes"] for stage in asked["stages"]) == 300 * 1024
+    assert "8,192 tokens at most" in owner.post(path, json={"context": 9000}).text
+    owner.create("plans/", model=model["id"], targets=["onnxruntime,memory=50MB"])
+
+    page.goto(f"{site.url}/models/{model['id']}/")
+    panel = page.get_by_role("region", name="Stages")
+    context, streams = panel.get_by_label("Context"), panel.get_by_label("Streams")
+    expect(context).to_have_attribute("placeholder", "2048")
+    expect(panel).not_to_contain_text(re.compile("batches|samples/s"))
+    context.fill("9000")
+    expect(panel).to_contain_text("8,192 tokens at most")
+    context.fill("8000")
+    streams.fill("5")
+    expect(panel).to_contain_text(re.compile(r"tokens/s over 5 streams.*prompt of 4,000"))
+    expect(panel).to_contain_text(re.compile("41 MB caches.*over the target's memory limit"))
+    page.reload()
+    expect(context).to_have_value("8000")
+
+    page.get_by_text("Auto-split ▾").click()
+    button(page, "Find the best split").click()
+    expect(page.locator(".fit")).to_contain_text("fits these machines at a context of 8,000 with 5")
+    button(page, "Apply this preview").click()
+    expect(panel.locator(".memory-parts")).to_have_text([re.compile("20.5 MB caches")] * 2)
+    with page.expect_response(lambda r: r.url.endswith("/jobs/") and r.status == 201) as sent:
+        button(page, "Partition").click()
+    job = sent.value.json()
+    owner.post(f"jobs/{job['id']}/cancel/")
+    assert (job["params"]["context"], job["params"]["streams"]) == (8000, 5)
