@@ -66,7 +66,7 @@ def check_bundle(
     varied, accuracy, calls = set(), None, len(trials) * len(tolerances)
     following = {number for number, trial in enumerate(trials) if trial.carries}
     batches = [{**trial.feeds, **{key: trial.expected(key) for key in drawn}} for trial in trials]
-    share = (1 if replay else 0.5) / calls
+    share = (1 if replay else 0.5) / max(1, calls)
     for done, (stage, number, values) in enumerate(compared.stage_by_stage(batches, following)):
         progress.update(done * share, f"Comparing stage {stage + 1} with the unsplit model")
         for key in (key for key in stage_of if stage_of[key] == stage):
