@@ -28,7 +28,7 @@ def _talk(values: Options, progress: Progress) -> generate.Result | None:
         return generate.run(spec)
     with spec.open() as bundle:
         progress.bar.close()
-        ask = partial(bundle.generate, **dict(spec.only(Decoding)))
+        ask: console.Ask = partial(bundle.generate, **dict(spec.only(Decoding)))
         if prompt is None:
             has_template = "chat_template" in bundle.manifest["generation"]
             console.chat(ask, has_template and not spec.raw, (StagecutError,))

@@ -23,7 +23,7 @@ from partitioner.operations.run import for_a_child
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
 from partitioner.runtime.generation.generator import DEFAULT_MAX_TOKENS, Prompt, with_system
-from partitioner.spec import Role, invalid
+from partitioner.spec import Options, Role, invalid
 
 
 class Spec(Conversations):
@@ -78,7 +78,7 @@ class OpenBundle:
         that begins as an earlier one did takes up that cache.
         """
         require_generation(self.manifest)
-        drawing = {"temperature": temperature, "top_p": top_p, "seed": seed}
+        drawing: Options = {"temperature": temperature, "top_p": top_p, "seed": seed}
         options = dict(
             Decoding(system=system, raw=raw, max_tokens=max_tokens, stop=stop, **drawing)
         )

@@ -37,18 +37,26 @@ class Message(NamedTuple):
 class Call:
     def __init__(self, number: int, label: str, outbox: "queue.SimpleQueue[bytes | None]") -> None:
         self._number, self._label, self._outbox = number, label, outbox
-        self.inbox = queue.SimpleQueue[Message]()
+        self._inbox = queue.SimpleQueue[Message]()
+        self.last: Message | None = None
+
+    def deliver(self, message: Message) -> None:
+        if message.kind in ("result", *failures.KINDS):
+            self.last = message
+        self._inbox.put(message)
 
     def receive(self, progress: Progress | None = None) -> Message:
-        """The next message. The last is the "result", or else a failure, which is raised."""
-        while True:
+        """The next message. The last is the "result" or a failure, however often one asks."""
+        message = None
+        while message is None:
             if progress:
                 progress.check()
-            with contextlib.suppress(queue.Empty):
-                message = self.inbox.get(timeout=_POLL_SECONDS)
-                break
+            try:
+                message = self._inbox.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                last = self.last
+                message = last if self._inbox.empty() else None
         if message.kind in failures.KINDS:
-            self.inbox.put(message)  # for whoever asks again
             raise failures.as_error(self._label, message.kind, message.data)
         return message
 
@@ -100,7 +108,8 @@ class Resident:
         # Only now, since the reader tells just those calls that it finds as it ends.
         if failure := self.failure:
             del self._calls[number]
-            raise StagecutError(*failure.args)
+            cause = "" if failure is self._closed else f" The cause: {failure.detail}"
+            raise StagecutError(failure.code, self._closed.detail + cause)
         self._outbox.put(request)
         return call
 
@@ -133,7 +142,7 @@ class Resident:
             self._outbox.put(None)
         assert self.failure is not None
         for call in self._calls.copy().values():
-            call.inbox.put(Message("error", self.failure.to_dict()))
+            call.deliver(Message("error", self.failure.to_dict()))
 
     def _read(self) -> None:
         watchdog = Watchdog()
@@ -149,8 +158,8 @@ class Resident:
                     continue
                 watchdog.hear()
                 number, kind, data = read_json(self._link)
-                self._calls[number].inbox.put(Message(kind, data, read_frame(self._link)))
-                if kind in ("result", *failures.KINDS):
+                self._calls[number].deliver(Message(kind, data, read_frame(self._link)))
+                if self._calls[number].last:
                     del self._calls[number]
 
     def _write(self) -> None:
