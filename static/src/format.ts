@@ -39,6 +39,7 @@ export const chartText = (name: string) => name.replaceAll("&", "&amp;").replace
 
 const KINDS: Record<string, string> = {
   autosplit: "Auto-split",
+  generate: "Chat",
   read_data: "Read data",
   try: "Try it",
 };

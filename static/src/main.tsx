@@ -18,6 +18,7 @@ import "./styles/base.css";
 import "./styles/pages.css";
 import "./styles/studio.css";
 import "./styles/graph.css";
+import "./styles/chat.css";
 
 function showPage(root: HTMLElement) {
   const id = Number(root.dataset.objectId);

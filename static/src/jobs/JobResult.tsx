@@ -1,3 +1,4 @@
+import { Replied } from "../chat/Exchange";
 import { NoteList, Table } from "../components/basics";
 import { capitalised, count, plural, small, some, samplesOf } from "../format";
 import type { ImportResult, Job, JobEvent, SliceResult } from "../types";
@@ -6,9 +7,10 @@ import { thisAttempt } from "./attempts";
 import { BenchmarkResult, RoundsChart } from "./BenchmarkResult";
 import { FederatedResult } from "./FederatedResult";
 import { NewModel } from "./NewModel";
-import { PartitionResult, VerificationTable } from "./PartitionResult";
+import { PartitionResult } from "./PartitionResult";
 import { TrainingResult } from "./TrainingResult";
 import { ProfileResult, type ProposalActions, ProposalResult } from "./TuningResults";
+import { VerificationTable } from "./Verification";
 
 interface Props {
   job: Job;
@@ -22,6 +24,7 @@ export function JobResult({ job, events, proposals }: Props) {
   if (failedCheck) return <VerificationTable verification={failedCheck} />;
   if (job.kind === "train") return <TrainingResult job={job} events={events} />;
   if (job.kind === "federate") return <FederatedResult job={job} events={events} />;
+  if (job.kind === "generate") return <Replied job={job} events={events} />;
   if (!job.result) return rounds.length ? <RoundsChart metrics={rounds} /> : null;
   switch (job.kind) {
     case "partition":

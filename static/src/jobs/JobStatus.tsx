@@ -58,7 +58,7 @@ function logLine(event: JobEvent): string {
 }
 
 export function EventLog({ events }: { events: JobEvent[] }) {
-  const lines = events.filter((event) => event.type !== "metric");
+  const lines = events.filter(({ type }) => type !== "metric" && type !== "text");
   if (!lines.length) return null;
   return (
     <details class="log">

@@ -2,6 +2,7 @@ import { useEffect, useRef } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { api } from "../api";
+import { Chat } from "../chat/Chat";
 import { ErrorNotice } from "../components/basics";
 import { DropZone, oneForm } from "../components/DropZone";
 import { Form, textOf } from "../components/Form";
@@ -29,8 +30,19 @@ function invitation(manifest: Manifest): { title: string; hint: string } {
   return { title: "Drop inputs here", hint: "A CSV file with a row for each, or an .npz file" };
 }
 
+interface Props {
+  job: Job;
+  manifest: Manifest;
+}
+
+export function TryIt({ job, manifest }: Props) {
+  const { generation, tokenizer } = manifest;
+  if (!generation || !tokenizer) return <TrySample job={job} manifest={manifest} />;
+  return <Chat key={job.id} partition={job.id} hasTemplate={!!generation.chat_template} />;
+}
+
 /** Runs a finished partition on a sample of the user's own. */
-export function TryIt({ job, manifest }: { job: Job; manifest: Manifest }) {
+function TrySample({ job, manifest }: Props) {
   // In the address, so that a reload goes on following it.
   const [tried, setTried] = useQuery("try");
   const { run, error, busy } = useAction();

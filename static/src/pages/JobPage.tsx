@@ -15,8 +15,10 @@ export const rerun = ({ id }: JobSummary) =>
 export const canFetchAgain = ({ model, state, params }: JobSummary) =>
   !model && state !== "succeeded" && "hub" in (params as object);
 
+const ON_BUNDLES = ["try", "generate"];
+
 export const canRerun = (job: JobSummary) =>
-  (job.kind === "import" ? canFetchAgain(job) : !!job.model || job.kind === "try") &&
+  (job.kind === "import" ? canFetchAgain(job) : !!job.model || ON_BUNDLES.includes(job.kind)) &&
   !job.read_only &&
   !isActive(job);
 

@@ -22,6 +22,8 @@ export function Jobs() {
   const query = new URLSearchParams({
     kind,
     state,
+    // Each reply is a job, and would bury the others.
+    without: kind ? "" : "generate",
     page: String(number),
     page_size: String(PAGE_SIZE),
   }).toString();

@@ -43,7 +43,8 @@ export function StateSummary({ graph }: { graph: Graph }) {
     graph.generates &&
       `${context ? `A context of ${plural(context, "token")}` : "No stated context"}, and ` +
         `${generation?.chat_template ? "a" : "no"} chat template.`,
-    graph.generates && !tokenizer && "It has no tokenizer for text yet.",
+    graph.generates &&
+      (tokenizer ? "Partition it to chat with its stages." : "It has no tokenizer for text yet."),
   ];
   return (
     <p class="state-summary">

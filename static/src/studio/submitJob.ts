@@ -5,7 +5,7 @@ import type { Job } from "../types";
 const unanswered = new Map<string, string>();
 
 // crypto.randomUUID is absent over plain HTTP.
-const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /** If the answer is lost, the same request again gets the first job and starts no other. */
 export async function submitJob(request: object): Promise<{ job: Job; isEarlier: boolean }> {
