@@ -1,39 +1,37 @@
 import { StageName, Stat, Table, TableCard } from "../components/basics";
-import { bytes, milliseconds, percent, plural, small } from "../format";
-import type { Accuracy, CompilerReport, Job, Manifest, Verification } from "../types";
+import { bytes, milliseconds, percent, plural } from "../format";
+import type { Accuracy, CompilerReport, Job, Manifest } from "../types";
 import { TryIt } from "./TryIt";
+import { GenerationFigures, verdict, VerificationTable } from "./Verification";
 
 const SAMPLE = "sample_inputs.npz";
-// Results of the first release have no summary, and name no measure. Only int8 had this limit.
-const INT8_TOLERANCE = 0.25;
 
-function measureOf(tolerance: number): string {
-  return tolerance === INT8_TOLERANCE ? "root mean square" : "largest";
-}
-
-export function verdict(check: Verification): string {
-  return (
-    check.summary ??
-    `Verified against ${check.reference}, on ${check.inputs} inputs. The ` +
-      `${measureOf(check.relative_tolerance)} error in ${plural(check.tensors.length, "tensor")} ` +
-      `is at most ${small(check.max_relative_error)} of the tensor's own scale, and the limit is ` +
-      `${small(check.relative_tolerance)}.`
-  );
-}
-
-function argumentsFor({ inputs: [first], outputs, files, tokenizer }: Manifest): string {
+function argumentsFor({
+  inputs: [first],
+  outputs,
+  files,
+  tokenizer,
+  generation,
+}: Manifest): string {
+  if (generation && tokenizer) return '--prompt "Hello"';
   if (outputs[0]?.classes && (tokenizer || first?.columns || first?.picture))
     return tokenizer ? "lines.txt" : first?.columns ? "rows.csv" : "picture.jpg";
   return `${!files || SAMPLE in files ? SAMPLE : "YOUR_INPUTS.npz"} out.npz`;
 }
 
 export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifest }) {
-  const { accuracy } = manifest.verification;
+  const { accuracy, generation } = manifest.verification;
+  const state = manifest.state ?? [];
+  const ends = new Set(state.flatMap(({ input, output }) => [input, output]));
+  const named = (keys: string[]) => keys.filter((key) => !ends.has(key)).join(", ");
+  const kept = (keys: string[]) =>
+    plural(keys.filter((key) => ends.has(key)).length, manifest.generation ? "cache" : "tensor");
   const bundle = job.artifacts.find((artifact) => artifact.name.endsWith(".zip"));
   return (
     <div class="stack">
       <p class="headline">{verdict(manifest.verification)}</p>
       {accuracy && <AccuracyFigures accuracy={accuracy} />}
+      {generation && <GenerationFigures proof={generation} />}
       {bundle && (
         <div class="row">
           <a class="button primary" href={bundle.url}>
@@ -46,13 +44,19 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
       )}
       {bundle && !job.read_only && <TryIt job={job} manifest={manifest} />}
       <TableCard
-        columns={["Stage", "Target", "File", "Takes", "Gives", "Nodes>", "Size>"]}
+        columns={[
+          ...["Stage", "Target", "File", "Takes", "Gives"],
+          ...(state.length ? ["Keeps"] : []),
+          "Nodes>",
+          "Size>",
+        ]}
         rows={manifest.stages.map((stage, index) => [
           <StageName index={index} />,
           <span class="nowrap">{stage.target}</span>,
           <code class="lines">{[stage.file, ...Object.keys(stage.companions)].join("\n")}</code>,
-          stage.inputs.join(", "),
-          stage.outputs.join(", "),
+          named(stage.inputs),
+          named(stage.outputs),
+          ...(state.length ? [<span class="nowrap">{kept(stage.outputs)}</span>] : []),
           stage.nodes.length,
           bytes(stage.bytes),
         ])}
@@ -117,29 +121,5 @@ function Compiled({ index, report }: { index: number; report: CompilerReport }) 
         ])}
       />
     </section>
-  );
-}
-
-export function VerificationTable({ verification }: { verification: Verification }) {
-  return (
-    <TableCard
-      columns={[
-        ...["From", "Tensor", "Role", "Largest value>", "Largest error>"],
-        ...["Judged by", "Relative>", "Limit>", "Check>"],
-      ]}
-      rows={verification.tensors.map((tensor) => [
-        <StageName index={tensor.stage} />,
-        tensor.id,
-        tensor.role,
-        small(tensor.scale),
-        small(tensor.max_abs_error),
-        `${tensor.measure ?? measureOf(tensor.tolerance)} error`,
-        small(tensor.relative_error),
-        small(tensor.tolerance),
-        <span class={`badge ${tensor.passed ? "succeeded" : "failed"}`}>
-          {tensor.passed ? "Matches" : "Differs"}
-        </span>,
-      ])}
-    />
   );
 }

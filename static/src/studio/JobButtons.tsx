@@ -20,7 +20,8 @@ interface Props {
 
 export function JobButtons({ launcher, graph, draft, data, workload }: Props) {
   const conversations = conversationsOf(workload);
-  const ours = graph.generates && graph.processing.tokenizer ? "A sample text" : "Generated inputs";
+  const ours =
+    graph.generates && graph.processing?.tokenizer ? "A sample text" : "Generated inputs";
   const own = graph.samples ? `The model's samples: ${graph.samples.name}` : ours;
   const trainable = FORMATS[graph.format]?.trains;
   return (

@@ -20,6 +20,7 @@ interface Props {
 
 function standing({ samples }: Graph): string {
   if (!samples) return "generated";
+  if (samples.tokens) return `${plural(samples.tokens, "token")} from ${samples.name}`;
   const real = `${plural(samples.count, "real one")} from ${samples.name}`;
   return samples.fit ? real : `generated, since the ${real} have other sizes`;
 }
@@ -49,7 +50,9 @@ export function SamplesPanel({ model, graph, data, startImport }: Props) {
       </summary>
       <div class="stack">
         <span class="muted">
-          Real samples set the sizes, and every job verifies and measures on them.
+          {graph.generates
+            ? "A partition is verified on this text, and its perplexity is measured on it."
+            : "Real samples set the sizes, and every job verifies and measures on them."}
         </span>
         <Form class="stack" busy={busy} onSubmit={() => use(picked)}>
           <select
