@@ -10,6 +10,7 @@ from jsonschema import Draft202012Validator
 
 from partitioner.operations import JOBS
 from tests.support.site import Site
+from tests.support.talking import messages, partitioned
 
 QUICK = {
     "partition": {},
@@ -74,6 +75,19 @@ def test_a_finished_job_and_its_events_are_as_described(kind, owner, plan, call,
     job = call("get", "jobs/{id}/", started["id"])
     assert call("get", "jobs/{id}/events/", job["id"], params={"page_size": 500})["count"] > 2
     assert faults({**job, "result": {}}, "Job")
+
+
+def test_a_reply_and_its_events_are_as_described(site, owner, talker, call, faults):
+    request = {"messages": messages("Hi"), "max_tokens": 3, "stop": ["."]}
+    assert faults(request, "ChatRequest") == []
+    with partitioned(site, owner, talker[0]) as partition:
+        job = owner.finished(
+            call("post", "jobs/{id}/generate/", partition["id"], json=request)["id"]
+        )
+    call("get", "jobs/{id}/", job["id"])
+    assert "text" in {
+        each["type"] for each in call("get", "jobs/{id}/events/", job["id"])["results"]
+    }
 
 
 def test_a_model_its_graph_and_its_estimates_are_as_described(plan, call):
