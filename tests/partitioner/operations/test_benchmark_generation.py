@@ -1,8 +1,10 @@
 """Benchmarks of models that generate, or keep other state."""
 
 import json
+import mmap
 
 import numpy as np
+import psutil
 import pytest
 
 import partitioner
@@ -14,6 +16,7 @@ from partitioner.execution.benchmark.contenders import pipeline_contender
 from partitioner.execution.benchmark.generation import contest
 from partitioner.execution.benchmark.generation.load import Load
 from partitioner.execution.benchmark.generation.measure import measure_streams
+from partitioner.execution.benchmark.generation.paging import page_in
 from partitioner.execution.cores import available_cores
 from partitioner.execution.headroom import Headroom
 from partitioner.execution.workload import workload
@@ -98,6 +101,14 @@ def test_memory_is_measured_and_predicted_for_the_context_that_was_filled(
     updates = events.seen["progress"]
     assert "Filling 3 streams to 600 tokens" in updates[-1]["message"]
     assert "3 streams filled to 600 tokens" in show("bench", result)
+
+
+def test_mapped_weights_count_in_full_however_few_rows_were_read(tmp_path):
+    (path := tmp_path / "table").write_bytes(bytes(2**23))
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ):
+        page_in(tmp_path)
+        (region,) = (each for each in psutil.Process().memory_maps() if each.path == str(path))
+    assert region.rss == 2**23
 
 
 def test_with_one_stream_each_stage_has_all_cores_and_links_delay_each_token(tmp_path, monkeypatch):

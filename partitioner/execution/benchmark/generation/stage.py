@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from partitioner.execution.benchmark.generation.load import Load
+from partitioner.execution.benchmark.generation.paging import page_in
 from partitioner.execution.benchmark.generation.ring import (
     PROMPTS,
     STOP,
@@ -94,6 +95,7 @@ def serve_steps(
             totals.waiting += (arrived - previous) + (admitted - computed)
         if mode == TRACED and len(trace) < _TRACED_STEPS:
             trace.append((len(trace), arrived, started, computed, finished))
+    page_in(folder)  # as long use would
     busy = totals.compute + totals.transfer
     return {
         "pid": os.getpid(),
