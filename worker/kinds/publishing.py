@@ -10,6 +10,7 @@ from django.db import transaction
 import partitioner
 from partitioner.data.builtin import SYNTHETIC
 from partitioner.errors import StagecutError
+from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import settled_shapes
 from partitioner.plan.transfer import carry_over
 from partitioner.spec import Options
@@ -51,6 +52,10 @@ def _read(context: Context, path: Path) -> tuple[partitioner.Model, Options]:
     shapes = {new.name: list(sized[old.name]) for old, new in renamed if old.name in sized}
     model = partitioner.load(model, input_shapes=shapes, progress=progress)
     options: Options = {"input_shapes": shapes} if shapes else {}
+    if state := _pairs_in(model.graph, record.graph):
+        with contextlib.suppress(StagecutError):  # a new head may have taken an output's place
+            model = partitioner.load(model, state=state, progress=progress)
+            options["state"] = state
     data = context.job.params.get("data", record.options.get("inputs"))
     if data not in (None, SYNTHETIC):
         # The result must not be lost over its samples.
@@ -58,3 +63,10 @@ def _read(context: Context, path: Path) -> tuple[partitioner.Model, Options]:
             model = partitioner.load(model, inputs=context.dataset(data))
             options["inputs"] = data
     return model, options
+
+
+def _pairs_in(new: Graph, old: Graph) -> dict[str, str]:
+    """The old model's state, under the names that its ends have now."""
+    ports = zip((*old.inputs, *old.outputs), (*new.inputs, *new.outputs), strict=False)
+    names = {before.tensor: after.name for before, after in ports}
+    return {names[each.input]: names[each.output] for each in old.state if each.output in names}
