@@ -17,10 +17,14 @@ const takesText = ({ inputs, tokenizer }: Manifest) =>
   !!tokenizer || (inputs.length === 1 && inputs[0]!.dtype === "string");
 
 function invitation(manifest: Manifest): { title: string; hint: string } {
-  const [first, ...others] = manifest.inputs;
-  const names = some(manifest.inputs.map(({ name }) => name));
+  const held = new Set(manifest.state?.map(({ input }) => input));
+  const inputs = manifest.inputs.filter(({ id }) => !held.has(id));
+  const [first, ...others] = inputs;
+  const names = some(inputs.map(({ name }) => name));
   if (takesText(manifest))
     return { title: "Or drop a text file here", hint: "A sentence on each line" };
+  if (held.size && !manifest.generation)
+    return { title: "Drop a stream here", hint: `Frames of ${names}, one in each row` };
   if (!first || others.length)
     return { title: "Drop inputs here", hint: `An .npz file with arrays for ${names}` };
   if (first.columns)
