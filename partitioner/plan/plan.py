@@ -166,7 +166,7 @@ class Plan:
     def checked(self, model: Graph | HasGraph) -> "Plan":
         """This plan with its nodes in order and every target named, if it fits the model.
 
-        A cut among the nodes of a cache or state moves to just after them.
+        A cut among the nodes of a cache or state moves to just after them, or else before them.
         """
         graph = _graph(model)
         stage_of = check_assignment(graph, [stage.nodes for stage in self.stages])
@@ -188,7 +188,7 @@ class Plan:
             if not graph.by_id[key].is_input
         ]
         reason = "since a cut never parts a cache or state from the nodes that work on it"
-        return f"Moved to an earlier stage, {reason}: {name_some(moved, 3)}." if moved else None
+        return f"Moved to another stage, {reason}: {name_some(moved, 3)}." if moved else None
 
     def to_dict(self) -> PlanDict:
         return {"version": PLAN_VERSION, "stages": [stage.to_dict() for stage in self.stages]}

@@ -73,7 +73,7 @@ def test_a_decoder_runs_on_generated_inputs_and_on_an_empty_cache(tmp_path):
     path = onnx_file(tmp_path, DECODER)
     model = partitioner.load(path)
     assert [port["example"][1] for port in model.graph.to_dict()["inputs"]] == [32, 64, 32]
-    partitioner.split(model, Plan.from_cuts(model, ["new"]), tmp_path / "out")
+    partitioner.split(model, Plan.from_cuts(model, ["scores"]), tmp_path / "out")
     ids, past = np.array([[1, 3, 2]]), np.zeros((1, 0, 4), "float32")
     first = {"ids": ids, "mask": np.ones_like(ids), "past": past}
     outputs = list(partitioner.run(tmp_path / "out", first).values())

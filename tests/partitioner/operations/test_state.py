@@ -84,7 +84,7 @@ def test_a_plan_file_that_parts_the_state_is_mended_with_a_notice(tmp_path):
     file.write_text(json.dumps([{"nodes": nodes} for nodes in stages]))
     for way in (("--plan", file), ("--cut", "recalled")):
         done = invoke("plan", path, "--state", "memory=kept", *way, "--out", tmp_path / "p.json")
-        assert "Moved to an earlier stage" in done.stderr
+        assert "Moved to another stage" in done.stderr
         assert partitioner.Plan.load(tmp_path / "p.json").stages[1].nodes == ("mixed", "out")
     assert "write INPUT=OUTPUT" in invoke("inspect", path, "--state", "memory").stderr
 
