@@ -11,6 +11,7 @@ from ..arrays import Feeds, as_dtype
 from ..engines import engine_class
 from ..pipeline import handed_on
 from .caches import CachesInPlace, CopiedCaches
+from .pages import use_huge_pages
 from .sampling import choose
 from .steps import FIRST_LOGITS, Step, model_inputs
 
@@ -50,6 +51,7 @@ class Stage:
     ) -> "Stage":
         entry = manifest["stages"][index]
         engine = engine_class(entry["engine"])(folder / entry["file"], entry["options"], threads)
+        use_huge_pages()
         return cls(engine, manifest, index, context, streams)
 
     def __call__(self, step: Step) -> Step:
