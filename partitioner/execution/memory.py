@@ -21,14 +21,8 @@ class MemoryMeter:
     def __init__(self) -> None:
         self._idle = int(psutil.Process().memory_info().rss)
 
-    def report(self, mapped_from: Path | None = None) -> MemoryUse:
-        """Files that are `mapped_from` a folder count in full: an embedding is read in row by row,
-        so how much of it is in memory depends on the words so far."""
+    def report(self) -> MemoryUse:
         peak = _peak_bytes()
-        if mapped_from and sys.platform == "linux":
-            process, folder = psutil.Process(), mapped_from.resolve()
-            maps = [m for m in process.memory_maps() if Path(m.path).is_relative_to(folder)]
-            peak = max(peak, process.memory_info().rss + sum(m.size - m.rss for m in maps))
         return {"peak_memory_bytes": peak, "memory_above_idle_bytes": max(0, peak - self._idle)}
 
 

@@ -195,6 +195,7 @@ _MEASURE = """
 import json, sys
 from pathlib import Path
 import partitioner.runtime.engines.onnxruntime
+from partitioner.execution.benchmark.generation.paging import page_in
 from partitioner.execution.memory import MemoryMeter
 from partitioner.runtime.generation.stage import Stage
 from partitioner.runtime.generation.steps import Row, Step
@@ -204,7 +205,8 @@ stage = Stage.load(folder, json.loads((folder / "manifest.json").read_text()), 0
 for slot in range(2):
     for past in (0, 256):
         assert not stage(Step([Row(slot, past, [1] * 256)])).failure
-print(meter.report(folder)["memory_above_idle_bytes"])
+page_in(folder)
+print(meter.report()["memory_above_idle_bytes"])
 """
 
 
