@@ -16,9 +16,9 @@ from partitioner.plan.decoding.weights import Weights
 from partitioner.plan.machine import THIS_MACHINE, Machine
 from partitioner.plan.profiles import Profile
 
-# Rough rates of ONNX Runtime on one x86-64 core. A profile takes their place.
-READ_BYTES_PER_SECOND = 14e9
-FLOPS_PER_SECOND = {32: 90e9, 8: 150e9, 4: 80e9}  # by the bits of a weight
+# Rough rates of ONNX Runtime on one x86-64 core with AVX2. A profile takes their place.
+READ_BYTES_PER_SECOND = 18e9
+FLOPS_PER_SECOND = {32: 90e9, 8: 62e9, 4: 80e9}  # by the bits of a weight
 ACTIVATION_BYTES_PER_SECOND = 10e9
 NODE_SECONDS = 3e-6
 STEP_SECONDS = 150e-6  # for a stage to take a step, and hand it on
