@@ -32,7 +32,7 @@ from partitioner.progress import Progress
 from partitioner.runtime.generation.generator import Generator
 
 MODEL, TARGET = "hf:HuggingFaceTB/SmolLM2-135M-Instruct", "onnxruntime-int8"
-PROMPT, NEW, ROUNDS, LONG_CONTEXT = 64, 48, 3, 1024
+PROMPT, NEW, ROUNDS, LONG_CONTEXT = 64, 48, 7, 1024
 # By streams: the goal against llama.cpp, and the one after it.
 GOALS = {1: (0.75, 1.0), 4: (1.3, 2.0)}
 TEXT = "The lighthouse keeper climbed the stairs every evening, and on the night of the storm"
