@@ -48,14 +48,18 @@ class StageFigures:
 
 
 class Generating:
-    def __init__(self, costs: CostModel, stages: Sequence[WiredStage], usage: Usage) -> None:
+    """`lanes` stages work at a time, or else all."""
+
+    def __init__(
+        self, costs: CostModel, stages: Sequence[WiredStage], usage: Usage, lanes: int | None = None
+    ) -> None:
         graph = costs.graph
         stage_of = np.zeros(len(graph.operations), int)
         for stage in stages:
             stage_of[graph.columns.rows(stage.nodes)] = stage.index
         halved = {key for stage in stages for key in stage.halved}
         self._costs, self._usage = DecoderCosts(costs, stage_of, halved), usage
-        self._groups = usage.groups(graph, len(stages))
+        self._groups = usage.groups(graph, lanes or len(stages))
         self._token = StepSize(1, 1, usage.typical_prompt)
 
     def stage(self, index: int, target: CustomTarget, threads: int | None = None) -> StageFigures:

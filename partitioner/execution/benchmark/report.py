@@ -184,7 +184,7 @@ def _limit(stages: list[BenchmarkStage], at_once: int) -> str | None:
     if len(stages) == 1:
         return None
     if at_once < len(stages):
-        return f"Only {at_once} of the {len(stages)} stages can work at a time in this pipeline"
+        return f"Only {at_once} of the {len(stages)} stages worked at a time in this pipeline"
     busy = [stage["compute_ms"] + stage["transfer_ms"] for stage in stages]
     index = busy.index(max(busy))
     slowest = stages[index]

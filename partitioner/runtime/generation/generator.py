@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .reply import Reply
-from .rings import InTurn, Overlapping, Ring
+from .rings import InTurn, Overlapping, Ring, lanes_on
 from .scheduler import Request, Scheduler
 from .stage import Stage
 from .steps import USUAL_CONTEXT
@@ -29,7 +29,7 @@ Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 class Generator:
     """It keeps its stages loaded, and any number of threads may use it.
 
-    `context` and `streams` go over those that the bundle was planned for. With several streams,
+    `context` and `streams` go over those that the bundle was planned for. With many streams,
     stages share the cores out and work side by side. A `ring` holds stages that run elsewhere.
     """
 
@@ -156,7 +156,7 @@ def _ring_here(
 ) -> tuple[Ring, list[Stage]]:
     count = len(manifest["stages"])
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    lanes = min(at_once, count, cores or 1)
+    lanes = lanes_on(cores or 1, count, at_once)
     threads = (cores or 1) // lanes
     stages = [Stage.load(folder, manifest, n, context, streams, threads) for n in range(count)]
     ring = InTurn(stages) if lanes == 1 else Overlapping(stages, manifest["generation"], lanes)

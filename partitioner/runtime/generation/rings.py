@@ -9,6 +9,14 @@ from typing import Any, Protocol
 from .stage import Stage
 from .steps import Step, take_joined
 
+# With fewer conversations a step is bound by reading the weights, which each lane does for itself.
+_LEAST_ROWS_A_LANE = 4
+
+
+def lanes_on(cores: int, stages: int, streams: int) -> int:
+    """How many stages should work at a time, where they share these cores."""
+    return max(1, min(cores, stages, streams // _LEAST_ROWS_A_LANE))
+
 
 class Ring(Protocol):
     @property

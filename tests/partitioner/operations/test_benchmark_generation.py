@@ -79,16 +79,23 @@ def test_streams_are_swept_beside_the_unsplit_model_in_the_same_precision(result
     assert json.loads(json.dumps(result)) == result
 
 
-def test_stages_share_the_cores_and_the_streams_out(result):
+def test_few_streams_are_one_batch_on_all_cores(result):
     first, second = result["stages"]
     assert first["pid"] != second["pid"]
-    if len(available_cores()) > 1:
-        assert sorted(first["cores"] + second["cores"]) == available_cores()
-        assert first["mean_batch"] <= 2
     for stage in result["stages"]:
-        assert stage["mean_batch"] > 1
+        assert (stage["mean_batch"], stage["threads"]) == (3, len(available_cores()))
         assert 0 < stage["busy_share"] <= 1
     assert {span["stage"] for span in result["timeline"]} == {0, 1}
+
+
+@pytest.mark.skipif(len(available_cores()) < 2, reason="needs two cores")
+def test_stages_share_the_cores_and_many_streams_out(model, plan):
+    with workload(model, batch_of(model, 1), 1, Events()) as work:
+        pipeline = pipeline_contender(work, "pipeline", plan)
+        (run,) = measure_streams(work.progress, [pipeline], Load(4, 8, 8, 12), 0, [8])
+    first, second = run.stages
+    assert sorted(first["cores"] + second["cores"]) == available_cores()
+    assert 1 < first["mean_batch"] <= 4
 
 
 def test_memory_is_measured_and_predicted_for_the_context_that_was_filled(

@@ -16,15 +16,21 @@ from partitioner.execution.executors.base import Executor, Process
 from partitioner.execution.processes.task import Task
 from partitioner.plan.plan import Plan
 from partitioner.progress import Progress
+from partitioner.runtime.generation.rings import lanes_on
 
 # A socket holds a few hundred notes of free slots, and a receiver must never wait to leave one.
 _MOST_CAPACITY = 64
 
 
 def stages_at_once(plan: Plan, streams: int) -> int:
-    """As in a bundle's generator, no more than there are cores, unless they have other machines."""
-    most = min(streams, len(plan.stages))
-    return most if _is_spread(plan) else min(most, len(available_cores()))
+    """As in a bundle's generator, unless each stage has a machine or cores of its own."""
+    cores, count = len(available_cores()), len(plan.stages)
+    has_own_cores = sum(stage.machine.threads or cores for stage in plan.stages) <= cores
+    return (
+        min(streams, count)
+        if has_own_cores or _is_spread(plan)
+        else lanes_on(cores, count, streams)
+    )
 
 
 def _is_spread(plan: Plan) -> bool:

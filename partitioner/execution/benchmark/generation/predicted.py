@@ -23,12 +23,13 @@ def predicted_memory(graph: Graph, plan: Plan, load: Load) -> list[int]:
 def estimate_for(graph: Graph, plan: Plan, load: Load, threads: Sequence[int]) -> Estimate:
     """A stage's time is for a step with `threads`, and the latency for one stream on all cores."""
     stages, usage = wire(graph, plan), Usage(load.context, load.streams, load.prompt_tokens)
-    model, cores = Generating(CostModel(graph), stages, usage), len(available_cores())
+    lanes, cores = stages_at_once(plan, load.streams), len(available_cores())
+    model = Generating(CostModel(graph), stages, usage, lanes)
     loaded = [model.stage(s.index, s.target, threads[s.index]) for s in stages]
     alone = [model.stage(s.index, s.target, min(cores, s.machine.threads or cores)) for s in stages]
     # The planner gives each stage cores of its own, and here they may have to take turns.
-    work = usage.groups(graph, len(stages)) * sum(stage.batch for stage in loaded)
-    most = load.streams * stages_at_once(plan, load.streams) / work
+    work = usage.groups(graph, lanes) * sum(stage.batch for stage in loaded)
+    most = load.streams * lanes / work
     estimate = summarise_plan(graph, plan)
     sizes = predicted_memory(graph, plan, load)
     return {

@@ -76,13 +76,21 @@ class ChannelRing:
     def __init__(self, outgoing: End, incoming: End, lanes: int) -> None:
         self._outlet, self._inlet = Outlet(outgoing), Inlet(incoming)
         self.lanes, self.mode = lanes, UNTIMED
+        self._in_turn: list[Step] = []
 
     def send(self, step: Step) -> None:
+        if self.lanes == 1:  # each stage has all cores, so only one may work
+            self._in_turn.append(step)
+            return
         self._inlet.drain()  # or else many prompts could fill every channel of the ring
         self._outlet.send(self.mode, step)
 
     def receive(self) -> list[Step]:
-        return self._inlet.arrivals(waits=True)
+        steps, self._in_turn, done = self._in_turn, [], []
+        for step in steps:
+            self._outlet.send(self.mode, step)
+            done += self._inlet.arrivals(waits=True)
+        return done or self._inlet.arrivals(waits=True)
 
     def close(self) -> None:
         self._outlet.stop()
