@@ -99,6 +99,23 @@ def test_a_zip_that_lacks_a_shard_does_not_wait_for_it(api):
     assert (job["error"]["code"], job["model"]) == ("weights_needed", None)
 
 
+@pytest.mark.parametrize(
+    ("weights", "config", "name"),
+    [
+        ("model.safetensors", b'{"architectures": ["GPT2Model"], "model_type": "a"}', "GPT2Model"),
+        ("model-1-of-2.safetensors", b'{"architectures": null, "model_type": "phi"}', "phi"),
+        ("mine.safetensors", b'{"model_type": "phi"}', "mine.safetensors"),
+        ("model.safetensors", b'{"model_type": "\\u0000"}', "model.safetensors"),
+        ("model.safetensors", b"{", "model.safetensors"),
+    ],
+)
+def test_a_checkpoint_in_loose_files_is_named_by_its_settings(api, weights, config, name):
+    files = {"config.json": config, weights: b"weights"}
+    assert api.send(files).json()["name"] == name
+    uploads = [api.upload(*file) for file in files.items()]
+    assert api.post("models/", uploads=uploads).json()["name"] == name
+
+
 def test_an_import_that_fails_loses_no_upload(api, files):
     both = [api.upload(*file) for file in files.items()]
     api.post("models/", uploads=both, input_shapes={"typo": [1, 32]})

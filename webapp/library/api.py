@@ -61,7 +61,7 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         values = validated(NewModel, request)
         limits.require_queue_room(request.user.pk)
         files = arrivals.given(values)
-        model = _named(values, [path for path, _ in files])
+        model = _named(values, files)
         model.owner_id, model.name = (
             cast(int, request.user.pk),
             values.get("name") or model.name[:200],
@@ -155,7 +155,7 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         return Response(estimate_plan(graph, plan, *workload, usage))
 
 
-def _named(values: Any, files: list[str]) -> Model:
+def _named(values: Any, files: Sequence[arrivals.Arrival]) -> Model:
     if "zoo" in values:
         return Model(name=values["zoo"], zoo=values["zoo"], untrained=not values["pretrained"])
     if hub := values.get("hub"):
@@ -167,8 +167,8 @@ def _named(values: Any, files: list[str]) -> Model:
             named.name.removeprefix("models--").replace("--", "/") if named != path else path.name
         )
         return Model(name=name or str(path), server_path=str(path))
-    local = paths.local_name(files)
-    name = paths.main_file(files).name if local == "." else local
+    local = paths.local_name([path for path, _ in files])
+    name = arrivals.loose_name(files) if local == "." else local
     return Model(name=name, local_name=local if len(files) > 1 else "")
 
 

@@ -1,5 +1,6 @@
 """The files that a request gives to a model."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -8,6 +9,7 @@ from django.core.files.uploadedfile import TemporaryUploadedFile
 
 from partitioner import limits as model_limits
 from partitioner.errors import StagecutError
+from partitioner.formats.checkpoints import layout
 from partitioner.formats.detect import require_kind
 from webapp import storage
 from webapp.accounts import limits
@@ -41,9 +43,20 @@ def require_model(arrivals: Sequence[Arrival], name: str) -> None:
     model_limits.check_model_size(name, sum(_size(file) for _, file in arrivals))
     if len(arrivals) == 1:
         ((path, file),) = arrivals
-        require_kind(
-            file.file if isinstance(file, Upload) else Path(file.temporary_file_path()), path
-        )
+        require_kind(_on_disk(file), path)
+
+
+def loose_name(arrivals: Sequence[Arrival]) -> str:
+    """Every checkpoint calls its weights alike, so it goes by what its settings say it is."""
+    main = paths.main_file([path for path, _ in arrivals])
+    config = dict(arrivals).get(layout.CONFIG)
+    if config is not None and main.match(f"model*{layout.SUFFIX}"):
+        # The import says what is wrong with the file.
+        with contextlib.suppress(StagecutError):
+            match layout.read_json(_on_disk(config), main.name):
+                case {"architectures": [str(name), *_]} | {"model_type": str(name)}:
+                    return name if name.isprintable() and name.strip() else main.name
+    return main.name
 
 
 def require_awaited(model: Model) -> None:
@@ -95,6 +108,10 @@ def give(model: Model, parts: Sequence[Part]) -> None:
         part.pk, part.model = None, model
     model.parts.filter(path__in=[part.path for part in parts]).delete()
     Part.objects.bulk_create(parts)
+
+
+def _on_disk(file: TemporaryUploadedFile | Upload) -> Path:
+    return file.file if isinstance(file, Upload) else Path(file.temporary_file_path())
 
 
 def _size(file: Any) -> int:
