@@ -85,6 +85,8 @@ def _of_job(job: Job) -> Iterator[Dependents]:
     yield from _named("artifacts", job.artifacts.all(), "deleted", "Downloads that go with it")
     resumed = Job.objects.filter(resumes=job).unfinished()
     yield from _jobs(resumed, "kept", "Go on, with their own copy of its checkpoint")
+    replies = Job.objects.filter(owner=job.owner_id, kind="generate", params__partition=job.pk)
+    yield from _jobs(replies.only("kind"), "kept", "Its chat's messages stay, in these jobs")
     made = Model.objects.filter(pk=job.new_model_id or 0)
     yield from _named("models", made, "kept", "The model that it made stays")
 

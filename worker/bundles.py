@@ -63,6 +63,11 @@ def using(zipped: Artifact, folder: Path, progress: Progress) -> Iterator[partit
             kept.users, kept.used_at = kept.users - 1, time.monotonic()
 
 
+def replies_of(partition: int) -> int:
+    """While its bundle is being used."""
+    return _kept[partition].users
+
+
 def _until(attempt: Callable[[], bool], progress: Progress, message: str) -> None:
     if attempt():
         return

@@ -6,11 +6,12 @@ import psutil
 import pytest
 from django.utils import timezone
 
+from partitioner.progress import Progress
 from tests.support.inline import refusal
 from tests.support.site import is_alive, wait_for
 from tests.support.talking import CUT, expected, messages, partitioned, rendered
 from webapp.jobs import lifecycle
-from webapp.jobs.models import Job, Worker
+from webapp.jobs.models import Artifact, Job, Worker
 from worker import bundles
 from worker.progress import JobProgress
 
@@ -122,8 +123,8 @@ def inline(api, talker):
     model = api.imported(api.send(files))
     plan = api.post("plans/", model=model["id"], cuts=[CUT]).json()
 
-    def split():
-        api.post("jobs/", kind="partition", plan=plan["id"])
+    def split(**params):
+        api.post("jobs/", kind="partition", plan=plan["id"], params=params)
         return api.work("compute")["id"]
 
     yield split
@@ -160,6 +161,24 @@ def test_a_bundle_closes_for_another_for_other_work_and_when_idle(
     process, settings.OPEN_BUNDLE_SECONDS = talk(api, first), 0
     bundles.close_unwanted()
     assert not is_alive(process)
+
+
+def test_a_reply_belongs_to_its_partition_and_says_when_it_waits(api, inline, tmp_path):
+    def ask(partition):
+        route, key = f"/api/v1/jobs/{partition}/generate/", {"Idempotency-Key": "same"}
+        body = {"prompt": "a", "max_tokens": 1}
+        return api.client.post(route, body, "application/json", headers=key)
+
+    first, second = inline(streams=1), inline()
+    reply = ask(first).json()["id"]
+    assert ask(second).json()["code"] == "key_reused"
+    kept = [each for each in api.get(f"jobs/{first}/dependents/").json() if each["kind"] == "jobs"]
+    assert [(each["effect"], each["ids"]) for each in kept] == [("kept", [reply])]
+
+    zipped = Artifact.objects.get(job=first, name="bundle.zip")
+    with bundles.using(zipped, tmp_path / "open", Progress()):
+        assert api.work("chat")["error"] is None
+    assert "as the partition has 1 stream" in api.get(f"jobs/{reply}/events/").text
 
 
 def test_a_follow_up_waits_a_moment_for_the_worker_that_has_its_bundle(api, inline, settings):

@@ -155,7 +155,8 @@ class JobViewSet(DeletableViewSet):
         """Start a job in which this partition's language model replies, in `text` events."""
         partition, params = self.get_object(), chat.read_request(request.data)
         submit = partial(submitting.generate, partition, params, trigger_of(request))
-        return Response(self.get_serializer(submit_once(request, submit)).data, 201)
+        job = submit_once(request, submit, f"partition {partition.pk}")
+        return Response(self.get_serializer(job).data, 201)
 
     @extend_schema(request=None, responses={202: JobSerializer})
     @action(detail=True, methods=["post"])

@@ -12,13 +12,14 @@ from partitioner.errors import StagecutError
 from webapp.jobs.models import Job
 
 
-def submit_once(request: Request, submit: Callable[..., Job]) -> Job:
+def submit_once(request: Request, submit: Callable[..., Job], subject: str = "") -> Job:
+    """`subject` is what the route adds to the body."""
     key = request.headers.get("Idempotency-Key", "").strip()
     if not key:
         return submit()
     if len(key) > 200 or not key.isprintable():
         raise serializers.ValidationError("An Idempotency-Key has up to 200 printable characters.")
-    body = json.dumps(request.data, sort_keys=True, default=str)
+    body = subject + json.dumps(request.data, sort_keys=True, default=str)
     digest = hashlib.sha256(body.encode()).hexdigest()
     same = Job.objects.owned_by(request.user).filter(idempotency_key=key)
     try:

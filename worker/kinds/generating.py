@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from partitioner.progress import Progress
+from partitioner.wording import plural
 from webapp.jobs import lifecycle, submitting
 from worker import bundles
 from worker.context import Context, Outcome
@@ -38,7 +39,13 @@ def run(context: Context) -> Outcome:
     prompt = options.pop("messages" if "messages" in options else "prompt")
     with bundles.using(zipped, context.folder / "bundle", progress) as bundle:
         reply, text = bundle.generate(prompt, **options), _Coalesced(progress)
-        progress.update(0, "Reading the prompt")
+        streams = bundle.manifest["generation"]["streams"]
+        if streams and bundles.replies_of(zipped.job_id) > streams:
+            progress.update(
+                0, f"Waiting for another reply, as the partition has {plural(streams, 'stream')}"
+            )
+        else:
+            progress.update(0, "Reading the prompt")
         try:
             result = reply.result(text)
         except StoppedError:
