@@ -12,7 +12,7 @@ from tests.decoders import write_decoder
 
 
 @pytest.mark.slow
-def test_a_language_model_is_benchmarked_as_it_generates(page, owner, studio, tmp_path):
+def test_a_language_model_is_benchmarked_as_it_generates(page, site, owner, studio, tmp_path):
     studio(Path(shutil.make_archive(tmp_path / "m", "zip", write_decoder(tmp_path / "tiny"))))
     page.get_by_label("Benchmark options").click()
     page.get_by_label("Prompt tokens").fill("1020")
@@ -30,7 +30,12 @@ def test_a_language_model_is_benchmarked_as_it_generates(page, owner, studio, tm
         expect(chart.locator(".js-plotly-plot .legendtext")).to_have_text(["Pipeline", "Unsplit"])
     expect(page.get_by_text("with 2 streams filled to 24 tokens")).to_be_visible()
 
-    table = owner.get(f"jobs/{started.value.json()['id']}/csv/").text
+    job = started.value.json()["id"]
+    page.goto(f"{site.url}/jobs/compare/?jobs={job}")
+    expect(page.locator(".comparison")).to_contain_text("Time between tokens")
+    expect(page.locator(".comparison")).not_to_contain_text("Latency")
+
+    table = owner.get(f"jobs/{job}/csv/").text
     rows = [row for row in csv.DictReader(table.splitlines()) if row["what"] == "the pipeline"]
     assert [row["streams"] for row in rows] == ["1", "2"]
     assert all(float(row["new_tokens_per_second"]) > 0 for row in rows)

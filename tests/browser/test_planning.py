@@ -41,3 +41,34 @@ def test_context_and_streams_drive_the_estimates_auto_split_and_the_partition(
     job = sent.value.json()
     owner.post(f"jobs/{job['id']}/cancel/")
     assert (job["params"]["context"], job["params"]["streams"]) == (8000, 5)
+
+
+def test_the_chat_in_the_studio_has_what_was_estimated_and_all_is_in_sight(
+    page, site, owner, talker
+):
+    files = [("file", (path.name, path.read_bytes())) for path in talker[0].iterdir()]
+    files.append(("file", ("processing.json", b"{")))  # for a note
+    model = owner.create("models/", files=files, paths=[name for _, (name, _) in files])
+    owner.finished(model["job"])
+    owner.create("plans/", model=model["id"], cuts=["layers.1.out"])
+    page.goto(f"{site.url}/models/{model['id']}/")
+    expect(page.locator(".state-summary summary")).to_contain_text("with 1 note")
+    expect(page.locator(".memory-parts").nth(1)).to_be_in_viewport(ratio=1)
+    page.get_by_label("fp16").check()
+    page.get_by_label("fp16").uncheck()
+
+    with page.expect_response(lambda r: r.url.endswith("/jobs/") and r.status == 201) as sent:
+        button(page, "Partition").click()
+    job = sent.value.json()
+    assert (job["params"]["context"], job["params"]["streams"]) == (2048, 1)
+    button(page, "What is a neural network?").click()
+    expect(page.locator(".context-use")).to_contain_text("of 2,048 tokens")
+    expect(page.locator(".stats")).to_have_count(0)
+    assert page.evaluate("document.documentElement.scrollHeight") == 720
+
+    box = page.get_by_label("Message", exact=True)
+    box.press_sequentially("ab")
+    box.press("Control+z")
+    expect(box).not_to_have_value("ab")
+    expect(page.get_by_label("fp16")).not_to_be_checked()
+    owner.delete(f"jobs/{job['id']}/").raise_for_status()

@@ -81,6 +81,7 @@ def test_a_decoder_is_a_row_of_layers_once_its_caches_are_known(page, studio, sh
     expect(page.locator("[data-node-id='past_key_values.0.key']")).to_be_attached()
     button(page, "Read it again").click()
 
+    page.locator(".state-summary summary").click()
     expect(page.get_by_text("8 caches stay in their stages, at 1.02 KB a token")).to_be_visible()
     assert [row for row in rows(page) if row.startswith(("layers", "past"))] == [
         f"layers.{n}" for n in range(4)

@@ -73,7 +73,10 @@ function ContextUse({ result }: { result: Completion }) {
   const { context } = result;
   const used = Math.min(context, result.prompt_tokens + result.tokens.length);
   return (
-    <span class="row muted nowrap context-use">
+    <span
+      class="row muted nowrap context-use"
+      title="For more, raise Context in the studio and partition again"
+    >
       <meter
         value={used}
         max={context}

@@ -31,7 +31,7 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
     <div class="stack">
       <p class="headline">{verdict(manifest.verification)}</p>
       {accuracy && <AccuracyFigures accuracy={accuracy} />}
-      {generation && <GenerationFigures proof={generation} />}
+      {generation?.quality && <GenerationFigures proof={generation} />}
       {bundle && (
         <div class="row">
           <a class="button primary" href={bundle.url}>

@@ -24,6 +24,7 @@ export function verdict(check: Verification): string {
   );
 }
 
+/** For a lossy plan. Of an exact one, the verdict says all. */
 export function GenerationFigures({ proof }: { proof: GenerationProof }) {
   const { quality, near_ties: ties } = proof;
   const perplexity = quality?.perplexity;

@@ -32,7 +32,8 @@ const anyRate = (result: Result) =>
   result.throughput ?? result.samples_per_second ?? result.estimate?.throughput;
 const rate = (result: Result) => (generates(result) ? undefined : anyRate(result));
 const tokenRate = (result: Result) => (generates(result) ? anyRate(result) : undefined);
-const latency = (result: Result) => result.latency_ms?.p50 ?? result.estimate?.latency_ms;
+const anyLatency = (result: Result) => result.latency_ms?.p50 ?? result.estimate?.latency_ms;
+const latency = (result: Result) => (generates(result) ? undefined : anyLatency(result));
 const basis = (result: Result) => result.basis ?? result.estimate?.basis;
 const shown = (value: number | null | undefined, show: (value: number) => string) =>
   value === null || value === undefined ? undefined : show(value);
@@ -49,7 +50,7 @@ const FACTS: Record<string, (result: Result, job: Job) => string | undefined> = 
   "Input shapes": (_, job) => namedShapes(job.input_shapes),
   Stages: (result) =>
     result.stages
-      ?.filter(({ replica, worker }) => !replica && !worker)
+      ?.filter(({ target, replica, worker }) => target && !replica && !worker)
       .map(({ target }) => target)
       .join(" → "),
   "Figures are": basis,
@@ -58,12 +59,14 @@ const FACTS: Record<string, (result: Result, job: Job) => string | undefined> = 
   "Samples a second": (result) => shown(rate(result), figure),
   "New tokens a second": (result) => shown(tokenRate(result), figure),
   "Time to the first token": (result) => shown(result.time_to_first_token_ms, milliseconds),
+  "Time between tokens, with one stream": (result) =>
+    shown(result.by_streams && anyLatency(result), milliseconds),
   Streams: (result) => shown(result.by_streams?.at(-1)?.streams, String),
   "Against unsplit": ({ speedup, skipped_baselines: skipped }) =>
     shown(speedup, (ratio) => `${figure(ratio)} ×`) ??
     skipped?.filter(({ name }) => name === "unsplit").map(({ reason }) => `Skipped. ${reason}`)[0],
   Latency: (result) => shown(latency(result), milliseconds),
-  "Latency, p99": (result) => shown(result.latency_ms?.p99, milliseconds),
+  "Latency, p99": (result) => shown(latency(result) && result.latency_ms?.p99, milliseconds),
   "Batch size": (result) => (result.by_streams ? undefined : shown(result.batch_size, String)),
   "Largest peak memory": ({ stages = [] }) => {
     const peak = Math.max(0, ...stages.map((stage) => stage.peak_memory_bytes ?? 0));

@@ -32,8 +32,8 @@ export function BenchmarkButton({ launcher, planned }: Props) {
   return (
     <JobButton {...button} extra={extra}>
       <p class="muted">
-        Generates with 1, 2, 4 and more streams, beside the unsplit model. With a context, the
-        caches are then filled that far, to measure the memory.
+        Generates beside the unsplit model, doubling the streams from 1 to the most that you give.
+        With a context, the caches are then filled that far, to measure the memory.
       </p>
       <div class="fields">
         <Field name="prompt_tokens" placeholder="64" />

@@ -16,9 +16,11 @@ interface Props {
   draft: Draft;
   data: Data;
   workload: Workload;
+  /** A benchmark fills the caches only to a context that was asked for. */
+  typed: Workload;
 }
 
-export function JobButtons({ launcher, graph, draft, data, workload }: Props) {
+export function JobButtons({ launcher, graph, draft, data, workload, typed }: Props) {
   const conversations = conversationsOf(workload);
   const ours =
     graph.generates && graph.processing?.tokenizer ? "A sample text" : "Generated inputs";
@@ -47,7 +49,7 @@ export function JobButtons({ launcher, graph, draft, data, workload }: Props) {
         <DataFailure data={data} />
         <a href="/datasets/">Upload your own data</a>
       </JobButton>
-      <BenchmarkButton launcher={launcher} planned={graph.generates ? conversations : undefined} />
+      <BenchmarkButton launcher={launcher} planned={graph.generates ? typed : undefined} />
       {trainable && <TrainMenu graph={graph} launcher={launcher} draft={draft} data={data} />}
       {trainable && <FederateMenu graph={graph} launcher={launcher} draft={draft} data={data} />}
     </>

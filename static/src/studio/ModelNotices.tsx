@@ -99,9 +99,7 @@ export function ModelNotices({ model, graph, startImport }: Props) {
         </select>
       )}
       <ErrorNotice error={error} />
-      {graph.notes.map((note) => (
-        <p class="notice">{note}</p>
-      ))}
+      {!graph.generates && graph.notes.map((note) => <p class="notice">{note}</p>)}
       {graph.repairs.length > 0 && (
         <details>
           <summary>{plural(graph.repairs.length, "repair")} made while reading the file</summary>

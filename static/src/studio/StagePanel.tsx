@@ -7,14 +7,15 @@ import { GenerationSpeed, memoryParts } from "./GenerationEstimate";
 import { differences, identity, newerThan, type Targets } from "./targets";
 import { TargetSelect } from "./TargetSelect";
 import type { Editor } from "./usePlan";
-import type { Workload } from "./useWorkload";
+import type { Conversations, Workload } from "./useWorkload";
 import { BatchFields, ConversationFields } from "./WorkloadFields";
 
 interface Props {
   editor: Editor;
   estimate?: PlanEstimate;
   estimateError?: string;
-  generates: boolean;
+  /** For a language model. */
+  usual?: Conversations;
   targets: Targets;
   workload: Workload;
   onWorkload: (workload: Workload) => void;
@@ -48,8 +49,8 @@ export function StagePanel(props: Props) {
           </span>
         )}
       </p>
-      {props.generates ? (
-        <ConversationFields workload={workload} onWorkload={onWorkload} estimate={estimate} />
+      {props.usual ? (
+        <ConversationFields workload={workload} onWorkload={onWorkload} usual={props.usual} />
       ) : (
         <BatchFields workload={workload} onWorkload={onWorkload} />
       )}
@@ -121,7 +122,7 @@ export function StagePanel(props: Props) {
                 split={estimate?.splits[index]}
                 halved={draft.halved[index]!}
                 training={workload.training}
-                generates={props.generates}
+                generates={!!props.usual}
                 onHalve={(halved) => editor.commit(halveCut(draft, index, halved))}
                 onRemove={() => editor.commit(removeCut(draft, index))}
               />

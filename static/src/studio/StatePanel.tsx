@@ -4,7 +4,7 @@ import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { Form } from "../components/Form";
-import { bytes, plural, shape, some } from "../format";
+import { bytes, capitalised, plural, shape, some } from "../format";
 import type { Graph, Input, Model, Port } from "../types";
 import type { StartImport } from "./ShapeForm";
 import { freePorts, type Held, heldBy } from "./state";
@@ -43,14 +43,31 @@ export function StateSummary({ graph }: { graph: Graph }) {
     graph.generates &&
       `${context ? `A context of ${plural(context, "token")}` : "No stated context"}, and ` +
         `${generation?.chat_template ? "a" : "no"} chat template.`,
-    graph.generates &&
-      (tokenizer ? "Partition it to chat with its stages." : "It has no tokenizer for text yet."),
   ];
+  const facts = sentences.filter(Boolean).join(" ");
+  if (!graph.generates)
+    return (
+      <p class="state-summary">
+        <strong>A model with state:</strong> <span class="muted">{facts}</span>
+      </p>
+    );
+  // Folded, since it and a conversion's notes would push the stages out of sight.
   return (
-    <p class="state-summary">
-      <strong>{graph.generates ? "A language model" : "A model with state"}:</strong>{" "}
-      <span class="muted">{sentences.filter(Boolean).join(" ")}</span>
-    </p>
+    <details class="state-summary model-part">
+      <summary>
+        <strong>
+          A language model{graph.notes.length > 0 && `, with ${plural(graph.notes.length, "note")}`}
+          .
+        </strong>{" "}
+        <span class="muted nowrap">
+          {tokenizer ? "Partition it to chat." : "It has no tokenizer for text yet."}
+        </span>
+      </summary>
+      <p class="muted">{capitalised(facts)}</p>
+      {graph.notes.map((note) => (
+        <p class="notice">{note}</p>
+      ))}
+    </details>
   );
 }
 

@@ -34,7 +34,7 @@ import { type Lists, useLists } from "./useLists";
 import { type Editor, usePlan } from "./usePlan";
 import { Unsettled } from "./useSaving";
 import { useView } from "./useView";
-import { useWorkload } from "./useWorkload";
+import { useWorkload, usualConversations } from "./useWorkload";
 
 interface Props {
   model: Model;
@@ -66,7 +66,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
   const { draft, saving } = editor;
   const reading = useReading(model);
   const view = useView(editor, !!graph.generates);
-  const { workload, change: setWorkload, estimateAgain } = useWorkload(model.id, graph);
+  const { typed, workload, change: setWorkload, estimateAgain } = useWorkload(model.id, graph);
   const [overlayName, setOverlayName] = useState<OverlayName>();
   const [inView, setInView] = useState<[number, number]>([0, 0]);
   const estimated = useEstimate(model.id, draft, workload, overlayName === "time");
@@ -94,7 +94,9 @@ export function Studio({ model, graph, lists, startImport }: Props) {
   );
 
   useWindowEvent("keydown", (event: KeyboardEvent) => {
-    const typing = event.target instanceof HTMLInputElement && event.target.type !== "checkbox";
+    const { target } = event;
+    const typing =
+      target instanceof Element && target.matches("textarea, input:not([type=checkbox])");
     if (typing || document.body.inert || document.querySelector("dialog[open]")) return;
     if (!(event.ctrlKey || event.metaKey)) return;
     const key = event.key.toLowerCase();
@@ -111,7 +113,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
       });
     });
   const changing = { model, graph, startImport: importOnceSaved };
-  const launchers = makeLaunchers(graph, plan, reading, editor, workload, (job) =>
+  const launchers = makeLaunchers(graph, plan, reading, editor, typed, (job) =>
     setJobId(String(job.id)),
   );
 
@@ -158,6 +160,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
               graph={graph}
               data={data}
               workload={workload}
+              typed={typed}
             />
           </>
         )}
@@ -224,8 +227,8 @@ export function Studio({ model, graph, lists, startImport }: Props) {
             estimate={estimate}
             estimateError={saving.conflict || saving.error ? undefined : estimated.error}
             targets={targets}
-            generates={!!graph.generates}
-            workload={workload}
+            usual={graph.generates ? usualConversations(graph) : undefined}
+            workload={typed}
             onWorkload={setWorkload}
             onReveal={view.reveal}
           />

@@ -1,5 +1,4 @@
 import { ESTIMATE_BATCH, OPTIONS } from "../options";
-import type { PlanEstimate } from "../types";
 import type { Conversations, Workload } from "./useWorkload";
 
 interface Props {
@@ -50,12 +49,12 @@ export function BatchFields({ workload, onWorkload }: Props) {
 }
 
 const HELP = {
-  context: "The most tokens in a conversation",
-  streams: "How many conversations run at once",
+  context: "The most tokens in a conversation, for the estimate and the partition",
+  streams: "How many conversations run at once, for the estimate and the partition",
 };
 
-/** An empty field shows what the estimate has assumed. */
-export function ConversationFields(props: Props & { estimate?: PlanEstimate }) {
+/** An empty field shows what the estimate and the partition take. */
+export function ConversationFields(props: Props & { usual: Conversations }) {
   const { workload, onWorkload } = props;
   const field = (name: keyof Conversations) => {
     const option = OPTIONS.autosplit[name];
@@ -71,7 +70,7 @@ export function ConversationFields(props: Props & { estimate?: PlanEstimate }) {
           type="number"
           min={option.min}
           max={option.max}
-          placeholder={props.estimate?.generation?.[name].toString()}
+          placeholder={props.usual[name]?.toString()}
           defaultValue={workload[name]?.toString()}
           onInput={({ currentTarget: input }) => input.validity.valid && take(input.value)}
           onChange={({ currentTarget: input }) => (input.value = take(input.value))}

@@ -1,4 +1,4 @@
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 
 import type { Graph } from "../types";
 
@@ -15,7 +15,15 @@ export interface Workload extends Conversations {
   federated?: boolean;
 }
 
+const USUAL_CONTEXT = 2048;
+
 export const conversationsOf = ({ context, streams }: Workload) => ({ context, streams });
+
+/** What empty fields stand for. It is always sent, since a bundle's own defaults are larger. */
+export const usualConversations = ({ processing }: Graph): Required<Conversations> => ({
+  context: Math.min(USUAL_CONTEXT, processing?.generation?.context ?? USUAL_CONTEXT),
+  streams: 1,
+});
 
 /** The browser keeps a language model's context and streams, for all of its plans. */
 export function useWorkload(modelId: number, graph: Graph) {
@@ -24,8 +32,15 @@ export function useWorkload(modelId: number, graph: Graph) {
     const kept = graph.generates && localStorage.getItem(key);
     return { batch_size: 1, training: false, ...(kept ? (JSON.parse(kept) as Conversations) : {}) };
   });
+  const filled = useMemo(() => {
+    if (!graph.generates) return workload;
+    const usual = usualConversations(graph);
+    const { context = usual.context, streams = usual.streams } = workload;
+    return { ...workload, context, streams };
+  }, [workload, graph]);
   return {
-    workload,
+    typed: workload,
+    workload: filled,
     change: (next: Workload) => {
       setWorkload(next);
       if (graph.generates) localStorage.setItem(key, JSON.stringify(conversationsOf(next)));
