@@ -8,7 +8,7 @@ from partitioner.graph.naming import cache_words
 if TYPE_CHECKING:
     from partitioner.graph.graph import Graph, Node, State
 
-_TAKES_SIZE = ("Shape", "Size")
+TAKES_SIZE = ("Shape", "Size")
 _ATTENDS = ("MatMul", "Attention", "Einsum", "Gemm")
 # Between a cache and its attention, an exporter only repeats its heads, turns it and scales it.
 _MOST_STEPS_TO_ATTENTION = 12
@@ -40,7 +40,7 @@ def _holders(graph: "Graph", state: "State") -> set[str]:
     readers = [
         node
         for node in graph.consumers[state.input]
-        if not (graph.decoder and node.op in _TAKES_SIZE)
+        if not (graph.decoder and node.op in TAKES_SIZE)
     ]
     found = [*readers, graph.producers[state.output], *graph.consumers[state.output]]
     if state.axis is not None:
@@ -54,7 +54,7 @@ def _up_to_attention(graph: "Graph", start: Iterable["Node"]) -> list["Node"]:
     def follow(node: "Node", steps: int) -> list["Node"]:
         if any(word in node.op for word in _ATTENDS):
             return [node]
-        if node.op in _TAKES_SIZE or not steps or node.id in seen:
+        if node.op in TAKES_SIZE or not steps or node.id in seen:
             return []
         seen.add(node.id)
         readers = (reader for tensor in node.outputs for reader in graph.consumers[tensor.id])

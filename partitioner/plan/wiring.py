@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from partitioner.graph.graph import Graph
+from partitioner.graph.holders import TAKES_SIZE
 from partitioner.plan.machine import THIS_MACHINE, Machine
 from partitioner.plan.plan import Plan
 from partitioner.plan.target import CustomTarget
@@ -49,7 +50,7 @@ def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
     ends += [graph.producers[key].id for key in results]
     sources, sinks = stages[columns.edges.T]
     rows = np.union1d(columns.rows(ends), columns.edges[sources != sinks])
-    wired = []
+    wired, exact = [], _kept_exact(graph) if any(s.half_transfer for s in plan.stages) else set()
     for index, stage in enumerate(plan.stages):
         nodes = [graph.operations[row] for row in rows[stages[rows] == index]]
         inputs = (
@@ -65,7 +66,7 @@ def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
             if tensor.id in results
             or any(stage_of[reader.id] != index for reader in graph.consumers[tensor.id])
         )
-        halved = [t for t in leaving if t not in results and graph.tensors[t].dtype == "float32"]
+        halved = [t for t in leaving if t not in exact and graph.tensors[t].dtype == "float32"]
         wired.append(
             WiredStage(
                 index,
@@ -78,6 +79,18 @@ def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
             )
         )
     return wired
+
+
+def _kept_exact(graph: Graph) -> set[str]:
+    """Outputs, and whatever a decoder makes without its tokens: a mask is past float16's range."""
+    results = {port.tensor for port in graph.outputs}
+    if not graph.decoder:
+        return results
+    computed = {graph.decoder.tokens}
+    for node in graph.operations:
+        if node.op not in TAKES_SIZE and not computed.isdisjoint(node.reads):
+            computed.update(tensor.id for tensor in node.outputs)
+    return results | (graph.tensors.keys() - computed)
 
 
 def links(stages: Sequence[WiredStage], results: Sequence[str]) -> list[Link]:

@@ -9,7 +9,13 @@ import numpy as np
 
 from partitioner.errors import summarise
 from partitioner.execution.bundle.accuracy import Accuracy, Exam, compare_answers
-from partitioner.execution.bundle.compare import FLOAT32_TOLERANCE, Comparison, compare, worst
+from partitioner.execution.bundle.compare import (
+    FLOAT32_TOLERANCE,
+    OTHER_GAPS,
+    Comparison,
+    compare,
+    worst,
+)
 from partitioner.execution.bundle.decoding.proof import GenerationProof
 from partitioner.execution.bundle.decoding.replay import Replay
 from partitioner.execution.bundle.decoding.script import Recording, Script
@@ -81,7 +87,7 @@ def check_bundle(
             is_answer = number == 0 and key == answer and not replay
             if is_answer and has_classes and tolerances[stage] > FLOAT32_TOLERANCE:
                 accuracy = compare_answers(expected.argmax(axis=-1), actual.argmax(axis=-1))
-        if replay and number == len(trials) - 1:
+        if replay and number == len(trials) - 1 and not _has_overflowed(results):
             with progress.span(done * share, (done + 1) * share):
                 limit = tolerances[stage]
                 for key, result in replay.through(progress, stage, shipped.engine(stage), limit):
@@ -90,7 +96,7 @@ def check_bundle(
         compared.unload()
         next(shipped.answers([trials[-1].feeds], outputs[0]))
     if exam:
-        port = shipped.manifest["outputs"][0]
+        port = shipped.manifest["outputs"][outputs.index(answer)]
         with progress.span(0.5, 1):
             answers = exam[0].top_answers(progress, port, partial(shipped.answers, key=port["id"]))
         accuracy = compare_answers(np.load(exam[1]), answers, exam[0])
@@ -128,6 +134,12 @@ def _save_example(pipeline: Pipeline, examples: Sequence[Feeds], path: Path) -> 
         else:
             return None
     return failure
+
+
+def _has_overflowed(results: Mapping[str, list[Comparison]]) -> bool:
+    """No token could then be chosen, and that failure would hide its cause."""
+    problems = (result.get("problem", "") for each in results.values() for result in each)
+    return any(problem.startswith(OTHER_GAPS) for problem in problems)
 
 
 def _varies(expected: Any) -> bool:

@@ -358,11 +358,22 @@ def test_float16_transfers_are_scored_on_our_sample(decoders, tmp_path, in_proce
     assert 0 < abs(proof["quality"]["perplexity"]["change"]) < 1e-3
 
 
-@pytest.mark.filterwarnings("ignore:overflow")
-def test_a_mask_that_float16_cannot_hold_is_named(decoders, tmp_path, in_process):
+def test_a_mask_stays_float32_in_a_float16_transfer(decoders, tmp_path, in_process):
     plan = Plan.from_cuts(decoders[False], CUTS).with_half_transfer([1])
-    with pytest.raises(StagecutError, match=r"'mask\.bias'.*Send this split in float32"):
-        partitioner.split(decoders[False], plan, tmp_path / "out")
+    first = partitioner.split(decoders[False], plan, tmp_path / "out")["stages"][0]
+    assert "mask.bias" in first["outputs"]
+    assert first["halved"] == [CUTS[0]]
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_tensor_that_float16_cannot_hold_is_named(tmp_path, in_process):
+    def magnify(graph):
+        after(graph, OUT, ("Mul", ["was", constant(graph, 1e6)], OUT, {}))
+
+    model = odd_decoder(tmp_path, magnify)
+    plan = Plan.from_cuts(model, [f"{OUT}.node"]).with_half_transfer([1])
+    with pytest.raises(StagecutError, match=f"'{OUT}'.*Send this split in float32"):
+        partitioner.split(model, plan, tmp_path / "out")
 
 
 def test_text_does_not_calibrate(decoders, tmp_path):
