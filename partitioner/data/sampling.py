@@ -33,7 +33,7 @@ from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import Task
 from partitioner.graph.dimensions import open_axes
 from partitioner.graph.examples import with_batch
-from partitioner.graph.fitting import class_count, describe_inputs
+from partitioner.graph.fitting import class_count, describe_answer, describe_inputs
 from partitioner.graph.graph import Graph
 from partitioner.graph.state import without_state
 from partitioner.graph.stored import SampleFacts
@@ -146,7 +146,7 @@ class _Whole:
 def _labels_beside(given: Any, graph: Graph, feeds: Feeds) -> Any:
     """A class number for each sample, in an array that is no input."""
     arrays, count = samples.read_arrays(given), class_count(graph)
-    output = graph.tensors[graph.outputs[0].tensor]
+    output = graph.tensors[describe_answer(graph)["id"]]
     names = [name for name in _LABEL_NAMES if name not in {port.name for port in graph.inputs}]
     labels = next((arrays[name] for name in names if name in arrays), None)
     if not isinstance(labels, np.ndarray) or not count or len(output.shape or ()) != 2:

@@ -47,20 +47,36 @@ def describe_inputs(graph: Graph) -> list[FedPort]:
             entry["picture"] = settings
         if scales_itself(graph):
             entry["scales_itself"] = True
+    first = _first(graph, graph.inputs)
     if ports and (columns := graph.processing.get("columns")):
-        ports[0]["columns"] = columns
+        ports[first]["columns"] = columns
     if ports and (label_column := graph.processing.get("label_column")):
-        ports[0]["label_column"] = label_column
+        ports[first]["label_column"] = label_column
     return ports
 
 
 def describe_outputs(graph: Graph) -> list[FedPort]:
     ports = [_describe(graph, port) for port in graph.outputs]
+    answer = ports[_first(graph, graph.outputs)]
     if classes := graph.processing.get("classes"):
-        ports[0] |= {"classes": classes, "scores": "logits"}
+        answer |= {"classes": classes, "scores": "logits"}
     if gives_probabilities(graph):
-        ports[0]["scores"] = "probabilities"
+        answer["scores"] = "probabilities"
     return ports
+
+
+def describe_answer(graph: Graph) -> FedPort:
+    """The output that classes and labels go with."""
+    return describe_outputs(graph)[_first(graph, graph.outputs)]
+
+
+def _first(graph: Graph, ports: Sequence[Port]) -> int:
+    """The place of the first that is no state."""
+    return next((n for n, port in enumerate(ports) if port.tensor not in graph.state_tensors), 0)
+
+
+def _answer(graph: Graph) -> Port:
+    return graph.outputs[_first(graph, graph.outputs)]
 
 
 def _describe(graph: Graph, port: Port) -> FedPort:
@@ -78,7 +94,7 @@ def scales_itself(graph: Graph) -> bool:
 
 
 def gives_probabilities(graph: Graph) -> bool:
-    node: Node = graph.producers[graph.outputs[0].tensor]
+    node: Node = graph.producers[_answer(graph).tensor]
     while plain_op(node.op) in _KEEPS_VALUES and node.reads:
         node = graph.producers[node.reads[0]]
     return plain_op(str(node.attrs.get("activation", node.op))) in _PROBABILITIES
@@ -86,7 +102,7 @@ def gives_probabilities(graph: Graph) -> bool:
 
 def class_count(graph: Graph) -> int | None:
     """How many classes the first output could tell apart. A single value stands for two."""
-    tensor = graph.tensors[graph.outputs[0].tensor]
+    tensor = graph.tensors[_answer(graph).tensor]
     shape = tensor.example or tensor.shape or ()
     if len(shape) < 2 or None in shape[1:]:
         return shape[-1] if len(shape) > 1 else None
@@ -98,13 +114,13 @@ def misfit(graph: Graph, processing: Processing) -> str | None:
     count, classes = class_count(graph), processing.get("classes", ())
     if classes and count not in (None, len(classes)):
         found = f"{plural(len(classes), 'class name')} cannot go with"
-        return f"{found} '{graph.outputs[0].name}', which has {count:,} classes."
-    ports = describe_inputs(graph)
-    shape: Sequence[int | None] = (ports[0]["shape"] or [None, None])[1:] if ports else ()
+        return f"{found} '{_answer(graph).name}', which has {count:,} classes."
+    ports, first = describe_inputs(graph), _first(graph, graph.inputs)
+    shape: Sequence[int | None] = (ports[first]["shape"] or [None, None])[1:] if ports else ()
     columns = processing.get("columns", ())
     if columns and None not in shape and len(columns) != (size := math.prod(filter(None, shape))):
         found = f"{plural(len(columns), 'column')} cannot feed"
-        return f"{found} '{graph.inputs[0].name}', which takes {plural(size, 'value')}."
+        return f"{found} '{graph.inputs[first].name}', which takes {plural(size, 'value')}."
     if len(set(columns)) < len(columns):
         return "Two of the columns have the same name."
     for picture in processing.get("pictures", ()):

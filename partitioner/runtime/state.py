@@ -91,8 +91,16 @@ class Carried:
             raise ValueError(f"The model takes {limit} tokens, not {length:,}. Give so many.")
         found = model_inputs(self._manifest, [Row(0, 0, row) for row in tokens.tolist()])
         keys = {role: key for key, role in generation["inputs"].items()}
-        if "positions" in keys and keys.get("mask") in feeds:
-            positions = np.maximum(feeds[keys["mask"]].cumsum(axis=1) - 1, 0)
+        if keys.get("mask") not in feeds:
+            return found
+        mask = feeds[keys["mask"]]
+        if generation["batching"] == "right" and (mask[:, 1:] > mask[:, :-1]).any():
+            raise ValueError(
+                "The model's fused attention takes only a length from the mask, so padding before "
+                "a token would give wrong logits. Pad on the right."
+            )
+        if "positions" in keys:
+            positions = np.maximum(mask.cumsum(axis=1) - 1, 0)
             found[keys["positions"]] = positions.astype(found[keys["positions"]].dtype)
         return found
 

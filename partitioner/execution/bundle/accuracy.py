@@ -8,7 +8,7 @@ from typing import Any, NotRequired
 import numpy as np
 from typing_extensions import TypedDict
 
-from partitioner.graph.fitting import FedPort, describe_outputs
+from partitioner.graph.fitting import FedPort, describe_answer
 from partitioner.graph.graph import Graph
 from partitioner.plan import runtimes
 from partitioner.plan.wiring import WiredStage
@@ -72,7 +72,7 @@ def compare_answers(unsplit: Any, split: Any, exam: Exam | None = None) -> Accur
 
 def gives_classes(graph: Graph) -> bool:
     """Which of an encoder's features or of a picture's pixels is largest says nothing."""
-    port = describe_outputs(graph)[0]
+    port = describe_answer(graph)
     if "scores" in port or "logit" in (name := port["name"].lower()):
         return True
     return len(port["shape"] or ()) == 2 and not re.search("hidden|embed|pooler|feature", name)

@@ -6,6 +6,7 @@ from pathlib import Path
 from partitioner import runtime
 from partitioner.execution.bundle.manifest import Manifest, engines_of
 from partitioner.runtime.layout import picture_layout
+from partitioner.runtime.state import without_state
 
 SCRIPT_NAME, REQUIREMENTS_NAME = "run.py", "requirements.txt"
 # A plain `runtime` would shadow a project's own module of that name. run.py names it too.
@@ -32,7 +33,7 @@ def make_standalone(folder: Path, manifest: Manifest, requirements: str) -> list
     packages = ["numpy", *(_PACKAGES.get(engine, engine) for engine in engines_of(manifest))]
     if any(tensor["dtype"].startswith(_NARROW_TYPES) for tensor in manifest["tensors"].values()):
         packages.append("ml-dtypes")
-    inputs = manifest["inputs"]
+    inputs = without_state(manifest, "inputs")
     if len(inputs) == 1 and picture_layout(inputs[0]):
         packages.append("pillow")
     if "tokenizer" in manifest:

@@ -39,7 +39,7 @@ from partitioner.execution.model import Model
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import Task
 from partitioner.execution.workload import Workload
-from partitioner.graph.fitting import describe_inputs, describe_outputs
+from partitioner.graph.fitting import describe_answer, describe_inputs, describe_outputs
 from partitioner.graph.graph import Graph
 from partitioner.graph.indivisible import indivisible_note
 from partitioner.plan import runtimes
@@ -108,7 +108,7 @@ def write_bundle(
             script = script_for(model, stages, wiring, scratch, progress)
         places = {**dict.fromkeys(stages, folder), **dict.fromkeys(twins, scratch)}
         with progress.span(0, 0.7):
-            asked = (exam, describe_outputs(graph)[0], answers) if exam else None
+            asked = (exam, describe_answer(graph), answers) if exam else None
             cutting = Task(
                 export_stages,
                 source,

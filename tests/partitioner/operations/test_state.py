@@ -11,6 +11,7 @@ from partitioner import StagecutError
 from tests.decoders import byte_tokenizer, unsplit_logits, write_decoder
 from tests.streams import FRAMES, STATE, fed_back_by_hand, write_filter
 from tests.support.commands import invoke, run_script
+from tests.support.onnx_models import onnx_file, runtime_outputs
 
 
 def split(model, cuts, folder):
@@ -135,9 +136,50 @@ def test_a_decoder_gives_logits_from_empty_caches(tmp_path, fused):
     with pytest.raises(StagecutError, match="from 1 to 64 tokens, not 65"):
         partitioner.run(bundle, ["a" * 65])
 
+    padded = {"input_ids": [[0, *tokens[1]]], "attention_mask": [[0, 1, 1]]}
+    if fused:
+        with pytest.raises(StagecutError, match="Pad on the right"):
+            partitioner.run(bundle, padded)
+        padded = {key: np.roll(value, -1) for key, value in padded.items()}
+    found = partitioner.run(bundle, padded)["logits"][np.array(padded["attention_mask"], bool)]
+    np.testing.assert_allclose(found, logits[1, :2], atol=1e-4)
+
 
 def test_inspect_shows_a_decoder_without_its_caches(tmp_path):
     text = invoke("inspect", write_decoder(tmp_path, layers=2)).stdout
     assert "past_key_values" not in text
     assert "float32\n4 caches stay in their stages, at 512 bytes" in text
     assert "a context of 1,024 tokens and a chat template" in text
+
+
+_STATE_FIRST = """
+tagger (float[N, 3] memory, float[N, 4] x) => (float[N, 3] kept, float[N, 4] y) {
+    [heard] heard = MatMul(x, w)
+    [out] y = Softmax(heard)
+    [fade] kept = Neg(memory)
+}"""
+
+
+def test_classes_and_columns_pass_over_state_that_comes_first(tmp_path):
+    path, table, classes = onnx_file(tmp_path, _STATE_FIRST), tmp_path / "rows.csv", list("pqrs")
+    model = partitioner.load(path, state=STATE, classes=classes, columns=list("abcd"))
+    _, scores = runtime_outputs(path, memory=FRAMES[:, :3], x=FRAMES)
+    labels = [classes[best] for best in scores.argmax(axis=1)]
+    rows = [[*row[::-1], label] for row, label in zip(FRAMES, labels, strict=True)]
+    np.savetxt(table, rows, "%s", ",", header="d,c,b,a,label", comments="")
+    plan = partitioner.Plan.from_cuts(model, ["heard"])
+    manifest = partitioner.split(model, plan, tmp_path / "bundle", inputs=table)
+    assert manifest["verification"]["accuracy"]["split"] == 1
+    predictions = partitioner.predict(tmp_path / "bundle", table)["predictions"]
+    assert [best[0]["label"] for best in predictions] == labels
+
+
+def test_a_stream_of_pictures_asks_for_pillow(tmp_path):
+    text = """
+    video (float[1, 3, 8, 8] x, float[1, 3, 8, 8] memory)
+        => (float[1, 3, 8, 8] y, float[1, 3, 8, 8] kept) {
+        [sum] kept = Add(x, memory)
+        [out] y = Relu(x)
+    }"""
+    bundle = split(partitioner.load(onnx_file(tmp_path, text), state=STATE), ["sum"], tmp_path)
+    assert "pillow" in (bundle / "requirements.txt").read_text().split()
