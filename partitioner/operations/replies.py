@@ -1,10 +1,11 @@
 """What a language model is asked, and its reply as it comes."""
 
+import json
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import StringConstraints
 from typing_extensions import TypedDict
@@ -74,16 +75,24 @@ def plain_prompt(prompt: Any) -> Prompt:
     """Token ids may be any framework's array."""
     given = prompt.tolist() if hasattr(prompt, "tolist") else prompt
     if isinstance(given, str):
-        return given
+        return _as_json(given)
     if isinstance(given, list | tuple):
         if all(isinstance(token, Integral) for token in given):
             return [int(token) for token in given]
         if all(isinstance(message, Mapping) for message in given):
-            return [dict(message) for message in given]
+            return _as_json([dict(message) for message in given])
     raise invalid(
         f"A prompt is text, a list of messages or a list of token ids, not {prompt!r:.60}. Give "
         "one of those."
     )
+
+
+def _as_json(prompt: Prompt) -> Prompt:
+    """The bundle's process cannot import a caller's own classes, such as an enum of roles."""
+    try:
+        return cast(Prompt, json.loads(json.dumps(prompt)))
+    except (TypeError, ValueError) as error:
+        raise invalid(f"A message holds only what JSON can. {error}. Leave that out.") from None
 
 
 class Reply:

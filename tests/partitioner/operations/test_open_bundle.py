@@ -1,3 +1,4 @@
+import enum
 import gc
 import os
 import signal
@@ -40,6 +41,16 @@ def test_pieces_and_result_are_the_unsplit_models(talker, opened):
     assert result.keys() == partitioner.operations.generate.Result.__annotations__.keys()
     once = partitioner.generate(talker[1], "Grüß dich", system="Be brief", max_tokens=12)
     assert once["tokens"] == tokens
+
+
+def test_a_callers_own_classes_do_not_reach_the_bundles_process(opened):
+    words = enum.StrEnum("Words", ["user", "hello"])
+    plain = opened.generate("hello", system="user", max_tokens=3).result()["tokens"]
+    for prompt in (words.hello, [{"role": words.user, "content": words.hello}]):
+        reply = opened.generate(prompt, system=words.user, stop=words.user, max_tokens=3)
+        assert reply.result()["tokens"] == plain
+    with pytest.raises(partitioner.StagecutError, match="only what JSON can"):
+        opened.generate([{"role": "user", "content": "hello", "sent": object()}])
 
 
 def test_a_prompt_is_text_messages_or_ids(talker, opened):
