@@ -116,8 +116,9 @@ class Scheduler:
         self._send()
         if any(slot.in_flight for slot in self._slots):
             for step in self._ring.receive():
-                for row in step.rows:
-                    self._record(row, step.failure)
+                with self._turn:  # so that a cancelled reply is never read with half a token
+                    for row in step.rows:
+                        self._record(row, step.failure)
 
     def _admit(self, request: Request, free: Sequence[_Slot]) -> None:
         """A follow-up takes its conversation's cache. Another leaves those alone while it can."""

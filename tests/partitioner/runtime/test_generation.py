@@ -4,7 +4,7 @@ import json
 import random
 import threading
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -207,6 +207,22 @@ def test_stop_tokens_stop_strings_and_cancelling_end_a_reply(split):
             whole["tokens"][: place + 1],
             whole["text"][:place],
         )
+
+
+def test_a_reply_that_is_cancelled_amid_a_token_gets_all_of_it(split):
+    with Generator(split[1]) as generator, ThreadPoolExecutor(1) as pool:
+        reply, results = generator.generate("Hello"), []
+        add = reply._request.on_token
+
+        def cancelling(token):
+            if reply._request.tokens:
+                reply.cancel()
+                results.append(pool.submit(reply.result))
+                wait(results, timeout=0.1)
+            return add(token)
+
+        reply._request.on_token = cancelling
+        assert reply.result() == results[0].result()
 
 
 def test_a_seed_gives_the_same_sample_whatever_runs_beside_it(split):
