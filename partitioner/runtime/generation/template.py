@@ -26,6 +26,8 @@ class ChatTemplate:
         self._source, self._special_tokens = source, special_tokens
         self._lock = threading.Lock()
         self._process = self._start()
+        # An empty template, so that starting Python and Jinja is no part of a first token's time.
+        self._ask(b'["", {}]\n')
 
     def _start(self) -> "subprocess.Popen[bytes]":
         settings = {key: os.environ[key] for key in _KEPT_SETTINGS if key in os.environ}

@@ -3,6 +3,7 @@
 import contextlib
 import random
 
+import psutil
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
@@ -96,6 +97,13 @@ def test_a_template_renders_as_in_transformers():
 def test_a_template_stays_within_its_sandbox_and_limits(source, message):
     with pytest.raises(ValueError, match=message):
         rendered(source)
+
+
+def test_a_template_is_ready_before_the_first_prompt():
+    """Its start would count as the model's time to the first token."""
+    with contextlib.closing(ChatTemplate("", {})) as chat:
+        loaded = psutil.Process(chat._process.pid).memory_maps()
+    assert any("markupsafe" in part.path for part in loaded)
 
 
 def test_an_endless_template_is_ended_and_can_be_used_again(monkeypatch):
