@@ -9,7 +9,7 @@ import onnx
 from partitioner.formats.onnx.inference import Names, describe
 from partitioner.graph.caching import FUSED_ATTENTION
 from partitioner.graph.decoder import Decoder
-from partitioner.graph.examples import ASSUMED_LENGTH, Sizes
+from partitioner.graph.examples import ASSUMED_LENGTH, Sizes, fits
 from partitioner.graph.graph import Graph, Node, Tensor
 from partitioner.graph.state import length_axis
 from partitioner.runtime.generation.steps import FIRST_LOGITS
@@ -19,6 +19,14 @@ _PRODUCTS = ("MatMul", "MatMulNBits")
 _AFTER_HEAD = ("Add", "Mul", "Div", "Tanh", "Cast", "Identity")
 _SLICES_BY_INPUTS = 10  # the opset
 _PAST_KEY = 3  # its place among fused attention's inputs
+
+
+def leaves_caches(
+    decoder: Decoder, tensors: Mapping[str, Tensor], given: Mapping[str, Sizes]
+) -> bool:
+    """Whether the `given` shapes are none, or a prompt's, which the other inputs must follow."""
+    are_sound = (key in decoder.roles and fits(tensors[key].shape, given[key]) for key in given)
+    return not given or (decoder.tokens in given and all(are_sound))
 
 
 def step_shapes(

@@ -59,11 +59,12 @@ class OnnxModel:
         if held and source.samples and len(source.samples) < len(fed):
             source = replace(source, samples=None)  # they leave the state out
         decoder = find_decoder(inputs, outputs, ends, paired)
-        step = {}
-        if decoder and not source.input_shapes and source.samples is None:
+        step, given = {}, source.input_shapes
+        if decoder and source.samples is None and decoders.leaves_caches(decoder, ends, given):
             declared = {name: ends[name].shape for name in self._inputs}
             sizes = decoders.head_sizes(graph, names, lambda: self._infer(declared)) | source.dims
-            step = decoders.step_shapes(decoder, held, ends, names, sizes)
+            sized = {name: replace(ends[name], shape=shape) for name, shape in given.items()}
+            step = decoders.step_shapes(decoder, held, ends | sized, names, sizes)
         probe = Probe(replace(source, input_shapes=step) if step else source, inputs, ends, names)
         tensors = self._infer(probe.declared)
         operators = read_operators(self._model)

@@ -192,6 +192,15 @@ def test_a_step_follows_the_dimension_that_is_given(tmp_path, dims):
     assert graph.dims == {"sequence": 1, "past_sequence": 99, "total_sequence": 100}
 
 
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize(("mask", "past"), [({}, 32), ({"attention_mask": (2, 8)}, 0)])
+def test_a_step_follows_the_prompts_shape(tmp_path, fused, mask, past):
+    path = write_decoder(tmp_path, fused, layers=2) / "model.onnx"
+    graph = read(path, input_shapes={"input_ids": (2, 8), **mask})
+    assert graph.dims == {"sequence": 8, "past_sequence": past, "total_sequence": past + 8}
+    assert graph.decoder
+
+
 def test_a_likely_pair_is_named_and_not_made(tmp_path):
     text = """
     net (float[1, 2] x, float[1, 4] h) => (float[1, 2] y, float[1, 4] next) {
