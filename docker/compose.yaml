@@ -19,6 +19,8 @@ x-stagecut: &stagecut
     STAGECUT_MAX_MODEL_GIB:
     STAGECUT_IMPORT_FOLDERS:
     STAGECUT_HUB:
+    STAGECUT_OPEN_BUNDLES:
+    STAGECUT_OPEN_BUNDLE_SECONDS:
     HF_TOKEN:
     HF_ENDPOINT:
     # A proxy on this machine arrives from Docker's gateway, somewhere in these private ranges.
