@@ -56,6 +56,7 @@ def main(script: Path) -> None:
     if arguments.inputs and generates and (arguments.prompt is not None or arguments.prompt_file):
         parser.error("Give either inputs or a prompt. Put a prompt of several words in quotes.")
     if arguments.inputs:
+        _parser(False).parse_intermixed_args()  # refuses the options that only a prompt takes
         _answer(script, parser, arguments)
     elif generates:
         try:

@@ -79,6 +79,13 @@ def test_a_prompt_beyond_the_context_is_refused_with_both_lengths(talker, script
     assert "30 tokens, and the context holds 20" in ours.stderr
 
 
+def test_the_script_refuses_a_prompts_options_beside_inputs(talker, script):
+    arguments = [talker[1] / "sample_inputs.npz", "--max-tokens", "5"]
+    done = subprocess.run([*script, *arguments], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "unrecognized arguments: --max-tokens" in done.stderr
+
+
 def test_a_closed_pipe_ends_it_quietly(command):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*command, "--prompt", "a", "--max-tokens", "9999"], **pipes) as process:
