@@ -50,6 +50,7 @@ class Recorder:
         self._unit = max(1, min(_UNIT, self._room // 12))
         # In a model that is quantised already, the least difference moves values by whole steps.
         is_quantised = any(_QUANTISED.search(node.op) for node in model.graph.operations)
+        self._is_quantised = is_quantised
         exact = model_tolerance(model.graph)
         self._tolerance = INT8_TOLERANCE if is_quantised else exact
         self._reordered = INT8_TOLERANCE if is_quantised else _REORDERED * exact
@@ -213,7 +214,8 @@ class Recorder:
                     "What crosses between the stages cannot be joined for several conversations, "
                     "so only the first stage batches those that wait."
                 )
-            if move["joined_at"] and self._generation["joins"] is None:
+            # No run of the unsplit model rounds as rows do that go first alone and then together.
+            if move["joined_at"] and (self._is_quantised or self._generation["joins"] is None):
                 move["kind"], move["joined_at"] = "batch", 0
 
     def _joins_hold(self, rows: Sequence[Row], alone: Sequence[Feeds], batch: Feeds) -> bool:

@@ -7,6 +7,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import partitioner
 from partitioner import Plan, StagecutError
@@ -387,6 +388,21 @@ def test_a_model_that_is_quantised_already_still_generates(tmp_path, in_process)
     quantize_dynamic(folder / "model.onnx", folder / "model.onnx", ["MatMul"])
     manifest = split(partitioner.load(folder), tmp_path)
     assert manifest["generation"]["chunk"] == 256
+    assert manifest["verification"]["relative_tolerance"] == 1e-4
+
+
+def test_an_int4_export_is_compared_in_the_batches_that_it_ran_in(tmp_path, in_process):
+    folder = write_decoder(tmp_path / "model", layers=3)
+    quantiser = MatMulNBitsQuantizer(
+        onnx.load(folder / "model.onnx"), block_size=32, accuracy_level=4
+    )
+    quantiser.process()
+    onnx.save(quantiser.model.model, folder / "model.onnx")
+    manifest = split(partitioner.load(folder), tmp_path)
+    proof = manifest["verification"]["generation"]
+    assert (proof["joined_steps"], proof["batch_size"]) == (0, 3)
+    assert proof["same_tokens"] == proof["tokens"]
+    assert OUT in manifest["generation"]["joins"]
     assert manifest["verification"]["relative_tolerance"] == 1e-4
 
 
