@@ -22,7 +22,12 @@ from partitioner.operations.replies import Decoding, Reply, plain_prompt
 from partitioner.operations.run import for_a_child
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
-from partitioner.runtime.generation.generator import DEFAULT_MAX_TOKENS, Prompt, with_system
+from partitioner.runtime.generation.generator import (
+    DEFAULT_MAX_TOKENS,
+    Prompt,
+    generation_of,
+    with_system,
+)
 from partitioner.spec import Options, Role, invalid
 
 
@@ -104,12 +109,10 @@ class OpenBundle:
 
 
 def require_generation(manifest: Manifest) -> None:
-    if "generation" not in manifest:
-        raise StagecutError(
-            "cannot_generate",
-            f"'{manifest['model']['name']}' cannot generate, as it is no language model with "
-            "caches. Split a decoder's checkpoint, or an ONNX export that has caches.",
-        )
+    try:
+        generation_of(manifest)
+    except ValueError as error:
+        raise StagecutError("cannot_generate", str(error)) from None
 
 
 def run(spec: Spec) -> OpenBundle:

@@ -41,12 +41,7 @@ class Generator:
         ring: Ring | None = None,
     ) -> None:
         self.manifest = manifest = json.loads((folder / "manifest.json").read_bytes())
-        if "generation" not in manifest:
-            raise ValueError(
-                f"'{manifest['model']['name']}' cannot generate, as it is no language model with "
-                "caches. Split a decoder's checkpoint, or an ONNX export that has caches."
-            )
-        generation = manifest["generation"]
+        generation = generation_of(manifest)
         self.context = _context(generation, context)
         planned = streams or generation["streams"]
         self.streams = planned or _USUAL_STREAMS
@@ -122,6 +117,15 @@ class Generator:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def generation_of(manifest: Mapping[str, Any]) -> Any:
+    if "generation" not in manifest:
+        raise ValueError(
+            f"'{manifest['model']['name']}' cannot generate, as it is no language model with "
+            "caches. Split a decoder's checkpoint, or an ONNX export that has caches."
+        )
+    return manifest["generation"]
 
 
 def with_system(prompt: Prompt, system: str | None) -> Prompt:
