@@ -9,9 +9,9 @@ import torch
 from mobius._config_resolver import _config_from_hf, _default_task_for_model
 
 from partitioner.formats.checkpoints.decoders import reach
+from partitioner.graph.caching import FUSED_ATTENTION
 from partitioner.wording import name_some
 
-FUSED = "GroupQueryAttention"
 WINDOW = "local_window_size"
 _TASK = "text-generation"
 # Among the inputs of the fused attention.
@@ -70,7 +70,7 @@ def _follow_attention(model: Any, graph: ir.Graph, context: int | None) -> None:
         if hasattr(part, "layer_idx") and isinstance(getattr(part, "scaling", None), float)
     }
     windows, tables = reach.windows(model.config), _Tables(model, graph, context)
-    for node in (node for node in graph if node.op_type == FUSED):
+    for node in (node for node in graph if node.op_type == FUSED_ATTENTION):
         past = node.inputs[_PAST_KEY]
         assert past is not None
         block = int(str(past.name).split(".")[1])

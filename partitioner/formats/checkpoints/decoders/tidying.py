@@ -6,8 +6,9 @@ import onnx_ir as ir
 import onnx_shape_inference
 from onnx_ir.passes import common
 
-from partitioner.formats.checkpoints.decoders.building import FUSED, stored
+from partitioner.formats.checkpoints.decoders.building import stored
 from partitioner.formats.onnx.module_names import MOBIUS_SCOPES, mobius_module
+from partitioner.graph.caching import FUSED_ATTENTION
 from partitioner.graph.naming import NamePool
 
 _LENGTHS = "lengths"
@@ -56,7 +57,7 @@ def _move(node: ir.Node, module: str) -> None:
 
 def _group_lengths(graph: ir.Graph) -> None:
     """A graph's order puts them just before the first attention, so their group lies within it."""
-    first = next((node for node in graph if node.op_type == FUSED), None)
+    first = next((node for node in graph if node.op_type == FUSED_ATTENTION), None)
     if first is None:
         return
     group = f"{_module(first)}.{_LENGTHS}"

@@ -11,6 +11,7 @@ import torch
 from partitioner.errors import StagecutError, is_disk_full, is_out_of_memory
 from partitioner.formats.checkpoints.decoders import building, comparing, reach, tidying
 from partitioner.formats.pytorch import exporting
+from partitioner.graph.caching import FUSED_ATTENTION
 from partitioner.progress import Progress
 
 _NO_CACHES = "It cannot generate, as it has no caches: each run takes all the tokens so far."
@@ -46,7 +47,7 @@ def write(model: Any, path: Path, notes: list[str], progress: Progress) -> Writt
             for file in (path, path.with_name(data)):
                 file.unlink(missing_ok=True)
             continue
-        if not any(node.op_type == building.FUSED for node in built.graph):
+        if not any(node.op_type == FUSED_ATTENTION for node in built.graph):
             notes.append(_UNFUSED)
         if context and context != stated:
             notes.append(f"Its context is {context:,} tokens, not {stated:,}, {limits[context]}.")
