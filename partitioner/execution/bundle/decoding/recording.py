@@ -49,11 +49,10 @@ class Recorder:
         self._room = generation["most_context"] or USUAL_CONTEXT
         self._unit = max(1, min(_UNIT, self._room // 12))
         # In a model that is quantised already, the least difference moves values by whole steps.
-        is_quantised = any(_QUANTISED.search(node.op) for node in model.graph.operations)
-        self._is_quantised = is_quantised
+        self._is_quantised = any(_QUANTISED.search(node.op) for node in model.graph.operations)
         exact = model_tolerance(model.graph)
-        self._tolerance = INT8_TOLERANCE if is_quantised else exact
-        self._reordered = INT8_TOLERANCE if is_quantised else _REORDERED * exact
+        self._tolerance = INT8_TOLERANCE if self._is_quantised else exact
+        self._reordered = INT8_TOLERANCE if self._is_quantised else _REORDERED * exact
         self._scored_chunk = 1
         self._moves: list[Move] = []
         self._notes: list[str] = []
