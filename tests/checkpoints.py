@@ -244,3 +244,13 @@ def mock_hub(tmp_path, monkeypatch):
         for name, value in hub.environment(tmp_path / "hf").items():
             monkeypatch.setenv(name, value)
         yield hub
+
+
+def load_from_hub(name):
+    """Skips the test where the Hub cannot be reached."""
+    try:
+        return partitioner.load(f"hf:{name}")
+    except partitioner.StagecutError as error:
+        if not error.code.startswith("hub_"):
+            raise
+        pytest.skip(error.detail)

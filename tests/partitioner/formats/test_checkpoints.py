@@ -20,7 +20,7 @@ from partitioner.formats.base import Source
 from partitioner.formats.detect import locate
 from partitioner.progress import Progress
 from tests import checkpoints
-from tests.checkpoints import SENTENCES, text_classifier, write_json
+from tests.checkpoints import SENTENCES, load_from_hub, text_classifier, write_json
 from tests.partitioner.formats.test_detect import zipped
 from tests.partitioner.formats.test_onnx import TIED, written
 from tests.support.models import refusal
@@ -382,12 +382,7 @@ def test_a_real_encoder_from_the_hub_answers_as_transformers_does(
 ):
     name = "sentence-transformers/all-MiniLM-L6-v2"
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
-    try:
-        model = partitioner.load(f"hf:{name}")
-    except partitioner.StagecutError as error:
-        if not error.code.startswith("hub_"):
-            raise
-        pytest.skip(error.detail)
+    model = load_from_hub(name)
     assert model.graph.processing["tokenizer"] == {"vocabulary": 30522, "max_length": 256}
     found = answers(in_two(model, tmp_path / "out"), text=SENTENCES)
     original = transformers.AutoModel.from_pretrained(model.source.path)

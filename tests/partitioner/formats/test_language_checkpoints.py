@@ -9,6 +9,7 @@ import pytest
 
 import partitioner
 from partitioner.runtime.generation.generator import Generator
+from tests.checkpoints import load_from_hub
 from tests.language_checkpoints import CONTEXT, FAMILIES, export_with_caches, language_model
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -168,12 +169,7 @@ def test_a_download_brings_the_template_and_the_stop_tokens(made, mock_hub):
 def test_real_models_write_the_tokens_of_transformers(name, is_chat, cuts, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setenv("STAGECUT_CACHE_DIR", str(tmp_path / "cache"))
-    try:
-        model = partitioner.load(f"hf:{name}")
-    except partitioner.StagecutError as error:
-        if not error.code.startswith("hub_"):
-            raise
-        pytest.skip(error.detail)
+    model = load_from_hub(name)
     prompts = [(text, not is_chat) for text in (SHORT, FOREIGN, LONG)]
     assert_same_replies(model, replies_of_transformers(model.source.path, prompts), cuts, tmp_path)
     for folder in ("hub", "cache"):
