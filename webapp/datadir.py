@@ -4,15 +4,14 @@ import os
 import secrets
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock
 
 from partitioner.errors import StagecutError
+from partitioner.plan.joined import data_folder
 
 
 def prepare_data_dir() -> Path:
-    chosen = os.environ.get("STAGECUT_DATA_DIR") or platformdirs.user_data_dir("stagecut")
-    folder = Path(chosen).expanduser().absolute()
+    folder = data_folder()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / "tmp").mkdir(exist_ok=True)

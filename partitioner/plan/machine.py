@@ -1,4 +1,4 @@
-"""Where a stage runs: this machine, a node of a cluster, or a description that is emulated."""
+"""Where a stage runs: this machine, a joined one, a node of a cluster, or an emulated one."""
 
 import math
 import re
@@ -17,6 +17,7 @@ LINK_PRESETS: dict[str, tuple[float | None, float]] = {
     "4g": (15.0, 25.0),
 }
 
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 WHOLE = ("threads", "memory_limit")
 RANGES = {
     "threads": (1, 1024),
@@ -35,13 +36,15 @@ class MachineDict(TypedDict):
     latency_ms: float
     slowdown: float
     resource: NotRequired[str | None]
+    machine_name: NotRequired[str | None]
 
 
 @dataclass(frozen=True)
 class Machine:
     """The link joins it to whoever calls the pipeline, and carries all that enters or leaves its
     stage. `slowdown` is how many times slower than this machine it computes. `resource` names a
-    Ray resource, and the stage then runs on a node that has it."""
+    Ray resource, and the stage then runs on a node that has it. With a `machine_name` it runs on
+    that joined machine, whose link and speed are measured."""
 
     name: str = ""
     threads: int | None = None
@@ -50,6 +53,7 @@ class Machine:
     latency_ms: float = 0.0
     slowdown: float = 1.0
     resource: str | None = None
+    machine_name: str | None = None
 
     def __post_init__(self) -> None:
         if self.resource is not None and not re.fullmatch(r"[\w.:-]{1,100}", str(self.resource)):
@@ -65,6 +69,25 @@ class Machine:
                 raise invalid_target(
                     f"`{name}` of '{self.name}' must be a number from {low} to {high:g}."
                 )
+        if self.machine_name is not None:
+            self._check_joined()
+
+    def _check_joined(self) -> None:
+        if not (
+            isinstance(self.machine_name, str) and re.fullmatch(NAME_PATTERN, self.machine_name)
+        ):
+            raise invalid_target(
+                f"The machine of '{self.name}' must be named with letters, digits and . _ - only."
+            )
+        if self.is_emulated or self.resource:
+            raise invalid_target(
+                f"'{self.name}' runs on the machine '{self.machine_name}', whose link and speed "
+                "are measured. Leave out its link, slowdown and resource."
+            )
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.machine_name or self.resource)
 
     @property
     def is_emulated(self) -> bool:

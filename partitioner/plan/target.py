@@ -16,7 +16,7 @@ from partitioner.plan.machine import (
 )
 from partitioner.wording import name_some
 
-_SETTINGS = ("threads", "memory", "link", "bandwidth", "latency", "slowdown", "resource")
+_SETTINGS = ("threads", "memory", "link", "bandwidth", "latency", "slowdown", "resource", "machine")
 # What `--target` calls each field of a machine.
 SETTING_NAMES = {
     "threads": "threads",
@@ -25,6 +25,7 @@ SETTING_NAMES = {
     "latency_ms": "latency",
     "slowdown": "slowdown",
     "resource": "resource",
+    "machine_name": "machine",
 }
 _UNITS = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
@@ -41,6 +42,7 @@ class CustomTarget:
     latency_ms: float = 0.0
     slowdown: float = 1.0
     resource: str | None = None
+    machine_name: str | None = None
 
     def __post_init__(self) -> None:
         # Each refuses what is wrong with its part.
@@ -71,7 +73,8 @@ class CustomTarget:
         return self.machine.seconds_per_byte
 
     def to_dict(self) -> MachineDict:
-        return cast(MachineDict, {k: v for k, v in asdict(self).items() if k != "target"})
+        left_out = ("target",) if self.machine_name is not None else ("target", "machine_name")
+        return cast(MachineDict, {k: v for k, v in asdict(self).items() if k not in left_out})
 
     def to_text(self) -> str:
         """What `parse` reads back as the same settings."""
@@ -86,7 +89,7 @@ class CustomTarget:
             whole = {k: int(v) for k, v in settings.items() if k in WHOLE and _is_whole(v)}
             return cls(**{**settings, **whole, "name": settings["name"].strip(), "target": target})
         except (TypeError, KeyError, AttributeError):
-            known = name_some([*RANGES, "resource"], 9)
+            known = name_some([*RANGES, "resource", "machine_name"], 9)
             raise invalid_target(
                 f"A custom target has a name, and nothing else but {known}."
             ) from None
@@ -114,6 +117,7 @@ class CustomTarget:
                 latency_ms=float(given.get("latency", latency)),
                 slowdown=float(given.get("slowdown", 1)),
                 resource=written.get("resource"),
+                machine_name=written.get("machine"),
             )
         except ValueError:
             raise invalid_target(

@@ -79,6 +79,7 @@ def _settle(surroundings: request.Surroundings) -> None:
     gpu.mark_as_child()
     clock.shift(surroundings.clock_offset)
     os.environ["TMPDIR"] = tempfile.tempdir = surroundings.scratch
+    os.environ["STAGECUT_DATA_DIR"] = surroundings.data_folder  # it lists the joined machines
     os.chdir(surroundings.directory)
     sys.path[:] = surroundings.import_path
     sys.setrecursionlimit(_RECURSION_LIMIT)

@@ -13,6 +13,7 @@ from partitioner.execution.processes import failures, launcher, request
 from partitioner.execution.processes.handle import Child
 from partitioner.execution.processes.task import R, Task
 from partitioner.execution.processes.watchdog import Watchdog
+from partitioner.plan import joined
 from partitioner.progress import Progress
 from partitioner.runtime.framing import take_json
 
@@ -65,6 +66,7 @@ class Children:
             tuple(cores or ()),
             memory_bytes,
             clock_offset,
+            str(joined.data_folder()),
         )
         # A child that is already gone is reported by `wait`, with the reason.
         with contextlib.suppress(ConnectionError):

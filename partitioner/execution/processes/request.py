@@ -22,6 +22,7 @@ class Surroundings:
     cores: tuple[int, ...] | None
     memory_bytes: int | None
     clock_offset: float
+    data_folder: str
 
 
 def send(link: socket.socket, value: object) -> None:
