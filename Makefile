@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CLIENTS := .venv/clients/.installed
 # uv would otherwise ignore the certificates and the package index that this machine gives pip.
 UV_SETTINGS := UV_SYSTEM_CERTS=1 UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$${PIP_INDEX_URL:-$$($(BIN)/pip config get global.index-url 2>/dev/null)}}"
 UV := $(UV_SETTINGS) $(BIN)/uv
@@ -11,9 +12,11 @@ LOCKED_EXTRAS := server cluster ethos-u dev
 COMMA := ,
 WANTED_EXTRAS := $(filter-out $(LOCKED_EXTRAS),$(subst $(COMMA), ,$(WITH)))
 
-.PHONY: setup run test test-slow test-production test-package lint bundle check-bundle benchmarks lock
+.PHONY: setup clients run test test-slow test-production test-package lint bundle check-bundle benchmarks lock
 
 setup: .venv/.installed $(addprefix .venv/.with-,$(WANTED_EXTRAS))
+
+clients: $(CLIENTS)
 
 .venv/.installed: requirements.lock pyproject.toml
 	@$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -c '$(CHECK_PYTHON)'
@@ -28,16 +31,22 @@ setup: .venv/.installed $(addprefix .venv/.with-,$(WANTED_EXTRAS))
 	$(BIN)/pip install --quiet --constraint requirements.lock --requirement requirements-hub.txt
 	@touch $@
 
+# The tests' clients of the served protocols. Their needs clash with ours, so they live apart.
+$(CLIENTS): tests/clients/requirements.txt | .venv/.installed
+	$(BIN)/python -m venv --without-pip $(@D)
+	@$(UV) pip install --python $(@D)/bin/python --quiet --compile-bytecode --requirements $<
+	@touch $@
+
 .venv/.with-%:
 	@echo "WITH takes hub, $(subst $() ,$(COMMA) ,$(LOCKED_EXTRAS)), but not '$*'. For a GPU, see docs/deployment.md."; exit 1
 
 run: setup
 	@exec $(BIN)/stagecut up $(ARGS)
 
-test: setup .venv/.with-hub
+test: setup .venv/.with-hub $(CLIENTS)
 	$(BIN)/pytest -m "not slow" $(ARGS)
 
-test-slow: setup .venv/.with-hub
+test-slow: setup .venv/.with-hub $(CLIENTS)
 	$(BIN)/pytest -m slow $(ARGS)
 
 test-production: setup
@@ -79,7 +88,7 @@ check-bundle: setup node_modules/.package-lock.json
 	  diff -rq static/$$made "$$fresh/$${made#src/}" || { echo "static/$$made is out of date. Run: make bundle"; exit 1; }; \
 	done
 
-benchmarks: setup .venv/.with-hub
+benchmarks: setup .venv/.with-hub $(CLIENTS)
 	@$(UV_SETTINGS) $(BIN)/python -m benchmarks $(ARGS)
 
 lock: setup

@@ -1,0 +1,1 @@
+"""Runs stages on the machines that have joined the dashboard."""
