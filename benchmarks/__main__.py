@@ -4,7 +4,7 @@ import importlib
 import platform
 import sys
 
-from partitioner.execution.cores import available_cores
+from partitioner.runtime.cores import available_cores
 
 NAMES = (
     "inference",

@@ -23,12 +23,12 @@ from partitioner.execution.benchmark.generation.load import Load
 from partitioner.execution.benchmark.generation.measure import measure_streams
 from partitioner.execution.benchmark.generation.predicted import predicted_memory
 from partitioner.execution.benchmark.measure import Contender, Measured
-from partitioner.execution.cores import available_cores
 from partitioner.execution.hub import fetch
 from partitioner.execution.workload import workload
 from partitioner.formats import hub_names
 from partitioner.graph.graph import Graph
 from partitioner.progress import Progress
+from partitioner.runtime.cores import available_cores
 from partitioner.runtime.generation.generator import Generator
 
 MODEL, TARGET = "hf:HuggingFaceTB/SmolLM2-135M-Instruct", "onnxruntime-int8"

@@ -20,9 +20,9 @@ from django.db import DatabaseError, connection
 from django.db.models import Q
 from django.utils import timezone
 
-from partitioner.execution.cores import available_cores
 from partitioner.execution.processes import launcher
 from partitioner.plan import profiles
+from partitioner.runtime.cores import available_cores
 from webapp.jobs import abilities, broker, lifecycle
 from webapp.jobs.models import Job, Worker, stale_before
 from webapp.library import uploads

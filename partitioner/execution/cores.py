@@ -1,14 +1,7 @@
 """Which cores each stage gets."""
 
-import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
-
-
-def available_cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
 
 
 def share_cores(

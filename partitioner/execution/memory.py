@@ -1,13 +1,11 @@
 """The memory of this process."""
 
 import ctypes
-import re
-import resource
-import sys
-from pathlib import Path
 
 import psutil
 from typing_extensions import TypedDict
+
+from partitioner.runtime.memory import peak_bytes
 
 
 class MemoryUse(TypedDict):
@@ -22,7 +20,7 @@ class MemoryMeter:
         self._idle = int(psutil.Process().memory_info().rss)
 
     def report(self) -> MemoryUse:
-        peak = _peak_bytes()
+        peak = peak_bytes()
         return {"peak_memory_bytes": peak, "memory_above_idle_bytes": max(0, peak - self._idle)}
 
 
@@ -30,11 +28,3 @@ def give_back_freed() -> None:
     """glibc keeps what was freed between blocks that are still in use."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
-
-
-def _peak_bytes() -> int:
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    assert found is not None
-    return int(found[1]) * 1024

@@ -19,7 +19,7 @@ from partitioner.execution.benchmark.heats import measure_in_heats
 from partitioner.execution.benchmark.measure import Contender, Measured
 from partitioner.execution.benchmark.trace import write_trace
 from partitioner.execution.bundle.verification import Verification
-from partitioner.execution.cores import available_cores, cores_of, period
+from partitioner.execution.cores import cores_of, period
 from partitioner.execution.model import Model
 from partitioner.execution.workload import Workload, workload
 from partitioner.files import PathLike
@@ -31,6 +31,7 @@ from partitioner.operations.profile import settle_auto
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import Estimate, summarise_plan
 from partitioner.plan.wiring import wire
+from partitioner.runtime.cores import available_cores
 from partitioner.spec import ONE_OR_MORE, JobLimit, Role, Writes, invalid, option
 from partitioner.targets.availability import require_supported
 

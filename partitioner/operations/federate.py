@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, StrictBool, model_validator
 
 from partitioner.deferred import Deferred
-from partitioner.execution.cores import available_cores, share_cores
+from partitioner.execution.cores import share_cores
 from partitioner.execution.processes.task import Task
 from partitioner.graph.graph import Graph
 from partitioner.operations.base import DataSet
 from partitioner.operations.train import DATA_OPTION, Learning
 from partitioner.plan.plan import Plan
 from partitioner.runtime.channel import OpenChannel
+from partitioner.runtime.cores import available_cores
 from partitioner.spec import Flag, JobLimit, Number, Options, Role, invalid, option
 from partitioner.training.checks import MOST_PROCESSES
 from partitioner.training.federated import report

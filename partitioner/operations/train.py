@@ -10,7 +10,7 @@ from pydantic import Field, SkipValidation
 from partitioner.data.file import ReadingOptions, with_options
 from partitioner.data.table import Table
 from partitioner.deferred import Deferred
-from partitioner.execution.cores import available_cores, share_cores
+from partitioner.execution.cores import share_cores
 from partitioner.execution.processes.task import Task
 from partitioner.files import PathLike
 from partitioner.graph.graph import Graph
@@ -19,6 +19,7 @@ from partitioner.operations.profile import settle_auto
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
 from partitioner.runtime.channel import OpenChannel
+from partitioner.runtime.cores import available_cores
 from partitioner.spec import Flag, Role, Writes, option
 from partitioner.training import checks, report
 from partitioner.training.federated.federation import Federation

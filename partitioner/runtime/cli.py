@@ -6,6 +6,7 @@ import io
 import json
 import sys
 import zipfile
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from .engines import engine_class
 from .files import written_aside
 from .generation import cli as generation
 from .pipeline import Pipeline, feeder_of
+from .serving import cli as serving
+from .serving.remote import Remote
 from .sources import read_request
 from .state import without_state
 
@@ -36,6 +39,7 @@ def _parser(generates: bool) -> argparse.ArgumentParser:
     parser.add_argument("outputs", type=Path, nargs="?", help="the .npz file to write")
     parser.add_argument("--top", type=int, default=DEFAULT_TOP, help="how many classes to print")
     parser.add_argument("--import", dest="modules", action="append", default=[], metavar="MODULE")
+    serving.add_options(parser, generates)
     if generates:
         generation.add_options(parser)
     return parser
@@ -48,29 +52,44 @@ def _note(note: str) -> None:
 def main(script: Path) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a name's letters
-    generates = "generation" in json.loads(script.with_name("manifest.json").read_bytes())
+    manifest = json.loads(script.with_name("manifest.json").read_bytes())
+    generates = "generation" in manifest
     parser = _parser(generates)
     if not generates and any(word.startswith("--prompt") for word in sys.argv):
         parser.error("This is no language model with caches, so it takes inputs and no prompt.")
     arguments = parser.parse_intermixed_args()
-    if arguments.inputs and generates and (arguments.prompt is not None or arguments.prompt_file):
+    has_prompt = generates and (arguments.prompt is not None or arguments.prompt_file)
+    if arguments.inputs and has_prompt:
         parser.error("Give either inputs or a prompt. Put a prompt of several words in quotes.")
+    if arguments.serve and (arguments.inputs or has_prompt or arguments.remote):
+        parser.error("--serve waits for requests, so it takes no inputs, prompt or --remote.")
     if arguments.inputs:
         _parser(False).parse_intermixed_args()  # refuses the options that only a prompt takes
-        _answer(script, parser, arguments)
-    elif generates:
-        try:
-            generation.talk(script.parent, arguments)
-        except _MISTAKES as error:
-            parser.exit(2, f"Error: {printable(str(error))}\n")
-    else:
+    elif not (generates or arguments.serve):
         parser.error("the following arguments are required: inputs")
+    try:
+        if arguments.serve:
+            serving.serve(script.parent, manifest, arguments)
+            return
+        with serving.connected(script.parent, manifest, arguments) as remotes:
+            if arguments.inputs:
+                _answer(script, parser, arguments, remotes)
+            else:
+                generation.talk(script.parent, arguments, remotes)
+    except _MISTAKES as error:
+        parser.exit(2, f"Error: {printable(str(error))}\n")
 
 
-def _answer(script: Path, parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+def _answer(
+    script: Path,
+    parser: argparse.ArgumentParser,
+    arguments: argparse.Namespace,
+    remotes: Mapping[int, Remote],
+) -> None:
     if arguments.top < 1:
         parser.error("--top must be 1 or more.")
-    pipeline = Pipeline(script.parent, partial(engine_class, modules=arguments.modules))
+    engines = partial(engine_class, modules=arguments.modules)
+    pipeline = Pipeline(script.parent, engines, remotes=remotes)
     out, port = arguments.outputs, without_state(pipeline.manifest, "outputs")[0]
     try:
         read = [arguments.inputs, script, *pipeline.files, *Path(__file__).parent.rglob("*.py")]

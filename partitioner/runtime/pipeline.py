@@ -1,31 +1,40 @@
 """Reads a bundle's manifest and runs its stages in order."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .arrays import Feeds, as_dtype
+from .arrays import Feeds
 from .feeding import Feeder
 from .inputs import match_inputs
+from .serving.link import UnavailableError
+from .serving.remote import Remote
 from .state import Carried, ports_given
 from .streams import feeder_for
+from .transfer import handed_on, received
 
 
 class Pipeline:
     def __init__(
-        self, folder: Path, engine_class: Callable[[str], Any], is_lazy: bool = False
+        self,
+        folder: Path,
+        engine_class: Callable[[str], Any],
+        is_lazy: bool = False,
+        remotes: Mapping[int, Remote] | None = None,
     ) -> None:
-        self._folder, self._engine_class = folder, engine_class
+        """`remotes` are the stages that run elsewhere, by index. Their files need not be here."""
+        self._folder, self._engine_class, self._remotes = folder, engine_class, remotes or {}
         self.manifest = json.loads((folder / "manifest.json").read_bytes())
         self.files = [folder / "manifest.json"]
-        for stage in self.manifest["stages"]:
+        own = [n for n in range(len(self.manifest["stages"])) if n not in self._remotes]
+        for stage in map(self.manifest["stages"].__getitem__, own):
             self.files += [folder / name for name in (stage["file"], *stage["companions"])]
         if "tokenizer" in self.manifest:
             self.files.append(folder / self.manifest["tokenizer"]["file"])
         self.state = Carried(self.manifest)
         self._engines: dict[int, Any] = {}
-        for index in () if is_lazy else range(len(self.manifest["stages"])):
+        for index in () if is_lazy else own:
             self.engine(index)
 
     def engine(self, index: int) -> Any:
@@ -37,25 +46,32 @@ class Pipeline:
 
     def run_stage(self, index: int, values: Feeds) -> None:
         """Add one stage's outputs to `values`, which holds tensors by id."""
+        if index in self._remotes:
+            values.update(self._remotes[index].run(values))
+            return
         stage = self.manifest["stages"][index]
         values.update(call_stage(self.engine(index), stage, self.manifest["tensors"], values))
 
     def __call__(self, arrays: Mapping[str, Any]) -> Feeds:
         return self.run(match_inputs(ports_given(self.manifest, arrays), arrays))
 
-    def run(self, feeds: Feeds) -> Feeds:
+    def run(self, feeds: Feeds, state: Carried | None = None) -> Feeds:
         """The outputs by name, from the inputs by id.
 
-        State that is left out is kept here from call to call, and is not among the outputs.
+        State that is left out is kept from call to call, here or in `state`, and is not among
+        the outputs.
         """
-        kept = self.state.missing_from(feeds)
+        state = state or self.state
+        kept = state.missing_from(feeds)
         values = {**feeds, **kept}
         for index in range(len(self.manifest["stages"])):
             try:
                 self.run_stage(index, values)
+            except UnavailableError:
+                raise
             except Exception as error:  # each runtime has classes of its own
                 raise RuntimeError(f"Stage {index + 1} failed: {error}") from error
-        self.state.take(values, kept)
+        state.take(values, kept)
         return {p["name"]: values[p["id"]] for p in self.manifest["outputs"] if p["id"] in values}
 
 
@@ -67,15 +83,5 @@ def feeder_of(folder: Path, manifest: Mapping[str, Any], note: Callable[[str], N
 def call_stage(
     engine: Any, stage: Mapping[str, Any], tensors: Mapping[str, Any], values: Mapping[str, Any]
 ) -> Feeds:
-    inputs = [as_dtype(values[key], tensors[key]["dtype"]) for key in stage["inputs"]]
+    inputs = [received(values[key], tensors[key]["dtype"]) for key in stage["inputs"]]
     return handed_on(stage, tensors, zip(stage["outputs"], engine(inputs), strict=True))
-
-
-def handed_on(
-    stage: Mapping[str, Any], tensors: Mapping[str, Any], outputs: Iterable[tuple[str, Any]]
-) -> Feeds:
-    """A stage that computes in 16 bits hands on the model's own type, unless the plan halves it."""
-    return {
-        key: as_dtype(value, "float16" if key in stage.get("halved", ()) else tensors[key]["dtype"])
-        for key, value in outputs
-    }

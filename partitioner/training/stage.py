@@ -15,13 +15,13 @@ from partitioner.data.preparation import Objective
 from partitioner.execution.benchmark.trace import Span
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.channels import Inbox, Outbox
-from partitioner.execution.cores import available_cores
 from partitioner.execution.memory import MemoryMeter
 from partitioner.execution.processes.clock import now
 from partitioner.formats.gpu import hide_gpus
 from partitioner.plan import runtimes
 from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
+from partitioner.runtime.cores import available_cores
 from partitioner.runtime.engines.tensorflow import import_custom_objects, use_device
 from partitioner.training import checkpoints
 from partitioner.training.caching import RowCache

@@ -10,12 +10,13 @@ from partitioner.execution.benchmark import room
 from partitioner.execution.benchmark.measure import Contender, measure
 from partitioner.execution.bundle.ranges import calibration_notes
 from partitioner.execution.bundle.writing import write_bundle, write_unverified
-from partitioner.execution.cores import available_cores, share_cores
+from partitioner.execution.cores import share_cores
 from partitioner.execution.headroom import headroom
 from partitioner.execution.workload import Workload
 from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
+from partitioner.runtime.cores import available_cores
 
 UNSPLIT = "unsplit"
 _AS_LARGE = "It takes at least the room of the unsplit model."

@@ -10,11 +10,11 @@ from typing import NotRequired
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring, machine_of
 from partitioner.execution.channels import Ends, Inbox, Outbox
-from partitioner.execution.cores import available_cores
 from partitioner.execution.memory import MemoryMeter, MemoryUse
 from partitioner.execution.processes.clock import now
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
+from partitioner.runtime.cores import available_cores
 from partitioner.runtime.engines import engine_class
 from partitioner.runtime.pipeline import call_stage
 

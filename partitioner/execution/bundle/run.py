@@ -5,7 +5,11 @@
     python run.py PICTURE|FOLDER|CSV|TXT [outputs.npz] [--top N]
     python run.py --prompt TEXT    (a language model; without a prompt, it chats)
 
-To run a stage on another machine, take its file and stagecut_runtime/, which has its engine class.
+To run stage 2 on another computer, which needs no other stage's files:
+
+    python run.py --serve 2 --host 0.0.0.0 --token SECRET                      (there)
+    python run.py INPUTS.npz outputs.npz --remote 2=http://THERE:8102 --token SECRET
+
 manifest.json lists the tensors that each stage takes and gives, in order.
 """
 

@@ -11,6 +11,7 @@ from partitioner.runtime.state import without_state
 SCRIPT_NAME, REQUIREMENTS_NAME = "run.py", "requirements.txt"
 # A plain `runtime` would shadow a project's own module of that name. run.py names it too.
 RUNTIME_NAME = "stagecut_runtime"
+SERVER_PACKAGES = ("starlette>=1,<2", "uvicorn>=0.35")
 # Any other engine is named after its package.
 _PACKAGES = {"litert": "ai-edge-litert", "smaug": "protobuf"}
 # NumPy only has these types through ml_dtypes.
@@ -40,5 +41,6 @@ def make_standalone(folder: Path, manifest: Manifest, requirements: str) -> list
         packages.append("tokenizers>=0.23,<1")
     if "generation" in manifest and "chat_template" in manifest["generation"]:
         packages.append("jinja2>=3.1.6")
+    packages += SERVER_PACKAGES
     (folder / requirements).write_text("\n".join(packages) + "\n", encoding="utf-8")
     return [*copied, requirements]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from partitioner.errors import StagecutError, summarise
-from partitioner.execution.cores import available_cores, share_cores
+from partitioner.execution.cores import share_cores
 from partitioner.execution.executors.base import Process
 from partitioner.execution.executors.bridge import Address, Bridge
 from partitioner.execution.executors.cluster import Parcel, PlannedEnd
@@ -20,6 +20,7 @@ from partitioner.execution.executors.local import LocalExecutor
 from partitioner.execution.processes import launcher
 from partitioner.progress import Progress
 from partitioner.runtime.channel import End
+from partitioner.runtime.cores import available_cores
 
 # Without a word from the other side for this long, each side gives the other up.
 LEASE_SECONDS = 15.0

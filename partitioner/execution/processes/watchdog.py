@@ -17,9 +17,13 @@ _STOPPED_SECONDS = 15.0
 _INTERVAL_SECONDS = 0.2
 
 
+def hang_seconds() -> float:
+    return float(os.environ.get("STAGECUT_HANG_SECONDS") or 900)
+
+
 class Watchdog:
     def __init__(self, silence_counts: bool = True) -> None:
-        self._patience = float(os.environ.get("STAGECUT_HANG_SECONDS") or 900)
+        self._patience = hang_seconds()
         self._silence_counts = silence_counts
         self._heard_at = self._looked_at = time.monotonic()
         self._last_running: dict[Child, float] = {}

@@ -15,7 +15,6 @@ import numpy as np
 from partitioner.errors import StagecutError
 from partitioner.execution.bundle.manifest import engines_of
 from partitioner.execution.bundle.writing import write_unverified
-from partitioner.execution.cores import available_cores
 from partitioner.execution.executors.base import Process
 from partitioner.execution.executors.local import LocalExecutor
 from partitioner.execution.processes.task import Task
@@ -32,6 +31,7 @@ from partitioner.plan.plan import Plan
 from partitioner.plan.profiles import Profile
 from partitioner.plan.runtimes import Runtime
 from partitioner.plan.wiring import wire
+from partitioner.runtime.cores import available_cores
 
 MOST_SEGMENTS = 12
 _TIMING_SECONDS = 2.0

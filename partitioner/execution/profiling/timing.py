@@ -11,10 +11,10 @@ import numpy as np
 from partitioner.deferred import Deferred
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring
-from partitioner.execution.cores import available_cores
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds, as_dtype
 from partitioner.runtime.channel import End, Receiver, Sender
+from partitioner.runtime.cores import available_cores
 from partitioner.runtime.engines import engine_class
 from partitioner.runtime.pipeline import call_stage
 

@@ -3,9 +3,12 @@
 import argparse
 import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..options import at_least
+from ..serving.remote import Remote
 from . import console
 from .generator import DEFAULT_MAX_TOKENS, Generator, with_system
 
@@ -25,13 +28,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--top-p", type=float, default=1.0, metavar="P", help="draw from tokens of this share")
     add("--seed", type=int, metavar="N", help="the same seed draws the same tokens")
     add("--stop", action="append", default=[], metavar="TEXT", help="end just before this text")
-    add("--context", type=int, metavar="N", help="the most tokens in the conversation")
+    add("--context", type=at_least(2), metavar="N", help="the most tokens in a conversation")
     add("--json", action="store_true", help="print one JSON object")
 
 
-def talk(folder: Path, arguments: argparse.Namespace) -> None:
-    if arguments.context is not None and arguments.context < 2:
-        raise ValueError("--context must be 2 or more.")
+def talk(folder: Path, arguments: argparse.Namespace, remotes: Mapping[int, Remote]) -> None:
     options = {name: getattr(arguments, name) for name in _DECODING}
 
     def ask(prompt: Any) -> Any:
@@ -39,7 +40,7 @@ def talk(folder: Path, arguments: argparse.Namespace) -> None:
 
     try:
         prompt = console.given_prompt(arguments.prompt, arguments.prompt_file, arguments.json)
-        with Generator(folder, arguments.context, streams=1) as generator:
+        with Generator(folder, arguments.context, streams=1, remotes=remotes) as generator:
             if prompt is None:
                 has_template = "chat_template" in generator.manifest["generation"]
                 console.chat(ask, has_template and not arguments.raw, (ValueError,))

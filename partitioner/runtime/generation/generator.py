@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import secrets
 import time
 from collections.abc import Mapping, Sequence
@@ -10,8 +9,10 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from ..cores import available_cores
+from ..serving.remote import Remote
 from .reply import Reply
-from .rings import InTurn, Overlapping, Ring, lanes_on
+from .rings import InTurn, Overlapping, Ring, StepThrough, lanes_on
 from .scheduler import Request, Scheduler
 from .stage import Stage
 from .steps import USUAL_CONTEXT
@@ -30,7 +31,8 @@ class Generator:
     """It keeps its stages loaded, and any number of threads may use it.
 
     `context` and `streams` go over those that the bundle was planned for. With many streams,
-    stages share the cores out and work side by side. A `ring` holds stages that run elsewhere.
+    stages share the cores out and work side by side. `remotes` are stages that run elsewhere, by
+    index, and `lanes` is then how many stages can work at a time. A `ring` replaces all stages.
     """
 
     def __init__(
@@ -39,20 +41,38 @@ class Generator:
         context: int | None = None,
         streams: int | None = None,
         ring: Ring | None = None,
+        *,
+        remotes: Mapping[int, Remote] | None = None,
+        lanes: int | None = None,
     ) -> None:
         self.manifest = manifest = json.loads((folder / "manifest.json").read_bytes())
         generation = generation_of(manifest)
-        self.context = _context(generation, context)
-        planned = streams or generation["streams"]
-        self.streams = planned or _USUAL_STREAMS
+        self.context, self.streams = planned_load(generation, context, streams)
         self._tokenizer = _read_tokenizer(folder, manifest)
         self.engines: list[Any] = []
-        if ring is None:
-            ring, stages = _ring_here(folder, manifest, self.context, self.streams, planned or 1)
-            self.engines = [stage.engine for stage in stages]
+        at_once = streams or generation["streams"] or 1
+        ring = ring or self._ring(folder, at_once, remotes or {}, lanes)
         self._scheduler = Scheduler(ring, manifest, self.context, self.streams)
         source = generation.get("chat_template")
         self._template = ChatTemplate(source, generation["special_tokens"]) if source else None
+
+    def _ring(
+        self, folder: Path, at_once: int, remotes: Mapping[int, Remote], lanes: int | None
+    ) -> Ring:
+        count, cores = len(self.manifest["stages"]), len(available_cores())
+        here = lanes_on(cores, count - len(remotes), at_once)
+        stages: list[StepThrough] = []
+        for index in range(count):
+            if index in remotes:
+                stages.append(remotes[index].step)
+                continue
+            load = self.context, self.streams
+            stages.append(stage := Stage.load(folder, self.manifest, index, *load, cores // here))
+            self.engines.append(stage.engine)
+        lanes = lanes or min(count, here + len(remotes))
+        if lanes == 1:
+            return InTurn(stages)
+        return Overlapping(stages, self.manifest["generation"], lanes, remotes)
 
     def generate(
         self,
@@ -137,11 +157,17 @@ def with_system(prompt: Prompt, system: str | None) -> Prompt:
     return [{"role": "system", "content": system}, *given]
 
 
-def _context(generation: Mapping[str, Any], wanted: int | None) -> int:
+def planned_load(
+    generation: Mapping[str, Any], context: int | None, streams: int | None
+) -> tuple[int, int]:
+    """The context and the streams: as given, or else as the bundle was planned."""
     most = generation["most_context"]
-    if wanted and most and wanted > most:
-        raise ValueError(f"The model's context is {most:,} tokens at most, not {wanted:,}.")
-    return int(wanted or generation["context"] or USUAL_CONTEXT)
+    if context and most and context > most:
+        raise ValueError(f"The model's context is {most:,} tokens at most, not {context:,}.")
+    return (
+        context or generation["context"] or USUAL_CONTEXT,
+        streams or generation["streams"] or _USUAL_STREAMS,
+    )
 
 
 def _read_tokenizer(folder: Path, manifest: Mapping[str, Any]) -> Any:
@@ -153,18 +179,6 @@ def _read_tokenizer(folder: Path, manifest: Mapping[str, Any]) -> Any:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
-
-
-def _ring_here(
-    folder: Path, manifest: Mapping[str, Any], context: int, streams: int, at_once: int
-) -> tuple[Ring, list[Stage]]:
-    count = len(manifest["stages"])
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    lanes = lanes_on(cores or 1, count, at_once)
-    threads = (cores or 1) // lanes
-    stages = [Stage.load(folder, manifest, n, context, streams, threads) for n in range(count)]
-    ring = InTurn(stages) if lanes == 1 else Overlapping(stages, manifest["generation"], lanes)
-    return ring, stages
 
 
 def _contents(messages: Sequence[Any]) -> str:

@@ -33,6 +33,10 @@ class Reply:
         """Any thread may call this."""
         self._request.end = self._request.end or "cancelled"
 
+    @property
+    def token_count(self) -> int:
+        return len(self._request.tokens)
+
     def _finish(self) -> None:
         self._scheduler.wait(self._request)
         if self._request.end == "failed":

@@ -11,6 +11,9 @@ from typing import Any
 from .rings import Ring
 from .steps import Row, Step
 
+# So that a request which itself brings a stage down cannot do so for ever.
+_MOST_REPLAYS = 5
+
 
 @dataclass(eq=False)
 class Request:
@@ -47,6 +50,9 @@ class _Slot:
     request: Request | None = None
     in_flight: int = 0
     last_used: float = 0.0
+    # A stage has lost its cache, so what is still in flight counts for nothing.
+    is_lost: bool = False
+    replays: int = 0
 
 
 class Scheduler:
@@ -108,6 +114,8 @@ class Scheduler:
 
     def _advance(self) -> None:
         for slot in self._slots:
+            if slot.is_lost and not slot.in_flight:
+                self._replay(slot)
             if slot.request and slot.request.end and not slot.in_flight:
                 slot.request, slot.unsent, slot.last_used = None, [], time.perf_counter()
         while self._arrived and (free := [slot for slot in self._slots if not slot.request]):
@@ -118,7 +126,15 @@ class Scheduler:
             for step in self._ring.receive():
                 with self._turn:  # so that a cancelled reply is never read with half a token
                     for row in step.rows:
-                        self._record(row, step.failure)
+                        self._record(row, step)
+
+    def _replay(self, slot: _Slot) -> None:
+        """The tokens so far rebuild the caches of all stages."""
+        assert slot.request is not None
+        slot.tokens, slot.unsent = [], [*slot.request.prompt, *slot.request.tokens]
+        slot.is_lost, slot.replays = False, slot.replays + 1
+        if not slot.request.tokens:
+            slot.request.reused = 0
 
     def _admit(self, request: Request, free: Sequence[_Slot]) -> None:
         """A follow-up takes its conversation's cache. Another leaves those alone while it can."""
@@ -127,7 +143,7 @@ class Scheduler:
         slot = max(follows, key=shared.__getitem__, default=None)
         slot = slot or min(free, key=lambda each: each.last_used)
         request.reused = shared[slot]
-        slot.request = request
+        slot.request, slot.replays = request, 0
         slot.tokens, slot.unsent = (
             request.prompt[: request.reused],
             request.prompt[request.reused :],
@@ -170,15 +186,16 @@ class Scheduler:
         slot.in_flight += 1
         return row
 
-    def _record(self, row: Row, failure: str | None) -> None:
+    def _record(self, row: Row, step: Step) -> None:
         slot = self._slots[row.slot]
         request = slot.request
         assert request is not None
         slot.in_flight -= 1
-        if failure:
-            slot.tokens = []
-            request.failure, request.end = request.failure or failure, "failed"
-        if request.end:
+        if step.failure:
+            slot.tokens, slot.unsent, slot.is_lost = [], [], True
+            if not (request.end or (step.is_lost and slot.replays < _MOST_REPLAYS)):
+                request.failure, request.end = step.failure, "failed"
+        if request.end or slot.is_lost:
             return
         spent = request.token_seconds if request.tokens else request.prompt_seconds
         spent[:] = map(sum, zip(spent or [0.0] * len(row.seconds), row.seconds, strict=True))
@@ -188,6 +205,7 @@ class Scheduler:
         is_stop = is_stop or bool(request.on_token and request.on_token(row.token))
         request.times.append(time.perf_counter())
         request.tokens.append(row.token)
+        slot.replays = 0
         if is_stop:
             request.end = "stop"
         elif len(request.tokens) >= request.max_tokens:

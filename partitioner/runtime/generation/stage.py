@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Feeds, as_dtype
+from ..arrays import Feeds
 from ..engines import engine_class
-from ..pipeline import handed_on
+from ..transfer import handed_on, received
 from .caches import CachesInPlace, CopiedCaches
 from .pages import use_huge_pages
 from .sampling import choose
-from .steps import FIRST_LOGITS, Step, model_inputs
+from .steps import FIRST_LOGITS, Step, model_inputs, read_after
 
 _LAST_ONLY = {FIRST_LOGITS: np.array([-1], "int64")}
 
@@ -28,9 +28,7 @@ class Stage:
         state = {each["input"] for each in manifest["state"]}
         self._inputs = [key for key in entry["inputs"] if key not in state]
         self._is_fed = not generation["inputs"].keys().isdisjoint(self._inputs)
-        self._passed_on = {
-            key for later in manifest["stages"][index + 1 :] for key in later["inputs"]
-        }
+        self._passed_on = read_after(manifest, index)
         self._last_only = _LAST_ONLY if FIRST_LOGITS in engine.optional_inputs else {}
         self._all = {key: np.zeros_like(value) for key, value in self._last_only.items()}
         self._caches = (
@@ -73,7 +71,7 @@ class Stage:
         tensors, logits = self._manifest["tensors"], self._manifest["generation"]["logits"]
         fed = model_inputs(self._manifest, step.rows, step.all_logits) if self._is_fed else {}
         fed |= step.tensors
-        inputs = {key: as_dtype(fed[key], tensors[key]["dtype"]) for key in self._inputs}
+        inputs = {key: received(fed[key], tensors[key]["dtype"]) for key in self._inputs}
         outputs = self._caches(step.rows, inputs, self._all if step.all_logits else self._last_only)
         if logits in outputs:
             for row, own in zip(step.rows, outputs[logits], strict=True):

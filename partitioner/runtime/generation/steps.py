@@ -5,7 +5,7 @@ conversation just by being told an earlier place.
 """
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,7 +39,8 @@ class Row:
 class Step:
     """Several rows have one token each. A stage may join steps up to `most_rows`.
 
-    With `all_logits`, those of every position come back among the `tensors`.
+    With `all_logits`, those of every position come back among the `tensors`. A step that
+    `is_lost` has failed only because a stage no longer has its caches.
     """
 
     rows: list[Row]
@@ -47,6 +48,7 @@ class Step:
     most_rows: int = 1
     all_logits: bool = False
     failure: str | None = None
+    is_lost: bool = False
 
     def to_message(self) -> tuple[Any, list[Any]]:
         """A header that JSON holds, and arrays."""
@@ -94,12 +96,19 @@ def model_inputs(
     return feeds
 
 
-def take_joined(waiting: deque[Step], generation: Mapping[str, Any]) -> Step:
-    """Remove the first step, and any others that can be computed with it."""
+def read_after(manifest: Mapping[str, Any], index: int) -> set[str]:
+    """The tensors that a step still needs once it has left this stage."""
+    return {key for later in manifest["stages"][index + 1 :] for key in later["inputs"]}
+
+
+def take_joined(
+    waiting: deque[Step], generation: Mapping[str, Any], busy: Collection[int] = ()
+) -> Step:
+    """Remove the first step, and others that can be computed with it and have no `busy` slot."""
     group = [waiting.popleft()]
     if not (waiting and _can_join(group[0], generation)):
         return group[0]
-    rows, passed = list(group[0].rows), set[int]()
+    rows, passed = list(group[0].rows), set(busy)
     for _ in range(len(waiting)):
         step = waiting.popleft()
         # A conversation's steps keep their order.

@@ -5,7 +5,8 @@ import pytest
 
 import partitioner
 from partitioner import Plan
-from partitioner.execution.cores import available_cores, share_cores
+from partitioner.execution.cores import share_cores
+from partitioner.runtime.cores import available_cores
 from tests.support.models import noise, refusal
 from tests.support.onnx_models import onnx_file
 

@@ -17,11 +17,11 @@ from partitioner.execution.benchmark.generation import contest
 from partitioner.execution.benchmark.generation.load import Load
 from partitioner.execution.benchmark.generation.measure import measure_streams
 from partitioner.execution.benchmark.generation.paging import page_in
-from partitioner.execution.cores import available_cores
 from partitioner.execution.headroom import Headroom
 from partitioner.execution.workload import workload
 from partitioner.operations import benchmark
 from partitioner.plan.generation import stage_memory
+from partitioner.runtime.cores import available_cores
 from tests.decoders import write_decoder
 from tests.support.models import noise
 from tests.support.onnx_models import onnx_file

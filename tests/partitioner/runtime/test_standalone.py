@@ -29,4 +29,6 @@ def test_a_file_imports_only_what_a_bundle_has(name):
             assert node.level <= name.count("/")
             imported.update([] if node.level else [node.module])
     packages = {module.partition(".")[0] for module in imported}
+    if name.startswith("stagecut_runtime/serving/"):
+        packages -= {"starlette", "uvicorn"}
     assert packages - sys.stdlib_module_names - {"numpy"} == FRAMEWORKS.get(name, set())

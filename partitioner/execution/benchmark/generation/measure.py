@@ -10,12 +10,12 @@ from partitioner.execution.benchmark.generation.load import Load
 from partitioner.execution.benchmark.generation.stage import serve_steps
 from partitioner.execution.benchmark.measure import Contender, Measured, stage_process
 from partitioner.execution.benchmark.stage import StageRun
-from partitioner.execution.cores import available_cores
 from partitioner.execution.executors import executor_for
 from partitioner.execution.executors.base import Executor, Process
 from partitioner.execution.processes.task import Task
 from partitioner.plan.plan import Plan
 from partitioner.progress import Progress
+from partitioner.runtime.cores import available_cores
 from partitioner.runtime.generation.rings import lanes_on
 
 # A socket holds a few hundred notes of free slots, and a receiver must never wait to leave one.

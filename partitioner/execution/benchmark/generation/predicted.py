@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from partitioner.execution.benchmark.generation.load import Load
 from partitioner.execution.benchmark.generation.measure import stages_at_once
-from partitioner.execution.cores import available_cores
 from partitioner.graph.graph import Graph
 from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.usage import Usage
@@ -12,6 +11,7 @@ from partitioner.plan.generation import Generating, stage_memory
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import Estimate, summarise_plan
 from partitioner.plan.wiring import wire
+from partitioner.runtime.cores import available_cores
 
 
 def predicted_memory(graph: Graph, plan: Plan, load: Load) -> list[int]:

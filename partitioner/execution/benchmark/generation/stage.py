@@ -19,11 +19,11 @@ from partitioner.execution.benchmark.generation.ring import (
 from partitioner.execution.benchmark.stage import StageRun, Trace, sleep_until
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring, machine_of
-from partitioner.execution.cores import available_cores
 from partitioner.execution.memory import MemoryMeter
 from partitioner.execution.processes.clock import now
 from partitioner.progress import Progress
 from partitioner.runtime.channel import End
+from partitioner.runtime.cores import available_cores
 from partitioner.runtime.engines import engine_class
 from partitioner.runtime.generation.stage import Stage
 from partitioner.runtime.generation.steps import Step, take_joined
