@@ -16,6 +16,7 @@ from partitioner.operations import load as _load
 from partitioner.operations import open_bundle as _open_bundle
 from partitioner.operations import predict as _predict
 from partitioner.operations import run as _run
+from partitioner.operations import serve as _serve
 from partitioner.operations.autosplit import Proposal
 from partitioner.operations.base import as_function
 from partitioner.operations.open_bundle import OpenBundle
@@ -31,6 +32,7 @@ run = as_function("run", _run.Spec, _run.run)
 predict = as_function("predict", _predict.Spec, _predict.run)
 generate = as_function("generate", _generate.Spec, _generate.run)
 open_bundle = as_function("open_bundle", _open_bundle.Spec, _open_bundle.run)
+serve = as_function("serve", _serve.Spec, _serve.run)
 split = as_function("split", operations.split.Spec, operations.split.run)
 benchmark = as_function("benchmark", operations.benchmark.Spec, operations.benchmark.run)
 train = as_function("train", operations.train.Spec, operations.train.run)
@@ -61,6 +63,7 @@ __all__ = [
     "predict",
     "profile",
     "run",
+    "serve",
     "slice_layer",
     "split",
     "train",

@@ -36,6 +36,13 @@ class Spec(Conversations):
     modules: Modules = ()
     progress: Annotated[Progress | None, SkipValidation, Role.PYTHON_ONLY] = None
 
+    def check_load(self, manifest: Manifest) -> None:
+        if self.context or self.streams:
+            require_generation(manifest)
+            most = manifest["generation"]["most_context"]
+            if self.context and most and self.context > most:
+                raise invalid(f"The model's context is {most:,} tokens at most. Lower `context`.")
+
 
 class OpenBundle:
     """Its stages lie in the child process `pid`. Any number of threads may use it.
@@ -123,11 +130,7 @@ def run(spec: Spec) -> OpenBundle:
     folder, progress = Path(spec.bundle).expanduser().absolute(), spec.progress or Progress()
     progress.update(0, "Loading the stages")
     manifest = read_manifest(folder)
-    if spec.context or spec.streams:
-        require_generation(manifest)
-        most = manifest["generation"]["most_context"]
-        if spec.context and most and spec.context > most:
-            raise invalid(f"The model's context is {most:,} tokens at most. Lower `context`.")
+    spec.check_load(manifest)
     opening = Task(LoadedBundle, folder, manifest, spec.context, spec.streams, spec.modules)
     closed = StagecutError("bundle_closed", "The bundle has been closed. Open it again.")
     label = "The bundle's process"
