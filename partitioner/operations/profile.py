@@ -42,6 +42,11 @@ class Spec(Sampled):
         Role.RUNS,
         Role.FROM_PLAN,
     ] = Field(default=runtimes.AUTO, kw_only=False)
+    machines: Annotated[
+        Annotated[Sequence[str], ONE_OR_MORE] | None,
+        option("Machines", "Joined machines on which to measure each target that names none."),
+        Flag("--machine", "NAME"),
+    ] = None
     batch_size: BatchSize = 1
     training: Purpose = False
     refresh: Annotated[

@@ -15,6 +15,7 @@ from pathlib import Path
 import platformdirs
 
 from partitioner.graph.graph import Graph
+from partitioner.plan import joined
 
 PROFILE_VERSION = 1
 
@@ -99,17 +100,26 @@ def _digest(key: object) -> str:
     return hashlib.sha256(repr(key).encode()).hexdigest()
 
 
-def _path(graph: Graph, runtime: str, batch_size: int, training: bool) -> Path:
+def _path(
+    graph: Graph, runtime: str, batch_size: int, training: bool, machine_name: str | None = None
+) -> Path:
     """Times depend on the graph and the machine, and not on the values of the weights."""
-    processor = _measured_on.get() or own_processor()
+    processor: object = _measured_on.get() or own_processor()
+    if machine_name is not None:
+        # Two with one processor may differ in all else, and a name may pass to another computer.
+        machine = joined.listed().get(machine_name)
+        processor = (machine_name, machine and machine.processor)
     batch_size = 1 if graph.decoder else batch_size  # its estimates scale one conversation's step
     key = [PROFILE_VERSION, graph.digest, runtime, batch_size, training, processor]
     key += [graph.sample_kind] if graph.sample_kind == "real" else []
     return _folder() / f"{_digest(key)}.json"
 
 
-def find(graph: Graph, runtime: str, batch_size: int, training: bool) -> Profile | None:
-    path = _path(graph, runtime, batch_size, training)
+def find(
+    graph: Graph, runtime: str, batch_size: int, training: bool, machine_name: str | None = None
+) -> Profile | None:
+    """With a `machine_name`, only what that joined machine has measured."""
+    path = _path(graph, runtime, batch_size, training, machine_name)
     try:
         return _read(path, path.stat().st_mtime_ns)
     except (OSError, ValueError, TypeError):
@@ -121,9 +131,16 @@ def _read(path: Path, _modified: int) -> Profile:
     return Profile(**json.loads(path.read_bytes()))
 
 
-def keep(graph: Graph, runtime: str, batch_size: int, training: bool, profile: Profile) -> None:
+def keep(
+    graph: Graph,
+    runtime: str,
+    batch_size: int,
+    training: bool,
+    profile: Profile,
+    machine_name: str | None = None,
+) -> None:
     register_processor()
-    _write(_path(graph, runtime, batch_size, training), json.dumps(asdict(profile)))
+    _write(_path(graph, runtime, batch_size, training, machine_name), json.dumps(asdict(profile)))
 
 
 def _write(path: Path, text: str) -> None:
