@@ -6,6 +6,7 @@ from functools import singledispatch
 from typing import Any
 
 from partitioner.wording import name_some
+from webapp.deployments.models import Deployment
 from webapp.jobs import submitting
 from webapp.jobs.models import Job, JobState
 from webapp.library.models import Dataset, Model
@@ -38,6 +39,8 @@ def _of_model(model: Model) -> Iterator[Dependents]:
     yield from _jobs(
         finished, "kept", "Kept with their results and downloads, but cannot run again"
     )
+    served = Deployment.objects.filter(job__model=model)
+    yield from _named("deployments", served, "kept", "Deployments that stay, with their partitions")
 
 
 @dependents_of.register
@@ -83,12 +86,19 @@ def _of_job(job: Job) -> Iterator[Dependents]:
         detail = "Its checkpoint goes, so it can no longer be resumed."
         yield Dependents("jobs", "cannot_resume", [job.pk], detail)
     yield from _named("artifacts", job.artifacts.all(), "deleted", "Downloads that go with it")
+    served = job.deployments.all()
+    yield from _named("deployments", served, "deleted", "Deployments that end and go with it")
     resumed = Job.objects.filter(resumes=job).unfinished()
     yield from _jobs(resumed, "kept", "Go on, with their own copy of its checkpoint")
     replies = Job.objects.filter(owner=job.owner_id, kind="generate", params__partition=job.pk)
     yield from _jobs(replies.only("kind"), "kept", "Its chat's messages stay, in these jobs")
     made = Model.objects.filter(pk=job.new_model_id or 0)
     yield from _named("models", made, "kept", "The model that it made stays")
+
+
+@dependents_of.register
+def _of_deployment(deployment: Deployment) -> Iterator[Dependents]:
+    yield from _jobs([deployment.job], "kept", "Its partition stays, and can be served again")
 
 
 def _jobs(jobs: Iterable[Job], effect: str, words: str) -> Iterator[Dependents]:

@@ -32,6 +32,9 @@ STALE_SECONDS = float(_setting("STALE_SECONDS", "30"))
 MAX_ATTEMPTS = 3
 STORAGE_LIMIT_BYTES = int(float(_setting("STORAGE_LIMIT_GB", "100")) * 1e9)
 QUEUE_LIMIT = int(_setting("QUEUE_LIMIT", "500"))
+DEPLOYMENT_LIMIT = int(_setting("DEPLOYMENT_LIMIT", "4"))
+# Where web servers on other computers reach this worker's deployments. Without it, on loopback.
+WORKER_ADDRESS = _setting("WORKER_ADDRESS")
 # How many language models a worker keeps loaded for chats, and how long after their last reply.
 OPEN_BUNDLES = max(1, int(_setting("OPEN_BUNDLES", "2")))
 OPEN_BUNDLE_SECONDS = float(_setting("OPEN_BUNDLE_SECONDS", "300"))
@@ -53,6 +56,7 @@ INSTALLED_APPS = [
     "webapp.library",
     "webapp.plans",
     "webapp.jobs",
+    "webapp.deployments",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -197,6 +201,7 @@ SPECTACULAR_SETTINGS = {
     ],
     "ENUM_NAME_OVERRIDES": {
         "JobState": "webapp.jobs.models.JobState",
+        "DeploymentState": "webapp.deployments.models.DeploymentState",
         "DatasetState": "webapp.library.models.DatasetState",
         "ModelState": "webapp.library.models.ModelState",
     },

@@ -54,6 +54,10 @@ def scratch_folder(job_id: int) -> Path:
     return Path(settings.DATA_DIR) / "tmp" / f"job-{job_id}"
 
 
+def serving_folder(deployment_id: int, attempt: int) -> Path:
+    return Path(settings.DATA_DIR) / "tmp" / f"deployment-{deployment_id}-{attempt}"
+
+
 def upload_folder() -> Path:
     return Path(settings.DATA_DIR) / "uploads"
 

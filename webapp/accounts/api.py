@@ -44,6 +44,7 @@ class AccountSerializer(serializers.Serializer[Any]):
     storage_used = serializers.IntegerField(help_text="Bytes.")
     storage_limit = serializers.IntegerField(help_text="Bytes.")
     queue_limit = serializers.IntegerField()
+    deployment_limit = serializers.IntegerField(help_text="How many may run at once.")
 
 
 class AccountView(generics.RetrieveAPIView[Any]):
@@ -59,4 +60,5 @@ class AccountView(generics.RetrieveAPIView[Any]):
             "storage_used": limits.storage_used(user.pk),
             "storage_limit": limits.storage_limit(user.pk),
             "queue_limit": limits.queue_limit(user.pk),
+            "deployment_limit": limits.deployment_limit(user.pk),
         }

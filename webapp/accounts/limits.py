@@ -1,10 +1,12 @@
-"""How much each user may store and queue."""
+"""How much each user may store, queue and serve."""
 
 from django.conf import settings
 from django.db.models import Sum
 
 from partitioner.errors import StagecutError
+from partitioner.wording import plural
 from webapp.accounts.models import Allowance
+from webapp.deployments.models import Deployment
 from webapp.jobs.models import Artifact, Job, JobState
 from webapp.library.models import Dataset, Model, Part, Upload
 
@@ -17,6 +19,11 @@ def storage_limit(user_id: int | None) -> int:
 def queue_limit(user_id: int | None) -> int:
     limit = Allowance.objects.filter(user=user_id).values_list("queued_jobs", flat=True).first()
     return int(settings.QUEUE_LIMIT if limit is None else limit)
+
+
+def deployment_limit(user_id: int | None) -> int:
+    limit = Allowance.objects.filter(user=user_id).values_list("deployments", flat=True).first()
+    return int(settings.DEPLOYMENT_LIMIT if limit is None else limit)
 
 
 def storage_used(user_id: int | None) -> int:
@@ -48,4 +55,14 @@ def require_queue_room(user_id: int | None) -> None:
         raise StagecutError(
             "queue_limit",
             f"You may have {limit} jobs in the queue. Wait for one to start, or cancel one.",
+        )
+
+
+def require_deployment_room(user_id: int | None) -> None:
+    limit = deployment_limit(user_id)
+    if Deployment.objects.filter(owner=user_id).active().count() >= limit:
+        raise StagecutError(
+            "deployment_limit",
+            f"You may run {plural(limit, 'deployment')} at a time. Stop or delete one, or ask an "
+            "administrator.",
         )

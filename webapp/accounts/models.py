@@ -65,6 +65,7 @@ class Allowance(models.Model):
     user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE)
     storage_bytes = models.PositiveBigIntegerField(null=True, blank=True)
     queued_jobs = models.PositiveIntegerField(null=True, blank=True)
+    deployments = models.PositiveIntegerField(null=True, blank=True, help_text="That run at once.")
 
     def __str__(self) -> str:
         return "Limits"

@@ -8,6 +8,7 @@ from django.db import transaction
 from partitioner.wording import plural
 from webapp.accounts import limits
 from webapp.accounts.models import Token
+from webapp.deployments.models import Deployment
 from webapp.jobs import lifecycle, submitting
 from webapp.jobs.models import Job
 from webapp.library.models import Dataset, Model
@@ -20,6 +21,7 @@ NOUNS: dict[type[Owned], str] = {
     Dataset: "data set",
     SavedTarget: "target",
     Job: "job",
+    Deployment: "deployment",
     Token: "token",
 }
 

@@ -16,7 +16,7 @@ from webapp.jobs.submitting import take_turn
 
 
 class DependentsSerializer(serializers.Serializer[Any]):
-    kind = serializers.CharField(help_text="jobs, plans, models, artifacts or users.")
+    kind = serializers.CharField(help_text="jobs, plans, models, artifacts, deployments or users.")
     effect = serializers.CharField(
         help_text="deleted, cancelled, cannot_resume, may_fail, needs_upload, loses_access or kept."
     )

@@ -21,10 +21,12 @@ _STATUSES = {
     **dict.fromkeys(("model_not_ready", "no_checkpoint", "key_reused", "wrong_state"), 409),
     **dict.fromkeys(("plan_changed", "model_changed", "changed_elsewhere"), 409),
     "wrong_offset": 409,
+    "name_taken": 409,
     "unsupported_protocol": 412,
     "storage_limit": 413,
     "upload_busy": 423,
     "queue_limit": 429,
+    "deployment_limit": 429,
     "disk_full": 507,
 }
 _DETAILS = {

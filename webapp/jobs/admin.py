@@ -25,6 +25,7 @@ from django.views.decorators.http import require_POST
 
 from partitioner.errors import StagecutError
 from partitioner.wording import plural
+from webapp.deployments.models import Deployment
 from webapp.jobs import admin_text, lifecycle, submitting
 from webapp.jobs.api import send_artifact
 from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, Worker
@@ -304,6 +305,7 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
             "jobs": len(jobs),
             "log events": Event.objects.filter(job__in=objs).count(),
             "files to download": Artifact.objects.filter(job__in=objs).count(),
+            "deployments that serve them": Deployment.objects.filter(job__in=objs).count(),
             "checkpoints to resume from": sum(map(submitting.can_resume, jobs)),
         }
         summary = {name: f"{count:,}" for name, count in counts.items() if count}

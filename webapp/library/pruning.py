@@ -11,6 +11,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from webapp import storage
+from webapp.deployments.models import Deployment
 from webapp.jobs import broker
 from webapp.jobs.models import Artifact, Job, Segment
 from webapp.library.cleanup import FILE_FIELDS
@@ -21,9 +22,9 @@ _GRACE_SECONDS = 3600
 
 
 def prune(days: float, dry_run: bool) -> dict[str, int]:
-    """Jobs keep their results and logs. Their downloads and checkpoints go."""
+    """Jobs keep their results and logs. Their downloads and checkpoints go, unless deployed."""
     old = Job.objects.filter(finished_at__lt=timezone.now() - timedelta(days=days))
-    expired = Artifact.objects.filter(job__in=old)
+    expired = Artifact.objects.filter(job__in=old, job__deployments=None)
     going = {Artifact: expired, Segment: Segment.objects.filter(artifact__in=expired)}
     named: set[str] = set()
     for label, fields in FILE_FIELDS.items():
@@ -54,6 +55,8 @@ def _leftovers(old: set[int]) -> Iterator[Path]:
     wanted = set(Job.objects.values_list("pk", flat=True)) - old
     needed = {storage.checkpoint_folder(pk) for pk in wanted}
     needed |= {storage.scratch_folder(pk) for pk in active}
+    served = Deployment.objects.active().values_list("pk", "attempt")
+    needed |= {storage.serving_folder(*each) for each in served}
     yield from (path for path in settings.DATA_DIR.glob("checkpoints/*") if path not in needed)
     needed |= {upload.file for upload in Upload.objects.only("key")}
     for folder in (settings.DATA_DIR / "tmp", storage.upload_folder()):
