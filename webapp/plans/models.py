@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 from partitioner.errors import StagecutError
 from partitioner.plan.machine import MachineDict
 from partitioner.plan.runtimes import AUTO, RUNTIMES
-from partitioner.plan.target import CustomTarget
+from partitioner.plan.target import SETTING_NAMES, CustomTarget
 from webapp.library.models import Model
 from webapp.ownership import Owned
 
@@ -45,7 +45,7 @@ class SavedPlan(Owned):
 
 
 class SavedTarget(Owned):
-    SETTINGS = ("threads", "memory_limit", "bandwidth_mbps", "latency_ms", "slowdown", "resource")
+    SETTINGS = tuple(SETTING_NAMES)
 
     name = models.CharField(max_length=100)
     target = models.CharField(max_length=30)
@@ -55,6 +55,12 @@ class SavedTarget(Owned):
     latency_ms = models.FloatField(default=0, help_text="One way.")
     slowdown = models.FloatField(default=1, help_text="Times slower than the worker's machine.")
     resource = models.CharField(max_length=100, blank=True, help_text="A Ray resource.")
+    # A name, as in a plan, so that it outlasts a machine that is removed and added again.
+    machine_name = models.CharField(
+        max_length=63,
+        blank=True,
+        help_text="A joined machine. It takes the place of link, slowdown and resource.",
+    )
 
     class Meta(Owned.Meta):
         verbose_name = "target"
@@ -77,9 +83,14 @@ class SavedTarget(Owned):
 
     def differs_from(self, stage: Placement) -> bool:
         """Whether a stage of a plan's document holds other settings than these."""
-        machine = {key: stage["custom"].get(key) for key in ("name", *self.SETTINGS)}
+        held = stage["custom"]
+        if held.get("machine_name") != (self.machine_name or None):
+            return True
+        machine = {key: held.get(key) for key in ("name", *self._settings())}
         return {"target": stage["target"], "custom": machine} not in self.copies()
 
     def _settings(self) -> dict[str, Any]:
         chosen = {key: getattr(self, key) for key in self.SETTINGS}
+        if not self.machine_name:  # as a plan leaves it out
+            del chosen["machine_name"]
         return {**chosen, "resource": self.resource or None}

@@ -7,7 +7,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from partitioner.plan import runtimes
+from partitioner.plan import joined, runtimes
 from partitioner.plan.machine import LINK_PRESETS
 from partitioner.targets.availability import offered_elsewhere, why_unavailable
 from webapp.api.owned import StrictSerializer, Values
@@ -60,6 +60,9 @@ class SavedTargetSerializer(StrictSerializer, serializers.ModelSerializer[SavedT
             attrs = {"bandwidth_mbps": bandwidth, "latency_ms": latency, **attrs}
         stored = model_to_dict(self.instance, exclude=["owner"]) if self.instance else {}
         SavedTarget(**stored | attrs).as_custom()  # refuses settings that cannot hold
+        # One whose machine has since been removed can still be edited.
+        if (name := attrs.get("machine_name")) and name != stored.get("machine_name"):
+            joined.find(name)
         return {**attrs, "owner": self.context["request"].user}
 
 
