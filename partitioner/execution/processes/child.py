@@ -80,6 +80,7 @@ def _settle(surroundings: request.Surroundings) -> None:
     clock.shift(surroundings.clock_offset)
     os.environ["TMPDIR"] = tempfile.tempdir = surroundings.scratch
     os.environ["STAGECUT_DATA_DIR"] = surroundings.data_folder  # it lists the joined machines
+    os.environ.update(surroundings.environment)
     os.chdir(surroundings.directory)
     sys.path[:] = surroundings.import_path
     sys.setrecursionlimit(_RECURSION_LIMIT)

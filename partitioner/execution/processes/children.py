@@ -11,7 +11,7 @@ from typing import Any, Self
 from partitioner.errors import StagecutError
 from partitioner.execution.processes import failures, launcher, request
 from partitioner.execution.processes.handle import Child
-from partitioner.execution.processes.task import R, Task
+from partitioner.execution.processes.task import CLUSTER, R, Task
 from partitioner.execution.processes.watchdog import Watchdog
 from partitioner.plan import joined
 from partitioner.progress import Progress
@@ -67,6 +67,7 @@ class Children:
             memory_bytes,
             clock_offset,
             str(joined.data_folder()),
+            launcher.cluster_settings() if CLUSTER in task.frameworks else {},
         )
         # A child that is already gone is reported by `wait`, with the reason.
         with contextlib.suppress(ConnectionError):

@@ -17,15 +17,15 @@ from partitioner.execution.processes.task import TENSORFLOW
 from partitioner.runtime.framing import send_json
 
 # Only these reach model code. The database, the broker and the site's secrets do not.
-_KEPT_NAMES = {
+KEPT_NAMES = {
     *("PATH", "HOME", "LANG", "TZ", "TMPDIR", "USER", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     limits.SIZE_SETTING,
 }
-_KEPT_PREFIXES = (
+KEPT_PREFIXES = (
     *("LC_", "LD_", "DYLD_", "PYTHON", "TF_", "KERAS_", "XLA_", "CUDA_", "NVIDIA_"),
     *("OMP_", "OPENBLAS_", "ONEDNN_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
 )
-_FORCED = {
+FORCED = {
     "KERAS_BACKEND": "tensorflow",
     "TF_USE_LEGACY_KERAS": "0",
     "TF_CPP_MIN_LOG_LEVEL": "2",
@@ -46,10 +46,16 @@ def child_environment() -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if name in _KEPT_NAMES or name.upper().startswith(_KEPT_PREFIXES)
+        if name in KEPT_NAMES or name.upper().startswith(KEPT_PREFIXES)
     }
     search_path = [str(Path(__file__).parents[3]), *filter(None, [kept.get("PYTHONPATH")])]
-    return {**kept, **_FORCED, "PYTHONPATH": os.pathsep.join(search_path)}
+    return {**kept, **FORCED, "PYTHONPATH": os.pathsep.join(search_path)}
+
+
+def cluster_settings() -> dict[str, str]:
+    """They hold the cluster's token, so only a child that drives Ray gets them."""
+    wanted = ("RAY_", "STAGECUT_RAY_", "STAGECUT_HANG_")
+    return {name: value for name, value in os.environ.items() if name.startswith(wanted)}
 
 
 def preloaded_for(frameworks: Collection[str]) -> tuple[str, ...]:

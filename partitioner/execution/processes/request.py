@@ -23,6 +23,7 @@ class Surroundings:
     memory_bytes: int | None
     clock_offset: float
     data_folder: str
+    environment: dict[str, str]
 
 
 def send(link: socket.socket, value: object) -> None:

@@ -6,6 +6,8 @@ from typing import Concatenate, Generic, ParamSpec, Self, TypeVar
 from partitioner.progress import Progress
 
 TENSORFLOW = "tensorflow"
+# A task that names this gets the settings of the user's Ray cluster, and must open no model.
+CLUSTER = "ray"
 
 _P = ParamSpec("_P")
 R = TypeVar("R")

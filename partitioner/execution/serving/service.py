@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from partitioner.errors import StagecutError
 from partitioner.execution.bundle.manifest import Manifest
-from partitioner.execution.processes.task import Task
+from partitioner.execution.processes.task import CLUSTER, Task
 from partitioner.execution.processes.watchdog import hang_seconds
 from partitioner.execution.serving.keeper import Keeper
 from partitioner.execution.serving.placing import place_stages
@@ -63,7 +63,8 @@ class Service:
                     folder, manifest, index, place.threads, context, streams, modules
                 )
                 if machine.is_remote:
-                    self._keepers.append(Keeper(remote.link, Task(serve_there, stage)))
+                    task = Task(serve_there, stage).using(CLUSTER)
+                    self._keepers.append(Keeper(remote.link, task))
                     continue
                 task = Task(serve_here, stage, hang_seconds())
                 task = task.using(manifest["stages"][index]["engine"])
