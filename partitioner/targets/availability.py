@@ -10,7 +10,8 @@ from pathlib import Path
 
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
-from partitioner.plan import runtimes
+from partitioner.plan import joined, runtimes
+from partitioner.plan.machine import Machine
 from partitioner.plan.runtimes import Runtime
 from partitioner.plan.wiring import WiredStage
 from partitioner.wording import name_some
@@ -58,6 +59,20 @@ def require_available(name: str, allow_auto: bool = True) -> Runtime:
             "Choose another target.",
         )
     return runtime
+
+
+def require_on_machine(machine: Machine, name: str) -> None:
+    """That a joined machine is online, and has this runtime."""
+    if not machine.machine_name:
+        return
+    offered = joined.require_online(machine.machine_name).runtimes
+    if name not in offered:
+        raise StagecutError(
+            "unsupported_on_target",
+            f"The machine '{machine.machine_name}' cannot run '{name}'. It has "
+            f"{name_some(offered, 20) or 'no runtime'}. Choose one of those, or install "
+            f"{runtimes.get(name).label} there and run its join line again.",
+        )
 
 
 def require_supported(graph: Graph, stages: Sequence[WiredStage]) -> None:
