@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NotRequired, cast
 
-import numpy as np
 from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
@@ -27,13 +26,11 @@ from partitioner.files import PathLike, paths_among, refuse_overwrite
 from partitioner.operations import load
 from partitioner.operations.run import INPUTS, for_a_child, read_outputs
 from partitioner.progress import Progress
-from partitioner.runtime.answers import DEFAULT_TOP
+from partitioner.runtime.answers import DEFAULT_TOP, describe_outputs
 from partitioner.runtime.arrays import Feeds, save_arrays
 from partitioner.runtime.files import written_aside
 from partitioner.spec import ONE_OR_MORE, Flag, Role, Writes, invalid, option
 from partitioner.spec import Spec as BaseSpec
-
-_VALUES_SHOWN = 8
 
 
 class Spec(BaseSpec):
@@ -116,7 +113,7 @@ def answer(spec: Spec, is_timed: bool) -> Result:
         with progress.span(0, 1 if spec.unsplit is None else 0.5):
             names, answers, times = call(progress, "Running", task.using(*engines_of(manifest)))
         outputs = read_outputs(question.out)
-        result = cast(Result, {"outputs": _describe(outputs), "samples": names, **answers})
+        result = cast(Result, {"outputs": describe_outputs(outputs), "samples": names, **answers})
         if times:
             result["stages"] = times
         if spec.unsplit is not None:
@@ -143,7 +140,7 @@ def _unsplit(spec: Spec, question: Question, split: Feeds, progress: Progress) -
     ]
     error = None if None in errors else max(filter(None, errors), default=0.0)
     return {
-        "outputs": _describe(outputs),
+        "outputs": describe_outputs(outputs),
         "reference": reference,
         "relative_error": error,
         **answers,
@@ -159,22 +156,3 @@ def _require_same(model: Model, manifest: Manifest) -> None:
             f"'{graph.name}' has other inputs or outputs than the bundle. Give the model that was "
             "split (`unsplit`)."
         )
-
-
-def _describe(outputs: Feeds) -> list[OutputFacts]:
-    return [
-        {
-            "name": name,
-            "shape": list(array.shape),
-            "dtype": array.dtype.name,
-            "first_values": list(map(_shown, array.ravel()[:_VALUES_SHOWN])),
-        }
-        for name, array in outputs.items()
-    ]
-
-
-def _shown(value: Any) -> float | str:
-    """JSON has no bytes, complex numbers or NaN."""
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return float(value) if value.dtype.kind in "biuf" and np.isfinite(value) else str(value)

@@ -9,6 +9,7 @@ from .arrays import Feeds
 from .feeding import Request
 
 DEFAULT_TOP = 5
+_VALUES_SHOWN = 8
 # For each sample, its best classes as (label, score).
 Ranking = list[list[tuple[str, float]]]
 
@@ -102,6 +103,25 @@ def accuracy(port: Mapping[str, Any], ranking: Ranking, labels: Sequence[str]) -
         return None
     right = (best[0][0] == label for best, label in zip(ranking, wanted, strict=True))
     return sum(right) / len(wanted)
+
+
+def describe_outputs(outputs: Feeds) -> list[Any]:
+    return [
+        {
+            "name": name,
+            "shape": list(array.shape),
+            "dtype": array.dtype.name,
+            "first_values": list(map(_shown, array.ravel()[:_VALUES_SHOWN])),
+        }
+        for name, array in outputs.items()
+    ]
+
+
+def _shown(value: Any) -> float | str:
+    """JSON has no bytes, complex numbers or NaN."""
+    if isinstance(value, bytes | str):
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return float(value) if value.dtype.kind in "biuf" and np.isfinite(value) else str(value)
 
 
 def ranking_lines(names: Sequence[str], ranking: Ranking, right: float | None) -> Iterator[str]:

@@ -19,6 +19,7 @@ from .inference import inference_routes
 from .meter import Meter
 from .remote import Remote
 from .settings import Settings
+from .trying import Trying
 
 # For each stage: one on its way there, one being computed, and one on its way back.
 _REQUESTS_A_STAGE = 3
@@ -53,6 +54,7 @@ class Front:
             self._generator = Generator(folder, context, streams, remotes=by_index, lanes=lanes)
         most_bytes = settings.max_request_mb * 10**6
         self.desk = Desk(_REQUESTS_A_STAGE * len(remotes), settings.queue, most_bytes)
+        self._trying = Trying(folder, manifest, self.run, most_bytes)
         talking = self._generator.streams if self._generator else 1
         self._chat_desk = Desk(talking, settings.queue, min(most_bytes, _MOST_CHAT_BYTES))
 
@@ -98,6 +100,7 @@ class Front:
         return [
             *inference_routes(self, self.desk, self.meter),
             *chat_routes(self, self._generating, self._chat_desk, self.meter),
+            self._trying.route(self.desk, self.meter),
         ]
 
     def close(self) -> None:
