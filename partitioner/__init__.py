@@ -17,6 +17,7 @@ from partitioner.operations import open_bundle as _open_bundle
 from partitioner.operations import predict as _predict
 from partitioner.operations import run as _run
 from partitioner.operations import serve as _serve
+from partitioner.operations import ship as _ship
 from partitioner.operations.autosplit import Proposal
 from partitioner.operations.base import as_function
 from partitioner.operations.open_bundle import OpenBundle
@@ -33,6 +34,7 @@ predict = as_function("predict", _predict.Spec, _predict.run)
 generate = as_function("generate", _generate.Spec, _generate.run)
 open_bundle = as_function("open_bundle", _open_bundle.Spec, _open_bundle.run)
 serve = as_function("serve", _serve.Spec, _serve.run)
+ship = as_function("ship", _ship.Spec, _ship.run)
 split = as_function("split", operations.split.Spec, operations.split.run)
 benchmark = as_function("benchmark", operations.benchmark.Spec, operations.benchmark.run)
 train = as_function("train", operations.train.Spec, operations.train.run)
@@ -64,6 +66,7 @@ __all__ = [
     "profile",
     "run",
     "serve",
+    "ship",
     "slice_layer",
     "split",
     "train",

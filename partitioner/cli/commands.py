@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import partitioner
-from partitioner.cli import plans, serving, talking
+from partitioner.cli import plans, serving, shipping, talking
 from partitioner.cli.console import make_command
 from partitioner.cli.data import apply_reading, reading_options
 from partitioner.cli.options import options_of, take
@@ -109,3 +109,4 @@ _RUN_OPTIONS = [
 cli.add_command(make_command("run", predict.Spec, _RUN_OPTIONS, _run_bundle))
 cli.add_command(talking.COMMAND)
 cli.add_command(serving.COMMAND)
+cli.add_command(shipping.COMMAND)

@@ -9,6 +9,7 @@ from partitioner.cli.hints import after_split
 from partitioner.cli.plan_text import STAGE_HEADER, generation_lines, stage_rows
 from partitioner.cli.plans import PlanReport
 from partitioner.cli.proof_text import ends_header, ends_of, quality_lines
+from partitioner.cli.ship_text import shipping_lines
 from partitioner.cli.state_text import state_lines, without_state
 from partitioner.cli.tables import megabytes, milliseconds, table
 from partitioner.execution.bundle.accuracy import Accuracy
@@ -231,6 +232,7 @@ _LINES: dict[str, Callable[[Any], Iterator[str]]] = {
     "train": _training,
     "federate": _federation,
     "slice": _slicing,
+    "ship": shipping_lines,
 }
 
 
