@@ -25,6 +25,7 @@ from webapp.api.paging import Paging
 from webapp.api.schema import reference, typed
 from webapp.jobs import chat, lifecycle, submitting
 from webapp.jobs.commands import command_line, curl_call
+from webapp.jobs.downloads import Downloads, MachineDownloads
 from webapp.jobs.idempotency import submit_once
 from webapp.jobs.models import TRIED_NAME, Artifact, Job, Worker
 from webapp.jobs.serializers import (
@@ -67,6 +68,10 @@ _KEY = OpenApiParameter(
     location=OpenApiParameter.HEADER,
     description="A request sent again with the same key gets the first job, and starts no other.",
 )
+_NETWORK = [
+    OpenApiParameter("address", many=True, description="Of each machine after the first."),
+    OpenApiParameter("port", int, description="A stage listens on this port plus its number."),
+]
 _CHAT = {"application/json": typed(chat.ChatRequest)}
 _EVENTS = Paging().get_paginated_response_schema({"type": "array", "items": reference("JobEvent")})
 
@@ -180,6 +185,22 @@ class JobViewSet(DeletableViewSet):
     )
     def artifact(self, request: Request, pk: str, name: str) -> HttpResponseBase:
         return send_artifact(get_object_or_404(self.get_object().artifacts, name=name))
+
+    @extend_schema(parameters=_NETWORK, responses={200: typed(MachineDownloads)})
+    @action(detail=True)
+    def downloads(self, request: Request, pk: str) -> Response:
+        """A partition's download for each machine, and what to type there. Set TOKEN first."""
+        return Response(Downloads(self.get_object()).listed(request.query_params))
+
+    @extend_schema(
+        operation_id="jobs_download", responses={(200, "application/zip"): OpenApiTypes.BINARY}
+    )
+    @action(
+        detail=True, url_path=r"downloads/(?P<number>\d{1,6})", content_negotiation_class=_AnyAccept
+    )
+    def download(self, request: Request, pk: str, number: str) -> HttpResponseBase:
+        """Only one machine's stages, with the script and the list of its packages."""
+        return Downloads(self.get_object()).send(int(number))
 
 
 def send_artifact(artifact: Artifact) -> HttpResponseBase:
