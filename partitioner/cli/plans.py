@@ -1,6 +1,6 @@
 """The PLAN options, and `stagecut plan`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Required, cast
 
@@ -12,9 +12,22 @@ from partitioner.operations import autosplit, offload
 from partitioner.plan.cuts import groups_from_cuts
 from partitioner.plan.decoding.fit import MemoryFit
 from partitioner.plan.plan import Plan, PlanDict, Stage
+from partitioner.plan.sending import CODINGS, Coding
 from partitioner.plan.summary import Estimate, Obstacle, summarise_plan
 from partitioner.progress import Progress
 from partitioner.spec import Flag, Options, Spec, Writes, option
+
+
+def _read_transfers(texts: Sequence[str]) -> dict[int, Coding]:
+    found: dict[int, Coding] = {}
+    for text in texts:
+        number, _, name = map(str.strip, text.partition("="))
+        coding = next((each for each in CODINGS if each == name), None)
+        if coding is None or not number.isdecimal():
+            raise ValueError(f"'{text}' is not like 1=int8 or 2=float16. Splits count from 1.")
+        if found.setdefault(int(number), coding) != coding:
+            raise ValueError(f"Split {number} is given as float16 and as int8. Choose one.")
+    return found
 
 
 class PlanChoice(Spec):
@@ -26,8 +39,13 @@ class PlanChoice(Spec):
         option("Targets", "For all stages, or for each: litert, or litert,memory=64MB,link=wifi."),
         Flag("--target", "NAME[,SETTING=X]"),
     ] = ()
+    transfer: Annotated[
+        Mapping[int, str] | None,
+        option("Send the tensors of a split in fewer bits"),
+        Flag(metavar="SPLIT=float16|int8", read=_read_transfers),
+    ] = None
     half_transfer: Annotated[
-        Sequence[int], option("Cross split N in float16"), Flag(metavar="N")
+        Sequence[int], option("The same as --transfer N=float16"), Flag(metavar="N")
     ] = ()
 
     @property
@@ -52,7 +70,15 @@ class PlanChoice(Spec):
             plan = self._checked(Plan(tuple(stages)), model, progress)
         else:
             plan = Plan.from_markers(model, self.targets)
-        return plan.with_half_transfer(self.half_transfer)
+        return self.with_transfers(plan)
+
+    def with_transfers(self, plan: Plan) -> Plan:
+        codings = cast(Mapping[int, Coding], self.transfer or {})
+        if both := [number for number in self.half_transfer if codings.get(number) == "int8"]:
+            raise StagecutError(
+                "invalid_plan", f"Split {both[0]} is given as float16 and as int8. Choose one."
+            )
+        return plan.with_half_transfer(self.half_transfer).with_transfers(codings)
 
     def _checked(self, given: Plan, model: Model, progress: Progress) -> Plan:
         plan = given.with_targets(model, self.targets).checked(model)
@@ -104,7 +130,7 @@ def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
     if "accelerator" in offloading:
         fallback = next(iter(targets), None)
         proposal = partitioner.offload(model, fallback=fallback, progress=progress, **offloading)
-        # The estimate below follows --for, --batch-size and --half-transfer.
+        # The estimate below follows --for, --batch-size and --transfer.
         plan, report = proposal.plan, {**proposal.report}
         del report["estimate"]
     elif stages is not None:
@@ -112,7 +138,7 @@ def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
         plan, report = best.plan, {**best.report}
     else:
         plan, report = choice.make(model, progress), {}
-    plan = plan.with_half_transfer(choice.half_transfer)
+    plan = choice.with_transfers(plan)
     plan.save(choice.out)
     estimate = summarise_plan(model.graph, plan, spec.batch_size, spec.training, usage=usage)
     return cast(PlanReport, {"estimate": estimate, **report, **plan.to_dict()})

@@ -10,6 +10,7 @@ from partitioner.errors import StagecutError, require_version
 from partitioner.graph.columns import Columns
 from partitioner.graph.decoder import Decoder, find_decoder
 from partitioner.graph.holders import state_groups
+from partitioner.graph.masks import value_tensors
 from partitioner.graph.processing import Processing
 from partitioner.graph.receptive import ReceptiveFields
 from partitioner.graph.steps import Steps
@@ -238,6 +239,14 @@ class Graph:
     @cached_property
     def state_tensors(self) -> set[str]:
         return {key for state in self.state for key in (state.input, state.output)}
+
+    @cached_property
+    def output_tensors(self) -> set[str]:
+        return {port.tensor for port in self.outputs}
+
+    @cached_property
+    def value_tensors(self) -> frozenset[str]:
+        return value_tensors(self)
 
     @cached_property
     def state_groups(self) -> list[list[str]]:

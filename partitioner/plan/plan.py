@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NotRequired, Protocol
@@ -19,6 +19,7 @@ from partitioner.plan.decoding.search import Search
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.machine import THIS_MACHINE, Machine, MachineDict
 from partitioner.plan.planner import Placed, Planner, Request
+from partitioner.plan.sending import CODINGS, Coding
 from partitioner.plan.state import keep_state_whole
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import (
@@ -39,6 +40,8 @@ class StageDict(TypedDict):
     nodes: list[str]
     target: str | None
     custom: NotRequired[MachineDict]
+    transfer: NotRequired[Coding]
+    # The first release's name for a `transfer` in float16.
     half_transfer: NotRequired[bool]
 
 
@@ -56,14 +59,26 @@ class HasGraph(Protocol):
 class Stage:
     """Without a target, a stage runs on the runtime of the model's own format.
 
-    `custom` describes the machine that it is meant for. With `half_transfer`, the float32 tensors
-    that it hands to later stages travel as float16.
+    `custom` describes the machine that it is meant for. The float32 tensors that it hands to
+    later stages travel as its `transfer` says, which `sending` sets.
     """
 
     nodes: tuple[str, ...]
     target: str | None = None
     custom: CustomTarget | None = None
     half_transfer: bool = False
+    int8_transfer: bool = False
+
+    @property
+    def transfer(self) -> Coding | None:
+        return "int8" if self.int8_transfer else "float16" if self.half_transfer else None
+
+    def sending(self, coding: Coding | None) -> "Stage":
+        if coding is not None and coding not in CODINGS:
+            raise StagecutError(
+                "invalid_plan", f"A split cannot travel as {coding!r}. Choose float16 or int8."
+            )
+        return replace(self, half_transfer=coding == "float16", int8_transfer=coding == "int8")
 
     @property
     def machine(self) -> Machine:
@@ -76,7 +91,9 @@ class Stage:
         stage = StageDict(nodes=list(self.nodes), target=self.target)
         if self.custom:
             stage["custom"] = self.custom.to_dict()
-        if self.half_transfer:
+        if self.transfer:
+            stage["transfer"] = self.transfer
+        if self.transfer == "float16":
             stage["half_transfer"] = True
         return stage
 
@@ -153,15 +170,17 @@ class Plan:
 
     def with_half_transfer(self, numbers: Collection[int]) -> "Plan":
         """The same plan, with float16 transfer after the stages of these numbers, from 1."""
-        if not set(numbers) <= set(range(1, len(self.stages))):
+        return self.with_transfers(dict.fromkeys(numbers, "float16"))
+
+    def with_transfers(self, codings: Mapping[int, Coding | None]) -> "Plan":
+        """The same plan, with these splits, from 1, in "float16", in "int8", or exact for None."""
+        if not set(codings) <= set(range(1, len(self.stages))):
             raise StagecutError(
                 "invalid_plan",
                 f"The plan has {plural(len(self.stages) - 1, 'split')}, numbered from 1.",
             )
         numbered = enumerate(self.stages, 1)
-        return Plan(
-            tuple(replace(s, half_transfer=s.half_transfer or n in numbers) for n, s in numbered)
-        )
+        return Plan(tuple(s.sending(codings.get(n, s.transfer)) for n, s in numbered))
 
     def checked(self, model: Graph | HasGraph) -> "Plan":
         """This plan with its nodes in order and every target named, if it fits the model.
@@ -249,7 +268,10 @@ def _read_stage(number: int, data: Any) -> Stage:
     if not isinstance(target, str | None):
         raise _malformed(f"the target of stage {number} is not a name")
     custom = CustomTarget.from_dict(target or "", data["custom"]) if data.get("custom") else None
-    return Stage(tuple(nodes), target, custom, data.get("half_transfer") is True)
+    coding = data.get("transfer", "float16" if data.get("half_transfer") is True else None)
+    # A program that knows only `half_transfer` turns that off, and passes the rest on.
+    is_off = coding == "float16" and data.get("half_transfer") is False
+    return Stage(tuple(nodes), target, custom).sending(None if is_off else coding)
 
 
 def _malformed(reason: str) -> StagecutError:

@@ -17,7 +17,7 @@ def around_state(plan: Plan, graph: Graph) -> Plan:
         for index, stage in enumerate(plan.stages)
     )
     *earlier, last = (stage for stage in stages if stage.nodes)
-    return Plan((*earlier, replace(last, half_transfer=False))).checked(graph)
+    return Plan((*earlier, last.sending(None))).checked(graph)
 
 
 def carry_over(plan: Plan, graph: Graph) -> Plan:

@@ -1,14 +1,14 @@
 """What enters and leaves each stage. It is derived from a plan, never typed in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from partitioner.graph.graph import Graph
-from partitioner.graph.holders import TAKES_SIZE
 from partitioner.plan.machine import THIS_MACHINE, Machine
 from partitioner.plan.plan import Plan
+from partitioner.plan.sending import Coding, why_exact
 from partitioner.plan.target import CustomTarget
 
 
@@ -20,8 +20,13 @@ class WiredStage:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     machine: Machine = THIS_MACHINE
-    # The outputs that travel as float16.
-    halved: tuple[str, ...] = ()
+    # What the plan asks for, and the outputs that do travel so.
+    transfer: Coding | None = None
+    codings: dict[str, Coding] = field(default_factory=dict, hash=False)
+
+    @property
+    def halved(self) -> tuple[str, ...]:
+        return tuple(key for key, coding in self.codings.items() if coding == "float16")
 
     @property
     def target(self) -> CustomTarget:
@@ -50,7 +55,7 @@ def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
     ends += [graph.producers[key].id for key in results]
     sources, sinks = stages[columns.edges.T]
     rows = np.union1d(columns.rows(ends), columns.edges[sources != sinks])
-    wired, exact = [], _kept_exact(graph) if any(s.half_transfer for s in plan.stages) else set()
+    wired = []
     for index, stage in enumerate(plan.stages):
         nodes = [graph.operations[row] for row in rows[stages[rows] == index]]
         inputs = (
@@ -66,7 +71,7 @@ def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
             if tensor.id in results
             or any(stage_of[reader.id] != index for reader in graph.consumers[tensor.id])
         )
-        halved = [t for t in leaving if t not in exact and graph.tensors[t].dtype == "float32"]
+        coding = stage.transfer
         wired.append(
             WiredStage(
                 index,
@@ -75,22 +80,11 @@ def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
                 tuple(dict.fromkeys(inputs)),
                 leaving,
                 stage.machine,
-                tuple(halved) if stage.half_transfer else (),
+                coding,
+                {key: coding for key in leaving if coding and not why_exact(graph, key, coding)},
             )
         )
     return wired
-
-
-def _kept_exact(graph: Graph) -> set[str]:
-    """Outputs, and whatever a decoder makes without its tokens: a mask is past float16's range."""
-    results = {port.tensor for port in graph.outputs}
-    if not graph.decoder:
-        return results
-    computed = {graph.decoder.tokens}
-    for node in graph.operations:
-        if node.op not in TAKES_SIZE and not computed.isdisjoint(node.reads):
-            computed.update(tensor.id for tensor in node.outputs)
-    return results | (graph.tensors.keys() - computed)
 
 
 def links(stages: Sequence[WiredStage], results: Sequence[str]) -> list[Link]:

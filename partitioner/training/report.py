@@ -110,8 +110,8 @@ def notices(job: TrainingJob, cores: int) -> list[str]:
 
 
 def unused_settings(job: TrainingJob) -> list[str]:
-    if any(stage.halved or stage.machine.is_emulated for stage in job.stages):
-        return ["Training neither emulates links and slower devices, nor halves transfers."]
+    if any(stage.codings or stage.machine.is_emulated for stage in job.stages):
+        return ["Training neither emulates links and slower devices, nor shrinks transfers."]
     return []
 
 

@@ -69,7 +69,7 @@ def _plan_options(model: Model, plan: Plan) -> Options:
     return {
         "cuts": cuts,
         "targets": chosen[:1] if len(set(chosen)) == 1 else chosen,
-        "half_transfer": [n for n, stage in enumerate(plan.stages, 1) if stage.half_transfer],
+        "transfer": {n: s.transfer for n, s in enumerate(plan.stages[:-1], 1) if s.transfer},
     }
 
 

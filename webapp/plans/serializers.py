@@ -9,6 +9,7 @@ from partitioner.graph.caching import check_conversations
 from partitioner.graph.graph import Graph
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import Plan, per_stage
+from partitioner.plan.sending import Coding
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import blockers_first
 from webapp.api.owned import OwnedField, StrictSerializer, Values
@@ -22,6 +23,7 @@ _WAYS = ("cuts", "stages", "stage_count")
 
 class Stage(Placement):
     nodes: list[str]
+    transfer: NotRequired[Coding]
     half_transfer: NotRequired[bool]
 
 

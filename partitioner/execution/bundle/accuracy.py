@@ -82,5 +82,5 @@ def lossy_choices(stages: Sequence[WiredStage]) -> Iterator[str]:
     for stage in stages:
         if (precision := runtimes.get(stage.runtime).precision) != "float32":
             yield f"{precision} in stage {stage.index + 1}"
-        if stage.halved:
-            yield f"float16 transfer after stage {stage.index + 1}"
+        if stage.codings:
+            yield f"{stage.transfer} transfer after stage {stage.index + 1}"

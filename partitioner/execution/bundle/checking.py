@@ -20,6 +20,7 @@ from partitioner.execution.bundle.decoding.proof import GenerationProof
 from partitioner.execution.bundle.decoding.replay import Replay
 from partitioner.execution.bundle.decoding.script import Recording, Script
 from partitioner.execution.bundle.manifest import SAMPLE_NAME
+from partitioner.execution.bundle.transfers import Sizes, measure
 from partitioner.execution.bundle.trials import Trial
 from partitioner.execution.bundle.turns import PipelineInTurns
 from partitioner.execution.bundle.verification import ComparedTensor
@@ -27,6 +28,7 @@ from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds, save_arrays, storable
 from partitioner.runtime.engines import engine_class
 from partitioner.runtime.pipeline import Pipeline
+from partitioner.runtime.transfer import received
 
 
 class Checked(TypedDict):
@@ -36,6 +38,7 @@ class Checked(TypedDict):
     accuracy: Accuracy | None
     generation: GenerationProof | None
     example_failure: str | None
+    sizes: dict[str, Sizes]
 
 
 def check_bundle(
@@ -70,13 +73,20 @@ def check_bundle(
     answer = next(key for key in outputs if key not in state)
     replay = Replay(shipped.manifest, *conversations) if conversations else None
     varied, accuracy, calls = set(), None, len(trials) * len(tolerances)
+    sizes: dict[str, Sizes] = {}
     following = {number for number, trial in enumerate(trials) if trial.carries}
     batches = [{**trial.feeds, **{key: trial.expected(key) for key in drawn}} for trial in trials]
     share = (1 if replay else 0.5) / max(1, calls)
     for done, (stage, number, values) in enumerate(compared.stage_by_stage(batches, following)):
         progress.update(done * share, f"Comparing stage {stage + 1} with the unsplit model")
+        if number == 0 and not twins:
+            sizes |= measure(shipped.manifest, stage, values, trials[0].feeds)
         for key in (key for key in stage_of if stage_of[key] == stage):
-            expected, actual = trials[number].expected(key), storable(values[key])
+            expected, dtype = (
+                trials[number].expected(key),
+                compared.manifest["tensors"][key]["dtype"],
+            )
+            actual = storable(received(values[key], dtype))
             result = compare(expected, actual, tolerances[stage], is_real)
             if number in following and "problem" in result:
                 result["problem"] += " at a later call, with the state carried"
@@ -94,7 +104,8 @@ def check_bundle(
                     results[key].append(result)
     if twins:
         compared.unload()
-        next(shipped.answers([trials[-1].feeds], outputs[0]))
+        for stage, _, values in shipped.stage_by_stage([trials[-1].feeds]):
+            sizes |= measure(shipped.manifest, stage, values, trials[-1].feeds)
     if exam:
         port = shipped.manifest["outputs"][outputs.index(answer)]
         with progress.span(0.5, 1):
@@ -116,6 +127,7 @@ def check_bundle(
         "accuracy": accuracy,
         "generation": replay.proof() if replay else None,
         "example_failure": _save_example(shipped, examples, folder / SAMPLE_NAME),
+        "sizes": sizes,
     }
 
 

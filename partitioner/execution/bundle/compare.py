@@ -19,6 +19,10 @@ _COARSER_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 # 4 bits put 8% of error into each product, which a whole network adds up to about 0.2. Zeros are
 # off by 1, and unrelated values by 1.4.
 INT8_TOLERANCE, INT4_TOLERANCE = 0.25, 0.5
+# A transfer rounds once, by at most 1/254 of a block's largest value. Over 256 values, the most
+# that share a scale, that is up to 0.037 of their root mean square. The rest is for later stages.
+INT8_TRANSFER_TOLERANCE = 0.1
+_SENDING_TOLERANCES = {"float16": _COARSER_TOLERANCES["float16"], "int8": INT8_TRANSFER_TOLERANCE}
 _QUANTISED_TOLERANCES = {"int8": INT8_TOLERANCE, "int4": INT4_TOLERANCE}
 # Values around a large mean, as logits may be, are within those limits of any constant near it.
 _LEAST_CORRELATION = 0.5
@@ -61,14 +65,15 @@ def stage_tolerances(graph: Graph, stages: Iterable[WiredStage]) -> list[float]:
     for stage in stages:
         precision = runtimes.get(stage.runtime).precision
         computing = (_COARSER_TOLERANCES | _QUANTISED_TOLERANCES).get(precision, 0)
-        sending = _COARSER_TOLERANCES["float16"] if stage.halved else 0
+        sending = max((_SENDING_TOLERANCES[each] for each in stage.codings.values()), default=0)
         tolerance = max(tolerance, computing, sending)
         tolerances.append(tolerance)
     return tolerances
 
 
 def measure_for(tolerance: float) -> str:
-    return ROOT_MEAN_SQUARE if tolerance in _QUANTISED_TOLERANCES.values() else LARGEST
+    is_quantised = tolerance in (INT8_TRANSFER_TOLERANCE, *_QUANTISED_TOLERANCES.values())
+    return ROOT_MEAN_SQUARE if is_quantised else LARGEST
 
 
 def compare(expected: Any, actual: Any, tolerance: float, is_real: bool = False) -> Comparison:

@@ -10,6 +10,7 @@ import numpy as np
 
 from partitioner.errors import StagecutError
 from partitioner.execution.bundle.accuracy import Exam
+from partitioner.execution.bundle.coding import add_codings
 from partitioner.execution.bundle.decoding.recording import Recorder
 from partitioner.execution.bundle.decoding.script import Recording, Script
 from partitioner.execution.bundle.inference import failing_as
@@ -65,6 +66,9 @@ def export_stages(
     model = open_model(source)
     sampled = [stage for stage in stages if _takes_samples(model.graph, stage)]
     needed = dict.fromkeys(tensor for stage in sampled for tensor in stage.inputs)
+    is_untried = not (trials or script)
+    # Without trials, the one batch shows which tensors bear their coding.
+    needed |= dict.fromkeys(key for stage in stages for key in stage.codings if is_untried)
     unknown = [tensor for tensor in needed if tensor not in calibration]
     with _running_unsplit():
         seen = {**calibration, **(model.evaluate(calibration, unknown) if unknown else {})}
@@ -78,6 +82,11 @@ def export_stages(
     cut = Cut(entries=[], notes=[], reference=reference, frugal=[], recording=recording)
     if isinstance(model, _Releasing):
         model.release()
+
+    def samples(key: str) -> Iterator[Any]:
+        yield from [seen[key]] if key in seen else ()
+        yield from (t.expected(key) for t in trials if key in t.tensors and t.path.exists())
+
     for done, (stage, folder) in enumerate(stages.items()):
         message = f"Writing stage {stage.index + 1} for {runtimes.get(stage.runtime).label}"
         progress.update(0.4 + 0.6 * done / len(stages), message)
@@ -85,7 +94,8 @@ def export_stages(
         stem = folder / f"stage_{stage.index + 1}"
         exported, runs_frugally = _export(model, stage, stem, ranges)
         cut["notes"].append([f"Stage {stage.index + 1}: {note}" for note in exported.notes])
-        cut["entries"].append(_describe(stage, exported))
+        cut["entries"].append(entry := _describe(stage, exported))
+        add_codings(entry, model.graph, stage, samples)
         if runs_frugally:
             cut["frugal"].append(exported.path.name)
     return cut
@@ -150,7 +160,7 @@ def _describe(stage: WiredStage, exported: Exported) -> StageEntry:
         "options": exported.options,
         "inputs": list(stage.inputs),
         "outputs": list(stage.outputs),
-        "halved": list(stage.halved),
+        "halved": [],
         "custom": None if stage.machine == THIS_MACHINE else machine,
         "nodes": list(stage.nodes),
     }

@@ -9,10 +9,12 @@ from typing_extensions import TypedDict
 
 from partitioner.errors import StagecutError, require_version
 from partitioner.execution.bundle.state import Generation, StateEntry
+from partitioner.execution.bundle.transfers import SplitTransfer
 from partitioner.execution.bundle.verification import Verification
 from partitioner.graph.fitting import FedPort
 from partitioner.graph.stored import TensorDict
 from partitioner.plan.machine import Machine, MachineDict
+from partitioner.plan.sending import Blocking
 from partitioner.plan.wiring import WiredStage
 from partitioner.targets.exported import CompilerReport, EngineOptions
 
@@ -35,7 +37,10 @@ class BundledTokenizer(TypedDict):
 
 
 class StageEntry(TypedDict):
-    """`companions` are further files, as digests by name."""
+    """`companions` are further files, as digests by name.
+
+    Outputs travel as float16 if `halved`, or as `int8`. `exact` says why others of float32 do not.
+    """
 
     target: str
     file: str
@@ -48,6 +53,8 @@ class StageEntry(TypedDict):
     inputs: list[str]
     outputs: list[str]
     halved: list[str]
+    int8: NotRequired[dict[str, Blocking]]
+    exact: NotRequired[dict[str, str]]
     custom: MachineDict | None
     nodes: list[str]
 
@@ -72,6 +79,7 @@ class Manifest(Wiring):
     verification: Verification
     files: NotRequired[dict[str, str]]
     tokenizer: NotRequired[BundledTokenizer]
+    transfers: NotRequired[list[SplitTransfer]]
 
 
 def sha256_of(path: Path) -> str:

@@ -10,7 +10,6 @@ from partitioner.errors import StagecutError
 from partitioner.execution.bundle.accuracy import Accuracy
 from partitioner.execution.bundle.compare import (
     LARGEST,
-    OTHER_GAPS,
     ROOT_MEAN_SQUARE,
     Comparison,
     measure_for,
@@ -180,8 +179,9 @@ def _why_failed(graph: Graph, stages: list[WiredStage], verification: Verificati
         )
     stage = stages[failed["stage"]]
     remedy = _remedy(graph, stages, stage)
-    if failed["id"] in stage.halved and failed["problem"].startswith(OTHER_GAPS):
-        remedy = "float16 ends at 65,504, and a mask may hold more. Send this split in float32."
+    if coded := _coded_before(stages, failed):
+        is_lossy = any(runtimes.get(s.runtime).precision != "float32" for s in stages)
+        remedy = _transfer_remedy(coded) + (f" {remedy}" if is_lossy else "")
     is_inside = all(t["passed"] for t in verification["tensors"] if t["role"] != "boundary")
     if is_inside and failed["measure"] == ROOT_MEAN_SQUARE:
         remedy += " The outputs are within the limit, so a split at another place may pass."
@@ -189,6 +189,22 @@ def _why_failed(graph: Graph, stages: list[WiredStage], verification: Verificati
         f"The split does not match the unsplit model: '{failed['id']}', from stage "
         f"{stage.index + 1} on {runtimes.get(stage.runtime).label}, {failed['problem']} (the limit "
         f"is {failed['tolerance']:g}). {remedy}"
+    )
+
+
+def _coded_before(stages: list[WiredStage], failed: ComparedTensor) -> list[WiredStage]:
+    own = stages[failed["stage"]]
+    earlier = [stage for stage in stages[: own.index] if stage.codings]
+    return [*earlier, own] if failed["id"] in own.codings else earlier
+
+
+def _transfer_remedy(coded: list[WiredStage]) -> str:
+    """The coarsest is most likely to blame, and of several, the last."""
+    stage = max(coded, key=lambda each: (each.transfer == "int8", each.index))
+    finer = "as float16 or exactly" if stage.transfer == "int8" else "exactly"
+    return (
+        f"Split {stage.index + 1} sends {name_some(list(stage.codings), 3)} as {stage.transfer}. "
+        f"Send that split {finer}, or move it."
     )
 
 

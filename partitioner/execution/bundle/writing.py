@@ -2,14 +2,16 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import cast
 
 from partitioner import limits
-from partitioner.execution.bundle import noise
+from partitioner.execution.bundle import noise, transfers
 from partitioner.execution.bundle.accuracy import Exam, lossy_choices
 from partitioner.execution.bundle.checking import Checked, check_bundle
+from partitioner.execution.bundle.coding import as_written
 from partitioner.execution.bundle.compare import stage_tolerances
 from partitioner.execution.bundle.decoding.planning import script_for, why_no_conversations
 from partitioner.execution.bundle.decoding.proof import TEXTS
@@ -60,10 +62,10 @@ def write_unverified(work: Workload, plan: Plan) -> tuple[Path, Wiring]:
     graph, folder = work.model.graph, work.new_folder()
     stages = wire(graph, plan)
     require_supported(graph, stages)
-    _require_space(graph, stages, folder)
+    require_space(graph, stages, folder)
     task = Task(export_stages, work.model.source, dict.fromkeys(stages, folder), [], work.feeds)
     cut = call(work.progress, "Cutting", task.using(*graph.traits.frameworks))
-    return folder, _wiring(graph, stages, cut["entries"])
+    return folder, wiring_of(graph, stages, cut["entries"])
 
 
 def write_bundle(
@@ -86,7 +88,7 @@ def write_bundle(
     """
     graph, source = model.graph, model.source
     stages = wire(graph, plan)
-    _require_space(graph, stages, folder)
+    require_space(graph, stages, folder)
     give_back_freed()  # by the search for the plan
     compared = noise.without_noise(graph, stages)
     twins = [stage for stage in compared if stage not in stages]
@@ -103,7 +105,7 @@ def write_bundle(
             for number, feeds in enumerate(verify_on)
         ]
         stream = stream_of(graph, trials) if graph.state and not graph.decoder else []
-        wiring, script = _wiring(graph, stages, []), None
+        wiring, script = wiring_of(graph, stages, []), None
         if graph.decoder and not obstacle:
             script = script_for(model, stages, wiring, scratch, progress)
         places = {**dict.fromkeys(stages, folder), **dict.fromkeys(twins, scratch)}
@@ -121,9 +123,11 @@ def write_bundle(
             )
             cut = call(progress, "Cutting", cutting.using(*graph.traits.frameworks))
         entries, recording = cut["entries"], cut["recording"]
-        wiring, conversations = _wiring(graph, stages, entries[: len(stages)]), None
+        wiring, conversations = wiring_of(graph, stages, entries[: len(stages)]), None
         wiring.pop("generation", None)
+        written = as_written(stages, entries)
         if script and recording and (generation := recording["generation"]):
+            script = replace(script, lossy=tuple(lossy_choices(written)))
             wiring["generation"], conversations = generation, (script, recording)
             trials = [script.plain_trial(recording), *(() if are_stand_ins else trials)]
         write_manifest(folder, wiring)
@@ -132,8 +136,8 @@ def write_bundle(
                 stage: {**entry, "file": str(places[stage] / entry["file"])}
                 for stage, entry in zip(places, entries, strict=True)
             }
-            write_manifest(scratch, _wiring(graph, compared, [located[s] for s in compared]))
-        tolerances = stage_tolerances(graph, stages)
+            write_manifest(scratch, wiring_of(graph, compared, [located[s] for s in compared]))
+        tolerances = stage_tolerances(graph, written)
         accepted, calls = ([t for t in each if t.path.exists()] for each in (trials, stream))
         with progress.span(0.7, 1):
             checking = Task(
@@ -151,13 +155,17 @@ def write_bundle(
                 conversations=conversations,
             ).using(*engines_of(wiring))
             checked = call(progress, "Verifying", checking)
-    verification = _verdict(graph, stages, checked, cut["reference"], kind, are_stand_ins)
+    verification = _verdict(graph, written, checked, cut["reference"], kind, are_stand_ins)
     if len(accepted) < len(trials):
         verification["notes"].append(_FIXED_BATCH)
     if stream:
         add_stream(verification, len(calls))
-    require_passed(graph, stages, verification)
-    notes = list(chain(*cut["notes"][: len(stages)]))
+    require_passed(graph, written, verification)
+    sizes = {key: transfers.Sizes(*own) for key, own in checked["sizes"].items()}
+    splits = transfers.describe_transfers(graph, written, entries, sizes)
+    if kind == "given":
+        transfers.remember(graph, written, sizes)
+    notes = [*chain(*cut["notes"][: len(stages)]), *transfers.exact_notes(splits)]
     if len(stages) > 1 and (note := indivisible_note(graph)):
         notes.append(note)
     notes += [cannot_generate(obstacle)] if obstacle else recording["notes"] if recording else []
@@ -168,7 +176,8 @@ def write_bundle(
         )
     for note in (*notes, *verification["notes"]):
         progress.notice(note)
-    return cast(Manifest, {**wiring, "notes": notes, "verification": verification, "files": {}})
+    found = {"notes": notes, "verification": verification, "transfers": splits}
+    return cast(Manifest, {**wiring, **found, "files": {}})
 
 
 def _verdict(
@@ -190,7 +199,7 @@ def _verdict(
     return verification
 
 
-def _require_space(graph: Graph, stages: Sequence[WiredStage], folder: Path) -> None:
+def require_space(graph: Graph, stages: Sequence[WiredStage], folder: Path) -> None:
     written, floats = 0, [0]
     for stage in stages:
         runtime, nodes = runtimes.get(stage.runtime), [graph.by_id[key] for key in stage.nodes]
@@ -200,7 +209,7 @@ def _require_space(graph: Graph, stages: Sequence[WiredStage], folder: Path) -> 
     limits.require_space(folder, written + max(floats), "Writing the stages")
 
 
-def _wiring(graph: Graph, stages: list[WiredStage], entries: list[StageEntry]) -> Wiring:
+def wiring_of(graph: Graph, stages: list[WiredStage], entries: list[StageEntry]) -> Wiring:
     crossing = dict.fromkeys(key for stage in stages for key in (*stage.inputs, *stage.outputs))
     wiring: Wiring = {
         "version": BUNDLE_VERSION,

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Feeds
+from ..transfer import joined
 
 # The optional input of the stage that has the head: the first position whose logits it computes.
 FIRST_LOGITS = "stagecut.first_logits"
@@ -138,5 +139,5 @@ def _join(steps: Sequence[Step], rules: Mapping[str, str]) -> Step:
     for key in steps[0].tensors:
         parts = [step.tensors[key] for step in steps]
         is_shared = rules[key] == "largest"
-        tensors[key] = np.asarray(np.max(parts, 0)) if is_shared else np.concatenate(parts)[order]
+        tensors[key] = np.asarray(np.max(parts, 0)) if is_shared else joined(parts, order)
     return Step([rows[place] for place in order], tensors, steps[-1].most_rows)

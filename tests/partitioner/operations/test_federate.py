@@ -55,7 +55,7 @@ def test_one_full_batch_step_of_unequal_clients_is_one_central_step(cuts, import
     # Two layers of 20 weights, then either the last layer or 7.5 samples' tensors and labels.
     assert history["bytes_up"] == [160 + (7.5 * (16 + 4) if cuts else 60)]
     assert history["bytes_down"] == [160 + (7.5 * 16 if cuts else 60)]
-    for warning in ("labels reach the last stage", "nor halves transfers"):
+    for warning in ("labels reach the last stage", "nor shrinks transfers"):
         assert any(warning in note for note in result["notes"]) == bool(cuts)
 
 

@@ -29,7 +29,7 @@ def test_int8_is_calibrated_on_data_and_shows_the_accuracy_lost(zoo, tmp_path):
     assert manifest["verification"]["max_relative_error"] > 1e-4
 
 
-def test_a_float16_transfer_is_verified_and_fails_where_it_overflows(tmp_path):
+def test_a_float16_transfer_is_verified_and_left_out_where_it_overflows(tmp_path):
     original = keras.Sequential([keras.Input((4,)), layers.Dense(4, name="cut"), layers.Dense(2)])
     model = partitioner.load(original)
     plan = Plan.from_cuts(model, ["cut"]).with_half_transfer([1])
@@ -37,10 +37,10 @@ def test_a_float16_transfer_is_verified_and_fails_where_it_overflows(tmp_path):
     assert 1e-5 < verification["tensors"][0]["relative_error"] < 1e-3
     assert_close(partitioner.run(tmp_path / "out", noise(2, 4)), original(noise(2, 4)), 1e-2)
     huge = np.full((1, 4), 1e9)
-    assert (
-        refusal(partitioner.split, model, plan, tmp_path / "out", inputs=huge).code
-        == "verification_failed"
-    )
+    assert_close(partitioner.run(tmp_path / "out", huge), original(huge), 1e-4)
+    manifest = partitioner.split(model, plan, tmp_path / "out", inputs=huge)
+    assert manifest["stages"][0]["halved"] == []
+    assert manifest["verification"]["relative_tolerance"] == 1e-4
 
 
 @pytest.mark.parametrize("name", ["tensorrt", "tf-gpu"])

@@ -24,6 +24,7 @@ from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds, storable
 from partitioner.runtime.generation.stage import Stage
 from partitioner.runtime.generation.steps import USUAL_CONTEXT, Row, Step, take_joined
+from partitioner.runtime.transfer import received
 
 _PLACES: dict[Kind, str] = {
     "prompt": "in a prompt",
@@ -84,7 +85,8 @@ class Replay:
                 steps[:] = [take_joined(deque(steps), self._generation)]
             outputs = [self._run(stage, index, step) for step in steps]
             for key, value in outputs[0].items() if len(steps) == 1 else ():
-                actual, choices = storable(value), []
+                dtype = self._manifest["tensors"][key]["dtype"]
+                actual, choices = storable(received(value, dtype)), []
                 if key == self._generation["logits"]:
                     expected = np.load(self._script.logits_file(number))
                     actual = actual if move["all_logits"] else actual[:, -1:]
@@ -120,7 +122,7 @@ class Replay:
             "same_tokens": self._choices["same"],
             "near_ties": self._choices["tie"] if is_exact else 0,
             "lossy": list(self._script.lossy),
-            "quality": self._quality() if self._scores["tops"] else None,
+            "quality": self._quality() if self._scores["tops"] and not is_exact else None,
         }
 
     def _quality(self) -> Quality:

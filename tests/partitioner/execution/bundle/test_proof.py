@@ -366,15 +366,16 @@ def test_a_mask_stays_float32_in_a_float16_transfer(decoders, tmp_path, in_proce
     assert first["halved"] == [CUTS[0]]
 
 
-@pytest.mark.filterwarnings("ignore:overflow")
 def test_a_tensor_that_float16_cannot_hold_is_named(tmp_path, in_process):
     def magnify(graph):
         after(graph, OUT, ("Mul", ["was", constant(graph, 1e6)], OUT, {}))
 
     model = odd_decoder(tmp_path, magnify)
     plan = Plan.from_cuts(model, [f"{OUT}.node"]).with_half_transfer([1])
-    with pytest.raises(StagecutError, match=f"'{OUT}'.*Send this split in float32"):
-        partitioner.split(model, plan, tmp_path / "out")
+    manifest = partitioner.split(model, plan, tmp_path / "out")
+    assert any(f"'{OUT}' travels exactly: it reaches" in note for note in manifest["notes"])
+    proof = manifest["verification"]["generation"]
+    assert (proof["lossy"], proof["quality"]) == ([], None)
 
 
 def test_text_does_not_calibrate(decoders, tmp_path):
