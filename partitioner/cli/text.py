@@ -6,7 +6,7 @@ from typing import Any
 
 from partitioner.cli.bench_text import benchmark_lines
 from partitioner.cli.hints import after_split
-from partitioner.cli.plan_text import STAGE_HEADER, generation_lines, stage_rows
+from partitioner.cli.plan_text import STAGE_HEADER, choice_lines, generation_lines, stage_rows
 from partitioner.cli.plans import PlanReport
 from partitioner.cli.proof_text import ends_header, ends_of, quality_lines
 from partitioner.cli.ship_text import shipping_lines
@@ -113,12 +113,13 @@ def _plan(report: PlanReport) -> Iterator[str]:
 def _remarks(report: PlanReport) -> Iterator[str]:
     for group in report.get("left_on_fallback", ()):
         yield f"Left behind, as {group['reason']}: {', '.join(group['nodes'])}"
+    yield from choice_lines(report)
     yield from report.get("advice", ())
 
 
 def _profile(result: profile.Result) -> Iterator[str]:
     columns = {
-        f"{target['target']} {name} ms": [f"{time:.4f}" for time in times]
+        f"{_profiled(target)} {name} ms": [f"{time:.4f}" for time in times]
         for target in result["targets"]
         for name, times in (("forward", target["forward_ms"]), ("backward", target["backward_ms"]))
         if times
@@ -127,7 +128,15 @@ def _profile(result: profile.Result) -> Iterator[str]:
     yield f"On {result['sample_kind']} samples, {result['basis']}"
     for target in result["targets"]:
         total = target["failure"] or f"{target['total_ms']:.3g} ms"
-        yield f"{target['target']}: {total}"
+        if timed := target["timed_segments"]:
+            total += f", from {timed} of its {target['segments']} segments"
+        yield f"{_profiled(target)}: {total}"
+    for machine, processor in {t["machine"]: t["processor"] for t in result["targets"]}.items():
+        yield f"Measured on {machine or 'this machine'}: {processor}"
+
+
+def _profiled(target: profile.RuntimeProfile) -> str:
+    return target["target"] + (f" on {target['machine']}" if target["machine"] else "")
 
 
 def _manifest(manifest: Manifest) -> Iterator[str]:

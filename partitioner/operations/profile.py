@@ -10,18 +10,19 @@ from typing_extensions import TypedDict
 from partitioner.data.sampling import batch_of
 from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
-from partitioner.execution.profiling.segments import profile_runtimes
+from partitioner.execution.profiling.segments import Profiler
 from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
 from partitioner.graph.stored import SampleKind
 from partitioner.operations.base import BatchSize, Purpose, Sampled, Target
-from partitioner.plan import profiles, runtimes
-from partitioner.plan.plan import Plan
+from partitioner.plan import joined, profiles, runtimes
+from partitioner.plan.plan import Plan, per_stage
 from partitioner.plan.profiles import Profile
 from partitioner.plan.summary import summarise_plan
+from partitioner.plan.target import CustomTarget
 from partitioner.progress import Progress
 from partitioner.spec import ONE_OR_MORE, Flag, Options, Role, listed, option
-from partitioner.targets.availability import require_available
+from partitioner.targets.availability import require_available, require_on_machine
 
 
 class Spec(Sampled):
@@ -34,7 +35,7 @@ class Spec(Sampled):
         ONE_OR_MORE,
         option(
             "Targets",
-            "The runtimes to measure. auto is every exact one.",
+            "The runtimes to measure. auto is every exact one. With machine=NAME it is there.",
             serialization_alias="targets",
         ),
         Flag("--target", "NAME"),
@@ -53,38 +54,67 @@ class Spec(Sampled):
         bool, option("Measure again", "Measure again, even if a profile is cached.")
     ] = False
 
-    def runtime_names(self, graph: Graph) -> list[str]:
-        """`auto` stands for all that it chooses among."""
-        exact = [runtime.name for runtime in runtimes.exact(graph.format, self.training)]
-        names = []
-        for target in listed(self.target_names):
-            runtime = runtimes.choose(getattr(target, "target", target), graph.format)
-            if self.training and not runtime.trains:
+    def targets(self, graph: Graph) -> list[CustomTarget]:
+        """One for each runtime and machine. `auto` stands for all that it chooses among."""
+        found: dict[tuple[str, str | None], CustomTarget] = {}
+        for given in listed(self.target_names):
+            (target,) = per_stage(graph, given, 1)
+            if self.training and not target.runtime.trains:
                 raise StagecutError(
-                    "unsupported_on_target", f"{runtime.label} cannot train. Choose 'tf'."
+                    "unsupported_on_target", f"{target.runtime.label} cannot train. Choose 'tf'."
                 )
-            names += exact if runtime.name == runtimes.AUTO else [runtime.name]
-        return list(dict.fromkeys(names))
+            for machine in listed(target.machine_name or self.machines) or [None]:
+                # A limit keeps room on a real machine. Here it only describes a device.
+                limit = target.memory_limit if machine else None
+                for name in self._runtime_names(graph, target.target, machine):
+                    chosen = CustomTarget(name, name, memory_limit=limit, machine_name=machine)
+                    found.setdefault((name, machine), chosen)
+        return list(found.values())
+
+    def _runtime_names(self, graph: Graph, name: str, machine: str | None) -> list[str]:
+        exact = [runtime.name for runtime in runtimes.exact(graph.format, self.training)]
+        names = exact if name == runtimes.AUTO else [name]
+        offered = joined.find(machine).runtimes if machine else names
+        return [name for name in names if name in offered] or names
 
     @classmethod
     def for_job(cls, graph: Graph, plan: Plan, options: Options) -> Self:
-        chosen = options.get("target_names") or [stage.target for stage in plan.stages]
+        chosen = options.get("target_names") or [s.custom or s.target for s in plan.stages]
         spec = cls(**{**options, "target_names": chosen})
-        return spec.model_copy(update={"target_names": spec.runtime_names(graph)})
+        targets = [t if t.machine_name else t.target for t in spec.targets(graph)]
+        return spec.model_copy(update={"target_names": targets, "machines": None})
 
     def check(self, graph: Graph, plan: Plan) -> None:
         super().check(graph, plan)
-        for name in self.runtime_names(graph):
-            require_available(name)
+        for target in self.targets(graph):
+            if not target.machine_name:
+                require_available(target.target)
+            elif self.cached(graph, target) is None:
+                require_on_machine(target.machine, target.target)
+
+    def timed_batch(self, graph: Graph) -> int:
+        """A language model's estimates are scaled from the step of one conversation."""
+        return graph.fixed_batch or (1 if graph.decoder else self.batch_size)
+
+    def cached(self, graph: Graph, target: CustomTarget) -> Profile | None:
+        purpose = self.timed_batch(graph), self.training, target.machine_name
+        return None if self.refresh else profiles.find(graph, target.target, *purpose)
 
 
 class RuntimeProfile(TypedDict):
-    """The times follow the result's `nodes`. A runtime with a `failure` has none."""
+    """The times follow the result's `nodes`. A runtime with a `failure` has none.
+
+    Without a `machine`, it was measured where it was asked for. Where the model was not timed
+    whole, `timed_segments` stood for all. Results of version 0.1.0 lack these, and `processor`.
+    """
 
     target: str
+    machine: NotRequired[str | None]
+    processor: NotRequired[str]
     failure: str | None
     total_ms: float
     segments: int
+    timed_segments: NotRequired[int | None]
     forward_ms: list[float]
     backward_ms: list[float] | None
 
@@ -105,26 +135,30 @@ Result = Profiles
 def run(spec: Spec) -> Result:
     """Profile each target, or take its cached profile. Later estimates use the results."""
     loaded, progress = spec.open()
-    graph, training, refresh = loaded.graph, spec.training, spec.refresh
+    graph, training, batch_size = loaded.graph, spec.training, spec.timed_batch(loaded.graph)
     graph.require_runnable()
-    # A language model's estimates are scaled from the step of one conversation.
-    batch_size = graph.fixed_batch or (1 if graph.decoder else spec.batch_size)
-    names = spec.runtime_names(graph)
-    found = {n: None if refresh else profiles.find(graph, n, batch_size, training) for n in names}
-    missing = [name for name in names if found[name] is None]
+    found = {target: spec.cached(graph, target) for target in spec.targets(graph)}
+    missing = [target for target, profile in found.items() if profile is None]
+    for target in missing:
+        require_on_machine(target.machine, target.target)
     feeds = batch_of(loaded, batch_size) if missing else {}
     with workload(loaded, feeds, batch_size, progress) as work:
-        measured = profile_runtimes(work, missing, training)
-    for name, profile in measured.items():
-        found[name] = profile
-        profiles.keep(graph, name, batch_size, training, profile)
+        profiler = Profiler(work, missing, training)
+        try:
+            profiler.run()
+        finally:
+            for target, profile in profiler.found.items():
+                found[target] = profile
+                profiles.keep(
+                    graph, target.target, batch_size, training, profile, target.machine_name
+                )
     return {
         "basis": "measured in segments, and shared out within each by FLOPs and bytes",
         "sample_kind": graph.sample_kind,
         "batch_size": batch_size,
         "training": training,
         "nodes": [node.id for node in graph.operations],
-        "targets": [_describe(name, profile) for name, profile in found.items() if profile],
+        "targets": [_describe(target, profile) for target, profile in found.items() if profile],
     }
 
 
@@ -132,9 +166,18 @@ def settle_auto(
     model: Model, plan: Plan, batch_size: int, training: bool, progress: Progress
 ) -> Plan:
     """The plan with each `auto` replaced by the target that measures fastest for its stage."""
-    if all(stage.target != runtimes.AUTO for stage in plan.stages):
+    unsettled = [s.custom or runtimes.AUTO for s in plan.stages if s.target == runtimes.AUTO]
+    if not unsettled:
         return plan
-    run(Spec(model=model, batch_size=batch_size, training=training, progress=progress))
+    run(
+        Spec(
+            model=model,
+            target_names=unsettled,
+            batch_size=batch_size,
+            training=training,
+            progress=progress,
+        )
+    )
     estimates = summarise_plan(model.graph, plan, batch_size, training)["stages"]
     chosen = [
         replace(stage.custom, target=estimate["target"]) if stage.custom else estimate["target"]
@@ -146,12 +189,17 @@ def settle_auto(
     return plan.with_targets(model, chosen)
 
 
-def _describe(name: str, found: Profile) -> RuntimeProfile:
+def _describe(target: CustomTarget, found: Profile) -> RuntimeProfile:
+    name = target.machine_name
+    processor = joined.find(name).processor if name else profiles.own_processor()
     return {
-        "target": name,
+        "target": target.target,
+        "machine": name,
+        "processor": profiles.processor_label(processor),
         "failure": found.failure,
         "total_ms": found.total * 1e3,
         "segments": found.segments,
+        "timed_segments": found.timed_segments,
         "forward_ms": [seconds * 1e3 for seconds in found.forward],
         "backward_ms": found.backward and [seconds * 1e3 for seconds in found.backward],
     }

@@ -28,6 +28,7 @@ class Profile:
     price for tensors that enter or leave a stage. `parallel_share` is the part of the work that
     more threads speed up. A runtime that cannot run the model has only a `failure`.
     A language model's prompt took `arithmetic_scale` times its rough estimate.
+    Where the model was not timed whole, `timed_segments` of its `segments` stood for all.
     """
 
     forward: list[float]
@@ -39,6 +40,7 @@ class Profile:
     total: float = 0.0
     failure: str | None = None
     arithmetic_scale: float = 1.0
+    timed_segments: int | None = None
 
 
 _measured_on: ContextVar[str | None] = ContextVar("the processor of profiles", default=None)

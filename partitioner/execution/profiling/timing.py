@@ -1,96 +1,163 @@
-"""Times compiled stages. This runs in pinned child processes."""
+"""Has stages timed: in pinned child processes, or on a joined machine."""
 
-import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from partitioner.deferred import Deferred
+from partitioner.errors import StagecutError
 from partitioner.execution.bundle.inference import blaming
-from partitioner.execution.bundle.manifest import Wiring
+from partitioner.execution.bundle.manifest import Wiring, engines_of
+from partitioner.execution.executors.base import Process
+from partitioner.execution.executors.local import LocalExecutor
+from partitioner.execution.machines.host import Host
+from partitioner.execution.machines.hosting import host_of
+from partitioner.execution.processes.children import call
+from partitioner.execution.processes.task import Task
+from partitioner.execution.profiling.places import Place
+from partitioner.execution.workload import Workload
+from partitioner.plan.machine import Machine
 from partitioner.progress import Progress
-from partitioner.runtime.arrays import Feeds, as_dtype
+from partitioner.runtime.arrays import Feeds, save_arrays
 from partitioner.runtime.channel import End, Receiver, Sender
 from partitioner.runtime.cores import available_cores
-from partitioner.runtime.engines import engine_class
-from partitioner.runtime.pipeline import call_stage
-
-if TYPE_CHECKING:
-    from partitioner.execution.profiling import backward
-else:
-    backward = Deferred("partitioner.execution.profiling.backward")
+from partitioner.runtime.timing import load_calls, time_calls
 
 Bundle = tuple[Path, Wiring]
-_FEWEST_TURNS = 7
-_TURN_SECONDS = 0.1
+_BACKWARD = "partitioner.execution.profiling.backward"
+
+
+@dataclass(frozen=True)
+class Round:
+    """Bundles that are in memory together. They have one thread, or else all the cores.
+
+    Here, `is_paired` runs two such processes at once.
+    """
+
+    bundles: Sequence[Bundle]
+    feeds: Feeds
+    seconds: float
+    training: bool = False
+    is_threaded: bool = False
+    is_paired: bool = False
+
+    @property
+    def backward(self) -> str | None:
+        return _BACKWARD if self.training else None
+
+
+def time_rounds(work: Workload, place: Place, rounds: Sequence[Round]) -> list[list[Any]]:
+    """For each round and bundle, a row for each stage: its seconds, and in training also those of
+    forward and backward together."""
+    modules = work.model.source.modules
+    # A joined machine may be this very computer.
+    with work.progress.exclusive_cores():
+        if place.name:
+            task = Task(time_there, place, rounds, modules, work.new_folder())
+            found = call(work.progress, f"Timing on '{place.name}'", task)
+        else:
+            found = [_time_here(work.progress, each, modules) for each in rounds]
+    return [
+        [np.reshape(times, (-1, 1 + each.training)) for times in by_bundle]
+        for each, by_bundle in zip(rounds, found, strict=True)
+    ]
+
+
+def _time_here(progress: Progress, asked: Round, modules: Sequence[str]) -> list[list[float]]:
+    cores, processes = available_cores(), []
+    shares = [cores] if asked.is_threaded else [[core] for core in cores[: 1 + asked.is_paired]]
+    engines = {engine for _, manifest in asked.bundles for engine in engines_of(manifest)}
+    with LocalExecutor(progress) as executor:
+        # Two processes start each turn together, over a channel in each direction.
+        senders, receivers = zip(*(executor.channel(1) for _ in shares), strict=True)
+        for share, tell, hear in zip(shares, senders, reversed(receivers), strict=True):
+            task = Task(time_stages, asked, modules, (tell, hear))
+            processes.append(Process("Timing", task.using(*engines), share))
+        results = executor.run(processes)
+    return [np.mean(times, axis=0).tolist() for times in zip(*results, strict=True)]
 
 
 def time_stages(
-    progress: Progress,
-    bundles: Sequence[Bundle],
-    feeds: Feeds,
-    training: bool,
-    seconds: float,
-    modules: Sequence[str],
-    partner: tuple[End, End],
+    progress: Progress, asked: Round, modules: Sequence[str], partner: tuple[End, End]
 ) -> list[list[float]]:
-    """For each bundle, each stage's seconds; in training, each followed by forward plus backward.
-
-    A bundle's stages run in turn, as in a real pass, so none has the processor's caches to itself.
-    """
-    passes = [_calls(folder, manifest, feeds, training, modules) for folder, manifest in bundles]
+    settings = len(available_cores()), modules, asked.backward, blaming
+    passes = [load_calls(*bundle, asked.feeds, *settings) for bundle in asked.bundles]
     tell, hear = Sender(partner[0]), Receiver(partner[1])
 
     def meet(done: bool) -> bool:
+        progress.check()
         tell.send(done)
         theirs, _ = hear.receive()
         hear.release()
         return done and theirs
 
-    turns: list[list[Any]] = [[] for _ in passes]
-    meet(False)
-    end = time.monotonic() + seconds
-    while not meet(len(turns[0]) >= _FEWEST_TURNS and time.monotonic() > end):
-        for calls, times in zip(passes, turns, strict=True):
-            progress.check()
-            meet(False)
-            times.append(_turn(calls))
-    return [_typical(np.array(times)).tolist() for times in turns]
+    return time_calls(passes, asked.seconds, meet)
 
 
-def _typical(turns: Any) -> Any:
-    """Medians keep a stall from marking one stage, but a pipeline does pay for stalls."""
-    medians = np.median(turns, axis=0)
-    return medians * turns.sum(axis=1).mean() / medians.sum()
+def time_there(
+    progress: Progress, place: Place, rounds: Sequence[Round], modules: Sequence[str], scratch: Path
+) -> list[list[list[float]]]:
+    """Each round is a process of its own there, so its memory is free for the next."""
+    files = {f"modules/{Path(name).name}": Path(name) for name in modules if name.endswith(".py")}
+    modules = [f"modules/{Path(name).name}" if name.endswith(".py") else name for name in modules]
+    digests, requests = {}, []
+    for number, asked in enumerate(rounds):
+        for folder, manifest in asked.bundles:
+            for stage in manifest["stages"]:
+                for name, digest in {stage["file"]: stage["sha256"], **stage["companions"]}.items():
+                    sent_as = f"{folder.name}/{name}"
+                    files[sent_as], digests[sent_as] = folder / name, digest
+        files[f"{number}.npz"] = scratch / f"{number}.npz"
+        requests.append(_request(asked, place, modules, files[f"{number}.npz"]))
+    with host_of(progress, Machine(machine_name=place.name)) as host:
+        if rounds[0].training:  # before the stages are sent
+            _ask(host, host.send({}), {"backward": _BACKWARD, "bundles": []})
+        with progress.span(0, 0.5):
+            there = host.send(files, digests)
+        found = []
+        for number, request in enumerate(requests):
+            progress.update(0.5 + 0.5 * number / len(rounds), f"Timing on {host.label}")
+            found.append(_ask(host, there, request))
+        if host.is_shared():
+            progress.notice(f"Other work runs on {host.label}, which may have slowed its profile.")
+    return found
 
 
-def _turn(calls: list[Callable[[], Any]]) -> Any:
-    """Mean seconds, as throughput goes by means. A first pass only warms the caches."""
-    end, laps = time.perf_counter() + _TURN_SECONDS, list[list[float]]()
-    while not laps or time.perf_counter() < end:
-        laps.append([time.perf_counter()])
-        for call in calls:
-            call()
-            laps[-1].append(time.perf_counter())
-    return np.diff(laps[1:] or laps).mean(axis=0)
+def _request(asked: Round, place: Place, modules: Sequence[str], path: Path) -> dict[str, Any]:
+    """It saves the feeds that these stages read at `path`."""
+    read = {key for _, wiring in asked.bundles for s in wiring["stages"] for key in s["inputs"]}
+    fed = sorted(read & asked.feeds.keys())
+    save_arrays(path, {str(number): asked.feeds[key] for number, key in enumerate(fed)})
+    return {
+        "bundles": [(folder.name, manifest) for folder, manifest in asked.bundles],
+        "feeds": path.name,
+        "fed": fed,
+        "threads": place.cores if asked.is_threaded else 1,
+        "modules": modules,
+        "backward": asked.backward,
+        "seconds": asked.seconds,
+    }
 
 
-def _calls(
-    folder: Path, manifest: Wiring, feeds: Feeds, training: bool, modules: Sequence[str]
-) -> list[Callable[[], Any]]:
-    calls: list[Callable[[], Any]] = []
-    values, tensors = dict(feeds), manifest["tensors"]
-    for index, stage in enumerate(manifest["stages"]):
-        with blaming(index, stage["target"]):
-            path = folder / stage["file"]
-            open_engine = engine_class(stage["engine"], modules)
-            engine = open_engine(path, stage["options"], len(available_cores()))
-            calls.append(partial(call_stage, engine, stage, tensors, values))
-            values.update(calls[-1]())
-            if training:
-                inputs = [as_dtype(values[key], tensors[key]["dtype"]) for key in stage["inputs"]]
-                calls.append(backward.both_passes(path, inputs, index > 0, stage["options"]["xla"]))
-    return calls
+def _ask(host: Host, folder: str, request: dict[str, Any]) -> list[list[float]]:
+    try:
+        answer = host.run(folder, "timing", request)
+    except StagecutError as error:
+        if error.code != "stage_failed":
+            raise
+        # The machine's fault is not kept as the target's, since it can be mended.
+        raise StagecutError("process_failed", error.detail, error.data) from None
+    if "missing" in answer:
+        raise StagecutError(
+            "unsupported_on_machine",
+            f"A profile for training needs all of Stagecut on {host.label}, which lacks "
+            f"'{answer['missing']}'. Install Stagecut there, and run its join line again.",
+        )
+    if "failure" in answer:
+        index, target, cause = answer["failure"]
+        with blaming(index, target):
+            raise RuntimeError(cause)
+    times: list[list[float]] = answer["times"]
+    return times

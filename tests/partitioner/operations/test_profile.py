@@ -8,7 +8,7 @@ from keras import layers
 import partitioner
 from partitioner import Plan
 from partitioner.execution.processes import launcher
-from partitioner.execution.profiling.segments import _share_out
+from partitioner.execution.profiling.shares import share_out
 from partitioner.plan.costs import COPY_SECONDS_PER_BYTE
 from partitioner.plan.runtimes import RUNTIMES
 from partitioner.plan.summary import summarise_plan
@@ -69,7 +69,7 @@ def test_the_price_of_large_boundaries_is_not_taken_for_slow_nodes():
     pieces = Plan.from_cuts(graph, ["to_250000", "to_4"])
     # Each node takes 1 ms and each call 20 us, and a megabyte enters or leaves in 0.1 ms.
     seconds = np.array([3.02, 1.12, 1.12, 1.02]) / 1e3
-    nodes, call, per_byte = _share_out(graph, pieces, RUNTIMES["litert"], 1, seconds)
+    nodes, call, per_byte = share_out(graph, pieces, RUNTIMES["litert"], 1, seconds)
     assert [*nodes, call, per_byte] == pytest.approx([1e-3] * 3 + [20e-6, 1e-10], rel=1e-3)
 
 
