@@ -46,6 +46,15 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def lab():
+    """A site with the machines 'big' and 'small', for slow tests. Each leaves them online."""
+    from tests.support.machines import Lab
+
+    with Lab() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
 def owner(site):
     return site.client("admin")
 

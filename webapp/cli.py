@@ -19,6 +19,11 @@ Command = Callable[..., Any]
 _host = click.option("--host", default="127.0.0.1", show_default=True)
 _port = click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535))
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+_machines_address = click.option(
+    "--machines-address",
+    metavar="HOST[:PORT]",
+    help="Listen there for machines that join. Also STAGECUT_MACHINES_ADDRESS.",
+)
 
 
 def _with_site(command: Command) -> Command:
@@ -44,12 +49,22 @@ def _with_site(command: Command) -> Command:
 @cli.command()
 @_host
 @_port
+@_machines_address
 @_with_site
-def up(host: str, port: int) -> None:
+def up(host: str, port: int, machines_address: str | None) -> None:
     """Run the web server and a worker until Ctrl-C."""
     from webapp.serving import serve
 
+    _listen_for_machines(machines_address, must_be_own=True)
     serve(host, port, with_worker=True)
+
+
+def _listen_for_machines(address: str | None, must_be_own: bool) -> None:
+    from webapp.machines import addresses
+
+    if address:
+        os.environ[addresses.SETTING] = address
+    addresses.from_settings(must_be_own)
 
 
 @cli.command()
@@ -66,14 +81,17 @@ def web(host: str, port: int, processes: int) -> None:
 
 @cli.command()
 @click.option("--check", is_flag=True, help="Start none. Exit 0 if one on this machine is alive.")
+@_machines_address
 @_with_site
-def worker(check: bool) -> None:
+def worker(check: bool, machines_address: str | None) -> None:
     """Run a worker alone."""
     from webapp.database import migrated
     from webapp.jobs.models import Worker
 
     if check:
         sys.exit(not Worker.online().filter(name__startswith=f"{socket.gethostname()}:").exists())
+    # Workers on several computers may share the setting.
+    _listen_for_machines(machines_address, must_be_own=bool(machines_address))
     with migrated():
         pass
     os.execv(sys.executable, [sys.executable, "-Pm", "worker"])
@@ -110,6 +128,58 @@ def prune(older_than: float, dry_run: bool, as_json: bool) -> None:
         report = pruning.prune(older_than, dry_run)
     verb = "Would free" if dry_run else "Freed"
     click.echo(json.dumps(report) if as_json else f"{verb} {report['bytes'] / 1e6:,.1f} MB.")
+
+
+@cli.group()
+def machines() -> None:
+    """Add, list and remove the computers that run stages for the dashboard."""
+
+
+@machines.command("add")
+@click.argument("name")
+@click.option("--renew", is_flag=True, help="It exists. Its old line loses its access.")
+@_json
+@_with_site
+def add_machine(name: str, renew: bool, as_json: bool) -> None:
+    """Print the line to run on the computer NAME. It is shown only once."""
+    from webapp.database import migrated
+    from webapp.machines import roster
+
+    with migrated():
+        if renew:
+            line = roster.renew(machine := roster.named(name))
+        else:
+            machine, line = roster.add(name)
+    click.echo(json.dumps({"id": machine.pk, "name": name, "join": line}) if as_json else line)
+
+
+@machines.command("list")
+@_json
+@_with_site
+def list_machines(as_json: bool) -> None:
+    """Show each machine's state, cores, memory, link and runtimes."""
+    from webapp.database import migrated
+    from webapp.machines.models import Machine
+    from webapp.machines.serializers import JoinedMachineSerializer
+    from webapp.machines.text import listing
+
+    with migrated():
+        found = [JoinedMachineSerializer(machine).data for machine in Machine.objects.all()]
+    click.echo(json.dumps({"machines": found}) if as_json else listing(found))
+
+
+@machines.command("remove")
+@click.argument("name")
+@_json
+@_with_site
+def remove_machine(name: str, as_json: bool) -> None:
+    """End the access of the machine NAME. The others rejoin by themselves."""
+    from webapp.database import migrated
+    from webapp.machines import roster
+
+    with migrated():
+        roster.remove(roster.named(name))
+    click.echo(json.dumps({"removed": name}) if as_json else f"Removed {name}.")
 
 
 @cli.command(context_settings={"ignore_unknown_options": True})

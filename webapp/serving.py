@@ -20,6 +20,7 @@ from partitioner.errors import StagecutError
 from webapp.accounts.provisioning import first_account_path
 from webapp.database import migrated
 from webapp.jobs.broker import prepare_broker
+from webapp.machines.addresses import announce_settings
 
 _WORKER_GRACE_SECONDS = 8
 
@@ -31,6 +32,8 @@ def serve(host: str, port: int, *, with_worker: bool, processes: int = 1) -> Non
         listener = stack.enter_context(_listening(host, port))
         with migrated():
             prepare_broker()
+            if with_worker:
+                announce_settings()
             setup_path = first_account_path(os.environ.get("STAGECUT_ADMIN_PASSWORD"))
         connection.close()
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(

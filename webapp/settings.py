@@ -57,6 +57,7 @@ INSTALLED_APPS = [
     "webapp.plans",
     "webapp.jobs",
     "webapp.deployments",
+    "webapp.machines",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -201,6 +202,7 @@ SPECTACULAR_SETTINGS = {
     ],
     "ENUM_NAME_OVERRIDES": {
         "JobState": "webapp.jobs.models.JobState",
+        "MachineState": "webapp.machines.models.MachineState",
         "DeploymentState": "webapp.deployments.models.DeploymentState",
         "DatasetState": "webapp.library.models.DatasetState",
         "ModelState": "webapp.library.models.ModelState",

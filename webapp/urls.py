@@ -15,6 +15,7 @@ from webapp.library.api import ModelViewSet, ZooViewSet
 from webapp.library.datasets_api import DatasetViewSet
 from webapp.library.sources_api import SourceViewSet
 from webapp.library.uploads_api import UploadViewSet
+from webapp.machines.api import MachineViewSet
 from webapp.plans.api import PlanViewSet
 from webapp.plans.targets_api import TargetViewSet
 
@@ -28,6 +29,7 @@ router.register("plans", PlanViewSet, "plan")
 router.register("targets", TargetViewSet, "target")
 router.register("jobs", JobViewSet, "job")
 router.register("deployments", DeploymentViewSet, "deployment")
+router.register("machines", MachineViewSet, "machine")
 router.register("workers", WorkerViewSet, "worker")
 router.register("tokens", TokenViewSet, "token")
 
@@ -39,6 +41,8 @@ urlpatterns = [
     path("jobs/", pages.page("jobs", "Jobs"), name="jobs"),
     path("jobs/compare/", pages.page("compare", "Compare jobs"), name="compare"),
     path("jobs/<int:pk>/", pages.job, name="job"),
+    path("deployments/", pages.page("deployments", "Deployments"), name="deployments"),
+    path("deployments/<int:pk>/", pages.deployment, name="deployment"),
     path("datasets/", pages.page("datasets", "Data sets"), name="datasets"),
     path("datasets/<int:pk>/", pages.dataset, name="dataset"),
     path("targets/", pages.page("targets", "Targets and workers"), name="targets"),

@@ -27,6 +27,8 @@ from webapp.jobs import abilities, broker, lifecycle
 from webapp.jobs.models import Job, Worker, stale_before
 from webapp.library import uploads
 from worker import bundles, presence
+from worker.deployments import tending
+from worker.machines import keeper
 from worker.runner import run_job
 
 logger = logging.getLogger(__name__)
@@ -113,6 +115,7 @@ def _beat() -> None:
         free = count - [*running.values()].count(queue)
         for _ in range(free and lifecycle.claimable(queue, offered, NAME)[:free].count()):
             threading.Thread(target=_drain, args=[queue]).start()
+    tending.tend(NAME, _stopping, _heart.cut_off_since)
 
 
 def _keep_beating() -> None:
@@ -145,6 +148,8 @@ def run_worker() -> None:
     with contextlib.suppress(OSError):
         profiles.register_processor()
     threading.Thread(target=_keep_beating, daemon=True).start()
+    machines = threading.Thread(target=keeper.keep, args=[_stopping], daemon=True)
+    machines.start()
     # Celery warns of root because of pickled messages, which this worker does not accept.
     os.environ.setdefault("C_FORCE_ROOT", "1")
     warnings.filterwarnings("ignore", "You're running the worker with superuser")
@@ -166,6 +171,8 @@ def run_worker() -> None:
             for _ in range(count):
                 _lanes[queue].acquire()
         bundles.close_idle()
+        machines.join()
+        tending.join()
         shutil.rmtree(_scratch_of(NAME), ignore_errors=True)
         announcement.close()
         Worker.objects.filter(name=NAME).delete()

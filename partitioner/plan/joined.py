@@ -4,7 +4,9 @@ The dashboard lists them in its data folder, so that commands on its computer pl
 """
 
 import json
+import math
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -49,9 +51,12 @@ def folder() -> Path:
     return data_folder() / "machines"
 
 
-def publish(machines: Iterable[Joined]) -> None:
+def publish(machines: Iterable[Joined], online_seconds: float | None = None) -> None:
+    """Unless it is published again within `online_seconds`, all count as offline."""
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     listed = {"version": LIST_VERSION, "machines": [asdict(machine) for machine in machines]}
+    if online_seconds is not None:
+        listed["online_until"] = time.time() + online_seconds
     with written_aside(folder() / "machines.json") as aside:
         aside.write_text(json.dumps(listed), encoding="utf-8")
 
@@ -62,7 +67,8 @@ def listed() -> dict[str, Joined]:
     except FileNotFoundError:
         return {}
     require_version("list of machines", stored["version"], LIST_VERSION)
-    return {machine["name"]: Joined(**machine) for machine in stored["machines"]}
+    lapsed = {"is_online": False} if time.time() > stored.get("online_until", math.inf) else {}
+    return {machine["name"]: Joined(**machine | lapsed) for machine in stored["machines"]}
 
 
 def find(name: str) -> Joined:

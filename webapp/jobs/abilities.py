@@ -4,17 +4,29 @@ from partitioner.execution.executors import cluster_address
 from partitioner.operations import JOBS
 from partitioner.operations.base import OnPlan
 from partitioner.plan import runtimes
-from partitioner.plan.plan import PlanDict
+from partitioner.plan.plan import PlanDict, StageDict
 from partitioner.spec import Options, Role
 from partitioner.targets.availability import why_unavailable
+from webapp.machines import addresses
 
-CLUSTER = "ray"
-ALL = (*runtimes.RUNTIMES, CLUSTER)
+CLUSTER, MACHINES = "ray", "machines"
+ALL = (*runtimes.RUNTIMES, CLUSTER, MACHINES)
 
 
 def offered() -> list[str]:
     names = [name for name, target in runtimes.RUNTIMES.items() if not why_unavailable(target)]
-    return [*names, CLUSTER] if cluster_address() else names
+    if cluster_address():
+        names.append(CLUSTER)
+    # Ray's driver must be on a node, and the head is the only one that has Stagecut.
+    return [*names, MACHINES] if addresses.is_here() else names
+
+
+def to_run(stage: StageDict) -> str:
+    """What a worker needs to run this stage where its target says."""
+    machine = stage.get("custom")
+    if machine and machine.get("machine_name"):
+        return MACHINES
+    return CLUSTER if machine and machine.get("resource") else str(stage["target"])
 
 
 def needed(kind: str, plan: PlanDict | None, params: Options) -> list[str]:
@@ -22,8 +34,9 @@ def needed(kind: str, plan: PlanDict | None, params: Options) -> list[str]:
         return []
     spec, names = JOBS[kind].Spec, set()
     for stage in plan["stages"] if plan and issubclass(spec, OnPlan) else ():
-        is_remote = spec.runs_pipeline and stage.get("custom", {}).get("resource")
-        names.add(CLUSTER if is_remote else str(stage["target"]))
+        names.add(to_run(stage) if spec.runs_pipeline else str(stage["target"]))
+    if params.get("machines"):
+        names.add(MACHINES)
     for name in spec.marked(Role.RUNS):
         given = params.get(spec.model_fields[name].serialization_alias or name, [])
         for target in given if isinstance(given, list) else [given]:

@@ -12,7 +12,7 @@ from partitioner.wording import name_some, plural
 from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer, Values
 from webapp.api.schema import Error, json_field
 from webapp.jobs import broker, submitting
-from webapp.jobs.abilities import CLUSTER
+from webapp.jobs.abilities import CLUSTER, MACHINES
 from webapp.jobs.models import Artifact, Job, JobState, Worker
 from webapp.jobs.params import as_json, read_params
 from webapp.library.reading import has_changed_since, require_reading
@@ -116,6 +116,8 @@ class JobSerializer(JobSummary):
             return "Waiting for a worker to start."
         needs = set(job.needs.split(",")) - {""}
         missing = min((needs.difference(offer) for offer in offers), key=len)
+        if MACHINES in missing:
+            return "Waiting for a worker that listens for machines. See the Machines page."
         if CLUSTER in missing:
             return "Waiting for a worker that has a Ray cluster (STAGECUT_RAY_ADDRESS)."
         if missing:

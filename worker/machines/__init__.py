@@ -1,0 +1,1 @@
+"""Keeps Ray's head, and the gate through which machines join it."""
