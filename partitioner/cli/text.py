@@ -12,6 +12,7 @@ from partitioner.cli.proof_text import ends_header, ends_of, quality_lines
 from partitioner.cli.ship_text import shipping_lines
 from partitioner.cli.state_text import state_lines, without_state
 from partitioner.cli.tables import megabytes, milliseconds, table
+from partitioner.cli.transfer_text import traffic_lines, transfer_lines
 from partitioner.execution.bundle.accuracy import Accuracy
 from partitioner.execution.bundle.manifest import Manifest
 from partitioner.graph.examples import show_shape
@@ -114,6 +115,7 @@ def _remarks(report: PlanReport) -> Iterator[str]:
     for group in report.get("left_on_fallback", ()):
         yield f"Left behind, as {group['reason']}: {', '.join(group['nodes'])}"
     yield from choice_lines(report)
+    yield from traffic_lines(report["estimate"])
     yield from report.get("advice", ())
 
 
@@ -149,6 +151,7 @@ def _manifest(manifest: Manifest) -> Iterator[str]:
     yield from quality_lines(manifest["verification"])
     if accuracy := manifest["verification"]["accuracy"]:
         yield from _accuracy(accuracy)
+    yield from transfer_lines(manifest)
     for number, stage in enumerate(manifest["stages"], 1):
         if report := stage["report"]:
             left = ", ".join(operator["op"] for operator in report["cpu_operators"]) or "nothing"

@@ -36,5 +36,6 @@ def with_passage(model: Model, given: Any, texts: Sequence[str], progress: Progr
     digest = hashlib.sha256(repr(passage.tokens).encode()).hexdigest()[:16]
     facts = SampleFacts(name=name, count=len(texts), labelled=False, fit=False, digest=digest)
     facts["tokens"] = len(passage.tokens)
+    facts["compressed"] = {"form": "UTF-8 text", "bytes": passage.token_bytes}
     own = SampleSet(with_zero_state(graph, prompt), given, passage)
     return replace(model, graph=replace(graph, samples=facts), samples=own)

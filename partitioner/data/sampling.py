@@ -20,6 +20,7 @@ from partitioner.data.calibration import (
     read_first_sample,
     read_samples,
 )
+from partitioner.data.compressed import compressed_size
 from partitioner.data.file import DataFile, with_options
 from partitioner.data.passages import with_passage
 from partitioner.data.reading import existing, holds_picture
@@ -98,6 +99,7 @@ def with_samples(model: Model, given: Any, progress: Progress, probed: bool = Fa
     facts = SampleFacts(
         name=name, count=count, labelled=labelled, fit=_fit(graph, feeds), digest=digest
     )
+    facts["compressed"] = compressed_size(graph, feeds, texts)
     if not are_arrays(given):
         progress.notice(f"The inputs are {plural(count, 'sample')} of the data set.")
     if not facts["fit"]:

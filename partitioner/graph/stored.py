@@ -30,6 +30,13 @@ class InputDict(PortDict):
     dimensions: NotRequired[list[str | None]]
 
 
+class InputSize(TypedDict):
+    """The bytes of a sample, or of a language model's token, in the form that a user would send."""
+
+    form: str
+    bytes: float
+
+
 class SampleFacts(TypedDict):
     """A model's own samples. They `fit` unless it was given other sizes than theirs.
 
@@ -42,6 +49,7 @@ class SampleFacts(TypedDict):
     fit: bool
     digest: str
     tokens: NotRequired[int]
+    compressed: NotRequired[InputSize]
 
 
 class WeightDict(TypedDict):

@@ -14,6 +14,7 @@ from partitioner.execution.bundle.verification import Verification
 from partitioner.graph.fitting import FedPort
 from partitioner.graph.stored import TensorDict
 from partitioner.plan.machine import Machine, MachineDict
+from partitioner.plan.rival import CompressedInput
 from partitioner.plan.sending import Blocking
 from partitioner.plan.wiring import WiredStage
 from partitioner.targets.exported import CompilerReport, EngineOptions
@@ -80,6 +81,7 @@ class Manifest(Wiring):
     files: NotRequired[dict[str, str]]
     tokenizer: NotRequired[BundledTokenizer]
     transfers: NotRequired[list[SplitTransfer]]
+    compressed_input: NotRequired[CompressedInput | None]
 
 
 def sha256_of(path: Path) -> str:

@@ -11,7 +11,7 @@ from partitioner.plan.sending import CODINGS, Coding, keep_shares, link_mbps, wh
 from partitioner.plan.wiring import WiredStage
 from partitioner.runtime.arrays import Feeds, storable
 from partitioner.runtime.feeding import count_rows
-from partitioner.runtime.state import without_state
+from partitioner.runtime.state import tokens_port, without_state
 from partitioner.runtime.transfer import USUAL_MBPS, compressed, least_saving, received
 
 _SLOWEST_MBPS = 0.001
@@ -67,9 +67,8 @@ def measure(
 
 
 def _count(manifest: Mapping[str, Any], feeds: Feeds) -> int:
-    roles = manifest.get("generation", {}).get("inputs", {})
-    if tokens := [key for key, role in roles.items() if role == "tokens"]:
-        return feeds[tokens[0]].size
+    if "generation" in manifest:
+        return feeds[tokens_port(manifest)["id"]].size
     ports = without_state(manifest, "inputs")
     is_batched = any(port.get("batch_axis") is not None for port in ports)
     return count_rows(ports, feeds) if is_batched else 1

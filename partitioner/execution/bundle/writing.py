@@ -46,6 +46,7 @@ from partitioner.graph.graph import Graph
 from partitioner.graph.indivisible import indivisible_note
 from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
+from partitioner.plan.rival import compressed_input
 from partitioner.plan.wiring import WiredStage, wire
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
@@ -177,7 +178,9 @@ def write_bundle(
     for note in (*notes, *verification["notes"]):
         progress.notice(note)
     found = {"notes": notes, "verification": verification, "transfers": splits}
-    return cast(Manifest, {**wiring, **found, "files": {}})
+    crossing = [split["compressed_bytes"] for split in splits]
+    rival = compressed_input(graph, written, crossing, on_samples=kind == "given")
+    return cast(Manifest, {**wiring, **found, "compressed_input": rival, "files": {}})
 
 
 def _verdict(

@@ -27,6 +27,7 @@ class Passage:
     tokens: tuple[int, ...]
     origin: Origin
     is_cut: bool = False
+    token_bytes: float = 0.0
 
 
 def given_passage(graph: Graph, tokenizer: str, text: str, progress: Progress) -> Passage:
@@ -60,7 +61,8 @@ def _passage(
             f"The tokenizer gives ids past the model's vocabulary of {_vocabulary(graph):,}. Give "
             "the model's own (`tokenizer`)."
         )
-    return Passage(tuple(tokens), origin, len(tokens) < len(found) or len(text) > MOST_CHARACTERS)
+    is_cut = len(tokens) < len(found) or len(text) > MOST_CHARACTERS
+    return Passage(tuple(tokens), origin, is_cut, len(text[:MOST_CHARACTERS].encode()) / len(found))
 
 
 def _tokenize(_: Progress, tokenizer: str, text: str) -> list[int]:
