@@ -45,6 +45,7 @@ export const LABELS = {
   bandwidth_mbps: "Bandwidth in Mbit/s",
   latency_ms: "One-way latency in ms",
   resource: "Ray resource, to run elsewhere",
+  machine_name: "Machine",
 };
 
 /** For the values that are not simply shown with a capital. */

@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { Choice, Field, NumberField, OnlyIf } from "../components/fields";
 import { type Edited, textOf } from "../components/Form";
 import { LABELS } from "../labels";
-import type { BuiltinTarget, LinkEnum, SavedTarget } from "../types";
+import type { BuiltinTarget, JoinedMachine, LinkEnum, SavedTarget } from "../types";
 
 const LINKS: Record<LinkEnum | "", string> = {
   "same-machine": "Same machine",
@@ -13,6 +13,7 @@ const LINKS: Record<LinkEnum | "", string> = {
   "": "Own figures",
 };
 const LINK_FIGURES = ["bandwidth_mbps", "latency_ms"];
+const MEASURED_ON_A_MACHINE = ["link", ...LINK_FIGURES, "slowdown", "resource"];
 
 export function targetOf(values: FormData) {
   const number = (name: string, unit = 1) =>
@@ -22,6 +23,7 @@ export function targetOf(values: FormData) {
   return {
     name: textOf(values, "name"),
     target: textOf(values, "target"),
+    machine_name: textOf(values, "machine_name"),
     threads: number("threads"),
     memory_limit: memory && Math.round(memory),
     slowdown: number("slowdown") ?? 1,
@@ -35,6 +37,7 @@ export function targetOf(values: FormData) {
 /** Only what was edited, so that another tab's change to the rest stays. */
 export function changesOf(values: FormData, edited: Edited) {
   const names = [...edited, ...(edited.has("link") ? LINK_FIGURES : [])];
+  if (edited.has("machine_name")) names.push("target", ...MEASURED_ON_A_MACHINE);
   return Object.fromEntries(
     Object.entries(targetOf(values)).filter(([name]) => names.includes(name)),
   );
@@ -42,9 +45,11 @@ export function changesOf(values: FormData, edited: Edited) {
 
 export function TargetFields({
   builtin,
+  machines,
   saved,
 }: {
   builtin: BuiltinTarget[];
+  machines: JoinedMachine[];
   saved?: SavedTarget;
 }) {
   const [preset, setPreset] = useState(saved ? "" : "same-machine");
@@ -52,13 +57,37 @@ export function TargetFields({
     name: "threads" | "slowdown" | "bandwidth_mbps" | "latency_ms",
     empty: string,
   ) => <NumberField name={name} label={LABELS[name]} value={saved?.[name]} placeholder={empty} />;
-  const runtimes = Object.fromEntries(builtin.map(({ name, label }) => [name, label]));
-  if (saved) runtimes[saved.target] ??= saved.target;
+  const [machine, setMachine] = useState(saved?.machine_name ?? "");
+  const [runtime, setRuntime] = useState<string | undefined>(saved?.target);
+  const joined = machines.filter(({ runtimes }) => runtimes.length);
+  const places = new Map([["", "The worker's, or an emulated one"]]);
+  if (saved?.machine_name) places.set(saved.machine_name, `${saved.machine_name} (not joined)`);
+  for (const { name, state } of joined) places.set(name, `${name} (${state})`);
+  const there = joined.find(({ name }) => name === machine)?.runtimes;
+  const offered = builtin.filter(({ name }) => !there || [...there, "auto"].includes(name));
+  const runtimes = Object.fromEntries(offered.map(({ name, label }) => [name, label]));
+  if (saved?.machine_name === machine) runtimes[saved.target] ??= saved.target;
   const megabytes = saved?.memory_limit && saved.memory_limit / 1e6;
   return (
     <>
       <Field name="name" label={LABELS.name} value={saved?.name} placeholder="phone" required />
-      <Choice name="target" label={LABELS.target} options={runtimes} value={saved?.target} />
+      {places.size > 1 && (
+        <Choice
+          name="machine_name"
+          label={LABELS.machine_name}
+          options={Object.fromEntries(places)}
+          value={machine}
+          onPick={setMachine}
+        />
+      )}
+      <Choice
+        key={machine}
+        name="target"
+        label={LABELS.target}
+        options={runtimes}
+        value={runtime}
+        onPick={setRuntime}
+      />
       {number("threads", "Any")}
       <NumberField
         name="memory_limit"
@@ -66,13 +95,15 @@ export function TargetFields({
         value={megabytes}
         placeholder="None"
       />
-      {number("slowdown", "1")}
-      <Choice name="link" label={LABELS.link} options={LINKS} value={preset} onPick={setPreset} />
-      <OnlyIf applies={!preset}>
-        {number("bandwidth_mbps", "Local")}
-        {number("latency_ms", "0")}
+      <OnlyIf applies={!machine}>
+        {number("slowdown", "1")}
+        <Choice name="link" label={LABELS.link} options={LINKS} value={preset} onPick={setPreset} />
+        <OnlyIf applies={!preset}>
+          {number("bandwidth_mbps", "Local")}
+          {number("latency_ms", "0")}
+        </OnlyIf>
+        <Field name="resource" label={LABELS.resource} value={saved?.resource} placeholder="None" />
       </OnlyIf>
-      <Field name="resource" label={LABELS.resource} value={saved?.resource} placeholder="None" />
     </>
   );
 }

@@ -9,21 +9,24 @@ import { DeleteButton } from "../components/RowActions";
 import { useSeen } from "../components/seen";
 import { bytes, milliseconds } from "../format";
 import { useLoaded, usePolling, useRefreshed } from "../hooks";
-import type { BuiltinTarget, SavedTarget, Worker } from "../types";
+import type { BuiltinTarget, JoinedMachine, SavedTarget, Worker } from "../types";
 import { changesOf, TargetFields, targetOf } from "./TargetFields";
 
 export function TargetsPage() {
   const { value: saved = [], error, reload } = useRefreshed(() => listAll<SavedTarget>("targets/"));
   const { value: builtin = [] } = useLoaded(() => api<BuiltinTarget[]>("GET", "targets/builtin/"));
+  const { value: machines = [] } = useRefreshed(() => listAll<JoinedMachine>("machines/"));
+  const choices = { builtin, machines };
   return (
     <div class="stack roomy">
       <h1>Targets and workers</h1>
       <p class="muted">
         Describe a device or server here, and choose it for a stage. Estimates and auto-split
-        respect its limits, and a benchmark emulates its link and speed. A plan keeps the settings
-        that it was given.
+        respect its limits, and a benchmark emulates its link and speed. On one of your{" "}
+        <a href="/machines/">machines</a>, those are measured. A plan keeps the settings that it was
+        given.
       </p>
-      <NewTarget builtin={builtin} onAdded={reload} />
+      <NewTarget choices={choices} onAdded={reload} />
       <ErrorNotice error={error} />
       <TableCard
         columns={[
@@ -40,14 +43,18 @@ export function TargetsPage() {
         ids={saved.map(({ id }) => id)}
         rows={saved.map((target) => [
           target.name,
-          target.target + (target.resource ? ` at ${target.resource}` : ""),
+          [target.target, target.machine_name || target.resource].filter(Boolean).join(" at "),
           target.threads ?? "any",
           target.memory_limit ? bytes(target.memory_limit) : "none",
-          target.bandwidth_mbps ? `${target.bandwidth_mbps} Mbit/s` : "local",
-          milliseconds(target.latency_ms),
-          `${target.slowdown} ×`,
+          ...(target.machine_name
+            ? ["measured", "measured", "measured"]
+            : [
+                target.bandwidth_mbps ? `${target.bandwidth_mbps} Mbit/s` : "local",
+                milliseconds(target.latency_ms),
+                `${target.slowdown} ×`,
+              ]),
           <>
-            <EditTarget target={target} builtin={builtin} onChange={reload} />
+            <EditTarget target={target} choices={choices} onChange={reload} />
             <DeleteButton path={`targets/${target.id}/`} name={target.name} onChange={reload} />
           </>,
         ])}
@@ -89,7 +96,12 @@ function Workers() {
   );
 }
 
-function NewTarget({ builtin, onAdded }: { builtin: BuiltinTarget[]; onAdded: () => void }) {
+interface Choices {
+  builtin: BuiltinTarget[];
+  machines: JoinedMachine[];
+}
+
+function NewTarget({ choices, onAdded }: { choices: Choices; onAdded: () => void }) {
   const { run, error, busy } = useAction();
   const [added, setAdded] = useState(0);
   const add = (values: FormData) =>
@@ -101,8 +113,8 @@ function NewTarget({ builtin, onAdded }: { builtin: BuiltinTarget[]; onAdded: ()
   return (
     <>
       <Form class="card form-grid" busy={busy} onSubmit={add}>
-        <TargetFields key={added} builtin={builtin} />
-        <button class="primary" disabled={builtin.length === 0}>
+        <TargetFields key={added} {...choices} />
+        <button class="primary" disabled={choices.builtin.length === 0}>
           Add the target
         </button>
       </Form>
@@ -111,12 +123,8 @@ function NewTarget({ builtin, onAdded }: { builtin: BuiltinTarget[]; onAdded: ()
   );
 }
 
-function EditTarget(props: {
-  target: SavedTarget;
-  builtin: BuiltinTarget[];
-  onChange: () => void;
-}) {
-  const { target, builtin, onChange } = props;
+function EditTarget(props: { target: SavedTarget; choices: Choices; onChange: () => void }) {
+  const { target, choices, onChange } = props;
   const path = `targets/${target.id}/`;
   const seen = useSeen(path);
   const load = async () => {
@@ -131,7 +139,7 @@ function EditTarget(props: {
       <Loaded load={load} waiting="Loading the target…">
         {(saved) => (
           <div class="fields">
-            <TargetFields builtin={builtin} saved={saved} />
+            <TargetFields {...choices} saved={saved} />
           </div>
         )}
       </Loaded>

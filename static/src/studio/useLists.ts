@@ -1,9 +1,11 @@
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 
 import { api, listAll } from "../api";
 import { useWindowEvent } from "../hooks";
-import type { BuiltinTarget, Plan, SavedTarget } from "../types";
+import type { BuiltinTarget, JoinedMachine, Plan, SavedTarget } from "../types";
 import type { Targets } from "./targets";
+
+const WATCHING_MS = 5000;
 
 export interface Lists {
   plans: Plan[];
@@ -12,12 +14,13 @@ export interface Lists {
 
 /** A model's plans, and all targets. */
 export async function loadLists(modelId: number): Promise<Lists> {
-  const [plans, saved, builtin] = await Promise.all([
+  const [plans, saved, builtin, machines] = await Promise.all([
     listAll<Plan>("plans/", `model=${modelId}`),
     listAll<SavedTarget>("targets/"),
     api<BuiltinTarget[]>("GET", "targets/builtin/"),
+    listAll<JoinedMachine>("machines/"),
   ]);
-  return { plans, targets: { builtin, saved } };
+  return { plans, targets: { builtin, saved, machines } };
 }
 
 /** Other tabs change plans and targets, so they are read again whenever this one gets the focus. */
@@ -30,5 +33,16 @@ export function useLists(modelId: number, first: Lists) {
   };
   // A lost connection has its own notice.
   useWindowEvent("focus", () => refresh().catch(() => {}));
+  // Machines come and go by themselves.
+  const hasMachines = lists.targets.machines.length > 0;
+  useEffect(() => {
+    if (!hasMachines) return;
+    const watch = async () => {
+      const machines = await listAll<JoinedMachine>("machines/");
+      setLists((last) => ({ ...last, targets: { ...last.targets, machines } }));
+    };
+    const timer = setInterval(() => document.hidden || watch().catch(() => {}), WATCHING_MS);
+    return () => clearInterval(timer);
+  }, [hasMachines]);
   return { ...lists, refresh };
 }

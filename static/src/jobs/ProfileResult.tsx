@@ -1,0 +1,56 @@
+import { NEUTRAL, stageColour } from "../colours";
+import { Chart, titled } from "../components/Chart";
+import { chartText, milliseconds, samplesOf, shorten } from "../format";
+import type { Profiles, RuntimeProfile } from "../types";
+
+type Measured = Omit<RuntimeProfile, "forward_ms" | "backward_ms">;
+
+const nameOf = ({ target, machine }: Measured) => (machine ? `${target} at ${machine}` : target);
+
+function originOf({ machine, processor, segments, timed_segments }: Measured) {
+  const part = timed_segments ? `, in ${timed_segments} of the model's ${segments} segments` : "";
+  return processor ? `. Timed on ${machine ?? "the worker"} (${processor})${part}` : "";
+}
+
+export function ProfileResult({ profile }: { profile: Profiles }) {
+  const able = profile.targets.filter((target) => !target.failure);
+  const hovertext = profile.nodes.map((node) => chartText(shorten(node, 60)));
+  const bars = (name: string, y: number[], color: string) => ({
+    type: "bar",
+    name,
+    y,
+    hovertext,
+    marker: { color },
+  });
+  return (
+    <div class="stack">
+      <p class="headline">
+        A batch of {profile.batch_size} takes{" "}
+        {able.map((each) => `${milliseconds(each.total_ms)} on ${nameOf(each)}`).join(", ") ||
+          "no known time"}
+        , on one core. Estimates now use these times.
+      </p>
+      {able.map(({ forward_ms, backward_ms, ...target }, index) => (
+        <Chart
+          title={`Time of each node on ${nameOf(target)}`}
+          note={`${profile.basis}, on ${samplesOf(profile)}${originOf(target)}`}
+          height={220}
+          data={[
+            bars("Forward", forward_ms, stageColour(index)),
+            ...(backward_ms ? [bars("Backward", backward_ms, NEUTRAL)] : []),
+          ]}
+          x={
+            profile.nodes.length > 40
+              ? titled("Node, in order; point at a bar for its name")
+              : {
+                  tickvals: [...profile.nodes.keys()],
+                  ticktext: profile.nodes.map((node) => chartText(shorten(node, 16))),
+                }
+          }
+          y={titled("Milliseconds")}
+          layout={{ barmode: "stack" }}
+        />
+      ))}
+    </div>
+  );
+}
