@@ -58,6 +58,10 @@ def serving_folder(deployment_id: int, attempt: int) -> Path:
     return Path(settings.DATA_DIR) / "tmp" / f"deployment-{deployment_id}-{attempt}"
 
 
+def serving_folders() -> list[Path]:
+    return list(Path(settings.DATA_DIR).glob("tmp/deployment-*"))
+
+
 def upload_folder() -> Path:
     return Path(settings.DATA_DIR) / "uploads"
 

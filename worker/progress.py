@@ -15,6 +15,7 @@ from partitioner.progress import Progress
 from webapp.jobs import lifecycle
 from webapp.jobs.models import Job
 from worker import bundles
+from worker.deployments import tending
 
 _CHECK_SECONDS = 0.2
 
@@ -37,6 +38,7 @@ class JobProgress(Progress):
         self._job, self._stopping = job, stopping
         self._checked_at = 0.0
         self._fraction = 0.0
+        self._was_disturbed = False
         self._cores: IO[str] | None = None
 
     def emit(self, kind: str, data: dict[str, Any]) -> None:
@@ -65,7 +67,14 @@ class JobProgress(Progress):
     def exclusive_cores(self) -> Iterator[None]:
         self._lock(fcntl.LOCK_EX, "Waiting for other jobs to leave the cores")
         bundles.close_idle()
+        began = time.monotonic()
         yield
+        if tending.was_busy(began) and not self._was_disturbed:
+            self._was_disturbed = True
+            self.notice(
+                "A deployment on this worker answered requests during the measurement, which may "
+                "have slowed it. For clean figures, run it again while none does."
+            )
         self._lock(fcntl.LOCK_SH, "Waiting for a measurement on this machine to finish")
 
     def _lock(self, mode: int, message: str) -> None:
