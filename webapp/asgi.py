@@ -1,4 +1,4 @@
-"""The ASGI application: Django for HTTP, Channels for job events."""
+"""The ASGI application: the deployments' gateway and Django for HTTP, Channels for job events."""
 
 import os
 import warnings
@@ -14,6 +14,7 @@ django.setup(set_prefix=False)
 
 from channels.auth import AuthMiddlewareStack  # noqa: E402  (these need Django set up)
 
+from webapp.deployments.gateway import Gateway  # noqa: E402
 from webapp.handler import Handler  # noqa: E402
 from webapp.jobs.consumers import JobConsumer  # noqa: E402
 
@@ -22,5 +23,5 @@ _sockets = [
     re_path("", JobConsumer.as_asgi(), {"job_id": 0}),  # refused like any job that is not there
 ]
 application = ProtocolTypeRouter(
-    {"http": Handler(), "websocket": AuthMiddlewareStack(URLRouter(_sockets))}
+    {"http": Gateway(Handler()), "websocket": AuthMiddlewareStack(URLRouter(_sockets))}
 )

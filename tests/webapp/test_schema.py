@@ -151,7 +151,16 @@ def test_calls_are_grouped_by_subject(schema):
     tags = {
         tag for path in schema["paths"].values() for one in path.values() for tag in one["tags"]
     }
-    assert tags == {"accounts", "data sets", "jobs", "models", "plans", "targets", "workers"}
+    assert tags == {
+        "accounts",
+        "data sets",
+        "deployments",
+        "jobs",
+        "models",
+        "plans",
+        "targets",
+        "workers",
+    }
 
 
 class WebOnly(Site):

@@ -75,7 +75,7 @@ class DeploymentSerializer(serializers.ModelSerializer[Deployment]):
         needs = set(deployment.needs.split(",")) - {""}
         missing = min((needs.difference(offer) for offer in offers), key=len)
         if CLUSTER in missing:
-            return "Waiting for a worker that reaches its machines. See the Machines page."
+            return "Waiting for a worker that has the Ray cluster of its machines."
         if missing:
             return f"Waiting for a worker that can run {name_some(sorted(missing))}."
         return "About to start."
