@@ -9,7 +9,6 @@ from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
 from partitioner.errors import StagecutError
-from partitioner.execution.bundle.manifest import Manifest, machine_of
 from partitioner.operations import serve
 from webapp.accounts import limits
 from webapp.api.text import readable
@@ -37,7 +36,8 @@ def create(job: Job, name: str, context: int | None, streams: int | None) -> Dep
             "name_taken", f"You have a deployment named '{name}'. Choose another name."
         )
     limits.require_deployment_room(job.owner_id)
-    deployment.needs = f",{','.join(_needs(deployment.manifest))},"
+    needs = {abilities.to_run(stage) for stage in deployment.manifest["stages"]}
+    deployment.needs = f",{','.join(sorted(needs))},"
     deployment.save()
     return deployment
 
@@ -49,11 +49,6 @@ def _require_bundle(job: Job) -> None:
             "Only a partition that has succeeded, and still has its download, can be served. "
             "Run a partition first.",
         )
-
-
-def _needs(manifest: Manifest) -> list[str]:
-    stages = manifest["stages"]
-    return sorted({abilities.CLUSTER if machine_of(s).is_remote else s["target"] for s in stages})
 
 
 @transaction.atomic

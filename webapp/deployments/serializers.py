@@ -5,12 +5,11 @@ from typing_extensions import TypedDict
 from partitioner.errors import StagecutError
 from partitioner.graph.fitting import FedPort
 from partitioner.operations.serve import check_name
-from partitioner.wording import name_some
 from webapp.api.owned import OwnedField, StrictSerializer
 from webapp.api.schema import Error, json_field, typed
 from webapp.deployments.models import ACTIVE, Deployment, DeploymentState
-from webapp.jobs.abilities import CLUSTER
-from webapp.jobs.models import Job, Worker
+from webapp.jobs.models import Job
+from webapp.jobs.serializers import waiting_for_worker
 
 _MOST_STREAMS = 64
 
@@ -70,15 +69,7 @@ class DeploymentSerializer(serializers.ModelSerializer[Deployment]):
     def get_message(self, deployment: Deployment) -> str:
         if deployment.has_worker or deployment.state not in ACTIVE:
             return deployment.message
-        if not (offers := Worker.online().values_list("abilities", flat=True)):
-            return "Waiting for a worker to start."
-        needs = set(deployment.needs.split(",")) - {""}
-        missing = min((needs.difference(offer) for offer in offers), key=len)
-        if CLUSTER in missing:
-            return "Waiting for a worker that has the Ray cluster of its machines."
-        if missing:
-            return f"Waiting for a worker that can run {name_some(sorted(missing))}."
-        return "About to start."
+        return waiting_for_worker(deployment.needs) or "About to start."
 
     def get_generates(self, deployment: Deployment) -> bool:
         return "generation" in deployment.manifest

@@ -1,5 +1,6 @@
 """What a job needs of a worker, and what this machine offers."""
 
+from partitioner.execution.bundle.manifest import StageEntry
 from partitioner.execution.executors import cluster_address
 from partitioner.operations import JOBS
 from partitioner.operations.base import OnPlan
@@ -21,7 +22,7 @@ def offered() -> list[str]:
     return [*names, MACHINES] if addresses.is_here() else names
 
 
-def to_run(stage: StageDict) -> str:
+def to_run(stage: StageDict | StageEntry) -> str:
     """What a worker needs to run this stage where its target says."""
     machine = stage.get("custom")
     if machine and machine.get("machine_name"):

@@ -87,6 +87,22 @@ class JobSummary(serializers.ModelSerializer[Job]):
         )
 
 
+def waiting_for_worker(needed: str) -> str | None:
+    """Unless one that offers all of ,a,b, is online."""
+    offers = list(Worker.online().values_list("abilities", flat=True))
+    if not offers:
+        return "Waiting for a worker to start."
+    needs = set(needed.split(",")) - {""}
+    missing = min((needs.difference(offer) for offer in offers), key=len)
+    if MACHINES in missing:
+        return "Waiting for a worker that listens for machines. See the Machines page."
+    if CLUSTER in missing:
+        return "Waiting for a worker that has a Ray cluster (STAGECUT_RAY_ADDRESS)."
+    if missing:
+        return f"Waiting for a worker that can run {name_some(sorted(missing))}."
+    return None
+
+
 class JobSerializer(JobSummary):
     waiting_for = serializers.SerializerMethodField()
     resumable = serializers.SerializerMethodField()
@@ -111,17 +127,8 @@ class JobSerializer(JobSummary):
     def get_waiting_for(self, job: Job) -> str | None:
         if job.state != JobState.QUEUED:
             return None
-        offers = list(Worker.online().values_list("abilities", flat=True))
-        if not offers:
-            return "Waiting for a worker to start."
-        needs = set(job.needs.split(",")) - {""}
-        missing = min((needs.difference(offer) for offer in offers), key=len)
-        if MACHINES in missing:
-            return "Waiting for a worker that listens for machines. See the Machines page."
-        if CLUSTER in missing:
-            return "Waiting for a worker that has a Ray cluster (STAGECUT_RAY_ADDRESS)."
-        if missing:
-            return f"Waiting for a worker that can run {name_some(sorted(missing))}."
+        if reason := waiting_for_worker(job.needs):
+            return reason
         before = Q(queue=job.queue) | Q(kind="import", model=job.model_id)
         ahead = Job.objects.unfinished().filter(before, pk__lt=job.pk).count()
         ahead = max(0, ahead + 1 - broker.LANES.get(job.queue, 1))
