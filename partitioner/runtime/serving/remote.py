@@ -24,12 +24,15 @@ GONE = 410
 
 @dataclass(frozen=True)
 class Call:
-    """Seconds of one call. `transfer` is all that it spent outside the server."""
+    """Seconds of one call. `transfer` is all that it spent outside the server, and `computed_at`
+    is by the server's clock."""
 
     index: int
     compute: float
     transfer: float
     bytes: int
+    request_bytes: int = 0
+    computed_at: float = 0.0
 
 
 class _CachesGoneError(Exception):
@@ -115,7 +118,8 @@ class Remote:
         reply, outputs = protocol.decode(answer.body, answer.header_length, "outputs")
         said, size = protocol.parameters_of(reply), len(body) + len(answer.body)
         outside = max(0.0, time.perf_counter() - started - said["held_seconds"])
-        self.on_call(Call(self._index, said["compute_seconds"], outside, size))
+        compute, ended = said["compute_seconds"], said.get("computed_at", 0.0)
+        self.on_call(Call(self._index, compute, outside, size, len(body), ended))
         return said, outputs
 
     def status(self) -> dict[str, Any]:

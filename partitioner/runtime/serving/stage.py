@@ -91,6 +91,7 @@ class StageService:
                 outputs = {key: np.array(value) for key, value in made.items()}
         said["held_seconds"] = time.perf_counter() - arrived
         if parameters.get("as_planned"):
+            said["computed_at"] = time.monotonic()
             return said, for_wire(self._manifest, outputs)
         return said, {key: received(v, self.outputs[key]["dtype"]) for key, v in outputs.items()}
 
