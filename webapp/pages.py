@@ -8,6 +8,7 @@ from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
+from webapp.deployments.models import Deployment
 from webapp.jobs.models import Job, Worker
 from webapp.library.models import Dataset, Model
 
@@ -41,6 +42,12 @@ def job(request: HttpRequest, pk: int) -> HttpResponse:
 def dataset(request: HttpRequest, pk: int) -> HttpResponse:
     found = get_object_or_404(Dataset.objects.owned_by(request.user), pk=pk)
     return _shell(request, "dataset", found.name, object_id=pk)
+
+
+@login_required
+def deployment(request: HttpRequest, pk: int) -> HttpResponse:
+    found = get_object_or_404(Deployment.objects.visible_to(request.user), pk=pk)
+    return _shell(request, "deployment", found.name, object_id=pk)
 
 
 def health(_: HttpRequest) -> JsonResponse:

@@ -9,7 +9,7 @@ from webapp import pages
 from webapp.accounts.api import AccountView, TokenViewSet
 from webapp.accounts.views import set_up
 from webapp.api.errors import unknown_route
-from webapp.deployments.api import DeploymentViewSet
+from webapp.deployments.trying import TriedDeploymentViewSet
 from webapp.jobs.api import JobViewSet, WorkerViewSet
 from webapp.library.api import ModelViewSet, ZooViewSet
 from webapp.library.datasets_api import DatasetViewSet
@@ -28,7 +28,7 @@ router.register("datasets", DatasetViewSet, "dataset")
 router.register("plans", PlanViewSet, "plan")
 router.register("targets", TargetViewSet, "target")
 router.register("jobs", JobViewSet, "job")
-router.register("deployments", DeploymentViewSet, "deployment")
+router.register("deployments", TriedDeploymentViewSet, "deployment")
 router.register("machines", MachineViewSet, "machine")
 router.register("workers", WorkerViewSet, "worker")
 router.register("tokens", TokenViewSet, "token")
@@ -46,6 +46,7 @@ urlpatterns = [
     path("datasets/", pages.page("datasets", "Data sets"), name="datasets"),
     path("datasets/<int:pk>/", pages.dataset, name="dataset"),
     path("targets/", pages.page("targets", "Targets and workers"), name="targets"),
+    path("machines/", pages.page("machines", "Machines"), name="machines"),
     path("account/", pages.page("account", "Account"), name="account"),
     path("accounts/login/", auth.LoginView.as_view(), name="login"),
     # The admin's own view would leave signed in whoever is not staff.

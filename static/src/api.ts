@@ -38,7 +38,8 @@ export function parse<T>(status: number, body: string, kind?: string): T {
 
 /** Never from the cache, where the Back button would find old answers. */
 export function reach(url: string, options?: RequestInit): Promise<Response> {
-  return fetch(url, { cache: "no-store", ...options }).catch(() => {
+  return fetch(url, { cache: "no-store", ...options }).catch((failure: Error) => {
+    if (options?.signal?.aborted) throw failure;
     window.dispatchEvent(new Event("unreachable"));
     return Promise.reject(new Error(UNREACHABLE));
   });
@@ -86,7 +87,7 @@ export function whileStaying<T>(sending: Promise<T>): Promise<T> {
 /** Through XMLHttpRequest, because fetch does not report the progress of an upload. */
 export function upload<T>(
   path: string,
-  fields: Record<string, File | File[] | string | string[]>,
+  fields: Record<string, File | File[] | string | string[]> | Blob,
   onProgress: (fraction: number) => void = () => {},
 ): Sending<T> {
   const request = new XMLHttpRequest();
@@ -105,6 +106,6 @@ export function upload<T>(
   );
   request.open("POST", PREFIX + path);
   for (const [name, value] of Object.entries(identity())) request.setRequestHeader(name, value);
-  request.send(form);
+  request.send(fields instanceof Blob ? fields : form);
   return { done, cancel: () => request.abort() };
 }

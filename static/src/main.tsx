@@ -2,7 +2,10 @@ import { render } from "preact";
 
 import { ignoreSecondClicks } from "./actions";
 import { Connection } from "./components/Connection";
+import { DeploymentPage } from "./deployments/DeploymentPage";
+import { Deployments } from "./deployments/Deployments";
 import { markEditedFolds } from "./folding";
+import { MachinesPage } from "./machines/MachinesPage";
 import { Compare } from "./pages/Compare";
 import { Account } from "./pages/Account";
 import { DatasetPage } from "./pages/DatasetPage";
@@ -19,6 +22,8 @@ import "./styles/pages.css";
 import "./styles/studio.css";
 import "./styles/graph.css";
 import "./styles/chat.css";
+import "./styles/deployments.css";
+import "./styles/machines.css";
 
 function showPage(root: HTMLElement) {
   const id = Number(root.dataset.objectId);
@@ -28,9 +33,12 @@ function showPage(root: HTMLElement) {
     jobs: <Jobs />,
     job: <JobPage id={id} />,
     compare: <Compare />,
+    deployments: <Deployments />,
+    deployment: <DeploymentPage id={id} />,
     datasets: <Datasets />,
     dataset: <DatasetPage id={id} />,
     targets: <TargetsPage />,
+    machines: <MachinesPage />,
     account: <Account />,
   };
   root.replaceChildren();

@@ -57,7 +57,9 @@ def test_the_downloads_run_as_two_programs(site, owner, stranger, tmp_path):
         assert (folder / "sample_inputs.npz").exists() == (number == 1)
         assert stranger.get(site.url + machine["url"]).status_code == 404
     assert set(site.data.glob("files/*/*")) <= stored
-    run_as_shown(folders, [machine["commands"] for machine in machines], TOKEN="a'b$c")
+    run_as_shown(
+        folders, [machine["commands"] for machine in machines], STAGECUT_SERVE_TOKEN="a'b$c"
+    )
     (sample,) = np.load(folders[0] / "sample_inputs.npz").values()
     assert_close(dict(np.load(folders[0] / "out.npz")), runtime_outputs(path, x=sample))
 

@@ -189,7 +189,7 @@ class JobViewSet(DeletableViewSet):
     @extend_schema(parameters=_NETWORK, responses={200: typed(MachineDownloads)})
     @action(detail=True)
     def downloads(self, request: Request, pk: str) -> Response:
-        """A partition's download for each machine, and what to type there. Set TOKEN first."""
+        """A partition's download for each machine, and what to type there."""
         return Response(Downloads(self.get_object()).listed(request.query_params))
 
     @extend_schema(

@@ -15,12 +15,13 @@ from partitioner.execution.bundle.manifest import BUNDLE_VERSION, MANIFEST_NAME
 from partitioner.execution.shipping import Part, Shipment, parts_of, shipments
 from partitioner.operations.ship import Network
 from partitioner.runtime.serving.cli import FIRST_PORT
+from partitioner.runtime.serving.settings import TOKEN_VARIABLE
 from webapp import storage
 from webapp.jobs.models import BUNDLE_NAME, Job
 from webapp.jobs.repacking import Repacked, open_stored
 
 # The servers' secret never passes through here. Left unset, it is refused there.
-_TOKEN = '"$TOKEN"'
+_TOKEN = f'"${TOKEN_VARIABLE}"'
 
 
 class MachineDownload(Shipment):

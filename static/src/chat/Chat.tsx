@@ -6,18 +6,26 @@ import { Form } from "../components/Form";
 import { plural } from "../format";
 import type { Completion } from "../types";
 import { ChatSettings } from "./ChatSettings";
-import { type Conversation, useConversation } from "./conversation";
-import { Exchange, Figures } from "./Exchange";
-import { cancel, Pending } from "./Pending";
+import { type Conversation, type Turn, useConversation } from "./conversation";
+import { Exchange, Figures, StreamedFigures } from "./Exchange";
+import { cancel } from "./Pending";
 
 const QUESTIONS = ["What is a neural network?", "Write a short poem about the sea."];
 const BEGINNINGS = ["Once upon a time,", "The best way to learn a language is"];
 /** How far from its end a reader still counts as following the log. */
 const NEAR_PIXELS = 40;
 
-/** Talks to a finished partition's language model. */
-export function Chat({ partition, hasTemplate }: { partition: number; hasTemplate: boolean }) {
-  const chat = useConversation(partition, hasTemplate);
+interface Props {
+  /** Names whom it talks to, and so its conversation. */
+  partner: string;
+  hasTemplate: boolean;
+  /** Shows the turn whose reply is still to come, and gets that reply. */
+  pending: (turn: Turn, chat: Conversation) => ComponentChildren;
+}
+
+/** Talks to a language model. */
+export function Chat({ partner, hasTemplate, pending: showPending }: Props) {
+  const chat = useConversation(partner, hasTemplate);
   const { turns, pending, continues } = chat;
   const box = useRef<HTMLTextAreaElement>(null);
   const last = turns.findLast(({ result }) => result);
@@ -31,7 +39,7 @@ export function Chat({ partition, hasTemplate }: { partition: number; hasTemplat
     <section class="card stack chat" aria-label="Try it">
       <div class="row several-lines">
         <h2 class="grow nowrap">Try it</h2>
-        {last?.result && <ContextUse result={last.result} />}
+        {last?.result && "context" in last.result && <ContextUse result={last.result} />}
         <button disabled={pending ? !pending.job : !turns.length} onClick={thenType(restart)}>
           New conversation
         </button>
@@ -39,11 +47,15 @@ export function Chat({ partition, hasTemplate }: { partition: number; hasTemplat
       <Log length={turns.length}>
         {turns.map((turn) => {
           const { key, text, result } = turn;
-          if (!result) return <Pending key={key} partition={partition} turn={turn} chat={chat} />;
+          if (!result) return showPending(turn, chat);
           const canGoOn = continues && turn === turns.at(-1) && result.finish_reason === "length";
           return (
             <Exchange key={key} asked={text} continues={turn.continues} answer={result.text}>
-              <Figures result={result} />
+              {"stages" in result ? (
+                <Figures result={result} />
+              ) : (
+                <StreamedFigures result={result} />
+              )}
               {canGoOn && turn.continues && (
                 <button onClick={thenType(() => chat.send(text + result.text))}>Go on</button>
               )}

@@ -5,6 +5,7 @@ import { StageName } from "../components/basics";
 import { figure, milliseconds, plural } from "../format";
 import { thisAttempt } from "../jobs/attempts";
 import type { Completion, Job, JobEvent } from "../types";
+import type { StreamedReply } from "./conversation";
 
 const ENDINGS = {
   stop: "Ended by the model",
@@ -92,6 +93,18 @@ export function Figures({ result, hasStops }: { result: Completion; hasStops?: b
       </div>
     </div>
   );
+}
+
+export function StreamedFigures({ result }: { result: StreamedReply }) {
+  const { finish_reason: end, token_count: count, first_ms: first, whole_ms: whole } = result;
+  const facts = [
+    // OpenAI's protocol has one word for both limits.
+    end === "length" ? "Cut off at the most tokens, or by the context" : ENDINGS[end],
+    count !== undefined && plural(count, "token"),
+    first !== undefined && `first after ${milliseconds(first)}`,
+    whole !== undefined && `${milliseconds(whole)} in all, measured in this browser`,
+  ];
+  return <p class="figures muted">{facts.filter(Boolean).join(" · ")}</p>;
 }
 
 /** One reply, on its job's own page. */

@@ -7,6 +7,13 @@ import type { ChatMessage, Completion } from "../types";
 /** As typed, by the option's name. An empty field means the default. */
 export type Settings = Record<string, string | undefined>;
 
+/** A deployment tells less of a reply than a job does. The browser has timed this one. */
+export interface StreamedReply extends Pick<Completion, "text" | "finish_reason"> {
+  token_count?: number;
+  first_ms?: number;
+  whole_ms?: number;
+}
+
 export interface Turn {
   /** Also its request's idempotency key, so that a reload starts no second job. */
   key: string;
@@ -16,7 +23,7 @@ export interface Turn {
   settings: Settings;
   job?: number;
   isStopping?: boolean;
-  result?: Completion;
+  result?: Completion | StreamedReply;
 }
 
 interface Kept {
@@ -33,9 +40,9 @@ function restored(name: string): Kept {
   return stored ? (JSON.parse(stored) as Kept) : { turns: [], draft: "", settings: {} };
 }
 
-/** Each tab has its own conversation with a partition, which outlasts a reload. */
-export function useConversation(partition: number, hasTemplate: boolean) {
-  const name = `chat-1:${pageUser.id}:${partition}`;
+/** Each tab has its own conversation with a partition or a deployment, which outlasts a reload. */
+export function useConversation(partner: string, hasTemplate: boolean) {
+  const name = `chat-1:${pageUser.id}:${partner}`;
   const [kept, setKept] = useState(() => restored(name));
   const change = (changes: (now: Kept) => Partial<Kept>) =>
     setKept((now) => {

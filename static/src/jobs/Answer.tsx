@@ -2,18 +2,22 @@ import { StageName, Table } from "../components/basics";
 import { figure, milliseconds, percent, plural, shape, small } from "../format";
 import type { Job, Predictions, UnsplitAnswer } from "../types";
 
-const PICTURE = /\.(jpe?g|png|gif|webp|bmp)$/i;
+export const PICTURE = /\.(jpe?g|png|gif|webp|bmp)$/i;
 
 /** What a bundle answered, beside the unsplit model. */
 export function Answer({ job, result }: { job: Job & { kind: "try" }; result: Predictions }) {
+  const picture = PICTURE.test(job.params.file ?? "") ? job.artifacts[0]?.url : undefined;
+  return <Answered result={result} picture={picture} />;
+}
+
+export function Answered({ result, picture }: { result: Predictions; picture?: string }) {
   const { samples, unsplit, stages = [] } = result;
-  const [sent] = job.artifacts;
   const [timed] = stages;
   return (
     <div class="stack answer">
       <p class="headline">{headline(result)}</p>
       <div class="panels">
-        {sent && PICTURE.test(job.params.file ?? "") && <img src={sent.url} alt={samples[0]} />}
+        {picture && <img src={picture} alt={samples[0]} />}
         <Side title="Split model" samples={samples} answers={result} />
         {unsplit && <Side title="Unsplit model" samples={samples} answers={unsplit} />}
         {timed && (

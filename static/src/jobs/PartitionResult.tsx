@@ -1,10 +1,11 @@
 import { StageName, Stat, Table, TableCard } from "../components/basics";
+import { ServeButton, ServedAs } from "../deployments/Serve";
+import { Shipping } from "../deployments/Shipping";
 import { bytes, milliseconds, percent, plural } from "../format";
 import type { Accuracy, CompilerReport, Job, Manifest } from "../types";
+import { SAMPLE } from "./samples";
 import { TryIt } from "./TryIt";
 import { GenerationFigures, verdict, VerificationTable } from "./Verification";
-
-const SAMPLE = "sample_inputs.npz";
 
 function argumentsFor({
   inputs: [first],
@@ -33,7 +34,8 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
       {accuracy && <AccuracyFigures accuracy={accuracy} />}
       {generation?.quality && <GenerationFigures proof={generation} />}
       {bundle && (
-        <div class="row">
+        <div class="row several-lines">
+          {!job.read_only && <ServeButton job={job} manifest={manifest} />}
           <a class="button primary" href={bundle.url}>
             Download the stages ({bytes(bundle.size)})
           </a>
@@ -42,6 +44,8 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
           </span>
         </div>
       )}
+      {!job.read_only && <ServedAs key={job.id} job={job.id} />}
+      {bundle && manifest.stages.length > 1 && <Shipping key={`shipping ${job.id}`} job={job.id} />}
       {bundle && !job.read_only && <TryIt job={job} manifest={manifest} />}
       <TableCard
         columns={[

@@ -5,12 +5,12 @@ import zipfile
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import partitioner
 from partitioner.runtime.serving.trying import TRY_PATH, Trying
 from tests.support.models import noise
 from tests.support.onnx_models import onnx_file, runtime_outputs
+from tests.support.pictures import picture
 from tests.support.served import client_of
 
 COLOURS = """
@@ -33,11 +33,6 @@ def served(tmp_path_factory):
         client_of(service.url) as client,
     ):
         yield source, service, lambda body, **q: client.post(TRY_PATH, content=body, params=q)
-
-
-def picture(colour, mode="RGB", size=(5, 4)):
-    Image.new(mode, size, colour).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
 
 
 def zipped(files):
