@@ -12,6 +12,7 @@ from partitioner.wording import plural
 def benchmark_lines(result: Result) -> Iterator[str]:
     load = result.get("generation")
     yield from _generating(result, load) if load else _calling(result)
+    yield from _machines(result["stages"])
     for skipped in result["skipped_baselines"]:
         yield f"Skipped {skipped['label']}. {skipped['reason']}"
 
@@ -22,7 +23,21 @@ def _runs(result: Result) -> list[tuple[str, Measurements]]:
 
 
 def _place(number: int, stage: BenchmarkStage) -> tuple[object, ...]:
-    return number, stage["target"], ",".join(map(str, stage["cores"]))
+    where = f" on {stage['machine']}" if "machine" in stage else ""
+    return number, stage["target"], ",".join(map(str, stage["cores"])) + where
+
+
+def _machines(stages: list[BenchmarkStage]) -> Iterator[str]:
+    rows = []
+    for number, stage in enumerate(stages, 1):
+        if own := stage.get("ran_on"):
+            link = f"{own['bandwidth_mbps']:,.0f} Mbit/s" if own["bandwidth_mbps"] else "unknown"
+            has = own["cores"], megabytes(own["memory_bytes"]), link, stage["threads"]
+            moved = (f"{stage[key]:,}" for key in ("received_bytes", "sent_bytes"))
+            rows.append((number, stage["machine"], *has, *moved))
+    if rows:
+        header = ("Stage", "Measured on", "Its cores", "Its memory", "Its link", "Threads")
+        yield from table((*header, "Bytes in", "Bytes out"), rows)
 
 
 def _memory(stage: BenchmarkStage) -> list[str]:

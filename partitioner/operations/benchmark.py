@@ -33,7 +33,7 @@ from partitioner.plan.summary import Estimate, summarise_plan
 from partitioner.plan.wiring import wire
 from partitioner.runtime.cores import available_cores
 from partitioner.spec import ONE_OR_MORE, JobLimit, Role, Writes, invalid, option
-from partitioner.targets.availability import require_supported
+from partitioner.targets.availability import require_machines, require_supported
 
 MOST_SECONDS = 600.0
 
@@ -79,6 +79,7 @@ class Spec(Conversations, OnPlan, Sampled):
 
     def check(self, graph: Graph, plan: Plan) -> None:
         require_supported(graph, wire(graph, plan))
+        require_machines(wire(graph, plan))
         self.require_shapes(graph)
         if not 0 < self.seconds <= MOST_SECONDS:
             raise invalid(f"`seconds` must be above 0, and up to {MOST_SECONDS:g}.")
@@ -156,6 +157,8 @@ def run(spec: Spec) -> Result:
     `baselines="unsplit"` leaves out the fastest runtime and its replicas, which take a conversion
     of the whole model for each runtime. `sweep` are further batch sizes to measure briefly.
 
+    A stage with `machine=NAME` runs there, behind the server that a deployment would have.
+
     A baseline that does not fit in memory is in `skipped_baselines`, with the reason. Without the
     unsplit model, `speedup` is None.
 
@@ -210,13 +213,20 @@ def _calling(spec: Spec, work: Workload, pipeline: Contender) -> Result:
     with progress.span(0.8, 1):
         single = [m.contender for m in measured[1:] if m.contender.name != "replicas"]
         swept = _sweep(work, pipeline, single, sorted(set(spec.sweep)), spec.seconds / 3)
-    shares = [cores_of(stage) for stage in measured[0].stages]
+    ran = measured[0].stages
+    threads = [stage.get("threads", len(stage["cores"])) for stage in ran]
     # Caches that are fed are inputs like any other.
     called = replace(graph, state=()) if graph.decoder else graph
-    estimate = summarise_plan(called, plan, batch_size, threads=[len(share) for share in shares])
+    estimate = summarise_plan(called, plan, batch_size, threads=threads)
     compared = report.compose(measured, [*skipped, *lost], estimate["stages"], plan)
-    loads = [s["predicted_ms"] * len(s["cores"]) for s in compared["stages"]]
-    estimate["throughput"] = batch_size * 1e3 / period(loads, shares)
+    # The planner gives each stage cores of its own, and here they may have to take turns.
+    if here := [index for index, stage in enumerate(ran) if "ran_on" not in stage]:
+        loads = [
+            contenders.core_ms(plan.stages[n].machine, estimate["stages"][n]) * threads[n]
+            for n in here
+        ]
+        most = batch_size * 1e3 / period(loads, [cores_of(ran[n]) for n in here])
+        estimate["throughput"] = min(most, estimate["throughput"] or most)
     return {**_result(spec, work, measured[0], compared, estimate), "sweep": swept}
 
 

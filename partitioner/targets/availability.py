@@ -61,25 +61,48 @@ def require_available(name: str, allow_auto: bool = True) -> Runtime:
     return runtime
 
 
-def require_on_machine(machine: Machine, name: str) -> None:
+def require_on_machine(machine: Machine, name: str, training: bool = False) -> None:
     """That a joined machine is online, and has this runtime."""
     if not machine.machine_name:
         return
-    offered = joined.require_online(machine.machine_name).runtimes
-    if name not in offered:
+    offered, runtime = joined.require_online(machine.machine_name).runtimes, runtimes.get(name)
+    if name in (*offered, runtimes.AUTO):
+        return
+    if training:
+        remedy = "To train, it needs this version of stagecut[cluster] in the Python that joins."
+    elif runtime.emulated:
+        remedy = f"{runtime.label} is only emulated, so leave the machine out."
+    elif runtime.device == "gpu":
+        remedy = f"Choose one of those, or a machine with a GPU for {runtime.label}."
+    elif runtime.backend == "tensorflow":
+        remedy = "Choose one of those, or run its join line again with --tensorflow."
+    else:
+        remedy = f"Choose one of those, or install {runtime.label} there and join it again."
+    raise StagecutError(
+        "unsupported_on_target",
+        f"The machine '{machine.machine_name}' cannot run '{name}'. It has "
+        f"{name_some(offered, 20) or 'no runtime'}. {remedy}",
+    )
+
+
+def require_machines(stages: Sequence[WiredStage], training: bool = False) -> None:
+    """For a job that runs the stages where they belong. Splitting needs no machine."""
+    machines = [stage.machine for stage in stages]
+    if any(m.machine_name for m in machines) and any(m.resource for m in machines):
         raise StagecutError(
-            "unsupported_on_target",
-            f"The machine '{machine.machine_name}' cannot run '{name}'. It has "
-            f"{name_some(offered, 20) or 'no runtime'}. Choose one of those, or install "
-            f"{runtimes.get(name).label} there and run its join line again.",
+            "invalid_target",
+            "Some stages name a joined machine, and others a Ray resource. A job runs on one "
+            "cluster, so use only one of the two.",
         )
+    for stage in stages:
+        require_on_machine(stage.machine, stage.runtime, training)
 
 
 def require_supported(graph: Graph, stages: Sequence[WiredStage]) -> None:
     """Refuse, before any work starts, a model or a target that cannot run."""
     graph.require_runnable()
     for stage in stages:
-        remote = stage.machine.resource
+        remote = stage.machine.is_remote
         runtime = runtimes.get(stage.runtime) if remote else require_available(stage.runtime)
         for reason, nodes in runtime.obstacles(graph, stage.nodes).items():
             raise StagecutError(

@@ -11,7 +11,7 @@ from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
 from partitioner.plan.wiring import wire
 from partitioner.spec import invalid
-from partitioner.targets.availability import require_supported
+from partitioner.targets.availability import require_machines, require_supported
 from partitioner.training.fit import Fit
 from partitioner.training.head import check_base
 from partitioner.training.job import TrainingJob
@@ -40,6 +40,7 @@ def check_training(graph: Graph, plan: Plan, fit: Fit) -> None:
                 f"train. Choose {name_some(able, 10)}.",
                 {"stage": stage.index},
             )
+    require_machines(stages, training=True)
     if stateful := [node.id for node in graph.nodes if node.attrs.get("stateful")]:
         raise StagecutError(
             "unsupported_on_target",

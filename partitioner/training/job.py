@@ -78,7 +78,7 @@ class TrainingJob:
 
     @property
     def is_on_cluster(self) -> bool:
-        return any(stage.machine.resource for stage in self.stages)
+        return any(stage.machine.is_remote for stage in self.stages)
 
     def schedule(self, micro_batches: int) -> Schedule:
         return SCHEDULES[self.fit.schedule](len(self.stages), micro_batches)

@@ -18,6 +18,7 @@ from partitioner.deferred import Deferred
 from partitioner.execution.bundle.manifest import sha256_of
 from partitioner.execution.executors import executor_for
 from partitioner.execution.executors.base import Process
+from partitioner.execution.machines.clusters import resource_of
 from partitioner.execution.model import Model
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import TENSORFLOW, R, Task
@@ -147,8 +148,7 @@ class Launch:
         copy_name: str,
     ) -> list[R]:
         """Run a process for each rank. On a cluster, one more writes their checkpoints here."""
-        resources = [stage.machine.resource for stage in job.stages]
-        with executor_for(resources, self.progress) as executor:
+        with executor_for([stage.machine for stage in job.stages], self.progress) as executor:
             writers: Sequence[Duplex | None] = [None] * len(job.ranks)
             writing = []
             if job.is_on_cluster:
@@ -167,7 +167,7 @@ class Launch:
                     group="stages",
                     threads=machine.threads,
                     memory_limit=machine.memory_limit,
-                    resource=machine.resource,
+                    resource=resource_of(machine),
                     files=job.files_of(index),
                 )
                 processes.append(process)

@@ -1,6 +1,7 @@
 """Two Ray nodes, in network namespaces that have no route out, and with no disk in common."""
 
 import contextlib
+import json
 import os
 import secrets
 import shutil
@@ -10,7 +11,10 @@ import tempfile
 from pathlib import Path
 
 import psutil
+import pytest
 
+from partitioner.execution.machines import access
+from partitioner.plan import joined
 from tests.support.site import ROOT, give_up, wait_for
 
 HOME, FAR = "10.77.0.1", "10.77.0.2"
@@ -55,13 +59,25 @@ class Cluster:
                 "RAY_USAGE_STATS_ENABLED": "0",
                 "RAY_AUTH_MODE": "token",
                 "RAY_AUTH_TOKEN": secrets.token_hex(32),
+                "STAGECUT_DATA_DIR": str(self._folder / "data"),
+                "STAGECUT_MACHINE_FOLDER": str(self._folder / "machine"),
                 "STAGECUT_RAY_ADDRESS": f"{HOME}:6379",
             }
             head = ("--head", "--port=6379", "--include-dashboard=false", "--disable-usage-stats")
             self._start(self.at_home(), HOME, "near", *head, f"--temp-dir={self._folder}")
             self.start_far_node()
+            self._list_as_joined()
             self._stack = stack.pop_all()
         return self
+
+    def _list_as_joined(self):
+        """Each node is also a machine, as if it had joined a dashboard with all of Stagecut."""
+        facts = {"is_online": True, "memory_bytes": 2**32, "runtimes": ["tf", "onnxruntime"]}
+        secret = {k: v for k, v in self.environment.items() if k.startswith("RAY_AUTH")}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("STAGECUT_DATA_DIR", self.environment["STAGECUT_DATA_DIR"])
+            joined.publish(joined.Joined(name, **facts) for name in ("far", "near"))
+            access.publish(access.Access(f"{HOME}:6379", secret))
 
     def __exit__(self, *_):
         for space in (self._far, self._home):
@@ -80,7 +96,8 @@ class Cluster:
         self._start(prefix, FAR, "far", f"--address={HOME}:6379")
 
     def _start(self, prefix, address, resource, *options):
-        own = (f"--node-ip-address={address}", f'--resources={{"{resource}": 1}}', "--num-cpus=0")
+        offered = json.dumps({resource: 1, joined.Joined(resource).resource: 1000})
+        own = (f"--node-ip-address={address}", f"--resources={offered}", "--num-cpus=0")
         command = [*prefix, RAY, "start", *own, "--object-store-memory=100000000", *options]
         with (self._folder / "start.log").open("w") as log:
             code = subprocess.run(command, env=self.environment, stdout=log, stderr=log).returncode

@@ -1,12 +1,13 @@
 """The things that a benchmark runs side by side: a plan's pipeline, and its baselines."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from partitioner.errors import StagecutError
 from partitioner.execution.benchmark import room
+from partitioner.execution.benchmark.emulation import has_link
 from partitioner.execution.benchmark.measure import Contender, measure
 from partitioner.execution.bundle.ranges import calibration_notes
 from partitioner.execution.bundle.writing import write_bundle, write_unverified
@@ -14,8 +15,9 @@ from partitioner.execution.cores import share_cores
 from partitioner.execution.headroom import headroom
 from partitioner.execution.workload import Workload
 from partitioner.plan import runtimes
+from partitioner.plan.machine import Machine
 from partitioner.plan.plan import Plan
-from partitioner.plan.summary import summarise_plan
+from partitioner.plan.summary import StageEstimate, summarise_plan
 from partitioner.runtime.cores import available_cores
 
 UNSPLIT = "unsplit"
@@ -44,18 +46,34 @@ def pipeline_contender(work: Workload, name: str, plan: Plan) -> Contender:
         work.progress.notice(note)
     verification = manifest["verification"]
     estimates = summarise_plan(model.graph, plan, work.batch_size)["stages"]
-    wanted = [stage.machine.threads for stage in plan.stages]
-    loads = [stage["time_ms"] or 0.0 for stage in estimates]
-    shares = share_cores(loads, available_cores(), wanted)
-    # A batch for each stage, one waiting, and those that are on their way over a link.
-    delay = sum(stage["link_latency_ms"] for stage in estimates)
-    travelling = min(_MOST_IN_FLIGHT, math.ceil(2 * delay / max(loads)))
-    remote = sum(bool(stage.machine.resource) for stage in plan.stages)
-    window = len(shares) + 1 + travelling + 2 * remote
+    machines = [stage.machine for stage in plan.stages]
+    loads = [*map(core_ms, machines, estimates)]
+    shares, window = _shares(machines, loads), _window(machines, estimates)
     label, notes = f"the {name}", manifest["notes"]
     return Contender(
         name, label, plan, folder, manifest, [shares], window, loads, verification, notes
     )
+
+
+def core_ms(machine: Machine, estimate: StageEstimate) -> float:
+    """A link carries one batch while the cores work on another."""
+    return (estimate["time_ms"] or 0.0) - (estimate["transfer_ms"] if has_link(machine) else 0.0)
+
+
+def _shares(machines: Sequence[Machine], loads: Sequence[float]) -> list[list[int]]:
+    """A stage on a joined machine gets none of the cores here."""
+    here = [index for index, machine in enumerate(machines) if not machine.machine_name]
+    wanted = [machines[index].threads for index in here]
+    shares = iter(share_cores([loads[index] for index in here], available_cores(), wanted))
+    return [[] if machine.machine_name else next(shares) for machine in machines]
+
+
+def _window(machines: Sequence[Machine], estimates: Sequence[StageEstimate]) -> int:
+    """A batch for each stage and each way of its link, one waiting, and those in between."""
+    delay = sum(stage["link_latency_ms"] for stage in estimates)
+    period = max(stage["period_ms"] or 0.0 for stage in estimates)
+    linked = sum(bool(machine.is_remote or machine.bandwidth_mbps) for machine in machines)
+    return len(machines) + 2 * linked + 1 + min(_MOST_IN_FLIGHT, math.ceil(2 * delay / period))
 
 
 def baselines(work: Workload, are_all: bool) -> tuple[list[Contender], list[room.Skipped]]:

@@ -13,7 +13,8 @@ from typing import NotRequired
 import numpy as np
 from typing_extensions import TypedDict
 
-from partitioner.execution.benchmark.stage import STOP, TIMED, TRACED, UNTIMED, sleep_until
+from partitioner.execution.benchmark.emulation import sleep_until
+from partitioner.execution.benchmark.stage import STOP, TIMED, TRACED, UNTIMED
 from partitioner.execution.channels import Ends, Inbox, Outbox
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds

@@ -6,16 +6,21 @@ from pathlib import Path
 
 from partitioner.errors import StagecutError
 from partitioner.execution.benchmark.driver import Feed, Measurements, drive
-from partitioner.execution.benchmark.stage import StageRun, serve_stage
+from partitioner.execution.benchmark.relay import relay_stage
+from partitioner.execution.benchmark.stage import serve_stage
+from partitioner.execution.benchmark.tally import StageRun
 from partitioner.execution.bundle.manifest import Wiring, machine_of, wired_stages
 from partitioner.execution.bundle.verification import Verification
 from partitioner.execution.channels import Ends, connect
 from partitioner.execution.executors import executor_for
 from partitioner.execution.executors.base import Executor, Process
 from partitioner.execution.processes.task import Task
+from partitioner.execution.serving.placing import place_stages
+from partitioner.execution.serving.stages import ServedStage
 from partitioner.execution.workload import Workload
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import links
+from partitioner.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,7 @@ def measure(
 ) -> list[Measured]:
     """With `live`, each round is also reported as a metric."""
     progress = work.progress
-    resources = [machine_of(stage).resource for c in contenders for stage in c.manifest["stages"]]
-    with progress.exclusive_cores(), executor_for(resources, progress) as executor:
+    with progress.exclusive_cores(), executor_of(contenders, progress) as executor:
         processes: list[Process] = []
         pipelines = []
         for contender in contenders:
@@ -73,6 +77,12 @@ def measure(
     for process, result in zip(processes, results, strict=True):
         measured[process.group].stages.append(result)
     return list(measured.values())
+
+
+def executor_of(contenders: Sequence[Contender], progress: Progress) -> Executor:
+    """A stage on a joined machine has its relay on this one."""
+    machines = [stage.machine for contender in contenders for stage in contender.plan.stages]
+    return executor_for([machine for machine in machines if machine.resource], progress)
 
 
 def _lane(
@@ -92,6 +102,10 @@ def _lane(
     for index, stage in enumerate(manifest["stages"]):
         state = {key: work.feeds[key] for key in stage["inputs"] if key in kept}
         task = Task(serve_stage, contender.folder, manifest, index, ends[index], modules, state)
+        if machine_of(stage).machine_name:
+            threads = place_stages(manifest, None, here=False)[0][index].threads
+            served = ServedStage(contender.folder, manifest, index, threads, modules=modules)
+            task = Task(relay_stage, served, ends[index], state)
         processes.append(stage_process(contender, index, task, shares[index]))
     return processes, ends[None]
 
@@ -100,9 +114,11 @@ def stage_process(
     contender: Contender, index: int, task: Task[StageRun], cores: list[int]
 ) -> Process:
     stage = contender.manifest["stages"][index]
-    machine = machine_of(stage)
+    machine, label = machine_of(stage), f"Stage {index + 1} of {contender.label}"
+    if name := machine.machine_name:
+        return Process(f"{label} on the machine '{name}'", task, group=contender.name)
     return Process(
-        f"Stage {index + 1} of {contender.label}",
+        label,
         task.using(stage["engine"]),
         cores=cores,
         group=contender.name,

@@ -5,23 +5,23 @@ from typing import NotRequired, cast
 
 from partitioner.execution.benchmark.contenders import UNSPLIT
 from partitioner.execution.benchmark.driver import Measurements
+from partitioner.execution.benchmark.emulation import has_link
 from partitioner.execution.benchmark.measure import Measured
 from partitioner.execution.benchmark.room import Skipped
-from partitioner.execution.benchmark.stage import StageRun, StageTimes, Trace
+from partitioner.execution.benchmark.tally import Passage, StageRun, StageTimes, Trace
 from partitioner.execution.benchmark.trace import Span
 from partitioner.execution.cores import cores_of
 from partitioner.execution.memory import MemoryUse
 from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import StageEstimate
-from partitioner.wording import plural
+from partitioner.wording import name_some, plural
 
 # Rounds of one pipeline differ by about this much, so a smaller gap proves nothing.
 _SAME_WITHIN = 0.05
 
 
 class BenchmarkStage(StageTimes):
-    machine: NotRequired[str]  # the address of a cluster's node
     target: str
     predicted_ms: float
     predicted_memory_bytes: int
@@ -62,7 +62,7 @@ def compose(
     """The first contender is the plan's pipeline. `at_once` of its stages work together, or all."""
     pipeline, baselines = measured[0], [_baseline(other) for other in measured[1:]]
     stages = [_stage(*both) for both in zip(pipeline.stages, estimates, strict=True)]
-    speedup, limit = None, _limit(stages, at_once or len(stages))
+    speedup, limit = None, _limit(stages, plan, at_once or len(stages))
     if baselines and baselines[0]["name"] == UNSPLIT:
         speedup = pipeline.figures["throughput"] / baselines[0]["throughput"]
         subject = f"{limit}, which" if limit else "This one stage"
@@ -75,13 +75,16 @@ def compose(
         summary += unsplit["reason"]
     if baselines and any(stage.machine.is_emulated for stage in plan.stages):
         summary += " Only the pipeline is slowed by emulated links and devices."
+    if names := _machines(stages):
+        summary += f" It was measured on {names}"
+        summary += ", and the baselines on this computer." if baselines else "."
     return {
         **pipeline.figures,
         "stages": stages,
         "baselines": baselines,
         "skipped_baselines": skipped,
         "speedup": speedup,
-        "timeline": _timeline([stage["trace"] for stage in pipeline.stages]),
+        "timeline": _timeline([stage["trace"] for stage in pipeline.stages], plan),
         "summary": summary,
     }
 
@@ -100,7 +103,14 @@ def notices(result: Report, plan: Plan, at_once: int | None = None) -> list[str]
             "ran after the pipeline, and not in turns with it. A change in the machine's speed "
             "may favour either."
         )
-    if any("machine" in stage for stage in stages):
+    if shared := _machines(
+        [stage for stage in stages if "ran_on" in stage and stage["ran_on"]["was_shared"]]
+    ):
+        notes.append(
+            f"A deployment or another job was on {shared} too. If it was at work, these figures "
+            "are lower than they could be."
+        )
+    if any(stage.machine.resource for stage in plan.stages):
         notes.append(
             "Stages ran on a Ray cluster, where time on the network counts as waiting. The "
             "baselines ran on this machine alone."
@@ -118,6 +128,11 @@ def notices(result: Report, plan: Plan, at_once: int | None = None) -> list[str]
                 f"runtime, which is over its limit of {limit / 1e6:.3g} MB."
             )
     return notes
+
+
+def _machines(stages: Sequence[BenchmarkStage]) -> str:
+    names = list(dict.fromkeys(stage["machine"] for stage in stages if "ran_on" in stage))
+    return f"the machine{'s' * (len(names) > 1)} {name_some(names)}" if names else ""
 
 
 def _stronger(pipeline: Measurements, baselines: list[Baseline]) -> str:
@@ -151,25 +166,27 @@ def _stage(run: StageRun, estimate: StageEstimate) -> BenchmarkStage:
     return cast(BenchmarkStage, stage)
 
 
-def _timeline(traces: list[Trace]) -> list[Span]:
-    origin = min(row[1] for trace in traces for row in trace)
-    first = min(row[0] for trace in traces for row in trace)
-    return [
-        {
-            "stage": stage,
-            "batch": batch - first + 1,
-            "action": action,
-            "start_ms": (start - origin) * 1e3,
-            "end_ms": (end - origin) * 1e3,
-        }
-        for stage, trace in enumerate(traces)
-        for batch, arrived, started, computed, sent in trace
-        for action, start, end in (
-            ("transfer", arrived, started),
-            ("compute", started, computed),
-            ("transfer", computed, sent),
-        )
-    ]
+def _timeline(traces: list[Trace], plan: Plan) -> list[Span]:
+    rows = [(n, batch, Passage(*row)) for n, trace in enumerate(traces) for batch, row in trace]
+    origin, first = min(row[2].arrived for row in rows), min(row[1] for row in rows)
+    spans = []
+    for stage, batch, passage in rows:
+        machine = plan.stages[stage].machine
+        for direction, start, end in (
+            ("receiving", passage.arrived, passage.received),
+            (None, passage.started, passage.computed),
+            ("sending", passage.leaving, passage.left),
+        ):
+            span = {
+                "stage": stage,
+                "batch": batch - first + 1,
+                "action": "transfer" if direction else "compute",
+                "start_ms": (start - origin) * 1e3,
+                "end_ms": (end - origin) * 1e3,
+            }
+            overlaps = direction and has_link(machine)
+            spans.append(cast(Span, span | ({"direction": direction} if overlaps else {})))
+    return spans
 
 
 def _verdict(speedup: float, baseline: Baseline) -> str:
@@ -180,17 +197,27 @@ def _verdict(speedup: float, baseline: Baseline) -> str:
     return f"is slower than not splitting: {speedup:.2f} times {baseline['label']}"
 
 
-def _limit(stages: list[BenchmarkStage], at_once: int) -> str | None:
+def _limit(stages: list[BenchmarkStage], plan: Plan, at_once: int) -> str | None:
     if len(stages) == 1:
         return None
     if at_once < len(stages):
         return f"Only {at_once} of the {len(stages)} stages worked at a time in this pipeline"
-    busy = [stage["compute_ms"] + stage["transfer_ms"] for stage in stages]
+    linked = [has_link(stage.machine) for stage in plan.stages]
+    moving = [
+        max(stage["receiving_ms"], stage["sending_ms"]) if overlaps else stage["transfer_ms"]
+        for stage, overlaps in zip(stages, linked, strict=True)
+    ]
+    busy = [
+        max(stage["compute_ms"], moved) if overlaps else stage["compute_ms"] + moved
+        for stage, moved, overlaps in zip(stages, moving, linked, strict=True)
+    ]
     index = busy.index(max(busy))
-    slowest = stages[index]
-    sharing = [str(i + 1) for i, s in enumerate(stages) if cores_of(s) == cores_of(slowest)]
-    if len(sharing) > 1:
-        return f"Stages {' and '.join(sharing)} share a core and limit the pipeline"
-    work = "compute" if slowest["compute_ms"] >= slowest["transfer_ms"] else "transfer"
-    label = runtimes.get(slowest["target"]).label
-    return f"Stage {index + 1}'s {work} on {label} limits the pipeline"
+    slowest, cores = stages[index], cores_of(stages[index])
+    work = "compute" if slowest["compute_ms"] >= moving[index] else "transfer"
+    sharing = [number for number, stage in enumerate(stages, 1) if cores_of(stage) == cores]
+    is_crowded = "ran_on" not in slowest or len(sharing) > len(cores)
+    if len(sharing) > 1 and is_crowded and (work == "compute" or not linked[index]):
+        return f"Stages {' and '.join(map(str, sharing))} share a core and limit the pipeline"
+    where = f" on the machine '{slowest['machine']}'" if "ran_on" in slowest else ""
+    label = where or f" on {runtimes.get(slowest['target']).label}"
+    return f"Stage {index + 1}'s {work}{label} limits the pipeline"

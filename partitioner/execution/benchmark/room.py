@@ -22,6 +22,7 @@ _TENSORFLOW_IDLE_BYTES, _TENSORFLOW_COPIES = 300 * 1024**2, 2.5
 # Converting a whole TensorFlow model takes far more than running the result.
 _CONVERSION_COPIES = {"litert": 9, "onnxruntime": 23}
 _CONVERTED_COPIES = 2  # its file is read whole
+_RELAY_BYTES = 300 * 1024**2
 _LACK_OF_ROOM = ("out_of_memory", "process_died", "disk_full")
 
 
@@ -47,7 +48,11 @@ def running_bytes(work: Workload, plan: Plan) -> list[int]:
             copies = _CONVERTED_COPIES
         tensors = _TENSOR_COPIES * working[graph.columns.rows(stage.nodes)].max()
         sizes.append(round(idle + copies * _weight_bytes(work, stage) + tensors))
-    return sizes
+    return [*sizes, *relay_bytes(plan)]
+
+
+def relay_bytes(plan: Plan) -> list[int]:
+    return [_RELAY_BYTES for stage in plan.stages if stage.machine.machine_name]
 
 
 def unsplit_bytes(work: Workload, plan: Plan) -> int:
@@ -103,7 +108,7 @@ def why_lost(error: StagecutError) -> str:
 
 
 def _local(work: Workload, plan: Plan) -> list[WiredStage]:
-    return [stage for stage in wire(work.model.graph, plan) if not stage.machine.resource]
+    return [stage for stage in wire(work.model.graph, plan) if not stage.machine.is_remote]
 
 
 def _weight_bytes(work: Workload, stage: WiredStage) -> int:

@@ -1,63 +1,40 @@
 """One stage of an inference pipeline. This runs in a child process, pinned to its cores."""
 
 import os
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NotRequired
+from typing import cast
 
+from partitioner.execution.benchmark.emulation import Direction, bytes_of, sleep_until, takes_packed
+from partitioner.execution.benchmark.tally import Passage, StageRun, Tally
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring, machine_of
 from partitioner.execution.channels import Ends, Inbox, Outbox
-from partitioner.execution.memory import MemoryMeter, MemoryUse
+from partitioner.execution.memory import MemoryMeter
 from partitioner.execution.processes.clock import now
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
 from partitioner.runtime.cores import available_cores
 from partitioner.runtime.engines import engine_class
 from partitioner.runtime.pipeline import call_stage
+from partitioner.runtime.transfer import for_wire
 
 # A message's tag is (mode, batch number, the time at which an emulated link delivers it).
 STOP, UNTIMED, TIMED, TRACED = range(4)
-# For each batch: its number, and when it arrived, started, was computed and left.
-Trace = list[tuple[int, float, float, float, float]]
 
 
-class StageTimes(MemoryUse):
-    """Means over the timed batches, which for a model that generates are its steps."""
+class Carried:
+    """The state that stays with a stage from batch to batch."""
 
-    pid: int
-    cores: list[int]
-    compute_ms: float
-    transfer_ms: float
-    waiting_ms: float
-    # Only of a model that generates. `prompt_ms` is for one prompt.
-    threads: NotRequired[int]
-    prompt_ms: NotRequired[float]
-    busy_share: NotRequired[float]
-    mean_batch: NotRequired[float]
+    def __init__(self, manifest: Wiring, index: int, start: Feeds | None) -> None:
+        self.values, outputs = dict(start or {}), manifest["stages"][index]["outputs"]
+        self._pairs = [e for e in manifest.get("state", ()) if start and e["output"] in outputs]
 
-
-class StageRun(StageTimes):
-    trace: Trace
-
-
-@dataclass
-class _Totals:
-    batches: int = 0
-    compute: float = 0.0
-    transfer: float = 0.0
-    waiting: float = 0.0
-
-
-def sleep_until(moment: float) -> None:
-    if (left := moment - now()) > 1e-5:
-        time.sleep(left)
-
-
-def _bytes(values: Feeds) -> int:
-    return sum(array.nbytes for array in values.values())
+    def take_from(self, results: Feeds) -> None:
+        for pair in self._pairs:
+            following = results.pop(pair["output"])
+            if pair["axis"] is None:  # one that grows would make each batch slower than the last
+                self.values[pair["input"]] = following.copy()
 
 
 def serve_stage(
@@ -71,17 +48,14 @@ def serve_stage(
 ) -> StageRun:
     """`state` is the start of that which stays here from batch to batch."""
     stage = manifest["stages"][index]
-    machine = machine_of(stage)
-    latency = machine.latency_ms / 1e3
-    cores = available_cores()
+    machine, cores, packed = machine_of(stage), available_cores(), _packed(manifest, index)
     with blaming(index, stage["target"]):
         open_engine = engine_class(stage["engine"], modules)
         meter = MemoryMeter()  # only now, since the engine's framework counts as idle
         engine = open_engine(folder / stage["file"], stage["options"], len(cores))
     inbox, outbox = Inbox(ends.incoming), Outbox(ends.outgoing)
-    totals, trace, held = _Totals(), [], dict(state or {})
-    pairs = [e for e in manifest.get("state", ()) if state and e["output"] in stage["outputs"]]
-    finished = now()
+    inward, outward = Direction(machine), Direction(machine)
+    tally, carried = Tally(), Carried(manifest, index, state)
     while True:
         inbox.wait()
         progress.check()
@@ -89,39 +63,35 @@ def serve_stage(
         if mode == STOP:
             outbox.send((STOP, batch, 0))
             break
-        sleep_until(due + latency)
-        arrived = now()
-        sleep_until(arrived + machine.seconds_per_byte * _bytes(values))
+        arrived, received = inward.carry(due + inward.latency, bytes_in := bytes_of(values))
+        sleep_until(received)
         started = now()
+        if not inward.seconds_per_byte:
+            arrived = received = started
         with blaming(index, stage["target"]):
-            results = call_stage(engine, stage, manifest["tensors"], values | held)
-        for pair in pairs:
-            following = results.pop(pair["output"])
-            if pair["axis"] is None:  # one that grows would make each batch slower than the last
-                held[pair["input"]] = following.copy()
+            results = call_stage(engine, stage, manifest["tensors"], values | carried.values)
+        carried.take_from(results)
+        if packed:
+            results |= for_wire(manifest, {key: results[key] for key in packed & results.keys()})
         sleep_until(started + (now() - started) * machine.slowdown)
         computed = now()
         outbox.wait()
-        admitted = now()
-        sleep_until(admitted + machine.seconds_per_byte * _bytes(results))
-        outbox.send((mode, batch, now() + latency), results)
+        leaving, left = outward.carry(now(), bytes_out := bytes_of(results))
+        outbox.send((mode, batch, left + outward.latency), results)
         inbox.release()
-        previous, finished = finished, now()
-        if mode != UNTIMED:
-            totals.batches += 1
-            totals.compute += computed - started
-            totals.transfer += (started - arrived) + (finished - admitted)
-            totals.waiting += (arrived - previous) + (admitted - computed)
+        left = max(left, now())
+        passage = Passage(arrived, received, started, computed, leaving, left, bytes_in, bytes_out)
+        tally.add(passage, mode != UNTIMED)
         if mode == TRACED:
-            trace.append((batch, arrived, started, computed, finished))
-    milliseconds, memory = 1e3 / max(1, totals.batches), meter.report()
-    return {
-        "pid": os.getpid(),
-        "cores": cores,
-        "compute_ms": totals.compute * milliseconds,
-        "transfer_ms": totals.transfer * milliseconds,
-        "waiting_ms": totals.waiting * milliseconds,
-        "trace": trace,
-        "peak_memory_bytes": memory["peak_memory_bytes"],
-        "memory_above_idle_bytes": memory["memory_above_idle_bytes"],
-    }
+            tally.trace.append((batch, passage))
+    own = {"pid": os.getpid(), "cores": cores, "trace": tally.trace}
+    return cast(StageRun, {**own, **tally.means(), **meter.report()})
+
+
+def _packed(manifest: Wiring, index: int) -> set[str]:
+    """The stage's outputs that cross a link."""
+    stages = manifest["stages"]
+    outputs = set(stages[index]["outputs"])
+    if takes_packed(machine_of(stages[index])):
+        return outputs
+    return outputs & {key for s in stages if takes_packed(machine_of(s)) for key in s["inputs"]}

@@ -1,18 +1,18 @@
 """Executors start the processes of a pipeline: on this machine, or across a Ray cluster."""
 
-import os
 from collections.abc import Iterable
 
 from partitioner.execution.executors.base import Executor
 from partitioner.execution.executors.cluster import RayExecutor
 from partitioner.execution.executors.local import LocalExecutor
+from partitioner.execution.machines.clusters import cluster_address, cluster_of
+from partitioner.plan.machine import Machine
 from partitioner.progress import Progress
 
-
-def cluster_address() -> str | None:
-    return os.environ.get("STAGECUT_RAY_ADDRESS") or os.environ.get("RAY_ADDRESS")
+__all__ = ["cluster_address", "executor_for"]
 
 
-def executor_for(resources: Iterable[str | None], progress: Progress) -> Executor:
-    """Ray is used only where a stage names a resource."""
-    return RayExecutor(cluster_address(), progress) if any(resources) else LocalExecutor(progress)
+def executor_for(machines: Iterable[Machine], progress: Progress) -> Executor:
+    """Ray is used only where a stage names a joined machine or a resource."""
+    clusters = [cluster_of(machine) for machine in machines if machine.is_remote]
+    return RayExecutor(clusters[0], progress) if clusters else LocalExecutor(progress)

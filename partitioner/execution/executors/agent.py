@@ -17,13 +17,12 @@ from partitioner.execution.executors.base import Process
 from partitioner.execution.executors.bridge import Address, Bridge
 from partitioner.execution.executors.cluster import Parcel, PlannedEnd
 from partitioner.execution.executors.local import LocalExecutor
+from partitioner.execution.machines.certificates import Identity
 from partitioner.execution.processes import launcher
 from partitioner.progress import Progress
 from partitioner.runtime.channel import End
 from partitioner.runtime.cores import available_cores
 
-# Without a word from the other side for this long, each side gives the other up.
-LEASE_SECONDS = 15.0
 _SWEEP = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
 
@@ -48,8 +47,8 @@ class Agent:
             start_new_session=True,
         )
 
-    def listen(self, host: str, secret: bytes, is_home: bool) -> Address:
-        self._is_home, self._bridge = is_home, Bridge(host, secret)
+    def listen(self, host: str, identity: Identity, is_home: bool) -> Address:
+        self._is_home, self._bridge = is_home, Bridge(host, identity)
         return self._bridge.address
 
     def now(self) -> float:
@@ -95,8 +94,8 @@ class Agent:
             detail = f"The node {self._bridge.address[0]} failed: {summarise(error)}"
             self._progress.emit("error", StagecutError("process_failed", detail).to_dict())
 
-    def poll(self) -> list[tuple[str, Any]]:
-        launcher.renew_lease(2 * LEASE_SECONDS)
+    def poll(self, lease_seconds: float) -> list[tuple[str, Any]]:
+        launcher.renew_lease(lease_seconds)
         events = self._progress.events
         return [events.get() for _ in range(events.qsize())]
 

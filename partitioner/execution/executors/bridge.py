@@ -1,34 +1,39 @@
 """Carries channels between nodes over TCP. Stages see shared memory on both sides.
 
-A peer proves that it knows the job's secret. What travels is not encrypted.
+All that travels is in TLS, and both sides prove that they have the job's own key.
 """
 
 import contextlib
-import json
 import os
 import queue
 import socket
+import ssl
+import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from multiprocessing import AuthenticationError
-from multiprocessing.connection import Client, Connection, answer_challenge, deliver_challenge
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 
+from partitioner.execution.machines.certificates import Identity
 from partitioner.runtime.arrays import type_name
 from partitioner.runtime.channel import End, Receiver, Sender
-from partitioner.runtime.framing import Descriptor, PeerGoneError
+from partitioner.runtime.framing import Descriptor, PeerGoneError, read_json, send_json
 
 Address = tuple[str, int]
-_ENDED = (PeerGoneError, OSError, EOFError, AuthenticationError)
+_ENDED = (PeerGoneError, OSError, EOFError)
+# What the job's certificate is made out to.
+BRIDGE_NAME = "bridge.stagecut"
+_GREETING_SECONDS = 30
 
 
 class Bridge:
-    def __init__(self, host: str, secret: bytes) -> None:
-        self._secret, self._listener = secret, socket.create_server((host, 0), backlog=1024)
+    def __init__(self, host: str, identity: Identity) -> None:
+        self._listener = socket.create_server((host, 0), backlog=1024)
+        self._server = _mutual(ssl.PROTOCOL_TLS_SERVER, identity)
+        self._client = _mutual(ssl.PROTOCOL_TLS_CLIENT, identity)
         self.address: Address = self._listener.getsockname()[:2]
         # A peer may connect before this node has opened its side of the channel.
         self._expected: dict[int, queue.SimpleQueue[Sender]] = defaultdict(queue.SimpleQueue)
@@ -47,30 +52,55 @@ class Bridge:
 
     def _accept(self) -> None:
         while True:
-            _in_background(self._deliver, Connection(self._listener.accept()[0].detach()))
+            _in_background(self._deliver, self._listener.accept()[0])
 
     def _forward(self, number: int, receiver: Receiver, to: Address) -> None:
-        with contextlib.closing(receiver), Client(to, authkey=self._secret) as link:
-            with socket.socket(fileno=os.dup(link.fileno())) as raw:
-                raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            link.send_bytes(str(number).encode())
+        with (
+            contextlib.closing(receiver),
+            self._client.wrap_socket(
+                socket.create_connection(to), server_hostname=BRIDGE_NAME
+            ) as link,
+        ):
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            send_json(link, number)
             while True:
                 tag, arrays = receiver.receive()
-                specs = [(array.shape, type_name(array)) for array in arrays]
-                link.send_bytes(json.dumps([tag, specs]).encode())
+                send_json(link, [tag, [(array.shape, type_name(array)) for array in arrays]])
                 for array in arrays:
-                    link.send_bytes(array.reshape(-1).view("uint8").data)
+                    link.sendall(array.reshape(-1).view("uint8").data)
                 receiver.release()
 
-    def _deliver(self, link: Connection) -> None:
-        with link:
-            deliver_challenge(link, self._secret)
-            answer_challenge(link, self._secret)
-            with contextlib.closing(self._slot(int(link.recv_bytes())).get()) as sender:
+    def _deliver(self, plain: socket.socket) -> None:
+        plain.settimeout(_GREETING_SECONDS)
+        with self._server.wrap_socket(plain, server_side=True) as link:
+            link.settimeout(None)
+            with contextlib.closing(self._slot(read_json(link)).get()) as sender:
                 while True:
-                    tag, specs = json.loads(link.recv_bytes())
-                    arrays = [np.frombuffer(link.recv_bytes(), t).reshape(s) for s, t in specs]
-                    sender.send(tag, arrays)
+                    tag, specs = read_json(link)
+                    sender.send(tag, [_filled(np.empty(*spec), link) for spec in specs])
+
+
+def _mutual(side: "ssl._SSLMethod", identity: Identity) -> ssl.SSLContext:
+    context = ssl.SSLContext(side)
+    context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_3, ssl.CERT_REQUIRED
+    if side == ssl.PROTOCOL_TLS_SERVER:
+        # A sender never reads. Closing with tickets unread would discard its last messages.
+        context.num_tickets = 0
+    context.load_verify_locations(cadata=identity.certificate)
+    with tempfile.NamedTemporaryFile("w") as file:  # the only way to give Python a key
+        file.write(identity.certificate + identity.key)
+        file.flush()
+        context.load_cert_chain(file.name)
+    return context
+
+
+def _filled(array: Any, link: socket.socket) -> Any:
+    unread = array.reshape(-1).view("uint8").data
+    while unread:
+        if not (count := link.recv_into(unread)):
+            raise EOFError
+        unread = unread[count:]
+    return array
 
 
 def _copy(end: End) -> End:

@@ -4,20 +4,18 @@ Ray's driver lives in a child process, the gateway. Ending that child, for whate
 Ray remove the job's actors and its placement group.
 """
 
-import importlib.util
 import itertools
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from partitioner.deferred import Deferred
-from partitioner.errors import StagecutError
 from partitioner.execution.executors.base import Executor, Process
+from partitioner.execution.machines.access import Access
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.pickling import pack, unpack
-from partitioner.execution.processes.task import Task
+from partitioner.execution.processes.task import CLUSTER, Task
 from partitioner.progress import Progress
 from partitioner.runtime.channel import End
 
@@ -68,15 +66,9 @@ class Parcel:
 
 
 class RayExecutor(Executor):
-    def __init__(self, address: str | None, progress: Progress) -> None:
-        if not address or importlib.util.find_spec("ray") is None:
-            raise StagecutError(
-                "cluster_unavailable",
-                "A stage names a Ray resource, which takes a cluster. Install the extra "
-                "stagecut[cluster], join this machine to one, and set STAGECUT_RAY_ADDRESS.",
-            )
+    def __init__(self, cluster: Access, progress: Progress) -> None:
         super().__init__()
-        self._address, self._progress = address, progress
+        self._cluster, self._progress = cluster, progress
         self._numbers = itertools.count()
 
     def channel(self, capacity: int) -> tuple[Any, Any]:
@@ -84,8 +76,6 @@ class RayExecutor(Executor):
         return PlannedEnd(number, capacity, True), PlannedEnd(number, capacity, False)
 
     def run(self, processes: Sequence[Process]) -> list[Any]:
-        wanted = ("RAY_", "STAGECUT_RAY_", "STAGECUT_HANG_")
-        settings = {name: value for name, value in os.environ.items() if name.startswith(wanted)}
         parcels = [Parcel.of(process) for process in processes]
-        task = Task(gateway.run_on_cluster, self._address, settings, parcels)
+        task = Task(gateway.run_on_cluster, self._cluster, parcels).using(CLUSTER)
         return call(self._progress, "The pipeline on the cluster", task)

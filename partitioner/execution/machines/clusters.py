@@ -6,7 +6,6 @@ import os
 from partitioner.errors import StagecutError
 from partitioner.execution.machines import access
 from partitioner.execution.machines.access import Access
-from partitioner.execution.processes.launcher import cluster_settings
 from partitioner.plan import joined
 from partitioner.plan.machine import Machine
 
@@ -16,6 +15,7 @@ def cluster_address() -> str | None:
 
 
 def cluster_of(machine: Machine) -> Access:
+    """The settings of a user's own cluster are in the environment."""
     if machine.machine_name:
         joined.require_online(machine.machine_name)
         return access.current()
@@ -25,7 +25,7 @@ def cluster_of(machine: Machine) -> Access:
             "A stage names a Ray resource, which takes a cluster. Install the extra "
             "stagecut[cluster], join this machine to one, and set STAGECUT_RAY_ADDRESS.",
         )
-    return Access(address, cluster_settings())
+    return Access(address, {})
 
 
 def resource_of(machine: Machine) -> str | None:

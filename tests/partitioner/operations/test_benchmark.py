@@ -97,7 +97,7 @@ def test_a_stage_with_fifty_times_the_work_is_measured_and_predicted_as_far_slow
         assert result["predicted_throughput"] == pytest.approx(64e3 / heavy["predicted_ms"])
 
 
-def test_a_stage_does_one_thing_at_a_time(result):
+def test_a_stage_without_a_link_does_one_thing_at_a_time(result):
     for stage in range(3):
         spans = [span for span in result["timeline"] if span["stage"] == stage]
         assert [s["action"] for s in spans] == ["transfer", "compute", "transfer"] * (
@@ -131,7 +131,8 @@ def test_an_emulated_link_with_all_baselines_a_sweep_and_a_trace(zoo, tmp_path):
         "fastest",
         "replicas",
     ]
-    assert "slower than not splitting" in result["summary"]
+    assert ("slower than not splitting" in result["summary"]) == (result["speedup"] <= 0.95)
+    assert (result["stages"][1]["received_bytes"], result["stages"][1]["sent_bytes"]) == (320, 40)
     assert "Only the pipeline is slowed" in result["summary"]
     assert [p["batch_size"] for p in result["sweep"] if p["name"] == "pipeline"] == [2, 8]
     fastest, replicas = result["baselines"][1:]
@@ -141,8 +142,14 @@ def test_an_emulated_link_with_all_baselines_a_sweep_and_a_trace(zoo, tmp_path):
         link_ms = 2.88 * point["batch_size"]
         assert point["latency_ms"]["p50"] >= 2 * 20 + link_ms
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert {(e["ph"], e["tid"]) for e in events} == {(ph, tid) for ph in "MX" for tid in (1, 2)}
-    assert len(events) == 2 + len(result["timeline"])
+    tracks = {e["tid"]: e["args"]["name"] for e in events if e["ph"] == "M"}
+    parts = ("1 (litert)", "2 (litert)", "2 (receiving)", "2 (sending)")
+    assert list(tracks.values()) == [f"Stage {part}" for part in parts]
+    assert len(events) == 4 + len(result["timeline"])
+    for track in tracks:
+        spans = [e for e in events if (e["ph"], e["tid"]) == ("X", track)]
+        moments = [moment for e in spans for moment in (e["ts"], e["ts"] + e["dur"])]
+        assert moments == sorted(moments) != []
 
 
 def test_cores_follow_the_load():

@@ -30,7 +30,10 @@ def contest(
     # Only the pipeline's caches are filled.
     unfilled = replace(load, context=load.prompt_tokens + load.new_tokens)
     sizes = {
-        contender.name: [room.IDLE_BYTES + size for size in _local(graph, contender.plan, own)]
+        contender.name: [
+            *(room.IDLE_BYTES + size for size in _local(graph, contender.plan, own)),
+            *room.relay_bytes(contender.plan),
+        ]
         for contender, own in zip((pipeline, *baselines), (load, unfilled), strict=False)
     }
     with progress.span(0.1, 1):
@@ -46,7 +49,7 @@ def contest(
 
 def _local(graph: Graph, plan: Plan, load: Load) -> list[int]:
     sizes = zip(plan.stages, predicted_memory(graph, plan, load), strict=True)
-    return [size for stage, size in sizes if not stage.machine.resource]
+    return [size for stage, size in sizes if not stage.machine.is_remote]
 
 
 def require_room(graph: Graph, plan: Plan, load: Load) -> None:

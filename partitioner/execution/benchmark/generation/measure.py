@@ -7,12 +7,14 @@ from itertools import groupby
 from partitioner.execution.benchmark.driver import Measurements
 from partitioner.execution.benchmark.generation.driver import Talker, Timed, drive_streams
 from partitioner.execution.benchmark.generation.load import Load
+from partitioner.execution.benchmark.generation.relay import relay_steps
 from partitioner.execution.benchmark.generation.stage import serve_steps
-from partitioner.execution.benchmark.measure import Contender, Measured, stage_process
-from partitioner.execution.benchmark.stage import StageRun
-from partitioner.execution.executors import executor_for
+from partitioner.execution.benchmark.measure import Contender, Measured, executor_of, stage_process
+from partitioner.execution.benchmark.tally import StageRun
 from partitioner.execution.executors.base import Executor, Process
 from partitioner.execution.processes.task import Task
+from partitioner.execution.serving.placing import place_stages
+from partitioner.execution.serving.stages import ServedStage
 from partitioner.plan.plan import Plan
 from partitioner.progress import Progress
 from partitioner.runtime.cores import available_cores
@@ -34,7 +36,7 @@ def stages_at_once(plan: Plan, streams: int) -> int:
 
 
 def _is_spread(plan: Plan) -> bool:
-    return any(stage.machine.resource or stage.machine.is_emulated for stage in plan.stages)
+    return any(stage.machine.is_remote or stage.machine.is_emulated for stage in plan.stages)
 
 
 def measure_streams(
@@ -69,8 +71,7 @@ def _run(
     seconds: float,
     live: bool,
 ) -> tuple[list[list[Timed]], list[list[StageRun]]]:
-    resources = [stage.machine.resource for c in contenders for stage in c.plan.stages]
-    with executor_for(resources, progress) as executor:
+    with executor_of(contenders, progress) as executor:
         rings = [_ring(contender, load, counts[-1], executor) for contender in contenders]
         driving = Task(drive_streams, [talker for _, talker in rings], load, counts, seconds, live)
         processes = [process for own, _ in rings for process in own]
@@ -87,10 +88,13 @@ def _ring(
     is_pinned = lanes == count or (lanes > 1 and _is_spread(contender.plan))
     capacity = min(streams * lanes + 1, _MOST_CAPACITY)
     senders, receivers = zip(*(executor.channel(capacity) for _ in range(count + 1)), strict=True)
-    processes = []
-    for index in range(count):
+    processes, places = [], place_stages(manifest, streams, here=False)[0]
+    for index, place in enumerate(places):
         ends, sharing = (receivers[index], senders[index + 1]), 1 if is_pinned else lanes
         task = Task(serve_steps, contender.folder, manifest, index, *ends, load, sharing)
+        if place.machine.machine_name:
+            sizes = place.threads, load.context, load.streams
+            task = Task(relay_steps, ServedStage(contender.folder, manifest, index, *sizes), *ends)
         process = stage_process(contender, index, task, contender.lanes[0][index])
         if not is_pinned:
             process = replace(process, cores=available_cores(), group=process.label)

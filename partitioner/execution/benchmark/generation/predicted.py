@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from partitioner.execution.benchmark.generation.load import Load
 from partitioner.execution.benchmark.generation.measure import stages_at_once
 from partitioner.graph.graph import Graph
+from partitioner.plan import joined
 from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.generation import Generating, stage_memory
+from partitioner.plan.machine import Machine
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import Estimate, summarise_plan
 from partitioner.plan.wiring import wire
@@ -20,13 +22,19 @@ def predicted_memory(graph: Graph, plan: Plan, load: Load) -> list[int]:
     return stage_memory(graph, plan, load.context, load.streams, prompt)
 
 
+def _most_threads(machine: Machine) -> int:
+    name = machine.machine_name
+    cores = joined.find(name).cores if name else len(available_cores())
+    return min(cores, machine.threads or cores)
+
+
 def estimate_for(graph: Graph, plan: Plan, load: Load, threads: Sequence[int]) -> Estimate:
     """A stage's time is for a step with `threads`, and the latency for one stream on all cores."""
     stages, usage = wire(graph, plan), Usage(load.context, load.streams, load.prompt_tokens)
-    lanes, cores = stages_at_once(plan, load.streams), len(available_cores())
+    lanes = stages_at_once(plan, load.streams)
     model = Generating(CostModel(graph), stages, usage, lanes)
     loaded = [model.stage(s.index, s.target, threads[s.index]) for s in stages]
-    alone = [model.stage(s.index, s.target, min(cores, s.machine.threads or cores)) for s in stages]
+    alone = [model.stage(s.index, s.target, _most_threads(s.machine)) for s in stages]
     # The planner gives each stage cores of its own, and here they may have to take turns.
     work = usage.groups(graph, lanes) * sum(stage.batch for stage in loaded)
     most = load.streams * lanes / work

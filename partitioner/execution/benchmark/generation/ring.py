@@ -2,8 +2,9 @@
 
 import select
 from collections import deque
+from typing import NamedTuple
 
-from partitioner.execution.benchmark.stage import sleep_until
+from partitioner.execution.benchmark.emulation import Direction, bytes_of, sleep_until
 from partitioner.execution.processes.clock import now
 from partitioner.plan.machine import THIS_MACHINE, Machine
 from partitioner.runtime.channel import End, Receiver, Sender
@@ -15,22 +16,24 @@ STOP, UNTIMED, PROMPTS, TOKENS, TRACED = range(5)
 _TOKEN_BYTES = 4
 
 
-def crossing_seconds(machine: Machine, step: Step) -> float:
-    if not machine.seconds_per_byte:
-        return 0.0
-    size = sum(array.nbytes for array in step.tensors.values())
-    size += _TOKEN_BYTES * sum(len(row.tokens) for row in step.rows)
-    return machine.seconds_per_byte * size
+class Arrival(NamedTuple):
+    step: Step
+    received: float
+    size: int
+
+
+def size_of(step: Step) -> int:
+    return bytes_of(step.tensors) + _TOKEN_BYTES * sum(len(row.tokens) for row in step.rows)
 
 
 class Inlet:
     """`mode` is that of the latest message."""
 
     def __init__(self, end: End, machine: Machine = THIS_MACHINE) -> None:
-        self._channel, self._latency = Receiver(end), machine.latency_ms / 1e3
+        self._channel, self._link = Receiver(end), Direction(machine)
         self._poll = select.poll()
         self._poll.register(end.signals.number, select.POLLIN)
-        self._travelling: deque[tuple[float, Step]] = deque()
+        self._travelling: deque[Arrival] = deque()
         self.mode = UNTIMED
 
     def drain(self, waits: bool = False) -> None:
@@ -39,32 +42,36 @@ class Inlet:
             (self.mode, due, header), arrays = self._channel.receive()
             if header:
                 step = Step.from_message(header, [array.copy() for array in arrays])
-                self._travelling.append((due + self._latency, step))
+                _, received = self._link.carry(due + self._link.latency, size := size_of(step))
+                self._travelling.append(Arrival(step, received, size))
             self._channel.release()
 
-    def arrivals(self, waits: bool) -> list[Step]:
-        """All that have been delivered. If it `waits`, that is none only after a stop."""
+    def delivered(self, waits: bool) -> list[Arrival]:
+        """All that have come. If it `waits`, that is none only after a stop."""
         self.drain(waits)
-        travelling, steps = self._travelling, []
+        travelling, come = self._travelling, []
         if waits and travelling:
-            sleep_until(travelling[0][0])
-            steps.append(travelling.popleft()[1])
-        while travelling and travelling[0][0] <= now():
-            steps.append(travelling.popleft()[1])
-        return steps
+            sleep_until(travelling[0].received)
+            come.append(travelling.popleft())
+        while travelling and travelling[0].received <= now():
+            come.append(travelling.popleft())
+        return come
+
+    def arrivals(self, waits: bool) -> list[Step]:
+        return [arrival.step for arrival in self.delivered(waits)]
 
 
 class Outlet:
     def __init__(self, end: End, machine: Machine = THIS_MACHINE) -> None:
-        self._channel, self._machine = Sender(end), machine
+        self._channel, self._link = Sender(end), Direction(machine)
 
-    def wait(self) -> None:
+    def send(self, mode: int, step: Step) -> tuple[float, float, int]:
+        """When it begins and ends to leave, and its size."""
         self._channel.wait()
-
-    def send(self, mode: int, step: Step) -> None:
-        sleep_until(now() + crossing_seconds(self._machine, step))
+        leaving, left = self._link.carry(now(), size := size_of(step))
         header, arrays = step.to_message()
-        self._channel.send((mode, now() + self._machine.latency_ms / 1e3, header), arrays)
+        self._channel.send((mode, left + self._link.latency, header), arrays)
+        return leaving, max(left, now()), size
 
     def stop(self) -> None:
         self._channel.send((STOP, 0, None))

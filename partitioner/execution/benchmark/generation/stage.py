@@ -2,21 +2,16 @@
 
 import os
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, cast
 
+from partitioner.execution.benchmark.emulation import sleep_until, takes_packed
 from partitioner.execution.benchmark.generation.load import Load
 from partitioner.execution.benchmark.generation.paging import page_in
-from partitioner.execution.benchmark.generation.ring import (
-    PROMPTS,
-    STOP,
-    TOKENS,
-    TRACED,
-    Inlet,
-    Outlet,
-    crossing_seconds,
-)
-from partitioner.execution.benchmark.stage import StageRun, Trace, sleep_until
+from partitioner.execution.benchmark.generation.ring import STOP, Arrival, Inlet, Outlet
+from partitioner.execution.benchmark.generation.tally import StepTally
+from partitioner.execution.benchmark.tally import Passage, StageRun
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring, machine_of
 from partitioner.execution.memory import MemoryMeter
@@ -27,19 +22,7 @@ from partitioner.runtime.cores import available_cores
 from partitioner.runtime.engines import engine_class
 from partitioner.runtime.generation.stage import Stage
 from partitioner.runtime.generation.steps import Step, take_joined
-
-_TRACED_STEPS = 12
-
-
-@dataclass
-class _Totals:
-    steps: int = 0
-    rows: int = 0
-    compute: float = 0.0
-    transfer: float = 0.0
-    waiting: float = 0.0
-    prompts: int = 0
-    reading: float = 0.0
+from partitioner.runtime.transfer import for_wire
 
 
 def serve_steps(
@@ -61,52 +44,35 @@ def serve_steps(
         meter = MemoryMeter()  # only now, since the engine's framework counts as idle
         stage = Stage.load(folder, manifest, index, load.context, load.streams, threads)
     inlet, outlet = Inlet(incoming, machine), Outlet(outgoing, machine)
-    waiting: deque[Step] = deque()
-    totals, trace = _Totals(), Trace()
-    finished, last_mode = now(), STOP
+    packs = any(takes_packed(machine_of(each)) for each in manifest["stages"][index : index + 2])
+    waiting, tally = list[Arrival](), StepTally()
     while True:
-        waiting += inlet.arrivals(waits=not waiting)
+        waiting += inlet.delivered(waits=not waiting)
         progress.check()
         if (mode := inlet.mode) == STOP:
             outlet.stop()
             break
-        arrived = now()
-        step = take_joined(waiting, generation)
-        sleep_until(arrived + crossing_seconds(machine, step))
-        started = now()
+        step, taken = _take(waiting, generation)
+        bytes_in, started = sum(arrival.size for arrival in taken), now()
+        received = taken[-1].received if machine.seconds_per_byte else started
         if failure := stage(step).failure:
             with blaming(index, entry["target"]):
                 raise RuntimeError(failure.partition(": ")[2])
+        if packs:
+            step.tensors = for_wire(manifest, step.tensors)
         sleep_until(started + (now() - started) * machine.slowdown)
-        computed = now()
-        outlet.wait()
-        admitted = now()
-        outlet.send(mode, step)
-        previous, finished = finished if mode == last_mode else arrived, now()
-        last_mode = mode
-        if mode == PROMPTS:
-            totals.prompts += sum(row.choice is not None for row in step.rows)
-            totals.reading += computed - started
-        elif mode in (TOKENS, TRACED):
-            totals.steps += 1
-            totals.rows += len(step.rows)
-            totals.compute += computed - started
-            totals.transfer += (started - arrived) + (finished - admitted)
-            totals.waiting += (arrived - previous) + (admitted - computed)
-        if mode == TRACED and len(trace) < _TRACED_STEPS:
-            trace.append((len(trace), arrived, started, computed, finished))
+        times = received - bytes_in * machine.seconds_per_byte, received, started, now()
+        leaving, left, bytes_out = outlet.send(mode, step)
+        tally.add(mode, step.rows, Passage(*times, leaving, left, bytes_in, bytes_out))
     page_in(folder)  # as long use would
-    busy = totals.compute + totals.transfer
-    return {
-        "pid": os.getpid(),
-        "cores": cores,
-        "threads": threads,
-        "compute_ms": totals.compute * 1e3 / totals.steps,
-        "transfer_ms": totals.transfer * 1e3 / totals.steps,
-        "waiting_ms": totals.waiting * 1e3 / totals.steps,
-        "prompt_ms": totals.reading * 1e3 / totals.prompts,
-        "busy_share": busy / (busy + totals.waiting),
-        "mean_batch": totals.rows / totals.steps,
-        "trace": trace,
-        **meter.report(),
-    }
+    own = {"pid": os.getpid(), "cores": cores, "threads": threads, "trace": tally.trace}
+    return cast(StageRun, {**own, **tally.means(), **meter.report()})
+
+
+def _take(waiting: list[Arrival], generation: Mapping[str, Any]) -> tuple[Step, list[Arrival]]:
+    """Remove the next step, and those that it has joined."""
+    steps = deque(arrival.step for arrival in waiting)
+    step, left = take_joined(steps, generation), set(map(id, steps))
+    taken = [arrival for arrival in waiting if id(arrival.step) not in left]
+    waiting[:] = [arrival for arrival in waiting if id(arrival.step) in left]
+    return step, taken

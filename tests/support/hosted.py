@@ -1,0 +1,61 @@
+"""One Ray driver on the lab's own computer, which tries several things and prints what came."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from partitioner.errors import StagecutError
+from partitioner.execution.executors import executor_for
+from partitioner.execution.executors.base import Process
+from partitioner.execution.machines.hosting import host_of
+from partitioner.execution.processes.task import Task
+from partitioner.plan.machine import Machine
+from partitioner.progress import Progress
+
+MACHINE = Machine(machine_name="big", memory_limit=1)
+
+
+class Messages(Progress):
+    said = ()
+
+    def emit(self, kind, data):
+        self.said += (data["message"],) if kind == "progress" else ()
+
+
+def refusal(work, *arguments):
+    try:
+        work(*arguments)
+    except StagecutError as error:
+        return f"{error.code}: {error.detail}"
+
+
+def needing_stagecut():
+    with executor_for([MACHINE], Progress()) as executor:
+        executor.run([Process("Stage 1", Task(print), resource="machine:big")])
+
+
+def main(folder):
+    programs = {
+        "doubling": "import json; print('noise'); print(2 * json.loads(input()))",
+        "growing": "import time; a = b'a' * 6 * 10**8; time.sleep(40)",
+        "lacking": "import tensorflow",
+    }
+    files = {"weights": folder / "weights", "empty": folder / "empty"}
+    files["weights"].write_bytes(os.urandom(9 * 2**20))
+    files["empty"].touch()
+    texts, found = {f"stagecut_runtime/{name}.py": text for name, text in programs.items()}, {}
+    with host_of(first := Messages(), MACHINE) as host:
+        there = host.send(files, texts=texts)
+        found["is_whole"] = Path(there, "weights").read_bytes() == files["weights"].read_bytes()
+        found["doubling"] = host.run(there, "doubling", 21)
+        found |= {name: refusal(host.run, there, name, None) for name in ("growing", "lacking")}
+        found["changed"] = refusal(host.send, files, {"empty": "0" * 64})
+    with host_of(second := Messages(), MACHINE) as host:
+        host.send(files)
+    found |= {"first": first.said, "second": second.said, "training": refusal(needing_stagecut)}
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
