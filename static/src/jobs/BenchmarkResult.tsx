@@ -1,9 +1,17 @@
 import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { StageName, Stat, TableCard } from "../components/basics";
 import { BarChart, Chart, titled } from "../components/Chart";
-import { bytes, capitalised, cores, figure, milliseconds, plural, samplesOf } from "../format";
+import { bytes, capitalised, cores, figure, milliseconds, samplesOf } from "../format";
 import type { Benchmark, ThroughputMetric } from "../types";
-import { contenderLines, Skipped, unsplitOf, Verified } from "./benchmarkParts";
+import {
+  contenderLines,
+  isOnMachines,
+  Machines,
+  ranOn,
+  Skipped,
+  unsplitOf,
+  Verified,
+} from "./benchmarkParts";
 import { GenerationResult, StreamsSoFar } from "./GenerationResult";
 import { stageAxis, stageLabel, Timeline } from "./Timeline";
 
@@ -26,7 +34,7 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
         <Stat
           label="Throughput"
           value={`${figure(result.throughput)} samples/s`}
-          note={`${basis}, batches of ${result.batch_size} on ${plural(result.cores, "core")}, with ${samplesOf(result)}`}
+          note={`${basis}, batches of ${result.batch_size} on ${ranOn(result)}, with ${samplesOf(result)}`}
         />
         <Stat
           label="Latency, p50"
@@ -62,7 +70,7 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
       </div>
       <TableCard
         columns={[
-          ...["Stage", "Target", "Pinned to core", "Compute>", "Transfer>", "Waiting>"],
+          ...["Stage", "Target", "Cores", "Compute>", "Transfer>", "Waiting>"],
           ...["Peak memory>", "Above an idle process>", "Predicted, without its runtime>"],
         ]}
         rows={result.stages.map((stage, index) => [
@@ -74,6 +82,7 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
           bytes(stage.predicted_memory_bytes),
         ])}
       />
+      <Machines result={result} />
       <Verified result={result} trace={trace} />
     </div>
   );
@@ -86,6 +95,7 @@ function StageTimes({ result }: { result: Benchmark }) {
     const x = result.stages.map((stage) => stage[key]);
     return { type: "bar", orientation: "h", name, y, x, marker: { color } };
   };
+  const overlaps = result.timeline.some((span) => span.direction);
   const predicted = {
     mode: "markers",
     name: "Estimated",
@@ -96,7 +106,7 @@ function StageTimes({ result }: { result: Benchmark }) {
   return (
     <Chart
       title="Where each stage's time goes"
-      note={result.basis}
+      note={result.basis + (overlaps ? "; transfers over a link overlap computing" : "")}
       data={[
         part("Compute", "compute_ms", colours),
         part("Transfer", "transfer_ms", NEUTRAL),
@@ -127,7 +137,8 @@ function Throughputs({ result }: { result: Benchmark }) {
       colour: NEUTRAL,
     })),
   ];
-  const note = `${result.basis} on the same cores`;
+  const where = isOnMachines(result) ? "; baselines on this computer" : " on the same cores";
+  const note = result.basis + where;
   return <BarChart title="Throughput" note={note} bars={rows} x={titled(RATE)} y={stageAxis} />;
 }
 

@@ -3,7 +3,7 @@ import { StageName, Stat, TableCard } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
 import { bytes, cores, figure, milliseconds, percent, plural } from "../format";
 import type { Benchmark, Generated, StreamsPoint, ThroughputMetric } from "../types";
-import { contenderLines, Skipped, unsplitOf, Verified } from "./benchmarkParts";
+import { contenderLines, Machines, ranOn, Skipped, unsplitOf, Verified } from "./benchmarkParts";
 import { Timeline } from "./Timeline";
 
 const RATE = "New tokens a second";
@@ -38,7 +38,7 @@ export function GenerationResult({ result, load, trace }: Props) {
         <Stat
           label="Throughput"
           value={`${figure(result.throughput)} tokens/s`}
-          note={`${basis}, ${streams} of ${load.new_tokens} new tokens on ${plural(result.cores, "core")}`}
+          note={`${basis}, ${streams} of ${load.new_tokens} new tokens on ${ranOn(result)}`}
         />
         <Stat
           label="First token"
@@ -90,6 +90,7 @@ export function GenerationResult({ result, load, trace }: Props) {
           ...[stage.memory_above_idle_bytes, stage.predicted_memory_bytes].map(bytes),
         ])}
       />
+      <Machines result={result} />
       <p class="muted">
         Memory is the peak above an idle process, with {streams} filled to{" "}
         {plural(load.context, "token")}. Prompts are seeded random tokens.

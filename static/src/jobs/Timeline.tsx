@@ -11,12 +11,20 @@ const INITIALS: Record<string, string> = {
   "forward and backward": "FB",
 };
 const isOverhead = (span: Span) => span.action === "transfer" || span.action === "update";
+// A link receives above its stage's bars and sends below them, while the stage computes.
+const LANES = { receiving: [-0.44, 0.16], computing: [-0.26, 0.52], sending: [0.28, 0.16] };
 
 export function Timeline({ spans, note }: { spans: Span[]; note: string }) {
   const stages = new Set(spans.map((span) => span.stage)).size;
+  const linked = new Set(spans.filter((span) => span.direction).map((span) => span.stage));
+  const lanes = spans.map((span) =>
+    linked.has(span.stage) ? LANES[span.direction ?? "computing"] : [-0.4, 0.8],
+  );
   const bars = {
     type: "bar",
     orientation: "h",
+    offset: lanes.map(([offset]) => offset),
+    width: lanes.map(([, width]) => width),
     y: spans.map((span) => stageLabel(span.stage)),
     base: spans.map((span) => span.start_ms),
     x: spans.map((span) => span.end_ms - span.start_ms),
@@ -27,7 +35,8 @@ export function Timeline({ spans, note }: { spans: Span[]; note: string }) {
     insidetextanchor: "middle",
     textangle: 0,
     hovertext: spans.map(
-      (span) => `${span.action} ${span.batch}: ${(span.end_ms - span.start_ms).toFixed(2)} ms`,
+      (span) =>
+        `${span.direction ?? span.action} ${span.batch}: ${(span.end_ms - span.start_ms).toFixed(2)} ms`,
     ),
     hoverinfo: "text",
     marker: {
@@ -40,8 +49,8 @@ export function Timeline({ spans, note }: { spans: Span[]; note: string }) {
     <Chart
       wide
       title="Timeline"
-      note={note}
-      height={70 + 42 * stages}
+      note={note + (linked.size ? "; a link receives above and sends below" : "")}
+      height={70 + (linked.size ? 56 : 42) * stages}
       data={[bars]}
       x={titled("Milliseconds")}
       y={stageAxis}

@@ -1,13 +1,47 @@
 /** What the results of benchmarks share, whether a model is called or generates. */
 import { NEUTRAL, PIPELINE } from "../colours";
-import { TableCard } from "../components/basics";
+import { StageName, TableCard } from "../components/basics";
 import { titled } from "../components/Chart";
-import { capitalised } from "../format";
+import { bytes, capitalised, figure, milliseconds, plural, some } from "../format";
 import type { Benchmark } from "../types";
 import { verdict } from "./Verification";
 
 export const unsplitOf = (result: Benchmark) =>
   result.baselines.find(({ name }) => name === "unsplit");
+
+const machinesOf = ({ stages }: Benchmark) => [
+  ...new Set(stages.flatMap((stage) => (stage.ran_on ? [stage.machine!] : []))),
+];
+
+export const isOnMachines = (result: Benchmark) => machinesOf(result).length > 0;
+
+/** What follows "measured on". */
+export function ranOn(result: Benchmark) {
+  const here = result.stages.some((stage) => !stage.ran_on) ? ["this computer"] : [];
+  return isOnMachines(result)
+    ? some([...machinesOf(result), ...here])
+    : plural(result.cores, "core");
+}
+
+export function Machines({ result }: { result: Benchmark }) {
+  const rows = result.stages.flatMap(({ ran_on: own, ...stage }, index) => {
+    if (!own) return [];
+    const link = own.bandwidth_mbps ? `${figure(own.bandwidth_mbps)} Mbit/s` : "–";
+    return [
+      [
+        <StageName index={index} />,
+        stage.machine + (own.was_shared ? ", beside other work" : ""),
+        ...[own.cores, bytes(own.memory_bytes), link, stage.threads],
+        `${bytes(stage.received_bytes!)} in ${milliseconds(stage.receiving_ms!)}`,
+        `${bytes(stage.sent_bytes!)} in ${milliseconds(stage.sending_ms!)}`,
+      ],
+    ];
+  });
+  const columns = ["Stage", "Measured on", "Its cores>", "Its memory>", "Its link>", "Threads>"];
+  return rows.length ? (
+    <TableCard columns={[...columns, "Received>", "Sent>"]} rows={rows} />
+  ) : null;
+}
 
 export function Skipped({ result }: { result: Benchmark }) {
   const rows = result.skipped_baselines?.map(({ label, reason }) => [capitalised(label), reason]);
