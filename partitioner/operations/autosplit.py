@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Generic, Literal, NotRequired, Self
 
@@ -20,17 +20,20 @@ from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses
 from partitioner.operations import profile
 from partitioner.operations.base import BatchSize, Conversations, Purpose, Sampled, Target
+from partitioner.operations.proposing.candidates import Candidate, Judge
+from partitioner.operations.proposing.codings import TransferChoice, choose_codings
+from partitioner.operations.proposing.machines import HERE, MachineSet, MachineVerdict
+from partitioner.plan import joined
 from partitioner.plan.costs import CostModel
-from partitioner.plan.decoding.fit import MemoryFit, best_runs, describe_fit
-from partitioner.plan.decoding.search import Search
+from partitioner.plan.decoding.fit import MemoryFit
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import PLAN_VERSION, Plan, PlanDict, per_stage
 from partitioner.plan.planner import Planner, Request
 from partitioner.plan.runtimes import AUTO
 from partitioner.plan.search.solve import runners_up
-from partitioner.plan.summary import Estimate, summarise_plan
+from partitioner.plan.summary import Estimate
 from partitioner.plan.target import CustomTarget
-from partitioner.plan.validate import blockers_first
+from partitioner.plan.validate import blockers_first, check_stage_count
 from partitioner.progress import Progress
 from partitioner.spec import (
     ANY_ITERABLE,
@@ -43,11 +46,11 @@ from partitioner.spec import (
     listed,
     option,
 )
-from partitioner.training.checks import best_micro_batches
 
 _MOST_STAGES_ON_CURVE = 8
 _PLANS_MEASURED = 3
 _MEASURING_SECONDS = 3.0
+_CLEARLY_FASTER = 1.05
 
 
 class ProposedPlan(PlanDict):
@@ -76,6 +79,9 @@ class AutoSplitResult(ProposedPlan):
     measured: list[MeasuredPlan]
     # For a language model on targets with memory limits.
     fit: NotRequired[MemoryFit]
+    # For the options `machines` and `max_error`.
+    machines: NotRequired[list[MachineVerdict]]
+    transfers: NotRequired[TransferChoice]
 
 
 _Report = TypeVar("_Report", bound=ProposedPlan, default=Any, covariant=True)
@@ -122,7 +128,9 @@ class Proposing(Sampled, Conversations):
 
 
 class Spec(Proposing):
-    stages: Annotated[int, option("Stages"), Role.FROM_PLAN] = Field(kw_only=False)
+    stages: Annotated[
+        int | None, option("Stages", "With `machines`, the most to use."), Role.FROM_PLAN
+    ] = Field(default=None, kw_only=False)
     targets: Annotated[
         Target | Sequence[Target] | None,
         ANY_ITERABLE,
@@ -132,6 +140,11 @@ class Spec(Proposing):
         Role.RUNS,
         Role.FROM_PLAN,
     ] = Field(default=None, kw_only=False)
+    machines: Annotated[
+        Annotated[Sequence[str], ONE_OR_MORE] | None,
+        option("Machines", f"Joined machines to choose from. {HERE} is this computer."),
+        Flag("--machine", "NAME"),
+    ] = None
     objective: Annotated[
         Literal["throughput", "latency"], option("Aim for", "What the search aims for.")
     ] = "throughput"
@@ -156,22 +169,59 @@ class Spec(Proposing):
         bool, option("Measure the best few", "Run the few best plans, and keep the winner.")
     ] = False
 
-    def request(self, graph: Graph) -> Request:
+    max_error: Annotated[
+        float | None,
+        option(
+            "Error to spend on speed",
+            "The relative error that sending splits in float16 or int8 may cause.",
+            gt=0,
+            le=1,
+        ),
+    ] = None
+
+    def machine_set(self, graph: Graph) -> MachineSet | None:
+        if not self.machines:
+            return None
+        if len(set(given := listed(self.targets))) > 1:
+            raise invalid("With `machines`, give one of `targets`: the runtime for all of them.")
+        return MachineSet(graph, self.machines, per_stage(graph, given[:1], 1)[0])
+
+    def request(self, graph: Graph, machines: MachineSet | None) -> Request:
         costs = CostModel(graph, self.batch_size, self.training)
         pinned = [s.nodes for s in Plan.from_cuts(graph, self.pin).stages] if self.pin else []
-        targets = per_stage(graph, self.targets, self.stages)
-        return Request(costs, targets, self.objective == "latency", self.keep_tied, pinned)
+        if self.max_error and self.training:
+            raise invalid("Training sends float32. Leave out `max_error`.")
+        if self.max_error and not (graph.decoder or graph.samples or self.inputs is not None):
+            raise StagecutError(
+                "samples_needed",
+                "The error is measured on real samples. Give `inputs`, or leave out `max_error`.",
+            )
+        if machines:
+            targets, most = machines.targets, len(machines.targets)
+            check_stage_count(ceiling := most if self.stages is None else self.stages)
+            counts = range(1, min(most, ceiling) + 1)
+        elif self.stages is None:
+            raise invalid("Give `stages`, or `machines` to choose from.")
+        else:
+            targets, counts = per_stage(graph, self.targets, self.stages), None
+            for name in filter(None, (target.machine_name for target in targets)):
+                joined.find(name)
+        for_latency = self.objective == "latency"
+        return Request(costs, targets, for_latency, self.keep_tied, pinned, counts)
 
     @classmethod
     def for_job(cls, graph: Graph, plan: Plan, options: Options) -> Self:
+        if options.get("machines"):
+            runtime = CustomTarget.parse(str(plan.stages[0].target))
+            return cls(**{**options, "targets": options.get("targets") or [runtime]})
         planned = [CustomTarget.of(str(stage.target), stage.machine) for stage in plan.stages]
         spec = cls(**{"stages": max(2, len(listed(options.get("targets")) or planned)), **options})
-        count = min(spec.stages, limits.MAX_STAGES)
+        count = min(spec.stages or 0, limits.MAX_STAGES)
         return spec.model_copy(update={"targets": spec.targets or _padded(planned, count)})
 
     def check(self, graph: Graph, plan: Plan) -> None:
         super().check(graph, plan)
-        Planner(self.request(graph))
+        Planner(self.request(graph, self.machine_set(graph)))
 
 
 Result = AutoSplitResult
@@ -184,6 +234,10 @@ def run(spec: Spec) -> Proposal[Result]:
     `seconds` is the search's budget. `profile` measures the targets first, as `auto` always does,
     and `measure` runs the few best plans and keeps the winner.
 
+    With `machines`, it chooses which of them to use and in which order, and `stages` is a ceiling.
+    With `max_error`, splits travel in float16 or int8 where that is faster and the outputs on the
+    model's samples stay within it.
+
     A language model is planned for `streams` conversations of `context` tokens. Where it does not
     fit the targets' memory, the fewest stages go to int8 or int4, and the report's `fit` says so.
     """
@@ -191,14 +245,14 @@ def run(spec: Spec) -> Proposal[Result]:
     graph = model.graph
     if spec.measure or spec.profile:
         graph.require_runnable()
-    request, usage = spec.request(graph), spec.usage(graph, spec.batch_size)
+    machines = spec.machine_set(graph)
+    request, usage = spec.request(graph, machines), spec.usage(graph, spec.batch_size)
     if spec.measure and spec.training:
         raise invalid("Only plans for inference can be measured here. Leave out `measure`.")
-    names = [target.runtime.name for target in request.targets]
-    if spec.profile or AUTO in names:
+    if spec.profile or any(target.target == AUTO for target in request.targets):
         profiling = profile.Spec(
             model=model,
-            target_names=names,
+            target_names=request.targets,
             batch_size=request.costs.batch_size,
             training=spec.training,
             progress=progress,
@@ -206,77 +260,61 @@ def run(spec: Spec) -> Proposal[Result]:
         with progress.span(0, 0.6):
             profile.run(profiling)
     progress.update(0.6, "Searching")
-    if graph.decoder and not spec.training:
-        return _for_generation(spec, request, usage, progress)
-    with blockers_first(graph):
+    judge = Judge(request, usage if graph.decoder and not spec.training else None, progress)
+    with blockers_first(graph), machines.naming_absent() if machines else contextlib.nullcontext():
+        best = judge.search(request, spec.seconds, lossy=True)
+    by_count = _by_count(judge, best)
+    if request.counts:
+        # The search's own measure leaves out some of the estimate's, such as a pipeline's filling.
+        allowed = (other for count, other in by_count.items() if count in request.counts)
+        rival = min(allowed, key=judge.cost, default=best)
+        best = rival if judge.cost(rival) * _CLEARLY_FASTER < judge.cost(best) else best
+    transfers, trials = None, list[MeasuredPlan]()
+    if spec.max_error:
+        with progress.span(0.6, 0.8), explaining_guesses(graph):
+            best, transfers = choose_codings(model, judge, best, spec.max_error, spec.seconds)
+    if spec.measure and not judge.usage:
         planner = Planner(request)
-        solution = planner.best(spec.seconds, progress.check)
-    plan = first_choice = Plan.from_placed(graph, planner.placed(solution))
-    trials: list[MeasuredPlan] = []
-    if spec.measure:
         others = map(planner.placed, runners_up(planner.problem(), _PLANS_MEASURED))
-        plans = dict.fromkeys([plan, *(Plan.from_placed(graph, placed) for placed in others)])
-        with progress.span(0.65, 1), explaining_guesses(graph):
-            plan, trials = _measure(model, list(plans)[:_PLANS_MEASURED], request, progress)
-    estimate = _estimate(request, plan)
+        plans = dict.fromkeys([best.plan, *(Plan.from_placed(graph, placed) for placed in others)])
+        with progress.span(0.8 if transfers else 0.65, 1), explaining_guesses(graph):
+            winner, trials = _measure(model, list(plans)[:_PLANS_MEASURED], request, progress)
+        if winner != best.plan:
+            best, transfers = judge.rate(winner), None
+    # It compares stage counts in the precisions that were given.
+    curve = _curve(by_count if best.loss else {**by_count, len(best.plan.stages): best})
+    advice = _generation_advice(spec, judge, best, curve) if judge.usage else _advice(judge, best)
     report: Result = {
         "version": PLAN_VERSION,
-        "stages": plan.to_dict()["stages"],
+        "stages": best.plan.to_dict()["stages"],
         "objective": spec.objective,
-        "proven_optimal": solution.proven and plan == first_choice,
-        "estimate": estimate,
-        "curve": _curve(request, len(plan.stages), estimate, _quick_estimate),
-        "advice": _advice(request, plan, estimate),
+        "proven_optimal": best.is_proven,
+        "estimate": best.estimate,
+        "curve": curve,
+        "advice": list(advice),
         "measured": trials,
     }
-    return Proposal(plan, report)
-
-
-def _for_generation(
-    spec: Spec, request: Request, usage: Usage, progress: Progress
-) -> Proposal[Result]:
-    graph = request.costs.graph
-
-    def estimate_of(plan: Plan) -> Estimate:
-        return summarise_plan(graph, plan, usage=usage)
-
-    def quickly(other: Request) -> Estimate | None:
-        progress.check()
-        runs = (trial := Search(other, usage)).best(lossy=False)
-        return estimate_of(Plan.from_placed(graph, trial.placed(runs))) if runs else None
-
-    with blockers_first(graph):
-        search = Search(request, usage)
-        runs = best_runs(search, lossy=True)
-    plan = Plan.from_placed(graph, search.placed(runs))
-    estimate = estimate_of(plan)
-    # It compares stage counts in the precisions that were given.
-    is_lossy = any(run.option.loss for run in runs)
-    curve = _curve(request, len(plan.stages), None if is_lossy else estimate, quickly)
-    report: Result = {
-        "version": PLAN_VERSION,
-        "stages": plan.to_dict()["stages"],
-        "objective": spec.objective,
-        "proven_optimal": False,
-        "estimate": estimate,
-        "curve": curve,
-        "advice": list(_generation_advice(spec, usage, len(plan.stages), curve, is_lossy)),
-        "measured": [],
-    }
-    if any(target.memory_limit for target in request.targets):
-        report["fit"] = describe_fit(search, runs)
-    return Proposal(plan, report)
+    if best.fit and any(request.machine(target).memory_limit for target in request.targets):
+        report["fit"] = best.fit()
+    if machines:
+        report["machines"] = machines.verdicts(judge, best)
+    if transfers:
+        report["transfers"] = transfers
+    return Proposal(best.plan, report)
 
 
 def _generation_advice(
-    spec: Spec, usage: Usage, count: int, curve: list[CurvePoint], is_lossy: bool
+    spec: Spec, judge: Judge, best: Candidate, curve: list[CurvePoint]
 ) -> Iterator[str]:
-    if is_lossy:
-        if enough := [point["stages"] for point in curve if point["stages"] > spec.stages]:
-            yield f"With further machines like the last, {enough[0]} stages would fit without loss."
-    elif count == 1 and spec.stages > 1:
+    count, asked = len(best.plan.stages), len(judge.request.targets)
+    streams = best.estimate["generation"]["streams"]
+    if best.loss:
+        if enough := [point["stages"] for point in curve if point["stages"] > count]:
+            further = "" if judge.request.counts else " like the last"
+            yield f"With further machines{further}, {enough[0]} stages would fit without loss."
+    elif count == 1 and asked > 1:
         yield "Not splitting is best here."
-    elif count > 1 and usage.streams == 1 and curve[0]["stages"] == 1:
+    elif count > 1 and streams == 1 and curve[0]["stages"] == 1:
         yield (
             "With one stream only one stage works at a time, so splitting saves memory and no "
             "time. With more streams, the stages work side by side."
@@ -285,65 +323,56 @@ def _generation_advice(
         yield "A language model's plans are not measured here. Benchmark this one."
 
 
-def _estimate(request: Request, plan: Plan, threads: Sequence[int] | None = None) -> Estimate:
-    graph, batch, training = request.costs.graph, request.costs.batch_size, request.costs.training
-    micro_batches = best_micro_batches(graph, plan, batch) if training else 1
-    return summarise_plan(graph, plan, batch, training, micro_batches, threads)
+def _by_count(judge: Judge, best: Candidate) -> dict[int, Candidate]:
+    """Other stage counts, each from a quick search. Those with which nothing fits are left out."""
+    request, found = judge.request, {}
+    most = len(request.targets) if request.counts else _MOST_STAGES_ON_CURVE
+    for count in range(1, min(most, len(request.costs.graph.operations)) + 1):
+        if request.counts:
+            other = replace(request, counts=range(count, count + 1))
+        else:
+            targets = _padded(request.targets, count)
+            other = replace(request, targets=targets, for_latency=False, pinned=())
+        if count != len(best.plan.stages):
+            found[count] = judge.quickly(other)
+    found[len(best.plan.stages)] = None if best.loss else best
+    return {count: candidate for count, candidate in found.items() if candidate}
 
 
-def _quick_estimate(request: Request) -> Estimate | None:
-    planner = Planner(request)
-    try:
-        plan = Plan.from_placed(request.costs.graph, planner.placed(planner.best(0)))
-    except StagecutError:
-        return None
-    return _estimate(request, plan)
+def _curve(by_count: dict[int, Candidate]) -> list[CurvePoint]:
+    estimates = ((count, by_count[count].estimate) for count in sorted(by_count))
+    return [
+        {"stages": count, "throughput": own["throughput"], "latency_ms": own["latency_ms"]}
+        for count, own in estimates
+    ]
 
 
-def _curve(
-    request: Request,
-    count: int,
-    chosen: Estimate | None,
-    quickly: Callable[[Request], Estimate | None],
-) -> list[CurvePoint]:
-    """Other stage counts, each from a quick search."""
-    graph, points = request.costs.graph, []
-    for stages in sorted({*range(1, min(_MOST_STAGES_ON_CURVE, len(graph.operations)) + 1), count}):
-        targets = _padded(request.targets, stages)
-        other = replace(request, targets=targets, for_latency=False, pinned=())
-        estimate = chosen if stages == count else quickly(other)
-        if estimate is None:
-            continue  # nothing fits with so few
-        throughput, latency = estimate["throughput"], estimate["latency_ms"]
-        points.append(CurvePoint(stages=stages, throughput=throughput, latency_ms=latency))
-    return points
-
-
-def _advice(request: Request, plan: Plan, estimate: Estimate) -> list[str]:
-    graph, count, rate = request.costs.graph, len(plan.stages), estimate["throughput"]
+def _advice(judge: Judge, best: Candidate) -> list[str]:
+    request, count, rate = judge.request, len(best.plan.stages), best.estimate["throughput"]
+    graph = request.costs.graph
     if count == 1:
         return ["Not splitting is best here."] if len(request.targets) > 1 else []
     if rate is None or request.for_latency:
         return []
     able = {}
     for target in dict.fromkeys(request.targets):
-        whole = _estimate(request, Plan.whole(graph, target))
+        whole = judge.estimate(Plan.whole(graph, target))
         if whole["stages"][0]["fits"] and not whole["stages"][0]["obstacles"]:
             able[target] = whole["throughput"] or 0.0
     if not able:
         return ["The whole model fits on none of these targets, so it has to be split."]
     advice = []
-    best = max(able, key=able.__getitem__)
-    local = not any(target.is_emulated or target.threads for target in request.targets)
-    unsplit = _estimate(request, Plan.whole(graph, best), [count] if local else None)["throughput"]
+    fastest = max(able, key=able.__getitem__)
+    local = not any(t.is_emulated or t.threads or t.machine_name for t in request.targets)
+    unsplit = judge.estimate(Plan.whole(graph, fastest), [count] if local else None)["throughput"]
     if unsplit and unsplit >= rate:
-        where = f"with the same {count} cores" if local else f"on '{best.name}' alone"
+        where = f"with the same {count} cores" if local else f"on '{fastest.name}' alone"
         advice.append(f"Not splitting would be faster: about {unsplit:,.0f} samples/s {where}.")
     replicas = sum(able.get(target, 0.0) for target in request.targets)
-    if replicas > rate and able.keys() == set(request.targets):
+    if replicas > rate and able.keys() == set(request.targets) and not request.shares_machines:
         advice.append(
-            f"The whole model fits on each target, and {count} independent replicas would give "
-            f"about {replicas:,.0f} samples/s, against {rate:,.0f}."
+            f"The whole model fits on each target, and {len(request.targets)} independent replicas "
+            f"would give about {replicas:,.0f} samples/s, against {rate:,.0f}."
         )
     return advice
 

@@ -1,10 +1,11 @@
 """The one cost model: what nodes and tensors cost on a target.
 
 A stage takes the sum of its nodes' times, a fixed time for the call, and the time to move every
-tensor that enters or leaves it. Moving and computing do not overlap. Arrays follow
+tensor that enters or leaves it. In inference, a link carries other batches meanwhile. Arrays follow
 `Graph.operations`.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,8 +13,11 @@ import numpy as np
 from partitioner.graph.columns import Floats, Rows
 from partitioner.graph.graph import Graph, Tensor
 from partitioner.plan import profiles, runtimes
+from partitioner.plan.hosts import Hosts, Load
+from partitioner.plan.machine import Machine
 from partitioner.plan.profiles import Profile
 from partitioner.plan.runtimes import Runtime
+from partitioner.plan.sending import Coding, coding_seconds_per_byte, sent_share
 from partitioner.plan.target import CustomTarget
 
 COPY_SECONDS_PER_BYTE = 1 / 10e9
@@ -24,6 +28,14 @@ _BACKWARD_WORK = 2.0
 _ASSUMED_PARALLEL_SHARE = 0.85
 # A weight, its gradient, and two numbers of optimizer state.
 _TRAINING_COPIES = 4
+
+# By tensor, for those that do not travel as they are.
+Codings = Mapping[str, Coding]
+
+
+def coding_seconds(coding: Coding | None, machine: Machine) -> float:
+    """For each byte, at one of its two ends."""
+    return coding_seconds_per_byte(coding) / 2 * machine.slowdown
 
 
 def rough_seconds(graph: Graph, runtime: Runtime, samples: float) -> Floats:
@@ -38,11 +50,13 @@ def rough_seconds(graph: Graph, runtime: Runtime, samples: float) -> Floats:
 
 @dataclass(frozen=True)
 class Rates:
-    """A target's prices. `latency` delays a batch, but does not keep the target busy."""
+    """A target's prices. `per_byte` is for its own copies. `latency` delays a batch, but does not
+    keep the target busy."""
 
     nodes: Floats
     call: float
     per_byte: float
+    link_per_byte: float
     latency: float
     profiled: bool
 
@@ -56,10 +70,12 @@ class CostModel:
         self.batch_size = graph.fixed_batch or batch_size
         # Sizes in the graph are for one sample, unless the model fixes its batch.
         self.samples = batch_size if graph.fixed_batch is None else 1
+        self.hosts = Hosts()
         self._stored: dict[str, Floats] = {}
 
-    def profile(self, runtime: Runtime) -> Profile | None:
-        found = profiles.find(self.graph, runtime.name, self.batch_size, self.training)
+    def profile(self, target: CustomTarget) -> Profile | None:
+        purpose = self.batch_size, self.training
+        found = profiles.find(self.graph, target.target, *purpose, target.machine_name)
         return found if found and not found.failure else None
 
     def choices(self, target: CustomTarget) -> list[CustomTarget]:
@@ -67,15 +83,16 @@ class CostModel:
         if target.target != runtimes.AUTO:
             return [target]
         exact = runtimes.exact(self.graph.format, self.training)
-        profiled = [runtime for runtime in exact if self.profile(runtime)]
         machine = (
             replace(target.machine, name="") if target.name == runtimes.AUTO else target.machine
         )
-        return [CustomTarget.of(runtime.name, machine) for runtime in profiled or exact]
+        choices = [CustomTarget.of(runtime.name, machine) for runtime in exact]
+        present = [choice for choice in choices if not self.hosts.lacks(choice)] or choices
+        return [choice for choice in present if self.profile(choice)] or present
 
     def rates(self, target: CustomTarget, threads: int | None = None) -> Rates:
-        runtime, machine = target.runtime, target.machine
-        if profile := self.profile(runtime):
+        runtime, machine = target.runtime, self.hosts.priced(target)
+        if profile := self.profile(target):
             seconds = np.add(profile.forward, profile.backward or 0.0)
             call, share = profile.call_seconds, profile.parallel_share
         else:
@@ -89,16 +106,29 @@ class CostModel:
         return Rates(
             seconds * pace,
             call * machine.slowdown + handover,
-            COPY_SECONDS_PER_BYTE + in_runtime + machine.seconds_per_byte,
+            COPY_SECONDS_PER_BYTE + in_runtime,
+            machine.seconds_per_byte,
             2 * machine.latency_ms / 1e3,
             profile is not None,
         )
+
+    def load(self, rates: Rates, computing: float, received: float, sent: float) -> Load[float]:
+        """For so many bytes. In training, a stage waits for its transfers."""
+        working = computing + (received + sent) * rates.per_byte
+        load = Load(received * rates.link_per_byte, working, sent * rates.link_per_byte)
+        return Load(0.0, load.total, 0.0) if self.training else load
 
     def moved_bytes(self, tensor: Tensor) -> int:
         """In training, a gradient of the same size comes back. State stays where it is."""
         if tensor.id in self.graph.state_tensors:
             return 0
         return tensor.nbytes * self.samples * (2 if self.training else 1)
+
+    def sent_bytes(self, target: CustomTarget, keys: Iterable[str], codings: Codings) -> float:
+        """What these tensors take on the target's link."""
+        graph, mbps = self.graph, self.hosts.priced(target).bandwidth_mbps
+        shares = ((key, sent_share(graph, key, codings.get(key), mbps)) for key in keys)
+        return sum(self.moved_bytes(graph.tensors[key]) * share for key, share in shares)
 
     def held_bytes(self, runtime: Runtime) -> Floats:
         """Memory that adds up over a stage: weights, and in training, kept activations."""

@@ -11,9 +11,11 @@ from partitioner.graph.steps import StepSize
 from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.costs import DecoderCosts
 from partitioner.plan.decoding.usage import Usage
+from partitioner.plan.hosts import Load
 from partitioner.plan.plan import Plan
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.wiring import WiredStage, wire
+from partitioner.runtime.generation.rings import lanes_on
 
 
 class GenerationEstimate(TypedDict):
@@ -36,15 +38,19 @@ class GeneratingStage(TypedDict):
 
 @dataclass(frozen=True)
 class StageFigures:
-    """In seconds. A `token` is one conversation's, and a `batch` that of a group of them."""
+    """In seconds. A `token` is one conversation's, and a `load` that of a group of them."""
 
     memory_bytes: int
-    token: float
+    token: Load[float]
     moving: float
-    batch: float
+    load: Load[float]
     chunks: int
     latency: float
     report: GeneratingStage
+
+    @property
+    def batch(self) -> float:
+        return self.load.total
 
 
 class Generating:
@@ -57,28 +63,37 @@ class Generating:
         stage_of = np.zeros(len(graph.operations), int)
         for stage in stages:
             stage_of[graph.columns.rows(stage.nodes)] = stage.index
-        halved = {key for stage in stages for key in stage.halved}
-        self._costs, self._usage = DecoderCosts(costs, stage_of, halved), usage
+        codings = {key: coding for stage in stages for key, coding in stage.codings.items()}
+        self._costs, self._usage = DecoderCosts(costs, stage_of, codings), usage
         self._groups = usage.groups(graph, lanes or len(stages))
         self._token = StepSize(1, 1, usage.typical_prompt)
+        self._hosts, self._targets = costs.hosts, [stage.target for stage in stages]
 
     def stage(self, index: int, target: CustomTarget, threads: int | None = None) -> StageFigures:
         costs, usage, own = self._costs, self._usage, (index, index)
-        memory = costs.memory(target.runtime).at(usage)
+        memory, machine = costs.memory(target.runtime).at(usage), self._hosts.priced(target)
+        if host := self._hosts.of(target):
+            # Stages that take turns on a machine each get all of its cores.
+            lanes = lanes_on(host.cores, self._hosts.sharing(self._targets)[index], usage.streams)
+            threads = threads or self._hosts.priced(target, lanes).threads
+
+        def load(size: StepSize) -> Load[float]:
+            table = costs.load(target, size, threads)
+            return Load(*(float(t[own]) for t in (table.receiving, table.working, table.sending)))
+
         chunks, chunk = costs.speed(target).chunks(usage.typical_prompt)
-        batch = StepSize(usage.streams / self._groups, 1, usage.typical_prompt)
-        seconds = [costs.seconds(target, s, threads)[own] for s in (self._token, batch, chunk)]
+        token = load(self._token)
         return StageFigures(
             memory_bytes=round(memory.total[own]),
-            token=float(seconds[0]),
-            moving=float(costs.moving(target, self._token)[own]),
-            batch=float(seconds[1]),
+            token=token,
+            moving=token.total - float(costs.computing(target, self._token, threads)[own]),
+            load=load(StepSize(usage.streams / self._groups, 1, usage.typical_prompt)),
             chunks=chunks,
-            latency=2 * target.latency_ms / 1e3,
+            latency=2 * machine.latency_ms / 1e3,
             report={
                 "held_weight_bytes": round(memory.weights[own]),
                 "cache_bytes": round(memory.caches[own]),
-                "prompt_ms": float(chunks * seconds[2] * 1e3),
+                "prompt_ms": chunks * load(chunk).total * 1e3,
             },
         )
 
@@ -94,12 +109,14 @@ class Generating:
             "streams": usage.streams,
             "prompt_tokens": usage.typical_prompt,
             "time_to_first_token_ms": prompt_ms + stages[0].chunks * latency * 1e3,
-            "tokens_per_second": 1 / (latency + sum(stage.token for stage in stages)),
+            "tokens_per_second": 1 / (latency + sum(stage.token.total for stage in stages)),
         }
         # A group's next step waits for its last to come round, and for the slowest stage.
-        batches = [stage.batch for stage in stages]
-        period = max(sum(batches) + latency, self._groups * max(batches))
-        return estimate, usage.streams / period, 1 - self._groups * np.mean(batches).item() / period
+        loads = [stage.load for stage in stages]
+        round_trip = sum(load.total for load in loads) + latency
+        period = max(round_trip, self._groups * self._hosts.period(self._targets, loads))
+        busy = self._groups * np.mean([load.period for load in loads]).item()
+        return estimate, usage.streams / period, 1 - busy / period
 
 
 def stage_memory(

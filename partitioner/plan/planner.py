@@ -7,10 +7,12 @@ from itertools import chain, pairwise
 
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
-from partitioner.plan.costs import CostModel
+from partitioner.plan.costs import Codings, CostModel
 from partitioner.plan.fusion import fused_pairs, quantised_pairs
+from partitioner.plan.machine import Machine
 from partitioner.plan.search.problem import Device, Flow, Lineup, Problem
 from partitioner.plan.search.solve import Solution, solve
+from partitioner.plan.sending import Coding, codable, sent_share
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import check_stage_count
 from partitioner.wording import name_some, plural
@@ -22,7 +24,9 @@ Placed = list[tuple[list[str], CustomTarget]]
 class Request:
     """`targets` has one for each stage. For latency, some may go unused.
 
-    `pinned` are the node groups that fixed cuts leave, first to last.
+    `pinned` are the node groups that fixed cuts leave, first to last. With `counts`, the targets
+    are machines to choose from: so many of them get a stage each, in any order. With a
+    `coding`, cuts are priced as if every split travelled so.
     """
 
     costs: CostModel
@@ -30,6 +34,30 @@ class Request:
     for_latency: bool = False
     keep_tied: bool = False
     pinned: Sequence[Sequence[str]] = ()
+    counts: range | None = None
+    coding: Coding | None = None
+
+    @property
+    def codings(self) -> Codings:
+        return dict.fromkeys(codable(self.costs.graph), self.coding) if self.coding else {}
+
+    @property
+    def fewest_stages(self) -> int:
+        return self.counts[0] if self.counts else 1 if self.for_latency else len(self.targets)
+
+    @property
+    def shares_machines(self) -> bool:
+        """The search then gives each stage an even share, which need not be the best."""
+        return max(self.costs.hosts.sharing(self.targets)) > 1
+
+    def machine(self, target: CustomTarget) -> Machine:
+        sharing = sum(other.machine_name == target.machine_name for other in self.targets)
+        return self.costs.hosts.priced(target, sharing)
+
+    def lineup(self, slots: Sequence[Sequence[int]]) -> Lineup:
+        if self.counts:
+            return Lineup.choosing(slots, self.counts)
+        return Lineup.in_order(slots, optional=self.for_latency)
 
 
 class Planner:
@@ -38,11 +66,11 @@ class Planner:
         self._request, self._graph = request, request.costs.graph
         self._nodes = self._graph.operations
         self._unit = {node.id: index for index, node in enumerate(self._nodes)}
-        if len(request.targets) > len(self._nodes) and not request.for_latency:
+        if request.fewest_stages > len(self._nodes):
             raise StagecutError(
                 "invalid_plan",
                 f"The model has {plural(len(self._nodes), 'computing node')}, too few for "
-                f"{len(request.targets)} stages. Ask for fewer stages.",
+                f"{request.fewest_stages} stages. Ask for fewer stages.",
             )
         options = [request.costs.choices(target) for target in request.targets]
         self._choices = list(dict.fromkeys(chain(*options)))
@@ -66,7 +94,7 @@ class Planner:
         tied = [(self._unit[a], self._unit[b]) for group in groups for a, b in pairwise(group)]
         return Problem(
             [self._device(choice) for choice in self._choices],
-            Lineup.in_order(self._slots, optional=request.for_latency),
+            request.lineup(self._slots),
             order,
             self._flows(),
             request.costs.working_bytes().tolist(),
@@ -76,8 +104,9 @@ class Planner:
         )
 
     def _device(self, choice: CustomTarget) -> Device:
-        costs = self._request.costs
-        rates = costs.rates(choice)
+        costs, machine = self._request.costs, self._request.machine(choice)
+        rates = costs.rates(choice, machine.threads)
+        overlapped = 0.0 if costs.training else rates.link_per_byte
         obstacles = choice.runtime.obstacles(self._graph, self._unit)
         times = rates.nodes.copy()
         for barred in obstacles.values():
@@ -85,9 +114,10 @@ class Planner:
         return Device(
             times.tolist(),
             costs.held_bytes(choice.runtime).tolist(),
-            choice.memory_limit or math.inf,
-            rates.per_byte,
+            machine.memory_limit or math.inf,
+            rates.per_byte + (rates.link_per_byte - overlapped),
             rates.call + rates.latency if self._request.for_latency else rates.call,
+            overlapped,
         )
 
     def _flows(self) -> list[Flow]:
@@ -96,8 +126,9 @@ class Planner:
         for key, tensor in graph.tensors.items():
             touching = (graph.producers[key], *graph.consumers[key])
             units = frozenset(self._unit[node.id] for node in touching if not node.is_input)
-            external = key in results or graph.producers[key].is_input
-            flows.append(Flow(units, self._request.costs.moved_bytes(tensor), external))
+            is_fed, size = graph.producers[key].is_input, self._request.costs.moved_bytes(tensor)
+            share = 1 if is_fed else sent_share(graph, key, self._request.coding)
+            flows.append(Flow(units, size * share, is_fed or key in results, is_fed))
         return flows
 
     def placed(self, solution: Solution) -> Placed:
@@ -111,6 +142,9 @@ class Planner:
         request, costs = self._request, self._request.costs
         times = {choice: self._device(choice).times for choice in self._choices}
         alone = {choice: costs.bytes_alone(choice.runtime) for choice in self._choices}
+        limits = {
+            t: request.machine(t).memory_limit or 0 for t in (*self._choices, *request.targets)
+        }
         for unit, node in enumerate(self._nodes):
             able = [choice for choice in self._choices if times[choice][unit] < math.inf]
             if not able:
@@ -118,12 +152,12 @@ class Planner:
                 why = next((f": {reason}" for reasons in known for reason in reasons), "")
                 return no_plan(f"none of the targets can run '{node.id}'{why}. Add one that can.")
             need = {choice: alone[choice][unit] for choice in able}
-            if all(size > (choice.memory_limit or size) for choice, size in need.items()):
-                roomiest = max(able, key=lambda choice: choice.memory_limit or 0)
+            if all(size > (limits[choice] or size) for choice, size in need.items()):
+                roomiest = max(able, key=limits.__getitem__)
                 return no_plan(
                     f"'{node.id}' alone needs {need[roomiest] / 1e6:.3g} MB, and the largest "
                     f"memory limit, of '{roomiest.name}', is "
-                    f"{(roomiest.memory_limit or 0) / 1e6:.3g} MB. Raise it, or use a smaller "
+                    f"{limits[roomiest] / 1e6:.3g} MB. Raise it, or use a smaller "
                     "batch or precision. A dense layer can be sliced into parts: select it in "
                     "the studio, or use `stagecut slice`."
                 )
@@ -135,14 +169,14 @@ class Planner:
         }
         held = [name for name, applies in constraints.items() if applies]
         also = f", with the {' and '.join(held)}" if held else ""
-        if limited := [target for target in request.targets if target.memory_limit]:
-            total = sum(target.memory_limit or 0 for target in limited) / 1e6
+        if limited := [target for target in request.targets if limits[target]]:
+            total = sum(limits[target] for target in limited) / 1e6
             whole = costs.memory_bytes(slice(None), self._choices[0].runtime) / 1e6
             return no_plan(
                 f"the model needs about {whole:.3g} MB, and {'no' if proven else 'no tried'} cut "
                 "shares that out within the memory limits of "
                 f"{name_some(sorted({target.name for target in limited}))} ({total:.3g} MB in all)"
-                f"{also}. Add a stage or raise a limit."
+                f"{also}. Add a {'machine' if request.counts else 'stage'} or raise a limit."
             )
         return no_plan(
             f"{plural(len(request.targets), 'stage')} cannot be formed on these targets{also}. "

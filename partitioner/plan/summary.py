@@ -1,20 +1,24 @@
 """What a plan costs and what crosses its splits, for the studio and for reports."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
 
-from partitioner.graph.columns import Floats, Rows
+from partitioner.graph.columns import Floats
 from partitioner.graph.graph import Graph
 from partitioner.graph.stored import ReceptiveField, SampleKind, TensorDict
 from partitioner.plan import runtimes
-from partitioner.plan.costs import TRAINING_CALL_SECONDS, CostModel
+from partitioner.plan.costs import TRAINING_CALL_SECONDS, Codings, CostModel, coding_seconds
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.generation import Generating, GeneratingStage, GenerationEstimate
+from partitioner.plan.hosts import Load
 from partitioner.plan.plan import Plan
+from partitioner.plan.sending import sent_share
 from partitioner.plan.target import CustomTarget
+from partitioner.plan.traffic import Traffic, estimate_traffic
 from partitioner.plan.wiring import Link, WiredStage, links, wire
 
 PROFILED, UNPROFILED = "estimated from a profile", "estimated from FLOPs and bytes"
@@ -33,6 +37,9 @@ class Obstacle(TypedDict):
 
 
 class StageEstimate(TypedDict):
+    """A batch spends `time_ms` there, `transfer_ms` included. Receiving, computing and sending
+    overlap in inference, so the stage can take a batch every `period_ms`."""
+
     target: str
     profiled: bool
     node_count: int
@@ -40,6 +47,8 @@ class StageEstimate(TypedDict):
     weight_bytes: int
     flops: int
     time_ms: float | None
+    # Absent from results of version 0.1.0.
+    period_ms: NotRequired[float | None]
     transfer_ms: float
     link_latency_ms: float
     memory_bytes: int
@@ -78,6 +87,9 @@ class Estimate(TypedDict):
     latency_ms: float | None
     bubble: float | None
     generation: NotRequired[GenerationEstimate]
+    traffic: NotRequired[Traffic]
+    # For a plan on joined machines.
+    warnings: NotRequired[list[str]]
 
 
 def summarise_plan(
@@ -89,36 +101,66 @@ def summarise_plan(
     threads: Sequence[int] | None = None,
     usage: Usage | None = None,
 ) -> Estimate:
-    """Each stage is taken to have cores of its own. Times are None while shapes are unknown.
+    """Stages have cores of their own, unless they share a joined machine. Times are None while
+    shapes are unknown.
 
     A language model generates. Without a `usage`, each sample of the batch is a conversation.
     """
     costs, wired = CostModel(graph, batch_size, training), wire(graph, plan)
-    halved = set() if training else {tensor for stage in wired for tensor in stage.halved}
-    stages = [_stage(costs, s, halved, threads[s.index] if threads else None) for s in wired]
-    times = [stage["time_ms"] or 0.0 for stage in stages]
-    period = max(times)
+    codings = {} if training else {k: c for stage in wired for k, c in stage.codings.items()}
+    targets = [stage.target for stage in wired]
+    shares = map(costs.hosts.priced, targets, costs.hosts.sharing(targets))
+    cores = threads or [machine.threads for machine in shares]
+    priced = [_stage(costs, stage, codings, cores[stage.index]) for stage in wired]
+    stages, loads = [stage for stage, _ in priced], [load for _, load in priced]
+    times = [load.total * 1e3 for load in loads]
+    period = costs.hosts.period(targets, loads) * 1e3
     if training:  # the pipeline fills and drains in every step, and each micro-batch is a call
         extra = (micro_batches - 1) * TRAINING_CALL_SECONDS * 1e3
-        period = (sum(times) + (micro_batches - 1) * max(times)) / micro_batches
+        period = (sum(times) + (micro_batches - 1) * period) / micro_batches
         period += extra * (len(times) + micro_batches - 1) / micro_batches
     sized = not graph.shapes_needed and not graph.blockers
     latency = sum(times) + sum(stage["link_latency_ms"] for stage in stages)
+    busy = 1e3 * float(np.mean([load.period for load in loads]))
     all_links = links(wired, [port.tensor for port in graph.outputs])
     estimate: Estimate = {
         "basis": _basis(stages),
         "sample_kind": graph.sample_kind,
         "batch_size": costs.batch_size,
-        "stages": stages if sized else [{**stage, "time_ms": None} for stage in stages],
-        "splits": [_split(graph, all_links, halved, after) for after in range(len(wired) - 1)],
+        "stages": stages,
+        "splits": [
+            _split(costs, all_links, codings, ends, n) for n, ends in enumerate(pairwise(targets))
+        ],
         "throughput": costs.batch_size * 1e3 / period if sized else None,
         "latency_ms": latency if sized else None,
-        "bubble": 1 - sum(times) / len(times) / period if sized else None,
+        "bubble": 1 - busy / period if sized else None,
     }
+    if sized and not training:
+        estimate["traffic"] = estimate_traffic(graph, wired)
     if sized and graph.decoder and not training:
         usage = usage or Usage.of(graph, streams=batch_size)
         _add_generation(estimate, costs, wired, usage, threads)
+    for stage in () if sized else stages:
+        stage["time_ms"] = stage["period_ms"] = None
+    _add_machines(estimate, costs, wired)
     return estimate
+
+
+def _add_machines(estimate: Estimate, costs: CostModel, wired: Sequence[WiredStage]) -> None:
+    """Whether each stage fits, and what is amiss with the machines."""
+    entries, warnings = estimate["stages"], list[str]()
+    targets = [CustomTarget.of(entries[s.index]["target"], s.machine) for s in wired]
+    limits = costs.hosts.memory_limits(targets, [entry["memory_bytes"] for entry in entries])
+    for stage, entry, target, limit in zip(wired, entries, targets, limits, strict=True):
+        entry["memory_limit"] = limit
+        if limit and entry["memory_bytes"] > limit:
+            entry["fits"] = False
+            # A language model's blocks are alike, and no single node is to blame.
+            if "generation" not in entry:
+                entry["heaviest"] = _heaviest(costs, stage, target)
+        warnings += costs.hosts.warnings(target, entry["profiled"])
+    if any(target.machine_name for target in targets):
+        estimate["warnings"] = list(dict.fromkeys(warnings))
 
 
 def _add_generation(
@@ -132,10 +174,8 @@ def _add_generation(
     for stage, entry in zip(wired, estimate["stages"], strict=True):
         target = CustomTarget.of(entry["target"], stage.machine)
         own = generating.stage(stage.index, target, threads[stage.index] if threads else None)
-        fits = own.memory_bytes <= (target.memory_limit or own.memory_bytes)
-        entry["time_ms"], entry["transfer_ms"] = own.token * 1e3, own.moving * 1e3
-        entry["memory_bytes"], entry["fits"] = own.memory_bytes, fits
-        entry["heaviest"] = []  # its blocks are alike, and no single node is to blame
+        entry["time_ms"], entry["transfer_ms"] = own.token.total * 1e3, own.moving * 1e3
+        entry["period_ms"], entry["memory_bytes"] = float(own.token.period) * 1e3, own.memory_bytes
         entry["generation"] = own.report
         figures.append(own)
     generation, estimate["throughput"], estimate["bubble"] = generating.overall(figures)
@@ -153,8 +193,8 @@ def _basis(stages: list[StageEstimate]) -> str:
 
 
 def _stage(
-    costs: CostModel, stage: WiredStage, halved: set[str], threads: int | None
-) -> StageEstimate:
+    costs: CostModel, stage: WiredStage, codings: Codings, threads: int | None
+) -> tuple[StageEstimate, Load[float]]:
     graph, columns = costs.graph, costs.graph.columns
     rows = columns.rows(stage.nodes)
 
@@ -165,37 +205,42 @@ def _stage(
     choices = costs.choices(stage.target)
     target = min(choices, key=drawbacks) if len(choices) > 1 else choices[0]
     rates, obstacles = costs.rates(target, threads), target.runtime.obstacles(graph, stage.nodes)
-    crossing = (*stage.inputs, *stage.outputs)
-    sizes = ((key, costs.moved_bytes(graph.tensors[key])) for key in crossing)
-    moved = sum(size / 2 if key in halved else size for key, size in sizes)
+    received, sent = (costs.sent_bytes(target, k, codings) for k in (stage.inputs, stage.outputs))
+    coding = sum(
+        costs.moved_bytes(graph.tensors[key]) * coding_seconds(codings[key], stage.machine)
+        for key in (*stage.inputs, *stage.outputs)
+        if key in codings
+    )
+    load = costs.load(rates, rates.seconds(rows) + coding, received, sent)
     weighted = [graph.operations[row] for row in rows[columns.has_weights[rows]].tolist()]
     weights = {weight.id: weight for node in weighted for weight in node.weights}.values()
-    memory = costs.memory_bytes(rows, target.runtime)
-    fits = memory <= (target.memory_limit or memory)
-    return {
+    estimate: StageEstimate = {
         "target": target.runtime.name,
         "profiled": rates.profiled,
         "node_count": len(stage.nodes),
         "params": sum(weight.count for weight in weights),
         "weight_bytes": target.runtime.weight_bytes(graph, weighted),
         "flops": int(columns.flops[rows].sum()),
-        "time_ms": (rates.seconds(rows) + moved * rates.per_byte) * 1e3,
-        "transfer_ms": moved * rates.per_byte * 1e3,
+        "time_ms": load.total * 1e3,
+        "period_ms": float(load.period) * 1e3,
+        "transfer_ms": (load.total - rates.seconds(rows)) * 1e3,
         "link_latency_ms": rates.latency * 1e3,
-        "memory_bytes": memory,
-        "memory_limit": target.memory_limit,
-        "fits": fits,
-        "heaviest": [] if fits else _heaviest(costs, rows, target),
+        "memory_bytes": costs.memory_bytes(rows, target.runtime),
+        "memory_limit": None,
+        "fits": True,
+        "heaviest": [],
         "obstacles": [{"reason": reason, "nodes": found} for reason, found in obstacles.items()],
     }
+    return estimate, load
 
 
-def _heaviest(costs: CostModel, rows: Rows, target: CustomTarget) -> list[HeavyNode]:
+def _heaviest(costs: CostModel, stage: WiredStage, target: CustomTarget) -> list[HeavyNode]:
     """The few nodes that take most of the memory, and whether each would fit on its own."""
     ids, sizes = costs.graph.columns.ids, costs.bytes_alone(target.runtime)
+    rows, limit = costs.graph.columns.rows(stage.nodes), costs.hosts.priced(target).memory_limit
     heaviest = rows[np.argsort(-sizes[rows], kind="stable")[:3]]
     return [
-        {"node": key, "bytes": size, "fits_alone": size <= (target.memory_limit or 0)}
+        {"node": key, "bytes": size, "fits_alone": size <= (limit or 0)}
         for key, size in zip(ids[heaviest], map(int, sizes[heaviest]), strict=True)
     ]
 
@@ -220,7 +265,15 @@ def node_times(
     return times
 
 
-def _split(graph: Graph, all_links: Sequence[Link], halved: set[str], after: int) -> SplitEstimate:
+def _split(
+    costs: CostModel,
+    all_links: Sequence[Link],
+    codings: Codings,
+    ends: Sequence[CustomTarget],
+    after: int,
+) -> SplitEstimate:
+    graph, speeds = costs.graph, (costs.hosts.priced(end).bandwidth_mbps for end in ends)
+    mbps = min(filter(None, speeds), default=None)
     crossing: dict[str, CrossingTensor] = {}
     for link in all_links:
         if link.source is not None and link.sink is not None and link.source <= after < link.sink:
@@ -229,8 +282,9 @@ def _split(graph: Graph, all_links: Sequence[Link], halved: set[str], after: int
                 entry: CrossingTensor = {**described, "source": link.source, "sinks": []}
                 crossing.setdefault(tensor, entry)["sinks"].append(link.sink)
     producers = (graph.producers[key].id for key in crossing if graph.tensors[key].kind == "value")
+    shares = {key: sent_share(graph, key, codings.get(key), mbps) for key in crossing}
     return {
         "tensors": list(crossing.values()),
-        "bytes": sum(graph.tensors[key].nbytes // (2 if key in halved else 1) for key in crossing),
+        "bytes": sum(round(graph.tensors[key].nbytes * share) for key, share in shares.items()),
         "receptive_field": graph.receptive_fields.covering(producers),
     }

@@ -39,7 +39,7 @@ def workers_profiles(
 def estimate_plan(
     graph: Graph, plan: Plan, batch_size: int, training: bool, with_node_times: bool, usage: Usage
 ) -> PlanEstimate:
-    runtimes = [str(stage.target) for stage in plan.stages]
+    runtimes = [str(stage.target) for stage in plan.stages if not stage.machine.machine_name]
     with workers_profiles(graph, runtimes, batch_size, training) as processor:
         micro_batches = best_micro_batches(graph, plan, batch_size) if training else 1
         summary = summarise_plan(graph, plan, batch_size, training, micro_batches, usage=usage)
@@ -49,8 +49,10 @@ def estimate_plan(
     if training:
         estimate["client"] = client_costs(graph, plan, batch_size, estimate)
     label = profiles.processor_label(processor)
-    if any(stage["profiled"] for stage in estimate["stages"]):
-        estimate["profiled_on"] = label
-    if len(profiles.known_processors()) > 1:
-        estimate["basis"] = estimate["basis"].replace(PROFILED, f"{PROFILED} measured on {label}")
+    # A joined machine takes its own profiles.
+    pairs = zip(plan.stages, estimate["stages"], strict=True)
+    places = [stage.machine.machine_name or label for stage, own in pairs if own["profiled"]]
+    estimate["profiled_on"] = where = ", ".join(dict.fromkeys(places)) or None
+    if len(profiles.known_processors()) > 1 or where != label:
+        estimate["basis"] = estimate["basis"].replace(PROFILED, f"{PROFILED} measured on {where}")
     return estimate

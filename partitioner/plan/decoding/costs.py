@@ -1,24 +1,24 @@
 """The memory and time of each run of parts, on any target."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from partitioner.graph.columns import Floats
 from partitioner.graph.steps import StepSize
-from partitioner.plan.costs import COPY_SECONDS_PER_BYTE, CostModel
+from partitioner.plan.costs import COPY_SECONDS_PER_BYTE, Codings, CostModel, coding_seconds
 from partitioner.plan.decoding.memory import Memory
 from partitioner.plan.decoding.parts import Parts
 from partitioner.plan.decoding.speed import Speed
 from partitioner.plan.decoding.weights import Weights
+from partitioner.plan.hosts import Load
 from partitioner.plan.runtimes import Runtime
+from partitioner.plan.sending import sent_share
 from partitioner.plan.target import CustomTarget
 
 
 class DecoderCosts:
-    def __init__(self, costs: CostModel, part_of: np.ndarray, halved: Collection[str] = ()) -> None:
+    def __init__(self, costs: CostModel, part_of: np.ndarray, codings: Codings) -> None:
         self._costs, self.graph, self.parts = costs, costs.graph, Parts(part_of)
-        self._shares = np.array([0.5 if k in halved else 1 for k in self.graph.steps.passed_ids])
+        self._codings = [(key, codings.get(key)) for key in self.graph.steps.passed_ids]
         self._weights: dict[str, Weights] = {}
         self._memory: dict[str, Memory] = {}
 
@@ -33,19 +33,27 @@ class DecoderCosts:
         return self._memory[runtime.name]
 
     def speed(self, target: CustomTarget, threads: int | None = None) -> Speed:
-        weights, profile = self.weights(target.runtime), self._costs.profile(target.runtime)
-        return Speed(self.graph, weights, profile, target.machine, threads)
+        weights, profile = self.weights(target.runtime), self._costs.profile(target)
+        return Speed(self.graph, weights, profile, self._costs.hosts.priced(target), threads)
 
-    def crossing(self, size: StepSize) -> Floats:
-        """Bytes before each part, and after the last. Only a token enters, and one comes back."""
+    def crossing(self, size: StepSize, factors: list[float]) -> Floats:
+        """Bytes before each part, and after the last, each tensor's times its factor. Only a token
+        enters, and one comes back."""
         steps = self.graph.steps
-        return steps.crossing(self.parts.part_of, steps.passed @ size.factors * self._shares)
+        return steps.crossing(self.parts.part_of, steps.passed @ size.factors * factors)
 
-    def moving(self, target: CustomTarget, size: StepSize) -> Floats:
-        per_byte = COPY_SECONDS_PER_BYTE + target.seconds_per_byte
-        return self.parts.at_ends(self.crossing(size)) * per_byte
-
-    def seconds(self, target: CustomTarget, size: StepSize, threads: int | None = None) -> Floats:
-        """For which a step keeps a stage busy. Its link's latency comes on top."""
+    def computing(self, target: CustomTarget, size: StepSize, threads: int | None) -> Floats:
         speed = self.speed(target, threads)
-        return speed.call + self.parts.sums(speed.step(size)) + self.moving(target, size)
+        return speed.call + self.parts.sums(speed.step(size))
+
+    def load(self, target: CustomTarget, size: StepSize, threads: int | None) -> Load[Floats]:
+        """Of one step. The latency of the stage's link comes on top."""
+        machine = self._costs.hosts.priced(target)
+        shares = [sent_share(self.graph, *coded, machine.bandwidth_mbps) for coded in self._codings]
+        crossing = self.crossing(size, shares)
+        coding = self.crossing(size, [coding_seconds(own, machine) for _, own in self._codings])
+        handling = self.parts.at_ends(crossing * COPY_SECONDS_PER_BYTE + coding)
+        working = self.computing(target, size, threads) + handling
+        on_link = crossing * machine.seconds_per_byte
+        receiving, sending = np.broadcast_arrays(on_link[:-1, None], on_link[None, 1:])
+        return Load(receiving, working, sending)

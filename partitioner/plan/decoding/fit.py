@@ -9,9 +9,11 @@ from typing_extensions import TypedDict
 
 from partitioner import limits
 from partitioner.errors import StagecutError
+from partitioner.plan.decoding.choosing import MOST_MACHINES, choose
 from partitioner.plan.decoding.search import Run, Search
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.planner import no_plan
+from partitioner.plan.target import CustomTarget
 from partitioner.wording import plural
 
 _LEAST_CONTEXT = 2
@@ -39,8 +41,12 @@ class MemoryFit(TypedDict):
     summary: str
 
 
-def best_runs(search: Search, lossy: bool) -> list[Run]:
-    if runs := search.best(lossy):
+def find_runs(search: Search, lossy: bool, seconds: float = math.inf) -> list[Run] | None:
+    return choose(search, lossy, seconds) if search.request.counts else search.best(lossy)
+
+
+def best_runs(search: Search, lossy: bool, seconds: float = math.inf) -> list[Run]:
+    if runs := find_runs(search, lossy, seconds):
         return runs
     raise _nothing_fits(search)
 
@@ -53,6 +59,8 @@ def describe_fit(search: Search, runs: list[Run]) -> MemoryFit:
     held = f"This plan holds {reach} {own:,} tokens"
     if lossy:
         limit = f"only up to a context of {largest:,}" if largest else "at no context"
+        if streams := _most_streams(search, lambda usage: search.fitting(usage, lossy=False)):
+            limit += f", or for {plural(streams, 'stream')}"
         summary = (
             f"As given, it does not fit these machines {asked}: it fits {limit}. It does fit with "
             f"{_named(lossy)}. That is lossy, so answers may change; splitting measures by how "
@@ -77,6 +85,11 @@ def _most_context(search: Search) -> int:
 def _largest_context(search: Search, fits: Callable[[Usage], object]) -> int | None:
     contexts = range(_LEAST_CONTEXT, _most_context(search) + 1)
     return _last(contexts, lambda context: fits(replace(search.usage, context=context)))
+
+
+def _most_streams(search: Search, fits: Callable[[Usage], object]) -> int | None:
+    fewer = range(1, search.usage.streams)
+    return _last(fewer, lambda streams: fits(replace(search.usage, streams=streams)))
 
 
 def _last(values: range, holds: Callable[[int], object]) -> int | None:
@@ -142,13 +155,19 @@ def _remedies(search: Search) -> Iterator[str]:
     else:
         if context := _largest_context(search, fitting):
             yield f"at a context of {context:,}{manner(fitting(replace(usage, context=context)))}"
-        if streams := _last(range(1, usage.streams), lambda n: fitting(replace(usage, streams=n))):
+        if streams := _most_streams(search, fitting):
             runs = fitting(replace(usage, streams=streams))
             yield f"for {plural(streams, 'stream')}{manner(runs)}"
-    targets = list(request.targets)
+    targets, counts = list(request.targets), request.counts
+    if counts and counts[-1] < len(targets):
+        counts = range(1, len(targets) + 1)
+        if runs := Search(replace(request, counts=counts), usage).fitting(usage, lossy=True):
+            yield f"with more `stages`{manner(runs)}"
+    alike = CustomTarget.of(targets[-1].target, request.machine(targets[-1]))
     for added in (1, 2, 4, 8):
-        if len(targets) + added <= limits.MAX_STAGES:
-            more = Search(replace(request, targets=targets + targets[-1:] * added), usage)
+        if (total := len(targets) + added) <= (MOST_MACHINES if counts else limits.MAX_STAGES):
+            wider = counts and range(1, total + 1)
+            more = Search(replace(request, targets=targets + [alike] * added, counts=wider), usage)
             if runs := more.fitting(usage, lossy=True):
                 yield f"on {plural(added, 'more machine')} like the last{manner(runs)}"
                 break
@@ -158,5 +177,6 @@ def _remedies(search: Search) -> Iterator[str]:
     steps = range(1000, 0, -1)
     least = _last(steps, lambda n: search.fitting(usage, lossy=False, room=enough * n / 1000))
     room = enough * (least or 1000) / 1000
-    sizes = [f"{math.ceil(t.memory_limit * room / 1e6):,}" for t in targets if t.memory_limit]
+    limited = filter(None, (request.machine(target).memory_limit for target in targets))
+    sizes = [f"{math.ceil(limit * room / 1e6):,}" for limit in limited]
     yield f"as it is in {' + '.join(sizes)} MB"

@@ -5,6 +5,7 @@ loading has a peak of its own, and the precision of a stage may be open.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ from partitioner.plan.decoding.costs import DecoderCosts
 from partitioner.plan.decoding.cuts import Cuts
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.fusion import quantised_pairs
+from partitioner.plan.hosts import Load
 from partitioner.plan.planner import Placed, Request, weight_ties
 from partitioner.plan.target import CustomTarget
 
@@ -61,32 +63,39 @@ class Search:
         pairs = (p for p in quantised_pairs(graph) if not np.ptp(levels[graph.columns.rows(p)]))
         ties = [*graph.state_groups, *pairs, *(weight_ties(graph) if request.keep_tied else ())]
         self._cuts = Cuts(graph, ties, levels, len(request.targets))
-        self._costs = DecoderCosts(request.costs, self._cuts.part_of)
+        self._costs = DecoderCosts(request.costs, self._cuts.part_of, request.codings)
         parts = self._costs.parts
         within_level = parts.largest(levels) + parts.largest(levels.max() - levels) == levels.max()
         self._is_stage: np.ndarray = np.triu(within_level)
         self._slots = [self._options(target) for target in request.targets]
+        self.drawbacks = self._cuts.drawbacks[None]
         self._can_run: dict[str, np.ndarray] = {}
 
     def _options(self, target: CustomTarget) -> list[Option]:
         options = [Option(choice) for choice in self.request.costs.choices(target)]
         own = options[0].target.runtime
-        for runtime in runtimes.for_format(self._costs.graph.format) if target.memory_limit else ():
+        is_limited = self.request.machine(target).memory_limit
+        for runtime in runtimes.for_format(self._costs.graph.format) if is_limited else ():
             loss = _LOSS.get(runtime.precision, 0)
             if runtime.backend == own.backend and loss > _LOSS.get(own.precision, 0):
                 options.append(Option(_lowered(target, runtime), loss))
-        return options
+        return [o for o in options if not (o.loss and self.request.costs.hosts.lacks(o.target))]
+
+    def allowed(self, lossy: bool) -> Tables:
+        """With `lossy`, stages may take a lower precision where nothing else fits."""
+        exact = self._allowed(self.usage, lossy=False)
+        return (
+            self._allowed(self.usage, lossy=True) if lossy and not self.cheapest(exact) else exact
+        )
 
     def best(self, lossy: bool) -> list[Run] | None:
-        """With `lossy`, stages take a lower precision where nothing else fits."""
-        allowed = self._allowed(self.usage, lossy=False)
-        if lossy and not self._cheapest(allowed):
-            allowed = self._allowed(self.usage, lossy=True)
-        loads = {option: self._load(option.target) for option in allowed}
+        """For targets in a given order."""
+        allowed = self.allowed(lossy)
+        loads = {option: self._seconds(option.target) for option in allowed}
         scale = max(load.max() for load in loads.values())
 
         def within(limit: float, price: Callable[[Floats], Floats]) -> list[Run] | None:
-            return self._cheapest(
+            return self.cheapest(
                 {
                     option: np.where(load <= limit, allowed[option] + price(load), np.inf)
                     for option, load in loads.items()
@@ -98,14 +107,14 @@ class Search:
 
         if not (found := within(math.inf, lambda load: load / scale)):
             return None
-        drawbacks = self._cuts.drawbacks[None]
+        drawbacks = self.drawbacks
         if self.request.for_latency:
             total = sum(times(found))
             return within(total, lambda load: load / total + drawbacks / 100) or found
         low, high = 0.0, max(times(found))
         while high - low > _PRECISION * high:
             runs = within(middle := (low + high) / 2, lambda load: load / scale)
-            if runs and _loss(runs) == _loss(found):
+            if runs and loss_of(runs) == loss_of(found):
                 high = max(times(runs))
             else:
                 low = middle
@@ -113,7 +122,7 @@ class Search:
 
     def fitting(self, usage: Usage, lossy: bool, room: float = 1.0) -> list[Run] | None:
         """Any stages that fit, if the memory limits were `room` times theirs."""
-        return self._cheapest(self._allowed(usage, lossy, room))
+        return self.cheapest(self._allowed(usage, lossy, room))
 
     def holds(self, runs: list[Run], usage: Usage) -> bool:
         targets = [run.option.target for run in runs]
@@ -126,11 +135,15 @@ class Search:
             for run in runs
         ]
 
+    def fill(self, target: CustomTarget, usage: Usage) -> Floats:
+        """The share of its memory limit that each run takes."""
+        needed: Floats = self._costs.memory(target.runtime).at(usage).total.round()
+        return needed / (self.request.machine(target).memory_limit or math.inf)
+
     def _fits(self, target: CustomTarget, usage: Usage, room: float = 1.0) -> np.ndarray:
-        if not target.memory_limit:
+        if not self.request.machine(target).memory_limit:
             return self._is_stage
-        needed = self._costs.memory(target.runtime).at(usage).total
-        return needed.round() <= target.memory_limit * room
+        return self.fill(target, usage) <= room
 
     def _allowed(self, usage: Usage, lossy: bool, room: float = 1.0) -> Tables:
         """The price of each run's loss of precision, or infinity where it cannot be a stage."""
@@ -148,37 +161,47 @@ class Search:
             self._can_run[target.target] = self._is_stage & ~self._costs.parts.hold_any(barred)
         return self._can_run[target.target]
 
-    def _load(self, target: CustomTarget) -> Floats:
-        usage, length = self.usage, self.usage.typical_prompt
+    def load(self, target: CustomTarget, rows: float) -> Load[Floats]:
+        """Of a new token for so many conversations."""
+        size = StepSize(rows, 1, self.usage.typical_prompt)
+        return self._costs.load(target, size, self.request.machine(target).threads)
+
+    def latency(self, target: CustomTarget) -> float:
+        return 2 * self.request.machine(target).latency_ms / 1e3
+
+    def _seconds(self, target: CustomTarget) -> Floats:
         if self.request.for_latency:
-            return self._costs.seconds(target, StepSize(1, 1, length)) + 2 * target.latency_ms / 1e3
-        rows = usage.streams / usage.groups(self._costs.graph, len(self._slots))
-        return self._costs.seconds(target, StepSize(rows, 1, length))
+            return self.load(target, 1).total + self.latency(target)
+        groups = self.usage.groups(self._costs.graph, len(self._slots))
+        return self.load(target, self.usage.streams / groups).period
 
-    def _cheapest(self, prices: Tables) -> list[Run] | None:
-        """A run for each slot, with the least sum of prices. For latency, a slot may stay empty."""
-        count = self._costs.parts.count
-        # By the number of parts that are placed: the least sum so far, and how it came about.
-        least = np.array([0, *[np.inf] * count])
-        choices: list[dict[int, Run]] = []
-        for slot in self._slots:
-            better = least.copy() if self.request.for_latency else np.full(count + 1, np.inf)
-            choices.append({})
-            for option in (option for option in slot if option in prices):
-                totals = least[:-1, None] + prices[option]
-                firsts, sums = totals.argmin(axis=0).tolist(), totals.min(axis=0)
-                for last in np.flatnonzero(sums < better[1:]).tolist():
-                    choices[-1][last + 1] = Run(option, firsts[last], last)
-                better[1:] = np.minimum(better[1:], sums)
-            least = better
+    def cheapest(self, prices: Tables, counts: range | None = None) -> list[Run] | None:
+        """The runs with the least sum of prices. `counts` take the place of the request's."""
+        count, options = self._costs.parts.count, list(prices)
+        slots = [[options.index(o) for o in slot if o in prices] for slot in self._slots]
+        lineup = replace(self.request, counts=counts or self.request.counts).lineup(slots)
+        # For each state, by the number of parts that are placed: the least sum, and its last move.
+        least: dict[int, Floats] = defaultdict(lambda: np.full(count + 1, np.inf))
+        origin: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((count + 1, 3), int))
+        least[0][0] = 0
+        for source, sink, number in sorted(lineup.moves):
+            if not len(firsts := np.flatnonzero(np.isfinite(least[source][:-1]))):
+                continue
+            totals = least[source][firsts, None] + prices[options[number]][firsts]
+            sums = totals.min(axis=0)
+            lasts = np.flatnonzero(sums < least[sink][1:])
+            least[sink][lasts + 1] = sums[lasts]
+            origin[sink][lasts + 1] = source, number, 0
+            origin[sink][lasts + 1, 2] = firsts[totals[:, lasts].argmin(axis=0)]
+        state = min(sorted(lineup.finals), key=lambda final: least[final][-1])
         runs, done = list[Run](), count
-        for chosen in reversed(choices):
-            if run := chosen.get(done):
-                runs, done = [run, *runs], run.first
-        return runs if math.isfinite(least[-1]) else None
+        while done and math.isfinite(least[state][done]):
+            state, number, first = origin[state][done].tolist()
+            runs, done = [Run(options[number], first, done - 1), *runs], first
+        return runs or None
 
 
-def _loss(runs: list[Run]) -> float:
+def loss_of(runs: list[Run]) -> float:
     return sum(run.option.loss for run in runs)
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from partitioner.plan.search.problem import Reduced
 
 _BLOCK, _COUNTS = 512, 2**16
+# Up to so many down-sets, a wide lineup keeps each device's loads.
+_MOST_KEPT = 1024
 # Sums of the same times in another order differ in their last bits.
 _SLACK = 1 + 1e-9
 
@@ -42,6 +44,8 @@ class _Family:
         self.times, self.barred, self.held = (
             self._totals(self.inside, values) for values in (times, barred, reduced.held)
         )
+        self.least_held = self._totals(self.inside, reduced.held.min(axis=0)[None])[0]
+        self._kept: dict[int, Any] = {}
         levels = reduced.levels.astype(np.int8)
         self.top_level = np.where(self.inside, levels, np.int8(0)).max(axis=1)
         self.next_level = np.where(self.inside, np.int8(127), levels).min(axis=1)
@@ -52,6 +56,8 @@ class _Family:
             self.partial[:, column] = held % (len(flow.units) + flow.external)
         self.flow_sizes = np.array([flow.size for flow in reduced.flows])
         self.frontier = self._totals(self.partial > 0, self.flow_sizes[None])[0]
+        self.made_sizes = np.array([0 if flow.is_fed else flow.size for flow in reduced.flows])
+        self.made_frontier = self._totals(self.partial > 0, self.made_sizes[None])[0]
         limited = any(math.isfinite(device.memory) for device in reduced.problem.devices)
         self.peaks = np.unique(reduced.working[reduced.working > 0] if limited else [])
         self.at_peak = self._totals(self.inside, reduced.working[None] == self.peaks[:, None])
@@ -63,6 +69,14 @@ class _Family:
 
     def loads(self, number: int, before: Any, after: Any) -> Any:
         """The load of each stage from one of `before` to one of `after`; infinite if it is none."""
+        if not self._reduced.problem.lineup.is_wide or len(self.sets) > _MOST_KEPT:
+            return self._loads(number, before, after)
+        if number not in self._kept:
+            every = np.arange(len(self.sets))
+            self._kept[number] = self._loads(number, every, every)
+        return self._kept[number][before][:, after]
+
+    def _loads(self, number: int, before: Any, after: Any) -> Any:
         device = self._reduced.problem.devices[number]
 
         def gained(totals: Any) -> Any:
@@ -79,9 +93,22 @@ class _Family:
             for peak, counts in zip(self.peaks, self.at_peak, strict=True):
                 invalid |= (room < peak) & (gained(counts) > 0)
         load = gained(self.times[number]) + device.fixed
-        if device.per_byte:
-            load += device.per_byte * self._moved(before, after)
+        if device.per_byte or device.link_per_byte:
+            moved = self._moved(before, after)
+            load += device.per_byte * moved
+            if self._reduced.problem.summed:
+                load += device.link_per_byte * moved
+            elif device.link_per_byte:
+                sent = self._sent(before, after)
+                load = np.maximum(load, device.link_per_byte * np.maximum(sent, moved - sent))
         return np.where(invalid, np.inf, load)
+
+    def _sent(self, before: Any, after: Any) -> Any:
+        """What lies on the later frontier, and was not made by the earlier one."""
+        first, second = self.partial[before] > 0, self.partial[after] > 0
+        both = first.any(axis=0) & second.any(axis=0)
+        earlier = (first[:, both] * self.made_sizes[both]) @ second[:, both].T.astype(float)
+        return self.made_frontier[after][None] - earlier
 
     def _moved(self, before: Any, after: Any) -> Any:
         """Both frontiers, less what lies on both: once if the stage touches it, else twice."""
@@ -116,14 +143,17 @@ def best_chain(
     speeds = np.where(timed, family.least / np.where(timed, reduced.times, 1), 0).max(axis=1)
     moves = sorted(problem.lineup.moves)
     capacity = dict.fromkeys(problem.lineup.finals, 0.0)
+    room, unheld = dict(capacity), (family.least_held[-1] - family.least_held) / _SLACK
     for source, sink, device in reversed(moves):
+        room[source] = max(room.get(source, 0), room[sink] + problem.devices[device].memory)
         capacity[source] = max(capacity.get(source, 0), capacity[sink] + speeds[device])
     sources = {source for source, _, _ in moves}
     cost = {state: np.full(size, np.inf) for state in capacity}
-    origin = {state: np.zeros((size, 3), int) for state in capacity}
+    origin = {state: np.zeros((size, 3), np.int32) for state in capacity}
     cost[0][0] = 0
     for source, sink, device in moves:
         ends = np.arange(size) if sink in sources else np.array([size - 1])
+        ends = ends[unheld[ends] <= room[sink]]
         if not problem.summed and math.isfinite(bound):
             ends = ends[left[ends] <= capacity[sink] * bound + rounding]
         starts = np.flatnonzero(np.isfinite(cost[source]))
@@ -141,7 +171,9 @@ def best_chain(
                 cost[sink][after[better]] = best[better]
                 origin[sink][after[better]] = (source, device, 0)
                 origin[sink][after[better], 2] = before[totals.argmin(axis=0)[better]]
-    state, index = min(sorted(problem.lineup.finals), key=lambda final: cost[final][-1]), size - 1
+    # Of equals the earliest, which has no device that gains nothing.
+    least, index = min(cost[final][-1] for final in problem.lineup.finals), size - 1
+    state = min(final for final in problem.lineup.finals if cost[final][-1] <= least * _SLACK)
     chain = Chain(float(cost[state][index]), [])
     while state and math.isfinite(chain.cost):
         earlier, device, previous = map(int, origin[state][index])

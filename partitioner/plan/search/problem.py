@@ -18,31 +18,41 @@ else:
 
 @dataclass(frozen=True)
 class Device:
-    """`times` and `held` have a value for each unit. An infinite time means that it cannot run."""
+    """`times` and `held` have a value for each unit. An infinite time means that it cannot run.
+
+    `per_byte` keeps the device busy. Its link takes `link_per_byte`, each way and meanwhile.
+    """
 
     times: Sequence[float]
     held: Sequence[float]
     memory: float = math.inf
     per_byte: float = 0.0
     fixed: float = 0.0
+    link_per_byte: float = 0.0
 
 
 @dataclass(frozen=True)
 class Flow:
     """A tensor, and the units that make or read it. A stage pays for it once, if it holds some of
-    them but not all. An `external` one is also needed outside the pipeline."""
+    them but not all. An `external` one is also needed outside the pipeline, and comes from there
+    if it `is_fed`. Otherwise the earliest of its units makes it."""
 
     units: frozenset[int]
     size: float
     external: bool = False
+    is_fed: bool = False
 
 
 @dataclass(frozen=True)
 class Lineup:
-    """Which devices may follow which: moves (state, later state, device) from state 0."""
+    """Which devices may follow which: moves (state, later state, device) from state 0.
+
+    One that `is_wide` has each device in a great many moves.
+    """
 
     moves: Sequence[tuple[int, int, int]]
     finals: frozenset[int]
+    is_wide: bool = False
 
     @classmethod
     def in_order(cls, slots: Sequence[Sequence[int]], optional: bool = False) -> "Lineup":
@@ -54,6 +64,20 @@ class Lineup:
             for device in devices
         ]
         return cls(moves, frozenset(range(1, len(slots) + 1) if optional else [len(slots)]))
+
+    @classmethod
+    def choosing(cls, slots: Sequence[Sequence[int]], counts: range) -> "Lineup":
+        """So many of the slots, in any order. A state has a bit for each that is taken."""
+        states = [taken for taken in range(2 ** len(slots)) if taken.bit_count() <= counts[-1]]
+        moves = [
+            (taken ^ 1 << slot, taken, device)
+            for taken in states
+            for slot, devices in enumerate(slots)
+            if taken >> slot & 1
+            for device in devices
+        ]
+        finals = frozenset(taken for taken in states if taken.bit_count() in counts)
+        return cls(moves, finals, is_wide=len(slots) > 3)
 
     @classmethod
     def from_pool(cls, counts: Sequence[int]) -> "Lineup":
@@ -75,6 +99,7 @@ class Problem:
 
     A stage needs its units' `held` memory and the largest of their `working` memory, and holds
     units of one `level` only. It costs its slowest stage, or with `summed`, all of them together.
+    There, a batch waits for each link too.
     """
 
     devices: Sequence[Device]
@@ -113,12 +138,13 @@ class Reduced:
         self.working = self._per_group(working, np.maximum)
         self.levels = self._per_group(levels, np.maximum)
         self.torn = bool((self.levels != self._per_group(levels, np.minimum)).any())
-        sizes: dict[tuple[frozenset[int], bool], float] = {}
+        sizes: dict[tuple[frozenset[int], bool, bool], float] = {}
         for flow in problem.flows:
             groups = frozenset(number[condensed.graph["mapping"][unit]] for unit in flow.units)
             if flow.size and len(groups) + flow.external > 1:
-                sizes[groups, flow.external] = sizes.get((groups, flow.external), 0) + flow.size
-        self.flows = [Flow(groups, size, external) for (groups, external), size in sizes.items()]
+                key = groups, flow.external, flow.is_fed
+                sizes[key] = sizes.get(key, 0) + flow.size
+        self.flows = [Flow(key[0], size, key[1], key[2]) for key, size in sizes.items()]
 
     def _per_group(self, values: Any, combine: Any) -> Any:
         starts = np.cumsum([0, *map(len, self.members[:-1])])

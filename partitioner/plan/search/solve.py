@@ -15,6 +15,8 @@ _MOST_DOWN_SETS = 100_000
 # Down-sets times groups, which bounds the memory of the exact search.
 _MOST_CELLS = 40_000_000
 _MOST_PREFIXES = 2000
+# The first plan has no deadline, so a wide lineup tries fewer: the next only if nothing fits.
+_WIDE_PREFIXES = (100, 500)
 _NEIGHBOURS = 400
 _ROUNDS_WITHOUT_GAIN = 25
 
@@ -47,7 +49,8 @@ def runners_up(problem: Problem, count: int) -> list[Solution]:
     """The best few pipelines along one order, no two of which share their cuts."""
     reduced = Reduced(problem, merge_weighty=False)
     down_sets = DownSets(reduced)
-    family, found = _thinned(down_sets, down_sets.prefixes()), list[Solution]()
+    most = _WIDE_PREFIXES[-1] if problem.lineup.is_wide else _MOST_PREFIXES
+    family, found = _thinned(down_sets, down_sets.prefixes(), most), list[Solution]()
     while len(found) < count and (chain := best_chain(reduced, family)):
         found.append(_solution(reduced, chain, proven=False))
         cuts = {done for _, done in chain.stages} - down_sets.level_ends
@@ -63,16 +66,23 @@ def _search(
     if reduced.torn:
         return Solution(math.inf, [], proven=True)
     down_sets = DownSets(reduced)
-    best = best_chain(reduced, _thinned(down_sets, down_sets.prefixes()), bound)
+    lineup, prefixes = reduced.problem.lineup, down_sets.prefixes()
+    best = None
+    for most in _WIDE_PREFIXES if lineup.is_wide else [_MOST_PREFIXES]:
+        best = best or best_chain(reduced, _thinned(down_sets, prefixes, most), bound)
     if time.monotonic() > deadline:
         return _solution(reduced, best, proven=False)
-    everything = down_sets.all(min(_MOST_DOWN_SETS, _MOST_CELLS // len(reduced.members)))
+    width = max(len(reduced.members), 4 * len(lineup.finals))
+    everything = down_sets.all(min(_MOST_DOWN_SETS, _MOST_CELLS // width))
     rng, stale = random.Random(0), 0
     if everything is None:
         most_stale = _ROUNDS_WITHOUT_GAIN
     else:  # one round before a large exact search tightens the bound that prunes it
         most_stale = 1 if len(everything) > _MOST_PREFIXES else 0
     with contextlib.suppress(TimeoutError):
+        if lineup.is_wide and (everything is None or most_stale):
+            family = _thinned(down_sets, prefixes)
+            best = best_chain(reduced, family, best.cost if best else bound, deadline) or best
         while stale < most_stale:
             check()
             family = _thinned(down_sets, down_sets.prefixes(rng))
@@ -87,8 +97,8 @@ def _search(
     return _solution(reduced, best, proven=False)
 
 
-def _thinned(down_sets: DownSets, prefixes: list[int]) -> set[int]:
-    step = math.ceil(len(prefixes) / _MOST_PREFIXES)
+def _thinned(down_sets: DownSets, prefixes: list[int], most: int = _MOST_PREFIXES) -> set[int]:
+    step = math.ceil(len(prefixes) / most)
     return {*prefixes[::step], *down_sets.level_ends}
 
 

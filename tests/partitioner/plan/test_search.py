@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -44,6 +45,22 @@ def random_problem(rng, units):
     )
 
 
+def with_links(rng, problem):
+    """Each device has a link, the model has inputs, and the devices may be a set to choose from."""
+    units = range(len(problem.levels))
+    fed = [Flow(frozenset(rng.sample(units, n)), rng.uniform(0, 3), True, True) for n in (1, 2)]
+    counts = rng.choice([range(1, 4), range(1, 3), range(3, 4)])
+    # An idle unit joins its neighbour, so it cannot fill a stage that must be there.
+    least = 0.1 if counts[0] > 1 else 0
+    devices = [
+        replace(d, link_per_byte=rng.choice([0, 2, 6]), times=[max(least, t) for t in d.times])
+        for d in problem.devices
+    ]
+    lineup = rng.choice([problem.lineup, *[Lineup.choosing([[0], [1], [2]], counts)] * 2])
+    lineup = replace(lineup, is_wide=rng.random() < 0.5)
+    return replace(problem, devices=devices, lineup=lineup, flows=[*problem.flows, *fed])
+
+
 def cost_of(problem, stages):
     """Written from the definition, sharing nothing with the planner."""
     place = {unit: index for index, (_, units) in enumerate(stages) for unit in units}
@@ -62,10 +79,14 @@ def cost_of(problem, stages):
             or levels != sorted(levels)
         ):
             return math.inf
-        moved = sum(
-            f.size for f in problem.flows if f.units & own and (f.external or f.units - own)
+        moved = [f for f in problem.flows if f.units & own and (f.external or f.units - own)]
+        sent = sum(f.size for f in moved if min(f.units) in own and not f.is_fed)
+        received = sum(f.size for f in moved) - sent
+        work = (
+            device.fixed + sum(device.times[u] for u in own) + device.per_byte * (sent + received)
         )
-        loads.append(device.fixed + sum(device.times[u] for u in own) + device.per_byte * moved)
+        parts = [work, device.link_per_byte * sent, device.link_per_byte * received]
+        loads.append(sum(parts) if problem.summed else max(parts))
     return sum(loads) if problem.summed else max(loads)
 
 
@@ -91,6 +112,17 @@ def brute_force(problem):
 @pytest.mark.parametrize("seed", range(120))
 def test_the_planner_equals_brute_force(seed):
     problem = random_problem(random.Random(seed), 7)
+    solution = solve(problem, 60)
+    assert solution.proven
+    assert solution.cost == pytest.approx(brute_force(problem))
+    if solution.stages:
+        assert cost_of(problem, solution.stages) == pytest.approx(solution.cost)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_with_links_that_overlap_computing_it_equals_brute_force(seed):
+    rng = random.Random(seed)
+    problem = with_links(rng, random_problem(rng, 6))
     solution = solve(problem, 60)
     assert solution.proven
     assert solution.cost == pytest.approx(brute_force(problem))

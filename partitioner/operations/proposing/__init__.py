@@ -1,0 +1,1 @@
+"""What auto-split weighs beyond its search: rival plans, sets of machines, and codings."""

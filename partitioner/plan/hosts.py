@@ -1,0 +1,128 @@
+"""What a stage can count on where it runs. Stages on one joined machine share all that it has."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from partitioner.graph.columns import Floats
+from partitioner.plan import joined
+from partitioner.plan.joined import Joined
+from partitioner.plan.machine import RANGES, Machine
+from partitioner.plan.target import CustomTarget
+
+# A stage's process before it loads anything: Python, its runtime and its server.
+PROCESS_BYTES = 150_000_000
+
+_Seconds = TypeVar("_Seconds", float, Floats)
+
+
+@dataclass(frozen=True)
+class Load(Generic[_Seconds]):
+    """Seconds that one batch takes of a stage. A link is full duplex, so the three overlap."""
+
+    receiving: _Seconds
+    working: _Seconds
+    sending: _Seconds
+
+    @property
+    def total(self) -> _Seconds:
+        return self.receiving + self.working + self.sending
+
+    @property
+    def period(self) -> _Seconds:
+        longest: _Seconds = np.maximum(np.maximum(self.receiving, self.sending), self.working)
+        return longest
+
+
+class Hosts:
+    """It reads the list of machines once, so that one estimate or search sees one state."""
+
+    @cached_property
+    def _listed(self) -> dict[str, Joined]:
+        return joined.listed()
+
+    def of(self, target: CustomTarget) -> Joined | None:
+        """None also for a machine that has never reported."""
+        host = self._listed.get(target.machine_name) if target.machine_name else None
+        return host if host and host.memory_bytes else None
+
+    def priced(self, target: CustomTarget, sharing: int = 1) -> Machine:
+        """As a description, with an even share among so many stages of its cores and memory."""
+        if not (host := self.of(target)):
+            return target.machine
+        cores, room = host.cores // sharing, host.memory_bytes // sharing - PROCESS_BYTES
+        return Machine(
+            target.name,
+            int(_within("threads", min(cores, target.threads or cores))),
+            int(_within("memory_limit", min(room, target.memory_limit or room))),
+            _within("bandwidth_mbps", host.bandwidth_mbps) if host.bandwidth_mbps else None,
+            _within("latency_ms", host.latency_ms),
+        )
+
+    def sharing(self, targets: Sequence[CustomTarget]) -> list[int]:
+        """For each, how many of them its machine has."""
+        counts = Counter(target.machine_name for target in targets)
+        return [counts[target.machine_name] if self.of(target) else 1 for target in targets]
+
+    def memory_limits(
+        self, targets: Sequence[CustomTarget], needs: Sequence[int]
+    ) -> list[int | None]:
+        """What the other stages on its machine leave for each."""
+        taken: Counter[str | None] = Counter()
+        for target, need in zip(targets, needs, strict=True):
+            taken[target.machine_name] += need + PROCESS_BYTES
+        limits = []
+        for target, need in zip(targets, needs, strict=True):
+            limit = target.memory_limit
+            if host := self.of(target):
+                left = max(1, host.memory_bytes - taken[host.name] + need)
+                limit = min(left, limit or left)
+            limits.append(limit)
+        return limits
+
+    def period(self, targets: Sequence[CustomTarget], loads: Sequence[Load[float]]) -> float:
+        """That of the busiest stage, or of a machine whose stages take turns on a link or cores."""
+        shared: dict[str, Load[float]] = {}
+        for target, load, count in zip(targets, loads, self.sharing(targets), strict=True):
+            if host := self.of(target):
+                so_far = shared.get(host.name, Load(0.0, 0.0, 0.0))
+                shared[host.name] = Load(
+                    so_far.receiving + load.receiving,
+                    so_far.working + load.working / min(count, host.cores),
+                    so_far.sending + load.sending,
+                )
+        return float(max(load.period for load in (*loads, *shared.values())))
+
+    def lacks(self, target: CustomTarget) -> bool:
+        host = self.of(target)
+        return host is not None and target.target not in host.runtimes
+
+    def warnings(self, target: CustomTarget, is_profiled: bool) -> Iterator[str]:
+        if (name := target.machine_name) is None:
+            return
+        if name not in self._listed:
+            yield (
+                f"No machine named '{name}' has joined, or it was removed, so its figures are "
+                "guesses. Add it on the Machines page, or choose another target."
+            )
+            return
+        if not self._listed[name].is_online:
+            yield f"The machine '{name}' is offline. Run its join line there."
+        if not (host := self.of(target)):
+            yield f"The machine '{name}' has not reported yet, so its figures are guesses."
+            return
+        if self.lacks(target):
+            yield f"The machine '{name}' lacks {target.runtime.label}. Choose another target."
+        if not host.bandwidth_mbps:
+            yield f"The link to '{name}' has not been measured yet, so transfers count as free."
+        if not is_profiled:
+            yield f"The speed of '{name}' is a guess. Profile the model there."
+
+
+def _within(setting: str, value: float) -> float:
+    low, high = RANGES[setting]
+    return min(high, max(low, value))
