@@ -1,0 +1,1 @@
+from tests.support.joined import publish  # noqa: F401  (a fixture)
