@@ -100,7 +100,8 @@ def _guessed(graph: Graph) -> InputSize:
 
 def _verdict(split: int, ratio: float) -> str:
     if ratio < 0.9:
-        return f"Split {split} sends {max(ratio, 0.01):.0%} of that, so it saves traffic."
+        share = f"{ratio:.0%}" if ratio >= 0.01 else "under 1%"
+        return f"Split {split} sends {share} of the input's bytes, so it saves traffic."
     times = f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.1f}"
     amount = "about as much" if ratio < 1.1 else f"{times} times as much"
     return (

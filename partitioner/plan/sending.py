@@ -52,7 +52,12 @@ def why_exact(graph: Graph, key: str, coding: Coding) -> str | None:
         return "it is an output of the model"
     if key not in graph.value_tensors:
         return "it is a mask, or made from sizes and positions alone"
-    if coding == "int8" and blocking(graph, tensor) is None:
+    if coding != "int8":
+        return None
+    # A mask that was added to them would set the scale, and a softmax magnifies the error.
+    if len(tensor.example or ()) > 2 and any(node.op == "Softmax" for node in graph.consumers[key]):
+        return "it holds a softmax's scores, which may include a mask"
+    if blocking(graph, tensor) is None:
         return "one sample or position has too few values to share a scale"
     return None
 

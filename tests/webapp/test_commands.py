@@ -148,3 +148,13 @@ def test_a_name_cannot_become_an_option_or_a_command(owner, plan):
     own = owner.create("plans/", model=model)
     words = shlex.split(shown(owner, own, "partition", {"inputs": hostile["id"]})["command"])
     assert "--inputs=--x'; $(rm)" in words
+
+
+def test_a_plans_transfers_are_in_its_command(owner, plan):
+    stages = owner.create("plans/", model=plan["model"], cuts=["conv1", "pool1"])["stages"]
+    stages[0]["half_transfer"], stages[1]["transfer"] = True, "int8"
+    coded = owner.create("plans/", model=plan["model"], stages=stages)
+    assert [stage.get("transfer") for stage in coded["stages"]] == ["float16", "int8", None]
+    _, name, *arguments = shlex.split(shown(owner, coded, "partition", {})["command"])
+    parsed = cli.commands[name].make_context(name, arguments).params
+    assert parsed["transfer"] == {1: "float16", 2: "int8"}

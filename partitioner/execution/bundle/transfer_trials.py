@@ -43,16 +43,14 @@ class Tried(TypedDict):
     bytes: list[int]
 
 
-def try_transfers(
-    model: Model, plan: Plan, progress: Progress, feeds: Feeds | None = None
-) -> Tried:
-    """On `feeds`, or else on the model's samples. A language model can do with our sample text.
+def try_transfers(model: Model, plan: Plan, progress: Progress) -> Tried:
+    """On the model's samples. A language model can do with our sample text.
 
     The plan's own targets run, so the error includes theirs. Later estimates know the bytes.
     """
     graph = model.graph
     stages = wire(graph, plan)
-    given, feeds = feeds, _feeds(model, wiring_of(graph, stages, []), progress, feeds)
+    feeds = _feeds(model, wiring_of(graph, stages, []), progress)
     apart = graph.state_tensors | noise.noisy_tensors(graph)
     outputs = [port.tensor for port in graph.outputs if port.tensor not in apart]
     wanted = (*outputs, *(key for stage in stages for key in stage.codings))
@@ -69,8 +67,7 @@ def try_transfers(
             error, listed = call(progress, "Trying transfers", running.using(*engines_of(wiring)))
     sizes = {key: transfers.Sizes(*own) for key, own in listed.items()}
     stages = as_written(stages, cut["entries"])
-    if given is None or (model.samples and given is model.samples.feeds):
-        transfers.remember(graph, stages, sizes)
+    transfers.remember(graph, stages, sizes)
     splits = transfers.describe_transfers(graph, stages, cut["entries"], sizes)
     return {
         "error": float("inf") if error is None else error,
@@ -78,14 +75,12 @@ def try_transfers(
     }
 
 
-def _feeds(model: Model, wiring: Wiring, progress: Progress, given: Feeds | None) -> Feeds:
+def _feeds(model: Model, wiring: Wiring, progress: Progress) -> Feeds:
     graph, own = model.graph, model.samples
     if graph.decoder:
         passage = (own and own.passage) or own_passage(graph, model.tokenizer, progress)
         tokens = list(passage.tokens[: min(_PROMPT_TOKENS, chunk_tokens(graph))])
         return empty_caches(wiring) | model_inputs(wiring, [Row(0, 0, tokens)])
-    if given is not None:
-        return given
     if own is None:
         raise StagecutError(
             "samples_needed", "The error of a transfer is measured on real samples (`inputs`)."
