@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 
 import keras
@@ -15,12 +16,19 @@ from tests.decoders import write_decoder
 from tests.support.cluster import FAR, HOME, Cluster
 from tests.support.commands import command_server, output_in
 from tests.support.models import assert_close, noise, randomise
+from tests.support.onnx_models import onnx_file
 from tests.support.site import ROOT, STAGECUT, is_alive, wait_for
 
 pytestmark = pytest.mark.slow
 
 X, Y = noise(16, 4), noise(16, 2, seed=1)
 FIT = ("--data", "d.npz", "--loss", "mse", "--optimizer", "sgd", "--no-shuffle", "--out", "o.keras")
+SERVE_ONCE = """
+import httpx, partitioner
+x = {"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [-1, 0, 1, 2]}
+with partitioner.serve("bundle", port=0) as service:
+    print(httpx.post(f"{service.url}/v2/models/bundle/infer", json={"inputs": [x]}).text)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -37,30 +45,42 @@ def at_home(cluster):
 
 @dataclass
 class Commands:
+    """TensorFlow takes seconds to start on each node, so only what trains uses it."""
+
     folder: object
     cluster: object = None
     output_in: object = output_in
 
-    def arguments(self, name, *options, resources=("far", "near")):
-        targets = [f"--target=tf,resource={own}" for own in resources if self.cluster]
-        return [name, "m.keras", "--cut=cut", *targets, "--json", *options]
+    def arguments(self, name, *options, places=("resource=far", "resource=near")):
+        model, runtime = ("model.onnx", "onnxruntime") if name == "bench" else ("m.keras", "tf")
+        targets = [f"--target={runtime},{own}" for own in places if self.cluster]
+        return [name, model, "--cut=cut", *targets, "--json", *options]
 
-    def start(self, *arguments):
+    def start(self, *arguments, **settings):
         """In a process of its own, which a test may kill."""
         prefix = self.cluster.at_home() if self.cluster else []
         environment = (
             self.cluster.environment if self.cluster else {**os.environ, "PYTHONPATH": str(ROOT)}
         )
         command = [*prefix, *STAGECUT, *self.arguments(*arguments)]
-        return subprocess.Popen(command, cwd=self.folder, env=environment, stdout=subprocess.PIPE)
+        options = {"cwd": self.folder, "env": environment | settings, "stdout": subprocess.PIPE}
+        return subprocess.Popen(command, **options)
 
     def run(self, *arguments, **options):
         return json.loads(self.output_in(self.folder, *self.arguments(*arguments, **options)))
 
-    def training_for_ever(self):
-        process = self.start("train", *FIT, "--epochs=100000")
-        wait_for((self.folder / "o.keras.checkpoints/checkpoint.json").exists)
-        return process
+    def measuring_for_ever(self):
+        """Gives the command, and its stages' processes once they run."""
+        command = self.start("bench", "--seconds=600", "--baselines=unsplit")
+
+        def running():
+            # Only a stage that has got a batch maps the memory of a channel.
+            with contextlib.suppress(psutil.Error):
+                maps = {p: str(p.memory_maps()) for p in self.stages(command)}
+                found = [p for p, own in maps.items() if "stagecut-channel" in own]
+                return len(found) >= (1 if self.cluster else 3) and found
+
+        return command, wait_for(running, 200)
 
     def stages(self, command):
         """Children of a fork server: the first stage's, on a cluster."""
@@ -90,6 +110,7 @@ def model(tmp_path):
     built = randomise(keras.Model(x, keras.layers.Dense(2)(tied(early) + early)))
     built.save(tmp_path / "m.keras")
     np.savez(tmp_path / "d.npz", x=X, y=Y)
+    onnx_file(tmp_path, "g (float[N, 4] x) => (float[N, 4] y) { cut = Relu(x) y = Tanh(cut) }")
     built.compile("sgd", "mse")
     return built
 
@@ -132,34 +153,45 @@ def test_training_equals_keras(commands, model):
     assert_close(commands.weights(), model.get_weights())
 
 
-def test_a_federated_round_equals_a_central_step(commands, model):
-    assert commands.run("federate", *FIT, "--clients=3", "--rounds=1")["history"]["clients"] == [3]
+def test_a_federated_round_on_joined_machines_equals_a_central_step(commands, model):
+    places = ("machine=far", "machine=near")
+    result = commands.run("federate", *FIT, "--clients=3", "--rounds=1", places=places)
+    assert result["history"]["clients"] == [3]
     model.train_on_batch(X, Y)
     assert_close(commands.weights(), model.get_weights())
 
 
 def test_a_killed_stage_is_named_and_a_killed_caller_leaves_nothing(commands):
-    command = commands.training_for_ever()
-    commands.stages(command)[0].kill()
-    assert "Stage 1 was ended by SIGKILL" in answer(command)["detail"]
-    (commands.folder / "o.keras.checkpoints/checkpoint.json").unlink()
-    command = commands.training_for_ever()
-    stages = commands.stages(command)
-    assert stages
+    command, stages = commands.measuring_for_ever()
+    stages[0].kill()
+    assert "Stage 1 of the pipeline was ended by SIGKILL" in answer(command)["detail"]
+    command, stages = commands.measuring_for_ever()
     command.kill()
     command.communicate()
     wait_for(lambda: not any(map(is_alive, stages)), 60)
 
 
 def test_stages_are_placed_all_or_none(on_ray):
-    refusal = on_ray.run("train", *FIT, resources=("far", "nowhere"))
+    refusal = on_ray.run(
+        "bench", "--baselines=unsplit", places=("resource=far", "resource=nowhere")
+    )
     assert (refusal["code"], "'nowhere'" in refusal["detail"]) == ("not_placed", True)
+
+
+def test_a_bundle_is_served_on_a_resource(on_ray):
+    targets = ("--cut=cut", "--target=onnxruntime,resource=far")
+    on_ray.output_in(on_ray.folder, "split", "model.onnx", *targets, "--out=bundle")
+    command = [*on_ray.cluster.at_home(), sys.executable, "-c", SERVE_ONCE]
+    said = subprocess.check_output(command, cwd=on_ray.folder, env=on_ray.cluster.environment)
+    assert_close(np.array(json.loads(said)["outputs"][0]["data"]), np.tanh([0, 0, 1, 2]))
 
 
 def test_a_lost_node_fails_the_run_which_resumes_once_it_is_back(on_ray, model, tmp_path):
     commands, cluster = on_ray, on_ray.cluster
-    command = commands.training_for_ever()
+    command = commands.start("train", *FIT, "--epochs=100000", STAGECUT_RAY_SILENCE_SECONDS="5")
+    wait_for((tmp_path / "o.keras.checkpoints/checkpoint.json").exists)
     stages = commands.stages(command)
+    assert stages
     cluster.set_wire("down")
     failure = answer(command)
     assert (failure["code"], FAR in failure["detail"]) == ("node_lost", True)
