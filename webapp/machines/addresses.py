@@ -1,10 +1,12 @@
 """The address on which the dashboard listens for machines."""
 
+import functools
 import importlib.util
 import ipaddress
 import os
 import re
 import socket
+import time
 from dataclasses import dataclass
 
 import psutil
@@ -30,11 +32,17 @@ class Address:
 
     def own_ip(self) -> str | None:
         """None unless it is this computer's."""
-        try:
-            ip = socket.gethostbyname(self.host)
-        except (OSError, UnicodeError):
-            return None
+        ip = _resolved(self.host, time.monotonic() // 60)
         return ip if ip in own_ips() else None
+
+
+@functools.lru_cache(4)
+def _resolved(host: str, _minute: float) -> str | None:
+    """Every heartbeat asks, and a name server may be slow."""
+    try:
+        return socket.gethostbyname(host)
+    except (OSError, UnicodeError):
+        return None
 
 
 def own_ips() -> list[str]:

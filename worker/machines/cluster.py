@@ -47,7 +47,7 @@ class Cluster:
             self._tend_head()
             if self._tend_members() or time.monotonic() > self._publish_at:
                 self._publish()
-                return addresses.current() == self._address and self._address.own_ip() == self._ip
+                return addresses.current() == self._address and self._ip in addresses.own_ips()
         except (DatabaseError, OSError):
             # What runs on the machines needs neither the database nor room on the disk.
             logger.exception("The machines' states could not be stored")
