@@ -156,6 +156,7 @@ def test_calls_are_grouped_by_subject(schema):
         "data sets",
         "deployments",
         "jobs",
+        "machines",
         "models",
         "plans",
         "targets",
@@ -185,6 +186,8 @@ def test_no_generated_request_is_a_server_error(tmp_path):
             *("--exclude-method", "DELETE"),
             # It cannot write the media type of tus.
             *("--exclude-name", "PATCH /api/v1/uploads/{id}/"),
+            # The names that it makes up would be looked up.
+            *("--exclude-name", "POST /api/v1/machines/listening/"),
         ]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-8000:] + site.log.read_text()[-3000:]
