@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sqlite3
 import time
 
 import numpy as np
@@ -65,6 +66,7 @@ def events(root, name, prompt, count):
     asked = {"model": name, "prompt": prompt, "max_tokens": count, "stream": True}
     with root.stream("POST", "/v1/completions", json=asked) as response:
         assert response.status_code == 200, response.read()
+        assert response.headers["X-Accel-Buffering"] == "no"
         for line in response.iter_lines():
             if line.startswith("data: {"):
                 yield json.loads(line[6:])
@@ -82,6 +84,18 @@ def fronts(site):
 
 def stages_of(front):
     return [stage for server in front.children() for stage in server.children()]
+
+
+@contextlib.contextmanager
+def frozen_worker(site):
+    """Not amid a write to SQLite, which would freeze the whole site."""
+    with contextlib.closing(sqlite3.connect(site.data / "db.sqlite3", timeout=60)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        (worker := site.worker()).suspend()
+    try:
+        yield
+    finally:
+        worker.resume()
 
 
 def all_gone(processes):

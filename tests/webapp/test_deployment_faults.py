@@ -19,6 +19,7 @@ from tests.support.deployed import (
     deployed,
     events,
     fronts,
+    frozen_worker,
     in_state,
     infer,
     root_of,
@@ -125,17 +126,14 @@ def test_a_frozen_front_is_replaced(site, owner, chain, root):
 
 def test_another_worker_takes_over_from_a_frozen_one(site, owner, chain, root):
     with deployed(owner, chain[1], "chain") as pk, contextlib.ExitStack() as stack:
-        frozen, front = site.worker(), only_front(site)
+        front = only_front(site)
         second = stack.enter_context(site.spawn("worker"))
         stack.callback(second.terminate)
         wait_for(lambda: owner.get("workers/").json()["count"] == 2)
         with asking(root, chain[0]) as go_on:
-            frozen.suspend()
-            try:
+            with frozen_worker(site):
                 wait_for(lambda: all_gone([front]))
                 go_on()
-            finally:
-                frozen.resume()
             wait_for(lambda: owner.get("workers/").json()["count"] == 2)
             go_on()
             assert (in_state(owner, pk)["error"], fronts(site)) == (None, {})
@@ -192,7 +190,7 @@ def test_over_two_machines_it_names_one_that_drops_out_and_goes_on_with_it(lab, 
         assert text == expected(talker[0], rendered("hi"), 20)[1]
 
     def servers(name):
-        return [process for process in lab.processes(name) if "--serve" in process.cmdline()]
+        return [process for process in lab.processes(name) if "--serve=" in str(process.cmdline())]
 
     def cause():
         time.sleep(0.3)

@@ -17,6 +17,7 @@ from tests.support.deployed import (
     deployed,
     events,
     fronts,
+    frozen_worker,
     in_state,
     infer,
     root_of,
@@ -131,8 +132,8 @@ def test_its_answers_are_as_described(site, owner, chain, served, root, call):  
     assert [port["name"] for port in first["inputs"]] == ["x"]
     assert call("get", "deployments/", params={"job": chain[1]})["results"] == [first]
     assert call("get", "deployments/{id}/figures/", served[0])["requests"]["answered"]
-    tried = call("post", "deployments/{id}/try/", served[0], params={"as": "sample"})
-    assert len(tried["outputs"]) == 1
+    table = {"params": {"name": "a.csv"}, "content": b"1,2,3,4\n5,6,7,8\n"}
+    assert len(call("post", "deployments/{id}/try/", served[0], **table)["samples"]) == 2
     refused = call("post", "deployments/{id}/try/", served[0], params={"as": "other"})
     assert (refused["code"], refused["detail"][:12]) == ("invalid_input", "`as` must be")
     too_long = {"job": second["job"], "name": "long", "context": 9000}
@@ -303,15 +304,13 @@ def test_a_server_that_has_taken_a_fronts_port_gets_no_request(site, owner, chai
     others = set(fronts(site))
     with deployed(owner, chain[1], "moved"), ThreadPoolExecutor() as pool:
         ((port, front),) = (each for each in fronts(site).items() if each[0] not in others)
-        (worker := site.worker()).suspend()
-        try:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(frozen_worker(site))
             front.kill()
             wait_for(lambda: all_gone([front]))
             with partitioner.serve(other, name="moved", port=port) as successor:
                 asked = pool.submit(infer, root, "moved")
                 assert root.get("/v2/models/moved/ready").status_code == 503
-                worker.resume()
+                stack.close()
                 assert_right(asked.result(), chain[0])
                 assert not any(successor.status()["requests"].values())
-        finally:
-            worker.resume()

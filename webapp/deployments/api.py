@@ -66,7 +66,8 @@ class DeploymentViewSet(DeletableViewSet):
         request={"application/octet-stream": OpenApiTypes.BINARY},
         responses={200: OpenApiTypes.OBJECT},
     )
-    @action(detail=True, methods=["post"], url_path="try")
+    # Its query is the front's, where `name` is that of a file.
+    @action(detail=True, methods=["post"], url_path="try", filter_backends=())
     def try_it(self, request: Request, pk: str) -> Response:
         """Run it on the picture, table or text in the body, and say what it answers."""
         return asking.trial(self.get_object(), request)

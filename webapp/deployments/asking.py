@@ -2,20 +2,24 @@
 
 import asyncio
 import json
+from collections.abc import AsyncIterator
 from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.db import connection
+from django.http import HttpRequest
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from partitioner.errors import StagecutError
 from partitioner.runtime.serving.protocol import STATUS_PATH
 from partitioner.runtime.serving.settings import DEFAULT_REQUEST_MB
+from partitioner.runtime.serving.trying import TRY_PATH
 from webapp.deployments.fronts import BREAKS, AbsentError, Front
 from webapp.deployments.models import Deployment
 
 _FIGURES_SECONDS, _TRIAL_SECONDS = 5, 300
+_CHUNK_BYTES = 1 << 20
 # Any other is the deployment's own trouble, and none of the server's.
 _REFUSALS = {400: "invalid_input", 413: "limit_exceeded", 429: "queue_limit"}
 
@@ -28,9 +32,15 @@ def trial(deployment: Deployment, request: Request) -> Response:
     if int(request.META.get("CONTENT_LENGTH") or 0) > DEFAULT_REQUEST_MB * 10**6:
         detail = f"A request may have {DEFAULT_REQUEST_MB} MB. Send less at a time."
         raise StagecutError("limit_exceeded", detail)
-    path = f"/stagecut/try?{request.query_params.urlencode()}"
+    path = f"{TRY_PATH}?{request.query_params.urlencode()}"
     headers = {"Content-Type": request.content_type} if request.content_type else {}
-    return _ask(deployment, _TRIAL_SECONDS, "POST", path, headers, request._request.read())
+    return _ask(deployment, _TRIAL_SECONDS, "POST", path, headers, _chunks(request._request))
+
+
+async def _chunks(request: HttpRequest) -> AsyncIterator[bytes]:
+    """Django has spooled the body, and it stays out of memory."""
+    while chunk := await asyncio.to_thread(request.read, _CHUNK_BYTES):
+        yield chunk
 
 
 def _ask(deployment: Deployment, seconds: float, *request: Any) -> Response:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import ssl
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
 import aiohttp
@@ -36,7 +36,11 @@ class Front:
     authority: str | None = None
 
     async def open(
-        self, method: str, path: str, headers: Mapping[str, str], body: bytes | None
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes | AsyncIterator[bytes] | None,
     ) -> aiohttp.ClientResponse:
         """It waits for as long as the answer takes."""
         own = {"Authorization": f"Bearer {self.token}", BUNDLE_HEADER: self.bundle}

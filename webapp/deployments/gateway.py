@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from partitioner.runtime.serving.protocol import read_object
 from partitioner.runtime.serving.refusals import refusal
@@ -57,7 +57,7 @@ class _Endpoint:
 class Gateway:
     """Whatever is not for a deployment goes to the `site`."""
 
-    def __init__(self, site: ASGIApp) -> None:
+    def __init__(self, site: Callable[..., Awaitable[None]]) -> None:
         self._site, self._directory, self._room = site, Directory(), Room()
         routes = [
             # A load balancer has no token. It asks about this server, and not about any model.

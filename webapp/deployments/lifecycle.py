@@ -111,7 +111,7 @@ def report_ready(deployment: Deployment) -> None:
 
 def release(deployment: Deployment) -> None:
     """For any worker to claim."""
-    _as_seen(deployment).update(state=DeploymentState.STARTING, **_UNCLAIMED)
+    _as_seen(deployment).update(state=DeploymentState.STARTING, **_UNCLAIMED, **_told())
 
 
 def lose(deployment: Deployment, error: StagecutError) -> None:

@@ -61,9 +61,10 @@ class Attempt(Progress):
         self.deployment, self.was_cut_off, self._stopping = deployment, was_cut_off, stopping
         self.busy_at = self._checked_at = 0.0
         self._link: Link | None = None
+        self._was_ready = False
         # It goes on serving while the database is away, and tells it afterwards.
         self._untold: dict[str, Callable[[], None]] = {}
-        error = deployment.error
+        error = deployment.error  # why the last attempt ended
         self._cause = StagecutError(error["code"], error["detail"]) if error else None
 
     def run(self) -> None:
@@ -145,7 +146,7 @@ class Attempt(Progress):
             self._report(data["problem"], self._trouble(**data))
         elif kind == "state":
             _reserved.pop(self, None)
-            self._cause = None
+            self._was_ready, self._cause = True, None
             self._tell("state", partial(lifecycle.report_ready, self.deployment))
 
     def _trouble(self, problem: str, offline: list[str]) -> StagecutError | None:
@@ -156,9 +157,7 @@ class Attempt(Progress):
             each = (f"The machine '{name}' is offline." for name in offline)
             remedy = "Run its join line there again, and the deployment goes on."
             return StagecutError("machine_offline", " ".join([*each, remedy]))
-        if self.deployment.ready_at and not self._cause:
-            return StagecutError("stage_away", problem)
-        return None
+        return StagecutError("stage_away", problem) if self._was_ready else None
 
     def _report(self, message: str, error: StagecutError | None = None) -> None:
         report = partial(lifecycle.report, self.deployment, message, error or self._cause)

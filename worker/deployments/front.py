@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from partitioner.errors import StagecutError
-from partitioner.execution.bundle.manifest import parse_manifest
+from partitioner.execution.bundle.manifest import machine_of, parse_manifest
 from partitioner.operations import serve
 from partitioner.plan import joined
 from partitioner.progress import Progress
@@ -33,7 +33,7 @@ def run(progress: Progress, options: Options, address: str, environment: Mapping
     manifest = parse_manifest(options["bundle"])
     front = {"url": service.url, "token": token, "authority": authority}
     progress.emit("listening", {**front, "bundle": bundle_id(manifest)})
-    machines = {(stage["custom"] or {}).get("machine_name") for stage in manifest["stages"]}
+    machines = {machine_of(stage).machine_name for stage in manifest["stages"]}
     told, counts, counted_at = None, service.status()["requests"], time.monotonic()
     while not service.failure:
         problem = service.problem
@@ -62,7 +62,7 @@ def _listening(address: str) -> tuple[str | None, dict[str, Any]]:
     return identity.certificate, {"host": address, "certificate": certificate, "key": key}
 
 
-def _offline(machines: set[Any]) -> list[str]:
+def _offline(machines: set[str | None]) -> list[str]:
     return [
         name for name, facts in joined.listed().items() if name in machines and not facts.is_online
     ]
