@@ -10,7 +10,6 @@ from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.operations.base import OnModel, OnPlan
 from partitioner.operations.train import Learning
-from partitioner.plan import joined
 from partitioner.plan.plan import Plan
 from partitioner.spec import JobLimit, OptionError, Options, Role, Spec, Writes, listed
 from webapp.jobs.data_sets import DataField, check_data
@@ -43,9 +42,6 @@ def read_params(
     if problems := dict(job_problems(checked, options)):
         raise _refusal(spec, problems)
     checked.check(graph, plan)
-    for stage in plan.stages if spec.runs_pipeline else ():
-        if name := stage.machine.machine_name:
-            joined.find(name)  # one that is only offline may be back by the job's turn
     if isinstance(checked, Learning):
         check_data(graph, checked)
     kept = (name for name in names_by_key(spec).values() if spec.stores_defaults or name in options)
