@@ -38,8 +38,8 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 
 
 class Trying:
-    """The query's `as` says what the body is: a `file` with its `name`, one `text`, or nothing,
-    for the bundle's own `sample`. A file may take `most_bytes` once it is unpacked."""
+    """The query's `as` says what the body is: a `file` with its `filename`, one `text`, or
+    nothing, for the bundle's own `sample`. A file may take `most_bytes` once it is unpacked."""
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Trying:
             case "text":
                 return _texts(feeder, [body.decode()])
             case "file":
-                return self._file(feeder, query.get("name") or "the file", body)
+                return self._file(feeder, query.get("filename") or "the file", body)
         raise ValueError("`as` must be file, text or sample.")
 
     def _file(self, feeder: Feeder, name: str, body: bytes) -> Request:

@@ -20,7 +20,7 @@ export function Copyable({ text, label }: { text: string; label: string }) {
       <pre ref={code}>{text}</pre>
       <button
         class="quiet"
-        aria-label={`Copy ${label}`}
+        aria-label={said ? `${said}: ${label}` : `Copy ${label}`}
         onClick={() => void copy()}
         onBlur={() => setSaid("")}
       >

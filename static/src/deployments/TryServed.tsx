@@ -49,7 +49,7 @@ function TrySample({ deployment, manifest }: Props) {
       name: file.name,
       size: file.size,
       send: ({ onProgress }) => {
-        const { done, cancel } = send({ name: file.name }, file, onProgress);
+        const { done, cancel } = send({ filename: file.name }, file, onProgress);
         clearError();
         return { done: done.then((answer) => answer && { ...answer, file }), cancel };
       },

@@ -29,11 +29,11 @@ export function JobPage({ id }: { id: number }) {
   return (
     <div class="stack">
       {job && (
-        <div class="row">
+        <div class="row several-lines">
           <h1>
             {kindName(job.kind)}: {job.model_name}
           </h1>
-          <span class="grow muted">
+          <span class="grow muted origin-of">
             Job {id}, {moment(job.created_at)}
           </span>
           {!isActive(job) && !job.read_only && (

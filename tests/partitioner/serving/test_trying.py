@@ -55,13 +55,13 @@ def tops(answer):
 def test_each_kind_of_input_is_answered_and_counted(served):
     source, service, ask = served
     before = service.status()["requests"]["answered"]
-    answer = ask(picture("blue"), name="sky.png", top=2)
+    answer = ask(picture("blue"), filename="sky.png", top=2)
     assert (tops(answer), answer.json()["samples"]) == (["blue"], ["sky.png"])
     assert len(answer.json()["predictions"][0]) == 2
     files = {"red/a.png": picture("red"), "red/b.png": picture("lime"), "notes.txt": "?"}
     answer = ask(zipped(files))
     assert (tops(answer), answer.json()["accuracy"]) == (["red", "green"], 0.5)
-    answer = ask("\ufeff" + "0;0;0;0;1;1;1;1;0;0;0;0\r\n" * 500, name="rows.csv")
+    answer = ask("\ufeff" + "0;0;0;0;1;1;1;1;0;0;0;0\r\n" * 500, filename="rows.csv")
     assert tops(answer) == ["green"] * 100
     assert "Only the first 100 samples are answered." in answer.json()["notes"]
     x = noise(2, 3, 2, 2)
@@ -83,7 +83,7 @@ def test_each_kind_of_input_is_answered_and_counted(served):
         (lambda: saved(np.array([{}])), {}, 400, "Python objects"),
         (lambda: zipped({"x.npy": saved(noise(2))})[:-30], {}, 400, "cannot be unpacked"),
         (lambda: zipped({"a.txt": "1"}), {}, 400, "neither arrays nor pictures"),
-        (lambda: picture("red")[:50], {"name": "cut.png"}, 400, "'cut.png' cannot be read"),
+        (lambda: picture("red")[:50], {"filename": "cut.png"}, 400, "'cut.png' cannot be read"),
         (lambda: b"", {}, 400, "empty"),
         (lambda: b"Hello", {"as": "text"}, 400, "takes no text"),
         (lambda: b"", {"as": "sample", "top": "0"}, 400, "`top`"),
