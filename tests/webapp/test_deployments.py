@@ -132,7 +132,7 @@ def test_its_answers_are_as_described(site, owner, chain, served, root, call):  
     assert [port["name"] for port in first["inputs"]] == ["x"]
     assert call("get", "deployments/", params={"job": chain[1]})["results"] == [first]
     assert call("get", "deployments/{id}/figures/", served[0])["requests"]["answered"]
-    table = {"params": {"name": "a.csv"}, "content": b"1,2,3,4\n5,6,7,8\n"}
+    table = {"params": {"filename": "a.csv"}, "content": b"1,2,3,4\n5,6,7,8\n"}
     assert len(call("post", "deployments/{id}/try/", served[0], **table)["samples"]) == 2
     refused = call("post", "deployments/{id}/try/", served[0], params={"as": "other"})
     assert (refused["code"], refused["detail"][:12]) == ("invalid_input", "`as` must be")
