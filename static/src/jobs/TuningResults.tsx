@@ -15,7 +15,9 @@ import {
   some,
   samplesOf,
 } from "../format";
+import { EstimateWarnings } from "../studio/EstimateWarnings";
 import { GenerationSpeed } from "../studio/GenerationEstimate";
+import { HERE, HERE_LABEL } from "../studio/MachineTicks";
 import type {
   AutoSplitResult,
   Job,
@@ -45,7 +47,7 @@ const heldBy = ({ generation }: StageEstimate) =>
   generation ? [bytes(generation.held_weight_bytes), bytes(generation.cache_bytes)] : [];
 
 export function ProposalResult({ job, proposal, actions }: Props) {
-  const { estimate, curve, fit, measured = [] } = proposal;
+  const { estimate, curve, fit, machines, transfers, measured = [] } = proposal;
   const { generation } = estimate;
   // A plan file may leave a stage's target open, and a proposal never does.
   const stages = proposal.stages as Stage[];
@@ -87,6 +89,8 @@ export function ProposalResult({ job, proposal, actions }: Props) {
       </div>
       <ErrorNotice error={saving.error} />
       {fit && <p class={`notice fit ${fit.fits ? "" : "warning"}`}>{fit.summary}</p>}
+      {transfers && <p class="notice">{transfers.summary}</p>}
+      <EstimateWarnings estimate={estimate} />
       {proposal.advice.map((sentence) => (
         <p class="notice warning">{sentence}</p>
       ))}
@@ -95,6 +99,16 @@ export function ProposalResult({ job, proposal, actions }: Props) {
           {some(nodes, 6)}: left on the fallback, as {reason}.
         </p>
       ))}
+      {machines && (
+        <TableCard
+          columns={["Machine", "Runs", "Why"]}
+          rows={machines.map(({ name, stage, reason }) => [
+            name === HERE ? HERE_LABEL : name,
+            stage === null ? "left out" : <StageName index={stage} />,
+            reason,
+          ])}
+        />
+      )}
       <div class="charts">
         <div class={`card chart ${curve && !generation ? "" : "wide"}`}>
           <Table
@@ -111,7 +125,7 @@ export function ProposalResult({ job, proposal, actions }: Props) {
                 {stage.custom?.name ?? stage.target}
                 {fit?.lossy.some((each) => each.stage === index) && <strong> lossy</strong>}
               </>,
-              stage.nodes.at(-1),
+              `${stage.nodes.at(-1)}${stage.transfer ? `, sent as ${stage.transfer}` : ""}`,
               milliseconds(estimate.stages[index]!.time_ms!),
               ...heldBy(estimate.stages[index]!),
               bytes(estimate.stages[index]!.memory_bytes),
@@ -121,7 +135,7 @@ export function ProposalResult({ job, proposal, actions }: Props) {
         {curve && curve.length > 0 && (
           <Chart
             title="Throughput by stage count"
-            note="estimated, with a core or device for each"
+            note={`estimated, with a ${machines ? "machine" : "core or device"} for each`}
             height={170}
             data={[
               {

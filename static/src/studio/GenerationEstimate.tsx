@@ -16,7 +16,10 @@ export function GenerationSpeed({ estimate }: { estimate: Estimate }) {
         {" "}
         First token after {wait(time_to_first_token_ms)}, for a prompt of {whole(prompt_tokens)}
       </span>{" "}
-      <span class="muted">{estimate.basis}, on one core a stage unless its target has more</span>
+      <span class="muted">
+        {estimate.basis}, on one core a stage unless its {estimate.warnings && "machine or "}target
+        has more
+      </span>
     </>
   );
 }

@@ -1,11 +1,12 @@
 import { useState } from "preact/hooks";
 
-import { Advanced, OnlyIf } from "../components/fields";
+import { Advanced, NumberField, OnlyIf } from "../components/fields";
 import { fieldFor } from "../components/OptionField";
 import { OPTIONS } from "../options";
 import type { Placement } from "../types";
 import { type Draft, nodesBefore } from "./draft";
 import { JobForm, type Launcher } from "./JobForm";
+import { HERE, MachineTicks } from "./MachineTicks";
 import { Menu } from "./Menu";
 import { KeepTicks } from "./PlanTicks";
 import type { Targets } from "./targets";
@@ -33,6 +34,12 @@ export function TuningMenus(props: Props) {
   const { draft, targets, workload, generates, launcher } = props;
   const [wanted, setWanted] = useState<string>();
   const [picked, setPicked] = useState<Record<string, Placement>>({});
+  const [ticked, setTicked] = useState<string[]>([]);
+  // One may have been removed since it was ticked.
+  const joined = targets.machines.filter(({ state }) => state !== "waiting");
+  const offered = joined.length ? [...joined.map(({ name }) => name), HERE] : [];
+  const machines = offered.filter((name) => ticked.includes(name));
+  const chooses = machines.length > 0;
   const typed = wanted ?? String(Math.max(2, draft.targets.length));
   const count = Math.min(MOST_STAGES, Math.max(1, Math.floor(Number(typed))));
   const purpose = { batch_size: workload.batch_size, training: workload.training };
@@ -47,12 +54,13 @@ export function TuningMenus(props: Props) {
   );
   const offloadTo = choice(OPTIONS.offload.accelerator.label, { target: accelerator.name });
   const fallback = choice(OPTIONS.offload.fallback.label, draft.targets[0]!);
-  const select = ({ label, placement }: TargetChoice) => (
+  const runtime = choice("Runtime on each", { target: draft.targets[0]!.target });
+  const select = ({ label, placement }: TargetChoice, from = targets, inPlan = draft.targets) => (
     <label class="field">
       {label}
       <TargetSelect
-        targets={targets}
-        inPlan={draft.targets}
+        targets={from}
+        inPlan={inPlan}
         placement={placement}
         onPick={(chosen) => setPicked({ ...picked, [label]: chosen })}
       />
@@ -67,7 +75,8 @@ export function TuningMenus(props: Props) {
   const searching = (values: FormData) => ({
     ...purpose,
     ...conversations,
-    targets: stages.map(({ placement }) => placement),
+    targets: (chooses ? [runtime] : stages).map(({ placement }) => placement),
+    machines: chooses ? machines : undefined,
     pin: values.getAll("pin").map((cut) => nodesBefore(draft, Number(cut))),
   });
   const purposeNote = (training: boolean) =>
@@ -82,24 +91,32 @@ export function TuningMenus(props: Props) {
   return (
     <Menu text="Auto-split ▾">
       <JobForm kind="autosplit" label="Find the best split" launcher={launcher} extra={searching}>
+        <MachineTicks machines={joined} ticked={machines} onChange={setTicked} />
         <div class="fields">
-          <label class="field">
-            {OPTIONS.autosplit.stages.label}
-            <input
-              name="stages"
-              type="number"
-              min={1}
-              max={MOST_STAGES}
-              value={typed}
-              required
-              onInput={(event) => setWanted(event.currentTarget.value)}
-            />
-          </label>
+          <OnlyIf applies={!chooses}>
+            <label class="field">
+              {OPTIONS.autosplit.stages.label}
+              <input
+                name="stages"
+                type="number"
+                min={1}
+                max={MOST_STAGES}
+                value={typed}
+                required
+                onInput={(event) => setWanted(event.currentTarget.value)}
+              />
+            </label>
+          </OnlyIf>
+          {chooses && (
+            <NumberField name="stages" label="Most stages" placeholder="Any" min={1} step={1} />
+          )}
           <SearchField name="objective" />
-          {stages.map(select)}
+          {chooses
+            ? select(runtime, { ...targets, saved: [], machines: [] }, [])
+            : stages.map((stage) => select(stage))}
         </div>
         {purposeNote(workload.training)}
-        {generates && (
+        {generates && !chooses && (
           <p class="muted">
             On <a href="/targets/">targets with a memory limit</a>, it says whether the model fits,
             at what context, and which stages need int8.
@@ -109,6 +126,9 @@ export function TuningMenus(props: Props) {
           <SearchField name="profile" />
           <OnlyIf applies={!workload.training && !generates}>
             <SearchField name="measure" />
+          </OnlyIf>
+          <OnlyIf applies={!workload.training}>
+            <SearchField name="max_error" placeholder="None, or such as 0.02" />
           </OnlyIf>
           <SearchField name="keep_tied" />
           <KeepTicks draft={draft} />

@@ -13,6 +13,8 @@ export function useEstimate(modelId: number, draft: Draft, workload: Workload, n
   const [answer, setAnswer] = useState<Answer>({});
   const [reconnections, setReconnections] = useState(0);
   useWindowEvent("reconnected", () => setReconnections(reconnections + 1));
+  // Joined machines come and go meanwhile.
+  useWindowEvent("focus", () => answer.estimate?.warnings && setReconnections(reconnections + 1));
   const wanted = useMemo(() => {
     const { batch_size, training, context, streams } = workload;
     return {
