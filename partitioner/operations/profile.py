@@ -90,7 +90,7 @@ class Spec(Sampled):
             if not target.machine_name:
                 require_available(target.target)
             elif self.cached(graph, target) is None:
-                require_on_machine(target.machine, target.target)
+                require_on_machine(target.machine, target.target, self.training)
 
     def timed_batch(self, graph: Graph) -> int:
         """A language model's estimates are scaled from the step of one conversation."""
@@ -140,7 +140,7 @@ def run(spec: Spec) -> Result:
     found = {target: spec.cached(graph, target) for target in spec.targets(graph)}
     missing = [target for target, profile in found.items() if profile is None]
     for target in missing:
-        require_on_machine(target.machine, target.target)
+        require_on_machine(target.machine, target.target, training)
     feeds = batch_of(loaded, batch_size) if missing else {}
     with workload(loaded, feeds, batch_size, progress) as work:
         profiler = Profiler(work, missing, training)

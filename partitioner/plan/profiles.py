@@ -114,7 +114,9 @@ def _path(
     batch_size = 1 if graph.decoder else batch_size  # its estimates scale one conversation's step
     key = [PROFILE_VERSION, graph.digest, runtime, batch_size, training, processor]
     key += [graph.sample_kind] if graph.sample_kind == "real" else []
-    return _folder() / f"{_digest(key)}.json"
+    # A name means something only to its dashboard, which so shares these with its commands.
+    folder = _folder() if machine_name is None else joined.folder() / "profiles"
+    return folder / f"{_digest(key)}.json"
 
 
 def find(
@@ -141,7 +143,8 @@ def keep(
     profile: Profile,
     machine_name: str | None = None,
 ) -> None:
-    register_processor()
+    if machine_name is None:
+        register_processor()
     _write(_path(graph, runtime, batch_size, training, machine_name), json.dumps(asdict(profile)))
 
 

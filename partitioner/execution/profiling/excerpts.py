@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from partitioner import limits
-from partitioner.errors import StagecutError
 from partitioner.execution.bundle.export import export_stages
 from partitioner.execution.bundle.manifest import BUNDLE_VERSION, StageEntry, Wiring
 from partitioner.execution.bundle.trials import Trial
@@ -48,25 +47,35 @@ class Excerpts:
     feeds: list[Feeds]
 
 
+def lack_of_room(work: Workload, runtime: Runtime, place: Place, training: bool) -> str | None:
+    needs, room = Needs(work, runtime, training), place.room(runtime)
+    kinds = [kind for kind in _kinds(work, runtime, needs, room) if kind.timed]
+    sizes = [min(needs.of([each]) for each in kind.timed) for kind in kinds]
+    fitting = [kind for kind, size in zip(kinds, sizes, strict=True) if size <= room]
+    expected = shares.expected_seconds(work.model.graph, runtime, work.batch_size)
+    if expected[_rows(fitting)].sum() >= expected.sum() / 2:
+        return None
+    return (
+        f"Most of the model cannot be timed on {place.label}: a segment needs up to an estimated "
+        f"{byte_size(round(max(sizes)))}, and there is room for {byte_size(round(room))}. Allow "
+        "more memory, or use smaller batches."
+    )
+
+
+def _kinds(work: Workload, runtime: Runtime, needs: Needs, room: float) -> list[Kind]:
+    graph, most = work.model.graph, max(1, needs.weights_within(room / 2))
+    expected = shares.expected_seconds(graph, runtime, work.batch_size)
+    return find_kinds(graph, expected, needs.weights, most)
+
+
 def write(work: Workload, runtime: Runtime, places: Sequence[Place], training: bool) -> Excerpts:
     """Once for all the `places`, in segments that suit the smallest."""
     graph, folder, needs = work.model.graph, work.new_folder(), Needs(work, runtime, training)
     require_supported(graph, wire(graph, Plan.whole(graph, runtime.name)))
     rooms = [place.room(runtime) for place in places]
-    expected = shares.expected_seconds(graph, runtime, work.batch_size)
-    kinds = find_kinds(graph, expected, needs.weights, max(1, needs.weights_within(min(rooms) / 2)))
-    wanted = sorted((each for kind in kinds for each in kind.timed), key=lambda each: each.start)
-    for place, room in zip(places, rooms, strict=True):
-        fitting = [kind for kind in kinds if any(needs.of([each]) <= room for each in kind.timed)]
-        if expected[_rows(fitting)].sum() < expected.sum() / 2:
-            largest = max(needs.of([each]) for each in wanted)
-            raise StagecutError(
-                "out_of_memory",
-                f"Most of the model cannot be timed on {place.label}: a segment needs up to an "
-                f"estimated {byte_size(round(largest))}, and there is room for "
-                f"{byte_size(round(room))}. Allow more memory, or use smaller batches.",
-            )
-    wanted = [each for each in wanted if needs.of([each]) <= max(rooms)]
+    kinds = _kinds(work, runtime, needs, min(rooms))
+    timed = (each for kind in kinds for each in kind.timed if needs.of([each]) <= max(rooms))
+    wanted = sorted(timed, key=lambda each: each.start)
     stages = {each: _stage(graph, each, number, runtime) for number, each in enumerate(wanted)}
     size = sum(graph.columns.weight_bytes[each].sum() for each in wanted)
     limits.require_space(folder, round(size), "Writing the segments")

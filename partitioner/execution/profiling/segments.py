@@ -40,6 +40,7 @@ class Profiler:
         progress = self._work.progress
         large = [target for target in self._places if not self._fit_whole([target])]
         small = [target for target in self._places if target not in large]
+        large = self._with_room(large)
         share = len(small) / max(1, len(self._places))
         with progress.span(0, share):
             self._profile_small(small)
@@ -47,6 +48,23 @@ class Profiler:
         for number, name in enumerate(names):
             with progress.span(share, 1), progress.part(number, len(names)):
                 self._profile_large([target for target in large if target.target == name])
+
+    def _with_room(self, targets: Sequence[CustomTarget]) -> list[CustomTarget]:
+        """One machine that is too small does not keep the others from being measured."""
+        lacking = {
+            target: reason
+            for target in targets
+            if (
+                reason := excerpts.lack_of_room(
+                    self._work, target.runtime, self._places[target], self._training
+                )
+            )
+        }
+        if lacking and len(lacking) == len(self._places):
+            raise StagecutError("out_of_memory", next(iter(lacking.values())))
+        for target, reason in lacking.items():
+            self._work.progress.notice(f"{target.runtime.label} has no profile. {reason}")
+        return [target for target in targets if target not in lacking]
 
     def _fit_whole(self, targets: Sequence[CustomTarget]) -> bool:
         """All together, at their one place."""

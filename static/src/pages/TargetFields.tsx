@@ -60,7 +60,7 @@ export function TargetFields({
   const [machine, setMachine] = useState(saved?.machine_name ?? "");
   const [runtime, setRuntime] = useState<string | undefined>(saved?.target);
   const joined = machines.filter(({ runtimes }) => runtimes.length);
-  const places = new Map([["", "The worker's, or an emulated one"]]);
+  const places = new Map([["", "The worker's, or emulated"]]);
   if (saved?.machine_name) places.set(saved.machine_name, `${saved.machine_name} (not joined)`);
   for (const { name, state } of joined) places.set(name, `${name} (${state})`);
   const there = joined.find(({ name }) => name === machine)?.runtimes;

@@ -97,7 +97,7 @@ function MachineFacts({ name, machines }: { name: string; machines: JoinedMachin
   const facts = [
     cores && plural(cores, "core"),
     memory_bytes && bytes(memory_bytes),
-    link && `${figure(link.bandwidth_mbps)} Mbit/s, ${milliseconds(link.latency_ms)} away`,
+    link && `${figure(link.bandwidth_mbps)} Mbit/s, ${milliseconds(link.latency_ms)}`,
   ].filter(Boolean);
   return (
     <span class="machine-facts muted">
