@@ -13,6 +13,7 @@ from partitioner.plan import joined
 from partitioner.plan.joined import Joined
 from partitioner.plan.machine import RANGES, Machine
 from partitioner.plan.target import CustomTarget
+from partitioner.wording import name_some
 
 # A stage's process before it loads anything: Python, its runtime and its server.
 PROCESS_BYTES = 150_000_000
@@ -101,7 +102,17 @@ class Hosts:
         host = self.of(target)
         return host is not None and target.target not in host.runtimes
 
-    def warnings(self, target: CustomTarget, is_profiled: bool) -> Iterator[str]:
+    def warnings(self, targets: Sequence[CustomTarget], profiled: Sequence[bool]) -> list[str]:
+        found = dict.fromkeys(problem for target in targets for problem in self._problems(target))
+        hosts = (self.of(t) for t, is_known in zip(targets, profiled, strict=True) if not is_known)
+        if guessed := list(dict.fromkeys(host.name for host in hosts if host)):
+            return [
+                *found,
+                f"The speed of {name_some(guessed, 8)} is a guess. Profile the model there.",
+            ]
+        return [*found]
+
+    def _problems(self, target: CustomTarget) -> Iterator[str]:
         if (name := target.machine_name) is None:
             return
         if name not in self._listed:
@@ -119,8 +130,6 @@ class Hosts:
             yield f"The machine '{name}' lacks {target.runtime.label}. Choose another target."
         if not host.bandwidth_mbps:
             yield f"The link to '{name}' has not been measured yet, so transfers count as free."
-        if not is_profiled:
-            yield f"The speed of '{name}' is a guess. Profile the model there."
 
 
 def _within(setting: str, value: float) -> float:

@@ -110,7 +110,7 @@ def summarise_plan(
     codings = {} if training else {k: c for stage in wired for k, c in stage.codings.items()}
     targets = [stage.target for stage in wired]
     shares = map(costs.hosts.priced, targets, costs.hosts.sharing(targets))
-    cores = threads or [machine.threads for machine in shares]
+    cores: Sequence[int | None] = threads or [machine.threads for machine in shares]
     priced = [_stage(costs, stage, codings, cores[stage.index]) for stage in wired]
     stages, loads = [stage for stage, _ in priced], [load for _, load in priced]
     times = [load.total * 1e3 for load in loads]
@@ -148,7 +148,7 @@ def summarise_plan(
 
 def _add_machines(estimate: Estimate, costs: CostModel, wired: Sequence[WiredStage]) -> None:
     """Whether each stage fits, and what is amiss with the machines."""
-    entries, warnings = estimate["stages"], list[str]()
+    entries = estimate["stages"]
     targets = [CustomTarget.of(entries[s.index]["target"], s.machine) for s in wired]
     limits = costs.hosts.memory_limits(targets, [entry["memory_bytes"] for entry in entries])
     for stage, entry, target, limit in zip(wired, entries, targets, limits, strict=True):
@@ -158,9 +158,8 @@ def _add_machines(estimate: Estimate, costs: CostModel, wired: Sequence[WiredSta
             # A language model's blocks are alike, and no single node is to blame.
             if "generation" not in entry:
                 entry["heaviest"] = _heaviest(costs, stage, target)
-        warnings += costs.hosts.warnings(target, entry["profiled"])
     if any(target.machine_name for target in targets):
-        estimate["warnings"] = list(dict.fromkeys(warnings))
+        estimate["warnings"] = costs.hosts.warnings(targets, [e["profiled"] for e in entries])
 
 
 def _add_generation(

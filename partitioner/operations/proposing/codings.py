@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from partitioner.execution.bundle.transfer_trials import try_transfers
 from partitioner.execution.model import Model
 from partitioner.operations.proposing.candidates import Candidate, Judge
+from partitioner.plan.plan import Plan
 from partitioner.plan.planner import Request
 from partitioner.plan.sending import Coding
 
@@ -84,7 +85,7 @@ def _faster_than(exact: Candidate, judge: Judge, seconds: float) -> list[Candida
     request = judge.request
     if not any(request.machine(target).bandwidth_mbps for target in request.targets):
         return []
-    found = {}
+    found: dict[Plan, Candidate] = {}
     for coding in _FINER:
         # Other cuts may be best once less crosses them.
         moved = judge.search(replace(request, coding=coding), seconds / 4, bool(exact.loss))

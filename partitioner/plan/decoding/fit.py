@@ -12,6 +12,7 @@ from partitioner.errors import StagecutError
 from partitioner.plan.decoding.choosing import MOST_MACHINES, choose
 from partitioner.plan.decoding.search import Run, Search
 from partitioner.plan.decoding.usage import Usage
+from partitioner.plan.hosts import PROCESS_BYTES
 from partitioner.plan.planner import no_plan
 from partitioner.plan.target import CustomTarget
 from partitioner.wording import plural
@@ -177,6 +178,10 @@ def _remedies(search: Search) -> Iterator[str]:
     steps = range(1000, 0, -1)
     least = _last(steps, lambda n: search.fitting(usage, lossy=False, room=enough * n / 1000))
     room = enough * (least or 1000) / 1000
-    limited = filter(None, (request.machine(target).memory_limit for target in targets))
-    sizes = [f"{math.ceil(limit * room / 1e6):,}" for limit in limited]
+    sizes = []
+    for target in targets:
+        if limit := request.machine(target).memory_limit:
+            # What a joined machine has includes the stage's process.
+            process = PROCESS_BYTES if request.costs.hosts.of(target) else 0
+            sizes.append(f"{math.ceil((limit * room + process) / 1e6):,}")
     yield f"as it is in {' + '.join(sizes)} MB"

@@ -1,6 +1,7 @@
 """A language model over a set of machines."""
 
 import random
+import re
 from dataclasses import replace
 from itertools import combinations, permutations
 
@@ -14,6 +15,7 @@ from partitioner.plan.summary import summarise_plan
 from tests.decoders import write_decoder
 from tests.partitioner.plan.test_decoding import enlarged, held
 from tests.support.joined import MB
+from tests.support.models import refusal
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +71,16 @@ def test_one_stream_uses_one_machine_and_many_use_all_that_help(publish, small):
         assert len(report["stages"]) == count
         assert report["machines"][-1]["name"] == "far"
         assert report["machines"][-1]["reason"].startswith("It would slow the rest")
+
+
+def test_the_memory_that_a_refusal_names_is_enough(publish, small):
+    def with_memory(size):
+        return publish(**{name: {"memory_bytes": size * MB} for name in "ab"})
+
+    detail = refusal(partitioner.auto_split, small, machines=with_memory(170)).detail
+    size = int(re.search(r"as it is in (\d+) \+", detail)[1])
+    assert partitioner.auto_split(small, machines=with_memory(size)).report["fit"]["fits"]
+    assert not partitioner.auto_split(small, machines=with_memory(size - 5)).report["fit"]["fits"]
 
 
 def as_smollm2(model):
