@@ -68,7 +68,7 @@ def test_an_estimate_that_arrives_leaves_a_half_typed_batch_size(page, opened):
     assert asked.request.post_data_json["batch_size"] == 128
 
 
-def test_ticks_follow_their_split_and_a_proposal_keeps_its_fp16(page, owner, opened):
+def test_ticks_follow_their_split_and_a_proposal_keeps_its_float16(page, owner, opened):
     stored = opened(cuts=["conv1", "pool2"])
 
     def options_of(menu):
@@ -81,7 +81,7 @@ def test_ticks_follow_their_split_and_a_proposal_keeps_its_fp16(page, owner, ope
     options_of("Auto-split ▾")
     page.get_by_label("Keep split 2").check()
     page.keyboard.press("Escape")
-    page.get_by_label("fp16").last.check()
+    page.get_by_role("radio", name="float16").last.check()
     page.get_by_role("slider").last.press("ArrowRight")
     button(page, "Remove split 1").click()
     expect(page.get_by_label("Recompute in stage 2")).to_be_checked()
@@ -90,7 +90,7 @@ def test_ticks_follow_their_split_and_a_proposal_keeps_its_fp16(page, owner, ope
     options_of("Auto-split ▾")
     page.get_by_label("Stages", exact=True).and_(page.locator("input")).fill("3")
     button(page, "Find the best split").click()
-    expect(page.get_by_role("region", name="Preview")).to_contain_text("keep their fp16")
+    expect(page.get_by_role("region", name="Preview")).to_contain_text("keep their float16")
     button(page, "Apply this preview").click()
     stages = stored()
     assert len(stages) == 3

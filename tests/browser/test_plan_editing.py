@@ -63,7 +63,7 @@ def test_keys_do_not_edit_under_a_drag_and_escape_cancels_it(page, opened):
     assert stored() == before
 
 
-def test_fp16_stays_with_its_split(page, opened):
+def test_float16_stays_with_its_split(page, opened):
     stored = opened(cuts=["conv1", "pool2"])
 
     def halved_after():
@@ -73,16 +73,16 @@ def test_fp16_stays_with_its_split(page, opened):
         page.get_by_label("Find a node").fill(node)
         page.keyboard.press("Enter")
 
-    page.get_by_label("fp16").first.check()
+    page.get_by_role("radio", name="float16").first.check()
     expect(page.locator(".boundary").first).to_contain_text("50.2 KB")
-    expect(page.locator(".split").first).to_contain_text("50.2 KB as fp16")
+    expect(page.locator(".split").first).to_contain_text("50.2 KB as float16")
     page.get_by_label("Estimate for").select_option("training")
     expect(page.locator(".split").first).to_have_text(re.compile("100 KB$"))
     expect(page.locator(".boundary").first).to_contain_text("Training sends float32")
     button(page, "Remove split 1").click()
     assert halved_after() == []
 
-    page.get_by_label("fp16").check()
+    page.get_by_role("radio", name="float16").check()
     for node in ("pool1", "flatten"):
         select(node)
         button(page, "Split after").click()

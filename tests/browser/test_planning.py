@@ -54,8 +54,8 @@ def test_the_chat_in_the_studio_has_what_was_estimated_and_all_is_in_sight(
     page.goto(f"{site.url}/models/{model['id']}/")
     expect(page.locator(".state-summary summary")).to_contain_text("with 1 note")
     expect(page.locator(".memory-parts").nth(1)).to_be_in_viewport(ratio=1)
-    page.get_by_label("fp16").check()
-    page.get_by_label("fp16").uncheck()
+    page.get_by_role("radio", name="float16").check()
+    page.get_by_role("radio", name="exact").check()
 
     with page.expect_response(lambda r: r.url.endswith("/jobs/") and r.status == 201) as sent:
         button(page, "Partition").click()
@@ -70,5 +70,5 @@ def test_the_chat_in_the_studio_has_what_was_estimated_and_all_is_in_sight(
     box.press_sequentially("ab")
     box.press("Control+z")
     expect(box).not_to_have_value("ab")
-    expect(page.get_by_label("fp16")).not_to_be_checked()
+    expect(page.get_by_role("radio", name="float16")).not_to_be_checked()
     owner.delete(f"jobs/{job['id']}/").raise_for_status()

@@ -25,7 +25,7 @@ def test_the_second_of_two_presses_changes_no_plan(page, site, owner, new_model)
     plan = owner.create("plans/", model=model, cuts=["conv1", "pool1", "pool2", "flatten"])
     page.goto(f"{site.url}/models/{model}/?plan={plan['id']}")
     page.wait_for_selector("[data-graph-ready]")
-    splits, box = page.get_by_role("slider"), page.get_by_label("fp16").first
+    splits, box = page.get_by_role("slider"), page.get_by_role("radio", name="float16").first
 
     # As when the first click closes a menu that lay over the box.
     for beneath in (box, box.locator("..")):
@@ -35,8 +35,10 @@ def test_the_second_of_two_presses_changes_no_plan(page, site, owner, new_model)
         page.mouse.up(click_count=2)
         expect(box).not_to_be_checked()
     box.dblclick()
+    expect(box).to_be_checked()
+    page.keyboard.press("Control+z")
     expect(box).not_to_be_checked()
-    expect(button(page, "Undo")).to_be_enabled()
+    expect(button(page, "Undo")).to_be_disabled()
 
     press = quick_keys(page)
     for key, left in (("Enter", 3), (" ", 2)):

@@ -161,7 +161,7 @@ def test_nothing_is_edited_while_the_plan_is_being_kept_as_a_new_one(page, site,
     owner.delete(tab.path)
     tab.handle.press("ArrowRight")
     creations = hold(page, "**/api/v1/plans/", "POST")
-    tick = page.get_by_label("fp16")
+    tick = page.get_by_role("radio", name="float16")
     tab.button("Keep mine as a new plan").click()
     refused = next_of(page, creations)
     page.keyboard.press("Control+z")

@@ -8,8 +8,10 @@ import { BenchmarkResult, RoundsChart } from "./BenchmarkResult";
 import { FederatedResult } from "./FederatedResult";
 import { NewModel } from "./NewModel";
 import { PartitionResult } from "./PartitionResult";
+import { Transfers } from "./Transfers";
 import { TrainingResult } from "./TrainingResult";
-import { ProfileResult, type ProposalActions, ProposalResult } from "./TuningResults";
+import { ProfileResult } from "./ProfileResult";
+import { type ProposalActions, ProposalResult } from "./TuningResults";
 import { VerificationTable } from "./Verification";
 
 interface Props {
@@ -28,7 +30,12 @@ export function JobResult({ job, events, proposals }: Props) {
   if (!job.result) return rounds.length ? <RoundsChart metrics={rounds} /> : null;
   switch (job.kind) {
     case "partition":
-      return <PartitionResult job={job} manifest={job.result} />;
+      return (
+        <div class="stack">
+          <PartitionResult job={job} manifest={job.result} />
+          <Transfers manifest={job.result} />
+        </div>
+      );
     case "benchmark":
       return <BenchmarkResult result={job.result} metrics={rounds} trace={job.artifacts[0]?.url} />;
     case "profile":

@@ -170,7 +170,7 @@ export function GraphView(props: Props) {
               {split && (
                 <small class="estimated">
                   {plural(split.tensors.length, "tensor")}, {bytes(split.bytes)}
-                  {draft.halved[cut] && !training && " as fp16"}
+                  {draft.transfers[cut] && !training && ` as ${draft.transfers[cut]}`}
                 </small>
               )}
             </span>

@@ -8,16 +8,16 @@ import type { Editor } from "./usePlan";
 
 export function PreviewNotice({ editor, onClose }: { editor: Editor; onClose: () => void }) {
   const { draft, committed } = editor;
-  const dropsHalved = committed.cutIds.some(
-    (id, cut) => committed.halved[cut] && !draft.cutIds.includes(id),
+  const dropsTransfer = committed.cutIds.some(
+    (id, cut) => committed.transfers[cut] && !draft.cutIds.includes(id),
   );
   return (
     <section class="notice preview row" aria-label="Preview">
       <span class="grow">
         <strong>This is a preview, and your plan is unchanged.</strong> Apply it to edit or run it.
-        {draft.halved.includes(true) &&
-          " Splits that stay keep their fp16, which the job's own figures leave out."}
-        {dropsHalved && " A split with fp16 is gone, and its fp16 with it."}
+        {draft.keepsTransfers &&
+          " Splits that stay keep their float16 or int8, which the job's own figures leave out."}
+        {dropsTransfer && " A split in float16 or int8 is gone, and that choice with it."}
       </span>
       <button class="primary" onClick={() => (editor.applyPreview(), onClose())}>
         Apply this preview

@@ -1,8 +1,9 @@
 import { stageColour } from "../colours";
 import { StageName } from "../components/basics";
 import { bytes, count, figure, milliseconds, plural, shape, shorten, samplesOf } from "../format";
-import type { ClientCosts, Placement, PlanEstimate, SplitEstimate } from "../types";
-import { halveCut, placeStage, removeCut } from "./draft";
+import { CompressedInputNotice } from "../jobs/Transfers";
+import type { ClientCosts, Placement, PlanEstimate, SplitChoices, SplitEstimate } from "../types";
+import { placeStage, removeCut, sendCut, type Transfer } from "./draft";
 import { GenerationSpeed, memoryParts } from "./GenerationEstimate";
 import { differences, identity, newerThan, type Targets } from "./targets";
 import { TargetSelect } from "./TargetSelect";
@@ -25,6 +26,7 @@ interface Props {
 export function StagePanel(props: Props) {
   const { editor, estimate, estimateError, targets, workload, onWorkload, onReveal } = props;
   const { draft } = editor;
+  const rival = estimate?.traffic?.compressed_input;
   const slowest = Math.max(...(estimate?.stages.map((stage) => stage.time_ms ?? 0) ?? []));
   return (
     <section class="stages" aria-label="Stages">
@@ -120,16 +122,22 @@ export function StagePanel(props: Props) {
               <Crossing
                 index={index}
                 split={estimate?.splits[index]}
-                halved={draft.halved[index]!}
+                choices={estimate?.traffic?.splits[index]}
+                transfer={draft.transfers[index]}
                 training={workload.training}
                 generates={!!props.usual}
-                onHalve={(halved) => editor.commit(halveCut(draft, index, halved))}
+                onTransfer={(transfer) => editor.commit(sendCut(draft, index, transfer))}
                 onRemove={() => editor.commit(removeCut(draft, index))}
               />
             )}
           </fieldset>
         );
       })}
+      {rival && (
+        <div class="estimated">
+          <CompressedInputNotice rival={rival} />
+        </div>
+      )}
     </section>
   );
 }
@@ -182,16 +190,19 @@ function ClientNotice({ client }: { client: ClientCosts }) {
   );
 }
 
+const TRANSFERS: Transfer[] = [undefined, "float16", "int8"];
+
 function Crossing(props: {
   index: number;
   split?: SplitEstimate;
-  halved: boolean;
+  choices?: SplitChoices;
+  transfer: Transfer;
   training: boolean;
   generates: boolean;
-  onHalve: (halved: boolean) => void;
+  onTransfer: (transfer: Transfer) => void;
   onRemove: () => void;
 }) {
-  const { index, split } = props;
+  const { index, split, choices } = props;
   const field = split?.receptive_field;
   return (
     <div class="boundary">
@@ -201,17 +212,23 @@ function Crossing(props: {
           {split && `: ${plural(split.tensors.length, "tensor")}, `}
           {split && <span class="nowrap">{bytes(split.bytes)}</span>}
         </span>
-        <label class="muted nowrap" title="Send float32 tensors across this split as float16">
-          <input
-            type="checkbox"
-            checked={props.halved}
-            onChange={(event) => props.onHalve(event.currentTarget.checked)}
-          />{" "}
-          fp16
-        </label>
         <button class="quiet" aria-label={`Remove split ${index + 1}`} onClick={props.onRemove}>
           Remove
         </button>
+      </div>
+      <div class="transfers" role="radiogroup" aria-label={`Send split ${index + 1} as`}>
+        {TRANSFERS.map((transfer) => (
+          <label class="nowrap">
+            <input
+              type="radio"
+              name={`transfer-${index}`}
+              checked={props.transfer === transfer}
+              onChange={() => props.onTransfer(transfer)}
+            />{" "}
+            {transfer ?? "exact"}{" "}
+            {choices && <span class="muted estimated">{bytes(choices[transfer ?? "exact"])}</span>}
+          </label>
+        ))}
       </div>
       <ul class="muted estimated">
         {split?.tensors.map((tensor) => (
@@ -220,9 +237,14 @@ function Crossing(props: {
             {tensor.dtype !== "float32" && ` ${tensor.dtype}`}
             {(tensor.source !== index || tensor.sinks.some((sink) => sink !== index + 1)) &&
               `, from stage ${tensor.source + 1} to ${tensor.sinks.map((s) => s + 1).join(" and ")}`}
+            {tensor.dtype === "float32" &&
+              choices?.reasons[tensor.id] &&
+              `, exact: ${choices.reasons[tensor.id]}`}
           </li>
         ))}
-        {props.halved && props.training && <li>Training sends float32; fp16 is for inference</li>}
+        {props.transfer && props.training && (
+          <li>Training sends float32; {props.transfer} is for inference</li>
+        )}
         {field && !props.generates && (
           <li>
             Receptive field {shape(field.size)}, stride {shape(field.stride)}

@@ -10,6 +10,7 @@ import { useData } from "./DataChoice";
 import { DimsForm } from "./DimsForm";
 import { crossingBytes, toStages } from "./draft";
 import { shade } from "./Drawing";
+import { EstimateWarnings } from "./EstimateWarnings";
 import { GraphTools } from "./GraphTools";
 import { GraphView } from "./GraphView";
 import { JobButtons } from "./JobButtons";
@@ -96,7 +97,8 @@ export function Studio({ model, graph, lists, startImport }: Props) {
   useWindowEvent("keydown", (event: KeyboardEvent) => {
     const { target } = event;
     const typing =
-      target instanceof Element && target.matches("textarea, input:not([type=checkbox])");
+      target instanceof Element &&
+      target.matches("textarea, input:not([type=checkbox], [type=radio])");
     if (typing || document.body.inert || document.querySelector("dialog[open]")) return;
     if (!(event.ctrlKey || event.metaKey)) return;
     const key = event.key.toLowerCase();
@@ -222,6 +224,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
           <StateSummary graph={graph} />
           <UnrecognisedCaches {...changing} />
           <ModelNotices {...changing} />
+          <EstimateWarnings estimate={estimate} />
           <StagePanel
             editor={editor}
             estimate={estimate}

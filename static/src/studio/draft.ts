@@ -5,17 +5,22 @@
 import type { Graph, GraphNode, Placement, Stage } from "../types";
 import { gatherGroups, type Node, withinGroups, withTheirGroups } from "./state";
 
+/** How a split's tensors travel. Without one, they are exact. */
+export type Transfer = Stage["transfer"];
+
 export interface Draft {
   order: Node[];
   /** The positions among the nodes of one state, where no split goes. */
   closed: Set<number>;
   /** Each is the index of a stage's first node. */
   cuts: number[];
-  /** For each cut, whether it sends float16. A plan file holds that in the stage before it. */
-  halved: boolean[];
+  /** For each cut, how it sends. A plan file holds that in the stage before it. */
+  transfers: Transfer[];
   /** For each cut, an id that it keeps while it moves and others come and go. Never stored. */
   cutIds: number[];
   targets: Placement[];
+  /** Whether a proposal has taken any from the plan. Never stored. */
+  keepsTransfers?: boolean;
 }
 
 let lastCutId = 0;
@@ -46,7 +51,9 @@ export function fromStages(graph: Graph, stages: Stage[]): Draft {
     closed: withinGroups(order),
     cuts: starts.slice(1),
     targets: stages.map(({ target, custom }) => ({ target, custom })),
-    halved: stages.slice(0, -1).map((stage) => stage.half_transfer ?? false),
+    transfers: stages
+      .slice(0, -1)
+      .map((stage) => stage.transfer ?? (stage.half_transfer ? "float16" : undefined)),
     cutIds: starts.slice(1).map(() => ++lastCutId),
   };
 }
@@ -67,11 +74,14 @@ export function keepCutIds(next: Draft, previous: Draft): Draft {
   return { ...next, cutIds: next.cutIds.map((id, cut) => previous.cutIds[same[cut]!] ?? id) };
 }
 
-/** The planner knows nothing of fp16, so a split that it leaves in place takes it from the plan. */
+/** A split that the planner leaves in place, and chooses no transfer for, keeps the plan's. */
 export function fromProposal(graph: Graph, stages: Stage[], plan: Draft): Draft {
   const proposed = keepCutIds(fromStages(graph, stages), plan);
-  const halved = proposed.cutIds.map((id) => plan.halved[plan.cutIds.indexOf(id)] ?? false);
-  return { ...proposed, halved };
+  const transfers = proposed.cutIds.map(
+    (id, cut) => proposed.transfers[cut] ?? plan.transfers[plan.cutIds.indexOf(id)],
+  );
+  const keepsTransfers = transfers.some((own, cut) => own !== proposed.transfers[cut]);
+  return { ...proposed, transfers, keepsTransfers };
 }
 
 export function bounds({ order, cuts }: Draft, stage: number): [number, number] {
@@ -81,7 +91,7 @@ export function bounds({ order, cuts }: Draft, stage: number): [number, number] 
 export function toStages(draft: Draft): Stage[] {
   return draft.targets.map((target, stage) => ({
     ...target,
-    half_transfer: draft.halved[stage] || undefined,
+    transfer: draft.transfers[stage],
     nodes: draft.order.slice(...bounds(draft, stage)).map((node) => node.id),
   }));
 }
@@ -101,7 +111,7 @@ export function addCut(draft: Draft, position: number): Draft {
   return {
     ...draft,
     cuts: draft.cuts.toSpliced(stage, 0, position),
-    halved: draft.halved.toSpliced(stage, 0, false),
+    transfers: draft.transfers.toSpliced(stage, 0, undefined),
     cutIds: draft.cutIds.toSpliced(stage, 0, ++lastCutId),
     targets: draft.targets.toSpliced(stage, 0, draft.targets[stage]!),
   };
@@ -111,7 +121,7 @@ export function removeCut(draft: Draft, cut: number): Draft {
   return {
     ...draft,
     cuts: draft.cuts.toSpliced(cut, 1),
-    halved: draft.halved.toSpliced(cut, 1),
+    transfers: draft.transfers.toSpliced(cut, 1),
     cutIds: draft.cutIds.toSpliced(cut, 1),
     targets: draft.targets.toSpliced(cut + 1, 1),
   };
@@ -184,7 +194,7 @@ export function moveNodes(graph: Graph, draft: Draft, ids: string[], to: number)
   const keptStages = kept.map((stage) => stages[stage]!);
   return {
     ...fromStages(graph, keptStages),
-    halved: keptCuts.map((cut) => draft.halved[cut]!),
+    transfers: keptCuts.map((cut) => draft.transfers[cut]),
     cutIds: keptCuts.map((cut) => draft.cutIds[cut]!),
   };
 }
@@ -193,8 +203,8 @@ export function placeStage(draft: Draft, stage: number, placement: Placement): D
   return { ...draft, targets: draft.targets.with(stage, placement) };
 }
 
-export function halveCut(draft: Draft, cut: number, halved: boolean): Draft {
-  return { ...draft, halved: draft.halved.with(cut, halved) };
+export function sendCut(draft: Draft, cut: number, transfer: Transfer): Draft {
+  return { ...draft, transfers: draft.transfers.with(cut, transfer) };
 }
 
 /** The chain around a node, from one fork or join to the next. */

@@ -155,7 +155,7 @@ def test_a_failure_names_the_split_and_the_remedy(tmp_path):
     model = partitioner.load(onnx_file(tmp_path, text, thousand=constant(1e3)))
     plan = Plan.from_cuts(model, ["first", "second"]).with_transfers({2: "int8"})
     with pytest.raises(
-        StagecutError, match="Split 2 sends 'b' as int8. Send that split as float16"
+        StagecutError, match=r"Split 2 sends 'b' as int8\. Send that split as float16"
     ):
         partitioner.split(model, plan, tmp_path / "out")
 
