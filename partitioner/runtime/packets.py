@@ -16,7 +16,7 @@ MOST_INFLATED_BYTES = 32 * 1024**2
 
 _MAGIC, _VERSION = b"SC", 1
 _FLOAT32, _FLOAT16, _INT8 = range(3)
-_FLOATS = {_FLOAT32: np.dtype("<f4"), _FLOAT16: np.dtype("<f2")}
+_FLOATS: dict[int, np.dtype[Any]] = {_FLOAT32: np.dtype("<f4"), _FLOAT16: np.dtype("<f2")}
 _DEFLATED = 0x80
 # The magic, version, kind, rank, first and end axis, block length less one, and exact values.
 _HEAD = struct.Struct("<2s6BI")

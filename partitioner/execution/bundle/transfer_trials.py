@@ -97,7 +97,7 @@ def _run(
     frugal: Collection[str],
 ) -> tuple[float | None, dict[str, transfers.Sizes]]:
     pipeline = PipelineInTurns(folder, partial(engine_class, modules=modules), frugal)
-    stages, errors, sizes = pipeline.manifest["stages"], [], {}
+    stages, errors, sizes = pipeline.manifest["stages"], [], dict[str, transfers.Sizes]()
     for index, _, values in pipeline.stage_by_stage([trial.feeds]):
         progress.update(index / len(stages), f"Trying the transfers of stage {index + 1}")
         sizes |= transfers.measure(pipeline.manifest, index, values, trial.feeds)
