@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator
+from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.http import QueryDict, StreamingHttpResponse
@@ -54,7 +55,8 @@ class Downloads:
         return Repacked(self._stored, part.own_files(self._names), part.added_files())
 
     def listed(self, query: QueryDict) -> MachineDownloads:
-        network = Network(addresses=query.getlist("address"), port=query.get("port") or FIRST_PORT)
+        port: Any = query.get("port") or FIRST_PORT
+        network = Network(addresses=query.getlist("address"), port=port)
         found = shipments(self._parts, self._names, network.addresses, network.port, _TOKEN)
         return {
             "machines": [

@@ -64,7 +64,7 @@ function Standing({ deployment, problem }: { deployment: Deployment; problem?: s
   if (trouble)
     return (
       <p class="notice warning" role="alert">
-        {trouble} {message !== trouble && message}
+        {trouble}
       </p>
     );
   return state === "starting" ? <p class="notice running">{message || "Starting."}</p> : null;
