@@ -28,6 +28,7 @@ from partitioner.plan.costs import COPY_SECONDS_PER_BYTE
 from partitioner.plan.plan import Plan
 from partitioner.plan.profiles import Profile
 from partitioner.plan.runtimes import Runtime
+from partitioner.plan.target import CustomTarget
 from partitioner.plan.wiring import WiredStage, wire
 from partitioner.runtime.arrays import Feeds
 from partitioner.targets.availability import require_supported
@@ -96,7 +97,8 @@ def _rows(kinds: Sequence[Kind]) -> list[int]:
 
 def _stage(graph: Graph, segment: range, index: int, runtime: Runtime) -> WiredStage:
     parts = np.split(graph.columns.ids, [segment.start, segment.stop])
-    plan = Plan.from_placed(graph, [(part.tolist(), runtime.name) for part in parts if len(part)])
+    target = CustomTarget(runtime.name, runtime.name)
+    plan = Plan.from_placed(graph, [(part.tolist(), target) for part in parts if len(part)])
     return replace(wire(graph, plan)[int(segment.start > 0)], index=index)
 
 
@@ -157,7 +159,7 @@ def measure(
 
 def extrapolate(kinds: Sequence[Kind], measured: dict[range, float], expected: Floats) -> Floats:
     """Each node's seconds. A kind of which none was measured takes the pace of all the rest."""
-    pace = np.full(len(expected), np.nan)
+    pace: Floats = np.full(len(expected), np.nan)
     for kind in kinds:
         if timed := [each for each in kind.timed if each in measured]:
             seconds = sum(measured[each] for each in timed)

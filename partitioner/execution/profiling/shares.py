@@ -28,7 +28,8 @@ def overheads(graph: Graph, stages: Sequence[WiredStage], runtime: Runtime, batc
     """A guess at the price of each one's call and boundary."""
     costs, ends = CostModel(graph, batch), [(*stage.inputs, *stage.outputs) for stage in stages]
     moved = np.array([sum(costs.moved_bytes(graph.tensors[key]) for key in keys) for keys in ends])
-    return runtime.speed.call_seconds + moved * COPY_SECONDS_PER_BYTE
+    guesses: Floats = runtime.speed.call_seconds + moved * COPY_SECONDS_PER_BYTE
+    return guesses
 
 
 def computing(seconds: Floats, overheads: Floats) -> Floats:

@@ -83,7 +83,7 @@ def time_stages(
     progress: Progress, asked: Round, modules: Sequence[str], partner: tuple[End, End]
 ) -> list[list[float]]:
     settings = len(available_cores()), modules, asked.backward, blaming
-    passes = [load_calls(*bundle, asked.feeds, *settings) for bundle in asked.bundles]
+    passes = [load_calls(path, wiring, asked.feeds, *settings) for path, wiring in asked.bundles]
     tell, hear = Sender(partner[0]), Receiver(partner[1])
 
     def meet(done: bool) -> bool:
