@@ -91,8 +91,8 @@ class StageService:
                 outputs = {key: np.array(value) for key, value in made.items()}
         said["held_seconds"] = time.perf_counter() - arrived
         if parameters.get("as_planned"):
-            said["computed_at"] = time.monotonic()
             return said, for_wire(self._manifest, outputs)
+        del said["computed_at"]  # this computer's clock is only of use to Stagecut
         return said, {key: received(v, self.outputs[key]["dtype"]) for key, v in outputs.items()}
 
     @contextlib.contextmanager
@@ -103,7 +103,8 @@ class StageService:
                 yield
             finally:
                 self._computing_since = None
-            said["compute_seconds"] = time.monotonic() - started
+            said["computed_at"] = time.monotonic()
+            said["compute_seconds"] = said["computed_at"] - started
 
     def _step(self, parameters: Mapping[str, Any], inputs: Feeds, said: dict[str, Any]) -> Feeds:
         if self._stage is None:
