@@ -3,13 +3,16 @@
 import json
 import os
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 from partitioner.errors import StagecutError
+from partitioner.execution.bundle.manifest import sha256_of
 from partitioner.execution.executors import executor_for
 from partitioner.execution.executors.base import Process
-from partitioner.execution.machines.hosting import host_of
+from partitioner.execution.machines.hosting import host_of, served_on
 from partitioner.execution.processes.task import Task
+from partitioner.execution.serving.stages import ServedStage
 from partitioner.plan.machine import Machine
 from partitioner.progress import Progress
 
@@ -35,6 +38,24 @@ def needing_stagecut():
         executor.run([Process("Stage 1", Task(print), resource="machine:big")])
 
 
+def serve_once(folder, manifest):
+    with served_on(Progress(), ServedStage(folder, manifest, 0)) as hosted:
+        hosted.check()
+
+
+def failed_loads(folder):
+    """Of a file that has rotted in the machine's cache, and is no model once sent again."""
+    manifest = json.loads((folder / "manifest.json").read_text())
+    stage = manifest["stages"][0]
+    (folder / stage["file"]).write_bytes(b"no model")
+    stage |= {"sha256": sha256_of(folder / stage["file"]), "custom": asdict(MACHINE)}
+    with host_of(Progress(), MACHINE) as host:
+        kept = Path(host.send({"file": folder / stage["file"]}), "file")
+        kept.chmod(0o600)
+        kept.write_bytes(b"no mould")
+    return [refusal(serve_once, folder, manifest) for _ in range(2)]
+
+
 def main(folder):
     programs = {
         "doubling": "import json; print('noise'); print(2 * json.loads(input()))",
@@ -54,7 +75,7 @@ def main(folder):
     with host_of(second := Messages(), MACHINE) as host:
         host.send(files)
     found |= {"first": first.said, "second": second.said, "training": refusal(needing_stagecut)}
-    print(json.dumps(found))
+    print(json.dumps({**found, "loads": failed_loads(folder / "bundle")}))
 
 
 if __name__ == "__main__":

@@ -117,7 +117,7 @@ def in_turn(passages: Sequence[Passage]) -> list[Passage]:
 def relay_stage(progress: Progress, stage: ServedStage, ends: Ends, state: Feeds) -> StageRun:
     """A server keeps nothing, so `state` travels with each batch, and the next has to wait."""
     inbox, outbox = Inbox(ends.incoming), Outbox(ends.outgoing)
-    carried = Carried(stage.manifest, stage.index, state)
+    carried, tally = Carried(stage.manifest, stage.index, state), Tally()
     calls = ThreadPoolExecutor(1 if state else IN_FLIGHT)
     pending: queue.SimpleQueue[tuple[int, int, Future[tuple[Feeds, Passage]] | None]]
     pending, tags, passages = queue.SimpleQueue(), list[tuple[int, int]](), list[Passage]()
@@ -146,13 +146,19 @@ def relay_stage(progress: Progress, stage: ServedStage, ends: Ends, state: Feeds
             outbox.send((mode, batch, now()), results)
             tags.append((mode, batch))
             passages.append(passage)
+            if pending.empty():
+                count()
             progress.check()
 
-    with relaying(progress, stage) as relay:
-        relay.watch(take, hand_on)
-        tally = Tally()
+    def count() -> None:
+        """Those that were under way together, once no more is."""
         for (mode, batch), passage in zip(tags, in_turn(passages), strict=True):
             tally.add(passage, mode != UNTIMED)
             if mode == TRACED:
                 tally.trace.append((batch, passage))
+        del tags[:], passages[:]
+
+    with relaying(progress, stage) as relay:
+        relay.watch(take, hand_on)
+        count()
         return relay.report(tally.means(), tally.trace)

@@ -77,7 +77,7 @@ def compose(
         summary += " Only the pipeline is slowed by emulated links and devices."
     if names := _machines(stages):
         summary += f" It was measured on {names}"
-        summary += ", and the baselines on this computer." if baselines else "."
+        summary += "; the baselines ran on this computer." if baselines else "."
     return {
         **pipeline.figures,
         "stages": stages,

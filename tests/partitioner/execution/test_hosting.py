@@ -12,6 +12,7 @@ from partitioner.cli.bench_text import benchmark_lines
 from tests.support.commands import command_server
 from tests.support.models import noise
 from tests.support.onnx_models import onnx_file
+from tests.support.served import split_chain
 from tests.support.site import ROOT, STAGECUT, is_alive, wait_for
 
 pytestmark = pytest.mark.slow
@@ -51,6 +52,7 @@ def listening_server(lab, name):
 
 
 def test_a_host_keeps_files_runs_programs_and_explains_failures(lab, tmp_path):
+    split_chain(tmp_path)
     script = [*lab.at_home(), sys.executable, "-m", "tests.support.hosted", tmp_path]
     environment = {**lab.environment, "PYTHONPATH": str(ROOT)}
     found = json.loads(subprocess.check_output(script, env=environment, cwd=tmp_path))
@@ -59,6 +61,10 @@ def test_a_host_keeps_files_runs_programs_and_explains_failures(lab, tmp_path):
     assert found["growing"].startswith("out_of_memory: The growing on the machine 'big' grew")
     assert "'big' failed: ModuleNotFoundError: No module named 'tensorflow'" in found["lacking"]
     assert "does not have the SHA-256" in found["changed"]
+    rotten, unreadable = found["loads"]
+    assert rotten.startswith("process_died: Stage 1 on the machine 'big' found a damaged file")
+    assert unreadable.startswith("stage_failed: Stage 1 on the machine 'big' failed")
+    assert "Protobuf parsing failed" in unreadable
     assert found["training"].startswith("unsupported_on_target: The machine 'big' needs all of")
 
 

@@ -12,7 +12,7 @@ from partitioner.runtime.generation.steps import Row, Step
 
 
 def relay_steps(progress: Progress, stage: ServedStage, incoming: End, outgoing: End) -> StageRun:
-    inlet, outlet = Inlet(incoming), Outlet(outgoing)
+    inlet, outlet, tally = Inlet(incoming), Outlet(outgoing), StepTally()
     passed: list[tuple[int, list[Row], Passage]] = []
 
     def answered(step: Step) -> None:
@@ -28,9 +28,17 @@ def relay_steps(progress: Progress, stage: ServedStage, incoming: End, outgoing:
             passed.append((inlet.mode, step.rows, passage))
         return step
 
+    def count() -> None:
+        passages = in_turn([passage for *_, passage in passed])
+        for (mode, rows, _), passage in zip(passed, passages, strict=True):
+            tally.add(mode, rows, passage)
+        passed.clear()
+
     def take() -> None:
         while inlet.mode != STOP:
             for step in inlet.arrivals(waits=True):
+                if passed and passed[-1][0] != inlet.mode:  # so no step is under way
+                    count()
                 station.send(step)
         station.send(Step([], failure="It is over."))
 
@@ -48,7 +56,5 @@ def relay_steps(progress: Progress, stage: ServedStage, incoming: End, outgoing:
         # A deployment's own, which joins the steps that wait and keeps each conversation's order.
         station = Overlapping([through], stage.manifest["generation"], 1, remote={0})
         relay.watch(take, hand_on)
-        tally, passages = StepTally(), in_turn([passage for *_, passage in passed])
-        for (mode, rows, _), passage in zip(passed, passages, strict=True):
-            tally.add(mode, rows, passage)
+        count()
         return relay.report(tally.means(), tally.trace)
