@@ -63,7 +63,8 @@ class Gate:
         self._thread.start()
 
     def close(self) -> None:
-        self._server.should_exit = True
+        # An idle machine would not answer the end of its TLS session in time.
+        self._server.should_exit = self._server.force_exit = True
         self._thread.join()
 
     async def _join(self, request: Request) -> Response:

@@ -32,7 +32,7 @@ class Contact(http.client.HTTPSConnection):
 
     def connect(self) -> None:
         super().connect()
-        if hashlib.sha256(self.sock.getpeercert(True)).hexdigest() != self._fingerprint:
+        if hashlib.sha256(self.sock.getpeercert(True) or b"").hexdigest() != self._fingerprint:
             self.close()
             raise ConnectionError("another server answers there")
         self.own_ip = self.sock.getsockname()[0]

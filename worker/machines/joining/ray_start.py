@@ -24,7 +24,7 @@ def adjust(parameters: Any, is_head: bool) -> None:
 
 def _list_nodes(folder: Path) -> None:
     """Tells the worker which nodes are alive, so that it need not load Ray."""
-    from ray._raylet import GcsClient
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
     while not (started := folder / "ray_current_cluster").exists() or not started.read_text():
         time.sleep(0.1)
