@@ -1,4 +1,4 @@
-"""What a web process knows of callers and their deployments. It is under a second old."""
+"""What a web process knows of callers and their deployments. It is up to a second old."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from webapp.deployments.fronts import Front
 from webapp.deployments.models import Deployment, DeploymentState
 from webapp.deployments.recent import Recent, in_thread
 
-_FRESH_SECONDS = 0.5
+_FRESH_SECONDS = 1.0
 _MOST_SHOWN_CHARACTERS = 100
 
 

@@ -33,7 +33,7 @@ from worker.deployments import front, memory
 logger = logging.getLogger(__name__)
 
 _LABEL = "The deployment's front"
-_CHECK_SECONDS = 0.5
+_CHECK_SECONDS = 1.0
 # Processes that have just been ended still hold their memory.
 _FREEING_SECONDS = 3.0
 # A connection that has only broken is made again at once.
