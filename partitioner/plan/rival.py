@@ -15,6 +15,7 @@ from partitioner.runtime.layout import picture_layout
 
 # Typical figures: a photograph at the quality that samples are measured with, and English.
 _JPEG_HEAD_BYTES, _JPEG_PIXEL_BYTES, _TOKEN_BYTES = 600, 0.25, 4.0
+_PLAIN = "plain arrays"
 
 
 class CompressedInput(TypedDict):
@@ -59,7 +60,7 @@ def compressed_input(
         "link_mbps": mbps,
         "input_ms": sent * 8e-3 / mbps if mbps else None,
         "split_ms": crossing * 8e-3 / mbps if mbps else None,
-        "verdict": _verdict(after + 1, crossing / sent),
+        "verdict": _verdict(after + 1, crossing / sent, size["form"]),
     }
 
 
@@ -95,12 +96,14 @@ def _guessed(graph: Graph) -> InputSize:
     if layout and (layout.channel_axis or "picture" in ports[0]):
         pixels, heads = tensors[0].elements / layout.channels, graph.fixed_batch or 1
         return InputSize(form="JPEG", bytes=heads * _JPEG_HEAD_BYTES + pixels * _JPEG_PIXEL_BYTES)
-    return InputSize(form="plain arrays", bytes=sum(tensor.nbytes for tensor in tensors))
+    return InputSize(form=_PLAIN, bytes=sum(tensor.nbytes for tensor in tensors))
 
 
-def _verdict(split: int, ratio: float) -> str:
+def _verdict(split: int, ratio: float, form: str) -> str:
     if ratio < 0.9:
         share = f"{ratio:.0%}" if ratio >= 0.01 else "under 1%"
+        if form == _PLAIN:
+            return f"Split {split} sends {share} of the plain input, which zlib may beat."
         return f"Split {split} sends {share} of the input's bytes, so it saves traffic."
     times = f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.1f}"
     amount = "about as much" if ratio < 1.1 else f"{times} times as much"

@@ -51,22 +51,14 @@ def in_int8(array: Any, first_axis: int, end_axis: int, block: int) -> Any:
     return blocks.packet() if is_smaller else blocks.values()
 
 
-def for_wire(manifest: Mapping[str, Any], values: Feeds, mbps: float | None = None) -> Feeds:
-    """What stages have handed on, as it crosses a link. Nothing more is lost here.
-
-    Without `mbps`, the link is as fast as the manifest says.
-    """
-    sent = dict(values)
+def for_wire(manifest: Mapping[str, Any], values: Feeds) -> Feeds:
+    """What stages have handed on, as it crosses a link. Nothing more is lost here."""
+    sent, speeds = dict(values), dict(enumerate(manifest.get("link_mbps", ())))
     for index, stage in enumerate(manifest["stages"]):
         for kind in ("halved", "int8", "exact"):
             for key in values.keys() & stage.get(kind, ()):
-                sent[key] = compressed(values[key], mbps or _planned_mbps(manifest, index))
+                sent[key] = compressed(values[key], speeds.get(index) or USUAL_MBPS)
     return sent
-
-
-def _planned_mbps(manifest: Mapping[str, Any], index: int) -> float:
-    splits = manifest.get("transfers", ())
-    return (splits[index]["link_mbps"] if index < len(splits) else None) or USUAL_MBPS
 
 
 def least_saving(mbps: float) -> float:

@@ -61,7 +61,7 @@ class StageEntry(TypedDict):
 
 
 class Wiring(TypedDict):
-    """All that it takes to run the stages."""
+    """All that it takes to run the stages. Each split's `link_mbps` decides on compression."""
 
     version: int
     model: BundledModel
@@ -71,6 +71,7 @@ class Wiring(TypedDict):
     tensors: dict[str, TensorDict]
     state: NotRequired[list[StateEntry]]
     generation: NotRequired[Generation]
+    link_mbps: NotRequired[list[float | None]]
 
 
 class Manifest(Wiring):

@@ -1,6 +1,7 @@
 """The bytes that cross each split of a bundle, as measured on its saved stages."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,10 @@ def _count(manifest: Mapping[str, Any], feeds: Feeds) -> int:
     return count_rows(ports, feeds) if is_batched else 1
 
 
+def link_speeds(stages: Sequence[WiredStage]) -> list[float | None]:
+    return [link_mbps(near.machine, far.machine) for near, far in pairwise(stages)]
+
+
 def describe_transfers(
     graph: Graph,
     stages: Sequence[WiredStage],
@@ -82,7 +87,7 @@ def describe_transfers(
 ) -> list[SplitTransfer]:
     """A tensor that passes several splits stays as the first has coded it."""
     splits: list[SplitTransfer] = []
-    speeds = [link_mbps(s.machine, stages[s.index + 1].machine) for s in stages[:-1]]
+    speeds = link_speeds(stages)
     for after, mbps in enumerate(speeds):
         read = {key for later in stages[after + 1 :] for key in later.inputs}
         tensors = [

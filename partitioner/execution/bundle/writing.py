@@ -222,6 +222,8 @@ def wiring_of(graph: Graph, stages: list[WiredStage], entries: list[StageEntry])
         "stages": entries,
         "tensors": {key: graph.tensors[key].to_dict() for key in crossing},
     }
+    if any(stage.transfer for stage in stages):
+        wiring["link_mbps"] = transfers.link_speeds(stages)
     if graph.state:
         wiring["state"] = describe_state(graph)
     if graph.decoder:

@@ -119,7 +119,7 @@ def test_compression_is_lossless_and_only_where_it_gains():
     assert sent["maps"].nbytes < MAPS.nbytes / 10
     for key, value in for_wire(manifest, sent).items():
         np.testing.assert_array_equal(received(value, "float32"), received(values[key], "float32"))
-    fast = for_wire({**manifest, "transfers": [{"link_mbps": 940}]}, values)
+    fast = for_wire({**manifest, "link_mbps": [940]}, values)
     assert all(fast[key] is values[key] for key in values)
 
 

@@ -64,6 +64,7 @@ def maps(tmp_path_factory):
 def test_a_remote_stage_gets_the_measured_bytes_and_gives_the_verified_answer(maps):
     source, _, _, bundle, manifest = maps
     (split,), (expected,) = manifest["transfers"], runtime_outputs(source, x=X)
+    assert manifest["link_mbps"] == [8]
     assert split["plain_bytes"] == 16 * 30 * 30 * 4
     assert split["compressed_bytes"] < 0.8 * split["coded_bytes"] < 0.21 * split["plain_bytes"]
     here = Pipeline(bundle, engine_class)({"x": X})["y"]
