@@ -92,7 +92,7 @@ export function upload<T>(
 ): Sending<T> {
   const request = new XMLHttpRequest();
   const form = new FormData();
-  for (const [name, values] of Object.entries(fields)) {
+  for (const [name, values] of Object.entries(fields instanceof Blob ? {} : fields)) {
     for (const value of [values].flat()) form.append(name, value);
   }
   const sent = new Promise<boolean>((resolve, reject) => {
