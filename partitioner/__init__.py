@@ -4,6 +4,7 @@ Importing this package loads no model framework: model code runs in child proces
 """
 
 import importlib
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from partitioner import operations
@@ -22,6 +23,7 @@ from partitioner.operations.autosplit import Proposal
 from partitioner.operations.base import as_function
 from partitioner.operations.open_bundle import OpenBundle
 from partitioner.operations.replies import Reply
+from partitioner.plan import joined as _joined
 from partitioner.plan.plan import Plan, Stage
 from partitioner.plan.target import CustomTarget
 
@@ -44,6 +46,12 @@ auto_split = as_function("auto_split", operations.autosplit.Spec, operations.aut
 offload = as_function("offload", operations.offload.Spec, operations.offload.run)
 slice_layer = as_function("slice_layer", operations.slice.Spec, operations.slice.run)
 
+
+def machines() -> list[dict[str, Any]]:
+    """What the machines that have joined this computer's dashboard have measured of themselves."""
+    return [asdict(machine) for machine in _joined.listed().values()]
+
+
 __all__ = [
     "CustomTarget",
     "DataFile",
@@ -60,6 +68,7 @@ __all__ = [
     "federate",
     "generate",
     "load",
+    "machines",
     "offload",
     "open_bundle",
     "predict",

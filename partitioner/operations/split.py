@@ -34,6 +34,7 @@ from partitioner.operations import load
 from partitioner.operations.base import Conversations, DataSet, OnPlan, Sampled
 from partitioner.operations.processing import with_pixels
 from partitioner.operations.profile import settle_auto
+from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import wire
 from partitioner.progress import Progress
@@ -155,6 +156,10 @@ def run(spec: Spec) -> Result:
         if generation := manifest.get("generation"):
             generation["context"] = spec.context or generation["context"]
             generation["streams"] = spec.streams
+            if any(s.machine.memory_limit or s.machine.machine_name for s in plan.stages):
+                # More than its estimate assumed might not fit there.
+                usage = Usage.of(graph, spec.context, spec.streams)
+                generation["context"], generation["streams"] = usage.context, usage.streams
         _complete(folder, manifest, model, requirements_name(Path(spec.out), progress))
     return manifest
 

@@ -121,3 +121,12 @@ def test_1_7_billion_weights_stay_float32_on_three_small_machines(publish, tmp_p
     assert "or for 1 stream" in crowded["summary"]
     shorter = {"streams": 4, "context": crowded["largest_context"]}
     assert partitioner.auto_split(model, machines=names, **shorter).report["fit"]["fits"]
+
+
+def test_a_bundle_for_machines_holds_no_more_than_its_estimate_assumed(publish, talker, tmp_path):
+    publish(attic={})
+    (machine,) = partitioner.machines()
+    model = partitioner.load(talker[0])
+    plan = Plan.from_cuts(model, ["layers.1.out"], f"onnxruntime,machine={machine['name']}")
+    generation = partitioner.split(model, plan, tmp_path / "bundle")["generation"]
+    assert (generation["context"], generation["streams"]) == (2048, 1)
