@@ -1,6 +1,7 @@
 """What a server has done lately, second by second."""
 
 import contextlib
+import math
 import threading
 import time
 from collections import defaultdict, deque
@@ -116,4 +117,4 @@ class Meter:
 
 
 def _percentile_ms(seconds: list[float], percent: int) -> float | None:
-    return 1e3 * sorted(seconds)[(len(seconds) - 1) * percent // 100] if seconds else None
+    return 1e3 * sorted(seconds)[math.ceil(len(seconds) * percent / 100) - 1] if seconds else None
