@@ -117,6 +117,9 @@ def test_only_workers_beside_the_head_take_work_on_machines(admin):
     assert abilities.needed("benchmark", plan, {}) == ["machines", "tf"]
     assert abilities.needed("partition", plan, {}) == ["litert", "tf"]
     assert "machines" in abilities.needed("profile", plan, {"machines": ["a"]})
+    assert "machines" in abilities.needed("profile", plan, {"targets": plan["stages"]})
+    for params, needs in ({}, []), ({"profile": True}, ["machines"]):
+        assert abilities.needed("autosplit", plan, {"machines": ["a"], **params}) == needs
     offers = []
     for address in (None, "192.0.2.8", OWN):
         admin.post("machines/listening/", address=address)

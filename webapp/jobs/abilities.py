@@ -36,10 +36,14 @@ def needed(kind: str, plan: PlanDict | None, params: Options) -> list[str]:
     spec, names = JOBS[kind].Spec, set()
     for stage in plan["stages"] if plan and issubclass(spec, OnPlan) else ():
         names.add(to_run(stage) if spec.runs_pipeline else str(stage["target"]))
-    if params.get("machines"):
-        names.add(MACHINES)
+    on_machines = bool(params.get("machines"))
     for name in spec.marked(Role.RUNS):
         given = params.get(spec.model_fields[name].serialization_alias or name, [])
         for target in given if isinstance(given, list) else [given]:
             names.add(target if isinstance(target, str) else target["target"])
+            on_machines |= not isinstance(target, str) and to_run(target) == MACHINES
+    # A search only reads what the machines have measured, unless it is to measure more.
+    measures = kind != "autosplit" or params.get("profile") or params.get("measure")
+    if on_machines and (measures or runtimes.AUTO in names):
+        names.add(MACHINES)
     return sorted(names)
