@@ -9,7 +9,7 @@ from webapp import pages
 from webapp.accounts.api import AccountView, TokenViewSet
 from webapp.accounts.views import set_up
 from webapp.api.errors import unknown_route
-from webapp.deployments.trying import TriedDeploymentViewSet
+from webapp.deployments.api import DeploymentViewSet
 from webapp.jobs.api import JobViewSet, WorkerViewSet
 from webapp.library.api import ModelViewSet, ZooViewSet
 from webapp.library.datasets_api import DatasetViewSet
@@ -28,7 +28,7 @@ router.register("datasets", DatasetViewSet, "dataset")
 router.register("plans", PlanViewSet, "plan")
 router.register("targets", TargetViewSet, "target")
 router.register("jobs", JobViewSet, "job")
-router.register("deployments", TriedDeploymentViewSet, "deployment")
+router.register("deployments", DeploymentViewSet, "deployment")
 router.register("machines", MachineViewSet, "machine")
 router.register("workers", WorkerViewSet, "worker")
 router.register("tokens", TokenViewSet, "token")

@@ -4,6 +4,7 @@ from django_filters import FilterSet, NumberFilter
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework.decorators import action
+from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -23,6 +24,15 @@ class DeploymentFilter(FilterSet):  # type: ignore[misc]
     class Meta:
         model = Deployment
         fields = ("name",)
+
+
+class _Unread(BaseParser):
+    """Checking a session's CSRF token parses the body, which must reach the front as it is."""
+
+    media_type = "*/*"
+
+    def parse(self, stream: Any, media_type: Any = None, parser_context: Any = None) -> Any:
+        return {}
 
 
 class DeploymentViewSet(DeletableViewSet):
@@ -66,8 +76,10 @@ class DeploymentViewSet(DeletableViewSet):
         request={"application/octet-stream": OpenApiTypes.BINARY},
         responses={200: OpenApiTypes.OBJECT},
     )
-    # Its query is the front's, where `name` is that of a file.
-    @action(detail=True, methods=["post"], url_path="try", filter_backends=())
+    # Its query is the front's.
+    @action(
+        detail=True, methods=["post"], url_path="try", filter_backends=(), parser_classes=[_Unread]
+    )
     def try_it(self, request: Request, pk: str) -> Response:
         """Run it on the picture, table or text in the body, and say what it answers."""
         return asking.trial(self.get_object(), request)
