@@ -2,31 +2,14 @@ import { useLayoutEffect } from "preact/hooks";
 
 import { leave, useAction } from "../actions";
 import { api } from "../api";
-import { NEUTRAL, PIPELINE, stageColour } from "../colours";
+import { PIPELINE } from "../colours";
 import { ErrorNotice, StageName, Table, TableCard } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
-import {
-  bytes,
-  chartText,
-  figure,
-  milliseconds,
-  plural,
-  shorten,
-  some,
-  samplesOf,
-} from "../format";
+import { bytes, figure, milliseconds, plural, some, samplesOf } from "../format";
 import { EstimateWarnings } from "../studio/EstimateWarnings";
 import { GenerationSpeed } from "../studio/GenerationEstimate";
 import { HERE, HERE_LABEL } from "../studio/MachineTicks";
-import type {
-  AutoSplitResult,
-  Job,
-  OffloadResult,
-  Plan,
-  Profiles,
-  Stage,
-  StageEstimate,
-} from "../types";
+import type { AutoSplitResult, Job, OffloadResult, Plan, Stage, StageEstimate } from "../types";
 
 /** In the studio, a proposal is shown in place of the plan until it is applied or closed. */
 export interface ProposalActions {
@@ -165,49 +148,6 @@ export function ProposalResult({ job, proposal, actions }: Props) {
           ])}
         />
       )}
-    </div>
-  );
-}
-
-export function ProfileResult({ profile }: { profile: Profiles }) {
-  const able = profile.targets.filter((target) => !target.failure);
-  const hovertext = profile.nodes.map((node) => chartText(shorten(node, 60)));
-  const bars = (name: string, y: number[], color: string) => ({
-    type: "bar",
-    name,
-    y,
-    hovertext,
-    marker: { color },
-  });
-  return (
-    <div class="stack">
-      <p class="headline">
-        A batch of {profile.batch_size} takes{" "}
-        {able.map(({ target, total_ms }) => `${milliseconds(total_ms)} on ${target}`).join(", ") ||
-          "no known time"}
-        , on one core. Estimates now use these times.
-      </p>
-      {able.map(({ target, forward_ms, backward_ms }, index) => (
-        <Chart
-          title={`Time of each node on ${target}`}
-          note={`${profile.basis}, on ${samplesOf(profile)}`}
-          height={220}
-          data={[
-            bars("Forward", forward_ms, stageColour(index)),
-            ...(backward_ms ? [bars("Backward", backward_ms, NEUTRAL)] : []),
-          ]}
-          x={
-            profile.nodes.length > 40
-              ? titled("Node, in order; point at a bar for its name")
-              : {
-                  tickvals: [...profile.nodes.keys()],
-                  ticktext: profile.nodes.map((node) => chartText(shorten(node, 16))),
-                }
-          }
-          y={titled("Milliseconds")}
-          layout={{ barmode: "stack" }}
-        />
-      ))}
     </div>
   );
 }
