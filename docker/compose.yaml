@@ -19,6 +19,7 @@ x-stagecut: &stagecut
     STAGECUT_MAX_MODEL_GIB:
     STAGECUT_IMPORT_FOLDERS:
     STAGECUT_HUB:
+    STAGECUT_DEPLOYMENT_LIMIT:
     STAGECUT_OPEN_BUNDLES:
     STAGECUT_OPEN_BUNDLE_SECONDS:
     HF_TOKEN:
@@ -57,7 +58,8 @@ services:
 
   worker:
     <<: *stagecut
-    command: [stagecut, worker]
+    # The web server reaches deployments by the container's own name.
+    command: [sh, -c, STAGECUT_WORKER_ADDRESS=$$HOSTNAME exec stagecut worker]
     healthcheck: *worker-health
 
   database:
@@ -97,6 +99,7 @@ services:
     environment:
       <<: *environment
       STAGECUT_RAY_ADDRESS: ray-worker:6379
+      STAGECUT_WORKER_ADDRESS: ray-worker
       RAY_AUTH_MODE: token
       RAY_AUTH_TOKEN:
     volumes:
