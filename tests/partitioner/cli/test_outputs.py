@@ -12,6 +12,7 @@ import pytest
 import partitioner
 from partitioner import Plan
 from partitioner.execution.bundle.manifest import sha256_of
+from partitioner.execution.bundle.standalone import SERVER_PACKAGES
 from partitioner.training import checkpoints
 from tests.support.commands import invoke, run_script
 from tests.support.models import noise, refusal
@@ -144,9 +145,11 @@ def test_a_users_own_requirements_stay_and_the_bundles_go_into_its_runtime(work,
         result = invoke("split", "m.onnx", "--out", folder)
         assert "the bundle's is stagecut_runtime/requirements.txt" in result.stderr
         assert (work / folder / "requirements.txt").read_text() == "mine"
-        assert (
-            work / folder / "stagecut_runtime/requirements.txt"
-        ).read_text() == "numpy\nonnxruntime\n"
+        assert (work / folder / "stagecut_runtime/requirements.txt").read_text().split() == [
+            "numpy",
+            "onnxruntime",
+            *SERVER_PACKAGES,
+        ]
 
 
 def test_a_changed_stage_that_is_not_in_the_way_stays(work):

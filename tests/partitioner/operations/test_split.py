@@ -13,6 +13,7 @@ from keras import layers
 import partitioner
 from partitioner import Plan
 from partitioner.execution.bundle.manifest import listed_files, sha256_of
+from partitioner.execution.bundle.standalone import SERVER_PACKAGES
 from tests.support.custom_layers import Forgetful
 from tests.support.models import assert_close, noise, refusal
 from tests.support.onnx_models import onnx_file, runtime_outputs
@@ -64,9 +65,10 @@ run["save_arrays"]("out.npz", pipeline(numpy.load(folder / "sample_inputs.npz"))
 
 def test_a_bundle_needs_only_the_packages_of_its_own_stages(bundle, tmp_path):
     listed = (bundle[0] / "requirements.txt").read_text().split()
-    assert listed == ["numpy", "ai-edge-litert", "onnxruntime", "tensorflow"]
+    assert listed == ["numpy", "ai-edge-litert", "onnxruntime", "tensorflow", *SERVER_PACKAGES]
     partitioner.split(onnx_file(tmp_path), None, tmp_path / "out")
-    assert (tmp_path / "out/requirements.txt").read_text() == "numpy\nonnxruntime\n"
+    listed = (tmp_path / "out/requirements.txt").read_text().split()
+    assert listed == ["numpy", "onnxruntime", *SERVER_PACKAGES]
     for absent in ("tensorflow", "keras", "ai_edge_litert", "onnx", "ml_dtypes", "pydantic"):
         (tmp_path / f"{absent}.py").write_text("raise ImportError('not installed')")
     run_alone(tmp_path, "-P", "out/run.py", "out/sample_inputs.npz", "out.npz")
