@@ -12,7 +12,7 @@ LOCKED_EXTRAS := server cluster ethos-u dev
 COMMA := ,
 WANTED_EXTRAS := $(filter-out $(LOCKED_EXTRAS),$(subst $(COMMA), ,$(WITH)))
 
-.PHONY: setup clients run test test-slow test-production test-package lint bundle check-bundle benchmarks lock
+.PHONY: setup clients run test test-slow test-large test-production test-package lint bundle check-bundle benchmarks lock
 
 setup: .venv/.installed $(addprefix .venv/.with-,$(WANTED_EXTRAS))
 
@@ -49,8 +49,12 @@ test: setup .venv/.with-hub $(CLIENTS)
 test-slow: setup .venv/.with-hub $(CLIENTS)
 	$(BIN)/pytest -m slow $(ARGS)
 
-test-production: setup
-	STAGECUT_TEST_PRODUCTION=1 $(BIN)/pytest $(addprefix tests/webapp/test_,access.py api.py faults.py plans.py reading_data.py requests.py team.py updating.py) $(ARGS)
+# A language model of 6.8 GB over three machines. It takes root, 16 GB of memory and 30 GB of disk.
+test-large: setup .venv/.with-hub $(CLIENTS)
+	STAGECUT_TEST_LARGE=1 $(BIN)/pytest tests/browser/test_three_machines.py $(ARGS)
+
+test-production: setup $(CLIENTS)
+	STAGECUT_TEST_PRODUCTION=1 $(BIN)/pytest $(addprefix tests/webapp/test_,access.py api.py deployments.py faults.py plans.py reading_data.py requests.py team.py updating.py) $(ARGS)
 
 # The main job in a new environment, installed with pip as the manual says: from this folder, and
 # then from its last commit. Only byte-compiling is left out, which takes longer than the test.
