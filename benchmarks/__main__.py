@@ -18,6 +18,8 @@ NAMES = (
     "generation",
     "studio",
     "serving",
+    "deployments",
+    "kills",
     "federated",
 )
 
