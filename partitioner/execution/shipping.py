@@ -3,11 +3,8 @@
 import ipaddress
 import re
 import shlex
-import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, cast
 
 from typing_extensions import TypedDict
 
@@ -16,7 +13,8 @@ from partitioner.execution.bundle.standalone import (
     REQUIREMENTS_NAME,
     SCRIPT_NAME,
     SERVER_PACKAGES,
-    make_standalone,
+    copied_files,
+    packages_of,
 )
 from partitioner.runtime.serving.settings import LOOPBACK
 from partitioner.spec import invalid
@@ -62,20 +60,17 @@ class Part:
             names.append(SAMPLE_NAME)
         return list(dict.fromkeys(names))
 
+    @property
+    def packages(self) -> list[str]:
+        """The first machine feeds the model, and the others serve."""
+        if self.number == 1:
+            return packages_of(self.manifest, self.indices, feeds=True)
+        return [*packages_of(self.manifest, self.indices, feeds=False), *SERVER_PACKAGES]
+
     def added_files(self) -> dict[str, bytes]:
         """Today's script and runtime, since an older bundle's cannot serve, and its packages."""
-        seen: dict[str, Any] = {**self.manifest}
-        seen["stages"] = [self.manifest["stages"][index] for index in self.indices]
-        if self.number > 1:  # it is sent tensors, and never a picture or a text
-            seen = {key: seen[key] for key in ("stages", "tensors")} | {"inputs": []}
-        with tempfile.TemporaryDirectory(prefix="stagecut-") as folder:
-            names = make_standalone(Path(folder), cast(Manifest, seen), REQUIREMENTS_NAME)
-            files = {name: Path(folder, name).read_bytes() for name in names}
-        if self.number == 1:
-            lines = files[REQUIREMENTS_NAME].decode().splitlines(keepends=True)
-            needed = (line for line in lines if line.strip() not in SERVER_PACKAGES)
-            files[REQUIREMENTS_NAME] = "".join(needed).encode()
-        return files
+        files = {name: path.read_bytes() for name, path in copied_files().items()}
+        return files | {REQUIREMENTS_NAME: "\n".join([*self.packages, ""]).encode()}
 
 
 def parts_of(manifest: Manifest) -> list[Part]:
@@ -128,7 +123,7 @@ def shipments(
             "name": part.name,
             "machine": part.machine,
             "stages": [index + 1 for index in part.indices],
-            "packages": part.added_files()[REQUIREMENTS_NAME].decode().splitlines(),
+            "packages": part.packages,
             "commands": [f"pip install -r {REQUIREMENTS_NAME}", *commands[part.number]],
         }
         for part in parts
