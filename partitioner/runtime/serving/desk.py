@@ -39,16 +39,19 @@ class Desk:
     ) -> "asyncio.Future[_R]":
         """`work` gets the body. If the client leaves, it is dropped, or `on_gone` is called."""
         self._require_place()
-        body = await self._read(request)
+        # The pool keeps work that was dropped until a thread is free, so the body stays out of it.
+        held = [await self._read(request)]
         self._require_place()
-        self.taken, self._held_bytes = self.taken + 1, self._held_bytes + len(body)
+        size = len(held[0])
+        self.taken, self._held_bytes = self.taken + 1, self._held_bytes + size
         encoding = request.headers.get("Content-Encoding", "identity")
-        started = self._threads.submit(lambda: work(self._inflated(body, encoding)))
+        started = self._threads.submit(lambda: work(self._inflated(held.pop(), encoding)))
         watch = asyncio.create_task(_watch(request, started, on_gone))
         self._watches.add(watch)
 
         def release(done: "asyncio.Future[_R]") -> None:
-            self.taken, self._held_bytes = self.taken - 1, self._held_bytes - len(body)
+            self.taken, self._held_bytes = self.taken - 1, self._held_bytes - size
+            held.clear()
             self._watches.discard(watch)
             watch.cancel()
             if not done.cancelled():
