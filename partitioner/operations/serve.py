@@ -63,6 +63,8 @@ def check_name(name: str) -> None:
 
 def start(spec: Spec) -> Service:
     """It listens at once, while its stages load."""
+    from partitioner.data.trying import Trying  # Starlette would slow the start of every command
+
     folder, progress = Path(spec.bundle).expanduser().absolute(), spec.progress or Progress()
     usual = re.sub(r"[^A-Za-z0-9._-]+", "-", folder.resolve().name).strip("._-")[:63] or "model"
     check_name(name := usual if spec.name is None else spec.name)
@@ -85,6 +87,7 @@ def start(spec: Spec) -> Service:
             manifest,
             name,
             settings,
+            Trying(folder, manifest, spec.max_request_mb * 10**6).answer,
             context=spec.context,
             streams=spec.streams,
             modules=spec.modules,

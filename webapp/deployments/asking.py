@@ -12,9 +12,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from partitioner.errors import StagecutError
-from partitioner.runtime.serving.protocol import STATUS_PATH
+from partitioner.runtime.serving.protocol import STATUS_PATH, TRY_PATH
 from partitioner.runtime.serving.settings import DEFAULT_REQUEST_MB
-from partitioner.runtime.serving.trying import TRY_PATH
 from webapp.deployments.fronts import BREAKS, AbsentError, Front
 from webapp.deployments.models import Deployment
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from partitioner.errors import StagecutError
 from partitioner.execution.bundle.manifest import Manifest
@@ -19,6 +19,9 @@ from partitioner.runtime.generation.generator import planned_load
 from partitioner.runtime.serving.protocol import bundle_id
 from partitioner.runtime.serving.remote import Remote
 from partitioner.runtime.serving.settings import Settings
+
+if TYPE_CHECKING:
+    from partitioner.runtime.serving.front import Trial
 
 _POLL_SECONDS = 0.05
 
@@ -35,6 +38,7 @@ class Service:
         manifest: Manifest,
         name: str,
         settings: Settings,
+        trial: "Trial",
         *,
         context: int | None = None,
         streams: int | None = None,
@@ -72,7 +76,8 @@ class Service:
             self._front = Front(
                 folder, name, remotes, settings, context=context, streams=streams, lanes=lanes
             )
-            thread = threading.Thread(target=server.run, args=[self._front.routes()], daemon=True)
+            routes = self._front.routes(trial)
+            thread = threading.Thread(target=server.run, args=[routes], daemon=True)
             thread.start()
             stack.callback(thread.join)
             stack.callback(server.stop)

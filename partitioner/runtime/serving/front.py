@@ -1,9 +1,12 @@
 """A whole bundle as one model, over stages that each have a server. It loads no engine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from ..arrays import Feeds
@@ -17,14 +20,18 @@ from .chat import chat_routes
 from .desk import Desk
 from .inference import inference_routes
 from .meter import Meter
+from .protocol import TRY_PATH
 from .remote import Remote
 from .settings import Settings
-from .trying import Trying
 
 # For each stage: one on its way there, one being computed, and one on its way back.
 _REQUESTS_A_STAGE = 3
 # JSON may spell a character in twelve bytes.
 _MOST_CHAT_BYTES = 12 * MOST_CHARACTERS + 10**5
+
+Run = Callable[[Feeds, Carried], Feeds]
+# Answers a query and a body in words. Stagecut gives it, since the runtime reads few kinds of file.
+Trial = Callable[[Run, Mapping[str, str], bytes], dict[str, Any]]
 
 
 class Front:
@@ -54,7 +61,7 @@ class Front:
             self._generator = Generator(folder, context, streams, remotes=by_index, lanes=lanes)
         most_bytes = settings.max_request_mb * 10**6
         self.desk = Desk(_REQUESTS_A_STAGE * len(remotes), settings.queue, most_bytes)
-        self._trying = Trying(folder, manifest, self.run, most_bytes)
+        self._trial_desk = Desk(1, settings.queue, most_bytes)
         talking = self._generator.streams if self._generator else 1
         self._chat_desk = Desk(talking, settings.queue, min(most_bytes, _MOST_CHAT_BYTES))
 
@@ -76,7 +83,8 @@ class Front:
         return self._generator
 
     def status(self) -> dict[str, Any]:
-        desks, figures = (self.desk, self._chat_desk), self.meter.stage_figures(len(self._remotes))
+        desks = self.desk, self._chat_desk, self._trial_desk
+        figures = self.meter.stage_figures(len(self._remotes))
         stages = zip(self._remotes, self.manifest["stages"], figures, strict=True)
         return {
             "name": self.name,
@@ -96,11 +104,16 @@ class Front:
             ],
         }
 
-    def routes(self) -> list[Route]:
+    def routes(self, trial: Trial) -> list[Route]:
+        async def try_it(request: Request) -> Response:
+            work = partial(trial, self.run, request.query_params)
+            with self.meter.request():
+                return JSONResponse(await self._trial_desk.run(request, work))
+
         return [
             *inference_routes(self, self.desk, self.meter),
             *chat_routes(self, self._generating, self._chat_desk, self.meter),
-            self._trying.route(self.desk, self.meter),
+            Route(TRY_PATH, try_it, methods=["POST"]),
         ]
 
     def close(self) -> None:

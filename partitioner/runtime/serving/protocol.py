@@ -14,7 +14,7 @@ from ..arrays import Feeds, storable
 HEADER_LENGTH = "Inference-Header-Content-Length"
 # Stagecut's own peers name their bundle in it.
 BUNDLE_HEADER = "Stagecut-Bundle"
-STATUS_PATH = "/stagecut/status"
+STATUS_PATH, TRY_PATH = "/stagecut/status", "/stagecut/try"
 CONVERSATIONS_PATH = "/stagecut/conversations"
 
 _DTYPES = {
@@ -34,6 +34,8 @@ _DATATYPES = {dtype: datatype for datatype, dtype in _DTYPES.items()} | {"string
 _JSON_TYPES: dict[str, set[type]] = {"O": {str}, "b": {bool, int}}
 _TEXT_LENGTH = struct.Struct("<I")
 _MOST_AXES = 32
+# Python answers nobody while it reads or writes JSON, and holds many times its size.
+_MOST_JSON_BYTES, _MOST_JSON_VALUES = 64 * 10**6, 4 * 10**6
 
 
 def stage_name(index: int) -> str:
@@ -63,6 +65,12 @@ def encode(
 ) -> tuple[bytes, dict[str, str]]:
     """A body and its headers. `side` is "inputs" or "outputs". `binary` names tensors."""
     entries, parts = [], []
+    listed = sum(np.size(value) for name, value in tensors.items() if name not in binary)
+    if listed > _MOST_JSON_VALUES:
+        raise ValueError(
+            f"The {side} have {listed:,} values, and JSON may have {_MOST_JSON_VALUES:,}. Ask for "
+            "them as binary data, with the parameter `binary_data_output`."
+        )
     for name, value in tensors.items():
         is_text = (array := np.asarray(value)).dtype.kind in "OSU"
         array = array if is_text else storable(array)
@@ -103,6 +111,11 @@ def _text(content: bytes) -> str | bytes:
 
 
 def read_object(content: bytes) -> dict[str, Any]:
+    if len(content) > _MOST_JSON_BYTES:
+        raise ValueError(
+            f"JSON may have {_MOST_JSON_BYTES // 10**6} MB. Send the tensors as binary data, or "
+            "fewer at a time."
+        )
     try:
         message = json.loads(content)
     except (ValueError, RecursionError) as error:

@@ -38,6 +38,15 @@ def test_what_json_cannot_hold_must_be_asked_for_as_binary():
         protocol.encode({}, "outputs", {"y": np.array([np.inf])}, ())
 
 
+def test_json_that_would_stall_the_server_must_be_binary():
+    large = {"y": np.zeros(4_000_001, "int8")}
+    with pytest.raises(ValueError, match="4,000,001 values"):
+        protocol.encode({}, "outputs", large, ())
+    assert len(protocol.encode({}, "outputs", large, large)[0]) > 4_000_001
+    with pytest.raises(ValueError, match="JSON may have 64 MB"):
+        protocol.decode(bytes(65 * 10**6), None, "inputs")
+
+
 @pytest.mark.parametrize(
     ("entry", "said"),
     [

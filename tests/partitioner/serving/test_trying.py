@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import partitioner
-from partitioner.runtime.serving.trying import TRY_PATH, Trying
+from partitioner.data.trying import Trying
+from partitioner.runtime.serving.protocol import TRY_PATH
 from tests.support.models import noise
 from tests.support.onnx_models import onnx_file, runtime_outputs
 from tests.support.pictures import picture
@@ -63,26 +64,30 @@ def test_each_kind_of_input_is_answered_and_counted(served):
     assert (tops(answer), answer.json()["accuracy"]) == (["red", "green"], 0.5)
     answer = ask("\ufeff" + "0;0;0;0;1;1;1;1;0;0;0;0\r\n" * 500, filename="rows.csv")
     assert tops(answer) == ["green"] * 100
-    assert "Only the first 100 samples are answered." in answer.json()["notes"]
+    assert "Only the first 100 of 500 samples are answered." in answer.json()["notes"]
+    # As a German Excel saves it, with a title, decimal commas and the right answers.
+    lines = ["Farben", "", ";".join("abcdefghijkl") + ";label"]
+    lines += ["0,5;" * 4 + "0;" * 8 + "red", "0;" * 8 + "0,5;" * 4 + "green"]
+    answer = ask("\r\n".join(lines).encode("utf-16"), filename="farben.csv")
+    assert (tops(answer), answer.json()["accuracy"]) == (["red", "blue"], 0.5)
     x = noise(2, 3, 2, 2)
     for body in (saved(x), zipped({"x.npy": saved(x)})):
         (output,) = ask(body).json()["outputs"]
         np.testing.assert_allclose(output["first_values"], runtime_outputs(source, x=x)[0].ravel())
     assert tops(ask(b"", **{"as": "sample"}))
-    assert service.status()["requests"]["answered"] == before + 6
+    assert service.status()["requests"]["answered"] == before + 7
 
 
 @pytest.mark.parametrize(
     ("body", "query", "status", "said"),
     [
         (lambda: b"1," * 10**6, {}, 413, "may have 1 MB"),
-        (lambda: zipped({"x.npy": saved(np.zeros(10**6))}), {}, 413, "Unpacked"),
-        (lambda: picture(0, "1", (9000, 9000)), {}, 413, "64 million pixels"),
-        (lambda: saved(np.zeros((9, 3, 2, 2)))[:200], {}, 400, "fewer values"),
-        (lambda: saved(np.zeros((10**12, 0))), {}, 413, "1,000,000 rows"),
+        (lambda: zipped({"x.npy": saved(np.zeros((10**5, 3, 2, 2)))}), {}, 413, "As tensors"),
+        (lambda: saved(np.zeros((9, 3, 2, 2)))[:200], {}, 400, "cannot be read"),
+        (lambda: saved(np.zeros((10**12, 0))), {}, 400, "takes the shape"),
         (lambda: saved(np.array([{}])), {}, 400, "Python objects"),
-        (lambda: zipped({"x.npy": saved(noise(2))})[:-30], {}, 400, "cannot be unpacked"),
-        (lambda: zipped({"a.txt": "1"}), {}, 400, "neither arrays nor pictures"),
+        (lambda: zipped({"x.npy": saved(noise(2))})[:-30], {}, 400, "truncated or corrupt"),
+        (lambda: b"1,2", {"delimiter": "dot"}, 400, "`delimiter`"),
         (lambda: picture("red")[:50], {"filename": "cut.png"}, 400, "'cut.png' cannot be read"),
         (lambda: b"", {}, 400, "empty"),
         (lambda: b"Hello", {"as": "text"}, 400, "takes no text"),
@@ -97,6 +102,6 @@ def test_a_mistake_is_named(served, body, query, status, said):
 @pytest.mark.parametrize(("kind", "texts"), [("text", ["é b\nc"]), ("file", ["é b", "c"])])
 def test_a_text_is_one_sample_and_a_file_has_one_on_each_line(kind, texts, tmp_path):
     ports = [{"id": "t", "name": "t", "shape": [None], "dtype": "string"}]
-    trying = Trying(tmp_path, {"inputs": ports, "outputs": ports}, lambda fed, _: fed, 100)
-    said = trying.answer({"as": kind}, "é b\nc".encode())
+    trying = Trying(tmp_path, {"inputs": ports, "outputs": ports}, 100)
+    said = trying.answer(lambda fed, _: fed, {"as": kind}, "é b\nc".encode())
     assert said["samples"] == said["outputs"][0]["first_values"] == texts
