@@ -37,11 +37,12 @@ def serve_here(progress: Progress, stage: ServedStage, hang_seconds: float) -> N
 
     with blaming(stage.index, stage.manifest["stages"][stage.index]["target"]):
         service = StageService(**vars(stage), hang_seconds=hang_seconds)
-    settings = Settings(token=secrets.token_urlsafe(), max_request_mb=INNER_REQUEST_MB)
+    token = secrets.token_urlsafe()
+    settings = Settings(token=token, max_request_mb=INNER_REQUEST_MB)
     server = Server(settings, bundle_id(stage.manifest))
     thread = threading.Thread(target=server.run, args=[service.routes(settings)], daemon=True)
     thread.start()
-    progress.emit("serving", asdict(Peer(server.url, settings.token)))
+    progress.emit("serving", asdict(Peer(server.url, token, shortcut=service.open_shortcut(token))))
     while thread.is_alive():
         progress.check()
         time.sleep(1)

@@ -79,7 +79,7 @@ def inference_routes(model: Model, desk: Desk, meter: Meter) -> list[Route]:
 
     async def infer(request: Request) -> Response:
         require_named(request)
-        work = partial(_infer, model, request.headers.get(protocol.HEADER_LENGTH))
+        work = partial(answer_to, model, request.headers.get(protocol.HEADER_LENGTH))
         with meter.request():
             body, headers = await desk.run(request, work)
         return Response(body, headers=headers)
@@ -101,7 +101,7 @@ def inference_routes(model: Model, desk: Desk, meter: Meter) -> list[Route]:
     return routes
 
 
-def _infer(model: Model, header_length: str | None, body: bytes) -> tuple[bytes, dict[str, str]]:
+def answer_to(model: Model, header_length: str | None, body: bytes) -> tuple[bytes, dict[str, str]]:
     message, inputs = protocol.decode(body, header_length, "inputs")
     parameters = protocol.parameters_of(message)
     named = protocol.named_entries(message.get("outputs") or [], "outputs")

@@ -2,17 +2,18 @@
 
 import contextlib
 import http.client
-import json
+import itertools
 import socket
 import ssl
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from .protocol import BUNDLE_HEADER, HEADER_LENGTH
+from .protocol import BUNDLE_HEADER, HEADER_LENGTH, Answer
+from .shortcut import Shortcut
 
 # A call may take as long as it likes, while the server answers other questions within this.
 SILENCE_SECONDS = 15.0
@@ -20,6 +21,8 @@ _ASKING_SECONDS, _RETRYING_SECONDS = 2.0, 0.2
 # Less than the server keeps an idle connection.
 _IDLE_SECONDS = 30.0
 _FAULTS = (OSError, http.client.HTTPException)
+
+_Connection = http.client.HTTPConnection | Shortcut
 
 
 class UnavailableError(RuntimeError):
@@ -32,24 +35,15 @@ class BrokenLinkError(UnavailableError):
 
 @dataclass(frozen=True)
 class Peer:
-    """`authority` is a certificate in PEM, which is trusted in place of the system's."""
+    """`authority` is a certificate in PEM, which is trusted in place of the system's.
+
+    A stage on this computer takes its calls at the port `shortcut`.
+    """
 
     url: str
     token: str | None = None
     authority: str | None = None
-
-
-class Answer(NamedTuple):
-    status: int
-    body: bytes
-    header_length: str | None
-
-    @property
-    def error(self) -> str:
-        try:
-            return str(json.loads(self.body)["error"])
-        except (ValueError, KeyError, TypeError):
-            return f"It answers with status {self.status}, and not as a stage's server does."
+    shortcut: int | None = None
 
 
 class _Route:
@@ -62,18 +56,21 @@ class _Route:
         self._headers = {BUNDLE_HEADER: bundle}
         if peer.token:
             self._headers["Authorization"] = f"Bearer {peer.token}"
-        self._idle: list[tuple[http.client.HTTPConnection, float]] = []
-        self._busy: set[http.client.HTTPConnection] = set()
+        # By method, since only calls take the shortcut.
+        self._idle: dict[str, list[tuple[_Connection, float]]] = defaultdict(list)
+        self._busy: set[_Connection] = set()
         self._lock, self._is_cut = threading.Lock(), False
 
     def ask(self, method: str, path: str, body: bytes | None, headers: Mapping[str, str]) -> Answer:
-        connection = self._take()
+        connection = self._take(method)
         try:
+            if isinstance(connection, Shortcut):
+                return connection.ask(body or b"", headers.get(HEADER_LENGTH))
             connection.sock.settimeout(None if method == "POST" else SILENCE_SECONDS)
             path = self._url.path.rstrip("/") + path
             connection.request(method, path, body, {**self._headers, **headers})
             response = connection.getresponse()
-            answer = Answer(response.status, response.read(), response.getheader(HEADER_LENGTH))
+            return Answer(response.status, response.read(), response.getheader(HEADER_LENGTH))
         except BaseException:
             connection.close()
             raise
@@ -82,25 +79,18 @@ class _Route:
                 self._busy.discard(connection)
                 if self._is_cut:
                     connection.close()
-                elif connection.sock:
-                    self._idle.append((connection, time.monotonic()))
-        return answer
+                elif connection.sock and connection.sock.fileno() >= 0:
+                    self._idle[method].append((connection, time.monotonic()))
 
-    def _take(self) -> http.client.HTTPConnection:
+    def _take(self, method: str) -> _Connection:
         with self._lock:
-            while self._idle:
-                connection, since = self._idle.pop()
+            while self._idle[method]:
+                connection, since = self._idle[method].pop()
                 if time.monotonic() - since < _IDLE_SECONDS:
                     self._busy.add(connection)
                     return connection
                 connection.close()
-        where = self._url.netloc
-        connection = (
-            http.client.HTTPSConnection(where, timeout=SILENCE_SECONDS, context=self._tls)
-            if self._tls
-            else http.client.HTTPConnection(where, timeout=SILENCE_SECONDS)
-        )
-        connection.connect()
+        connection = self._open(method)
         with self._lock:
             if self._is_cut:
                 connection.close()
@@ -108,13 +98,25 @@ class _Route:
             self._busy.add(connection)
         return connection
 
+    def _open(self, method: str) -> _Connection:
+        if method == "POST" and self.peer.shortcut:
+            return Shortcut(self.peer.shortcut, self.peer.token or "")
+        where = self._url.netloc
+        connection = (
+            http.client.HTTPSConnection(where, timeout=SILENCE_SECONDS, context=self._tls)
+            if self._tls
+            else http.client.HTTPConnection(where, timeout=SILENCE_SECONDS)
+        )
+        connection.connect()
+        return connection
+
     def cut(self) -> None:
         """Calls that wait for an answer fail at once."""
         with self._lock:
             self._is_cut = True
-            for connection, _ in self._idle:
+            for connection, _ in itertools.chain(*self._idle.values()):
                 connection.close()
-            self._idle = []
+            self._idle.clear()
             for held in filter(None, (connection.sock for connection in self._busy)):
                 with contextlib.suppress(OSError):
                     socket.socket.shutdown(held, socket.SHUT_RDWR)  # beneath TLS

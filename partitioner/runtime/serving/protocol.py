@@ -5,7 +5,7 @@ import json
 import math
 import struct
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,19 @@ _TEXT_LENGTH = struct.Struct("<I")
 _MOST_AXES = 32
 # Python answers nobody while it reads or writes JSON, and holds many times its size.
 _MOST_JSON_BYTES, _MOST_JSON_VALUES = 64 * 10**6, 4 * 10**6
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+    header_length: str | None
+
+    @property
+    def error(self) -> str:
+        try:
+            return str(json.loads(self.body)["error"])
+        except (ValueError, KeyError, TypeError):
+            return f"It answers with status {self.status}, and not as a stage's server does."
 
 
 def stage_name(index: int) -> str:

@@ -32,7 +32,7 @@ class Server:
         self._config = uvicorn.Config(
             self._answer,
             interface="asgi3",
-            http="h11",
+            http="h11",  # it bounds the headers, which httptools does not
             ws="none",
             lifespan="off",
             log_config=None,

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,11 @@ from ..transfer import for_wire, received
 from . import protocol
 from .conversations import Conversations
 from .desk import Desk
-from .inference import inference_routes
+from .inference import answer_to, inference_routes
 from .meter import Meter
+from .refusals import explained
 from .settings import Settings
+from .shortcut import open_shortcut
 
 # One request is unpacked, one computed and one packed.
 _AT_ONCE = 3
@@ -126,6 +129,10 @@ class StageService:
             "memory_above_idle_bytes": peak - self._idle_bytes,
             **self._meter.figures(),
         }
+
+    def open_shortcut(self, token: str) -> int:
+        """For a front on this computer, which bounds the calls itself. Gives the port."""
+        return open_shortcut(partial(answer_to, self), explained, token)
 
     def routes(self, settings: Settings) -> list[Route]:
         def release(client: str) -> None:

@@ -120,11 +120,10 @@ def test_the_queue_is_bounded_and_stages_work_on_different_requests(chain, serve
             waiting = [pool.submit(ask, client, seed) for seed in range(8)]
             wait_for(lambda: service.status()["waiting"] == 2)
             refused = ask(client, 8)
-            first = psutil.Process(service.pids[0]).net_connections()
-            port = next(each.laddr.port for each in first if each.status == "LISTEN")
+            port, _ = ports_of(service.pids[0])
             # The first stage has passed six on, while the second is stuck at its first.
-            second = psutil.Process(service.pids[1])
-            wait_for(lambda: len(connections_to(second)) >= 6)
+            _, shortcut = ports_of(service.pids[1])
+            wait_for(lambda: len(connections_to(shortcut)) >= 6)
             with client_of(f"http://127.0.0.1:{port}") as stranger:
                 assert stranger.get("/stagecut/status").status_code == 401
         for seed, answer in enumerate(waiting):
@@ -135,8 +134,12 @@ def test_the_queue_is_bounded_and_stages_work_on_different_requests(chain, serve
     assert figures["latency_ms"]["p95"] >= figures["latency_ms"]["p50"] > 0
 
 
-def connections_to(process):
-    port = next(each.laddr.port for each in process.net_connections() if each.status == "LISTEN")
+def ports_of(pid):
+    """A stage's server, and then its shortcut."""
+    return [c.laddr.port for c in sorted(psutil.Process(pid).net_connections()) if not c.raddr]
+
+
+def connections_to(port):
     return [c for c in psutil.Process().net_connections() if c.raddr and c.raddr.port == port]
 
 
