@@ -30,7 +30,7 @@ MODELS = {
     "hf:HuggingFaceTB/SmolLM2-135M-Instruct": "onnxruntime-int8",
     "zoo:mobilenet-v2": "litert",
 }
-GOAL, ROUNDS, SECONDS, CLIENTS = 0.9, 5, 4.0, 4
+GOAL, ROUNDS, SECONDS, CLIENTS = 0.9, 7, 3.0, 4
 PROMPT, NEW, NAME = 16, 96, "served"
 
 # Takes a server's address and token, and gives its rate as a share of the pipeline's.
@@ -62,7 +62,7 @@ def _text_round(work: Workload, pipeline: Contender, seeds: "count[int]") -> tup
     own = measure_streams(work.progress, [pipeline], load, SECONDS, [CLIENTS])[0].figures
 
     def share(url: str, token: str) -> float:
-        prompts = seeded_prompts(40_000, 3 * CLIENTS, PROMPT, next(seeds))
+        prompts = seeded_prompts(40_000, 2 * CLIENTS, PROMPT, next(seeds))
         clients = [client("texts", name=NAME, prompts=prompts, tokens=NEW)] * CLIENTS
         outcomes = _answered(send_load(url, token, clients, len(prompts)))
         later = sum(each["answer"]["tokens"] - 1 for each in outcomes)

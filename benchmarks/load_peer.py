@@ -7,6 +7,7 @@ import itertools
 import json
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -59,6 +60,7 @@ def texts(options: dict[str, Any], name: str, prompts: list[Any], tokens: int) -
 
 
 def main() -> None:
+    warnings.simplefilter("ignore", DeprecationWarning)  # of completions without a chat
     options, numbers = json.load(sys.stdin), itertools.count()
     kinds: dict[str, Callable[..., Ask]] = {"tensors": tensors, "texts": texts}
 
