@@ -14,10 +14,9 @@ from partitioner.graph.columns import Floats, Rows
 from partitioner.graph.graph import Graph, Tensor
 from partitioner.plan import profiles, runtimes
 from partitioner.plan.hosts import Hosts, Load
-from partitioner.plan.machine import Machine
 from partitioner.plan.profiles import Profile
 from partitioner.plan.runtimes import Runtime
-from partitioner.plan.sending import Coding, coding_seconds_per_byte, sent_share
+from partitioner.plan.sending import Coding, sent_share
 from partitioner.plan.target import CustomTarget
 
 COPY_SECONDS_PER_BYTE = 1 / 10e9
@@ -31,11 +30,6 @@ _TRAINING_COPIES = 4
 
 # By tensor, for those that do not travel as they are.
 Codings = Mapping[str, Coding]
-
-
-def coding_seconds(coding: Coding | None, machine: Machine) -> float:
-    """For each byte, at one of its two ends."""
-    return coding_seconds_per_byte(coding) / 2 * machine.slowdown
 
 
 def rough_seconds(graph: Graph, runtime: Runtime, samples: float) -> Floats:

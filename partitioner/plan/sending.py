@@ -16,7 +16,7 @@ from partitioner.plan import joined
 from partitioner.plan.machine import Machine
 from partitioner.runtime.files import written_aside
 from partitioner.runtime.packets import layout_for
-from partitioner.runtime.transfer import USUAL_MBPS, least_saving
+from partitioner.runtime.transfer import DEFLATING_SECONDS, USUAL_MBPS, least_saving
 
 Coding = Literal["float16", "int8"]
 CODINGS: tuple[Coding, ...] = get_args(Coding)
@@ -24,8 +24,10 @@ CODINGS: tuple[Coding, ...] = get_args(Coding)
 _SHARES_VERSION = 1
 # A hidden state has outliers, each of which coarsens its block. A channel of a map is more even.
 _BLOCK, _CHANNEL_BLOCK, _LEAST_CHANNEL = 32, 256, 32
-# To code a byte of float32 and to decode it: typical figures for one core.
-_SECONDS_PER_BYTE = {"float16": 1.5e-9, "int8": 2.5e-9}
+# To code and decode, as measured on one core with ResNet-18's maps and SmolLM2's hidden states.
+# Bytes are of float32. A token's state has so few that the price of the tensor is nearly all.
+SECONDS_PER_BYTE = {"float16": 2e-9, "int8": 0.9e-9}
+SECONDS_PER_TENSOR = {"float16": 7e-6, "int8": 1.4e-4}
 
 # By coding and tensor: the share of its bytes that was left when coded, and when deflated too.
 Shares = Mapping[Coding, Mapping[str, tuple[float, float]]]
@@ -106,15 +108,26 @@ def sent_share(
         return 1.0
     if measured := _measured(graph).get(coding, {}).get(tensor_id):
         coded, deflated = measured
-        return deflated if mbps and deflated <= coded * (1 - least_saving(mbps)) else coded
+        return deflated if is_worth_deflating(coded, deflated, mbps) else coded
     tensor = graph.tensors[tensor_id]
     own = blocking(graph, tensor) if coding == "int8" else None
     return _int8_bytes(tensor, own) / tensor.nbytes if own else 0.5
 
 
-def coding_seconds_per_byte(coding: Coding | None) -> float:
-    """For each byte of the float32 tensor, at both ends together."""
-    return _SECONDS_PER_BYTE[coding] if coding else 0.0
+def is_worth_deflating(coded: float, deflated: float, mbps: float | None) -> bool:
+    return mbps is not None and deflated <= coded * (1 - least_saving(mbps))
+
+
+def coding_seconds(
+    graph: Graph, tensor_id: str, coding: Coding | None, plain_bytes: float, end: Machine
+) -> float:
+    """Either `end` is taken to do half of the work."""
+    if coding is None:
+        return 0.0
+    per_byte, measured = SECONDS_PER_BYTE[coding], _measured(graph).get(coding, {}).get(tensor_id)
+    if measured and is_worth_deflating(*measured, end.bandwidth_mbps):
+        per_byte += measured[0] * DEFLATING_SECONDS
+    return (SECONDS_PER_TENSOR[coding] + plain_bytes * per_byte) / 2 * end.slowdown
 
 
 def link_mbps(*machines: Machine) -> float | None:

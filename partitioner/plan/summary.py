@@ -11,12 +11,12 @@ from partitioner.graph.columns import Floats
 from partitioner.graph.graph import Graph
 from partitioner.graph.stored import ReceptiveField, SampleKind, TensorDict
 from partitioner.plan import runtimes
-from partitioner.plan.costs import TRAINING_CALL_SECONDS, Codings, CostModel, coding_seconds
+from partitioner.plan.costs import TRAINING_CALL_SECONDS, Codings, CostModel
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.generation import Generating, GeneratingStage, GenerationEstimate
 from partitioner.plan.hosts import Load
 from partitioner.plan.plan import Plan
-from partitioner.plan.sending import sent_share
+from partitioner.plan.sending import coding_seconds, sent_share
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.traffic import Traffic, estimate_traffic
 from partitioner.plan.wiring import Link, WiredStage, links, wire
@@ -205,8 +205,9 @@ def _stage(
     target = min(choices, key=drawbacks) if len(choices) > 1 else choices[0]
     rates, obstacles = costs.rates(target, threads), target.runtime.obstacles(graph, stage.nodes)
     received, sent = (costs.sent_bytes(target, k, codings) for k in (stage.inputs, stage.outputs))
+    machine = costs.hosts.priced(target)
     coding = sum(
-        costs.moved_bytes(graph.tensors[key]) * coding_seconds(codings[key], stage.machine)
+        coding_seconds(graph, key, codings[key], costs.moved_bytes(graph.tensors[key]), machine)
         for key in (*stage.inputs, *stage.outputs)
         if key in codings
     )

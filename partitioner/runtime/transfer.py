@@ -13,8 +13,8 @@ from .arrays import Feeds, as_dtype
 from .packets import Blocks
 
 FLOAT16_RANGE = float(np.finfo("float16").max)
-# To deflate a byte and inflate it again: a typical figure for one core.
-DEFLATING_SECONDS = 1.5e-8
+# To deflate a byte and inflate it again: measured on one core, with ResNet-18's coded maps.
+DEFLATING_SECONDS = 2e-8
 # A link that the plan does not describe may be a user's own, through run.py. This is Wi-Fi.
 USUAL_MBPS = 100.0
 _PROBES, _PROBE_BYTES = 16, 1024

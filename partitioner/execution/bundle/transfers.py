@@ -8,12 +8,19 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from partitioner.graph.graph import Graph
-from partitioner.plan.sending import CODINGS, Coding, keep_shares, link_mbps, why_exact
+from partitioner.plan.sending import (
+    CODINGS,
+    Coding,
+    is_worth_deflating,
+    keep_shares,
+    link_mbps,
+    why_exact,
+)
 from partitioner.plan.wiring import WiredStage
 from partitioner.runtime.arrays import Feeds, storable
 from partitioner.runtime.feeding import count_rows
 from partitioner.runtime.state import tokens_port, without_state
-from partitioner.runtime.transfer import USUAL_MBPS, compressed, least_saving, received
+from partitioner.runtime.transfer import USUAL_MBPS, compressed, received
 
 _SLOWEST_MBPS = 0.001
 
@@ -117,7 +124,7 @@ def _sent(
     sizes: Sizes,
     mbps: float | None,
 ) -> SentTensor:
-    gains = sizes.deflated <= sizes.coded * (1 - least_saving(mbps or USUAL_MBPS))
+    gains = is_worth_deflating(sizes.coded, sizes.deflated, mbps or USUAL_MBPS)
     reason = stage.transfer and why_exact(graph, key, stage.transfer)
     return {
         "id": key,

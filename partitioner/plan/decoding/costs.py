@@ -4,14 +4,14 @@ import numpy as np
 
 from partitioner.graph.columns import Floats
 from partitioner.graph.steps import StepSize
-from partitioner.plan.costs import COPY_SECONDS_PER_BYTE, Codings, CostModel, coding_seconds
+from partitioner.plan.costs import COPY_SECONDS_PER_BYTE, Codings, CostModel
 from partitioner.plan.decoding.memory import Memory
 from partitioner.plan.decoding.parts import Parts
 from partitioner.plan.decoding.speed import Speed
 from partitioner.plan.decoding.weights import Weights
 from partitioner.plan.hosts import Load
 from partitioner.plan.runtimes import Runtime
-from partitioner.plan.sending import sent_share
+from partitioner.plan.sending import coding_seconds, sent_share
 from partitioner.plan.target import CustomTarget
 
 
@@ -36,11 +36,10 @@ class DecoderCosts:
         weights, profile = self.weights(target.runtime), self._costs.profile(target)
         return Speed(self.graph, weights, profile, self._costs.hosts.priced(target), threads)
 
-    def crossing(self, size: StepSize, factors: list[float]) -> Floats:
-        """Bytes before each part, and after the last, each tensor's times its factor. Only a token
+    def _crossing(self, amounts: Floats) -> Floats:
+        """The sum of the tensors' amounts before each part, and after the last. Only a token
         enters, and one comes back."""
-        steps = self.graph.steps
-        return steps.crossing(self.parts.part_of, steps.passed @ size.factors * factors)
+        return self.graph.steps.crossing(self.parts.part_of, amounts)
 
     def computing(self, target: CustomTarget, size: StepSize, threads: int | None) -> Floats:
         speed = self.speed(target, threads)
@@ -50,8 +49,12 @@ class DecoderCosts:
         """Of one step. The latency of the stage's link comes on top."""
         machine = self._costs.hosts.priced(target)
         shares = [sent_share(self.graph, *coded, machine.bandwidth_mbps) for coded in self._codings]
-        crossing = self.crossing(size, shares)
-        coding = self.crossing(size, [coding_seconds(own, machine) for _, own in self._codings])
+        plain = self.graph.steps.passed @ size.factors
+        seconds = [
+            coding_seconds(self.graph, key, coding, own, machine)
+            for (key, coding), own in zip(self._codings, plain.tolist(), strict=True)
+        ]
+        crossing, coding = self._crossing(plain * shares), self._crossing(np.array(seconds))
         handling = self.parts.at_ends(crossing * COPY_SECONDS_PER_BYTE + coding)
         working = self.computing(target, size, threads) + handling
         on_link = crossing * machine.seconds_per_byte

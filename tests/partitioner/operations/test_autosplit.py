@@ -9,7 +9,7 @@ import partitioner
 from partitioner import CustomTarget, Plan
 from partitioner.graph.graph import Weight
 from partitioner.plan.segments import largest_segments
-from partitioner.plan.sending import coding_seconds_per_byte
+from partitioner.plan.sending import SECONDS_PER_BYTE, SECONDS_PER_TENSOR
 from partitioner.plan.summary import summarise_plan
 from tests.support.graphs import graph_of
 from tests.support.models import refusal
@@ -80,7 +80,7 @@ def test_the_cost_model_charges_links_and_halves_a_float16_transfer():
     assert Plan.from_dict(plan.with_half_transfer([1]).to_dict()) == plan.with_half_transfer([1])
     whole, halved = (summarise_plan(graph, own) for own in (plan, plan.with_half_transfer([1])))
     assert whole["stages"][1]["transfer_ms"] == pytest.approx(1000, rel=1e-3)
-    decoding_ms = 1e6 * coding_seconds_per_byte("float16") / 2 * 1e3
+    decoding_ms = (SECONDS_PER_TENSOR["float16"] + 1e6 * SECONDS_PER_BYTE["float16"]) / 2 * 1e3
     assert halved["stages"][1]["transfer_ms"] == pytest.approx(500 + decoding_ms, rel=1e-3)
     assert whole["latency_ms"] == pytest.approx(sum(s["time_ms"] for s in whole["stages"]) + 20)
     trained = summarise_plan(graph, plan.with_half_transfer([1]), training=True)
