@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 from partitioner.errors import StagecutError
 from partitioner.execution.headroom import Headroom, headroom
 from partitioner.execution.workload import Workload
+from partitioner.graph.graph import Graph
 from partitioner.graph.traits import TRACEABLE
 from partitioner.plan import runtimes
 from partitioner.plan.costs import CostModel
@@ -17,7 +18,7 @@ from partitioner.wording import byte_size
 
 # Rounded up from measured peaks: an idle process, and the copies of the weights that it holds
 # while it loads them. Runtimes repack weights, and keep the memory of their largest tensors.
-IDLE_BYTES, _WEIGHT_COPIES, _TENSOR_COPIES = 100 * 1024**2, 1.4, 3
+IDLE_BYTES, _WEIGHT_COPIES, TENSOR_COPIES = 100 * 1024**2, 1.4, 3
 _TENSORFLOW_IDLE_BYTES, _TENSORFLOW_COPIES = 300 * 1024**2, 2.5
 # Converting a whole TensorFlow model takes far more than running the result.
 _CONVERSION_COPIES = {"litert": 9, "onnxruntime": 23}
@@ -36,18 +37,23 @@ class Skipped(TypedDict):
     available_bytes: int | None
 
 
+def weight_copies(graph: Graph, runtime: runtimes.Runtime, training: bool = False) -> float:
+    """In training, the cost model has counted the further ones."""
+    if training or TRACEABLE not in graph.traits.pieces:
+        return _WEIGHT_COPIES
+    return _TENSORFLOW_COPIES if runtime.trains else _CONVERTED_COPIES
+
+
 def running_bytes(work: Workload, plan: Plan) -> list[int]:
     """For each of its processes on this machine."""
     graph, sizes = work.model.graph, []
     working = CostModel(graph, work.batch_size).working_bytes()
     for stage in _local(work, plan):
-        idle, copies = IDLE_BYTES, _WEIGHT_COPIES
-        if runtimes.get(stage.runtime).trains:
-            idle, copies = _TENSORFLOW_IDLE_BYTES, _TENSORFLOW_COPIES
-        elif TRACEABLE in graph.traits.pieces:
-            copies = _CONVERTED_COPIES
-        tensors = _TENSOR_COPIES * working[graph.columns.rows(stage.nodes)].max()
-        sizes.append(round(idle + copies * _weight_bytes(work, stage) + tensors))
+        runtime = runtimes.get(stage.runtime)
+        idle = _TENSORFLOW_IDLE_BYTES if runtime.trains else IDLE_BYTES
+        weights = weight_copies(graph, runtime) * _weight_bytes(work, stage)
+        tensors = TENSOR_COPIES * working[graph.columns.rows(stage.nodes)].max()
+        sizes.append(round(idle + weights + tensors))
     return [*sizes, *relay_bytes(plan)]
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from partitioner.execution.benchmark.room import TENSOR_COPIES, weight_copies
 from partitioner.execution.headroom import headroom
 from partitioner.execution.workload import Workload
 from partitioner.graph.columns import Rows
-from partitioner.graph.traits import TRACEABLE
 from partitioner.plan import joined
 from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.weights import Weights
@@ -17,8 +17,6 @@ from partitioner.plan.machine import Machine
 from partitioner.plan.runtimes import Runtime
 from partitioner.runtime.cores import available_cores
 
-# Rounded up from measured peaks. Runtimes repack weights, and keep their largest tensors' memory.
-_COPIES, _CONVERTED_COPIES, _TENSORFLOW_COPIES, _TENSOR_COPIES = 1.4, 2, 2.5, 3
 _TENSORFLOW_PROCESS_BYTES = 400e6
 
 
@@ -68,13 +66,11 @@ class Needs:
         self._held, self._working = costs.held_bytes(runtime), costs.working_bytes()
         if graph.decoder:
             self._held = np.maximum(self._held, Weights(graph, runtime).packed)
-        self._copies = _COPIES
-        if TRACEABLE in graph.traits.pieces and not training:
-            self._copies = _TENSORFLOW_COPIES if runtime.trains else _CONVERTED_COPIES
+        self._copies = weight_copies(graph, runtime, training)
 
     def of(self, stages: Sequence[Rows | range]) -> float:
         held = self._held[np.concatenate(stages)]
-        tensors = _TENSOR_COPIES * sum(self._working[rows].max() for rows in stages)
+        tensors = TENSOR_COPIES * sum(self._working[rows].max() for rows in stages)
         # While a matrix is packed, it is held twice.
         return float(max(self._copies * held.sum(), held.sum() + held.max()) + tensors)
 
