@@ -12,7 +12,6 @@ from partitioner.cli import plans, serving, shipping, talking
 from partitioner.cli.console import make_command
 from partitioner.cli.data import apply_reading, reading_options
 from partitioner.cli.options import options_of, take
-from partitioner.cli.searching import search_and_write
 from partitioner.data.preparation import Pixels
 from partitioner.data.sampling import are_arrays, with_samples
 from partitioner.execution.model import Model
@@ -98,7 +97,7 @@ def _run_bundle(values: Options, progress: Progress) -> Any:
 
 
 _add_on_model("inspect", load.Spec, [], lambda model, *_: model.graph.to_dict())
-_add_on_model("plan", plans.PlanFile, plans.PLAN_COMMAND_OPTIONS, search_and_write)
+_add_on_model("plan", plans.PlanFile, plans.PLAN_COMMAND_OPTIONS, plans.write_plan)
 for _operation in JOBS.values():
     if _operation.Spec.command != "plan":
         add_operation(_operation)

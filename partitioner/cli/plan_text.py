@@ -1,10 +1,8 @@
 """A language model's plan as text, and what any plan has to say of machines and transfers."""
 
 from collections.abc import Iterator, Sequence
-from typing import cast
 
 from partitioner.cli.plans import PlanReport
-from partitioner.operations.autosplit import AutoSplitResult
 from partitioner.wording import plural
 
 STAGE_HEADER = ("Stage", "Target", "Last node", "Token ms", "Weights MB", "Caches MB", "Peak MB")
@@ -44,10 +42,9 @@ def generation_lines(report: PlanReport) -> Iterator[str]:
 
 
 def choice_lines(report: PlanReport) -> Iterator[str]:
-    searched = cast(AutoSplitResult, report)
-    for verdict in searched.get("machines", ()):
+    for verdict in report.get("machines", ()):
         role = "is left out" if verdict["stage"] is None else f"runs stage {verdict['stage'] + 1}"
         yield f"{verdict['name']} {role}. {verdict['reason']}"
-    if "transfers" in searched:
-        yield searched["transfers"]["summary"]
+    if "transfers" in report:
+        yield report["transfers"]["summary"]
     yield from (f"Warning: {warning}" for warning in report["estimate"].get("warnings", ()))

@@ -9,13 +9,15 @@ from partitioner.cli.options import options_of, take
 from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
 from partitioner.operations import autosplit, offload
+from partitioner.operations.proposing.codings import TransferChoice
+from partitioner.operations.proposing.machines import MachineVerdict
 from partitioner.plan.cuts import groups_from_cuts
 from partitioner.plan.decoding.fit import MemoryFit
 from partitioner.plan.plan import Plan, PlanDict, Stage
 from partitioner.plan.sending import CODINGS, Coding
 from partitioner.plan.summary import Estimate, Obstacle, summarise_plan
 from partitioner.progress import Progress
-from partitioner.spec import Flag, Options, Spec, Writes, option
+from partitioner.spec import Flag, Options, Spec, Writes, invalid, option
 
 
 def _read_transfers(texts: Sequence[str]) -> dict[int, Coding]:
@@ -88,7 +90,7 @@ class PlanChoice(Spec):
 
 
 class PlanFile(PlanChoice):
-    """Write a plan file. With --stages or --offload, Stagecut chooses the cuts."""
+    """Write a plan file. With --stages, --machine or --offload, Stagecut chooses the cuts."""
 
     out: Annotated[Path, Writes("plan.json")]
 
@@ -103,6 +105,8 @@ class PlanReport(PlanDict, total=False):
     measured: list[autosplit.MeasuredPlan]
     left_on_fallback: list[Obstacle]
     fit: MemoryFit
+    machines: list[MachineVerdict]
+    transfers: TransferChoice
 
 
 PLAN_COMMAND_OPTIONS = [
@@ -123,9 +127,19 @@ def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
         )
     stages, targets = choice.stages, choice.targets
     # Every way takes its purpose from these options, so they are checked in any case.
-    spec = autosplit.Spec(
-        model=model, stages=stages or 0, targets=targets, progress=progress, **search
-    )
+    spec = autosplit.Spec(model=model, stages=stages, targets=targets, progress=progress, **search)
+    searches = stages is not None or bool(spec.machines)
+    if spec.machines and (
+        choice.plan_file is not None or choice.cuts or "accelerator" in offloading
+    ):
+        raise invalid(
+            "With `machines`, Stagecut chooses the cuts. Leave out --plan, --cut and --offload, or "
+            "name each stage's machine, as in --target onnxruntime,machine=NAME."
+        )
+    if spec.max_error and not searches:
+        raise invalid("`max_error` is for the search. Give `stages` or `machines` too.")
+    if spec.max_error and (choice.transfer or choice.half_transfer):
+        raise invalid("With `max_error`, Stagecut chooses the transfers. Leave out --transfer.")
     usage = spec.usage(model.graph, spec.batch_size)
     if "accelerator" in offloading:
         fallback = next(iter(targets), None)
@@ -133,7 +147,7 @@ def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
         # The estimate below follows --for, --batch-size and --transfer.
         plan, report = proposal.plan, {**proposal.report}
         del report["estimate"]
-    elif stages is not None:
+    elif searches:
         best = autosplit.run(spec)
         plan, report = best.plan, {**best.report}
     else:
