@@ -76,6 +76,7 @@ def test_a_benchmark_is_measured_there_and_notices_a_deployment(lab, command, mo
         assert not [name for name in names if name.startswith("RAY_")]
         assert names["STAGECUT_SERVE_TOKEN"] not in str(server.cmdline())
         assert names["ORT_DISABLE_TELEMETRY"] == "1"
+        assert server.nice() == psutil.Process().nice()
         plan = ("--cut=a", "--cut=b", ON["big"], "--target=onnxruntime", ON["small"])
         brief = ("--batch-size=64", "--seconds=0.1", "--baselines=unsplit")
         result = command("bench", model, *plan, *brief)

@@ -140,8 +140,7 @@ class Member:
             *(f"--address={admission['address']}", f"--node-ip-address={admission['ip']}"),
             *(f"--node-name={name}", f"--resources={json.dumps(admission['resources'])}"),
         )
-        (cache := self._folder / "cache").mkdir(exist_ok=True)
-        environment = os.environ | packages.QUIET | {"STAGECUT_MACHINE_FOLDER": str(cache)}
+        environment = os.environ | packages.QUIET | {"STAGECUT_MACHINE_FOLDER": str(self._folder)}
         if self._lent:
             environment["STAGECUT_MACHINE_MEMORY"] = str(self._lent)
         self._doing("Starting Ray")

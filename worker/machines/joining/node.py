@@ -62,6 +62,8 @@ class Node:
         inherited = {k: v for k, v in environment.items() if not k.startswith("RAY_")}
         # Without it, Ray hides the GPUs from all that has not reserved one.
         inherited["RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO"] = "0"
+        # Ray's workers would take nice 15, and so would the stages that they start.
+        inherited["RAY_worker_niceness"] = "0"
         script = [python, "-P", str(Path(__file__).with_name("ray_start.py")), str(os.getpid())]
         with self.log.open("w") as log:
             self._process = subprocess.Popen(
