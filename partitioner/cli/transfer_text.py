@@ -8,8 +8,8 @@ from partitioner.plan.summary import Estimate
 
 
 def transfer_lines(manifest: Manifest) -> Iterator[str]:
-    if not (rival := manifest.get("compressed_input")):
-        return
+    rival = manifest.get("compressed_input")
+    unit = rival["unit"] if rival else "token" if "generation" in manifest else "sample"
     compared = {tensor["id"]: tensor for tensor in manifest["verification"]["tensors"]}
     for number, split in enumerate(manifest.get("transfers", ()), 1):
         if not split["coding"]:
@@ -17,7 +17,7 @@ def transfer_lines(manifest: Manifest) -> Iterator[str]:
         coded = [compared[t["id"]] for t in split["tensors"] if t["coding"] and t["id"] in compared]
         errors = [tensor["relative_error"] or 0 for tensor in coded]
         yield (
-            f"Split {number} as {split['coding']}, measured for a {rival['unit']}: "
+            f"Split {number} as {split['coding']}, measured for a {unit}: "
             f"{_size(split['plain_bytes'])} plain, {_size(split['coded_bytes'])} coded, "
             f"{_size(split['compressed_bytes'])} on the link."
             + (f" It arrives with a relative error of {max(errors):.2g}." if errors else "")

@@ -39,11 +39,14 @@ class CompressedInput(TypedDict):
 def compressed_input(
     graph: Graph, stages: Sequence[WiredStage], split_bytes: Sequence[int], on_samples: bool = False
 ) -> CompressedInput | None:
-    """Against the first split that crosses a link. None where no split does.
+    """Against the first split that crosses a link. None without a device and a server.
 
     `split_bytes` are for the graph's own sizes, unless they were measured `on_samples`.
     """
     if (after := _first_crossing(stages)) is None or graph.shapes_needed:
+        return None
+    # A language model is spread over machines because no one server would hold it.
+    if graph.decoder and (len(stages) > 2 or all(stage.machine.is_remote for stage in stages)):
         return None
     fits = on_samples or graph.decoder or graph.sample_kind == "real"
     measured = graph.samples.get("compressed") if graph.samples and fits else None

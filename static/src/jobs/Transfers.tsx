@@ -19,10 +19,11 @@ export function CompressedInputNotice({ rival }: { rival: CompressedInput }) {
 
 export function Transfers({ manifest }: { manifest: Manifest }) {
   const { transfers = [], compressed_input: rival } = manifest;
-  if (!rival) return null;
+  if (!rival && !transfers.some(({ coding, link_mbps }) => coding || link_mbps)) return null;
+  const unit = rival?.unit ?? (manifest.generation ? "token" : "sample");
   return (
     <section class="card stack" aria-label="Transfers">
-      <h2>What crosses the splits, measured for a {rival.unit}</h2>
+      <h2>What crosses the splits, measured for a {unit}</h2>
       <Table
         columns={["Split", "Tensor", "Travels", "Plain>", "Coded>", "On the link>"]}
         rows={transfers.flatMap(({ tensors }, index) =>
@@ -36,7 +37,7 @@ export function Transfers({ manifest }: { manifest: Manifest }) {
           ]),
         )}
       />
-      <CompressedInputNotice rival={rival} />
+      {rival && <CompressedInputNotice rival={rival} />}
     </section>
   );
 }

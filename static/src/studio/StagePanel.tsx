@@ -23,11 +23,14 @@ interface Props {
   onReveal: (node: string) => void;
 }
 
+/** What sets the throughput: a link carries other batches while a stage computes. */
+const periodOf = (stage: PlanEstimate["stages"][number]) => stage.period_ms ?? stage.time_ms ?? 0;
+
 export function StagePanel(props: Props) {
   const { editor, estimate, estimateError, targets, workload, onWorkload, onReveal } = props;
   const { draft } = editor;
   const rival = estimate?.traffic?.compressed_input;
-  const slowest = Math.max(...(estimate?.stages.map((stage) => stage.time_ms ?? 0) ?? []));
+  const slowest = Math.max(...(estimate?.stages.map(periodOf) ?? []));
   return (
     <section class="stages" aria-label="Stages">
       <p class="total estimated">
@@ -86,17 +89,24 @@ export function StagePanel(props: Props) {
                   <div class="meter grow">
                     <div
                       style={{
-                        width: `${(100 * stage.time_ms) / slowest}%`,
+                        width: `${(100 * periodOf(stage)) / slowest}%`,
                         background: stageColour(index),
                       }}
                     />
                   </div>
                   <span class="time">
-                    {milliseconds(stage.time_ms)}
+                    {milliseconds(periodOf(stage))}
                     {stage.generation && " a token"}
                   </span>
                 </div>
               )}
+              {stage?.time_ms &&
+                !stage.obstacles.length &&
+                stage.time_ms > 1.05 * periodOf(stage) && (
+                  <div class="muted estimated">
+                    {milliseconds(stage.time_ms)} in all: transfers overlap computing
+                  </div>
+                )}
               {stage?.generation && !stage.fits && (
                 <p class="notice error">
                   This is over the target's memory limit of {bytes(stage.memory_limit!)}. Lower the

@@ -13,7 +13,10 @@ from PIL import Image
 import partitioner
 from partitioner import Plan, StagecutError
 from partitioner.cli.commands import cli
+from partitioner.cli.transfer_text import transfer_lines
 from partitioner.execution.bundle.transfer_trials import try_transfers
+from partitioner.plan.costs import COPY_SECONDS_PER_BYTE
+from partitioner.plan.sending import SECONDS_PER_BYTE, SECONDS_PER_TENSOR
 from partitioner.plan.summary import summarise_plan
 from partitioner.progress import Progress
 from partitioner.runtime.engines import engine_class
@@ -23,7 +26,7 @@ from partitioner.runtime.generation.steps import Row, Step, take_joined
 from partitioner.runtime.pipeline import Pipeline
 from partitioner.runtime.serving.link import Peer
 from partitioner.runtime.serving.remote import Remote
-from partitioner.runtime.transfer import received
+from partitioner.runtime.transfer import DEFLATING_SECONDS, received
 from tests.decoders import byte_tokenizer, write_decoder
 from tests.support.models import noise
 from tests.support.onnx_models import onnx_file, runtime_outputs
@@ -94,6 +97,12 @@ def test_a_trial_and_later_estimates_agree_with_the_split(maps):
     estimate = summarise_plan(model.graph, plan)
     assert estimate["splits"][0]["bytes"] == estimate["traffic"]["splits"][0]["int8"] == crossing
     assert estimate["traffic"]["compressed_input"] == manifest["compressed_input"]
+    # The device takes the picture, and does its half of coding and of deflating.
+    split, moved = manifest["transfers"][0], X[0].nbytes + crossing
+    coding = SECONDS_PER_TENSOR["int8"] + split["plain_bytes"] * SECONDS_PER_BYTE["int8"]
+    coding += split["coded_bytes"] * DEFLATING_SECONDS
+    expected = moved * (1e-6 + COPY_SECONDS_PER_BYTE) + coding / 2
+    assert estimate["stages"][0]["transfer_ms"] == pytest.approx(expected * 1e3, 1e-4)
 
 
 def test_the_compressed_input_is_the_pictures_jpeg(maps):
@@ -185,6 +194,8 @@ def test_generation_is_verified_joined_and_the_same_behind_a_server(tmp_path, fu
     assert proof["lossy"] == ["int8 transfer after stage 1", "float16 transfer after stage 2"]
     assert 0 < abs(proof["quality"]["perplexity"]["change"]) < 0.02
     assert (proof["joined_steps"] > 0) == fused
+    assert manifest["compressed_input"] is None  # three stages are no device and server
+    assert "Split 2 as float16, measured for a token" in list(transfer_lines(manifest))[-1]
     per_token = len(text) / len(byte_tokenizer().encode(text).ids)
     assert model.graph.samples["compressed"] == {"form": "UTF-8 text", "bytes": per_token}
     if fused:
