@@ -102,7 +102,7 @@ def test_it_is_planned_deployed_and_outlives_a_machine(visitor):
         assert placed == dict.fromkeys(LINKS, "onnxruntime")
 
         button(page, "Serve").click()
-        page.get_by_label("Name").fill("smol")
+        page.get_by_label("Name, which clients").fill("smol")
         button(page.get_by_role("dialog"), "Serve").click()
         state = page.locator("h1 + [role=status]")
         expect(state).to_have_text("Ready", timeout=LONG_MS)
