@@ -63,6 +63,7 @@ def main(script: Path) -> None:
         parser.error("Give either inputs or a prompt. Put a prompt of several words in quotes.")
     if arguments.serve and (arguments.inputs or has_prompt or arguments.remote):
         parser.error("--serve waits for requests, so it takes no inputs, prompt or --remote.")
+    serving.check_options(parser, arguments)
     if arguments.inputs:
         _parser(False).parse_intermixed_args()  # refuses the options that only a prompt takes
     elif not (generates or arguments.serve):
@@ -76,6 +77,8 @@ def main(script: Path) -> None:
                 _answer(script, parser, arguments, remotes)
             else:
                 generation.talk(script.parent, arguments, remotes)
+    except ModuleNotFoundError as error:
+        parser.exit(2, f"Error: {error}. Install it, as with: pip install -r requirements.txt\n")
     except _MISTAKES as error:
         parser.exit(2, f"Error: {printable(str(error))}\n")
 
@@ -91,19 +94,16 @@ def _answer(
     engines = partial(engine_class, modules=arguments.modules)
     pipeline = Pipeline(script.parent, engines, remotes=remotes)
     out, port = arguments.outputs, without_state(pipeline.manifest, "outputs")[0]
-    try:
-        read = [arguments.inputs, script, *pipeline.files, *Path(__file__).parent.rglob("*.py")]
-        read += [Path(module) for module in arguments.modules if module.endswith(".py")]
-        read += filter(Path.is_file, arguments.inputs.rglob("*"))
-        if out and out.is_file() and any(map(out.samefile, read)):
-            raise ValueError(f"'{out}' is read here. Choose another output.")
-        request = read_request(feeder_of(script.parent, pipeline.manifest, _note), arguments.inputs)
-        results = answer(request, pipeline.run, pipeline.manifest["outputs"])
-        if out:
-            with written_aside(out) as aside:
-                save_arrays(aside, results)
-    except _MISTAKES as error:
-        parser.error(printable(str(error)))
+    read = [arguments.inputs, script, *pipeline.files, *Path(__file__).parent.rglob("*.py")]
+    read += [Path(module) for module in arguments.modules if module.endswith(".py")]
+    read += filter(Path.is_file, arguments.inputs.rglob("*"))
+    if out and out.is_file() and any(map(out.samefile, read)):
+        raise ValueError(f"'{out}' is read here. Choose another output.")
+    request = read_request(feeder_of(script.parent, pipeline.manifest, _note), arguments.inputs)
+    results = answer(request, pipeline.run, pipeline.manifest["outputs"])
+    if out:
+        with written_aside(out) as aside:
+            save_arrays(aside, results)
     for name, result in results.items():
         print(name, result.shape, result.dtype)
     if ranking := rank_classes(port, results[port["name"]], request, arguments.top):

@@ -25,6 +25,7 @@ from .settings import (
 
 # A stage's port is this and its number, so several can share a computer.
 FIRST_PORT = 8100
+_LISTENING = ("host", "certificate", "key", "queue", "max_request_mb")
 
 
 def add_options(parser: argparse.ArgumentParser, generates: bool) -> None:
@@ -46,17 +47,29 @@ def add_options(parser: argparse.ArgumentParser, generates: bool) -> None:
         add("--streams", type=at_least(1), metavar="N", help="how many conversations it holds")
 
 
-def serve(folder: Path, manifest: Mapping[str, Any], arguments: argparse.Namespace) -> None:
-    from .server import Server
-    from .stage import StageService
+def check_options(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    """A caller that ignored a --certificate would seem to use TLS."""
+    for name in () if arguments.serve else (*_LISTENING, "port", "threads", "streams"):
+        if getattr(arguments, name, None) != parser.get_default(name):
+            flag = name.replace("_", "-")
+            parser.error(f"--{flag} goes with --serve. A caller takes --remote, --token and --ca.")
 
+
+def serve(folder: Path, manifest: Mapping[str, Any], arguments: argparse.Namespace) -> None:
     index = _index(manifest, arguments.serve)
+    files = _files(folder, manifest, index, "Use that stage's download.")
+    try:
+        from .server import Server
+        from .stage import StageService
+    except ModuleNotFoundError as error:  # the first machine's requirements have no server
+        raise ValueError(f"{error}. To serve, run: pip install starlette uvicorn") from None
+
     port = FIRST_PORT + arguments.serve if arguments.port is None else arguments.port
-    names = ("host", "token", "certificate", "key", "queue", "max_request_mb")
-    settings = Settings(port=port, **{name: getattr(arguments, name) for name in names})
+    listening = {name: getattr(arguments, name) for name in _LISTENING}
+    settings = Settings(port=port, token=arguments.token, **listening)
     server = Server(settings, bundle_id(manifest))
     # Peers go by the manifest, so it must tell the truth.
-    for path, digest in _files(folder, manifest, index, "Use that stage's download.").items():
+    for path, digest in files.items():
         with path.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != digest:
                 raise ValueError(f"{path.name} is damaged, or from another split. Copy it again.")

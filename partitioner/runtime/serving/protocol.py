@@ -45,6 +45,8 @@ class Answer(NamedTuple):
 
     @property
     def error(self) -> str:
+        if self.status == 401:
+            return "The token is missing or wrong. Give the server's with --token."
         try:
             return str(json.loads(self.body)["error"])
         except (ValueError, KeyError, TypeError):

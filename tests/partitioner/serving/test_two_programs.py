@@ -52,7 +52,8 @@ def test_each_side_needs_only_its_own_stage(apart):
 @pytest.mark.parametrize(
     ("changed", "said"),
     [
-        ({"--token": "guess"}, "token is missing or wrong"),
+        ({"--token": "guess"}, "wrong. Give the server's with --token"),
+        ({"--certificate": "cert.pem"}, "--certificate goes with --serve"),
         ({"--ca": None}, "certificate is not trusted"),
         ({"--remote": None}, "or give --remote 2=URL"),
         ({"--remote": "3=http://127.0.0.1"}, "stages 1 to 2"),
