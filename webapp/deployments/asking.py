@@ -15,7 +15,7 @@ from partitioner.errors import StagecutError
 from partitioner.runtime.serving.protocol import STATUS_PATH, TRY_PATH
 from partitioner.runtime.serving.settings import DEFAULT_REQUEST_MB
 from webapp.deployments.fronts import BREAKS, AbsentError, Front
-from webapp.deployments.models import Deployment
+from webapp.deployments.models import ACTIVE, Deployment
 
 _FIGURES_SECONDS, _TRIAL_SECONDS = 5, 300
 _CHUNK_BYTES = 1 << 20
@@ -44,7 +44,8 @@ async def _chunks(request: HttpRequest) -> AsyncIterator[bytes]:
 
 def _ask(deployment: Deployment, seconds: float, *request: Any) -> Response:
     if not (deployment.front and deployment.has_worker):
-        detail = f"The deployment's state is {deployment.state_now}. Ask again once it is ready."
+        remedy = "Ask again once it is ready" if deployment.state in ACTIVE else "Start it first"
+        detail = f"The deployment's state is {deployment.state_now}. {remedy}."
         raise StagecutError("wrong_state", detail)
     connection.close()
     try:

@@ -1,5 +1,6 @@
 """A whole bundle as one model, over stages that each have a server. It loads no engine."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -30,7 +31,7 @@ _REQUESTS_A_STAGE = 3
 _MOST_CHAT_BYTES = 12 * MOST_CHARACTERS + 10**5
 
 Run = Callable[[Feeds, Carried], Feeds]
-# Answers a query and a body in words. Stagecut gives it, since the runtime reads few kinds of file.
+# Answers a query and a body in words, with `time_ms`. The runtime itself reads few kinds of file.
 Trial = Callable[[Run, Mapping[str, str], bytes], dict[str, Any]]
 
 
@@ -107,8 +108,14 @@ class Front:
     def routes(self, trial: Trial) -> list[Route]:
         async def try_it(request: Request) -> Response:
             work = partial(trial, self.run, request.query_params)
-            with self.meter.request():
-                return JSONResponse(await self._trial_desk.run(request, work))
+            try:
+                said = await self._trial_desk.run(request, work)
+            except Exception as error:
+                self.meter.end(time.monotonic(), error)
+                raise
+            # Reading a file takes far longer than many a model, and is no part of its latency.
+            self.meter.end(time.monotonic() - said["time_ms"] / 1e3)
+            return JSONResponse(said)
 
         return [
             *inference_routes(self, self.desk, self.meter),
