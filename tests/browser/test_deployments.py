@@ -82,6 +82,7 @@ def assert_accessible(page, name):
     for scheme, width in (("dark", 390), ("light", 1280)):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 720})
+        page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
         found = page.evaluate("axe.run()")["violations"]
         serious = [v for v in found if v["impact"] in ("serious", "critical")]
         assert [(name, v["id"], v["nodes"][0]["html"]) for v in serious] == []
@@ -134,7 +135,7 @@ def test_a_deployment_is_tried_called_stopped_and_deleted(page, site, owner, col
         np.testing.assert_allclose(np.float32(printed.split()), wanted[0], rtol=1e-5)
 
         chooser = page.get_by_label("Choose a file")
-        chooser.set_input_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"1,2"})
+        chooser.set_input_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"1,2,3"})
         expect(page.get_by_role("alert")).to_contain_text("has 2 columns")
         chooser.set_input_files({"name": "b.png", "mimeType": "", "buffer": picture("blue")})
         expect(page.locator(".answer .headline")).to_have_text("The split model answers “2”.")

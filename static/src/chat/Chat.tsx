@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 
 import { ErrorNotice } from "../components/basics";
 import { Form } from "../components/Form";
@@ -117,7 +117,8 @@ function Log({ length, children }: { length: number; children: ComponentChildren
     seen.length = length;
     follow();
   }, [length]);
-  useEffect(() => {
+  // A plain effect would end only after the log has gone, which the observer sees as a resize.
+  useLayoutEffect(() => {
     const observer = new ResizeObserver(follow);
     observer.observe(log.current!.firstElementChild!);
     return () => observer.disconnect();

@@ -61,8 +61,13 @@ interface TableProps {
 }
 
 export function TableCard(props: TableProps) {
+  return <div class="card">{props.ids ? <Table {...props} /> : <WideTable {...props} />}</div>;
+}
+
+/** On a narrow screen it scrolls by itself, by the keyboard too. */
+export function WideTable(props: TableProps) {
   return (
-    <div class="card">
+    <div class="sideways" tabIndex={0} role="group" aria-label="Table">
       <Table {...props} />
     </div>
   );

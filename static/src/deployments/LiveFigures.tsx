@@ -1,5 +1,5 @@
 import { NEUTRAL, PIPELINE, SERIES, stageColour } from "../colours";
-import { StageName, Stat, Table } from "../components/basics";
+import { StageName, Stat, WideTable } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
 import { bytes, figure, milliseconds, percent } from "../format";
 import type { DeploymentFigures, ServedSecond, ServedStage } from "../types";
@@ -44,24 +44,22 @@ export function LiveFigures({ figures, generates }: Props) {
         <h2>
           Stages <span class="muted note">means for a call, {TIMES}</span>
         </h2>
-        <div class="sideways" tabIndex={0} role="group" aria-label="Figures of the stages">
-          <Table
-            columns={[
-              ...["Stage", "Machine", "Target", "State", "Share of computing"],
-              ...["Computing>", "Travelling>", "Sent and received>"],
-            ]}
-            rows={stages.map((stage, index) => [
-              <StageName index={index} />,
-              stage.machine ?? <span class="muted">The worker</span>,
-              stage.target,
-              <StageState stage={stage} />,
-              <Share share={stage.share} index={index} />,
-              orDash(stage.compute_ms, milliseconds),
-              orDash(stage.transfer_ms, milliseconds),
-              orDash(stage.bytes, bytes),
-            ])}
-          />
-        </div>
+        <WideTable
+          columns={[
+            ...["Stage", "Machine", "Target", "State", "Share of computing"],
+            ...["Computing>", "Travelling>", "Sent and received>"],
+          ]}
+          rows={stages.map((stage, index) => [
+            <StageName index={index} />,
+            stage.machine ?? <span class="muted">The worker</span>,
+            stage.target,
+            <StageState stage={stage} />,
+            <Share share={stage.share} index={index} />,
+            orDash(stage.compute_ms, milliseconds),
+            orDash(stage.transfer_ms, milliseconds),
+            orDash(stage.bytes, bytes),
+          ])}
+        />
       </section>
     </>
   );

@@ -1,4 +1,4 @@
-import { Table } from "../components/basics";
+import { WideTable } from "../components/basics";
 import { bytes, figure, milliseconds } from "../format";
 import type { CompressedInput, Manifest } from "../types";
 
@@ -24,7 +24,7 @@ export function Transfers({ manifest }: { manifest: Manifest }) {
   return (
     <section class="card stack" aria-label="Transfers">
       <h2>What crosses the splits, measured for a {unit}</h2>
-      <Table
+      <WideTable
         columns={["Split", "Tensor", "Travels", "Plain>", "Coded>", "On the link>"]}
         rows={transfers.flatMap(({ tensors }, index) =>
           tensors.map((tensor) => [
