@@ -22,6 +22,8 @@ from partitioner.plan.target import CustomTarget
 COPY_SECONDS_PER_BYTE = 1 / 10e9
 # Waking a process and passing it a message, for each batch.
 _HANDOVER_SECONDS = 200e-6
+# The processor time that a stage's server on a joined machine spends on a request, as measured.
+SERVED_CALL_SECONDS = 1.5e-3
 TRAINING_CALL_SECONDS = 2e-3
 _BACKWARD_WORK = 2.0
 _ASSUMED_PARALLEL_SHARE = 0.85
@@ -96,10 +98,10 @@ class CostModel:
             call = runtime.speed.call_seconds
         pace = machine.slowdown * (1 - share + share / (threads or machine.threads or 1))
         in_runtime = profile.seconds_per_byte * machine.slowdown if profile else 0.0
-        handover = TRAINING_CALL_SECONDS if self.training else _HANDOVER_SECONDS
+        handover = SERVED_CALL_SECONDS if target.machine_name else _HANDOVER_SECONDS
         return Rates(
             seconds * pace,
-            call * machine.slowdown + handover,
+            call * machine.slowdown + (TRAINING_CALL_SECONDS if self.training else handover),
             COPY_SECONDS_PER_BYTE + in_runtime,
             machine.seconds_per_byte,
             2 * machine.latency_ms / 1e3,

@@ -4,7 +4,7 @@ import numpy as np
 
 from partitioner.graph.columns import Floats
 from partitioner.graph.steps import StepSize
-from partitioner.plan.costs import COPY_SECONDS_PER_BYTE, Codings, CostModel
+from partitioner.plan.costs import COPY_SECONDS_PER_BYTE, SERVED_CALL_SECONDS, Codings, CostModel
 from partitioner.plan.decoding.memory import Memory
 from partitioner.plan.decoding.parts import Parts
 from partitioner.plan.decoding.speed import Speed
@@ -56,7 +56,8 @@ class DecoderCosts:
         ]
         crossing, coding = self._crossing(plain * shares), self._crossing(np.array(seconds))
         handling = self.parts.at_ends(crossing * COPY_SECONDS_PER_BYTE + coding)
-        working = self.computing(target, size, threads) + handling
+        serving = SERVED_CALL_SECONDS if target.machine_name else 0.0
+        working = self.computing(target, size, threads) + handling + serving
         on_link = crossing * machine.seconds_per_byte
         receiving, sending = np.broadcast_arrays(on_link[:-1, None], on_link[None, 1:])
         return Load(receiving, working, sending)

@@ -10,6 +10,7 @@ import pytest
 import partitioner
 from partitioner import Plan
 from partitioner.plan import profiles
+from partitioner.plan.costs import SERVED_CALL_SECONDS
 from partitioner.plan.summary import summarise_plan
 from tests.partitioner.operations.test_autosplit import groups, model_of
 from tests.support.commands import invoke
@@ -54,7 +55,11 @@ def test_a_machine_is_priced_as_what_it_measured_and_a_target_caps_it(publish):
     for own, described in (("", "threads=4,memory=350MB"), (",threads=2,memory=90MB",) * 2):
         real = estimate(model, ["b"], ["tf", f"tf,machine=a{own}"])
         assert real.pop("warnings") == ["The speed of 'a' is a guess. Profile the model there."]
-        assert real == estimate(model, ["b"], ["tf", f"tf,{link},{described.strip(',')}"])
+        alike = estimate(model, ["b"], ["tf", f"tf,{link},{described.strip(',')}"])
+        # But a request to its server takes 1.5 ms, and a message to a process here 0.2.
+        assert real["latency_ms"] - alike["latency_ms"] == pytest.approx(1.3)
+        for key in ("transfer_ms", "link_latency_ms", "memory_bytes", "memory_limit", "fits"):
+            assert real["stages"][1][key] == pytest.approx(alike["stages"][1][key])
     assert not Plan.whole(model, "tf,machine=a").is_emulated
 
 
@@ -74,11 +79,13 @@ def test_stages_on_one_machine_share_its_cores_memory_and_link(publish):
     publish(one={"memory_bytes": 650 * MB}, two={"cores": 2, "bandwidth_mbps": 8})
     heavy = model_of(weights=WEIGHTS)
     whole, halves = estimate(heavy, [], on("one")), estimate(heavy, ["b"], on("one"))
-    assert halves["throughput"] == pytest.approx(whole["throughput"], rel=0.01)
+    further_call = 1 / whole["throughput"] + SERVED_CALL_SECONDS
+    assert 1 / halves["throughput"] == pytest.approx(further_call, rel=0.01)
     assert [stage["fits"] for stage in whole["stages"] + halves["stages"]] == [True, False, False]
     assert halves["stages"][0]["memory_limit"] == pytest.approx(150 * MB, rel=1e-3)
     shared, alone = (estimate(heavy, ["b"], t) for t in (on("two"), [*on("two"), "tf"]))
-    assert shared["stages"][0]["time_ms"] > 1.7 * alone["stages"][0]["time_ms"]
+    slow, fast = (e["stages"][0]["time_ms"] - SERVED_CALL_SECONDS * 1e3 for e in (shared, alone))
+    assert slow > 1.7 * fast
     wide = model_of(sizes={"x": 250_000, "b": 250_000})
     assert estimate(wide, ["b"], on("two"))["throughput"] == pytest.approx(1 / 2)
     assert not partitioner.auto_split(heavy, 2, on("two")).report["proven_optimal"]
