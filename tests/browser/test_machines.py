@@ -30,8 +30,14 @@ def test_an_administrator_adds_a_machine_and_removes_it(visitor):
 
         page.get_by_label("Name of a new machine").fill("attic")
         page.get_by_role("button", name="Add the machine").dblclick()
-        press("Copy the line for attic")
         card = page.get_by_role("region", name="attic")
+        expect(card).to_contain_text("STAGECUT_JOIN")
+        (added,) = lab.owner.get("machines/").json()["results"]
+        lab.owner.post(f"machines/{added['id']}/renew/")  # as from another tab
+        expect(card).not_to_contain_text("STAGECUT_JOIN")
+        press("New line attic")
+        press("Issue it")
+        press("Copy the line for attic")
         expect(card).to_contain_text("Copied")
         lab.computer("attic", 200)
         script = lab.on("attic", page.evaluate("navigator.clipboard.readText()") + " --memory 2GB")

@@ -22,18 +22,22 @@ class JoinedMachineSerializer(serializers.ModelSerializer[Machine]):
     processor = serializers.SerializerMethodField()
     runtimes = serializers.ListField(child=serializers.CharField())
     link = serializers.SerializerMethodField()
+    line_id = serializers.SerializerMethodField(help_text="It changes with each new join line.")
 
     class Meta:
         model = Machine
         fields: tuple[str, ...] = (
             *("id", "name", "state", "activity", "problem", "address", "processor", "cores"),
             *("memory_bytes", "free_memory_bytes", "runtimes", "link", "is_measuring"),
-            *("last_seen_at", "created_at"),
+            *("line_id", "last_seen_at", "created_at"),
         )
 
     def get_activity(self, machine: Machine) -> str:
         is_on_its_way = is_recent(machine.last_seen_at) and not machine.is_member
         return machine.activity if is_on_its_way else ""
+
+    def get_line_id(self, machine: Machine) -> str:
+        return machine.digest[:8]
 
     def get_processor(self, machine: Machine) -> str:
         return processor_label(machine.processor)

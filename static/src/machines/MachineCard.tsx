@@ -17,7 +17,7 @@ interface Props {
   mayManage: boolean;
   /** Known only to the page that asked for it. */
   line?: string;
-  onLine: (line?: string) => void;
+  onLine: (id: string, line?: string) => void;
   onChange: () => void;
 }
 
@@ -32,7 +32,10 @@ export function MachineCard({ machine, mayManage, line, onLine, onChange }: Prop
     });
     onChange();
   };
-  const renew = async () => onLine((await api<InvitedMachine>("POST", `${path}renew/`)).join);
+  const renew = async () => {
+    const { line_id, join } = await api<InvitedMachine>("POST", `${path}renew/`);
+    onLine(line_id, join);
+  };
   return (
     <section class="card stack" aria-label={name}>
       <div class="row several-lines">
@@ -62,7 +65,7 @@ export function MachineCard({ machine, mayManage, line, onLine, onChange }: Prop
       </div>
       <ErrorNotice error={error ?? problem} />
       {activity && <p role="status">{activity}…</p>}
-      {line && <JoinLine name={name} line={line} onDone={() => onLine()} />}
+      {line && <JoinLine name={name} line={line} onDone={() => onLine(machine.line_id)} />}
       {!line && !activity && state !== "online" && <p class="muted">{advice(machine)}</p>}
       {machine.link && <Facts machine={machine} link={machine.link} />}
     </section>

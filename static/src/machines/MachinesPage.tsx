@@ -22,7 +22,7 @@ async function load() {
 
 export function MachinesPage() {
   const { value, error, reload } = useLoaded(load);
-  const [lines, setLines] = useState<Record<number, string | undefined>>({});
+  const [lines, setLines] = useState<Record<string, string | undefined>>({});
   const [round, setRound] = useState(0);
   // Counted from the last answer, so a slow server is not asked again before it has replied.
   useEffect(() => {
@@ -30,7 +30,8 @@ export function MachinesPage() {
     const timer = setTimeout(again, error ? 3 * PAUSE_MS : PAUSE_MS);
     return () => clearTimeout(timer);
   }, [value, error, round]);
-  const setLine = (id: number, line?: string) => {
+  // By `line_id`, so that a line disappears once another tab has replaced it.
+  const setLine = (id: string, line?: string) => {
     setLines((shown) => ({ ...shown, [id]: line }));
     reload();
   };
@@ -51,8 +52,8 @@ export function MachinesPage() {
           key={machine.id}
           machine={machine}
           mayManage={value.listening.may_manage}
-          line={lines[machine.id]}
-          onLine={(line) => setLine(machine.id, line)}
+          line={lines[machine.line_id]}
+          onLine={setLine}
           onChange={reload}
         />
       ))}
@@ -67,7 +68,7 @@ function nothingYet({ may_manage, address }: Listening) {
     : "No machines yet. Choose an address above, and then add the first.";
 }
 
-function NewMachine({ onAdded }: { onAdded: (id: number, line: string) => void }) {
+function NewMachine({ onAdded }: { onAdded: (id: string, line: string) => void }) {
   const { run, error, busy } = useAction();
   const submit = useRef<HTMLButtonElement>(null);
   const add = (values: FormData) =>
@@ -76,7 +77,7 @@ function NewMachine({ onAdded }: { onAdded: (id: number, line: string) => void }
         name: textOf(values, "name"),
       });
       submit.current?.form?.reset();
-      onAdded(added.id, added.join);
+      onAdded(added.line_id, added.join);
     });
   return (
     <div class="card stack">
