@@ -91,23 +91,27 @@ def asking(root, source):
         client.result()
 
 
-def test_no_request_fails_when_a_stage_the_front_or_the_worker_is_killed(site, owner, chain, root):
-    with deployed(owner, chain[1], "chain") as pk, asking(root, chain[0]) as go_on:
-        stages_of(only_front(site))[1].kill()
-        go_on()
-        for is_worker in (False, True):
-            front = only_front(site)
-            old = [front, *front.children(recursive=True)]
-            (site.worker() if is_worker else front).kill()
-            wait_for(lambda old=old: all_gone(old))
-            site.heal()
+def test_no_request_fails_whatever_is_killed_and_it_comes_back_with_the_server(
+    site, owner, chain, root
+):
+    with deployed(owner, chain[1], "chain") as pk:
+        with asking(root, chain[0]) as go_on:
+            stages_of(only_front(site))[1].kill()
             go_on()
-            assert in_state(owner, pk)["error"] is None
+            for harm in (
+                psutil.Process.kill,
+                psutil.Process.suspend,
+                lambda _: site.worker().kill(),
+            ):
+                front = only_front(site)
+                old = [front, *front.children(recursive=True)]
+                harm(front)
+                wait_for(lambda old=old: all_gone(old))
+                site.heal()
+                go_on()
+                assert in_state(owner, pk)["error"] is None
         assert len(list(site.data.glob("tmp/deployment-*"))) == 1
 
-
-def test_it_comes_back_with_the_whole_server(site, owner, chain, root):
-    with deployed(owner, chain[1], "chain"):
         everything = {*site.web_processes(), *site.descendants()}
         for process in everything:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -115,13 +119,6 @@ def test_it_comes_back_with_the_whole_server(site, owner, chain, root):
         wait_for(lambda: all_gone(everything))
         site.heal()
         assert_right(infer(root, "chain"), chain[0])
-
-
-def test_a_frozen_front_is_replaced(site, owner, chain, root):
-    with deployed(owner, chain[1], "chain"), asking(root, chain[0]) as go_on:
-        (front := only_front(site)).suspend()
-        go_on()
-        assert all_gone([front])
 
 
 def test_another_worker_takes_over_from_a_frozen_one(site, owner, chain, root):
