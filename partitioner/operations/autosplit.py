@@ -28,7 +28,7 @@ from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.fit import MemoryFit
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import PLAN_VERSION, Plan, PlanDict, per_stage
-from partitioner.plan.planner import Planner, Request
+from partitioner.plan.planner import Planner, Request, no_plan
 from partitioner.plan.runtimes import AUTO
 from partitioner.plan.search.solve import runners_up
 from partitioner.plan.summary import Estimate
@@ -206,6 +206,11 @@ class Spec(Proposing):
             targets, counts = per_stage(graph, self.targets, self.stages), None
             for name in filter(None, (target.machine_name for target in targets)):
                 joined.find(name)
+        if len(pinned) > (most := counts[-1] if counts else len(targets)):
+            raise no_plan(
+                f"the pinned cuts make {len(pinned)} stages, and there may be only {most}. Pin "
+                f"fewer, or allow more {'stages and machines' if machines else 'stages'}."
+            )
         for_latency = self.objective == "latency"
         return Request(costs, targets, for_latency, self.keep_tied, pinned, counts)
 

@@ -126,6 +126,11 @@ def test_the_choice_is_the_best_of_all_machines_orders_and_cuts(publish, seed):
         assert report["estimate"][key] == pytest.approx(best(each[key] for each in fitting))
 
 
+def test_more_pinned_cuts_than_machines_are_not_blamed_on_memory(publish):
+    error = refusal(partitioner.auto_split, model_of(), machines=publish(a={}), pin=["b"])
+    assert "the pinned cuts make 2 stages, and there may be only 1" in error.detail
+
+
 def test_each_machine_is_told_why(publish):
     names = publish(
         slow={"bandwidth_mbps": 1},
