@@ -21,7 +21,7 @@ from partitioner.graph.guesses import explaining_guesses
 from partitioner.operations import profile
 from partitioner.operations.base import BatchSize, Conversations, Purpose, Sampled, Target
 from partitioner.operations.proposing.candidates import Candidate, Judge
-from partitioner.operations.proposing.codings import TransferChoice, choose_codings
+from partitioner.operations.proposing.codings import TransferChoice, choose_codings, with_codings_of
 from partitioner.operations.proposing.machines import HERE, MachineSet, MachineVerdict
 from partitioner.plan import joined
 from partitioner.plan.costs import CostModel
@@ -286,6 +286,8 @@ def run(spec: Spec) -> Proposal[Result]:
             winner, trials = _measure(model, list(plans)[:_PLANS_MEASURED], request, progress)
         if winner != best.plan:
             best, transfers = judge.rate(winner), None
+    if transfers and transfers["error"] is not None:
+        by_count = _by_count(judge, best)  # the others may then send as little
     # It compares stage counts in the precisions that were given.
     curve = _curve(by_count if best.loss else {**by_count, len(best.plan.stages): best})
     advice = _generation_advice(spec, judge, best, curve) if judge.usage else _advice(judge, best)
@@ -339,7 +341,9 @@ def _by_count(judge: Judge, best: Candidate) -> dict[int, Candidate]:
             targets = _padded(request.targets, count)
             other = replace(request, targets=targets, for_latency=False, pinned=())
         if count != len(best.plan.stages):
-            found[count] = judge.quickly(other)
+            found[count] = (
+                judge.quickly(other) if best.loss else with_codings_of(best, judge, other)
+            )
     found[len(best.plan.stages)] = None if best.loss else best
     return {count: candidate for count, candidate in found.items() if candidate}
 

@@ -206,8 +206,9 @@ def wide(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("wide"), np.random.default_rng(0)
     shapes = {"u": (16, 4096), "v": (4096, 16)}
     stored = [numpy_helper.from_array(rng.normal(size=s).astype("f"), n) for n, s in shapes.items()]
-    steps = [("first", "x", "u", "h"), ("second", "h", "v", "y")]
+    steps = [("first", "x", "u", "h"), ("second", "n", "v", "y")]
     nodes = [helper.make_node("MatMul", [x, w], [y], name) for name, x, w, y in steps]
+    nodes.insert(1, helper.make_node("Neg", ["h"], ["n"], "between"))
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 16]) for name in "xy")
     graph, opsets = (
         helper.make_graph(nodes, "wide", [x], [y], stored),
@@ -231,6 +232,8 @@ def test_an_allowed_error_is_spent_only_as_far_as_the_samples_bear_it(publish, w
     # The link limits all three, and deflating saves a little more.
     assert 3.5 < rates[0] / rates[2] < 4.5
     assert 2 <= rates[1] / rates[2] < 2.5
+    # Other stage counts are compared in the same coding, so a third gains and loses little.
+    assert coarse.report["curve"][2]["throughput"] == pytest.approx(rates[0], rel=0.2)
     trials = finer.report["transfers"]["trials"]
     assert [(t["codings"], t["kept"]) for t in trials] == [(["int8"], False), (["float16"], True)]
     # Rounding to 11 bits of mantissa leaves about 2e-4.
