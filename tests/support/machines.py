@@ -227,7 +227,7 @@ class Lab:
 
         def reached():
             assert "online" not in states or computer.process.poll() is None
-            threading.Event().wait(0.2)
+            threading.Event().wait(0.4)
             return (machine := self.machine(name))["state"] in states and machine
 
         try:

@@ -110,7 +110,7 @@ def test_a_line_that_cannot_join_says_why(lab):
     assert published(lab, "access") == access  # it never had the keys
 
 
-def test_a_killed_script_takes_ray_along_and_its_line_works_again(lab):
+def test_machines_come_back_after_their_script_the_head_or_the_worker_is_killed(lab):
     small = lab.machines["small"]
     small.process.kill()
     small.process.wait(60)
@@ -118,9 +118,17 @@ def test_a_killed_script_takes_ray_along_and_its_line_works_again(lab):
     lab.until("small", "offline")
     (link,) = small.folder.glob(".local/share/stagecut-machine/small-*/lock")
     left = link.with_name("ray").resolve()
+    assert lab.machine("big")["state"] == "online"
+    # 'small' stays away meanwhile, as each start of a node takes seconds.
+    for kills_worker in (False, True):
+        before = joins(lab, "big")
+        (head,) = named(lab.processes(), "gcs_server")
+        old = [head.parent(), *head.parent().children(recursive=True)]
+        (lab.site.worker() if kills_worker else head).kill()
+        until_rejoined(lab, {"big": before})
+        wait_for(lambda: not any(map(is_alive, old)))  # noqa: B023
     lab.rejoin("small")
     assert not left.exists()
-    assert lab.machine("big")["state"] == "online"
 
 
 def test_a_machine_rejoins_when_its_network_returns(lab):
@@ -131,16 +139,6 @@ def test_a_machine_rejoins_when_its_network_returns(lab):
     wait_for(lambda: "small/" not in nodes.read_text())
     lab.set_wire("small", "up")
     until_rejoined(lab, {"small": before})
-
-
-@pytest.mark.parametrize("victim", ["head", "worker"])
-def test_machines_rejoin_after_a_kill_at_home(lab, victim):
-    before = {name: joins(lab, name) for name in SHARED}
-    (head,) = named(lab.processes(), "gcs_server")
-    old = [head.parent(), *head.parent().children(recursive=True)]
-    (head if victim == "head" else lab.site.worker()).kill()
-    until_rejoined(lab, before)
-    wait_for(lambda: not any(map(is_alive, old)))
 
 
 def test_a_removed_machines_credentials_are_refused(lab):
