@@ -1,5 +1,7 @@
 """Auto-split over machines that have really joined."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -27,8 +29,9 @@ def test_ticked_machines_are_profiled_and_each_gets_a_reason(visitor, lab, tmp_p
     page.get_by_label("Aim for").select_option("latency")
     button(page, "Find the best split").click()
     expect(page.locator(".headline")).to_contain_text("from a profile", timeout=180_000)
-    for row in ("Stage 1 It", "left out It would slow the rest"):
-        expect(page.get_by_role("row", name=row)).to_have_count(1)
+    # Whether the used one is clearly the faster depends on what was measured.
+    for row in ("Stage 1 (It makes|The others would) .* without it", "left out It would slow the"):
+        expect(page.get_by_role("row", name=re.compile(row))).to_have_count(1)
     with page.expect_response(lambda response: response.request.method == "PATCH") as saved:
         button(page, "Apply this preview").click()
     (stage,) = saved.value.json()["stages"]
