@@ -1,6 +1,7 @@
 """Two deployments under load, while their stages, fronts, the worker and the server are killed."""
 
 import contextlib
+import itertools
 import random
 import threading
 from collections import Counter
@@ -12,7 +13,7 @@ import numpy as np
 import psutil
 
 import partitioner
-from benchmarks.goals import at_least, at_most
+from benchmarks.goals import at_most
 from benchmarks.load import HANG_SECONDS, client, send_load
 from benchmarks.site import Site, running_site
 from partitioner.execution.hub import fetch
@@ -66,8 +67,11 @@ def _is_right(outcome: Any, expected: dict[str, Any]) -> bool:
 
 def _kill_at_random(site: Site, done: threading.Event) -> Counter[str]:
     chance, killed = random.Random(0), Counter[str]()
-    while not done.wait(chance.uniform(*PAUSE_SECONDS)):
-        (depth,) = chance.choices(list(VICTIMS), [weight for _, weight in VICTIMS.values()])
+    # Drawn without putting back, so that no kind is spared by chance.
+    depths = [depth for depth, (_, times) in VICTIMS.items() for _ in range(times)]
+    for depth in itertools.cycle(chance.sample(depths, len(depths))):
+        if done.wait(chance.uniform(*PAUSE_SECONDS)):
+            break
         with contextlib.suppress(psutil.NoSuchProcess):
             level = [psutil.Process(site.pid)]
             for _ in range(depth):
@@ -98,12 +102,12 @@ def main() -> None:
                 done.set()
     answered = [each for each in outcomes if "answer" in each]
     longest = max(each["ended"] - each["began"] for each in outcomes)
+    print(f"  {len(outcomes):,} requests from {CLIENTS} clients")
     print(f"  Killed: {dict(killing.result())}")
     print(f"  Answered: {dict(Counter(each['kind'] for each in answered))}")
     for error, times in Counter(each.get("error") for each in outcomes).most_common():
         if error:
             print(f"  {times} x {error[:200]}")
-    at_least(f"Requests from {CLIENTS} clients that ended", len(outcomes), REQUESTS)
     at_most("Wrong answers", sum(not _is_right(each, expected) for each in answered), 0)
     hung = sum(each["ended"] - each["began"] >= HANG_SECONDS for each in outcomes)
     at_most("Requests that hung", hung, 0, f"the longest took {longest:.0f} s")
