@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import count
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,7 +16,6 @@ from benchmarks.load import client, send_load
 from benchmarks.site import Site, running_site
 from partitioner.data.sampling import batch_of
 from partitioner.execution.benchmark.contenders import pipeline_contender
-from partitioner.execution.benchmark.generation.driver import seeded_prompts
 from partitioner.execution.benchmark.generation.load import Load
 from partitioner.execution.benchmark.generation.measure import measure_streams
 from partitioner.execution.benchmark.measure import Contender, measure
@@ -30,8 +28,11 @@ MODELS = {
     "hf:HuggingFaceTB/SmolLM2-135M-Instruct": "onnxruntime-int8",
     "zoo:mobilenet-v2": "litert",
 }
-GOAL, ROUNDS, SECONDS, CLIENTS = 0.9, 7, 3.0, 4
-PROMPT, NEW, NAME = 16, 96, "served"
+GOAL, ROUNDS, SECONDS, CLIENTS = 0.9, 7, 2.5, 4
+PROMPT, NEW, NAME = 18, 96, "served"
+# A model goes on counting, so no stream stops early, as none does in a benchmark. Each has PROMPT
+# tokens, and begins unlike the others, so no cache is taken up.
+PROMPTS = [", ".join(str(first + n) for n in range(4)) for first in range(101, 900, 100)]
 
 # Takes a server's address and token, and gives its rate as a share of the pipeline's.
 Share = Callable[[str, str], float]
@@ -57,16 +58,16 @@ def _tensor_round(work: Workload, pipeline: Contender) -> tuple[float, Share]:
     return own, share
 
 
-def _text_round(work: Workload, pipeline: Contender, seeds: "count[int]") -> tuple[float, Share]:
+def _text_round(work: Workload, pipeline: Contender) -> tuple[float, Share]:
     load = Load(PROMPT, NEW, CLIENTS, PROMPT + NEW)
     own = measure_streams(work.progress, [pipeline], load, SECONDS, [CLIENTS])[0].figures
 
     def share(url: str, token: str) -> float:
-        prompts = seeded_prompts(40_000, 2 * CLIENTS, PROMPT, next(seeds))
-        clients = [client("texts", name=NAME, prompts=prompts, tokens=NEW)] * CLIENTS
-        outcomes = _answered(send_load(url, token, clients, len(prompts)))
-        later = sum(each["answer"]["tokens"] - 1 for each in outcomes)
-        due = len(prompts) * PROMPT / own["prompt_tokens_per_second"] + later / own["throughput"]
+        clients = [client("texts", name=NAME, prompts=PROMPTS, tokens=NEW)] * CLIENTS
+        outcomes = _answered(send_load(url, token, clients, len(PROMPTS)))
+        assert all(each["answer"]["tokens"] == NEW for each in outcomes), "A reply stopped early"
+        later = len(PROMPTS) * (NEW - 1)
+        due = len(PROMPTS) * PROMPT / own["prompt_tokens_per_second"] + later / own["throughput"]
         took = max(each["ended"] for each in outcomes) - min(each["began"] for each in outcomes)
         return float(due / took)
 
@@ -74,7 +75,7 @@ def _text_round(work: Workload, pipeline: Contender, seeds: "count[int]") -> tup
 
 
 def _compare(site: Site, location: str, target: str) -> None:
-    model, seeds = partitioner.load(location), count()
+    model = partitioner.load(location)
     load: dict[str, Any] = {"streams": CLIENTS} if model.graph.decoder else {}
     plan = partitioner.auto_split(model, 2, target, profile=True, **load).plan
     rates, shares = [], defaultdict(list)
@@ -90,9 +91,7 @@ def _compare(site: Site, location: str, target: str) -> None:
                 "the dashboard": (site.url, site.token),
             }
             for _ in range(ROUNDS + 1):
-                own, share = (
-                    _text_round(work, pipeline, seeds) if load else _tensor_round(work, pipeline)
-                )
+                own, share = _text_round(work, pipeline) if load else _tensor_round(work, pipeline)
                 rates.append(own)
                 for name, server in servers.items():
                     shares[name].append(share(*server))
