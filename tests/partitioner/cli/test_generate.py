@@ -55,7 +55,9 @@ def test_both_commands_take_the_same_options_and_draw_the_same_tokens(talker, sc
     assert (ours["tokens"], ours["seed"], ours["finish_reason"]) == (theirs["tokens"], 0, "context")
     helps = invoke("generate", "--help").stdout, subprocess.getoutput(f"{script[0]} {script[2]} -h")
     flags = [set(re.findall(r"--[a-z-]+", text)) for text in helps]
-    assert flags[0] == flags[1] - {"--top", "--import"}
+    serving = "--serve --remote --host --port --token --certificate --key --ca --queue --threads"
+    others = {"--top", "--import", "--streams", "--max-request-mb", *serving.split()}
+    assert flags[0] == flags[1] - others
 
 
 def test_text_goes_to_stdout_and_figures_to_stderr(talker, script, tmp_path):
