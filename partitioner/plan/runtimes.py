@@ -33,6 +33,8 @@ class Runtime:
     speed: Speed
     precision: str = "float32"
     device: str = "cpu"
+    # Runtimes whose files it runs as they are. Its `export` then takes what one of them exported.
+    borrows: tuple[str, ...] = ()
     # The size of its weights against the model's own.
     weight_scale: float = 1
     compiles: bool = False
@@ -51,6 +53,11 @@ class Runtime:
     # Where it quantises only some nodes: those that need ranges, and what each weight becomes.
     node_calibrates: Callable[[Node], bool] | None = None
     node_weight_bytes: Callable[[Graph, Node, Weight], int] | None = None
+
+    def writer(self, format_name: str) -> "Runtime":
+        """The runtime that writes its files for models of this format."""
+        lenders = (RUNTIMES[name] for name in self.borrows)
+        return next((lender for lender in lenders if format_name in lender.formats), self)
 
     def calibrates(self, graph: Graph, node_ids: Iterable[str]) -> bool:
         """Whether a stage of these nodes takes its ranges from samples."""

@@ -173,7 +173,10 @@ def _export(
     what = f"Stage {stage.index + 1} could not be written for {runtime.label}"
     remedy = "Choose another target for it, or move the split."
     with failing_as("conversion_failed", what, remedy, stage.index, (OSError,)):
-        exported = runtime.export(piece, stem, runtime, calibration)
+        writer = runtime.writer(model.graph.format)
+        exported = writer.export(piece, stem, writer, calibration)
+        if writer is not runtime:
+            return runtime.export(exported, runtime), False
     return exported, piece.runs_frugally and runtime.precision == "float32"
 
 
