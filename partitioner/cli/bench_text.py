@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from partitioner.cli.tables import megabytes, milliseconds, table
 from partitioner.execution.benchmark.driver import Measurements
-from partitioner.execution.benchmark.report import BenchmarkStage
+from partitioner.execution.benchmark.predicted import BenchmarkStage
 from partitioner.operations.benchmark import Generated, Result
 from partitioner.wording import plural
 

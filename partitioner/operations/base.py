@@ -115,6 +115,20 @@ class Conversations(Spec):
         check_conversations(graph, self.context, self.streams)
 
 
+class Spending(Spec):
+    """An operation that may trade exactness for speed."""
+
+    max_error: Annotated[
+        float | None,
+        option(
+            "Error to spend on speed",
+            "The relative error that fewer bits may cause.",
+            gt=0,
+            le=1,
+        ),
+    ] = None
+
+
 class OnPlan(OnModel):
     plan: Annotated[Plan | None, SkipValidation, Role.PYTHON_ONLY] = Field(kw_only=False)
 

@@ -9,7 +9,7 @@ from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
 from partitioner.data.sampling import are_arrays, batch_of
-from partitioner.execution.benchmark import contenders, report
+from partitioner.execution.benchmark import contenders, estimating, report
 from partitioner.execution.benchmark.driver import Percentiles
 from partitioner.execution.benchmark.generation.contest import contest, require_room
 from partitioner.execution.benchmark.generation.load import Load
@@ -19,17 +19,16 @@ from partitioner.execution.benchmark.heats import measure_in_heats
 from partitioner.execution.benchmark.measure import Contender, Measured
 from partitioner.execution.benchmark.trace import write_trace
 from partitioner.execution.bundle.verification import Verification
-from partitioner.execution.cores import cores_of, period
 from partitioner.execution.model import Model
 from partitioner.execution.workload import Workload, workload
 from partitioner.files import PathLike
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses
 from partitioner.graph.stored import SampleKind
-from partitioner.operations.base import BatchSize, Conversations, OnPlan, Sampled
-from partitioner.operations.profile import settle_auto
+from partitioner.operations.base import BatchSize, Conversations, OnPlan, Sampled, Spending
+from partitioner.operations.settling import settle_auto
 from partitioner.plan.plan import Plan
-from partitioner.plan.summary import Estimate, summarise_plan
+from partitioner.plan.summary import Estimate
 from partitioner.plan.wiring import wire
 from partitioner.runtime.cores import available_cores
 from partitioner.spec import ONE_OR_MORE, JobLimit, Role, Writes, invalid, option
@@ -38,7 +37,7 @@ from partitioner.targets.availability import require_machines, require_supported
 MOST_SECONDS = 600.0
 
 
-class Spec(Conversations, OnPlan, Sampled):
+class Spec(Spending, Conversations, OnPlan, Sampled):
     """Measure the pipeline beside the unsplit model."""
 
     command = "bench"
@@ -174,7 +173,7 @@ def run(spec: Spec) -> Result:
     feeds = batch_of(loaded, batch_size)
     with workload(loaded, feeds, batch_size, progress) as work, explaining_guesses(graph):
         with progress.span(0, 0.1):
-            plan = settle_auto(loaded, plan, batch_size, False, progress)
+            plan = settle_auto(loaded, plan, batch_size, False, progress, spec.max_error)
         if load:
             require_room(graph, plan, load)
         with progress.span(0.1, 0.3):
@@ -213,20 +212,8 @@ def _calling(spec: Spec, work: Workload, pipeline: Contender) -> Result:
     with progress.span(0.8, 1):
         single = [m.contender for m in measured[1:] if m.contender.name != "replicas"]
         swept = _sweep(work, pipeline, single, sorted(set(spec.sweep)), spec.seconds / 3)
-    ran = measured[0].stages
-    threads = [stage.get("threads", len(stage["cores"])) for stage in ran]
-    # Caches that are fed are inputs like any other.
-    called = replace(graph, state=()) if graph.decoder else graph
-    estimate = summarise_plan(called, plan, batch_size, threads=threads)
+    estimate = estimating.as_it_ran(graph, measured[0], batch_size)
     compared = report.compose(measured, [*skipped, *lost], estimate["stages"], plan)
-    # The planner gives each stage cores of its own, and here they may have to take turns.
-    if here := [index for index, stage in enumerate(ran) if "ran_on" not in stage]:
-        loads = [
-            contenders.core_ms(plan.stages[n].machine, estimate["stages"][n]) * threads[n]
-            for n in here
-        ]
-        most = batch_size * 1e3 / period(loads, [cores_of(ran[n]) for n in here])
-        estimate["throughput"] = min(most, estimate["throughput"] or most)
     return {**_result(spec, work, measured[0], compared, estimate), "sweep": swept}
 
 

@@ -1,7 +1,6 @@
 """Profiles of a model on its targets: cached, and used to settle `auto`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated, NotRequired, Self
 
 from pydantic import Field
@@ -9,7 +8,6 @@ from typing_extensions import TypedDict
 
 from partitioner.data.sampling import batch_of
 from partitioner.errors import StagecutError
-from partitioner.execution.model import Model
 from partitioner.execution.profiling.segments import Profiler
 from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
@@ -18,9 +16,7 @@ from partitioner.operations.base import BatchSize, Purpose, Sampled, Target
 from partitioner.plan import joined, profiles, runtimes
 from partitioner.plan.plan import Plan, per_stage
 from partitioner.plan.profiles import Profile
-from partitioner.plan.summary import summarise_plan
 from partitioner.plan.target import CustomTarget
-from partitioner.progress import Progress
 from partitioner.spec import ONE_OR_MORE, Flag, Options, Role, listed, option
 from partitioner.targets.availability import require_available, require_on_machine
 
@@ -160,33 +156,6 @@ def run(spec: Spec) -> Result:
         "nodes": [node.id for node in graph.operations],
         "targets": [_describe(target, profile) for target, profile in found.items() if profile],
     }
-
-
-def settle_auto(
-    model: Model, plan: Plan, batch_size: int, training: bool, progress: Progress
-) -> Plan:
-    """The plan with each `auto` replaced by the target that measures fastest for its stage."""
-    unsettled = [s.custom or runtimes.AUTO for s in plan.stages if s.target == runtimes.AUTO]
-    if not unsettled:
-        return plan
-    run(
-        Spec(
-            model=model,
-            target_names=unsettled,
-            batch_size=batch_size,
-            training=training,
-            progress=progress,
-        )
-    )
-    estimates = summarise_plan(model.graph, plan, batch_size, training)["stages"]
-    chosen = [
-        replace(stage.custom, target=estimate["target"]) if stage.custom else estimate["target"]
-        for stage, estimate in zip(plan.stages, estimates, strict=True)
-    ]
-    progress.notice(
-        f"The stages run on {', '.join(e['target'] for e in estimates)}, by their profiles."
-    )
-    return plan.with_targets(model, chosen)
 
 
 def _describe(target: CustomTarget, found: Profile) -> RuntimeProfile:

@@ -31,9 +31,9 @@ from partitioner.files import PathLike, paths_among
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses, require_shapes
 from partitioner.operations import load
-from partitioner.operations.base import Conversations, DataSet, OnPlan, Sampled
+from partitioner.operations.base import Conversations, DataSet, OnPlan, Sampled, Spending
 from partitioner.operations.processing import with_pixels
-from partitioner.operations.profile import settle_auto
+from partitioner.operations.settling import settle_auto
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import wire
@@ -42,7 +42,7 @@ from partitioner.spec import Role, Writes, invalid, option
 from partitioner.targets.availability import require_supported
 
 
-class Spec(OnPlan, Sampled, Pixels, Conversations):
+class Spec(Spending, OnPlan, Sampled, Pixels, Conversations):
     """Write a verified file for each stage."""
 
     command = "split"
@@ -135,7 +135,7 @@ def run(spec: Spec) -> Result:
             model, scored, calibration is None and calibrates(graph, plan), Path(scratch), progress
         )
         with progress.span(0, 0.05):
-            plan = settle_auto(model, plan, graph.fixed_batch or 1, False, progress)
+            plan = settle_auto(model, plan, graph.fixed_batch or 1, False, progress, spec.max_error)
         with progress.span(0.05, 1):
             manifest = write_bundle(
                 model,

@@ -15,7 +15,7 @@ from partitioner.execution.processes.task import Task
 from partitioner.files import PathLike
 from partitioner.graph.graph import Graph
 from partitioner.operations.base import DataSet, OnPlan
-from partitioner.operations.profile import settle_auto
+from partitioner.operations.settling import settle_auto
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import summarise_plan
 from partitioner.runtime.channel import OpenChannel

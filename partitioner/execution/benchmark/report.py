@@ -7,8 +7,9 @@ from partitioner.execution.benchmark.contenders import UNSPLIT
 from partitioner.execution.benchmark.driver import Measurements
 from partitioner.execution.benchmark.emulation import has_link
 from partitioner.execution.benchmark.measure import Measured
+from partitioner.execution.benchmark.predicted import BenchmarkStage, beside
 from partitioner.execution.benchmark.room import Skipped
-from partitioner.execution.benchmark.tally import Passage, StageRun, StageTimes, Trace
+from partitioner.execution.benchmark.tally import Passage, Trace
 from partitioner.execution.benchmark.trace import Span
 from partitioner.execution.cores import cores_of
 from partitioner.execution.memory import MemoryUse
@@ -19,12 +20,6 @@ from partitioner.wording import name_some, plural
 
 # Rounds of one pipeline differ by about this much, so a smaller gap proves nothing.
 _SAME_WITHIN = 0.05
-
-
-class BenchmarkStage(StageTimes):
-    target: str
-    predicted_ms: float
-    predicted_memory_bytes: int
 
 
 class Baseline(Measurements, MemoryUse):
@@ -61,7 +56,7 @@ def compose(
 ) -> Report:
     """The first contender is the plan's pipeline. `at_once` of its stages work together, or all."""
     pipeline, baselines = measured[0], [_baseline(other) for other in measured[1:]]
-    stages = [_stage(*both) for both in zip(pipeline.stages, estimates, strict=True)]
+    stages = [beside(*both) for both in zip(pipeline.stages, estimates, strict=True)]
     speedup, limit = None, _limit(stages, plan, at_once or len(stages))
     if baselines and baselines[0]["name"] == UNSPLIT:
         speedup = pipeline.figures["throughput"] / baselines[0]["throughput"]
@@ -154,16 +149,6 @@ def _baseline(measured: Measured) -> Baseline:
         "peak_memory_bytes": sum(stage["peak_memory_bytes"] for stage in processes),
         "memory_above_idle_bytes": sum(stage["memory_above_idle_bytes"] for stage in processes),
     }
-
-
-def _stage(run: StageRun, estimate: StageEstimate) -> BenchmarkStage:
-    stage = {
-        "target": estimate["target"],
-        **{key: value for key, value in run.items() if key != "trace"},
-        "predicted_ms": estimate["time_ms"] or 0.0,
-        "predicted_memory_bytes": estimate["memory_bytes"],
-    }
-    return cast(BenchmarkStage, stage)
 
 
 def _timeline(traces: list[Trace], plan: Plan) -> list[Span]:

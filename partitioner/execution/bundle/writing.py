@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from partitioner import limits
+from partitioner.errors import StagecutError
 from partitioner.execution.bundle import noise, transfers
 from partitioner.execution.bundle.accuracy import Exam, lossy_choices
 from partitioner.execution.bundle.checking import Checked, check_bundle
@@ -67,6 +68,18 @@ def write_unverified(work: Workload, plan: Plan) -> tuple[Path, Wiring]:
     task = Task(export_stages, work.model.source, dict.fromkeys(stages, folder), [], work.feeds)
     cut = call(work.progress, "Cutting", task.using(*graph.traits.frameworks))
     return folder, wiring_of(graph, stages, cut["entries"])
+
+
+def write_each(work: Workload, plans: Sequence[Plan]) -> list[tuple[Path, Wiring] | StagecutError]:
+    """Several plans that are only to be timed. One that cannot be written gives its error."""
+    written: list[tuple[Path, Wiring] | StagecutError] = []
+    for number, plan in enumerate(plans):
+        try:
+            with work.progress.part(number, len(plans)):
+                written.append(write_unverified(work, plan))
+        except StagecutError as error:
+            written.append(error)
+    return written
 
 
 def write_bundle(
