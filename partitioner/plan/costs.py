@@ -5,7 +5,7 @@ tensor that enters or leaves it. In inference, a link carries other batches mean
 `Graph.operations`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,14 +55,19 @@ class Rates:
     link_per_byte: float
     latency: float
     profiled: bool
+    corrected: bool = False
 
     def seconds(self, rows: Rows) -> float:
         return self.call + float(self.nodes[rows].sum())
 
 
 class CostModel:
-    def __init__(self, graph: Graph, batch_size: int = 1, training: bool = False) -> None:
-        self.graph, self.training = graph, training
+    """`lossy` names runtimes that `auto` may stand for, besides the exact ones."""
+
+    def __init__(
+        self, graph: Graph, batch_size: int = 1, training: bool = False, lossy: Sequence[str] = ()
+    ) -> None:
+        self.graph, self.training, self.lossy = graph, training, tuple(lossy)
         self.batch_size = graph.fixed_batch or batch_size
         # Sizes in the graph are for one sample, unless the model fixes its batch.
         self.samples = batch_size if graph.fixed_batch is None else 1
@@ -78,11 +83,11 @@ class CostModel:
         """What `auto` may stand for. Once some are profiled, guesses no longer compete."""
         if target.target != runtimes.AUTO:
             return [target]
-        exact = runtimes.exact(self.graph.format, self.training)
+        exact = [runtime.name for runtime in runtimes.exact(self.graph.format, self.training)]
         machine = (
             replace(target.machine, name="") if target.name == runtimes.AUTO else target.machine
         )
-        choices = [CustomTarget.of(runtime.name, machine) for runtime in exact]
+        choices = [CustomTarget.of(name, machine) for name in (*exact, *self.lossy)]
         present = [choice for choice in choices if not self.hosts.lacks(choice)] or choices
         return [choice for choice in present if self.profile(choice)] or present
 
