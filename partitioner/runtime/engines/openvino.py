@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from . import Options
+import numpy as np
+
+from . import Options, tflite_ports
 
 # Its converter reports to Intel when it is imported, and OpenVINO does without it.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
@@ -29,6 +31,10 @@ class OpenVinoEngine:
         model = core.read_model(path)
         self._inputs = options.get("inputs", range(len(model.inputs)))
         self._outputs = options.get("outputs", range(len(model.outputs)))
+        if path.suffix == ".tflite":
+            self._inputs = tflite_ports.positions(path, options, "inputs")
+            self._outputs = tflite_ports.positions(path, options, "outputs")
+        self._one_at_a_time = options.get("one_sample_at_a_time")
         properties = {
             # Left to itself, it takes bfloat16 wherever the processor has that.
             "INFERENCE_PRECISION_HINT": _PRECISIONS[options["precision"]],
@@ -39,6 +45,12 @@ class OpenVinoEngine:
         self.request = core.compile_model(model, "CPU", properties).create_infer_request()
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        if not self._one_at_a_time or len(inputs[0]) == 1:
+            return self._invoke(inputs)
+        rows = [self._invoke([x[row : row + 1] for x in inputs]) for row in range(len(inputs[0]))]
+        return [np.concatenate(parts) for parts in zip(*rows, strict=True)]
+
+    def _invoke(self, inputs: Sequence[Any]) -> list[Any]:
         fed = dict(zip(self._inputs, inputs, strict=True))
         results = self.request.infer(fed, share_inputs=True)
         return [results[key] for key in self._outputs]
