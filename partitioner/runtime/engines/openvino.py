@@ -32,8 +32,8 @@ class OpenVinoEngine:
         self._inputs = options.get("inputs", range(len(model.inputs)))
         self._outputs = options.get("outputs", range(len(model.outputs)))
         if path.suffix == ".tflite":
-            self._inputs = tflite_ports.positions(path, options, "inputs")
-            self._outputs = tflite_ports.positions(path, options, "outputs")
+            self._inputs = tflite_ports.read_ports(path, options, "inputs")
+            self._outputs = tflite_ports.read_ports(path, options, "outputs")
         self._one_at_a_time = options.get("one_sample_at_a_time")
         properties = {
             # Left to itself, it takes bfloat16 wherever the processor has that.
@@ -53,7 +53,7 @@ class OpenVinoEngine:
     def _invoke(self, inputs: Sequence[Any]) -> list[Any]:
         fed = dict(zip(self._inputs, inputs, strict=True))
         results = self.request.infer(fed, share_inputs=True)
-        return [results[key] for key in self._outputs]
+        return [key.copy() if isinstance(key, np.ndarray) else results[key] for key in self._outputs]
 
 
 Engine = OpenVinoEngine
