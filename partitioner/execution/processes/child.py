@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from partitioner.execution.processes import clock, failures, request
+from partitioner.execution.processes import clock, failures, request, siblings
 from partitioner.formats import gpu
 from partitioner.progress import Progress
 from partitioner.runtime.framing import PeerGoneError, send_json
@@ -78,6 +78,7 @@ def _settle(surroundings: request.Surroundings) -> None:
     faulthandler.register(signal.SIGUSR1)
     gpu.mark_as_child()
     clock.shift(surroundings.clock_offset)
+    siblings.remember(surroundings.siblings)
     os.environ["TMPDIR"] = tempfile.tempdir = surroundings.scratch
     os.environ["STAGECUT_DATA_DIR"] = surroundings.data_folder  # it lists the joined machines
     os.environ.update(surroundings.environment)

@@ -68,6 +68,7 @@ class Children:
             clock_offset,
             str(joined.data_folder()),
             launcher.cluster_settings() if CLUSTER in task.frameworks else {},
+            [other.pid for other in self._children[:-1] if other.pid],
         )
         # A child that is already gone is reported by `wait`, with the reason.
         with contextlib.suppress(ConnectionError):

@@ -24,6 +24,7 @@ class Surroundings:
     clock_offset: float
     data_folder: str
     environment: dict[str, str]
+    siblings: list[int]
 
 
 def send(link: socket.socket, value: object) -> None:
