@@ -1,6 +1,6 @@
 """Profiles of a model on its targets: cached, and used to settle `auto`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, NotRequired, Self
 
 from pydantic import Field
@@ -17,8 +17,13 @@ from partitioner.plan import joined, profiles, runtimes
 from partitioner.plan.plan import Plan, per_stage
 from partitioner.plan.profiles import Profile
 from partitioner.plan.target import CustomTarget
+from partitioner.progress import Progress
 from partitioner.spec import ONE_OR_MORE, Flag, Options, Role, listed, option
 from partitioner.targets.availability import require_available, require_on_machine
+from partitioner.wording import name_some
+
+_BY_SEGMENTS = "measured in segments, and shared out within each by FLOPs and bytes"
+_BY_TIMERS = "measured by the runtime's own operator timers"
 
 
 class Spec(Sampled):
@@ -94,14 +99,22 @@ class Spec(Sampled):
 
     def cached(self, graph: Graph, target: CustomTarget) -> Profile | None:
         purpose = self.timed_batch(graph), self.training, target.machine_name
-        return None if self.refresh else profiles.find(graph, target.target, *purpose)
+        found = None if self.refresh else profiles.find(graph, target.target, *purpose)
+        is_brief = found and found.method == "whole"
+        return None if is_brief and target not in self.rivals(graph) else found
+
+    def rivals(self, graph: Graph) -> list[CustomTarget]:
+        """The targets that are there only for `auto` to choose from."""
+        named = {per_stage(graph, given, 1)[0].target for given in listed(self.target_names)}
+        return [target for target in self.targets(graph) if target.target not in named]
 
 
 class RuntimeProfile(TypedDict):
     """The times follow the result's `nodes`. A runtime with a `failure` has none.
 
     Without a `machine`, it was measured where it was asked for. Where the model was not timed
-    whole, `timed_segments` stood for all. Results of version 0.1.0 lack these, and `processor`.
+    whole, `timed_segments` stood for all. `method` says what was timed, and a `disturbance` why
+    the times may be too long. Results of version 0.1.0 lack these, and `processor`.
     """
 
     target: str
@@ -111,6 +124,8 @@ class RuntimeProfile(TypedDict):
     total_ms: float
     segments: int
     timed_segments: NotRequired[int | None]
+    method: NotRequired[profiles.Method]
+    disturbance: NotRequired[str | None]
     forward_ms: list[float]
     backward_ms: list[float] | None
 
@@ -139,7 +154,7 @@ def run(spec: Spec) -> Result:
         require_on_machine(target.machine, target.target, training)
     feeds = batch_of(loaded, batch_size) if missing else {}
     with workload(loaded, feeds, batch_size, progress) as work:
-        profiler = Profiler(work, missing, training)
+        profiler = Profiler(work, missing, training, spec.rivals(graph))
         try:
             profiler.run()
         finally:
@@ -148,14 +163,26 @@ def run(spec: Spec) -> Result:
                 profiles.keep(
                     graph, target.target, batch_size, training, profile, target.machine_name
                 )
+    _name_disturbances(found, progress)
+    methods = {profile.method for profile in found.values() if profile and not profile.failure}
     return {
-        "basis": "measured in segments, and shared out within each by FLOPs and bytes",
+        "basis": _BY_TIMERS if methods == {"operators"} else _BY_SEGMENTS,
         "sample_kind": graph.sample_kind,
         "batch_size": batch_size,
         "training": training,
         "nodes": [node.id for node in graph.operations],
         "targets": [_describe(target, profile) for target, profile in found.items() if profile],
     }
+
+
+def _name_disturbances(found: Mapping[CustomTarget, Profile | None], progress: Progress) -> None:
+    """Also of cached profiles, since estimates go on resting on them."""
+    disturbed = {t: p.disturbance for t, p in found.items() if p and p.disturbance}
+    if disturbed:
+        progress.notice(
+            f"The profile on {name_some([target.target for target in disturbed], 8)} cannot be "
+            f"trusted. {next(iter(disturbed.values()))}, and profile again with `refresh`."
+        )
 
 
 def _describe(target: CustomTarget, found: Profile) -> RuntimeProfile:
@@ -169,6 +196,8 @@ def _describe(target: CustomTarget, found: Profile) -> RuntimeProfile:
         "total_ms": found.total * 1e3,
         "segments": found.segments,
         "timed_segments": found.timed_segments,
+        "method": found.method,
+        "disturbance": found.disturbance,
         "forward_ms": [seconds * 1e3 for seconds in found.forward],
         "backward_ms": found.backward and [seconds * 1e3 for seconds in found.backward],
     }

@@ -12,7 +12,8 @@ import numpy as np
 
 from partitioner.graph.columns import Floats, Rows
 from partitioner.graph.graph import Graph, Tensor
-from partitioner.plan import profiles, runtimes
+from partitioner.plan import corrections, profiles, runtimes
+from partitioner.plan.corrections import Correction
 from partitioner.plan.hosts import Hosts, Load
 from partitioner.plan.profiles import Profile
 from partitioner.plan.runtimes import Runtime
@@ -26,7 +27,7 @@ _HANDOVER_SECONDS = 200e-6
 SERVED_CALL_SECONDS = 1.5e-3
 TRAINING_CALL_SECONDS = 2e-3
 _BACKWARD_WORK = 2.0
-_ASSUMED_PARALLEL_SHARE = 0.85
+ASSUMED_PARALLEL_SHARE = 0.85
 # A weight, its gradient, and two numbers of optimizer state.
 _TRAINING_COPIES = 4
 
@@ -57,6 +58,15 @@ class Rates:
     profiled: bool
     corrected: bool = False
 
+    def corrected_by(self, correction: Correction) -> "Rates":
+        return replace(
+            self,
+            nodes=self.nodes * correction.nodes,
+            call=self.call * correction.call,
+            per_byte=self.per_byte * correction.call,
+            corrected=True,
+        )
+
     def seconds(self, rows: Rows) -> float:
         return self.call + float(self.nodes[rows].sum())
 
@@ -79,6 +89,17 @@ class CostModel:
         found = profiles.find(self.graph, target.target, *purpose, target.machine_name)
         return found if found and not found.failure else None
 
+    def correction(self, target: CustomTarget, threads: int) -> Correction | None:
+        """One for another number of threads is better than a guess, but not than a profile."""
+        if self.training:
+            return None
+        found = corrections.by_threads(
+            self.graph, target.target, self.batch_size, target.machine_name
+        )
+        if not found or self.profile(target):
+            return found.get(threads)
+        return found[min(found, key=lambda count: abs(count - threads))]
+
     def choices(self, target: CustomTarget) -> list[CustomTarget]:
         """What `auto` may stand for. Once some are profiled, guesses no longer compete."""
         if target.target != runtimes.AUTO:
@@ -99,12 +120,13 @@ class CostModel:
         else:
             work = 1 + _BACKWARD_WORK if self.training else 1
             seconds = work * rough_seconds(self.graph, runtime, self.samples)
-            share = 0.0 if runtime.emulated else _ASSUMED_PARALLEL_SHARE
+            share = 0.0 if runtime.emulated else ASSUMED_PARALLEL_SHARE
             call = runtime.speed.call_seconds
-        pace = machine.slowdown * (1 - share + share / (threads or machine.threads or 1))
+        threads = threads or machine.threads or 1
+        pace = machine.slowdown * (1 - share + share / threads)
         in_runtime = profile.seconds_per_byte * machine.slowdown if profile else 0.0
         handover = SERVED_CALL_SECONDS if target.machine_name else _HANDOVER_SECONDS
-        return Rates(
+        rates = Rates(
             seconds * pace,
             call * machine.slowdown + (TRAINING_CALL_SECONDS if self.training else handover),
             COPY_SECONDS_PER_BYTE + in_runtime,
@@ -112,6 +134,8 @@ class CostModel:
             2 * machine.latency_ms / 1e3,
             profile is not None,
         )
+        correction = self.correction(target, threads)
+        return rates.corrected_by(correction) if correction else rates
 
     def load(self, rates: Rates, computing: float, received: float, sent: float) -> Load[float]:
         """For so many bytes. In training, a stage waits for its transfers."""

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Literal
 
 import platformdirs
 
@@ -18,6 +19,8 @@ from partitioner.graph.graph import Graph
 from partitioner.plan import joined
 
 PROFILE_VERSION = 1
+# What was timed. A runtime that `auto` dropped early was timed only whole.
+Method = Literal["segments", "operators", "whole"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Profile:
     more threads speed up. A runtime that cannot run the model has only a `failure`.
     A language model's prompt took `arithmetic_scale` times its rough estimate.
     Where the model was not timed whole, `timed_segments` of its `segments` stood for all.
+    A `disturbance` says what else was at work meanwhile.
     """
 
     forward: list[float]
@@ -41,6 +45,8 @@ class Profile:
     failure: str | None = None
     arithmetic_scale: float = 1.0
     timed_segments: int | None = None
+    method: Method = "segments"
+    disturbance: str | None = None
 
 
 _measured_on: ContextVar[str | None] = ContextVar("the processor of profiles", default=None)
@@ -61,7 +67,7 @@ def processor_label(processor: str) -> str:
 
 def register_processor() -> None:
     """A profile's name is a digest, so other machines need a list of the processors to look for."""
-    _write(_folder() / "processors" / _digest(own_processor()), own_processor())
+    write(_folder() / "processors" / _digest(own_processor()), own_processor())
 
 
 def known_processors() -> list[str]:
@@ -71,14 +77,16 @@ def known_processors() -> list[str]:
 
 
 def best_measured(graph: Graph, runtimes: Collection[str], batch_size: int, training: bool) -> str:
-    """The processor that has profiled most of the runtimes, and of several, the latest to do so."""
+    """The processor that has profiled most of the runtimes, and of several, the latest to do so.
+    Without any profile, one that has run a benchmark."""
 
-    def coverage(processor: str) -> tuple[int, int]:
+    def coverage(processor: str) -> tuple[int, int, bool]:
         with measured_on(processor):
             found = {name: find(graph, name, batch_size, training) for name in runtimes}
             usable = [name for name, profile in found.items() if profile and not profile.failure]
-            times = [_path(graph, name, batch_size, training).stat().st_mtime_ns for name in usable]
-        return len(usable), max(times, default=0)
+            paths = {name: path_of(graph, name, batch_size, training) for name in runtimes}
+        latest = max((paths[name].stat().st_mtime_ns for name in usable), default=0)
+        return len(usable), latest, any(corrections_of(path).exists() for path in paths.values())
 
     return max(known_processors(), key=coverage)
 
@@ -102,7 +110,7 @@ def _digest(key: object) -> str:
     return hashlib.sha256(repr(key).encode()).hexdigest()
 
 
-def _path(
+def path_of(
     graph: Graph, runtime: str, batch_size: int, training: bool, machine_name: str | None = None
 ) -> Path:
     """Times depend on the graph and the machine, and not on the values of the weights."""
@@ -123,7 +131,7 @@ def find(
     graph: Graph, runtime: str, batch_size: int, training: bool, machine_name: str | None = None
 ) -> Profile | None:
     """With a `machine_name`, only what that joined machine has measured."""
-    path = _path(graph, runtime, batch_size, training, machine_name)
+    path = path_of(graph, runtime, batch_size, training, machine_name)
     try:
         return _read(path, path.stat().st_mtime_ns)
     except (OSError, ValueError, TypeError):
@@ -145,10 +153,16 @@ def keep(
 ) -> None:
     if machine_name is None:
         register_processor()
-    _write(_path(graph, runtime, batch_size, training, machine_name), json.dumps(asdict(profile)))
+    path = path_of(graph, runtime, batch_size, training, machine_name)
+    write(path, json.dumps(asdict(profile)))
+    corrections_of(path).unlink(missing_ok=True)  # they were of the times that this replaces
 
 
-def _write(path: Path, text: str) -> None:
+def corrections_of(profile: Path) -> Path:
+    return profile.with_suffix(".corrections.json")
+
+
+def write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     aside = path.with_name(f".{uuid.uuid4().hex}")
     aside.write_text(text)

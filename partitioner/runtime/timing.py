@@ -19,8 +19,8 @@ from .pipeline import call_stage
 Calls = list[Callable[[], Any]]
 # Given a stage's number and target, it says whose failure an exception is.
 Blaming = Callable[[int, str], AbstractContextManager[None]]
-_FEWEST_TURNS = 7
-_TURN_SECONDS = 0.1
+_FEWEST_TURNS = 5
+_TURN_SECONDS = 0.05
 
 
 def load_calls(

@@ -52,7 +52,7 @@ def on(processor):
 def keep(processor, target, seconds, at):
     with on(processor):
         profiles.keep(GRAPH, target, 1, False, Profile(seconds))
-        os.utime(profiles._path(GRAPH, target, 1, False), (at, at))
+        os.utime(profiles.path_of(GRAPH, target, 1, False), (at, at))
 
 
 def estimate(client, model, **body):

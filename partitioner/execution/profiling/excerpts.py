@@ -118,7 +118,8 @@ def measure(
             Round(bundles, example, seconds / 4, training, is_threaded=True),
             *(Round(bundles, feeds, seconds / 4) for feeds in prompts),
         ]
-    found, each_group = time_rounds(work, place, rounds), len(rounds) // len(groups)
+    found, disturbance = time_rounds(work, place, rounds)
+    each_group = len(rounds) // len(groups)
     alone, threaded, *long = (
         np.concatenate([times for (times,) in found[first::each_group]])
         for first in range(each_group)
@@ -154,6 +155,7 @@ def measure(
         total=float(last.sum()),
         arithmetic_scale=scale,
         timed_segments=len(timed),
+        disturbance=disturbance,
     )
 
 

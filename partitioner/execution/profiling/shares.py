@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from partitioner.execution.profiling.repeats import MOST_SEGMENTS
 from partitioner.graph.columns import Floats
 from partitioner.graph.graph import Graph
 from partitioner.plan.costs import COPY_SECONDS_PER_BYTE, CostModel, rough_seconds
@@ -15,6 +16,11 @@ from partitioner.plan.runtimes import Runtime
 from partitioner.plan.wiring import WiredStage, wire
 
 _MOST_OVERHEAD = 0.9
+
+
+def pieces_of(graph: Graph, runtime: Runtime) -> Plan:
+    units = len(graph.operations) - sum(len(group) - 1 for group in graph.state_groups)
+    return Plan.balanced(graph, min(MOST_SEGMENTS, max(1, units // 2)), runtime.name, seconds=0)
 
 
 def expected_seconds(graph: Graph, runtime: Runtime, batch: int) -> Floats:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from partitioner.errors import StagecutError
+from partitioner.execution import interference
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring, engines_of
 from partitioner.execution.executors.base import Process
@@ -26,6 +27,7 @@ from partitioner.runtime.cores import available_cores
 from partitioner.runtime.timing import load_calls, time_calls
 
 Bundle = tuple[Path, Wiring]
+Timed = tuple[list[list[float]], interference.Interference]
 _BACKWARD = "partitioner.execution.profiling.backward"
 
 
@@ -48,24 +50,32 @@ class Round:
         return _BACKWARD if self.training else None
 
 
-def time_rounds(work: Workload, place: Place, rounds: Sequence[Round]) -> list[list[Any]]:
+def time_rounds(
+    work: Workload, place: Place, rounds: Sequence[Round]
+) -> tuple[list[list[Any]], str | None]:
     """For each round and bundle, a row for each stage: its seconds, and in training also those of
-    forward and backward together."""
-    modules = work.model.source.modules
+    forward and backward together. Also what disturbed the timing here, if anything did."""
+    modules, disturbance = work.model.source.modules, None
     # A joined machine may be this very computer.
     with work.progress.exclusive_cores():
         if place.name:
             task = Task(time_there, place, rounds, modules, work.new_folder())
             found = call(work.progress, f"Timing on '{place.name}'", task)
         else:
-            found = [_time_here(work.progress, each, modules) for each in rounds]
-    return [
+            timed = [_time_here(work.progress, each, modules) for each in rounds]
+            found = [times for times, _ in timed]
+            worst = max((lost for _, lost in timed), key=lambda lost: lost["share"])
+            if interference.is_disturbed(worst):
+                cause, remedy = interference.explain(worst)
+                disturbance = f"While it was timed, {cause}. {remedy}"
+    shaped = [
         [np.reshape(times, (-1, 1 + each.training)) for times in by_bundle]
         for each, by_bundle in zip(rounds, found, strict=True)
     ]
+    return shaped, disturbance
 
 
-def _time_here(progress: Progress, asked: Round, modules: Sequence[str]) -> list[list[float]]:
+def _time_here(progress: Progress, asked: Round, modules: Sequence[str]) -> Timed:
     cores, processes = available_cores(), []
     shares = [cores] if asked.is_threaded else [[core] for core in cores[: 1 + asked.is_paired]]
     engines = {engine for _, manifest in asked.bundles for engine in engines_of(manifest)}
@@ -76,12 +86,14 @@ def _time_here(progress: Progress, asked: Round, modules: Sequence[str]) -> list
             task = Task(time_stages, asked, modules, (tell, hear))
             processes.append(Process("Timing", task.using(*engines), share))
         results = executor.run(processes)
-    return [np.mean(times, axis=0).tolist() for times in zip(*results, strict=True)]
+    each_process = (times for times, _ in results)
+    means = [np.mean(times, axis=0).tolist() for times in zip(*each_process, strict=True)]
+    return means, results[-1][1]  # only the last to start knows of the other
 
 
 def time_stages(
     progress: Progress, asked: Round, modules: Sequence[str], partner: tuple[End, End]
-) -> list[list[float]]:
+) -> Timed:
     settings = len(available_cores()), modules, asked.backward, blaming
     passes = [load_calls(path, wiring, asked.feeds, *settings) for path, wiring in asked.bundles]
     tell, hear = Sender(partner[0]), Receiver(partner[1])
@@ -93,7 +105,12 @@ def time_stages(
         hear.release()
         return done and theirs
 
-    return time_calls(passes, asked.seconds, meet)
+    meet(False)
+    watch = interference.Watch()
+    with watch.timing():
+        times = time_calls(passes, asked.seconds, meet)
+    meet(True)  # neither may end while the other watches it
+    return times, watch.result()
 
 
 def time_there(
