@@ -34,7 +34,9 @@ class DecoderCosts:
 
     def speed(self, target: CustomTarget, threads: int | None = None) -> Speed:
         weights, profile = self.weights(target.runtime), self._costs.profile(target)
-        return Speed(self.graph, weights, profile, self._costs.hosts.priced(target), threads)
+        machine = self._costs.hosts.priced(target)
+        correction = self._costs.correction(target, threads or machine.threads or 1)
+        return Speed(self.graph, weights, profile, machine, threads, correction)
 
     def _crossing(self, amounts: Floats) -> Floats:
         """The sum of the tensors' amounts before each part, and after the last. Only a token

@@ -12,6 +12,7 @@ from partitioner.graph.caching import chunk_tokens, updates_in_place
 from partitioner.graph.columns import Floats
 from partitioner.graph.graph import Graph
 from partitioner.graph.steps import StepSize
+from partitioner.plan.corrections import Correction
 from partitioner.plan.decoding.weights import Weights
 from partitioner.plan.machine import THIS_MACHINE, Machine
 from partitioner.plan.profiles import Profile
@@ -36,6 +37,7 @@ class Speed:
         profile: Profile | None = None,
         machine: Machine = THIS_MACHINE,
         threads: int | None = None,
+        correction: Correction | None = None,
     ) -> None:
         steps, count = graph.steps, threads or machine.threads or 1
         self._chunk = chunk_tokens(graph)
@@ -58,10 +60,13 @@ class Speed:
         self.fixed: Floats = calling * machine.slowdown + reading * pace(share)
         self.arithmetic: Floats = arithmetic * pace(ARITHMETIC_SHARE)
         self._growing: Floats = self.arithmetic + caches * pace(share)
-        self.call = STEP_SECONDS * machine.slowdown
+        self.call = STEP_SECONDS * machine.slowdown * (correction.call if correction else 1)
+        self._factors = np.array(correction.nodes if correction else 1.0)
 
     def step(self, size: StepSize) -> Floats:
-        return self.fixed + self._growing @ size.factors
+        """A benchmark's correction is of new tokens, and does not hold for a prompt."""
+        seconds: Floats = self.fixed + self._growing @ size.factors
+        return seconds * self._factors if size.new == 1 else seconds
 
     def chunks(self, prompt_tokens: int) -> tuple[int, StepSize]:
         """How many steps read a prompt, and their mean."""
