@@ -10,7 +10,7 @@ import partitioner
 from partitioner.data.file import given_options
 from partitioner.errors import StagecutError
 from partitioner.execution.model import unpacked
-from partitioner.formats.base import Source
+from partitioner.formats.base import Holder, Source
 from partitioner.graph.guesses import settled_shapes
 from partitioner.progress import Progress
 from partitioner.spec import Options
@@ -62,6 +62,7 @@ class Context:
             state=options.get("state", {}),
             # A graph from before caches were state stays as it is, until it is imported again.
             finds_caches=self.job.kind == "import" or bool(record.graph.state),
+            holder=Holder(record.owner_id, record.pk),
         )
         return unpacked(source, self.progress, self.folder)
 

@@ -1,4 +1,4 @@
-"""Folders that the command line and Python keep between runs."""
+"""The folder that is kept between runs, and the bound on its size."""
 
 import hashlib
 import os
@@ -9,16 +9,36 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock, Timeout
 
+from partitioner import limits
 from partitioner.errors import StagecutError
 from partitioner.progress import Progress
 
-_SETTING = "STAGECUT_CACHE_DIR"
+_SETTING, SIZE_SETTING = "STAGECUT_CACHE_DIR", "STAGECUT_CACHE_GIB"
+_DEFAULT_GIB = 20
+MODELS, CONVERSIONS, DIGESTS = "models", "conversions", "digests"
+
+
+def root() -> Path:
+    return Path(os.environ.get(_SETTING) or platformdirs.user_cache_dir("stagecut")).absolute()
+
+
+def most_bytes() -> int:
+    """With 0, nothing is kept or reused."""
+    text = os.environ.get(SIZE_SETTING) or str(_DEFAULT_GIB)
+    try:
+        if float(text) >= 0:
+            return int(float(text) * limits.GIB)
+    except (ValueError, OverflowError):
+        pass
+    raise StagecutError(
+        "invalid_parameter",
+        f"{SIZE_SETTING} is '{text}'. Set it to a number of GiB, or to 0 for no cache.",
+    )
 
 
 def place(kind: str, key: object) -> Path:
     """The same for equal keys. Only the folder above it is made."""
-    root = Path(os.environ.get(_SETTING) or platformdirs.user_cache_dir("stagecut"))
-    folder = root.absolute() / kind
+    folder = root() / kind
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

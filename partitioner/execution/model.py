@@ -1,25 +1,31 @@
 """A model that has been read: where it lives, and its graph."""
 
+import contextlib
 import shutil
 import tempfile
 import weakref
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from partitioner import formats, limits
 from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
+from partitioner.execution import caches
 from partitioner.execution.bundle.decoding.passage import Passage
-from partitioner.execution.conversion import convert
+from partitioner.execution.conversion import convert, kept
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import TENSORFLOW, R, Task
+from partitioner.execution.reuse import digests, store, upkeep
+from partitioner.execution.reuse.makers import code_digest, imported_files
+from partitioner.execution.reuse.shelf import Shelf
+from partitioner.execution.reuse.upkeep import GRAPH, ZOO
 from partitioner.files import paths_among
-from partitioner.formats import graphs, zoo
+from partitioner.formats import graphs, sidecars, zoo
 from partitioner.formats.base import Found, Source
 from partitioner.formats.checkpoints import CHECKPOINT
 from partitioner.formats.detect import ZIP, locate, require_kind
-from partitioner.formats.opening import read_graph, unpack_model
+from partitioner.formats.opening import Reading, read_graph, unpack_model
 from partitioner.formats.parts import model_files
 from partitioner.graph.graph import Graph
 from partitioner.graph.indivisible import indivisible_note
@@ -68,9 +74,8 @@ def read(source: Source, progress: Progress) -> Model:
     with progress.span(0, 0.8):
         source = unpacked(source, progress)
     assert source.found is not None
-    task = Task(read_graph, source).using(*formats.get(source.found.format).frameworks)
     with progress.span(0.8 if source.found.converted else 0, 1):
-        reading = _with_limits(task, source, progress)
+        reading = _reading(source, source.found, progress)
     graph = Graph.from_dict(reading["graph"])
     if warning := indivisible_note(graph):
         progress.notice(warning)
@@ -78,6 +83,26 @@ def read(source: Source, progress: Progress) -> Model:
         progress.notice(choice)
     notes = filter(None, (*source.notes, source.found.note, choice, warning, *reading["notes"]))
     return Model(source, replace(graph, notes=(*graph.notes, *notes)), reading["tokenizer"])
+
+
+def _reading(source: Source, found: Found, progress: Progress) -> Reading:
+    limits.check_model_size(source.name, _size(source))
+    beside = sidecars.described_by(found)
+    signatures = list(map(digests.signature, beside.values()))
+    key = source.name, {name: digests.identity(path, progress) for name, path in beside.items()}
+    with Shelf(source, progress) as shelf:
+        if entry := shelf.find(GRAPH, key):
+            progress.update(1, f"From the cache: the graph of {source.name}")
+            return cast(Reading, entry.facts)
+        task = Task(_read, source).using(*formats.get(found.format).frameworks)
+        reading, imported = _with_limits(task, source, progress)
+        if signatures == list(map(digests.signature, beside.values())):
+            shelf.keep(GRAPH, key, reading, {}, imported)
+    return reading
+
+
+def _read(progress: Progress, source: Source) -> tuple[Reading, list[str]]:
+    return read_graph(progress, source), imported_files(source.modules)
 
 
 def read_again(model: Model, source: Source, progress: Progress) -> Model:
@@ -99,15 +124,19 @@ def unpacked(source: Source, progress: Progress, within: Path | None = None) -> 
         # Its first bytes say it all.
         return replace(source, found=replace(locate(source), stamp=stamp))
     folder = Path(tempfile.mkdtemp(prefix="stagecut-", dir=within))
+    held = contextlib.ExitStack()
+    held.callback(shutil.rmtree, folder, ignore_errors=True)
     try:
         found = _unpack(source, progress, folder)
         if found.format == CHECKPOINT:
-            found = _converted(source, found, progress, folder / "converted" if within else None)
+            cached = None if within else held.enter_context(kept(found.path, source.name, progress))
+            converted = cached or convert(found.path, source.name, progress, folder / "converted")
+            found = replace(locate(Source(converted, source.name)), converted=True)
         found = replace(graphs.with_graph(found, source.signature), stamp=stamp)
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
+        held.close()
         raise
-    weakref.finalize(found, shutil.rmtree, folder, ignore_errors=True)
+    weakref.finalize(found, held.close)
     return replace(source, found=found)
 
 
@@ -118,14 +147,9 @@ def _unpack(source: Source, progress: Progress, folder: Path) -> Found:
     return replace(found, folders=tuple(map(Path, folders)), graphs=tuple(names))
 
 
-def _converted(source: Source, found: Found, progress: Progress, out: Path | None) -> Found:
-    folder = convert(found.path, source.name, progress, out)
-    return replace(locate(Source(folder, source.name)), converted=True)
-
-
 def _with_limits(task: Task[R], source: Source, progress: Progress) -> R:
     """Run it in a child process that has limits on its memory and time."""
-    size = sum(path.stat().st_size for path in _files(source))
+    size = _size(source)
     limits.check_model_size(source.name, size)
     memory = limits.IMPORT_BASE_MEMORY_BYTES + limits.IMPORT_MEMORY_PER_FILE_BYTE * size
     label = f"Reading '{source.name}'"
@@ -138,6 +162,10 @@ def _with_limits(task: Task[R], source: Source, progress: Progress) -> R:
         raise StagecutError("corrupt_file", detail, error.data) from None
 
 
+def _size(source: Source) -> int:
+    return sum(path.stat().st_size for path in _files(source))
+
+
 def _files(source: Source) -> list[Path]:
     parts = [
         file for path in paths_among([source.path, source.weights]) for file in model_files(path)
@@ -147,5 +175,13 @@ def _files(source: Source) -> list[Path]:
 
 def build_zoo_model(name: str, path: Path, weights: str | None, progress: Progress) -> None:
     """Write it as a .keras file."""
-    task = Task(building.save_model, zoo.get(name, weights), path, weights)
-    call(progress, f"Building '{name}'", task.using(TENSORFLOW))
+    entry, files = zoo.get(name, weights), {"model.keras": path}
+    key = digests.of_value((name, weights, code_digest()))
+    place = upkeep.folder_of(None) / ZOO / f"{ZOO}-{key}"
+    # Built again, its file would have another date inside, and so be another model to the cache.
+    if caches.most_bytes() and (built := store.find(place)) and built.take(files, False, progress):
+        return
+    task = Task(building.save_model, entry, path, weights)
+    if call(progress, f"Building '{name}'", task.using(TENSORFLOW)):
+        store.keep(place, None, files)
+        upkeep.trim()

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -37,6 +37,13 @@ class Found:
     graphs: tuple[str, ...] = ()
 
 
+class Holder(NamedTuple):
+    """The rows on a server that a model's files belong to, and all that is cached from them."""
+
+    account: int
+    model: int
+
+
 @dataclass(frozen=True)
 class Source:
     """A model's files, and the choices that reading them takes.
@@ -63,12 +70,13 @@ class Source:
     state: dict[str, str] = field(default_factory=dict)
     # False for a model whose stored graph has its caches as plain inputs.
     finds_caches: bool = True
+    holder: Holder | None = None
 
     def stamp(self) -> tuple[int, ...]:
         """Changes when one of its files is saved again."""
         given = [path for path in (self.path, self.weights) if path]
         files = [file for path in given for file in (path, *path.rglob("*")) if file.is_file()]
-        return tuple(n for stat in map(Path.stat, files) for n in (stat.st_size, stat.st_mtime_ns))
+        return tuple(n for s in map(Path.stat, files) for n in (s.st_size, s.st_ino, s.st_ctime_ns))
 
 
 class Piece(ABC):

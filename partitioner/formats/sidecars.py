@@ -88,6 +88,12 @@ def _cause(error: Exception) -> str:
     return summarise(error, 150).rstrip(".")
 
 
+def described_by(found: Found) -> dict[str, Path]:
+    """The files beside the model that `describe` may read."""
+    names = (*SIDECAR_NAMES, _CONVERSION_NAME, "config.json", "tokenizer_config.json")
+    return {name: path for name, path in _files_with(found).items() if name in names}
+
+
 def _files_with(found: Found) -> dict[str, Path]:
     """By their names in lower case. The one nearest to the model wins."""
     files = [path for folder in found.folders[:-1] for path in files_in(folder)]

@@ -74,6 +74,13 @@ class Wiring(TypedDict):
     link_mbps: NotRequired[list[float | None]]
 
 
+class Reused(TypedDict):
+    """What came from the cache: stages by their index, and what the unsplit model gives."""
+
+    stages: list[int]
+    reference: bool
+
+
 class Manifest(Wiring):
     """`files` has the digests of all but the stages' files. The first release stored none."""
 
@@ -83,6 +90,7 @@ class Manifest(Wiring):
     tokenizer: NotRequired[BundledTokenizer]
     transfers: NotRequired[list[SplitTransfer]]
     compressed_input: NotRequired[CompressedInput | None]
+    reused: NotRequired[Reused]
 
 
 def sha256_of(path: Path) -> str:

@@ -1,5 +1,6 @@
 """Write a plan's stages into a folder, and verify them there."""
 
+import contextlib
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,10 +15,11 @@ from partitioner.execution.bundle.accuracy import Exam, lossy_choices
 from partitioner.execution.bundle.checking import Checked, check_bundle
 from partitioner.execution.bundle.coding import as_written
 from partitioner.execution.bundle.compare import stage_tolerances
+from partitioner.execution.bundle.cutting import cut_each, cut_stages, cut_with
 from partitioner.execution.bundle.decoding.planning import script_for, why_no_conversations
 from partitioner.execution.bundle.decoding.proof import TEXTS
 from partitioner.execution.bundle.decoding.recording import cannot_generate
-from partitioner.execution.bundle.export import export_stages
+from partitioner.execution.bundle.errands import is_large
 from partitioner.execution.bundle.manifest import (
     BUNDLE_VERSION,
     SAMPLE_NAME,
@@ -27,6 +29,7 @@ from partitioner.execution.bundle.manifest import (
     engines_of,
     write_manifest,
 )
+from partitioner.execution.bundle.reference import Reference
 from partitioner.execution.bundle.state import describe_generation, describe_state
 from partitioner.execution.bundle.streams import stream_of
 from partitioner.execution.bundle.trials import Trial
@@ -61,25 +64,53 @@ _FIXED_BATCH = (
 
 def write_unverified(work: Workload, plan: Plan) -> tuple[Path, Wiring]:
     """Stages that are only to be timed."""
-    graph, folder = work.model.graph, work.new_folder()
-    stages = wire(graph, plan)
-    require_supported(graph, stages)
-    require_space(graph, stages, folder)
-    task = Task(export_stages, work.model.source, dict.fromkeys(stages, folder), [], work.feeds)
-    cut = call(work.progress, "Cutting", task.using(*graph.traits.frameworks))
-    return folder, wiring_of(graph, stages, cut["entries"])
+    folder, stages = _make_way(work, plan)
+    cut = cut_stages(work.model, dict.fromkeys(stages, folder), [], work.feeds, work.progress)
+    return folder, wiring_of(work.model.graph, stages, cut["entries"])
 
 
 def write_each(work: Workload, plans: Sequence[Plan]) -> list[tuple[Path, Wiring] | StagecutError]:
     """Several plans that are only to be timed. One that cannot be written gives its error."""
-    written: list[tuple[Path, Wiring] | StagecutError] = []
+    written: dict[int, tuple[Path, Wiring] | StagecutError] = {}
+    if not is_large(work.model.graph):
+        # If a child dies, the plans go one by one, which shows the one that is to blame.
+        with contextlib.suppress(StagecutError):
+            written = _write_side_by_side(work, plans)
+    for number, plan in enumerate(plans):
+        if number not in written:
+            try:
+                with work.progress.part(number, len(plans)):
+                    written[number] = write_unverified(work, plan)
+            except StagecutError as error:
+                written[number] = error
+    return [written[number] for number in range(len(plans))]
+
+
+def _write_side_by_side(
+    work: Workload, plans: Sequence[Plan]
+) -> dict[int, tuple[Path, Wiring] | StagecutError]:
+    ready, written = {}, dict[int, tuple[Path, Wiring] | StagecutError]()
     for number, plan in enumerate(plans):
         try:
-            with work.progress.part(number, len(plans)):
-                written.append(write_unverified(work, plan))
+            ready[number] = _make_way(work, plan)
         except StagecutError as error:
-            written.append(error)
+            written[number] = error
+    places = [dict.fromkeys(stages, folder) for folder, stages in ready.values()]
+    cuts = cut_each(work.model, places, work.feeds, work.progress)
+    for (number, (folder, stages)), cut in zip(ready.items(), cuts, strict=True):
+        if isinstance(cut, StagecutError):
+            written[number] = cut
+        else:
+            written[number] = folder, wiring_of(work.model.graph, stages, cut)
     return written
+
+
+def _make_way(work: Workload, plan: Plan) -> tuple[Path, list[WiredStage]]:
+    graph, folder = work.model.graph, work.new_folder()
+    stages = wire(graph, plan)
+    require_supported(graph, stages)
+    require_space(graph, stages, folder)
+    return folder, stages
 
 
 def write_bundle(
@@ -121,21 +152,13 @@ def write_bundle(
         stream = stream_of(graph, trials) if graph.state and not graph.decoder else []
         wiring, script = wiring_of(graph, stages, []), None
         if graph.decoder and not obstacle:
-            script = script_for(model, stages, wiring, scratch, progress)
+            (scratch / "script").mkdir()
+            script = script_for(model, stages, wiring, scratch / "script", progress)
         places = {**dict.fromkeys(stages, folder), **dict.fromkeys(twins, scratch)}
         with progress.span(0, 0.7):
             asked = (exam, describe_answer(graph), answers) if exam else None
-            cutting = Task(
-                export_stages,
-                source,
-                places,
-                trials + stream,
-                calibration,
-                asked,
-                script,
-                are_stand_ins,
-            )
-            cut = call(progress, "Cutting", cutting.using(*graph.traits.frameworks))
+            reference = Reference(trials + stream, asked, script, are_stand_ins)
+            cut = cut_with(model, places, reference, calibration, progress, may_link=False)
         entries, recording = cut["entries"], cut["recording"]
         wiring, conversations = wiring_of(graph, stages, entries[: len(stages)]), None
         wiring.pop("generation", None)
@@ -190,10 +213,11 @@ def write_bundle(
         )
     for note in (*notes, *verification["notes"]):
         progress.notice(note)
-    found = {"notes": notes, "verification": verification, "transfers": splits}
+    found: dict[str, object] = {"notes": notes, "verification": verification, "transfers": splits}
     crossing = [split["compressed_bytes"] for split in splits]
     rival = compressed_input(graph, written, crossing, on_samples=kind == "given")
-    return cast(Manifest, {**wiring, **found, "compressed_input": rival, "files": {}})
+    found |= {"compressed_input": rival, "reused": cut["reused"], "files": {}}
+    return cast(Manifest, {**wiring, **found})
 
 
 def _verdict(

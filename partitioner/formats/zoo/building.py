@@ -16,11 +16,14 @@ SEED = 0
 _CALIBRATION_PIXELS = 2 * 224 * 224
 
 
-def save_model(progress: Progress, entry: Entry, path: Path, weights: str | None) -> None:
+def save_model(progress: Progress, entry: Entry, path: Path, weights: str | None) -> bool:
+    """False if it lacks its class names, which a later try may get."""
     progress.update(0.05, f"Building {entry.name}")
     make_model(entry, weights).save(path)
-    if weights:
-        add_to_keras_file(path, _imagenet_processing(progress, entry), None)
+    if not weights:
+        return True
+    add_to_keras_file(path, processing := _imagenet_processing(progress, entry), None)
+    return "classes" in processing
 
 
 def _imagenet_processing(progress: Progress, entry: Entry) -> Processing:
