@@ -33,7 +33,7 @@ from partitioner.graph.guesses import explaining_guesses, require_shapes
 from partitioner.operations import load
 from partitioner.operations.base import Conversations, DataSet, OnPlan, Sampled, Spending
 from partitioner.operations.processing import with_pixels
-from partitioner.operations.settling import settle_auto
+from partitioner.operations.settling import rows_for, settle
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import wire
@@ -91,6 +91,9 @@ def run(spec: Spec) -> Result:
     or else on the samples. With labels in either, the accuracy of the unsplit model and of the
     bundle is measured. `raw_pixels` and `standardise` go over the scaling that the model remembers.
 
+    With `max_error`, stages on `auto` may compute in bfloat16 or int8, and a bundle whose outputs
+    are further off than that is refused.
+
     A language model is verified in conversations, on the text in `inputs` or on a sample text, and
     must give the same greedy tokens. With lossy stages or transfers, the result says how often the
     top token agrees, and how the perplexity changes. `context` and `streams` limit its generator.
@@ -100,7 +103,7 @@ def run(spec: Spec) -> Result:
     plan = spec.checked_plan(graph)
     given = [own.feeds] if own else []
     is_labelled = bool(own and graph.samples and graph.samples["labelled"])
-    if calibration is None and calibrates(graph, plan):
+    if calibration is None and (calibrates(graph, plan) or (spec.max_error and own)):
         if own is None and spec.inputs is None:
             raise _calibration_needed()
         if (
@@ -116,6 +119,8 @@ def run(spec: Spec) -> Result:
             "give it as `inputs`, and leave out `calibration`."
         )
     rows = None if calibration is None else read_calibration(calibration, graph, progress)
+    if spec.max_error and not rows:
+        rows = rows_for(model, plan, progress)
     if rows:
         given.insert(0, rows.judged)
     # A second call with another batch size tests dynamic shapes and kept state.
@@ -130,13 +135,15 @@ def run(spec: Spec) -> Result:
         tempfile.TemporaryDirectory(prefix="stagecut-") as scratch,
         nullcontext() if given else explaining_guesses(graph),
     ):
+        settling, batch_size = 0.8 if spec.max_error else 0.05, graph.fixed_batch or 1
+        with progress.span(0, settling):
+            settled = settle(model, plan, spec, batch_size, progress, rows, estimates=False)
+        plan = settled.plan
         scored = calibration if rows and rows.labels is not None else None
         exam = _exam(
             model, scored, calibration is None and calibrates(graph, plan), Path(scratch), progress
         )
-        with progress.span(0, 0.05):
-            plan = settle_auto(model, plan, graph.fixed_batch or 1, False, progress, spec.max_error)
-        with progress.span(0.05, 1):
+        with progress.span(settling, 1):
             manifest = write_bundle(
                 model,
                 plan,
@@ -148,6 +155,8 @@ def run(spec: Spec) -> Result:
                 kind="given" if given else "generated",
                 examples=examples,
             )
+        if settled.precision:
+            manifest["precision"] = settled.held_to_limit(manifest["verification"])
         for note in calibration_notes(graph, plan, ranged, is_real=bool(given)):
             manifest["notes"].append(note)
             progress.notice(note)

@@ -8,6 +8,7 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from partitioner.errors import StagecutError, require_version
+from partitioner.execution.bundle.precision import PrecisionChoice
 from partitioner.execution.bundle.state import Generation, StateEntry
 from partitioner.execution.bundle.transfers import SplitTransfer
 from partitioner.execution.bundle.verification import Verification
@@ -91,6 +92,7 @@ class Manifest(Wiring):
     transfers: NotRequired[list[SplitTransfer]]
     compressed_input: NotRequired[CompressedInput | None]
     reused: NotRequired[Reused]
+    precision: NotRequired[PrecisionChoice]
 
 
 def sha256_of(path: Path) -> str:
