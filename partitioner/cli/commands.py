@@ -23,6 +23,7 @@ from partitioner.spec import Options, Spec
 from partitioner.training.fit import Fit
 
 _TRAINING_BATCH = Fit.model_fields["batch_size"].default
+_FOR_THE_SEARCH = ("context", "streams", "max_error", "calibration")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -63,9 +64,9 @@ def _load(values: Options, progress: Progress) -> Model:
     given, reading = values.get("inputs"), take(load.Spec, values)
     arrays = given if are_arrays(given) else None
     model = partitioner.load(values["location"], inputs=arrays, progress=progress, **reading)
-    if given is None:
-        return model
     pixels = Pixels(**{name: bool(values.get(name)) for name in Pixels.model_fields})
+    if given is None:
+        return model if values.get("calibration") is None else with_pixels(model, pixels)
     model = with_samples(with_pixels(model, pixels), given, progress)
     if model.samples:
         del values["inputs"]
@@ -80,8 +81,10 @@ def _perform(operation: Operation, model: Model, values: Options, progress: Prog
         batch_size = options.get("batch_size", _TRAINING_BATCH if training else 1)
         choice = plans.PlanChoice(**take(plans.PlanChoice, values))
         purpose = {"training": training, "batch_size": batch_size}
-        purpose |= {key: options[key] for key in ("context", "streams") if key in options}
-        options["plan"] = choice.make(model, progress, **purpose)
+        purpose |= {key: options[key] for key in _FOR_THE_SEARCH if key in options}
+        options["plan"], precision = choice.make(model, progress, **purpose)
+        if precision:
+            options["precision"] = precision
     return spec.report(operation.run(spec(model=model, progress=progress, **options)))
 
 

@@ -6,11 +6,16 @@ from typing import Annotated, Any, Required, cast
 
 import partitioner
 from partitioner.cli.options import options_of, take
+from partitioner.data.calibration import read_calibration
+from partitioner.data.file import Data
 from partitioner.errors import StagecutError
+from partitioner.execution.bundle.precision import PrecisionChoice
 from partitioner.execution.model import Model
 from partitioner.operations import autosplit, offload
-from partitioner.operations.proposing.codings import TransferChoice
+from partitioner.operations.base import Spending
+from partitioner.operations.proposing.codings import TransferChoice, has_links
 from partitioner.operations.proposing.machines import MachineVerdict
+from partitioner.operations.settling import settle
 from partitioner.plan.cuts import groups_from_cuts
 from partitioner.plan.decoding.fit import MemoryFit
 from partitioner.plan.plan import Plan, PlanDict, Stage
@@ -54,25 +59,45 @@ class PlanChoice(Spec):
     def ways(self) -> int:
         return (self.plan_file is not None) + bool(self.cuts) + (self.stages is not None)
 
-    def make(self, model: Model, progress: Progress, **purpose: Any) -> Plan:
+    def make(
+        self, model: Model, progress: Progress, calibration: Data | None = None, **purpose: Any
+    ) -> tuple[Plan, PrecisionChoice | None]:
+        """The plan, and what a search with `max_error` has chosen."""
         if self.ways > 1:
             raise StagecutError("invalid_plan", "Give only one of --plan, --cut and --stages.")
+        if self.stages is not None:
+            found = self._search(model, progress, calibration, purpose)
+            return self.with_transfers(found.best.plan), found.precision
         if self.plan_file is not None:
             plan = self._checked(Plan.load(self.plan_file), model, progress)
-        elif self.stages is not None:
-            with progress.span(0, 0):
-                best = partitioner.auto_split(
-                    model, self.stages, self.targets, seconds=3, progress=progress, **purpose
-                )
-            plan, fit = best.plan, best.report.get("fit")
-            if fit and fit["lossy"]:
-                progress.notice(fit["summary"])
         elif self.cuts:
             stages = (Stage(tuple(nodes)) for nodes in groups_from_cuts(model.graph, self.cuts))
             plan = self._checked(Plan(tuple(stages)), model, progress)
         else:
             plan = Plan.from_markers(model, self.targets)
-        return self.with_transfers(plan)
+        return self.with_transfers(plan), None
+
+    def _search(
+        self, model: Model, progress: Progress, calibration: Data | None, purpose: Options
+    ) -> autosplit.Found:
+        spec = autosplit.Spec(
+            model=model, stages=self.stages, targets=self.targets, seconds=3, **purpose
+        )
+        self.check_search(spec)
+        rows = None
+        if spec.max_error and calibration is not None and not model.graph.decoder:
+            rows = read_calibration(calibration, model.graph, progress)
+        with progress.span(0, 0):
+            found = autosplit.search(spec, model, progress, rows)
+        if found.best.loss and found.best.fit:
+            progress.notice(found.best.fit()["summary"])
+        if found.transfers and has_links(found.judge.request):
+            progress.notice(found.transfers["summary"])
+        return found
+
+    def check_search(self, spec: autosplit.Spec) -> None:
+        if spec.max_error and (self.transfer or self.half_transfer):
+            raise invalid("With `max_error`, Stagecut chooses the transfers. Leave out --transfer.")
 
     def with_transfers(self, plan: Plan) -> Plan:
         codings = cast(Mapping[int, Coding], self.transfer or {})
@@ -107,6 +132,7 @@ class PlanReport(PlanDict, total=False):
     fit: MemoryFit
     machines: list[MachineVerdict]
     transfers: TransferChoice
+    precision: PrecisionChoice
 
 
 PLAN_COMMAND_OPTIONS = [
@@ -136,10 +162,10 @@ def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
             "With `machines`, Stagecut chooses the cuts. Leave out --plan, --cut and --offload, or "
             "name each stage's machine, as in --target onnxruntime,machine=NAME."
         )
-    if spec.max_error and not searches:
-        raise invalid("`max_error` is for the search. Give `stages` or `machines` too.")
-    if spec.max_error and (choice.transfer or choice.half_transfer):
-        raise invalid("With `max_error`, Stagecut chooses the transfers. Leave out --transfer.")
+    if searches:
+        choice.check_search(spec)
+    elif spec.max_error and ("accelerator" in offloading or spec.training):
+        raise invalid("`max_error` is not for --offload or for training. Leave it out.")
     usage = spec.usage(model.graph, spec.batch_size)
     if "accelerator" in offloading:
         fallback = next(iter(targets), None)
@@ -151,7 +177,12 @@ def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
         best = autosplit.run(spec)
         plan, report = best.plan, {**best.report}
     else:
-        plan, report = choice.make(model, progress), {}
+        plan, report = choice.make(model, progress)[0], {}
+        if spec.max_error:
+            model.graph.require_runnable()
+            batch_size = model.graph.fixed_batch or spec.batch_size
+            settled = settle(model, plan, Spending(max_error=spec.max_error), batch_size, progress)
+            plan, report = settled.plan, {"precision": settled.precision}
     plan = choice.with_transfers(plan)
     plan.save(choice.out)
     estimate = summarise_plan(model.graph, plan, spec.batch_size, spec.training, usage=usage)

@@ -8,6 +8,7 @@ from partitioner.cli.bench_text import benchmark_lines
 from partitioner.cli.hints import after_split
 from partitioner.cli.plan_text import STAGE_HEADER, choice_lines, generation_lines, stage_rows
 from partitioner.cli.plans import PlanReport
+from partitioner.cli.precision_text import precision_lines
 from partitioner.cli.proof_text import ends_header, ends_of, quality_lines
 from partitioner.cli.ship_text import shipping_lines
 from partitioner.cli.state_text import state_lines, without_state
@@ -248,8 +249,11 @@ _LINES: dict[str, Callable[[Any], Iterator[str]]] = {
 }
 
 
-def show(command: str, result: object) -> str:
+def show(command: str, result: Any) -> str:
     """A command without a text of its own shows its JSON."""
     if command not in _LINES:
         return json.dumps(result, indent=2)
-    return "\n".join(_LINES[command](result)).rstrip("\n")
+    lines = [*_LINES[command](result)]
+    if command in ("plan", "split", "bench") and "precision" in result:
+        lines += precision_lines(result["precision"])
+    return "\n".join(lines).rstrip("\n")

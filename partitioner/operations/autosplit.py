@@ -10,19 +10,34 @@ from pydantic import Field
 from typing_extensions import TypedDict, TypeVar
 
 from partitioner import limits
+from partitioner.data.calibration import Calibration
 from partitioner.data.sampling import batch_of
-from partitioner.errors import StagecutError
 from partitioner.execution.benchmark.contenders import pipeline_contender
 from partitioner.execution.benchmark.heats import measure_in_heats
+from partitioner.execution.bundle.precision import PrecisionChoice
 from partitioner.execution.model import Model
 from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses
 from partitioner.operations import profile
-from partitioner.operations.base import BatchSize, Conversations, Purpose, Sampled, Target
+from partitioner.operations.base import (
+    BatchSize,
+    Conversations,
+    ErrorLimit,
+    Purpose,
+    Sampled,
+    Target,
+)
+from partitioner.operations.proposing.budget import Budget, rows_apart
 from partitioner.operations.proposing.candidates import Candidate, Judge
-from partitioner.operations.proposing.codings import TransferChoice, choose_codings, with_codings_of
+from partitioner.operations.proposing.codings import (
+    TransferChoice,
+    choose_codings,
+    with_codings_of,
+)
+from partitioner.operations.proposing.lowering import lower_stages, on_equal_terms
 from partitioner.operations.proposing.machines import HERE, MachineSet, MachineVerdict
+from partitioner.operations.proposing.precisions import may_calibrate
 from partitioner.plan import joined
 from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.fit import MemoryFit
@@ -82,6 +97,7 @@ class AutoSplitResult(ProposedPlan):
     # For the options `machines` and `max_error`.
     machines: NotRequired[list[MachineVerdict]]
     transfers: NotRequired[TransferChoice]
+    precision: NotRequired[PrecisionChoice]
 
 
 _Report = TypeVar("_Report", bound=ProposedPlan, default=Any, covariant=True)
@@ -127,7 +143,7 @@ class Proposing(Sampled, Conversations):
         return result.report
 
 
-class Spec(Proposing):
+class Spec(ErrorLimit, Proposing):
     stages: Annotated[
         int | None, option("Stages", "With `machines`, the most to use."), Role.FROM_PLAN
     ] = Field(default=None, kw_only=False)
@@ -169,16 +185,6 @@ class Spec(Proposing):
         bool, option("Measure the best few", "Run the few best plans, and keep the winner.")
     ] = False
 
-    max_error: Annotated[
-        float | None,
-        option(
-            "Error to spend on speed",
-            "The relative error that sending splits in float16 or int8 may cause.",
-            gt=0,
-            le=1,
-        ),
-    ] = None
-
     def machine_set(self, graph: Graph) -> MachineSet | None:
         if not self.machines:
             return None
@@ -191,11 +197,6 @@ class Spec(Proposing):
         pinned = [s.nodes for s in Plan.from_cuts(graph, self.pin).stages] if self.pin else []
         if self.max_error and self.training:
             raise invalid("Training sends float32. Leave out `max_error`.")
-        if self.max_error and not (graph.decoder or graph.samples or self.inputs is not None):
-            raise StagecutError(
-                "samples_needed",
-                "The error is measured on real samples. Give `inputs`, or leave out `max_error`.",
-            )
         if machines:
             targets, most = machines.targets, len(machines.targets)
             check_stage_count(ceiling := most if self.stages is None else self.stages)
@@ -240,54 +241,31 @@ def run(spec: Spec) -> Proposal[Result]:
     and `measure` runs the few best plans and keeps the winner.
 
     With `machines`, it chooses which of them to use and in which order, and `stages` is a ceiling.
-    With `max_error`, splits travel in float16 or int8 where that is faster and the outputs on the
-    model's samples stay within it.
+    With `max_error`, splits travel in float16 or int8, and stages on `auto` compute in bfloat16 or
+    int8, where that is faster and the outputs on the model's samples stay within it.
 
     A language model is planned for `streams` conversations of `context` tokens. Where it does not
     fit the targets' memory, the fewest stages go to int8 or int4, and the report's `fit` says so.
     """
-    model, progress = spec.open()
-    graph = model.graph
-    if spec.measure or spec.profile:
-        graph.require_runnable()
-    machines = spec.machine_set(graph)
-    request, usage = spec.request(graph, machines), spec.usage(graph, spec.batch_size)
     if spec.measure and spec.training:
         raise invalid("Only plans for inference can be measured here. Leave out `measure`.")
-    if spec.profile or any(target.target == AUTO for target in request.targets):
-        profiling = profile.Spec(
-            model=model,
-            target_names=request.targets,
-            batch_size=request.costs.batch_size,
-            training=spec.training,
-            progress=progress,
-        )
-        with progress.span(0, 0.6):
-            profile.run(profiling)
-    progress.update(0.6, "Searching")
-    judge = Judge(request, usage if graph.decoder and not spec.training else None, progress)
-    with blockers_first(graph), machines.naming_absent() if machines else contextlib.nullcontext():
-        best = judge.search(request, spec.seconds, lossy=True)
-    by_count = _by_count(judge, best)
-    if request.counts:
-        # The search's own measure leaves out some of the estimate's, such as a pipeline's filling.
-        allowed = (other for count, other in by_count.items() if count in request.counts)
-        rival = min(allowed, key=judge.cost, default=best)
-        best = rival if judge.cost(rival) * _CLEARLY_FASTER < judge.cost(best) else best
-    transfers, trials = None, list[MeasuredPlan]()
-    if spec.max_error:
-        with progress.span(0.6, 0.8), explaining_guesses(graph):
-            best, transfers = choose_codings(model, judge, best, spec.max_error, spec.seconds)
+    model, progress = spec.open()
+    with progress.span(0, 0.65 if spec.measure else 1):
+        found = search(spec, model, progress)
+    graph, judge, best, machines = model.graph, found.judge, found.best, found.machines
+    request, transfers, precision = judge.request, found.transfers, found.precision
+    trials = list[MeasuredPlan]()
     if spec.measure and not judge.usage:
         planner = Planner(request)
         others = map(planner.placed, runners_up(planner.problem(), _PLANS_MEASURED))
         plans = dict.fromkeys([best.plan, *(Plan.from_placed(graph, placed) for placed in others)])
-        with progress.span(0.8 if transfers else 0.65, 1), explaining_guesses(graph):
+        with progress.span(0.65, 1), explaining_guesses(graph):
             winner, trials = _measure(model, list(plans)[:_PLANS_MEASURED], request, progress)
         if winner != best.plan:
-            best, transfers = judge.rate(winner), None
-    if transfers and transfers["error"] is not None:
-        by_count = _by_count(judge, best)  # the others may then send as little
+            best, transfers, precision = judge.rate(winner), None, None
+    if precision:
+        judge = on_equal_terms(judge, best)
+    by_count = _by_count(judge, best)
     # It compares stage counts in the precisions that were given.
     curve = _curve(by_count if best.loss else {**by_count, len(best.plan.stages): best})
     advice = _generation_advice(spec, judge, best, curve) if judge.usage else _advice(judge, best)
@@ -307,7 +285,61 @@ def run(spec: Spec) -> Proposal[Result]:
         report["machines"] = machines.verdicts(judge, best)
     if transfers:
         report["transfers"] = transfers
+    if precision:
+        report["precision"] = precision
     return Proposal(best.plan, report)
+
+
+@dataclass(frozen=True)
+class Found:
+    """The best plan, and what was done with `max_error`."""
+
+    judge: Judge
+    best: Candidate
+    machines: MachineSet | None
+    transfers: TransferChoice | None = None
+    precision: PrecisionChoice | None = None
+
+
+def search(spec: Spec, model: Model, progress: Progress, rows: Calibration | None = None) -> Found:
+    """Without the comparisons of a report. `rows` calibrate in place of the model's samples."""
+    graph = model.graph
+    if spec.measure or spec.profile:
+        graph.require_runnable()
+    machines = spec.machine_set(graph)
+    request, usage = spec.request(graph, machines), spec.usage(graph, spec.batch_size)
+    names = [target.target for target in request.targets]
+    share = 0.3 if spec.max_error else 0.9
+    if spec.profile or AUTO in names:
+        profiling = profile.Spec(
+            model=model,
+            target_names=request.targets,
+            batch_size=request.costs.batch_size,
+            training=spec.training,
+            progress=progress,
+        )
+        with progress.span(0, share):
+            profile.run(profiling)
+    progress.update(share, "Searching")
+    judge = Judge(request, usage if graph.decoder and not spec.training else None, progress)
+    with blockers_first(graph), machines.naming_absent() if machines else contextlib.nullcontext():
+        best = judge.search(request, spec.seconds, lossy=True)
+    if request.counts:
+        # The search's own measure leaves out some of the estimate's, such as a pipeline's filling.
+        allowed = (c for count, c in _by_count(judge, best).items() if count in request.counts)
+        rival = min(allowed, key=judge.cost, default=best)
+        best = rival if judge.cost(rival) * _CLEARLY_FASTER < judge.cost(best) else best
+    if not spec.max_error:
+        return Found(judge, best, machines)
+    if not rows and may_calibrate(graph, names):
+        rows = rows_apart(model, progress)
+    budget = Budget(model, spec.max_error, progress, rows)
+    with explaining_guesses(graph):
+        with progress.span(share, 0.5):
+            best, transfers = choose_codings(budget, judge, best, spec.seconds)
+        with progress.span(0.5, 1):
+            best, precision = lower_stages(budget, judge, best, spec.seconds)
+    return Found(judge, best, machines, transfers, precision)
 
 
 def _generation_advice(

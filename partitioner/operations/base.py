@@ -8,6 +8,7 @@ from pydantic import Field, SkipValidation
 
 from partitioner.data.file import Data
 from partitioner.data.samples import Samples
+from partitioner.execution.bundle.precision import PrecisionChoice
 from partitioner.execution.model import Model
 from partitioner.files import PathLike
 from partitioner.graph.caching import check_conversations
@@ -115,18 +116,25 @@ class Conversations(Spec):
         check_conversations(graph, self.context, self.streams)
 
 
-class Spending(Spec):
+class ErrorLimit(Spec):
     """An operation that may trade exactness for speed."""
 
     max_error: Annotated[
         float | None,
         option(
             "Error to spend on speed",
-            "The relative error that fewer bits may cause.",
+            "The outputs' relative error that fewer bits may cause. Within it, auto may use "
+            "bfloat16 or int8.",
             gt=0,
             le=1,
         ),
     ] = None
+
+
+class Spending(ErrorLimit):
+    """One that is given its plan. `precision` is what auto-split reported, if it chose that."""
+
+    precision: Annotated[PrecisionChoice | None, SkipValidation, Role.PYTHON_ONLY] = None
 
 
 class OnPlan(OnModel):

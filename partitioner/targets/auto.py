@@ -5,4 +5,4 @@ from dataclasses import replace
 from partitioner.plan.runtimes import AUTO, register
 from partitioner.targets.tensorflow import TF
 
-register(replace(TF, name=AUTO, label="Fastest in float32", backend=AUTO))
+register(replace(TF, name=AUTO, label="Fastest runtime", backend=AUTO))

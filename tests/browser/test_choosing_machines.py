@@ -39,7 +39,7 @@ def machines_of(stages):
 def test_a_stage_keeps_its_machine_through_all_that_is_done_to_a_plan(page, owner, opened, shell):
     stored, target = opened(cuts=["flatten"]), page.get_by_label("Target of stage 2")
     offered = target.locator("optgroup[label='attic (offline)'] option")
-    expect(offered).to_have_text(["attic: LiteRT", "attic: ONNX Runtime"])
+    expect(offered).to_have_text(["attic: LiteRT", "attic: ONNX Runtime", "attic: Fastest runtime"])
     target.select_option(label="attic: ONNX Runtime")
     facts = page.locator(".stage .machine-facts")
     expect(facts).to_have_text("attic is offline: 4 cores, 3 GB, 94 Mbit/s, 2 ms")

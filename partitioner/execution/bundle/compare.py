@@ -53,6 +53,8 @@ class Comparison(TypedDict):
     values: NotRequired[int]
     finite_share: NotRequired[float]
     nan_share: NotRequired[float]
+    # For 16 bits, whose `measure` is the largest error.
+    root_mean_square_error: NotRequired[float]
 
 
 def model_tolerance(graph: Graph) -> float:
@@ -115,10 +117,13 @@ def _record_errors(result: Comparison, expected: Any, actual: Any, tolerance: fl
     scale = result["scale"] = pair.largest(lambda wanted, _: wanted)
     relative = result["largest_relative_error"] = error / scale if scale else float(error > 0)
     problem = f"is off by {relative:.2g} of its largest value"
-    if measure_for(tolerance) == ROOT_MEAN_SQUARE and scale:
-        exact = False
-        relative = pair.norm(lambda wanted, found: found - wanted) / pair.norm(lambda w, _: w)
-        problem = f"has an error whose root mean square is {relative:.2g} of its own"
+    if tolerance > FLOAT32_TOLERANCE and scale:
+        overall = pair.norm(lambda wanted, found: found - wanted) / pair.norm(lambda w, _: w)
+        if measure_for(tolerance) == ROOT_MEAN_SQUARE:
+            exact, relative = False, overall
+            problem = f"has an error whose root mean square is {relative:.2g} of its own"
+        else:
+            result["root_mean_square_error"] = overall
     result["relative_error"] = relative
     passed = np.array_equal(expected, actual) if exact else relative <= tolerance
     if passed and measure_for(tolerance) == ROOT_MEAN_SQUARE and _is_unrelated(pair):
@@ -163,6 +168,11 @@ def _is_unrelated(pair: _Pair) -> bool:
     return bool(shared.real <= least)
 
 
+def root_mean_square_error(comparison: Comparison) -> float:
+    """As a share of the tensor's own. In float32, the largest error stands in for it."""
+    return comparison.get("root_mean_square_error", comparison["relative_error"] or 0.0)
+
+
 def worst(compared: Iterable[Comparison]) -> Comparison:
     """Of one tensor's comparisons. Each figure is the worst in any of them."""
     comparisons = list(compared)
@@ -170,6 +180,8 @@ def worst(compared: Iterable[Comparison]) -> Comparison:
     for figure in ("max_abs_error", "largest_relative_error", "scale", "nan_share"):
         if result[figure] is not None:
             result[figure] = max(each[figure] or 0.0 for each in comparisons)
+    if "root_mean_square_error" in result:
+        result["root_mean_square_error"] = max(map(root_mean_square_error, comparisons))
     result["values"] = max(each["values"] for each in comparisons)
     result["finite_share"] = min(each["finite_share"] for each in comparisons)
     return result

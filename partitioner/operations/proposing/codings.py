@@ -7,8 +7,7 @@ from itertools import pairwise
 
 from typing_extensions import TypedDict
 
-from partitioner.execution.bundle.transfer_trials import try_transfers
-from partitioner.execution.model import Model
+from partitioner.operations.proposing.budget import Budget
 from partitioner.operations.proposing.candidates import Candidate, Judge
 from partitioner.plan.plan import Plan
 from partitioner.plan.planner import Request
@@ -22,7 +21,7 @@ _MOST_TRIALS = 6
 
 
 class TransferTrial(TypedDict):
-    """Each split's coding, and the outputs' measured relative error, unless that is not finite."""
+    """Each split's coding, and the outputs' measured relative error, unless it failed to verify."""
 
     codings: list[Coding | None]
     error: float | None
@@ -39,22 +38,28 @@ class TransferChoice(TypedDict):
 
 
 def choose_codings(
-    model: Model, judge: Judge, exact: Candidate, max_error: float, seconds: float
+    budget: Budget, judge: Judge, exact: Candidate, seconds: float
 ) -> tuple[Candidate, TransferChoice]:
     """Plans that are faster than the `exact` one are tried, the fastest first."""
-    trials, progress = list[TransferTrial](), judge.progress
-    measured = f"measured on {'a sample text' if model.graph.decoder else 'the samples'}"
+    trials, progress, max_error = list[TransferTrial](), judge.progress, budget.max_error
+    measured = f"measured on {budget.basis(exact.plan)}"
     waiting = _faster_than(exact, judge, seconds)
+    summary = "All splits stay exact, as neither float16 nor int8 would make the plan faster."
+    if waiting and not (budget.has_samples or judge.request.costs.graph.decoder):
+        waiting = []
+        summary = (
+            "All splits stay exact. float16 or int8 would be faster, but their error is measured "
+            "on real samples. Give some (`inputs`)."
+        )
     while waiting:
         if len(trials) == _MOST_TRIALS - 1:  # the last goes to the likeliest
             waiting = [min(waiting, key=_coarseness)]
         candidate = waiting.pop(0)
         with progress.part(len(trials), _MOST_TRIALS):
-            error = try_transfers(model, candidate.plan, progress)["error"]
-        codings, is_within = _codings(candidate), error <= max_error
-        shown = error if math.isfinite(error) else None
-        trials.append({"codings": codings, "error": shown, "kept": is_within})
-        if is_within:
+            outcome = budget.measure(candidate.plan)
+        codings, error = _codings(candidate), outcome.error
+        trials.append({"codings": codings, "error": error, "kept": outcome.is_within})
+        if outcome.is_within:
             candidate = _changed(candidate, judge, {})  # the trial has measured its bytes
             summary = (
                 f"With {_named(codings)}, the estimate is {judge.speed(candidate)}, against "
@@ -64,26 +69,33 @@ def choose_codings(
             return candidate, TransferChoice(
                 max_error=max_error, error=error, trials=trials, summary=summary
             )
-    summary = "All splits stay exact, as neither float16 nor int8 would make the plan faster."
     if trials:
         least = min(trials, key=lambda trial: trial["error"] or math.inf)
-        summary = (
-            f"All splits stay exact. With {_named(least['codings'])}, the outputs' error is "
-            f"{least['error'] or math.inf:.2g}, over the {max_error:g} allowed, {measured}."
-        )
+        harm = "the plan fails verification"
+        if error := least["error"]:
+            harm = f"the outputs' error is {error:.2g}, over the {max_error:g} allowed, {measured}"
+        summary = f"All splits stay exact. With {_named(least['codings'])}, {harm}."
     return exact, {"max_error": max_error, "error": None, "trials": trials, "summary": summary}
 
 
 def with_codings_of(best: Candidate, judge: Judge, request: Request) -> Candidate | None:
     """A rival that may send as coarsely as the best plan does. Its error is not measured."""
-    coding = next((coding for coding in _FINER if coding in _codings(best)), None)
+    coding = coarsest_coding(best)
     rival = judge.quickly(replace(request, coding=coding), best.loss)
     return _coded(rival, judge, coding) if rival and coding else rival
 
 
+def coarsest_coding(candidate: Candidate) -> Coding | None:
+    return next((coding for coding in _FINER if coding in _codings(candidate)), None)
+
+
+def has_links(request: Request) -> bool:
+    return any(request.machine(target).bandwidth_mbps for target in request.targets)
+
+
 def _faster_than(exact: Candidate, judge: Judge, seconds: float) -> list[Candidate]:
     request = judge.request
-    if not any(request.machine(target).bandwidth_mbps for target in request.targets):
+    if not has_links(request):
         return []
     found: dict[Plan, Candidate] = {}
     for coding in _FINER:

@@ -9,6 +9,7 @@ import { FederatedResult } from "./FederatedResult";
 import { NewModel } from "./NewModel";
 import { PartitionResult } from "./PartitionResult";
 import { Transfers } from "./Transfers";
+import { Precision } from "./Precision";
 import { TrainingResult } from "./TrainingResult";
 import { ProfileResult } from "./ProfileResult";
 import { type ProposalActions, ProposalResult } from "./TuningResults";
@@ -33,11 +34,17 @@ export function JobResult({ job, events, proposals }: Props) {
       return (
         <div class="stack">
           <PartitionResult job={job} manifest={job.result} />
+          <Precision choice={job.result.precision} />
           <Transfers manifest={job.result} />
         </div>
       );
     case "benchmark":
-      return <BenchmarkResult result={job.result} metrics={rounds} trace={job.artifacts[0]?.url} />;
+      return (
+        <div class="stack">
+          <BenchmarkResult result={job.result} metrics={rounds} trace={job.artifacts[0]?.url} />
+          <Precision choice={job.result.precision} />
+        </div>
+      );
     case "profile":
       return <ProfileResult profile={job.result} />;
     case "slice":

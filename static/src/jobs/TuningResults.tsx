@@ -10,6 +10,7 @@ import { EstimateWarnings } from "../studio/EstimateWarnings";
 import { GenerationSpeed } from "../studio/GenerationEstimate";
 import { HERE, HERE_LABEL } from "../studio/MachineTicks";
 import type { AutoSplitResult, Job, OffloadResult, Plan, Stage, StageEstimate } from "../types";
+import { Precision } from "./Precision";
 
 /** In the studio, a proposal is shown in place of the plan until it is applied or closed. */
 export interface ProposalActions {
@@ -46,6 +47,10 @@ export function ProposalResult({ job, proposal, actions }: Props) {
       });
       await leave(`/models/${job.model}/?plan=${plan.id}`);
     });
+  const lowered = (index: number) => {
+    const stage = proposal.precision?.stages[index];
+    return stage?.speedup ? stage.precision : undefined;
+  };
   const proof = proposal.proven_optimal
     ? "Proven optimal under the cost model."
     : "The best that was found; not proven optimal.";
@@ -106,6 +111,7 @@ export function ProposalResult({ job, proposal, actions }: Props) {
               <StageName index={index} />,
               <>
                 {stage.custom?.name ?? stage.target}
+                {lowered(index) && <strong> in {lowered(index)}</strong>}
                 {fit?.lossy.some((each) => each.stage === index) && <strong> lossy</strong>}
               </>,
               `${stage.nodes.at(-1)}${stage.transfer ? `, sent as ${stage.transfer}` : ""}`,
@@ -136,6 +142,7 @@ export function ProposalResult({ job, proposal, actions }: Props) {
           />
         )}
       </div>
+      <Precision choice={proposal.precision} />
       {measured.length > 0 && (
         <TableCard
           columns={["Cut after", "Figures are", "Samples a second>", "Latency>", "Outcome"]}

@@ -1,6 +1,7 @@
 import { textOf } from "../components/Form";
 import { fieldFor } from "../components/OptionField";
 import { JobButton, type Launcher } from "./JobForm";
+import { MaxErrorField } from "./MaxErrorField";
 
 const Field = fieldFor("benchmark");
 
@@ -22,6 +23,7 @@ export function BenchmarkButton({ launcher, planned }: Props) {
           <Field name="baselines" />
           <Field name="sweep" placeholder="Such as 2, 8, 32" />
         </div>
+        <MaxErrorField kind="benchmark" />
       </JobButton>
     );
   const streams = planned.streams ?? 1;
@@ -42,6 +44,7 @@ export function BenchmarkButton({ launcher, planned }: Props) {
         <Field name="context" hint=" to fill" placeholder={planned.context?.toString()} />
         <Field name="seconds" />
       </div>
+      <MaxErrorField kind="benchmark" />
     </JobButton>
   );
 }

@@ -5,6 +5,7 @@ import { BenchmarkButton } from "./BenchmarkButton";
 import { type Data, DataChoice, DataFailure } from "./DataChoice";
 import type { Draft } from "./draft";
 import { JobButton, type Launcher } from "./JobForm";
+import { MaxErrorField } from "./MaxErrorField";
 import { FederateMenu, TrainMenu } from "./TrainingMenus";
 import { conversationsOf, type Workload } from "./useWorkload";
 
@@ -46,6 +47,7 @@ export function JobButtons({ launcher, graph, draft, data, workload, typed }: Pr
             <PartitionField name="standardise" />
           </>
         )}
+        <MaxErrorField kind="partition" />
         <DataFailure data={data} />
         <a href="/datasets/">Upload your own data</a>
       </JobButton>

@@ -33,7 +33,9 @@ function optionsFor(targets: Targets, held: Placement[]): Option[] {
   }));
   const joined = targets.machines.flatMap(({ name, state, runtimes }) =>
     targets.builtin
-      .filter((runtime) => runtimes.includes(runtime.name))
+      .filter((runtime) =>
+        runtime.name === "auto" ? runtimes.length > 0 : runtimes.includes(runtime.name),
+      )
       .map((runtime) => ({
         // A saved target may have any name, but none that starts with a space.
         value: ` ${runtime.name},machine=${name}`,

@@ -7,6 +7,7 @@ import type { Placement } from "../types";
 import { type Draft, nodesBefore } from "./draft";
 import { JobForm, type Launcher } from "./JobForm";
 import { HERE, MachineTicks } from "./MachineTicks";
+import { MaxErrorField } from "./MaxErrorField";
 import { Menu } from "./Menu";
 import { KeepTicks } from "./PlanTicks";
 import type { Targets } from "./targets";
@@ -128,7 +129,7 @@ export function TuningMenus(props: Props) {
             <SearchField name="measure" />
           </OnlyIf>
           <OnlyIf applies={!workload.training}>
-            <SearchField name="max_error" placeholder="None, or such as 0.02" />
+            <MaxErrorField kind="autosplit" />
           </OnlyIf>
           <SearchField name="keep_tied" />
           <KeepTicks draft={draft} />

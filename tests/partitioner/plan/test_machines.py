@@ -189,7 +189,6 @@ def test_eight_machines_share_a_long_model_within_their_memory(publish):
         ({"machines": "a", "targets": "tf,link=wifi"}, "only the runtime"),
         ({"machines": "a", "targets": ["tf", "xla"]}, "give one of"),
         ({"machines": "a", "targets": "xla"}, "'a' lacks"),
-        ({"machines": "a", "max_error": 0.1}, "Give `inputs`"),
         ({"machines": "a", "max_error": 0.1, "training": True}, "Training sends float32"),
     ],
 )
@@ -240,6 +239,8 @@ def test_an_allowed_error_is_spent_only_as_far_as_the_samples_bear_it(publish, w
     assert finer.report["transfers"]["error"] == pytest.approx(2e-4, rel=0.3)
     assert "over the 1e-05 allowed" in exact.report["transfers"]["summary"]
     assert chosen(0.05, "threads=1").report["transfers"]["trials"] == []
+    unsampled = partitioner.auto_split(wide[0], 2, "onnxruntime,link=4g", max_error=0.05)
+    assert "Give some (`inputs`)" in unsampled.report["transfers"]["summary"]
 
 
 def test_the_command_takes_machines_and_an_error(publish, wide, tmp_path):

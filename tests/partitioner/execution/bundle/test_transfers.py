@@ -14,7 +14,7 @@ import partitioner
 from partitioner import Plan, StagecutError
 from partitioner.cli.commands import cli
 from partitioner.cli.transfer_text import transfer_lines
-from partitioner.execution.bundle.transfer_trials import try_transfers
+from partitioner.operations.proposing.budget import Budget
 from partitioner.plan.costs import COPY_SECONDS_PER_BYTE
 from partitioner.plan.sending import SECONDS_PER_BYTE, SECONDS_PER_TENSOR
 from partitioner.plan.summary import summarise_plan
@@ -93,7 +93,7 @@ def test_a_trial_and_later_estimates_agree_with_the_split(maps):
     _, model, plan, _, manifest = maps
     crossing = manifest["transfers"][0]["compressed_bytes"]
     error = manifest["verification"]["tensors"][-1]["relative_error"]
-    assert try_transfers(model, plan, Progress()) == {"error": error, "bytes": [crossing]}
+    assert Budget(model, 0.1, Progress(), None).measure(plan).error == error
     estimate = summarise_plan(model.graph, plan)
     assert estimate["splits"][0]["bytes"] == estimate["traffic"]["splits"][0]["int8"] == crossing
     assert estimate["traffic"]["compressed_input"] == manifest["compressed_input"]

@@ -1,0 +1,244 @@
+"""Spend an allowed error on speed: stages in bfloat16 or int8, as far as the samples bear it."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from partitioner.data.sampling import batch_of
+from partitioner.errors import StagecutError
+from partitioner.execution.bundle.precision import PrecisionChoice, PrecisionTrial, StagePrecision
+from partitioner.execution.workload import workload
+from partitioner.graph.graph import Graph
+from partitioner.operations.proposing.budget import PLAN_FAULTS, Budget, is_lossy
+from partitioner.operations.proposing.racing import Race
+from partitioner.plan import joined, runtimes
+from partitioner.plan.plan import Plan, Stage
+from partitioner.plan.runtimes import Runtime
+from partitioner.plan.summary import summarise_plan
+from partitioner.plan.target import CustomTarget
+from partitioner.targets.availability import why_unavailable
+
+# From the finest, which also costs least to try.
+_PRECISIONS = ("bfloat16", "int8")
+# A brief timing is not surer than this.
+_CLEARLY_FASTER = 1.1
+_NEEDS_SAMPLES = (
+    "int8 was left out, since its ranges must come from real samples. Give some (`inputs`)."
+)
+
+
+def lossy_runtimes(graph: Graph) -> list[Runtime]:
+    """What `auto` may stand for within an error. TensorFlow's bfloat16 is for training."""
+    on_cores = (r for r in runtimes.for_format(graph.format) if r.device == "cpu")
+    lossy = (r for r in on_cores if r.precision in _PRECISIONS and not (r.trains or r.emulated))
+    return sorted(lossy, key=lambda runtime: _PRECISIONS.index(runtime.precision))
+
+
+def may_calibrate(graph: Graph, names: Collection[str | None]) -> bool:
+    """Whether stages on these targets might take ranges from samples."""
+    possible = [runtimes.get(name) for name in names if name]
+    possible += lossy_runtimes(graph) if runtimes.AUTO in names else []
+    return any(runtime.calibrates(graph, graph.columns.ids) for runtime in possible)
+
+
+def target_of(stage: Stage) -> CustomTarget:
+    return stage.custom or CustomTarget(str(stage.target), str(stage.target))
+
+
+class Precisions:
+    """`plan` starts as the `exact` one. Only the stages that are `free` may change."""
+
+    def __init__(self, budget: Budget, exact: Plan, free: Sequence[int], batch_size: int) -> None:
+        self._budget, self._graph, self._batch_size = budget, budget.model.graph, batch_size
+        self._exact, self._free, self.plan = exact, free, exact
+        # Of the stages that have a lower precision, by their index.
+        self.speedups: dict[int, float] = {}
+        self._passed_over: dict[int, list[str]] = {index: [] for index in free}
+        self._trials: list[tuple[Plan, float | None, str]] = []
+        self.notes: list[str] = []
+
+    def choose(self) -> None:
+        budget, progress = self._budget, self._budget.progress
+        able = {r.name: list(self._able(r)) for r in lossy_runtimes(self._graph)}
+        if not (able := {name: indices for name, indices in able.items() if indices}):
+            return
+        feeds = batch_of(budget.model, self._batch_size)
+        with workload(budget.model, feeds, self._batch_size, progress) as work:
+            race = Race(work, self._exact, budget.calibration)
+            for number, (name, indices) in enumerate(able.items()):
+                with progress.part(number, len(able)):
+                    with progress.span(0, 0.6):
+                        faster = self._faster(race, runtimes.get(name), indices)
+                    with progress.span(0.6, 1):
+                        self._take_what_fits(runtimes.get(name), faster)
+        if race.disturbance:
+            self._note(f"The comparison of speeds may be off. {race.disturbance}")
+
+    def _able(self, runtime: Runtime) -> Iterator[int]:
+        for index in self._free:
+            stage = self._exact.stages[index]
+            if reason := _why_absent(runtime, stage.machine.machine_name):
+                self._note(f"{runtime.label} was left out, as {reason}.")
+            elif runtime.calibrates(self._graph, stage.nodes) and not self._budget.has_samples:
+                self._note(_NEEDS_SAMPLES)
+            elif obstacles := runtime.obstacles(self._graph, stage.nodes):
+                reason = next(iter(obstacles))
+                self._passed_over[index].append(f"{runtime.label} cannot run it: {reason}.")
+            else:
+                yield index
+
+    def _faster(self, race: Race, runtime: Runtime, indices: list[int]) -> dict[int, float]:
+        """The speedups of the stages that it runs clearly faster than they run so far."""
+        if not indices:
+            return {}
+        rival = _on(self._exact, runtime, indices)
+        try:
+            speedups = race.speedups(rival, indices)
+        except StagecutError as error:
+            if error.code not in PLAN_FAULTS:
+                raise
+            self._trials.append((rival, None, error.detail))
+            culprit = error.data.get("stage")
+            failed = [culprit] if culprit in indices else indices
+            for index in failed:
+                self._passed_over[index].append(f"{runtime.label} fails on it.")
+            return self._faster(race, runtime, [i for i in indices if i not in failed])
+        faster = {}
+        for index, speedup in speedups.items():
+            if speedup >= _CLEARLY_FASTER * self.speedups.get(index, 1):
+                faster[index] = speedup
+            else:
+                self._passed_over[index].append(f"{_pace(runtime, speedup)}.")
+        if not faster:
+            self._trials.append((rival, None, "It is not clearly faster."))
+        return faster
+
+    def _take_what_fits(self, runtime: Runtime, faster: Mapping[int, float]) -> None:
+        """All of those stages, or else each that the error still allows, the slowest first."""
+        if not faster or self._take(runtime, faster):
+            return
+        stages = summarise_plan(self._graph, self._exact, self._batch_size)["stages"]
+        times = {i: (stages[i]["time_ms"] or 0) / self.speedups.get(i, 1) for i in faster}
+        for index in sorted(faster, key=times.__getitem__, reverse=True):
+            trial = _on(self.plan, runtime, [index])
+            if not self._take(runtime, {index: faster[index]}):
+                error = self._budget.measure(trial).error
+                harm = "it fails" if error is None else f"the outputs' error is then {error:.2g}"
+                self._passed_over[index].append(f"{_pace(runtime, faster[index])}, but {harm}.")
+
+    def _take(self, runtime: Runtime, speedups: Mapping[int, float]) -> bool:
+        if is_taken := self.take(_on(self.plan, runtime, speedups)):
+            self.speedups |= speedups
+        return is_taken
+
+    def take(self, plan: Plan) -> bool:
+        """It becomes the plan, if it verifies and its error is within the limit."""
+        outcome = self._budget.measure(plan)
+        verdict = "It is within the limit." if outcome.is_within else "It is over the limit."
+        trial = plan, outcome.error, outcome.failure.detail if outcome.failure else verdict
+        if trial not in self._trials:
+            self._trials.append(trial)
+        if outcome.is_within:
+            self.plan = plan
+        return outcome.is_within
+
+    def give_up(self, why: str) -> None:
+        for index, speedup in self.speedups.items():
+            runtime = target_of(self.plan.stages[index]).runtime
+            self._passed_over[index].append(f"{_pace(runtime, speedup)}, but {why}.")
+        self.plan, self.speedups = self._exact, {}
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def report(self) -> PrecisionChoice:
+        """A plan that is lossy as it was given is measured too."""
+        budget, plan = self._budget, self.plan
+        outcome = budget.measure(plan) if is_lossy(plan) else None
+        if outcome and outcome.failure:
+            raise outcome.failure
+        trials: list[PrecisionTrial] = [
+            {
+                "targets": [str(stage.target) for stage in tried.stages],
+                "cuts": [stage.nodes[-1] for stage in tried.stages[:-1]],
+                "error": error,
+                "reason": verdict,
+                "kept": tried == plan,
+            }
+            for tried, error, verdict in self._trials
+        ]
+        notes = [*self.notes]
+        if not self._free:
+            notes.append("Only a stage whose target is auto may take a lower precision for speed.")
+        elif not lossy_runtimes(self._graph):
+            notes.append(f"No runtime has a lower precision for {self._graph.traits.label} models.")
+        choice: PrecisionChoice = {
+            "max_error": budget.max_error,
+            "error": outcome and outcome.error,
+            "basis": budget.basis(plan),
+            "stages": [self._stage(index) for index in range(len(plan.stages))],
+            "trials": trials,
+            "notes": notes,
+            "summary": "",
+        }
+        return summarised(choice, plan)
+
+    def _stage(self, index: int) -> StagePrecision:
+        runtime, speedup = target_of(self.plan.stages[index]).runtime, self.speedups.get(index)
+        reasons = [f"{_pace(runtime, speedup)}."] if speedup else []
+        reasons += self._passed_over.get(index, ["Its target was given."])
+        return {
+            "target": runtime.name,
+            "precision": runtime.precision,
+            "speedup": speedup,
+            "reason": " ".join(reasons) or "Nothing else could be tried.",
+        }
+
+
+def summarised(choice: PrecisionChoice, plan: Plan) -> PrecisionChoice:
+    error, limit = choice["error"], choice["max_error"]
+    if error is None:
+        why = "no lower precision was both faster and within it"
+        why = why if choice["trials"] else "there is nothing to spend it on"
+        return {**choice, "summary": f"The allowed error of {limit:g} is not used, as {why}."}
+    parts = [
+        f"stage {number} in {stage['precision']}"
+        for number, stage in enumerate(choice["stages"], 1)
+        if stage["precision"] != "float32"
+    ]
+    parts += [f"split {n} in {s.transfer}" for n, s in enumerate(plan.stages, 1) if s.transfer]
+    summary = (
+        f"With {', '.join(parts)}, the outputs' error is {error:.2g}, "
+        f"{'of' if error <= limit else 'over'} the {limit:g} allowed, measured on "
+        f"{choice['basis']}."
+    )
+    if choice["basis"].startswith("generated") or choice["basis"].endswith("also calibrated"):
+        summary += " Other inputs may be further off: give more real samples (`inputs`)."
+    return {**choice, "summary": summary}
+
+
+def _why_absent(runtime: Runtime, machine_name: str | None) -> str | None:
+    if machine_name is None:
+        return why_unavailable(runtime)
+    machine = joined.find(machine_name)
+    if not machine.is_online:
+        return f"the machine '{machine_name}' is offline"
+    return None if runtime.name in machine.runtimes else f"the machine '{machine_name}' lacks it"
+
+
+def _on(plan: Plan, runtime: Runtime, indices: Collection[int]) -> Plan:
+    """The plan with these stages on this runtime, and on the machines that they have."""
+    return Plan(
+        tuple(
+            replace(
+                s, target=runtime.name, custom=s.custom and replace(s.custom, target=runtime.name)
+            )
+            if index in indices
+            else s
+            for index, s in enumerate(plan.stages)
+        )
+    )
+
+
+def _pace(runtime: Runtime, speedup: float) -> str:
+    return f"{runtime.label} runs it {speedup:.2f} times as fast as float32"
