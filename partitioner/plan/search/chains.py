@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from partitioner.plan.search.problem import Reduced
+from partitioner.plan.search.problem import Flow, Reduced
 
 _BLOCK, _COUNTS = 512, 2**16
 # Up to so many down-sets, a wide lineup keeps each device's loads.
@@ -51,9 +51,14 @@ class _Family:
         self.next_level = np.where(self.inside, np.int8(127), levels).min(axis=1)
         # For each flow, how many of its groups are inside, or 0 where that is all of them.
         self.partial = np.zeros((len(sets), len(reduced.flows)), np.uint16)
-        for column, flow in enumerate(reduced.flows):
-            held = self.inside[:, list(flow.units)].sum(axis=1)
-            self.partial[:, column] = held % (len(flow.units) + flow.external)
+        by_group = np.ascontiguousarray(self.inside.T).view(np.uint8)
+        for size, columns in _by_size(reduced.flows).items():
+            units = np.array([list(reduced.flows[column].units) for column in columns])
+            wholes = np.array([size + reduced.flows[c].external for c in columns], np.uint16)
+            held = np.zeros((len(columns), len(sets)), np.uint16)
+            for groups in units.T:
+                held += by_group[groups]
+            self.partial[:, columns] = (held * (held != wholes[:, None])).T
         self.flow_sizes = np.array([flow.size for flow in reduced.flows])
         self.frontier = self._totals(self.partial > 0, self.flow_sizes[None])[0]
         self.made_sizes = np.array([0 if flow.is_fed else flow.size for flow in reduced.flows])
@@ -122,6 +127,14 @@ class _Family:
         flows, counts = np.divmod(np.unique(flows * _COUNTS + first[rows, flows]), _COUNTS)
         in_first, in_second = first[:, flows] == counts, second[:, flows] == counts
         return moved - (in_first * sizes[flows]) @ in_second.T.astype(float)
+
+
+def _by_size(flows: Sequence[Flow]) -> dict[int, list[int]]:
+    """Their numbers, by how many groups they touch."""
+    found: dict[int, list[int]] = {}
+    for number, flow in enumerate(flows):
+        found.setdefault(len(flow.units), []).append(number)
+    return found
 
 
 def _blocks(values: Any, size: int = _BLOCK) -> Iterator[Any]:

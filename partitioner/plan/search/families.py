@@ -2,9 +2,10 @@
 
 import heapq
 import random
-from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import accumulate, islice
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
 
 from partitioner.plan.search.problem import Reduced
 
@@ -22,6 +23,7 @@ class DownSets:
             level: sum(m for other, m in of_level.items() if other < level) for level in of_level
         }
         self.level_ends = {below[level] | of_level[level] for level in of_level}
+        self._above = {n: self.everything & ~(below[n] | of_level[n]) for n in of_level}
         self._needs = [
             sum(1 << parent for parent in parents) | below[level]
             for parents, level in zip(reduced.parents, reduced.levels, strict=True)
@@ -47,8 +49,27 @@ class DownSets:
 
     def all(self, most: int) -> list[int] | None:
         """Every down-set, or None if there are more than `most`."""
-        found = list(islice(self._growing(), most + 1))
-        return found if len(found) <= most else None
+        return list(self._growing()) if self._are_at_most(most) else None
+
+    def _are_at_most(self, most: int) -> bool:
+        """Counts them without listing them: group by group, by what those left out rule out."""
+        reduced = self._reduced
+        order = [(b ^ a).bit_length() - 1 for a, b in pairwise(self.prefixes())]
+        ruled_out = [0] * self._count
+        for group in reversed(order):
+            ruled_out[group] = self._above[reduced.levels[group]]
+            for child in reduced.children[group]:
+                ruled_out[group] |= 1 << child | ruled_out[child]
+        counts = {0: 1}
+        for group in order:
+            earlier, counts = counts, defaultdict(int)
+            for barred, count in earlier.items():
+                counts[barred & ~(1 << group)] += count
+                if not barred >> group & 1:
+                    counts[barred | ruled_out[group]] += count
+            if sum(counts.values()) > most:
+                return False
+        return True
 
     def _growing(self) -> Iterator[int]:
         queue, seen = deque([(0, self._addable(0, range(self._count)))]), {0}
@@ -67,15 +88,27 @@ class DownSets:
 
     def around(self, centre: int, most: int) -> set[int]:
         """The down-sets nearest to `centre`, by adding or removing one group at a time."""
-        queue, seen = deque([centre]), {centre}
+        queue, seen = deque([(centre, self._changeable(centre, range(self._count)))]), {centre}
         while queue and len(seen) < most:
-            current = queue.popleft()
-            needed = 0
-            for group in range(self._count):
-                needed |= self._needs[group] if current >> group & 1 else 0
-            removable = [g for g in range(self._count) if (current & ~needed) >> g & 1]
-            for group in (*self._addable(current, range(self._count)), *removable):
+            current, changeable = queue.popleft()
+            for group in changeable:
                 if (other := current ^ 1 << group) not in seen:
                     seen.add(other)
-                    queue.append(other)
+                    reduced, is_end = self._reduced, {current, other} & self.level_ends
+                    near = {*changeable, *reduced.parents[group], *reduced.children[group]}
+                    candidates = range(self._count) if is_end else sorted(near)
+                    queue.append((other, self._changeable(other, candidates)))
         return seen
+
+    def _changeable(self, current: int, candidates: Sequence[int]) -> list[int]:
+        """The groups that can be added, and then those that can be removed."""
+        removable = (g for g in candidates if current >> g & 1 and not current & self._needers[g])
+        return [*self._addable(current, candidates), *removable]
+
+    @cached_property
+    def _needers(self) -> list[int]:
+        reduced = self._reduced
+        return [
+            sum(1 << child for child in children) | self._above[level]
+            for children, level in zip(reduced.children, reduced.levels, strict=True)
+        ]

@@ -54,6 +54,13 @@ class Lineup:
     finals: frozenset[int]
     is_wide: bool = False
 
+    @property
+    def most_stages(self) -> int:
+        depths = {0: 0}
+        for source, sink, _ in sorted(self.moves):
+            depths[sink] = max(depths.get(sink, 0), depths.get(source, 0) + 1)
+        return max(depths.values())
+
     @classmethod
     def in_order(cls, slots: Sequence[Sequence[int]], optional: bool = False) -> "Lineup":
         """A stage for each slot, on any of its devices. With `optional`, slots may stay empty."""

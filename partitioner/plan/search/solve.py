@@ -1,6 +1,7 @@
 """A good pipeline at once, then a better one or a proof, within a time budget."""
 
 import contextlib
+import functools
 import math
 import random
 import time
@@ -74,7 +75,8 @@ def _search(
         return _solution(reduced, best, proven=False)
     width = max(len(reduced.members), 4 * len(lineup.finals))
     everything = down_sets.all(min(_MOST_DOWN_SETS, _MOST_CELLS // width))
-    rng, stale = random.Random(0), 0
+    rng, stale, around = random.Random(0), 0, functools.cache(down_sets.around)
+    tried = set[int]()
     if everything is None:
         most_stale = _ROUNDS_WITHOUT_GAIN
     else:  # one round before a large exact search tightens the bound that prunes it
@@ -87,7 +89,9 @@ def _search(
             check()
             family = _thinned(down_sets, down_sets.prefixes(rng))
             for _, done in best.stages[:-1] if best else ():
-                family |= down_sets.around(done, _NEIGHBOURS)
+                family |= around(done, _NEIGHBOURS)
+            if lineup.most_stages == 2:  # a cut is then as good as it is, whatever else is tried
+                family, tried = family - tried | down_sets.level_ends | {0}, tried | family
             found = best_chain(reduced, family, best.cost if best else bound, deadline)
             gained = found is not None and (best is None or found.cost < best.cost * (1 - 1e-9))
             best, stale = (found, 0) if gained else (best, stale + 1)
