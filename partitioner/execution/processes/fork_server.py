@@ -17,17 +17,17 @@ import sys
 import time
 
 from partitioner.execution.processes.child import serve_request
+from partitioner.execution.processes.launcher import LEASE
 from partitioner.runtime.framing import read_json, send_json
-
-# The parent's two requests. A lease is followed by the moment at which it lapses.
-FORK, LEASE = b"F", b"L"
 
 
 def serve(control: socket.socket, preloaded: list[str]) -> None:
+    gc.disable()  # imports make many objects and hardly any garbage
     for module in preloaded:
         importlib.import_module(module)
     # Collections in a child would otherwise touch, and so copy, every imported object.
     gc.freeze()
+    gc.enable()
     wake_read, wake_write = os.pipe()
     os.set_blocking(wake_write, False)
     signal.set_wakeup_fd(wake_write)

@@ -12,10 +12,11 @@ from itertools import chain
 from pathlib import Path
 
 from partitioner import limits
-from partitioner.execution.processes.fork_server import FORK, LEASE
-from partitioner.execution.processes.task import TENSORFLOW
+from partitioner.execution.processes.task import ONEDNN, TENSORFLOW
 from partitioner.runtime.framing import send_json
 
+# The parent's two requests. A lease is followed by the moment at which it lapses.
+FORK, LEASE = b"F", b"L"
 # Only these reach model code. The database, the broker and the site's secrets do not.
 KEPT_NAMES = {
     *("PATH", "HOME", "LANG", "TZ", "TMPDIR", "USER", "SSL_CERT_FILE", "SSL_CERT_DIR"),
@@ -34,7 +35,10 @@ FORCED = {
     "HDF5_PLUGIN_PRELOAD": "::",
 }
 # Frameworks that take seconds to import. A child imports any other for itself.
-_PRELOADED = {TENSORFLOW: ("tensorflow", "keras")}
+_PRELOADED = {
+    ONEDNN: ("partitioner.execution.processes.onednn",),
+    TENSORFLOW: ("tensorflow", "keras"),
+}
 _SERVER = "partitioner.execution.processes.fork_server"
 
 _lock = threading.Lock()
@@ -64,10 +68,10 @@ def preloaded_for(frameworks: Collection[str]) -> tuple[str, ...]:
     return ("ml_dtypes", *chain(*wanted))
 
 
-def warm_up() -> None:
-    """Start the server that loads no framework, ahead of the first task."""
+def warm_up(*frameworks: str) -> None:
+    """Start the server for these, ahead of the first task that names them."""
     with _lock:
-        _control(preloaded_for(()))
+        _control(preloaded_for(frameworks))
 
 
 def renew_lease(seconds: float) -> None:

@@ -1,5 +1,6 @@
 """ONNX models."""
 
+import functools
 import mmap
 import re
 from pathlib import Path
@@ -33,13 +34,20 @@ class Onnx(Format):
         return _reader.OnnxModel(source)
 
     def companions(self, path: Path) -> list[Path]:
-        locations = []
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            for match in _EXTERNAL_LOCATION.finditer(data):
-                low, high = match.groups()
-                length = (low[0] & 0x7F) + (high[0] << 7) if low else high[0]
-                locations.append(data[match.end() : match.end() + length])
-        return files_beside(path, locations)
+        stat = path.stat()
+        return files_beside(path, _locations(path, stat.st_ino, stat.st_size, stat.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=64)
+def _locations(path: Path, *_state: int) -> set[bytes]:
+    """It takes a pass over the whole file."""
+    locations = set()
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        for match in _EXTERNAL_LOCATION.finditer(data):
+            low, high = match.groups()
+            length = (low[0] & 0x7F) + (high[0] << 7) if low else high[0]
+            locations.add(data[match.end() : match.end() + length])
+    return locations
 
 
 def weights_file(path: Path) -> Path:

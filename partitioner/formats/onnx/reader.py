@@ -180,7 +180,7 @@ class OnnxModel:
         model.domain, model.model_version = whole.domain, whole.model_version
         model.doc_string = whole.doc_string
         graph = model.graph
-        graph.name = f"stage_{stage.index + 1}"
+        graph.name = "stage"  # from the cache, its file may serve at another place
         graph.metadata_props.extend(whole.graph.metadata_props)
         natives = (operator.native for operator in operators)
         graph.node.extend(self._round_trips.added(natives, stage.inputs, stage.outputs))
