@@ -7,11 +7,16 @@ import importlib
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from partitioner.execution.processes import head_start as _comes_first  # noqa: F401
+
+# isort: split
 from partitioner import operations
 from partitioner import targets as _declares_the_runtimes  # noqa: F401
 from partitioner.data.file import DataFile
 from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
+from partitioner.execution.reuse.upkeep import clear as clear_cache
+from partitioner.execution.reuse.upkeep import describe as cache_use
 from partitioner.operations import generate as _generate
 from partitioner.operations import load as _load
 from partitioner.operations import open_bundle as _open_bundle
@@ -65,6 +70,8 @@ __all__ = [
     "StagecutError",
     "auto_split",
     "benchmark",
+    "cache_use",
+    "clear_cache",
     "federate",
     "generate",
     "load",

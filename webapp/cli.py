@@ -1,6 +1,7 @@
 """The `stagecut` command: the library's commands, and those that need the site."""
 
 import functools
+import gc
 import json
 import os
 import socket
@@ -11,6 +12,7 @@ from typing import Any
 
 import click
 
+from partitioner.cli import caching
 from partitioner.cli.commands import cli
 from partitioner.cli.console import fail
 from partitioner.errors import StagecutError
@@ -130,6 +132,9 @@ def prune(older_than: float, dry_run: bool, as_json: bool) -> None:
     click.echo(json.dumps(report) if as_json else f"{verb} {report['bytes'] / 1e6:,.1f} MB.")
 
 
+cli.add_command(caching.command)
+
+
 @cli.group()
 def machines() -> None:
     """Add, list and remove the computers that run stages for the dashboard."""
@@ -193,6 +198,7 @@ def manage(arguments: tuple[str, ...]) -> None:
 
 
 def main() -> None:
+    gc.freeze()  # so that no collection walks all that was imported, least of all at exit
     cli(prog_name="stagecut")
 
 

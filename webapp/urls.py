@@ -12,6 +12,7 @@ from webapp.api.errors import unknown_route
 from webapp.deployments.api import DeploymentViewSet
 from webapp.jobs.api import JobViewSet, WorkerViewSet
 from webapp.library.api import ModelViewSet, ZooViewSet
+from webapp.library.cache_api import CacheViewSet
 from webapp.library.datasets_api import DatasetViewSet
 from webapp.library.sources_api import SourceViewSet
 from webapp.library.uploads_api import UploadViewSet
@@ -65,6 +66,7 @@ urlpatterns = [
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs/", SpectacularSwaggerSplitView.as_view(url_name="schema"), name="docs"),
     path("api/v1/account/", AccountView.as_view()),
+    path("api/v1/cache/", CacheViewSet.as_view({"get": "use", "delete": "clear"})),
     path("api/v1/sources/", SourceViewSet.as_view({"get": "offered"})),
     path("api/v1/", include(router.urls)),
     re_path("^api/v1/", unknown_route),

@@ -10,10 +10,13 @@ from contextlib import nullcontext
 from django.db import InterfaceError, OperationalError, connection, transaction
 
 from partitioner.errors import StagecutError, disk_full, is_disk_full
+from partitioner.execution.reuse import upkeep
+from partitioner.formats.base import Holder
 from webapp import storage
 from webapp.jobs import lifecycle
 from webapp.jobs.models import Job, JobState, Segment
 from webapp.library.cleanup import release
+from webapp.library.models import Dataset
 from worker import kinds
 from worker.artifacts import prepare
 from worker.context import Context, Outcome
@@ -26,7 +29,9 @@ _DATABASE_LOST = (OperationalError, InterfaceError)
 def run_job(job: Job, stopping: threading.Event, was_cut_off: Callable[[], bool]) -> None:
     about = {"job": job.pk, "kind": job.kind, "attempt": job.attempt}
     logger.info("Job %s started", job.pk, extra=about)
+    model_id, data_sets = job.model_id, set[int]()
     try:
+        data_sets = _data_sets(job)
         _attempt(job, JobProgress(job, stopping))
     except Exception as error:
         # A service manager signals a job's processes together with its worker.
@@ -44,8 +49,16 @@ def run_job(job: Job, stopping: threading.Event, was_cut_off: Callable[[], bool]
     if not row.exclude(model=None).exists():
         # It may have written a last checkpoint after its model or its owner was deleted.
         shutil.rmtree(storage.checkpoint_folder(job.pk), ignore_errors=True)
+        if model_id:
+            upkeep.forget(Holder(job.owner_id, model_id))
+    if data_sets and data_sets - _data_sets(job):  # deleted while the job may have used it
+        upkeep.forget_samples(job.owner_id)
     state = row.values_list("state", flat=True).first()
     logger.info("Job %s is %s", job.pk, state, extra={**about, "state": state})
+
+
+def _data_sets(job: Job) -> set[int]:
+    return set(Dataset.objects.filter(owner=job.owner_id).values_list("pk", flat=True))
 
 
 def _attempt(job: Job, progress: JobProgress) -> None:

@@ -13,13 +13,15 @@ from partitioner import limits
 from partitioner.errors import StagecutError
 from partitioner.progress import Progress
 
-_SETTING, SIZE_SETTING = "STAGECUT_CACHE_DIR", "STAGECUT_CACHE_GIB"
+FOLDER_SETTING, SIZE_SETTING = "STAGECUT_CACHE_DIR", "STAGECUT_CACHE_GIB"
 _DEFAULT_GIB = 20
 MODELS, CONVERSIONS, DIGESTS = "models", "conversions", "digests"
 
 
 def root() -> Path:
-    return Path(os.environ.get(_SETTING) or platformdirs.user_cache_dir("stagecut")).absolute()
+    return Path(
+        os.environ.get(FOLDER_SETTING) or platformdirs.user_cache_dir("stagecut")
+    ).absolute()
 
 
 def most_bytes() -> int:
@@ -42,7 +44,7 @@ def place(kind: str, key: object) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        detail = f"Cannot use '{folder}': {error.strerror}. Set {_SETTING} to another folder."
+        detail = f"Cannot use '{folder}': {error.strerror}. Set {FOLDER_SETTING} to another folder."
         raise StagecutError("unwritable", detail) from None
     return folder / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
 

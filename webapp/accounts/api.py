@@ -41,6 +41,7 @@ class TokenViewSet(mixins.CreateModelMixin, mixins.DestroyModelMixin, OwnedViewS
 
 class AccountSerializer(serializers.Serializer[Any]):
     username = serializers.CharField()
+    is_administrator = serializers.BooleanField()
     storage_used = serializers.IntegerField(help_text="Bytes.")
     storage_limit = serializers.IntegerField(help_text="Bytes.")
     queue_limit = serializers.IntegerField()
@@ -57,6 +58,7 @@ class AccountView(generics.RetrieveAPIView[Any]):
         user = self.request.user
         return {
             "username": user.get_username(),
+            "is_administrator": user.is_superuser,
             "storage_used": limits.storage_used(user.pk),
             "storage_limit": limits.storage_limit(user.pk),
             "queue_limit": limits.queue_limit(user.pk),

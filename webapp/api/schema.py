@@ -15,7 +15,12 @@ Schema = dict[str, Any]
 _PYTHON_TYPE = "x-python-type"
 _REFERENCE = "#/components/schemas/{model}"
 _NAMES = {"PlanDict": "PlanFile", "StageDict": "PlanFileStage", "NodeDict": "GraphNode"}
-_SUBJECTS = {"datasets": "data sets", "account": "accounts", "tokens": "accounts"}
+_SUBJECTS = {
+    "datasets": "data sets",
+    "account": "accounts",
+    "tokens": "accounts",
+    "cache": "workers",
+}
 _SUBJECTS |= dict.fromkeys(("zoo", "uploads", "sources"), "models")
 
 

@@ -1,4 +1,4 @@
-"""Stored files go when the last row that names them does."""
+"""Stored files, and what was cached from them, go when the last row that names them does."""
 
 import shutil
 from collections.abc import Iterable, Iterator
@@ -7,10 +7,13 @@ from functools import partial
 from typing import Any
 
 from django.apps import apps
+from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
 from django.db.models.signals import post_delete, pre_delete
 
+from partitioner.execution.reuse import upkeep
+from partitioner.formats.base import Holder
 from webapp import storage
 
 FILE_FIELDS = {
@@ -60,7 +63,22 @@ def _remove_upload(instance: Any, **_: Any) -> None:
     transaction.on_commit(partial(instance.file.unlink, missing_ok=True))
 
 
+def _forget_model(instance: Any, **_: Any) -> None:
+    transaction.on_commit(partial(upkeep.forget, Holder(instance.owner_id, instance.pk)))
+
+
+def _forget_samples(instance: Any, **_: Any) -> None:
+    transaction.on_commit(partial(upkeep.forget_samples, instance.owner_id))
+
+
+def _forget_account(instance: Any, **_: Any) -> None:
+    transaction.on_commit(partial(upkeep.forget_account, instance.pk))
+
+
 def connect() -> None:
+    post_delete.connect(_forget_model, sender="library.Model")
+    post_delete.connect(_forget_samples, sender="library.Dataset")
+    post_delete.connect(_forget_account, sender=settings.AUTH_USER_MODEL)
     post_delete.connect(_remove_upload, sender="library.Upload")
     for label in ("jobs.Job", "library.Model"):
         pre_delete.connect(_remove_checkpoints, sender=label)

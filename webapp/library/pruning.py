@@ -10,12 +10,13 @@ from django.apps import apps
 from django.conf import settings
 from django.utils import timezone
 
+from partitioner.execution.reuse import upkeep
 from webapp import storage
 from webapp.deployments.models import Deployment
 from webapp.jobs import broker
 from webapp.jobs.models import Artifact, Job, Segment
 from webapp.library.cleanup import FILE_FIELDS
-from webapp.library.models import Upload
+from webapp.library.models import Model, Upload
 
 # A file is stored a moment before the row that names it.
 _GRACE_SECONDS = 3600
@@ -47,6 +48,10 @@ def prune(days: float, dry_run: bool) -> dict[str, int]:
         for path in doomed:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         broker.forget_delivered()
+        # A worker may have been killed before it noticed that its job's model was deleted.
+        for holder in upkeep.holders():
+            if not Model.objects.filter(pk=holder.model, owner=holder.account).exists():
+                upkeep.forget(holder)
     return report
 
 

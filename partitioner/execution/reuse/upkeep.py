@@ -76,7 +76,7 @@ def forget(holder: Holder) -> None:
     """What was made from its files goes, unless another of the account's models has them too."""
     for folder in _within(folder_of(holder)):
         with contextlib.suppress(OSError):
-            mark_of(folder, holder).unlink()
+            mark_of(folder, holder).unlink(missing_ok=True)
             if not any(folder.glob(f"{_MARK}*")):
                 store.discard(folder)
 
@@ -93,7 +93,8 @@ def forget_samples(account: int) -> None:
                 store.discard(entry)
 
 
-def describe(freed_bytes: int = 0) -> CacheUse:
+def describe() -> CacheUse:
+    """What the cache of converted stages, references and graphs holds, and its bound."""
     kept, kinds = list(_all_kept()), []
     for kind, label in _LABELS.items():
         sizes = [each.size for each in kept if each.kind == kind]
@@ -103,15 +104,16 @@ def describe(freed_bytes: int = 0) -> CacheUse:
         bytes=sum(each.size for each in kept),
         limit_bytes=caches.most_bytes(),
         kinds=kinds,
-        freed_bytes=freed_bytes,
+        freed_bytes=0,
     )
 
 
 def clear() -> CacheUse:
-    """A converted checkpoint stays while a process has it loaded."""
+    """Empty the cache. A converted checkpoint stays while a process has it loaded."""
+    caches.most_bytes()  # a bad setting is refused before anything goes
     freed = sum(each.size for each in list(_all_kept()) if _drop(each))
     _sweep(most_digests=0)
-    return describe(freed)
+    return {**describe(), "freed_bytes": freed}
 
 
 def trim() -> None:

@@ -2,7 +2,7 @@ import { StageName, Stat, Table, TableCard } from "../components/basics";
 import { ServeButton, ServedAs } from "../deployments/Serve";
 import { Shipping } from "../deployments/Shipping";
 import { bytes, milliseconds, percent, plural } from "../format";
-import type { Accuracy, CompilerReport, Job, Manifest } from "../types";
+import type { Accuracy, CompilerReport, Job, Manifest, Reused } from "../types";
 import { SAMPLE } from "./samples";
 import { TryIt } from "./TryIt";
 import { GenerationFigures, verdict, VerificationTable } from "./Verification";
@@ -65,12 +65,24 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
           bytes(stage.bytes),
         ])}
       />
+      {manifest.reused && <FromCache {...manifest.reused} />}
       {manifest.stages.map(
         ({ report }, index) => report && <Compiled index={index} report={report} />,
       )}
       <VerificationTable verification={manifest.verification} />
     </div>
   );
+}
+
+function FromCache({ stages, reference }: Reused) {
+  const numbers = stages.map((index) => index + 1).join(", ");
+  const parts = [
+    numbers && `${stages.length > 1 ? "stages" : "stage"} ${numbers}`,
+    reference && "the unsplit model's results",
+  ].filter(Boolean);
+  return parts.length ? (
+    <p class="muted">From the cache: {parts.join(" and ")}. These files were verified anew.</p>
+  ) : null;
 }
 
 function AccuracyFigures({ accuracy }: { accuracy: Accuracy }) {

@@ -10,6 +10,7 @@ import { useSeen } from "../components/seen";
 import { bytes, milliseconds } from "../format";
 import { useLoaded, usePolling, useRefreshed } from "../hooks";
 import type { BuiltinTarget, JoinedMachine, SavedTarget, Worker } from "../types";
+import { CacheSection } from "./CacheUse";
 import { changesOf, TargetFields, targetOf } from "./TargetFields";
 
 export function TargetsPage() {
@@ -60,6 +61,7 @@ export function TargetsPage() {
         ])}
       />
       <Workers />
+      <CacheSection />
       <h2>Built-in targets</h2>
       <TableCard
         columns={["Name", "Is", "Precision", "Device", "Trains", "State"]}

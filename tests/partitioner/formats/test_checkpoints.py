@@ -132,14 +132,22 @@ def test_two_callers_take_turns_and_a_damaged_conversion_is_made_again(
 
     monkeypatch.setenv("STAGECUT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(conversion, "call", convert)
+
+    def kept(progress):
+        with conversion.kept(copy, "m", progress) as folder:
+            assert partitioner.cache_use()["bytes"] > 0
+            return folder
+
     with ThreadPoolExecutor() as pool:
-        first, second = pool.map(lambda _: conversion.convert(copy, "m", Waiter(), None), "ab")
+        first, second = pool.map(kept, [Waiter(), Waiter()])
     assert (first, len(calls)) == (second, 1)
     (first / "model.onnx.data").write_bytes(b"")
-    conversion.convert(copy, "m", Progress(), None)
+    kept(Progress())
     change(copy / "config.json", id2label={"0": "a", "1": "b", "2": "c"})
-    assert conversion.convert(copy, "m", Progress(), None) != first
-    assert len(calls) == 3
+    with conversion.kept(copy, "m", Progress()) as in_use:
+        partitioner.clear_cache()
+        assert (first.exists(), in_use.exists(), len(calls)) == (False, True, 3)
+    assert partitioner.clear_cache()["bytes"] == 0
 
 
 @pytest.mark.usefixtures("here")

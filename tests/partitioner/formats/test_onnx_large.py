@@ -11,7 +11,8 @@ from onnxruntime import quantization
 
 import partitioner
 from partitioner import Plan, limits
-from partitioner.execution.bundle.export import export_stages
+from partitioner.execution.bundle.conversions import Conversion
+from partitioner.execution.bundle.reference import Reference
 from partitioner.execution.bundle.trials import Trial
 from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import Task
@@ -19,6 +20,7 @@ from partitioner.formats.base import Source
 from partitioner.formats.onnx import weights_file
 from partitioner.formats.onnx.files import read_model, weights_on_disk
 from partitioner.formats.onnx.skeleton import place
+from partitioner.formats.opening import open_model
 from partitioner.plan.wiring import wire
 from partitioner.progress import Progress
 from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
@@ -155,6 +157,12 @@ def test_a_large_model_behind_links_is_split_and_runs(tmp_path):
         assert stage["options"] == {}
 
 
+def run_and_write(progress, path, trial, conversion):
+    model = open_model(Source(path, path.name))
+    Reference([trial]).run(progress, model)
+    return conversion.run(progress, model)
+
+
 def test_a_model_is_cut_and_verified_without_a_copy_of_its_tied_weight(tmp_path):
     text = """
     g (int64[N] ids) => (float[N, 65536] y) {
@@ -169,12 +177,12 @@ def test_a_model_is_cut_and_verified_without_a_copy_of_its_tied_weight(tmp_path)
     with weights_file(path).open("wb") as zeros:
         zeros.truncate(size)
     graph = partitioner.load(path).graph
-    stages = dict.fromkeys(wire(graph, Plan.whole(graph)), tmp_path)
+    (stage,) = wire(graph, Plan.whole(graph))
     trial = Trial({"ids": np.array([1, 2])}, tmp_path / "trial.npz", ("x", "y"))
-    task = Task(export_stages, Source(path, path.name), stages, [trial], {})
-    cut = call(Progress(), "Cutting", task, memory_bytes=size)
-    assert (trial.expected("y").shape, cut["frugal"]) == ((2, 2**16), ["stage_1.onnx"])
-    assert cut["entries"][0]["bytes"] > size
+    task = Task(run_and_write, path, trial, Conversion(stage, tmp_path / "stage_1", None))
+    written = call(Progress(), "Cutting", task, memory_bytes=size)
+    assert (trial.expected("y").shape, written["runs_frugally"]) == ((2, 2**16), True)
+    assert sum((tmp_path / name).stat().st_size for name in written["files"]) > size
 
     before = private_bytes()
     engine = OnnxRuntimeEngine(tmp_path / "stage_1.onnx", {"frugal": True})
