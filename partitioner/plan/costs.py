@@ -81,7 +81,7 @@ class CostModel:
         self.batch_size = graph.fixed_batch or batch_size
         # Sizes in the graph are for one sample, unless the model fixes its batch.
         self.samples = batch_size if graph.fixed_batch is None else 1
-        self.hosts = Hosts()
+        self.hosts = Hosts(graph)
         self._stored: dict[str, Floats] = {}
 
     def profile(self, target: CustomTarget) -> Profile | None:

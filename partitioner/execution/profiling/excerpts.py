@@ -11,11 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from partitioner import limits
-from partitioner.execution.bundle.export import export_stages
+from partitioner.execution.bundle.cutting import cut_stages
 from partitioner.execution.bundle.manifest import BUNDLE_VERSION, StageEntry, Wiring
 from partitioner.execution.bundle.trials import Trial
-from partitioner.execution.processes.children import call
-from partitioner.execution.processes.task import Task
 from partitioner.execution.profiling import prompt, shares
 from partitioner.execution.profiling.places import Needs, Place
 from partitioner.execution.profiling.repeats import Kind, find_kinds
@@ -84,8 +82,7 @@ def write(work: Workload, runtime: Runtime, places: Sequence[Place], training: b
     inner = tuple({k: None for s in stages.values() for k in s.inputs if k not in work.feeds})
     trials = [Trial(feeds, folder / f"{number}.npz", inner) for number, feeds in enumerate(given)]
     placed = dict.fromkeys(stages.values(), folder)
-    task = Task(export_stages, work.model.source, placed, trials if inner else [], work.feeds)
-    cut = call(work.progress, "Cutting", task.using(*graph.traits.frameworks))
+    cut = cut_stages(work.model, placed, trials if inner else [], work.feeds, work.progress)
     fed = [trial.feeds | {key: trial.expected(key) for key in inner} for trial in trials]
     entries = dict(zip(wanted, cut["entries"], strict=True))
     return Excerpts(runtime, needs, kinds, folder, stages, entries, fed)

@@ -117,8 +117,8 @@ def _from_converted_files(work: Workload, wholes: dict[Runtime, Bundle]) -> dict
     for runtime, whole in wholes.items():
         digest = _stage(whole)["sha256"]
         segments = _segments(work, _stage(whole), cuts[digest], folders[digest])
-        expected = shares.expected_seconds(segments.graph, runtime, work.batch_size)
-        if are_named(work.model.graph, as_operators(segments.graph, expected)):
+        # By arithmetic, as converters add many nameless nodes that only move values.
+        if are_named(work.model.graph, as_operators(segments.graph, segments.graph.columns.flops)):
             found[runtime] = Subject(runtime, whole, segments)
     return found
 

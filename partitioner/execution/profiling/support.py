@@ -79,7 +79,9 @@ def export_trials(
         stem = folder / str(number) / "node"
         stem.parent.mkdir()
         try:
-            exported = target.export(model.cut(stage), stem, target, inputs)
+            writer = target.writer(graph.format)
+            exported = writer.export(model.cut(stage), stem, writer, inputs)
+            exported = exported if writer is target else target.export(exported, target)
             on_cpu = exported.report["cpu_operators"] if exported.report else []
             if left := {operator["op"] for operator in on_cpu} - _EDGES:
                 raise ValueError(f"the compiler leaves {', '.join(sorted(left))} on the CPU")
