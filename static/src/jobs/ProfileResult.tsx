@@ -7,6 +7,12 @@ type Measured = Omit<RuntimeProfile, "forward_ms" | "backward_ms">;
 
 const nameOf = ({ target, machine }: Measured) => (machine ? `${target} at ${machine}` : target);
 
+function methodOf({ method }: Measured, basis: string) {
+  if (method === "whole")
+    return "far behind the fastest, so timed only whole and shared out by FLOPs and bytes";
+  return method === "operators" ? "measured by the runtime's own operator timers" : basis;
+}
+
 function originOf({ machine, processor, segments, timed_segments }: Measured) {
   const part = timed_segments ? `, in ${timed_segments} of the model's ${segments} segments` : "";
   return processor ? `. Timed on ${machine ?? "the worker"} (${processor})${part}` : "";
@@ -14,6 +20,7 @@ function originOf({ machine, processor, segments, timed_segments }: Measured) {
 
 export function ProfileResult({ profile }: { profile: Profiles }) {
   const able = profile.targets.filter((target) => !target.failure);
+  const disturbance = able.find((target) => target.disturbance)?.disturbance;
   const hovertext = profile.nodes.map((node) => chartText(shorten(node, 60)));
   const bars = (name: string, y: number[], color: string) => ({
     type: "bar",
@@ -30,10 +37,15 @@ export function ProfileResult({ profile }: { profile: Profiles }) {
           "no known time"}
         , on one core. Estimates now use these times.
       </p>
+      {disturbance && (
+        <p class="notice warning" role="alert">
+          These times cannot be trusted. {disturbance}, and measure again.
+        </p>
+      )}
       {able.map(({ forward_ms, backward_ms, ...target }, index) => (
         <Chart
           title={`Time of each node on ${nameOf(target)}`}
-          note={`${profile.basis}, on ${samplesOf(profile)}${originOf(target)}`}
+          note={`${methodOf(target, profile.basis)}, on ${samplesOf(profile)}${originOf(target)}`}
           height={220}
           data={[
             bars("Forward", forward_ms, stageColour(index)),
