@@ -1,6 +1,5 @@
 """Converts a TensorFlow piece to a TFLite file."""
 
-import gc
 import re
 import tempfile
 from pathlib import Path
@@ -8,18 +7,27 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tensorflow.lite.python.lite import TFLiteSavedModelConverterV2
 
 from partitioner.formats.base import TensorFlowPiece
 from partitioner.formats.keras.piece import KerasPiece
-from partitioner.formats.keras.variables import on_disk, stand_in
 from partitioner.targets.exported import Batch, EngineOptions, Exported
-from partitioner.targets.tracing import as_function, port_names
+from partitioner.targets.saved_model import SIGNATURE, save
+from partitioner.targets.tracing import freeze, port_names
 from partitioner.wording import byte_size, name_some
 
 # A flatbuffer holds 2 GiB, and the graph needs some of that.
 MAX_INLINE_BYTES = 2**31 - 2**24
 _ONE_AT_A_TIME = "LiteRT needs a fixed batch for loops, so this stage runs one sample at a time."
+
+
+class _Converter(TFLiteSavedModelConverterV2):  # type: ignore[misc]
+    """TensorFlow's own loads the model twice more, and unpacks and packs its result in Python."""
+
+    def _optimize_tflite_model(self, model: bytes, mode: Any, *others: Any, **named: Any) -> Any:
+        if not mode.is_integer_quantization():
+            return model
+        return super()._optimize_tflite_model(model, mode, *others, **named)
 
 
 def write(piece: TensorFlowPiece, stem: Path, precision: str, calibration: Batch) -> Exported:
@@ -60,12 +68,9 @@ def _convert(
             f"it has {byte_size(size)} of weights, and only less than 2 GiB can be converted to "
             f"{precision}."
         )
-    apart = on_disk(piece.model.weights) if isinstance(piece, KerasPiece) else []
     with tempfile.TemporaryDirectory() as folder:
-        _save(piece, batch, apart, folder)
-        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
-        if apart:
-            gc.collect()  # saving and loading have each left a copy of the weights in cycles
+        graph_def = save(freeze(piece, batch, f"{SIGNATURE}_"), port_names(piece), Path(folder))
+        converter = _Converter(folder, {tf.saved_model.SERVING}, [SIGNATURE])
         converter._experimental_use_buffer_offset = size > MAX_INLINE_BYTES
         _set_precision(converter, precision)
         if precision == "int8":
@@ -76,37 +81,7 @@ def _convert(
                 {name: x if row is None else x[row : row + 1] for name, x in fed.items()}
                 for row in rows
             )
-        return bytes(converter.convert())
-
-
-def _save(piece: TensorFlowPiece, batch: int | None, apart: list[Any], folder: str) -> None:
-    """As a frozen SavedModel. The weights `apart` go into its checkpoint and not into its graph,
-    of which TensorFlow makes dozens of copies."""
-    specs, names = as_function(piece, batch).input_signature, port_names(piece)["outputs"]
-
-    def call(*tensors: tf.Tensor) -> list[Any]:
-        for weight, tensor in zip(apart, tensors[len(specs) :], strict=True):
-            stand_in(weight, tensor)
-        return piece(*tensors[: len(specs)])
-
-    taken = [tf.TensorSpec(w.shape, w.dtype, f"weight_{n}") for n, w in enumerate(apart)]
-    function = tf.function(call, autograph=False).get_concrete_function(*specs, *taken)
-    frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
-    module = tf.Module()
-    module.weights = [tf.Variable(weight.value, trainable=False) for weight in apart]
-
-    @tf.function(input_signature=specs, autograph=False)  # type: ignore[untyped-decorator]
-    def named(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        weights = (weight.read_value() for weight in module.weights)
-        return dict(zip(names, frozen(*inputs, *weights), strict=True))
-
-    # Left to do this itself, the converter fails on custom gradients, which quantised layers
-    # have, and goes on without the signature that names the inputs and outputs.
-    options = tf.saved_model.SaveOptions(
-        experimental_custom_gradients=False,
-        save_debug_info=True,  # errors take the form that `_explain` reads
-    )
-    tf.saved_model.save(module, folder, named.get_concrete_function(), options)
+        return bytes(converter._convert_from_saved_model(graph_def))
 
 
 def _set_precision(converter: Any, precision: str) -> None:
@@ -118,8 +93,8 @@ def _set_precision(converter: Any, precision: str) -> None:
 
 def _explain(error: Exception) -> ValueError:
     """The converter's message runs to pages. The ops that it names are what matters."""
-    ops = list(dict.fromkeys(re.findall(r"error: 'tf\.(\w+)' op", str(error))))
+    ops = list(dict.fromkeys(re.findall(r"error: (?:loc\(.*\): )?'tf\.(\w+)' op", str(error))))
     if ops:
         return ValueError(f"it has no built-in form of {name_some(ops)}.")
-    reasons = re.findall(r"error: (.*)", str(error))
-    return ValueError(reasons[0] if reasons else str(error))
+    reasons = re.findall(r"error: (.*)", message)
+    return ValueError(reasons[0] if reasons else message)

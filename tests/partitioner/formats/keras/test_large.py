@@ -16,8 +16,8 @@ from partitioner.plan import runtimes
 from partitioner.plan.wiring import WiredStage
 from partitioner.runtime.engines import tensorflow as engine
 from partitioner.runtime.engines.litert import LiteRtEngine
-from partitioner.targets import litert, to_tflite
-from partitioner.targets.tracing import as_function
+from partitioner.targets import litert, to_tflite, tracing
+from partitioner.targets.tracing import freeze
 from tests.support.models import assert_close, noise, open_here, randomise, refusal
 from tests.support.tflite import unpacked
 
@@ -140,12 +140,14 @@ def test_a_weight_that_is_changed_moves_into_memory(tmp_path):
 def test_a_graph_holds_a_shared_weight_once(tmp_path):
     x, shared = keras.Input((WIDTH,)), layers.Dense(WIDTH)
     keras.Model(x, shared(shared(shared(x)))).save(tmp_path / "model.keras")
-    traced = as_function(whole(open_here(tmp_path / "model.keras"))).get_concrete_function()
-    assert traced.graph.as_graph_def().ByteSize() < 1.1 * KERNEL_BYTES
+    frozen = freeze(whole(open_here(tmp_path / "model.keras")))
+    assert [read().nbytes for read in frozen.weights.values()] == [KERNEL_BYTES]
+    assert frozen.graph_def.ByteSize() < 0.1 * KERNEL_BYTES
 
 
 def test_a_loop_over_weights_on_disk_converts(tmp_path, monkeypatch):
     monkeypatch.setattr(variables, "LEAST_ELEMENTS", 1)
+    monkeypatch.setattr(tracing, "LEAST_ELEMENTS", 1)
     model = randomise(keras.Sequential([keras.Input((3, 4)), layers.GRU(5), layers.Dense(2)]))
     model.save(tmp_path / "model.keras")
     piece, sample = whole(open_here(tmp_path / "model.keras")), noise(2, 3, 4)
@@ -154,13 +156,13 @@ def test_a_loop_over_weights_on_disk_converts(tmp_path, monkeypatch):
 
 
 def test_the_converter_is_given_no_weights_in_a_graph(tmp_path, monkeypatch):
-    convert, sizes = tf.lite.TFLiteConverter.from_saved_model, []
+    converter, sizes = to_tflite._Converter, []
 
-    def noting(folder):
+    def noting(folder, *others):
         sizes.append(Path(folder, "saved_model.pb").stat().st_size)
-        return convert(folder)
+        return converter(folder, *others)
 
-    monkeypatch.setattr(tf.lite.TFLiteConverter, "from_saved_model", noting)
+    monkeypatch.setattr(to_tflite, "_Converter", noting)
     (model := stack(2)).save(tmp_path / "model.keras")
     piece = whole(open_here(tmp_path / "model.keras"))
     exported = litert.export(piece, tmp_path / "stage", runtimes.get("litert-int8"), [SAMPLE])
