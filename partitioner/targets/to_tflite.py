@@ -93,7 +93,8 @@ def _set_precision(converter: Any, precision: str) -> None:
 
 def _explain(error: Exception) -> ValueError:
     """The converter's message runs to pages. The ops that it names are what matters."""
-    ops = list(dict.fromkeys(re.findall(r"error: (?:loc\(.*\): )?'tf\.(\w+)' op", str(error))))
+    message = re.sub(r"(?<=error: )loc\(.*?\): ", "", str(error))
+    ops = list(dict.fromkeys(re.findall(r"error: 'tf\.(\w+)' op", message)))
     if ops:
         return ValueError(f"it has no built-in form of {name_some(ops)}.")
     reasons = re.findall(r"error: (.*)", message)
