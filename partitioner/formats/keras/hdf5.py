@@ -1,5 +1,10 @@
-"""HDF5 files, opened only if they stay within themselves."""
+"""HDF5 files, opened only if they stay within themselves.
 
+Datasets go by h5py's low-level ids, as its objects take longer to make than a small one to read.
+"""
+
+import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -8,16 +13,18 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5d, h5f, h5l, h5o, h5t
 
 from partitioner import limits
 from partitioner.formats.base import damaged, unsafe
 
 
 @contextmanager
-def open_hdf5(path: Path, name: str) -> Iterator[Any]:
+def open_hdf5(path: Path, name: str, is_checked: bool = False) -> Iterator[Any]:
     try:
         with h5py.File(path, "r", locking=False) as file:
-            _check_contents(file, name, path.stat().st_size)
+            if not is_checked:
+                _check_contents(file, name, path.stat().st_size)
             yield file
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, IndexError) as error:
         raise damaged(name, "an HDF5 file", error) from None
@@ -34,21 +41,37 @@ def listed_group(file: Any) -> Any:
     return group if names(group, "layer_names") else None
 
 
-def array_reader() -> Callable[[Any], Any]:
+def dataset_in(group: Any, path: str) -> h5d.DatasetID:
+    return h5d.open(group.id, path.encode())
+
+
+def contents(file: Any) -> list[tuple[str, h5d.DatasetID | None]]:
+    """The path of every entry, with the dataset that it is, if it is one."""
+    kinds: list[tuple[bytes, int]] = []
+    h5o.visit(file.id, lambda path, about: kinds.append((path, about.type)), info=True)
+    return [
+        (path.decode(), h5d.open(file.id, path) if kind == h5o.TYPE_DATASET else None)
+        for path, kind in kinds
+    ]
+
+
+def array_reader() -> Callable[[h5d.DatasetID], Any]:
     """Gives a dataset as a view of its mapped file, if it lies there as a plain array.
 
     Any other is read, which also finds compressed data that is corrupt.
     """
-    mapped = cache(lambda filename: np.memmap(filename, np.uint8, "r"))
+    mapped = cache(lambda filename: np.memmap(os.fsdecode(filename), np.uint8, "r"))
 
-    def read(dataset: Any) -> Any:
-        start, dtype = dataset.id.get_offset(), dataset.dtype
-        is_plain = dtype.kind in "fiuV" and dtype.isnative and dataset.shape and not dtype.hasobject
-        if is_plain and start is not None and dataset.id.get_type() == h5py.h5t.py_create(dtype):
-            content = mapped(dataset.file.filename)[start : start + dataset.nbytes]
-            if content.size == dataset.nbytes:
-                return content.view(dtype).reshape(dataset.shape)
-        return np.asarray(dataset)
+    def read(dataset: h5d.DatasetID) -> Any:
+        start, stored, shape = dataset.get_offset(), dataset.get_type(), dataset.shape
+        dtype = stored.dtype
+        is_plain = dtype.kind in "fiuV" and dtype.isnative and shape and not dtype.hasobject
+        if is_plain and start is not None and stored == h5t.py_create(dtype):
+            size = math.prod(shape) * dtype.itemsize
+            content = mapped(h5f.get_name(dataset))[start : start + size]
+            if content.size == size:
+                return content.view(dtype).reshape(shape)
+        return np.asarray(h5py.Dataset(dataset))
 
     return read
 
@@ -59,26 +82,28 @@ def text(value: Any) -> str:
 
 def names(group: Any, attribute: str) -> list[str]:
     """A list of names. Keras spreads a long one over numbered attributes."""
-    if attribute in group.attrs:
-        return [text(item) for item in group.attrs[attribute]]
+    attributes = group.attrs
+    if attribute in attributes:
+        return [text(item) for item in attributes[attribute]]
     found: list[str] = []
     part = 0
-    while f"{attribute}{part}" in group.attrs:
-        found += map(text, group.attrs[f"{attribute}{part}"])
+    while f"{attribute}{part}" in attributes:
+        found += map(text, attributes[f"{attribute}{part}"])
         part += 1
     return found
 
 
 def _check_contents(file: Any, name: str, packed_bytes: int) -> None:
-    links: list[tuple[str, Any]] = []
-    file.visititems_links(lambda path, link: links.append((path, link)))
+    links: list[tuple[bytes, int]] = []
+    file.id.links.visit(lambda path, link: links.append((path, link.type)), info=True)
     total = 0
-    for path, link in links:
-        if not isinstance(link, h5py.HardLink):
-            raise unsafe(name, f"its entry '{path}' is a link to somewhere else")
-        item = file[path]
-        if isinstance(item, h5py.Dataset):
-            if item.external or item.is_virtual:
-                raise unsafe(name, f"its entry '{path}' keeps its data in another file")
-            total += item.nbytes if item.shape else 0
+    for path, kind in links:
+        if kind != h5l.TYPE_HARD:
+            raise unsafe(name, f"its entry '{text(path)}' is a link to somewhere else")
+        item = h5o.open(file.id, path)
+        if isinstance(item, h5d.DatasetID):
+            storage, shape = item.get_create_plist(), item.shape
+            if storage.get_external_count() > 0 or storage.get_layout() == h5d.VIRTUAL:
+                raise unsafe(name, f"its entry '{text(path)}' keeps its data in another file")
+            total += math.prod(shape) * item.dtype.itemsize if shape else 0
     limits.check_expanded_size(name, total, packed_bytes, limits.most_model_bytes())

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from partitioner.formats.keras import Config
@@ -119,6 +120,7 @@ def _drop_removed_arguments(layer_class: type, config: Config, note: Note) -> No
             raise untranslatable(f"{layer_class.__name__} with {key}={value!r}")
 
 
+@cache
 def _accepted(layer_class: type) -> set[str]:
     """The constructor's own arguments, and Layer's if it passes the rest on."""
     parameters = inspect.signature(layer_class.__init__).parameters  # type: ignore[misc]

@@ -1,6 +1,5 @@
 """From a layer's entry in the file to something that can be called."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from partitioner.formats.keras import Config, keras2_calls, tf_op_layers
 from partitioner.formats.keras.architecture import LayerSpec, is_model
 from partitioner.formats.keras.blocked import EXPORT_INSTEAD, BlockedError, unknown_object
 from partitioner.formats.keras.keras2_config import Note, modernise
+from partitioner.formats.keras.shortcuts import signature
 from partitioner.formats.keras.vetting import Vetter, builtin_layer, lambda_blocker, operation_class
 from partitioner.graph.naming import NamePool, keras_name
 from partitioner.wording import name_some
@@ -77,7 +77,7 @@ class LayerFactory:
             return self._locally_connected(spec, name, note)
         layer = self._deserialize(spec, spec.entry, name)
         is_custom = builtin_layer(type(layer).__name__) is not type(layer)
-        parameters = inspect.signature(layer.call).parameters
+        parameters = signature(layer.call).parameters
         sees_masks = is_custom or layer.supports_masking or any("mask" in p for p in parameters)
         apply = keras2_calls.as_in_keras2(layer, spec.config, note) if self.keras2 else layer
         return Behaviour(type(layer).__name__, apply, layer, sees_masks, is_custom)

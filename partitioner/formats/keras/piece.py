@@ -13,6 +13,7 @@ import keras
 
 from partitioner.formats.base import TensorFlowPiece
 from partitioner.formats.keras.program import Step, replay
+from partitioner.formats.keras.shortcuts import keras_shortcuts
 from partitioner.graph.graph import Tensor, dtype_bytes
 from partitioner.graph.naming import NamePool, keras_name
 from partitioner.graph.order import ancestors_first
@@ -30,6 +31,7 @@ class KerasPiece(TensorFlowPiece):
     def weight_bytes(self) -> int:
         return sum(math.prod(w.shape) * dtype_bytes(w.dtype) for w in self.model.weights)
 
+    @keras_shortcuts()
     def save(self, stem: Path) -> Path:
         path = stem.with_suffix(".keras")
         # Left to zip the file itself, Keras first gathers all the weights in memory.

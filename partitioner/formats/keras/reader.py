@@ -22,6 +22,7 @@ from partitioner.formats.keras.original import load_original
 from partitioner.formats.keras.piece import KerasPiece, build_model
 from partitioner.formats.keras.program import Step, Values, for_inference, replay
 from partitioner.formats.keras.saved import read_saved
+from partitioner.formats.keras.shortcuts import keras_shortcuts, rare_collections
 from partitioner.formats.keras.states import RecurrentStates
 from partitioner.formats.keras.tracing import trace
 from partitioner.formats.keras.variables import weights_on_disk
@@ -36,6 +37,8 @@ _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 
 
 class KerasModel:
+    @keras_shortcuts()
+    @rare_collections()
     @weights_on_disk()
     def __init__(self, source: Source) -> None:
         # Which layers see a mask is settled while tracing, so Keras need not warn of it.
@@ -115,7 +118,7 @@ class KerasModel:
             return None, "the unsplit model, translated to Keras 3"
         first_input = self.program.symbols[self.graph.inputs[0].tensor].shape
         try:
-            with weights_on_disk():
+            with keras_shortcuts(), rare_collections(), weights_on_disk():
                 model = load_original(self._source, self._saved, first_input)
         except Exception as error:
             if is_out_of_memory(error) or is_disk_full(error):
@@ -137,6 +140,7 @@ class KerasModel:
         if vars(self).pop("_original", None):
             gc.collect()
 
+    @keras_shortcuts()
     def run_original(self, feeds: Arrays) -> Arrays:
         outputs = [port.tensor for port in self.graph.outputs]
         if (original := self._as_keras_loads_it) is None:
@@ -147,6 +151,7 @@ class KerasModel:
         results = original(keras.tree.pack_sequence_as(structure, inputs), training=False)
         return dict(zip(outputs, map(np.asarray, keras.tree.flatten(results)), strict=True))
 
+    @keras_shortcuts()
     def evaluate(self, feeds: Arrays, tensors: Sequence[str]) -> Arrays:
         with self._states.of(tuple(tensors)):
             return self._replay(feeds, tensors)
@@ -195,11 +200,14 @@ class KerasModel:
             elif layer is not None and getattr(layer, "weights", None):
                 model.get_layer(child.name).set_weights([w.numpy() for w in layer.weights])
 
+    @keras_shortcuts()
     def cut(self, stage: WiredStage) -> KerasPiece:
         tensors = self.graph.tensors
         inputs = {tensor: tensors[tensor] for tensor in stage.inputs}
         steps = [self.program.steps[node] for node in stage.nodes]
-        model = build_model(f"stage_{stage.index + 1}", steps, inputs, stage.outputs)
+        # Not named by its number, since a cached stage may serve at another place in a pipeline.
+        name = "_".join(("stage_from", *stage.nodes[:1]))
+        model = build_model(name, steps, inputs, stage.outputs)
         ports = list(inputs.values()), [tensors[t] for t in stage.outputs]
         is_large = sum(node.weight_bytes for node in self.graph.nodes) > limits.SMALL_MODEL_BYTES
         return KerasPiece(model, *ports, steps, runs_frugally=is_large)

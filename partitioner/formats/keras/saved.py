@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ class Saved:
     backend: str
     weights: Path | None
     assets: Path | None = None
+    # The HDF5 file that it was read from, and whose contents have so been checked.
+    checked: Path | None = None
 
     @property
     def is_keras2(self) -> bool:
@@ -57,7 +59,8 @@ def _read(source: Source) -> Saved:
         config = file.attrs.get("model_config")
         holds_weights = "layer_names" in file.attrs or "layers" in file or "vars" in file
     if config is not None:
-        return _describe(_parse(text(config), name), facts, source.weights or path, name)
+        saved = _describe(_parse(text(config), name), facts, source.weights or path, name)
+        return replace(saved, checked=path)
     if holds_weights:
         raise _only_weights(name)
     raise StagecutError(

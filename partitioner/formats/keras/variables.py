@@ -1,4 +1,4 @@
-"""Keras variables whose values stay on disk, and are read each time that they are used."""
+"""Keras variables that cost little until they are used. The values of large ones stay on disk."""
 
 import math
 import tempfile
@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 from keras.src.backend import Variable
 from keras.src.backend.common import in_stateless_scope, in_symbolic_scope
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 LEAST_ELEMENTS = 2**16
 
@@ -33,6 +34,45 @@ class _Spill:
         self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         self._file.flush()
         return lambda: np.memmap(self._file, dtype, "r", start, shape)
+
+
+class _Unused(Variable):  # type: ignore[misc]
+    """A small variable. It gets TensorFlow's, which is slow to make, when it is first used."""
+
+    _first_value: Callable[..., Any]
+    _assigned: Any = None
+
+    @property
+    def _value(self) -> Any:
+        with tf.init_scope():
+            value = self._assigned
+            if value is None:
+                value = self._first_value(self._shape, self._dtype)
+            # tf.Variable would count as one that the function now being traced has made.
+            made = ResourceVariable(
+                value,
+                shape=self._shape,
+                dtype=self._dtype,
+                trainable=self.trainable,
+                name=self.name,
+                aggregation=self._map_aggregation(self.aggregation),
+                synchronization=self._map_synchronization(self.synchronization),
+            )
+        self.__class__, self._assigned = Variable, None
+        self._initialize(made)
+        return made
+
+    def assign(self, value: Any) -> Any:
+        is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "fiu"
+        fits = is_numbers and value.shape == self._shape and value.dtype == self._dtype
+        if fits and tf.executing_eagerly() and not in_stateless_scope():
+            self._assigned = np.array(value, self._dtype)
+            return value
+        return super().assign(value)
+
+    def __array__(self, dtype: Any = None, *, copy: bool | None = None) -> Any:
+        is_as_assigned = self._assigned is not None and not in_stateless_scope()
+        return np.array(self._assigned if is_as_assigned else self.numpy(), dtype)
 
 
 class _OnDisk(Variable):  # type: ignore[misc]
@@ -105,12 +145,15 @@ def weights_on_disk() -> Iterator[None]:
     made: list[Any] = []
 
     def defer(variable: Any, initializer: Any) -> None:
-        if type(variable) is not Variable or math.prod(variable._shape) < LEAST_ELEMENTS:
+        if type(variable) is not Variable:
             initialize(variable, initializer)
             return
-        variable.__class__, variable._spill = _OnDisk, spill
         variable._first_value = lambda shape, dtype: initializer(shape, dtype=dtype)
-        made.append(variable)
+        if math.prod(variable._shape) < LEAST_ELEMENTS:
+            variable.__class__ = _Unused
+        else:
+            variable.__class__, variable._spill = _OnDisk, spill
+            made.append(variable)
 
     try:
         with mock.patch.object(Variable, "_initialize_with_initializer", defer):

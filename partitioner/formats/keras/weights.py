@@ -20,7 +20,7 @@ from partitioner.formats.keras.shards import shard_files
 
 _LAYER_FOLDERS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_operations")
 
-_Tree = dict[str, "_Tree | h5py.Dataset"]
+_Tree = dict[str, "_Tree | h5py.h5d.DatasetID"]
 
 
 def load_weights(saved: Saved, root: LayerSpec, factory: LayerFactory, name: str) -> None:
@@ -30,7 +30,10 @@ def load_weights(saved: Saved, root: LayerSpec, factory: LayerFactory, name: str
     if is_shard_index(saved.weights):
         named = {shard: shard.name for shard in shard_files(saved.weights)}
     with ExitStack() as opened:
-        files = [opened.enter_context(hdf5.open_hdf5(*item)) for item in named.items()]
+        files = [
+            opened.enter_context(hdf5.open_hdf5(path, shown, is_checked=path == saved.checked))
+            for path, shown in named.items()
+        ]
         if len(files) == 1 and (group := hdf5.listed_group(files[0])) is not None:
             _ListedWeights(layers, saved.backend, factory).load(group, root)
         else:
@@ -69,10 +72,8 @@ class _ListedWeights:
         self._read = hdf5.array_reader()
 
     def load(self, group: Any, root: LayerSpec) -> None:
-        listed = {
-            name: hdf5.names(group[name], "weight_names")
-            for name in hdf5.names(group, "layer_names")
-        }
+        groups = {name: group[name] for name in hdf5.names(group, "layer_names")}
+        listed = {name: hdf5.names(held, "weight_names") for name, held in groups.items()}
         saved = [name for name, weights in listed.items() if weights]
         weighted = [spec for spec in dict.fromkeys(root.children or ()) if self._members(spec)]
         if len(saved) != len(weighted):
@@ -85,7 +86,7 @@ class _ListedWeights:
             saved = [spec.name for spec in weighted]
         for spec, name in zip(weighted, saved, strict=True):
             self._require_recorded_lora(spec, listed[name])
-            arrays = [self._read(group[name][weight]) for weight in listed[name]]
+            arrays = [self._read(hdf5.dataset_in(groups[name], weight)) for weight in listed[name]]
             for member, share in self._share_out(spec, listed[name], arrays).items():
                 self._assign(member, share)
 
@@ -155,16 +156,13 @@ def _readable(array: Any) -> Any:
 def _as_tree(files: list[Any]) -> _Tree:
     """The files as nested dicts. Keras on Windows wrote backslashes into its paths."""
     tree: _Tree = {}
-
-    def add(path: str, item: Any) -> None:
-        *folders, last = path.replace("\\", "/").split("/")
-        branch = tree
-        for folder in folders:
-            branch = branch.setdefault(folder, {})
-        branch.setdefault(last, item if isinstance(item, h5py.Dataset) else {})
-
     for file in files:
-        file.visititems(add)
+        for path, dataset in hdf5.contents(file):
+            *folders, last = path.replace("\\", "/").split("/")
+            branch = tree
+            for folder in folders:
+                branch = branch.setdefault(folder, {})
+            branch.setdefault(last, {} if dataset is None else dataset)
     return tree
 
 
