@@ -1,13 +1,13 @@
 """A model is unpacked once, and opened with no framework but its own."""
 
 import gc
-import os
 import pickle
 import subprocess
 import sys
 
 import keras
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 
@@ -43,15 +43,17 @@ def scratch(tmp_path, monkeypatch):
     return folder
 
 
-def test_an_archive_is_unpacked_once_and_kept_as_long_as_its_model(tmp_path, scratch):
+def test_an_archive_is_unpacked_once_and_kept_as_long_as_its_model(tmp_path, scratch, monkeypatch):
+    monkeypatch.setenv("STAGECUT_CACHE_GIB", "0")
     archive = tmp_path / "upload"
     archive.write_bytes(zipped({"net/model.onnx": written(tmp_path, TIED).read_bytes()}))
     model = partitioner.load(archive)
-    saved = archive.stat()
-    archive.write_bytes(bytes(saved.st_size))  # a second unpacking would fail
-    os.utime(archive, ns=(saved.st_atime_ns, saved.st_mtime_ns))
+    marked = onnx.load(model.source.found.path)
+    marked.doc_string = "A second unpacking would lack this."
+    onnx.save(marked, model.source.found.path)
     manifest = partitioner.split(model, partitioner.Plan.from_cuts(model, ["b"]), tmp_path / "out")
     assert manifest["verification"]["passed"]
+    assert onnx.load(tmp_path / "out/stage_1.onnx").doc_string == marked.doc_string
     assert len(list(scratch.rglob("model.onnx"))) == 1
     del model
     gc.collect()
