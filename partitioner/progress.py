@@ -30,6 +30,16 @@ class ThroughputMetric(TypedDict):
     streams: NotRequired[int]  # of a model that generates
 
 
+class FirstFigure(Notice):
+    """A benchmark's pipeline alone, for one round, before any baseline is prepared."""
+
+    basis: Literal["measured", "emulated"]
+    throughput: float
+    latency_ms: float
+    warning: str | None
+    streams: NotRequired[int]  # of a model that generates
+
+
 class TrainingMetric(TypedDict):
     """A figure that is not finite is stored as null. Only steps have `samples_per_second`."""
 
@@ -63,7 +73,7 @@ class Progress:
         self._start, self._width = 0.0, 1.0
 
     def emit(self, kind: str, data: dict[str, Any]) -> None:
-        """Receive one event: `progress`, `notice`, `metric` or `text`. Others are to be ignored."""
+        """Receive one event: `progress`, `notice`, `figure`, `metric` or `text`. Ignore others."""
 
     def check(self) -> None:
         """Called several times a second while children work. Raise to stop them."""
@@ -78,6 +88,9 @@ class Progress:
 
     def notice(self, message: str) -> None:
         self.emit("notice", {"message": message})
+
+    def figure(self, first: FirstFigure) -> None:
+        self.emit("figure", dict(first))
 
     def metric(self, **values: Any) -> None:
         """`values` are the keys of one `Metric`."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from partitioner.cli.tables import megabytes, milliseconds, table
 from partitioner.execution.benchmark.driver import Measurements
 from partitioner.execution.benchmark.predicted import BenchmarkStage
+from partitioner.execution.benchmark.rivals import FASTEST
 from partitioner.operations.benchmark import Generated, Result
 from partitioner.wording import plural
 
@@ -17,9 +18,30 @@ def benchmark_lines(result: Result) -> Iterator[str]:
         yield f"Skipped {skipped['label']}. {skipped['reason']}"
 
 
-def _runs(result: Result) -> list[tuple[str, Measurements]]:
-    baselines = ((baseline["label"], baseline) for baseline in result["baselines"])
-    return [(f"the pipeline ({result['basis']})", result), *baselines]
+def _summary(result: Result, addition: str) -> Iterator[str]:
+    """The warning ends the summary, and gets a paragraph of its own."""
+    warning = result["warning"] or ""
+    yield f"{result['summary'].removesuffix(warning).rstrip()} {addition}\n"
+    if warning:
+        yield f"{warning}\n"
+
+
+def _runs(result: Result) -> Iterator[tuple[str, Measurements]]:
+    yield f"the pipeline ({result['basis']})", result
+    fastest = next(
+        (b.get("same_as", FASTEST) for b in result["baselines"] if b["name"] == FASTEST), None
+    )
+    for baseline in result["baselines"]:
+        notes = ["the fastest"] if baseline["name"] == fastest else []
+        if "measured_at" in baseline:
+            notes.append(f"measured on {baseline['measured_at'][:10]}")
+        if "same_as" not in baseline:
+            yield baseline["label"] + (f" ({', '.join(notes)})" if notes else ""), baseline
+
+
+def _steadiness(run: Measurements) -> tuple[str, str]:
+    lost = f"{run['interference']['share']:.0%}" if "interference" in run else "-"
+    return f"{run['spread']:.0%}", lost
 
 
 def _place(number: int, stage: BenchmarkStage) -> tuple[object, ...]:
@@ -45,7 +67,7 @@ def _memory(stage: BenchmarkStage) -> list[str]:
 
 
 def _calling(result: Result) -> Iterator[str]:
-    yield f"{result['summary']} It ran on {result['sample_kind']} samples.\n"
+    yield from _summary(result, f"It ran on {result['sample_kind']} samples.")
     for p in result["sweep"]:
         yield f"Batches of {p['batch_size']}, {p['name']}: {p['throughput']:,.1f} samples/s\n"
     stages, totals = [], []
@@ -58,16 +80,17 @@ def _calling(result: Result) -> Iterator[str]:
     for label, run in _runs(result):
         latency = run["latency_ms"]
         times = milliseconds(latency["p50"], latency["p95"], latency["p99"])
-        totals.append((label, f"{run['throughput']:,.1f}", *times))
-    yield from table(("Measured", "Samples/s", "p50 ms", "p95 ms", "p99 ms"), totals)
+        totals.append((label, f"{run['throughput']:,.1f}", *_steadiness(run), *times))
+    columns = ("Measured", "Samples/s", "Spread", "Interference")
+    yield from table((*columns, "p50 ms", "p95 ms", "p99 ms"), totals)
 
 
 def _generating(result: Result, load: Generated) -> Iterator[str]:
     streams, stages, totals = plural(load["streams"], "stream"), [], []
-    yield result["summary"]
-    yield (
+    yield from _summary(
+        result,
         f"It ran {streams} of {load['new_tokens']:,} new tokens, after seeded prompts of "
-        f"{load['prompt_tokens']:,}.\n"
+        f"{load['prompt_tokens']:,}.",
     )
     for number, stage in enumerate(result["stages"], 1):
         times = milliseconds(stage["prompt_ms"], stage["compute_ms"], stage["transfer_ms"])
@@ -83,6 +106,8 @@ def _generating(result: Result, load: Generated) -> Iterator[str]:
             totals.append((label, point["streams"], *rates, *times))
     columns = ("Measured", "Streams", "New tokens/s", "Prompt tokens/s", "First token ms")
     yield from table((*columns, "Between ms", "p95 ms"), totals)
+    spread, lost = _steadiness(result)
+    yield f"With {streams}, the pipeline's rounds spread by {spread}. Interference: {lost}."
     yield (
         f"Memory is the peak above an idle process, with {streams} filled to "
         f"{load['context']:,} tokens."

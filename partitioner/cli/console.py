@@ -44,6 +44,8 @@ class ConsoleProgress(Progress):
         if kind == "progress":
             self.bar.n = data["progress"]
             self.bar.set_description_str(printable(data["message"]))
+        elif kind == "figure":
+            self.bar.write(printable(data["message"]), file=sys.stderr)
         elif kind == "notice" and data["message"] not in self._noted:
             self._noted.add(data["message"])
             self.bar.write(printable(f"Note: {data['message']}"), file=sys.stderr)

@@ -40,10 +40,12 @@ class Interference(TypedDict):
 class Watch:
     """Watches this child, the children of its group that started before it, and all of theirs.
 
-    So it belongs in the child that starts last, once all have loaded what they time.
+    So it belongs in the child that starts last, once all have loaded what they time. Where
+    an emulated device stretches each moment of work, `slowdown` says by how much.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, slowdown: float = 1.0) -> None:
+        self._slowdown = slowdown
         self._processes: list[psutil.Process] = []
         self._cores = set(available_cores())
         self._spans: list[tuple[Counters, Counters]] = []
@@ -62,14 +64,18 @@ class Watch:
         self._spans.append((before, counters.read(sorted(self._cores), self._processes)))
 
     def result(self) -> Interference:
-        return between(self._spans, len(self._cores))
+        return between(self._spans, len(self._cores), self._slowdown)
 
 
-def between(spans: Sequence[tuple[Counters, Counters]], cores: int) -> Interference:
+def between(
+    spans: Sequence[tuple[Counters, Counters]], cores: int, slowdown: float = 1.0
+) -> Interference:
     ran = sum(max(0.0, after.ran - before.ran) for before, after in spans)
     losses = [_lost(before, after, cores) for before, after in spans]
     lost = [max(0.0, sum(column)) for column in zip((0.0,) * 4, *losses, strict=True)]
-    wanted = ran + sum(lost) or 1.0
+    elapsed = sum(after.clock - before.clock for before, after in spans)
+    # Processes that mostly wait for a link lose little by a short delay.
+    wanted = max(ran + sum(lost), elapsed / slowdown) or 1.0
     others, stolen, throttled, paging = (round(seconds / wanted, 4) for seconds in lost)
     share = round(sum(lost) / wanted, 4)
     return Interference(

@@ -9,15 +9,18 @@ from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
 from partitioner.data.sampling import are_arrays, batch_of
-from partitioner.execution.benchmark import contenders, estimating, report
+from partitioner.execution.benchmark import contenders, estimating, report, trust
+from partitioner.execution.benchmark.contest import contest
 from partitioner.execution.benchmark.driver import Percentiles
-from partitioner.execution.benchmark.generation.contest import contest, require_room
+from partitioner.execution.benchmark.generation import contest as generating
 from partitioner.execution.benchmark.generation.load import Load
 from partitioner.execution.benchmark.generation.measure import stages_at_once
 from partitioner.execution.benchmark.generation.predicted import estimate_for
 from partitioner.execution.benchmark.heats import measure_in_heats
 from partitioner.execution.benchmark.measure import Contender, Measured
+from partitioner.execution.benchmark.rivals import FASTEST, UNSPLIT
 from partitioner.execution.benchmark.trace import write_trace
+from partitioner.execution.bundle.precision import PrecisionChoice
 from partitioner.execution.bundle.verification import Verification
 from partitioner.execution.model import Model
 from partitioner.execution.workload import Workload, workload
@@ -26,7 +29,7 @@ from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses
 from partitioner.graph.stored import SampleKind
 from partitioner.operations.base import BatchSize, Conversations, OnPlan, Sampled, Spending
-from partitioner.operations.settling import settle_auto
+from partitioner.operations.settling import settle
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import Estimate
 from partitioner.plan.wiring import wire
@@ -56,6 +59,10 @@ class Spec(Spending, Conversations, OnPlan, Sampled):
         Literal["all", "unsplit"],
         option("Compare with", "Every runtime and replicas, or only the unsplit model."),
     ] = "all"
+    remeasure: Annotated[
+        bool,
+        option("Measure every baseline anew", "Also those that were far behind last time."),
+    ] = False
     sweep: Annotated[
         Sequence[BatchSize], ONE_OR_MORE, option("Further batch sizes"), JobLimit(65536, count=12)
     ] = ()
@@ -145,16 +152,25 @@ class Benchmark(report.Report):
     verification: Verification
     sweep: list[SweepPoint]
     generation: NotRequired[Generated]
+    precision: NotRequired[PrecisionChoice]
 
 
 Result = Benchmark
 
 
 def run(spec: Spec) -> Result:
-    """Verify the plan's stages, then run them at full load for `seconds`, and each baseline too.
+    """Verify the plan's stages, then run them at full load for `seconds`, in turns with baselines.
 
-    `baselines="unsplit"` leaves out the fastest runtime and its replicas, which take a conversion
-    of the whole model for each runtime. `sweep` are further batch sizes to measure briefly.
+    The pipeline's own figure comes first, as an event of the type `figure`. Figures from a busy
+    machine are not `trusted`, and the `warning` says why. `gains` tell the runtime's part of the
+    speed-up from the cut's.
+
+    `baselines="unsplit"` leaves out the fastest runtime and its replicas. A runtime that was far
+    behind in an earlier benchmark keeps that figure, unless `remeasure` is set. `sweep` are further
+    batch sizes to measure briefly.
+
+    With `max_error`, stages on `auto` may compute in bfloat16 or int8, and a plan whose outputs are
+    further off than that is refused.
 
     A stage with `machine=NAME` runs there, behind the server that a deployment would have.
 
@@ -172,11 +188,12 @@ def run(spec: Spec) -> Result:
     batch_size = spec.batch_size or graph.fixed_batch or 1
     feeds = batch_of(loaded, batch_size)
     with workload(loaded, feeds, batch_size, progress) as work, explaining_guesses(graph):
-        with progress.span(0, 0.1):
-            plan = settle_auto(loaded, plan, batch_size, False, progress, spec.max_error)
+        with progress.span(0, 0.2):
+            settled = settle(loaded, plan, spec, batch_size, progress)
+        plan, work = settled.plan, replace(work, model=settled.model)
         if load:
-            require_room(graph, plan, load)
-        with progress.span(0.1, 0.3):
+            generating.require_room(graph, plan, load)
+        with progress.span(0.2, 0.3):
             pipeline = contenders.pipeline_contender(work, "pipeline", plan)
         if load and "generation" not in pipeline.manifest:  # a notice has said why
             if spec.asks_to_generate:
@@ -189,6 +206,8 @@ def run(spec: Spec) -> Result:
             result = (
                 _generating(spec, work, pipeline, load) if load else _calling(spec, work, pipeline)
             )
+    if settled.precision:
+        result["precision"] = settled.precision
     for note in report.notices(result, plan, stages_at_once(plan, load.streams) if load else None):
         progress.notice(note)
     if spec.trace:
@@ -199,35 +218,37 @@ def run(spec: Spec) -> Result:
 
 def _calling(spec: Spec, work: Workload, pipeline: Contender) -> Result:
     graph, progress, batch_size = work.model.graph, work.progress, work.batch_size
-    plan = pipeline.plan
     if "generation" in pipeline.manifest:
         progress.notice(
             "This times single calls, as a batch size or arrays were given. To time generation, "
             "give `new_tokens` and no batch size."
         )
-    with progress.span(0, 0.4):
-        baselines, skipped = contenders.baselines(work, spec.baselines == "all")
-    with progress.span(0.4, 0.8 if spec.sweep else 1):
-        measured, lost = measure_in_heats(work, [pipeline], baselines, spec.seconds)
+    with progress.span(0, 0.8 if spec.sweep else 1):
+        may_reuse = not (spec.remeasure or spec.sweep)
+        found = contest(work, pipeline, spec.seconds, spec.baselines == "all", may_reuse)
     with progress.span(0.8, 1):
-        single = [m.contender for m in measured[1:] if m.contender.name != "replicas"]
+        single = [other for other in found.finalists if other.name in (UNSPLIT, FASTEST)]
         swept = _sweep(work, pipeline, single, sorted(set(spec.sweep)), spec.seconds / 3)
-    estimate = estimating.as_it_ran(graph, measured[0], batch_size)
-    compared = report.compose(measured, [*skipped, *lost], estimate["stages"], plan)
-    return {**_result(spec, work, measured[0], compared, estimate), "sweep": swept}
+    estimate = estimating.as_it_ran(graph, found.pipeline, batch_size)
+    compared = report.compose(found.pipeline, found.baselines, found.skipped, estimate["stages"])
+    if compared["trusted"]:
+        estimating.learn(graph, found.pipeline, estimate)
+    return {**_result(spec, work, found.pipeline, compared, estimate), "sweep": swept}
 
 
 def _generating(spec: Spec, work: Workload, pipeline: Contender, load: Load) -> Result:
     graph, plan = work.model.graph, pipeline.plan
     at_once = stages_at_once(plan, load.streams)
-    measured, skipped = contest(work, pipeline, load, spec.seconds)
-    threads = [stage["threads"] for stage in measured[0].stages]
-    estimate = estimate_for(graph, plan, load, threads)
-    compared = report.compose(measured, skipped, estimate["stages"], plan, at_once)
+    found = generating.contest(work, pipeline, load, spec.seconds)
+    measured = found.pipeline
+    estimate = estimate_for(graph, plan, load, [stage["threads"] for stage in measured.stages])
+    compared = report.compose(measured, found.baselines, found.skipped, estimate["stages"], at_once)
+    if compared["trusted"]:
+        estimating.learn(graph, measured, estimate)
     assert graph.decoder is not None
     tokens = next(port.name for port in graph.inputs if port.tensor == graph.decoder.tokens)
     return {
-        **_result(spec, work, measured[0], compared, estimate),
+        **_result(spec, work, measured, compared, estimate),
         "sample_kind": "generated",
         "batch_size": load.streams,
         "input_shapes": {tokens: [load.streams, load.prompt_tokens]},
@@ -278,6 +299,8 @@ def _sweep(
             }
             for measured in results
         ]
+        if warning := trust.warning([(pipeline.label, results[0].figures)]):
+            work.progress.notice(f"For batches of {size}: {warning}")
         for label, reason in {other["label"]: other["reason"] for other in skipped}.items():
             work.progress.notice(f"For batches of {size}, {label} was skipped. {reason}")
     return points

@@ -88,7 +88,7 @@ def test_cancelling_ends_a_running_jobs_processes_and_drops_a_queued_one(site, o
     queued = owner.start("partition", model)
     owner.until(running, "metric")
     processes = site.model_processes()
-    assert len(processes) == 3 + 1 + 1  # the stages, the baseline and the driver
+    assert len(processes) == 3 + 1 + 2  # the stages, the baseline and their drivers
     assert "1 earlier job" in owner.job(queued)["waiting_for"]
     for job_id in (queued, running):
         assert owner.post(f"jobs/{job_id}/cancel/").status_code == 202

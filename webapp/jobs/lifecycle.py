@@ -105,6 +105,9 @@ def finish(
     offered, fields["new_weights"] = job.new_weights, ""
     if state == JobState.SUCCEEDED:
         fields["progress"] = 1.0
+        # Lists leave results out, and must still show that a figure cannot be trusted.
+        if isinstance(result, dict) and result.get("warning"):
+            fields["message"] = fields["result"]["warning"]
     if error is not None:
         data = _storable(error.data)
         fields["trace"] = data.pop("trace", "")

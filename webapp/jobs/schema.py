@@ -14,7 +14,7 @@ from partitioner.graph.stored import ImportResult
 from partitioner.graph.traits import TRAITS
 from partitioner.operations import JOBS, generate, predict
 from partitioner.operations.base import OnModel
-from partitioner.progress import Metric, NewText, Notice, ProgressUpdate
+from partitioner.progress import FirstFigure, Metric, NewText, Notice, ProgressUpdate
 from partitioner.spec import JobLimit, Role
 from webapp.api.schema import Error, Schema, reference, typed
 from webapp.jobs.chat import ChatRequest
@@ -87,6 +87,7 @@ def _event() -> Schema:
             _variant("type", "started", attempt=typed(int)),
             _variant("type", "progress") | {"allOf": [typed(ProgressUpdate)]},
             _variant("type", "notice") | {"allOf": [typed(Notice)]},
+            _variant("type", "figure") | {"allOf": [typed(FirstFigure)]},
             _variant("type", "metric") | {"allOf": [typed(Metric)]},
             _variant("type", "text") | {"allOf": [typed(NewText)]},
             _variant("type", "finished", state=reference("JobState"), error=typed(Error | None)),

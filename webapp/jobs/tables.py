@@ -19,12 +19,21 @@ def _partition(result: split.Result) -> Rows:
 
 
 def _benchmark(result: benchmark.Result) -> Rows:
-    baselines = ((baseline["label"], "measured", baseline) for baseline in result["baselines"])
+    baselines = (
+        (
+            baseline["label"],
+            "measured earlier" if "measured_at" in baseline else "measured",
+            baseline,
+        )
+        for baseline in result["baselines"]
+        if "same_as" not in baseline
+    )
+    doubt = {"warning": result["warning"]} if result.get("warning") else {}
     for name, basis, run in (("the pipeline", result["basis"], result), *baselines):
         times = dict(run["latency_ms"])
         latency = {f"latency_{key}_ms": times[key] for key in ("p50", "p95", "p99")}
         for point in run.get("by_streams", ()):
-            yield {"what": name, "basis": basis, **_tokens(point)}
+            yield {"what": name, "basis": basis, **_tokens(point), **doubt}
         if "by_streams" in run:
             continue
         yield {
@@ -33,6 +42,7 @@ def _benchmark(result: benchmark.Result) -> Rows:
             "samples_per_second": run["throughput"],
             **latency,
             "sample_kind": result.get("sample_kind", "generated"),
+            **doubt,
         }
     for skipped in result.get("skipped_baselines", ()):
         yield {"what": skipped["label"], "basis": "skipped", "reason": skipped["reason"]}

@@ -1,13 +1,10 @@
-"""Feeds pipelines and times what comes out. This runs in a child process.
-
-Contenders take turns in short rounds, so that a change in the machine's speed hits them alike.
-"""
+"""Feeds a pipeline and times what comes out. This runs in a child process."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import NotRequired
 
 import numpy as np
@@ -16,11 +13,15 @@ from typing_extensions import TypedDict
 from partitioner.execution.benchmark.emulation import sleep_until
 from partitioner.execution.benchmark.stage import STOP, TIMED, TRACED, UNTIMED
 from partitioner.execution.channels import Ends, Inbox, Outbox
+from partitioner.execution.interference import Interference, Watch, is_disturbed
 from partitioner.progress import Progress
 from partitioner.runtime.arrays import Feeds
 
 ROUND_SECONDS = 1.0
 FEWEST_ROUNDS = 3
+# Of the time of a round at full load: what a baseline gets, and what each then spends on latency.
+BASELINE_SHARE, _LATENCY_SHARE = 0.4, 0.2
+_WARMING_SECONDS = 0.1
 _FEWEST_LATENCIES_A_ROUND = 4
 _TRACED_BATCHES = 12
 _MOST_LATENCIES_SHOWN = 500
@@ -52,6 +53,8 @@ class Measurements(TypedDict):
 
     For a model that generates, it is in new tokens a second over all streams, after their prompts.
     A latency is then the time between tokens: of one stream alone, or `loaded` with all of them.
+
+    `spread` is how far the rounds lie apart, as a share of the throughput.
     """
 
     throughput: float
@@ -59,36 +62,114 @@ class Measurements(TypedDict):
     latency_ms: Percentiles
     loaded_latency_ms: Percentiles
     latencies_ms: list[float]
+    # Absent from results of version 0.1.0. A pipeline on a Ray cluster has no `interference`.
+    spread: NotRequired[float]
+    interference: NotRequired[Interference]
     # Only of a model that generates.
     prompt_tokens_per_second: NotRequired[float]
     time_to_first_token_ms: NotRequired[float]
     by_streams: NotRequired[list[StreamsPoint]]
 
 
+class Trial(TypedDict):
+    throughput: float
+    was_disturbed: bool
+
+
 @dataclass(frozen=True)
 class Feed:
-    """The caller's side of one contender. `window` batches are kept in flight on each lane."""
+    """The caller's side of one contender. `window` batches are kept in flight on each lane.
 
-    name: str
+    Without a `slowdown`, which is that of its slowest emulated device, it is not watched.
+    """
+
     lanes: list[Ends]
     window: int
+    feeds: Feeds
+    batch_size: int
+    slowdown: float | None
 
 
-class _Client:
-    def __init__(self, feed: Feed, feeds: Feeds) -> None:
-        self.name = feed.name
-        self._window, self._feeds = feed.window * len(feed.lanes), feeds
+@dataclass
+class Rounds:
+    """Samples or tokens with their seconds, and what else had the cores meanwhile."""
+
+    watch: Watch | None
+    counted: list[tuple[int, float]] = field(default_factory=list)
+
+    @classmethod
+    def watched(cls, slowdown: float | None) -> "Rounds":
+        return cls(Watch(slowdown) if slowdown else None)
+
+    def timing(self) -> AbstractContextManager[None]:
+        return self.watch.timing() if self.watch else nullcontext()
+
+    @property
+    def throughput(self) -> float:
+        count, seconds = (sum(column) for column in zip(*self.counted, strict=True))
+        return float(count / seconds)
+
+    def figures(self, alone: list[float], loaded: list[float]) -> Measurements:
+        rates = [count / seconds for count, seconds in self.counted]
+        # Of many rounds, the odd one out does not count.
+        low, high = np.percentile(rates, (10, 90), method="nearest").tolist()
+        found: Measurements = {
+            "throughput": self.throughput,
+            "throughput_by_round": rates,
+            "spread": (high - low) / self.throughput,
+            "latency_ms": percentiles(alone),
+            "loaded_latency_ms": percentiles(loaded),
+            "latencies_ms": evenly_spaced(alone),
+        }
+        if self.watch:
+            found["interference"] = self.watch.result()
+        return found
+
+
+class Client:
+    """It is warm once it is made. Only `round` counts, for it and for the stages."""
+
+    def __init__(self, feed: Feed, _: Progress) -> None:
+        self._feed = feed
+        self._window = feed.window * len(feed.lanes)
         self._lanes = [(Inbox(ends.incoming), Outbox(ends.outgoing)) for ends in feed.lanes]
         self._in_flight: deque[tuple[float, Inbox]] = deque()
         self._sent = 0
-        self.rounds: list[tuple[int, float]] = []
-        self.latencies: list[float] = []
-        self.loaded_latencies: list[float] = []
+        while self._sent < self._window:
+            self._send(UNTIMED)
+        self._drain()
+        self._one_at_a_time(_WARMING_SECONDS, len(self._lanes))
+        self._rounds = Rounds.watched(feed.slowdown)
+        self._alone, self._loaded = list[float](), list[float]()
+
+    def trial(self, seconds: float) -> Trial:
+        rounds = Rounds.watched(self._feed.slowdown)
+        self._at_full_load(rounds, seconds, UNTIMED)
+        was_disturbed = bool(rounds.watch and is_disturbed(rounds.watch.result()))
+        return {"throughput": rounds.throughput, "was_disturbed": was_disturbed}
+
+    def glimpse(self, seconds: float) -> Measurements:
+        rounds = Rounds.watched(self._feed.slowdown)
+        loaded = self._at_full_load(rounds, seconds, UNTIMED)
+        return rounds.figures(self._one_at_a_time(0), loaded)
+
+    def round(self, seconds: float, is_last: bool) -> float:
+        traced = _TRACED_BATCHES if is_last else 0
+        self._loaded += self._at_full_load(self._rounds, seconds, TIMED, traced)
+        self._alone += self._one_at_a_time(seconds * _LATENCY_SHARE)
+        samples, elapsed = self._rounds.counted[-1]
+        return samples / elapsed
+
+    def stop(self) -> Measurements:
+        for inbox, outbox in self._lanes:
+            outbox.send((STOP, self._sent, 0))
+            inbox.receive()
+        return self._rounds.figures(self._alone, self._loaded)
 
     def _send(self, mode: int) -> None:
         inbox, outbox = self._lanes[self._sent % len(self._lanes)]
         self._in_flight.append((now := time.monotonic(), inbox))
-        outbox.send((mode, self._sent, now), self._feeds)
+        outbox.send((mode, self._sent, now), self._feed.feeds)
         self._sent += 1
 
     def _collect(self) -> float:
@@ -97,75 +178,40 @@ class _Client:
         inbox.release()
         return time.monotonic() - sent_at
 
-    def one_at_a_time(self, seconds: float) -> list[float]:
+    def _drain(self) -> None:
+        while self._in_flight:
+            self._collect()
+
+    def _one_at_a_time(
+        self, seconds: float, fewest: int = _FEWEST_LATENCIES_A_ROUND
+    ) -> list[float]:
         latencies: list[float] = []
         end = time.monotonic() + seconds
-        while len(latencies) < _FEWEST_LATENCIES_A_ROUND or time.monotonic() < end:
+        while len(latencies) < fewest or time.monotonic() < end:
             self._send(UNTIMED)
             latencies.append(self._collect())
         return latencies
 
-    def at_full_load(self, seconds: float, traced: int, mode: int = TIMED) -> None:
+    def _at_full_load(
+        self, rounds: Rounds, seconds: float, mode: int, traced: int = 0
+    ) -> list[float]:
         """The clock runs only while the pipeline is full, so filling and draining do not count."""
-        for _ in range(self._window):
-            self._send(UNTIMED)
-        for _ in range(self._window - 1):
-            self._collect()
-            self._send(UNTIMED)
-        start, batches = time.monotonic(), 0
-        while batches < 2 * self._window or time.monotonic() < start + seconds:
-            self.loaded_latencies.append(self._collect())
-            self._send(TRACED if batches < traced else mode)
-            batches += 1
-        self.rounds.append((batches, time.monotonic() - start))
-        if mode == UNTIMED:
-            self.rounds, self.loaded_latencies = [], []
-        while self._in_flight:
-            self._collect()
-
-    def stop(self) -> None:
-        for inbox, outbox in self._lanes:
-            outbox.send((STOP, self._sent, 0))
-            inbox.receive()
-
-
-def drive(
-    progress: Progress,
-    pipelines: Sequence[Feed],
-    feeds: Feeds,
-    batch_size: int,
-    seconds: float,
-    live: bool,
-) -> dict[str, Measurements]:
-    clients = [_Client(feed, feeds) for feed in pipelines]
-    progress.update(0, "Loading and warming up the stages")
-    for client in clients:
-        client.at_full_load(0, 0, UNTIMED)
-        client.one_at_a_time(0.1)
-    rounds = max(FEWEST_ROUNDS, round(seconds / ROUND_SECONDS))
-    for number in range(rounds):
-        progress.update(0.15 + 0.85 * number / rounds, f"Measuring, round {number + 1} of {rounds}")
-        for client in clients:
-            client.at_full_load(seconds / rounds, _TRACED_BATCHES if number == rounds - 1 else 0)
-            client.latencies += client.one_at_a_time(seconds / rounds / 4)
-            batches, elapsed = client.rounds[-1]
-            throughput = batches * batch_size / elapsed
-            if live:
-                progress.metric(series=client.name, round=number + 1, throughput=throughput)
-    for client in clients:
-        client.stop()
-    return {client.name: _measurements(client, batch_size) for client in clients}
-
-
-def _measurements(client: _Client, batch_size: int) -> Measurements:
-    batches, elapsed = (sum(column) for column in zip(*client.rounds, strict=True))
-    return {
-        "throughput": batches * batch_size / elapsed,
-        "throughput_by_round": [count * batch_size / span for count, span in client.rounds],
-        "latency_ms": percentiles(client.latencies),
-        "loaded_latency_ms": percentiles(client.loaded_latencies),
-        "latencies_ms": evenly_spaced(client.latencies),
-    }
+        latencies: list[float] = []
+        with rounds.timing():
+            for _ in range(self._window):
+                self._send(UNTIMED)
+            for _ in range(self._window - 1):
+                self._collect()
+                self._send(UNTIMED)
+            start = time.monotonic()
+            while len(latencies) < 2 * self._window or time.monotonic() < start + seconds:
+                for _ in self._lanes:  # replicas finish together, so each counts equally often
+                    latencies.append(self._collect())
+                    self._send(TRACED if len(latencies) <= traced else mode)
+            elapsed = time.monotonic() - start
+        rounds.counted.append((len(latencies) * self._feed.batch_size, elapsed))
+        self._drain()
+        return latencies
 
 
 def evenly_spaced(seconds: list[float]) -> list[float]:

@@ -1,14 +1,14 @@
 """Measures contenders side by side as far as they fit in memory together, and else in heats."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from partitioner.errors import StagecutError
 from partitioner.execution.benchmark import room
 from partitioner.execution.benchmark.measure import Contender, Measured, measure
-from partitioner.execution.headroom import headroom
+from partitioner.execution.benchmark.runner import Track
 from partitioner.execution.workload import Workload
-from partitioner.progress import Progress
 
 
 def measure_in_heats(
@@ -17,23 +17,25 @@ def measure_in_heats(
     baselines: Sequence[Contender],
     seconds: float,
     live: bool = True,
+    track: Track | None = None,
 ) -> tuple[list[Measured], list[room.Skipped]]:
     everyone = [*pipelines, *baselines]
     sizes = {c.name: room.running_bytes(work, c.plan) * len(c.lanes) for c in everyone}
-    return in_heats(
-        work.progress, pipelines, baselines, sizes, lambda heat: measure(work, heat, seconds, live)
-    )
+    with nullcontext(track) if track else Track(work.progress) as held:
+        return in_heats(
+            held, pipelines, baselines, sizes, lambda heat: measure(work, heat, seconds, live, held)
+        )
 
 
 def in_heats(
-    progress: Progress,
+    track: Track,
     pipelines: Sequence[Contender],
     baselines: Sequence[Contender],
     sizes: Mapping[str, Sequence[int]],
     measure_heat: Callable[[list[Contender]], list[Measured]],
 ) -> tuple[list[Measured], list[room.Skipped]]:
     """In the given order, but for baselines that do not fit even alone, or die for lack of room."""
-    free, everyone = headroom(), [*pipelines, *baselines]
+    progress, free, everyone = track.progress, track.free, [*pipelines, *baselines]
     skipped = {
         c.name: s for c in baselines if (s := room.too_large(c.name, c.label, sizes[c.name], free))
     }

@@ -1,23 +1,33 @@
 """Start bundles as pipelines of pinned processes, and measure them side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from partitioner.errors import StagecutError
-from partitioner.execution.benchmark.driver import Feed, Measurements, drive
+from partitioner.execution.benchmark.driver import (
+    BASELINE_SHARE,
+    FEWEST_ROUNDS,
+    ROUND_SECONDS,
+    Client,
+    Feed,
+    Measurements,
+)
 from partitioner.execution.benchmark.relay import relay_stage
+from partitioner.execution.benchmark.runner import Runner, Track
 from partitioner.execution.benchmark.stage import serve_stage
 from partitioner.execution.benchmark.tally import StageRun
 from partitioner.execution.bundle.manifest import Wiring, machine_of, wired_stages
 from partitioner.execution.bundle.verification import Verification
 from partitioner.execution.channels import Ends, connect
-from partitioner.execution.executors import executor_for
 from partitioner.execution.executors.base import Executor, Process
 from partitioner.execution.processes.task import Task
 from partitioner.execution.serving.placing import place_stages
 from partitioner.execution.serving.stages import ServedStage
 from partitioner.execution.workload import Workload
+from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.wiring import links
 from partitioner.progress import Progress
@@ -43,6 +53,26 @@ class Contender:
     def target(self) -> str:
         return self.manifest["stages"][0]["target"]
 
+    @property
+    def key(self) -> Hashable:
+        """The same under any name."""
+        return self.folder, len(self.lanes)
+
+    @property
+    def needs_tensorflow(self) -> bool:
+        return any(runtimes.get(stage["target"]).trains for stage in self.manifest["stages"])
+
+    @property
+    def time_share(self) -> float:
+        """A baseline, which is not verified, needs less time than a plan."""
+        return 1.0 if self.verification else BASELINE_SHARE
+
+    @property
+    def slowdown(self) -> float | None:
+        """None on a cluster, whose own processes would pass for other programs."""
+        machines = [stage.machine for stage in self.plan.stages]
+        return None if any(m.resource for m in machines) else max(m.slowdown for m in machines)
+
     def is_named_in(self, error: StagecutError) -> bool:
         """A process's failure starts with its label."""
         return f" of {self.label} " in error.detail
@@ -60,29 +90,44 @@ class Measured:
 
 
 def measure(
-    work: Workload, contenders: Sequence[Contender], seconds: float, live: bool = True
+    work: Workload,
+    contenders: Sequence[Contender],
+    seconds: float,
+    live: bool = True,
+    track: Track | None = None,
 ) -> list[Measured]:
-    """With `live`, each round is also reported as a metric."""
-    progress = work.progress
-    with progress.exclusive_cores(), executor_of(contenders, progress) as executor:
-        processes: list[Process] = []
-        pipelines = []
-        for contender in contenders:
-            lanes = [_lane(work, contender, shares, executor) for shares in contender.lanes]
-            processes += [process for stages, _ in lanes for process in stages]
-            pipelines.append(Feed(contender.name, [ends for _, ends in lanes], contender.window))
-        driving = Task(drive, pipelines, work.feeds, work.batch_size, seconds, live)
-        *results, figures = executor.run([*processes, Process("The driver", driving)])
-    measured = {c.name: Measured(c, figures[c.name], []) for c in contenders}
-    for process, result in zip(processes, results, strict=True):
-        measured[process.group].stages.append(result)
-    return list(measured.values())
+    """They take turns in short rounds, so that a change in the machine's speed hits them alike.
+
+    With `live`, each round is also reported as a metric. Those on `track` are not started again.
+    """
+    progress, rounds = work.progress, max(FEWEST_ROUNDS, round(seconds / ROUND_SECONDS))
+    with nullcontext(track) if track else Track(progress) as held:
+        try:
+            progress.update(0, "Loading and warming up the stages")
+            runners = [(each, runner_of(work, held, each)) for each in contenders]
+            for _, runner in runners:
+                runner.wait_until_ready()
+            for number in range(1, rounds + 1):
+                progress.update((number - 1) / rounds, f"Measuring, round {number} of {rounds}")
+                for each, runner in runners:
+                    turn = seconds / rounds * each.time_share
+                    throughput = runner.ask(Client.round, turn, number == rounds)
+                    if live:
+                        progress.metric(series=each.name, round=number, throughput=throughput)
+            return [Measured(c, runner.ask(Client.stop), runner.finish()) for c, runner in runners]
+        finally:
+            held.clear()
 
 
-def executor_of(contenders: Sequence[Contender], progress: Progress) -> Executor:
-    """A stage on a joined machine has its relay on this one."""
-    machines = [stage.machine for contender in contenders for stage in contender.plan.stages]
-    return executor_for([machine for machine in machines if machine.resource], progress)
+def runner_of(work: Workload, track: Track, contender: Contender) -> Runner[Client]:
+    def layout(executor: Executor) -> tuple[list[Process], Callable[[Progress], Client]]:
+        lanes = [_lane(work, contender, shares, executor) for shares in contender.lanes]
+        ends = [own for _, own in lanes]
+        feed = Feed(ends, contender.window, work.feeds, work.batch_size, contender.slowdown)
+        return [process for stages, _ in lanes for process in stages], partial(Client, feed)
+
+    start = partial(Runner, track.progress, contender.plan, contender.label, layout)
+    return track.runner(contender.key, start)
 
 
 def _lane(

@@ -1,68 +1,88 @@
 """Measurements arranged for people: stages, baselines, a timeline and one plain sentence."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NotRequired, cast
 
-from partitioner.execution.benchmark.contenders import UNSPLIT
+from partitioner.execution.benchmark import trust
+from partitioner.execution.benchmark.baseline import Baseline, Gains, gains_of
 from partitioner.execution.benchmark.driver import Measurements
 from partitioner.execution.benchmark.emulation import has_link
 from partitioner.execution.benchmark.measure import Measured
 from partitioner.execution.benchmark.predicted import BenchmarkStage, beside
+from partitioner.execution.benchmark.rivals import FASTEST, REPLICAS, UNSPLIT
 from partitioner.execution.benchmark.room import Skipped
 from partitioner.execution.benchmark.tally import Passage, Trace
 from partitioner.execution.benchmark.trace import Span
 from partitioner.execution.cores import cores_of
-from partitioner.execution.memory import MemoryUse
 from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import StageEstimate
+from partitioner.progress import FirstFigure
 from partitioner.wording import name_some, plural
 
 # Rounds of one pipeline differ by about this much, so a smaller gap proves nothing.
 _SAME_WITHIN = 0.05
 
 
-class Baseline(Measurements, MemoryUse):
-    """Its memory is that of all its processes.
-
-    It `took_turns` with the pipeline, unless the two did not fit in memory together.
-    """
-
-    name: str
-    label: str
-    target: str
-    # Absent from results of version 0.1.0.
-    took_turns: NotRequired[bool]
-
-
 class Report(Measurements):
-    """`speedup` is the pipeline's throughput over the unsplit model's, if that was measured."""
+    """`speedup` is the pipeline's throughput over the unsplit model's, if that was measured.
+
+    Figures that cannot be `trusted` have a `warning`, which says why and what to do.
+    """
 
     stages: list[BenchmarkStage]
     baselines: list[Baseline]
     # Absent from results of version 0.1.0.
     skipped_baselines: NotRequired[list[Skipped]]
+    gains: NotRequired[Gains | None]
+    trusted: NotRequired[bool]
+    warning: NotRequired[str | None]
     speedup: float | None
     timeline: list[Span]
     summary: str
 
 
+def first_figure(figures: Measurements, plan: Plan, streams: int | None = None) -> FirstFigure:
+    rate, latency = figures["throughput"], figures["latency_ms"]["p50"]
+    what = f"{rate:,.1f} samples/s, and {latency:,.2f} ms for a batch"
+    if streams:
+        what = f"{rate:,.1f} tokens/s in {plural(streams, 'stream')}"
+    warning = trust.warning([("the pipeline", figures)])
+    emulated = " (emulated)" if plan.is_emulated else ""
+    message = f"The pipeline alone, in a first round{emulated}: {what}. The baselines follow."
+    found: FirstFigure = {
+        "message": f"{message} {warning}" if warning else message,
+        "basis": "emulated" if plan.is_emulated else "measured",
+        "throughput": rate,
+        "latency_ms": latency,
+        "warning": warning,
+    }
+    return {**found, "streams": streams} if streams else found
+
+
+def warning_of(pipeline: Measured, baselines: Mapping[str, Baseline]) -> str | None:
+    others = [(baseline["label"], baseline) for baseline in baselines.values()]
+    return trust.warning([(pipeline.contender.label, pipeline.figures)], others)
+
+
 def compose(
-    measured: Sequence[Measured],
+    pipeline: Measured,
+    by_name: Mapping[str, Baseline],
     skipped: list[Skipped],
     estimates: Sequence[StageEstimate],
-    plan: Plan,
     at_once: int | None = None,
 ) -> Report:
-    """The first contender is the plan's pipeline. `at_once` of its stages work together, or all."""
-    pipeline, baselines = measured[0], [_baseline(other) for other in measured[1:]]
+    """`at_once` of the pipeline's stages work together, or all."""
+    plan, always = pipeline.contender.plan, (UNSPLIT, FASTEST, REPLICAS)
+    baselines = [own for name, own in by_name.items() if name in always or "same_as" not in own]
+    gains = gains_of(pipeline.figures["throughput"], plan, by_name)
     stages = [beside(*both) for both in zip(pipeline.stages, estimates, strict=True)]
     speedup, limit = None, _limit(stages, plan, at_once or len(stages))
     if baselines and baselines[0]["name"] == UNSPLIT:
         speedup = pipeline.figures["throughput"] / baselines[0]["throughput"]
         subject = f"{limit}, which" if limit else "This one stage"
         summary = f"{subject} {_verdict(speedup, baselines[0])}."
-        summary += _stronger(pipeline.figures, baselines)
+        summary += _shared_out(gains, plan, baselines[0]) + _stronger(pipeline.figures, baselines)
     else:
         unsplit = next(other for other in skipped if other["name"] == UNSPLIT)
         summary = f"{limit}. " if limit else ""
@@ -73,26 +93,38 @@ def compose(
     if names := _machines(stages):
         summary += f" It was measured on {names}"
         summary += "; the baselines ran on this computer." if baselines else "."
+    if warning := warning_of(pipeline, by_name):
+        summary += f" {warning}"
     return {
         **pipeline.figures,
         "stages": stages,
         "baselines": baselines,
         "skipped_baselines": skipped,
         "speedup": speedup,
+        "gains": gains,
+        "trusted": not warning,
+        "warning": warning,
         "timeline": _timeline([stage["trace"] for stage in pipeline.stages], plan),
         "summary": summary,
     }
 
 
 def notices(result: Report, plan: Plan, at_once: int | None = None) -> list[str]:
-    stages, notes = result["stages"], []
+    stages, notes = result["stages"], [warning] if (warning := result["warning"]) else []
     cores = len({core for stage in stages for core in cores_of(stage)})
     if (at_once or len(stages)) > cores:
         notes.append(
             f"{len(stages)} stages ran on {plural(cores, 'core')}, so some shared one, "
             "and their compute times include waiting for it."
         )
-    if apart := [other["label"] for other in result["baselines"] if not other["took_turns"]]:
+    alone = [other for other in result["baselines"] if not other["took_turns"]]
+    notes += [
+        f"The figure of {other['label']} is from a benchmark on {other['measured_at'][:10]}, as "
+        "it was far behind. To measure it again, set `remeasure`."
+        for other in alone
+        if "measured_at" in other
+    ]
+    if apart := [other["label"] for other in alone if "measured_at" not in other]:
         notes.append(
             f"Memory was too short to hold all at once, so {' and '.join(dict.fromkeys(apart))} "
             "ran after the pipeline, and not in turns with it. A change in the machine's speed "
@@ -138,17 +170,20 @@ def _stronger(pipeline: Measurements, baselines: list[Baseline]) -> str:
     return f" Without splitting, {best['label']} reached {ratio:.2f} times its throughput."
 
 
-def _baseline(measured: Measured) -> Baseline:
-    contender, processes = measured.contender, measured.stages
-    return {
-        "name": contender.name,
-        "label": contender.label,
-        "target": contender.target,
-        "took_turns": measured.took_turns,
-        **measured.figures,
-        "peak_memory_bytes": sum(stage["peak_memory_bytes"] for stage in processes),
-        "memory_above_idle_bytes": sum(stage["memory_above_idle_bytes"] for stage in processes),
-    }
+def _shared_out(gains: Gains | None, plan: Plan, unsplit: Baseline) -> str:
+    if {stage.target for stage in plan.stages} == {unsplit["target"]} or len(plan.stages) == 1:
+        return ""
+    if gains is None:
+        return " The stages have other runtimes than that, so this is not the cut's doing alone."
+    parts = [f"{gains['runtime']:.2f} from {runtimes.get(gains['runtime_target']).label}"]
+    if gains["runtime_target"] == unsplit["target"]:
+        parts = []
+    if gains["precision_target"]:
+        precision = runtimes.get(gains["precision_target"]).precision
+        parts.append(f"{gains['precision']:.2f} from computing in {precision}")
+    if not parts:
+        return ""
+    return f" That is a factor of {', '.join(parts)} and {gains['cut']:.2f} from the cut."
 
 
 def _timeline(traces: list[Trace], plan: Plan) -> list[Span]:
@@ -175,11 +210,12 @@ def _timeline(traces: list[Trace], plan: Plan) -> list[Span]:
 
 
 def _verdict(speedup: float, baseline: Baseline) -> str:
+    label = baseline["label"] + (" (measured earlier)" if "measured_at" in baseline else "")
     if abs(speedup - 1) < _SAME_WITHIN:
-        return f"is about as fast as {baseline['label']}"
+        return f"is about as fast as {label}"
     if speedup > 1:
-        return f"has {speedup:.2f} times the throughput of {baseline['label']}"
-    return f"is slower than not splitting: {speedup:.2f} times {baseline['label']}"
+        return f"has {speedup:.2f} times the throughput of {label}"
+    return f"is slower than not splitting: {speedup:.2f} times {label}"
 
 
 def _limit(stages: list[BenchmarkStage], plan: Plan, at_once: int) -> str | None:

@@ -1,12 +1,13 @@
 """What every executor provides."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from partitioner.execution.processes.children import Children
 from partitioner.execution.processes.task import Task
 from partitioner.runtime.channel import End
 
@@ -35,6 +36,10 @@ class Executor(ExitStack[None]):
     @abstractmethod
     def channel(self, capacity: int) -> tuple[End, End]:
         """The sending and the receiving end, each for the arguments of one process."""
+
+    @abstractmethod
+    def start(self, children: Children, processes: Sequence[Process]) -> Callable[[], list[Any]]:
+        """For a caller that waits for `children` itself. Gives what then reads the results."""
 
     @abstractmethod
     def run(self, processes: Sequence[Process]) -> list[Any]:

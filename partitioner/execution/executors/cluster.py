@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 from partitioner.deferred import Deferred
 from partitioner.execution.executors.base import Executor, Process
 from partitioner.execution.machines.access import Access
-from partitioner.execution.processes.children import call
+from partitioner.execution.processes.children import Children
 from partitioner.execution.processes.pickling import pack, unpack
 from partitioner.execution.processes.task import CLUSTER, Task
 from partitioner.progress import Progress
@@ -75,7 +75,14 @@ class RayExecutor(Executor):
         number = next(self._numbers)
         return PlannedEnd(number, capacity, True), PlannedEnd(number, capacity, False)
 
-    def run(self, processes: Sequence[Process]) -> list[Any]:
+    def start(self, children: Children, processes: Sequence[Process]) -> Callable[[], list[Any]]:
         parcels = [Parcel.of(process) for process in processes]
         task = Task(gateway.run_on_cluster, self._cluster, parcels).using(CLUSTER)
-        return call(self._progress, "The pipeline on the cluster", task)
+        child = children.start("The pipeline on the cluster", task)
+        return lambda: list(child.result)
+
+    def run(self, processes: Sequence[Process]) -> list[Any]:
+        with Children(self._progress) as children:
+            results = self.start(children, processes)
+            children.wait()
+        return results()

@@ -1,6 +1,6 @@
 """All processes on this machine, with tensors in shared memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -19,19 +19,23 @@ class LocalExecutor(Executor):
     def channel(self, capacity: int) -> tuple[End, End]:
         return open_channel(capacity, self)
 
+    def start(self, children: Children, processes: Sequence[Process]) -> Callable[[], list[Any]]:
+        # Once only the children hold the channels, each sees at once when a neighbour ends.
+        with closing(self):
+            started = [
+                children.start(
+                    process.label,
+                    process.task,
+                    cores=process.cores,
+                    memory_limit=process.memory_limit,
+                    clock_offset=self._clock_offset or 0.0,
+                )
+                for process in processes
+            ]
+        return lambda: [child.result for child in started]
+
     def run(self, processes: Sequence[Process]) -> list[Any]:
         with Children(self._progress) as children:
-            # Once only the children hold the channels, each sees at once when a neighbour ends.
-            with closing(self):
-                started = [
-                    children.start(
-                        process.label,
-                        process.task,
-                        cores=process.cores,
-                        memory_limit=process.memory_limit,
-                        clock_offset=self._clock_offset or 0.0,
-                    )
-                    for process in processes
-                ]
+            results = self.start(children, processes)
             children.wait(silence_counts=self._clock_offset is None)
-        return [child.result for child in started]
+        return results()

@@ -4,7 +4,7 @@ import contextlib
 import selectors
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -76,8 +76,15 @@ class Children:
             request.send(child.link, task)
         return child
 
-    def wait(self, seconds: float | None = None, *, silence_counts: bool = True) -> None:
-        """Relay events until every child has answered. The first failure is raised."""
+    def wait(
+        self,
+        seconds: float | None = None,
+        *,
+        silence_counts: bool = True,
+        until: Callable[[], bool] = bool,
+    ) -> None:
+        """Relay events until every child has answered, or else `until` that holds. The first
+        failure is raised."""
         deadline = None if seconds is None else time.monotonic() + seconds
         watchdog = Watchdog(silence_counts)
         with selectors.DefaultSelector() as selector:
@@ -85,6 +92,8 @@ class Children:
                 if not child.answered:
                     selector.register(child.link, selectors.EVENT_READ, child)
             while selector.get_map():
+                if until():
+                    return
                 self._progress.check()
                 for key, _ in selector.select(_POLL_SECONDS):
                     watchdog.hear()

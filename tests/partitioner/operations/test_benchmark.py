@@ -1,10 +1,14 @@
 import json
+import subprocess
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 import partitioner
 from partitioner import Plan
+from partitioner.cli.text import show
+from partitioner.execution.benchmark import estimating
 from partitioner.execution.cores import share_cores
 from partitioner.runtime.cores import available_cores
 from tests.support.models import noise, refusal
@@ -14,9 +18,10 @@ from tests.support.onnx_models import onnx_file
 class Events(partitioner.progress.Progress):
     def __init__(self):
         super().__init__()
-        self.metrics = []
+        self.metrics, self.told = [], []
 
     def emit(self, kind, data):
+        self.told.append((kind, data.get("message")))
         if kind == "metric":
             self.metrics.append(data)
 
@@ -70,6 +75,41 @@ def test_percentiles_and_live_metrics_come_from_the_same_rounds(result, events):
             percentiles = [latency[key] for key in ("p50", "p95", "p99")]
             assert np.percentile(shown, (50, 95, 99)) == pytest.approx(percentiles, abs=1e-4)
     assert [metric["series"] for metric in events.metrics] == ["pipeline", "unsplit"] * 3
+
+
+def test_the_pipelines_figure_comes_before_any_baseline_is_prepared(result, events):
+    (first,) = (n for n, (kind, _) in enumerate(events.told) if kind == "figure")
+    assert "samples/s" in events.told[first][1]
+    assert events.told.index(("progress", "Preparing the baselines")) > first
+    assert "metric" not in dict(events.told[:first])
+    # Only TensorFlow was run unsplit, so the other runtimes' part is not known.
+    assert result["gains"] is None
+    assert "not the cut's doing alone" in result["summary"]
+
+
+def test_busy_cores_are_named_and_nothing_is_learnt_from_them(tmp_path, monkeypatch):
+    text = "g (float[N, 512] x) => (float[N, 512] y) { a = MatMul(x, w) y = MatMul(a, w) }"
+    model = partitioner.load(onnx_file(tmp_path, text, w=noise(512, 512)))
+    monkeypatch.setattr(estimating, "learn", lambda *_: pytest.fail("It has learnt."))
+
+    class Busy(Events):
+        def emit(self, kind, data):
+            super().emit(kind, data)
+            for _ in range(2 * len(available_cores()) if kind == "figure" else 0):
+                # Linux may share the cores out by session.
+                loop = subprocess.Popen(["sh", "-c", "while :; do :; done"], start_new_session=True)
+                running.enter_context(loop)
+                running.callback(loop.kill)
+
+    with ExitStack() as running:
+        options = {"batch_size": 64, "seconds": 0.3, "baselines": "unsplit", "progress": Busy()}
+        result = partitioner.benchmark(model, Plan.from_cuts(model, ["a"]), **options)
+    assert not result["trusted"]
+    assert result["interference"]["others"] > 0.3
+    assert "other programs took" in (warning := result["warning"])
+    assert ("notice", warning) in options["progress"].told
+    assert warning in result["summary"]
+    assert warning in show("bench", result)
 
 
 def test_only_a_tensorflow_stage_holds_tensorflow_when_idle(result):
@@ -126,17 +166,12 @@ def test_an_emulated_link_with_all_baselines_a_sweep_and_a_trace(zoo, tmp_path):
     # Waiting never ends early, so these are bounds and not timings: 360 bytes at 1 Mbit/s.
     assert result["stages"][1]["transfer_ms"] >= 2.88
     assert result["latency_ms"]["p50"] >= 2 * 20 + 2.88
-    assert [baseline["name"] for baseline in result["baselines"]] == [
-        "unsplit",
-        "fastest",
-        "replicas",
-    ]
+    names = [baseline["name"] for baseline in result["baselines"]]
+    assert names[:3] == ["unsplit", "fastest", "replicas"]
     assert ("slower than not splitting" in result["summary"]) == (result["speedup"] <= 0.95)
     assert (result["stages"][1]["received_bytes"], result["stages"][1]["sent_bytes"]) == (320, 40)
     assert "Only the pipeline is slowed" in result["summary"]
     assert [p["batch_size"] for p in result["sweep"] if p["name"] == "pipeline"] == [2, 8]
-    fastest, replicas = result["baselines"][1:]
-    assert replicas["target"] == fastest["target"]
     assert [p["name"] for p in result["sweep"]] == ["pipeline", "unsplit", "fastest"] * 2
     for point in result["sweep"][::3]:
         link_ms = 2.88 * point["batch_size"]

@@ -11,7 +11,7 @@ import partitioner
 from partitioner import Plan
 from partitioner.cli.text import show
 from partitioner.data.sampling import batch_of
-from partitioner.execution.benchmark import heats
+from partitioner.execution.benchmark import runner
 from partitioner.execution.benchmark.contenders import pipeline_contender
 from partitioner.execution.benchmark.generation import contest
 from partitioner.execution.benchmark.generation.load import Load
@@ -32,7 +32,7 @@ BRIEF = {"prompt_tokens": 20, "new_tokens": 6, "seconds": 0.01}
 class Events(partitioner.progress.Progress):
     def __init__(self):
         super().__init__()
-        self.seen = {"metric": [], "notice": [], "progress": []}
+        self.seen = {"metric": [], "notice": [], "progress": [], "figure": []}
 
     def emit(self, kind, data):
         self.seen.get(kind, []).append(data)
@@ -74,6 +74,10 @@ def test_streams_are_swept_beside_the_unsplit_model_in_the_same_precision(result
             assert len(point["token_gaps_ms"]) == 5
         live = [m for m in events.seen["metric"] if (m["series"], m["streams"]) == (name, 3)]
         assert [metric["throughput"] for metric in live] == run["throughput_by_round"]
+    (first,) = events.seen["figure"]
+    assert (first["streams"], first["throughput"] > 0) == (3, True)
+    assert result["trusted"] == (result["warning"] is None)
+    assert 0 <= result["interference"]["share"] <= 1
     # One stream's gaps all lie within the time that its throughput counts.
     assert result["by_streams"][0]["throughput"] <= 1.001e3 / np.mean(result["latencies_ms"])
     assert json.loads(json.dumps(result)) == result
@@ -122,7 +126,7 @@ def test_with_one_stream_each_stage_has_all_cores_and_links_delay_each_token(tmp
     model = partitioner.load(write_decoder(tmp_path, fused=False))
     targets = ["onnxruntime", "onnxruntime,latency=10", "onnxruntime,threads=1"]
     plan = Plan.from_cuts(model, ["layers.0.out", "layers.2.out"], targets)
-    monkeypatch.setattr(heats, "headroom", lambda: Headroom(1, 1))
+    monkeypatch.setattr(runner, "headroom", lambda: Headroom(1, 1))
     result = partitioner.benchmark(model, plan, **BRIEF)
 
     cores = len(available_cores())

@@ -6,7 +6,7 @@ import pytest
 import partitioner
 from partitioner import Plan
 from partitioner.cli.text import show
-from partitioner.execution.benchmark import contenders, heats, room
+from partitioner.execution.benchmark import room, runner
 from partitioner.execution.headroom import Headroom
 from tests.support.models import noise, refusal
 from tests.support.onnx_models import onnx_file
@@ -56,7 +56,7 @@ def model(tmp_path_factory):
 @pytest.fixture
 def bench(model, monkeypatch):
     def run(free, events=None, **options):
-        for module in (contenders, heats, room):
+        for module in (runner, room):
             monkeypatch.setattr(module, "headroom", lambda: free)
         plan = Plan.whole(model, "onnxruntime-int4")
         return partitioner.benchmark(model, plan, seconds=0.1, progress=events, **options)

@@ -4,13 +4,19 @@ from collections import Counter
 from dataclasses import replace
 
 from partitioner.errors import StagecutError
-from partitioner.execution.benchmark import room
+from partitioner.execution.benchmark import report, room
+from partitioner.execution.benchmark.baseline import baseline_of
 from partitioner.execution.benchmark.contenders import unsplit_contender
+from partitioner.execution.benchmark.contest import Outcome
+from partitioner.execution.benchmark.generation.driver import Client
 from partitioner.execution.benchmark.generation.load import Load
-from partitioner.execution.benchmark.generation.measure import measure_streams
+from partitioner.execution.benchmark.generation.measure import measure_streams, runner_of
 from partitioner.execution.benchmark.generation.predicted import predicted_memory
+from partitioner.execution.benchmark.generation.ring import UNTIMED
 from partitioner.execution.benchmark.heats import in_heats
-from partitioner.execution.benchmark.measure import Contender, Measured
+from partitioner.execution.benchmark.measure import Contender
+from partitioner.execution.benchmark.rivals import UNSPLIT
+from partitioner.execution.benchmark.runner import Track
 from partitioner.execution.headroom import headroom
 from partitioner.execution.workload import Workload
 from partitioner.graph.graph import Graph
@@ -18,33 +24,53 @@ from partitioner.plan.plan import Plan
 from partitioner.wording import byte_size, plural
 
 
-def contest(
-    work: Workload, pipeline: Contender, load: Load, seconds: float
-) -> tuple[list[Measured], list[room.Skipped]]:
+def contest(work: Workload, pipeline: Contender, load: Load, seconds: float) -> Outcome:
     graph, progress = work.model.graph, work.progress
-    with progress.span(0, 0.1):
-        unsplit = unsplit_contender(work, _main_target(graph, pipeline.plan))
-    baselines, skipped = ([unsplit], []) if isinstance(unsplit, Contender) else ([], [unsplit])
-    for baseline in baselines:  # verifying may have found that the model cannot batch, say
-        baseline.manifest["generation"] = pipeline.manifest["generation"]
+    target = _main_target(graph, pipeline.plan)
+    whole = Plan.whole(work.model, target)
     # Only the pipeline's caches are filled.
     unfilled = replace(load, context=load.prompt_tokens + load.new_tokens)
     sizes = {
-        contender.name: [
-            *(room.IDLE_BYTES + size for size in _local(graph, contender.plan, own)),
-            *room.relay_bytes(contender.plan),
-        ]
-        for contender, own in zip((pipeline, *baselines), (load, unfilled), strict=False)
+        pipeline.name: _sizes(graph, pipeline.plan, load),
+        UNSPLIT: _sizes(graph, whole, unfilled),
     }
-    with progress.span(0.1, 1):
-        measured, lost = in_heats(
-            progress,
-            [pipeline],
-            baselines,
-            sizes,
-            lambda heat: measure_streams(progress, heat, load, seconds),
-        )
-    return measured, [*skipped, *lost]
+    with Track(progress) as track:
+        with progress.span(0, 0.15):
+            _first_figure(track, pipeline, load)
+        needed = max(room.unsplit_bytes(work, whole), sum(sizes[UNSPLIT]))
+        if track.free.total - sum(sizes[pipeline.name]) < needed <= track.free.total:
+            track.clear()
+        with progress.span(0.15, 0.25):
+            unsplit = unsplit_contender(work, target, track.free)
+        baselines, skipped = ([unsplit], []) if isinstance(unsplit, Contender) else ([], [unsplit])
+        for baseline in baselines:  # verifying may have found that the model cannot batch, say
+            baseline.manifest["generation"] = pipeline.manifest["generation"]
+        with progress.span(0.25, 1):
+            (measured, *others), lost = in_heats(
+                track,
+                [pipeline],
+                baselines,
+                sizes,
+                lambda heat: measure_streams(progress, heat, load, seconds, track=track),
+            )
+    return Outcome(measured, {m.contender.name: baseline_of(m) for m in others}, [*skipped, *lost])
+
+
+def _first_figure(track: Track, pipeline: Contender, load: Load) -> None:
+    track.progress.update(0, "Loading and warming up the stages")
+    runner = runner_of(track, pipeline, load, load.streams)
+    runner.ask(Client.warm_up, load.streams)
+    track.progress.update(0.6, "Measuring the pipeline alone")
+    runner.ask(Client.talk, load.streams, 0, UNTIMED)
+    figures = runner.ask(Client.timed, load.streams)
+    track.progress.figure(report.first_figure(figures, pipeline.plan, load.streams))
+
+
+def _sizes(graph: Graph, plan: Plan, load: Load) -> list[int]:
+    return [
+        *(room.IDLE_BYTES + size for size in _local(graph, plan, load)),
+        *room.relay_bytes(plan),
+    ]
 
 
 def _local(graph: Graph, plan: Plan, load: Load) -> list[int]:

@@ -1,15 +1,19 @@
 """Start a language model's bundles as rings of processes, and measure them side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
-from partitioner.execution.benchmark.driver import Measurements
-from partitioner.execution.benchmark.generation.driver import Talker, Timed, drive_streams
+from partitioner.execution.benchmark.driver import FEWEST_ROUNDS, ROUND_SECONDS, Measurements
+from partitioner.execution.benchmark.generation.driver import Client, Talker
 from partitioner.execution.benchmark.generation.load import Load
 from partitioner.execution.benchmark.generation.relay import relay_steps
+from partitioner.execution.benchmark.generation.ring import TOKENS, TRACED, UNTIMED
 from partitioner.execution.benchmark.generation.stage import serve_steps
-from partitioner.execution.benchmark.measure import Contender, Measured, executor_of, stage_process
+from partitioner.execution.benchmark.measure import Contender, Measured, stage_process
+from partitioner.execution.benchmark.runner import Runner, Track
 from partitioner.execution.benchmark.tally import StageRun
 from partitioner.execution.executors.base import Executor, Process
 from partitioner.execution.processes.task import Task
@@ -19,6 +23,7 @@ from partitioner.plan.plan import Plan
 from partitioner.progress import Progress
 from partitioner.runtime.cores import available_cores
 from partitioner.runtime.generation.rings import lanes_on
+from partitioner.wording import plural
 
 # A socket holds a few hundred notes of free slots, and a receiver must never wait to leave one.
 _MOST_CAPACITY = 64
@@ -46,37 +51,82 @@ def measure_streams(
     seconds: float,
     counts: Sequence[int] = (),
     live: bool = True,
+    track: Track | None = None,
 ) -> list[Measured]:
     """The figures and stages are those of the last of `counts`, which are the load's if left out.
 
-    An engine keeps its threads, so the stages start anew when the cores are shared out otherwise.
+    That count comes first, for those that are on `track` already. An engine keeps its threads, so
+    the stages start anew when the cores are shared out otherwise.
     """
     counts = counts or load.stream_counts
-    timed: list[list[Timed]] = [[] for _ in contenders]
+    timed: list[list[Measurements]] = []
     stages: list[list[StageRun]] = []
-    with progress.exclusive_cores():
-        for _, group in groupby(counts, lambda n: [stages_at_once(c.plan, n) for c in contenders]):
-            alike, done = list(group), len(timed[0])
-            with progress.span(done / len(counts), (done + len(alike)) / len(counts)):
-                found, stages = _run(progress, contenders, load, alike, seconds, live)
-            timed = [[*earlier, *later] for earlier, later in zip(timed, found, strict=True)]
-    return [Measured(*each) for each in zip(contenders, map(_figures, timed), stages, strict=True)]
+    groups = groupby(reversed(counts), lambda n: [stages_at_once(c.plan, n) for c in contenders])
+    with nullcontext(track) if track else Track(progress) as held:
+        for _, group in groups:
+            alike, done = list(group), len(timed)
+            try:
+                with progress.span(done / len(counts), (done + len(alike)) / len(counts)):
+                    found, ran = _run(held, contenders, load, alike, seconds, live)
+            finally:
+                held.clear()
+            timed, stages = timed + found, stages or ran
+    figures = map(_figures, zip(*reversed(timed), strict=True))
+    return [Measured(*each) for each in zip(contenders, figures, stages, strict=True)]
 
 
 def _run(
-    progress: Progress,
+    track: Track,
     contenders: Sequence[Contender],
     load: Load,
     counts: list[int],
     seconds: float,
     live: bool,
-) -> tuple[list[list[Timed]], list[list[StageRun]]]:
-    with executor_of(contenders, progress) as executor:
-        rings = [_ring(contender, load, counts[-1], executor) for contender in contenders]
-        driving = Task(drive_streams, [talker for _, talker in rings], load, counts, seconds, live)
-        processes = [process for own, _ in rings for process in own]
-        *results, timed = executor.run([*processes, Process("The driver", driving)])
-    return timed, [[results.pop(0) for _ in own] for own, _ in rings]
+) -> tuple[list[list[Measurements]], list[list[StageRun]]]:
+    """The figures at each count of streams, and the stages, which count only the first of those."""
+    progress, timed = track.progress, []
+    progress.update(0, "Loading the stages")
+    runners = [(each, runner_of(track, each, load, counts[0])) for each in contenders]
+    share = 0.7 if load.needs_filling and counts[0] == load.streams else 1
+    for number, streams in enumerate(counts):
+        with progress.span(0, share), progress.part(number, len(counts)):
+            budget = seconds if streams == load.streams else seconds / 3
+            _take_turns(progress, runners, streams, budget, not number, live)
+        timed.append([runner.ask(Client.timed, streams) for _, runner in runners])
+    with progress.span(share, 1):
+        for _, runner in runners:
+            runner.ask(Client.stop)
+    return timed, [runner.finish() for _, runner in runners]
+
+
+def _take_turns(
+    progress: Progress,
+    runners: Sequence[tuple[Contender, Runner[Client]]],
+    streams: int,
+    seconds: float,
+    is_counted: bool,
+    live: bool,
+) -> None:
+    what = plural(streams, "stream")
+    progress.update(0, f"Warming up with {what}")
+    longest = max(ROUND_SECONDS, *(runner.ask(Client.warm_up, streams) for _, runner in runners))
+    rounds = max(FEWEST_ROUNDS, round(seconds / longest))
+    for number in range(1, rounds + 1):
+        progress.update(number / (rounds + 1), f"Measuring {what}, round {number} of {rounds}")
+        mode = (TRACED if number == rounds else TOKENS) if is_counted else UNTIMED
+        for each, runner in runners:
+            rate = runner.ask(Client.talk, streams, seconds / rounds * each.time_share, mode)
+            if live:
+                progress.metric(series=each.name, round=number, throughput=rate, streams=streams)
+
+
+def runner_of(track: Track, contender: Contender, load: Load, streams: int) -> Runner[Client]:
+    def layout(executor: Executor) -> tuple[list[Process], Callable[[Progress], Client]]:
+        processes, talker = _ring(contender, load, streams, executor)
+        return processes, partial(Client, talker, load)
+
+    start = partial(Runner, track.progress, contender.plan, contender.label, layout)
+    return track.runner(contender.key, start)
 
 
 def _ring(
@@ -100,18 +150,14 @@ def _ring(
             process = replace(process, cores=available_cores(), group=process.label)
         processes.append(process)
     fills = load.needs_filling and streams == load.streams and contender.verification is not None
-    return processes, Talker(contender.name, manifest, senders[0], receivers[-1], lanes, fills)
+    return processes, Talker(manifest, senders[0], receivers[-1], lanes, fills, contender.slowdown)
 
 
-def _figures(timed: Sequence[Timed]) -> Measurements:
-    alone, loaded = timed[0]["point"], timed[-1]["point"]
+def _figures(timed: Sequence[Measurements]) -> Measurements:
+    """From the fewest streams to the most."""
     return {
-        "throughput": loaded["throughput"],
-        "throughput_by_round": timed[-1]["throughput_by_round"],
-        "latency_ms": alone["time_between_tokens_ms"],
-        "loaded_latency_ms": loaded["time_between_tokens_ms"],
-        "latencies_ms": timed[0]["gaps_ms"],
-        "prompt_tokens_per_second": loaded["prompt_tokens_per_second"],
-        "time_to_first_token_ms": loaded["time_to_first_token_ms"]["p50"],
-        "by_streams": [each["point"] for each in timed],
+        **timed[-1],
+        "latency_ms": timed[0]["latency_ms"],
+        "latencies_ms": timed[0]["latencies_ms"],
+        "by_streams": [point for each in timed for point in each["by_streams"]],
     }

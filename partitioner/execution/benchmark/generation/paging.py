@@ -2,18 +2,20 @@
 
 import ctypes
 import mmap
+import os
 import sys
 from pathlib import Path
-
-import psutil
 
 
 def page_in(folder: Path) -> None:
     """Read all that is mapped of its files. A short run meets only a few rows of an embedding."""
     if sys.platform != "linux":
         return
-    for region in psutil.Process().memory_maps(grouped=False):
-        if Path(region.path).parent == folder.resolve():
-            start, end = (int(address, 16) for address in region.addr.split("-"))
+    own = os.fsencode(folder.resolve())
+    # psutil's list of regions takes 2 MB, which is a third of a small stage.
+    for region in Path("/proc/self/maps").read_bytes().splitlines():
+        addresses, *_, path = region.split(maxsplit=5)
+        if os.path.dirname(path) == own:  # noqa: PTH120
+            start, end = (int(address, 16) for address in addresses.split(b"-"))
             for page in range(start, end, mmap.PAGESIZE):
                 ctypes.string_at(page, 1)
