@@ -12,7 +12,7 @@ from partitioner.plan.costs import CostModel
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.wiring import WiredStage
 
-_LEAST_FACTOR = 0.05
+_MOST_TAKEN = 0.9
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,14 @@ def _corrected(
     costs: CostModel, target: CustomTarget, threads: int, ran: Sequence[Observed], mean: float
 ) -> Correction:
     graph = costs.graph
-    call = _mean(costs, ran) if ran else mean
-    factors = np.full(len(graph.operations), mean)
-    for each in ran:
-        nodes, fixed = _times(costs, each)
-        rest = (each.ratio * (nodes + fixed) - call * fixed) / nodes if nodes else call
-        factors[graph.columns.rows(each.stage.nodes)] = max(rest, _LEAST_FACTOR * each.ratio)
+    call, factors = _mean(costs, ran) if ran else mean, np.full(len(graph.operations), mean)
+    timed = [(each, *_times(costs, each)) for each in ran]
+    # One factor serves all calls, so it must leave each stage some time for its nodes.
+    for each, nodes, fixed in timed:
+        call = min(call, each.ratio * (1 + _MOST_TAKEN * nodes / fixed))
+    for each, nodes, fixed in timed:
+        left = each.ratio * (nodes + fixed) - call * fixed
+        factors[graph.columns.rows(each.stage.nodes)] = left / nodes if nodes else call
     if before := costs.correction(target, threads):
         factors, call = factors * before.nodes, call * before.call
     return Correction(factors.tolist(), call)

@@ -8,6 +8,7 @@ from keras import layers
 import partitioner
 from partitioner import Plan
 from partitioner.execution.processes import launcher
+from partitioner.execution.profiling.attribution import Operator, are_named, attribute
 from partitioner.execution.profiling.shares import share_out
 from partitioner.plan.costs import COPY_SECONDS_PER_BYTE
 from partitioner.plan.runtimes import RUNTIMES
@@ -55,6 +56,7 @@ def test_auto_is_settled_by_measurement_and_the_best_plans_are_raced():
         "xla",
         "litert",
         "onnxruntime",
+        "openvino",
     }
     trials = proposal.report["measured"]
     (kept,) = (trial for trial in trials if trial["kept"])
@@ -75,19 +77,65 @@ def test_the_price_of_large_boundaries_is_not_taken_for_slow_nodes():
 
 def test_fifty_times_the_work_is_measured_as_far_slower_and_estimates_follow(tmp_path):
     text = """g (float[N, 256] x) => (float[N, 12800] y) {
-        light = MatMul(x, narrow) a = Relu(light) heavy = MatMul(a, wide) y = Relu(heavy)
+        [light] l = MatMul(x, narrow) [first] a = Relu(l)
+        [heavy] h = MatMul(a, wide) [last] y = Relu(h)
     }"""
     weights = {"narrow": noise(256, 256), "wide": noise(256, 50 * 256)}
     model = partitioner.load(onnx_file(tmp_path, text, **weights))
     few, many = (partitioner.profile(model, batch_size=size) for size in (8, 400))
-    (small,), (large,) = few["targets"], many["targets"]
-    assert (many["batch_size"], large["target"], large["segments"]) == (400, "onnxruntime", 2)
+    small, large = few["targets"][0], many["targets"][0]
+    assert (many["batch_size"], large["target"]) == (400, "onnxruntime")
     assert (large["failure"], large["backward_ms"]) == (None, None)
     assert large["total_ms"] > 5 * small["total_ms"]
-    times = dict(zip(many["nodes"], large["forward_ms"], strict=True))
-    assert times["heavy"] > 5 * times["light"] > 0
+    for found in reversed(many["targets"]):
+        assert found["method"] == "operators"
+        times = dict(zip(many["nodes"], found["forward_ms"], strict=True))
+        assert times["heavy"] > 5 * times["light"] > 0
     # The estimate is the whole model's time, and the price of handing its tensors over.
     (stage,) = summarise_plan(model.graph, Plan.whole(model), 400, threads=[1])["stages"]
     copying_ms = 400 * (256 + 12800) * 4 * COPY_SECONDS_PER_BYTE * 1e3
     assert stage["time_ms"] == pytest.approx(large["total_ms"] + copying_ms, abs=0.5)
     assert sum(times.values()) <= large["total_ms"] * (1 + 1e-9)
+
+
+def lopsided():
+    """The second layer does fifty times the work of the first, and the last has its name."""
+    steps = [layers.Dense(256, "relu", name="dense"), layers.Dense(12800, name="dense_1")]
+    steps += [layers.Activation("relu", name="act"), layers.Dense(1, name="dense_1_1")]
+    return partitioner.load(keras.Sequential([keras.Input((256,)), *steps]))
+
+
+def test_converted_files_are_cut_and_their_times_find_the_keras_layers(monkeypatch):
+    monkeypatch.delattr("partitioner.execution.profiling.subjects.in_own_segments")
+    result = partitioner.profile(lopsided(), ["litert", "onnxruntime", "openvino"], batch_size=200)
+    for found in result["targets"]:
+        times = dict(zip(result["nodes"], found["forward_ms"], strict=True))
+        assert max(times, key=times.get) == "dense_1", found
+        assert times["dense_1"] > 5 * times["dense"] > 0
+
+
+def test_auto_times_a_loser_only_whole_and_a_request_for_it_times_it_in_full(zoo, monkeypatch):
+    # TensorFlow takes some hundred microseconds for a call, and the others some tens.
+    model = zoo("fc")
+    methods = {t["target"]: t["method"] for t in partitioner.profile(model)["targets"]}
+    assert (methods["tf"], methods["litert"]) == ("whole", "segments")
+    assert partitioner.profile(model, "tf")["targets"][0]["method"] == "segments"
+    monkeypatch.delattr(launcher, "fork")
+    assert len(partitioner.profile(model)["targets"]) == len(methods)
+
+
+def test_operators_are_traced_through_fusions_and_nameless_ones(tmp_path):
+    text = """g (float[N, 8] x) => (float[N, 8] y) {
+        a = MatMul(x, w) b = Relu(a) c = MatMul(b, v) d = Tanh(c) y = Neg(d)
+    }"""
+    graph = partitioner.load(onnx_file(tmp_path, text, w=noise(8, 8), v=noise(8, 8))).graph
+    operators = [
+        Operator(["Reorder_kernel_time"], 1.0),
+        Operator(["b_nchwc_kernel_time"], 7.0),
+        Operator(["scope/c/MatMulScaleFusion/", "d:0"], 11.0),
+        Operator(["Transpose__12"], 1.0),
+    ]
+    assert are_named(graph, operators)
+    assert not are_named(graph, [*operators, Operator(["Convolution_114"], 5.0)])
+    seconds = attribute(graph, operators, np.array([3.0, 1, 4, 1, 1]))
+    assert seconds.tolist() == pytest.approx([6, 2, 8, 2, 2])
