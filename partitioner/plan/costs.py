@@ -1,7 +1,7 @@
 """The one cost model: what nodes and tensors cost on a target.
 
 A stage takes the sum of its nodes' times, a fixed time for the call, and the time to move every
-tensor that enters or leaves it. In inference, a link carries other batches meanwhile. Arrays follow
+tensor that enters or leaves it. A link carries other batches meanwhile. Arrays follow
 `Graph.operations`.
 """
 
@@ -25,11 +25,15 @@ COPY_SECONDS_PER_BYTE = 1 / 10e9
 _HANDOVER_SECONDS = 200e-6
 # The processor time that a stage's server on a joined machine spends on a request, as measured.
 SERVED_CALL_SECONDS = 1.5e-3
-TRAINING_CALL_SECONDS = 2e-3
+TRAINING_CALL_SECONDS = 1e-3
+# For each byte of weights: a further micro-batch reads them twice and adds a gradient, and Adam
+# updates them once a step.
+_MICRO_BATCH_SECONDS_PER_BYTE, _UPDATE_SECONDS_PER_BYTE = 0.7e-9, 1.6e-9
 _BACKWARD_WORK = 2.0
 ASSUMED_PARALLEL_SHARE = 0.85
 # A weight, its gradient, and two numbers of optimizer state.
 _TRAINING_COPIES = 4
+_UPDATE_COPIES = 3  # of the one weight that is being updated
 
 # By tensor, for those that do not travel as they are.
 Codings = Mapping[str, Coding]
@@ -43,6 +47,11 @@ def rough_seconds(graph: Graph, runtime: Runtime, samples: float) -> Floats:
     arithmetic = columns.flops * (samples / speed.flops_per_second)
     traffic = (samples * columns.output_bytes + columns.weight_bytes) / speed.bytes_per_second
     return speed.node_seconds + arithmetic + traffic
+
+
+def micro_batch_seconds(weight_bytes: int, slowdown: float) -> float:
+    """What each further micro-batch costs a stage, beyond its share of the batch."""
+    return slowdown * (TRAINING_CALL_SECONDS + _MICRO_BATCH_SECONDS_PER_BYTE * weight_bytes)
 
 
 @dataclass(frozen=True)
@@ -126,9 +135,12 @@ class CostModel:
         pace = machine.slowdown * (1 - share + share / threads)
         in_runtime = profile.seconds_per_byte * machine.slowdown if profile else 0.0
         handover = SERVED_CALL_SECONDS if target.machine_name else _HANDOVER_SECONDS
+        if self.training:
+            seconds = seconds + self.graph.columns.weight_bytes * _UPDATE_SECONDS_PER_BYTE
+            call, handover = call + TRAINING_CALL_SECONDS, 0.0
         rates = Rates(
             seconds * pace,
-            call * machine.slowdown + (TRAINING_CALL_SECONDS if self.training else handover),
+            call * machine.slowdown + handover,
             COPY_SECONDS_PER_BYTE + in_runtime,
             machine.seconds_per_byte,
             2 * machine.latency_ms / 1e3,
@@ -138,10 +150,11 @@ class CostModel:
         return rates.corrected_by(correction) if correction else rates
 
     def load(self, rates: Rates, computing: float, received: float, sent: float) -> Load[float]:
-        """For so many bytes. In training, a stage waits for its transfers."""
+        """For so many bytes. In training, half of each are gradients, which go the other way."""
         working = computing + (received + sent) * rates.per_byte
-        load = Load(received * rates.link_per_byte, working, sent * rates.link_per_byte)
-        return Load(0.0, load.total, 0.0) if self.training else load
+        if self.training:
+            received = sent = (received + sent) / 2
+        return Load(received * rates.link_per_byte, working, sent * rates.link_per_byte)
 
     def moved_bytes(self, tensor: Tensor) -> int:
         """In training, a gradient of the same size comes back. State stays where it is."""
@@ -172,13 +185,8 @@ class CostModel:
         return self._stored[runtime.name]
 
     def working_bytes(self) -> Floats:
-        """Memory that a node needs only while it runs: its inputs and outputs."""
-        return self.samples * (self.graph.columns.read_bytes + self.graph.columns.output_bytes)
-
-    def memory_bytes(self, rows: Rows | slice, runtime: Runtime) -> int:
-        """Without the runtime's own footprint. A layer called twice counts twice."""
-        return round(float(self.held_bytes(runtime)[rows].sum() + self.working_bytes()[rows].max()))
-
-    def bytes_alone(self, runtime: Runtime) -> Floats:
-        """The memory of each node as a stage of its own."""
-        return (self.held_bytes(runtime) + self.working_bytes()).round()
+        """Memory that a node needs only while it runs: its inputs and outputs, and in training what
+        its update takes."""
+        columns = self.graph.columns
+        tensors = self.samples * (columns.read_bytes + columns.output_bytes)
+        return tensors + _UPDATE_COPIES * columns.weight_bytes if self.training else tensors

@@ -16,7 +16,7 @@ from partitioner.execution.executors.local import LocalExecutor
 from partitioner.execution.machines.host import Host
 from partitioner.execution.machines.hosting import host_of
 from partitioner.execution.processes.children import call
-from partitioner.execution.processes.task import Task
+from partitioner.execution.processes.task import Task, training_frameworks
 from partitioner.execution.profiling.places import Place
 from partitioner.execution.workload import Workload
 from partitioner.plan.machine import Machine
@@ -62,7 +62,7 @@ def time_rounds(
             task = Task(time_there, place, rounds, modules, work.new_folder())
             found = call(work.progress, f"Timing on '{place.name}'", task)
         else:
-            timed = [_time_here(work.progress, each, modules) for each in rounds]
+            timed = [_time_here(work, each) for each in rounds]
             found = [times for times, _ in timed]
             worst = max((lost for _, lost in timed), key=lambda lost: lost["share"])
             if interference.is_disturbed(worst):
@@ -75,15 +75,17 @@ def time_rounds(
     return shaped, disturbance
 
 
-def _time_here(progress: Progress, asked: Round, modules: Sequence[str]) -> Timed:
+def _time_here(work: Workload, asked: Round) -> Timed:
     cores, processes = available_cores(), []
     shares = [cores] if asked.is_threaded else [[core] for core in cores[: 1 + asked.is_paired]]
     engines = {engine for _, manifest in asked.bundles for engine in engines_of(manifest)}
-    with LocalExecutor(progress) as executor:
+    if asked.training:  # with the kernels that would train
+        engines.update(training_frameworks(work.model.graph.flops))
+    with LocalExecutor(work.progress) as executor:
         # Two processes start each turn together, over a channel in each direction.
         senders, receivers = zip(*(executor.channel(1) for _ in shares), strict=True)
         for share, tell, hear in zip(shares, senders, reversed(receivers), strict=True):
-            task = Task(time_stages, asked, modules, (tell, hear))
+            task = Task(time_stages, asked, work.model.source.modules, (tell, hear))
             processes.append(Process("Timing", task.using(*engines), share))
         results = executor.run(processes)
     each_process = (times for times, _ in results)
