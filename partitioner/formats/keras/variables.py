@@ -3,7 +3,7 @@
 import math
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import IO, Any
@@ -127,15 +127,6 @@ def _in_graph(variable: Any) -> list[Any]:
     """The tensor that stands for it in the graph that is being traced, once there is one."""
     tensors: list[Any] = tf.compat.v1.get_collection_ref(f"stagecut_variable_{id(variable)}")
     return tensors
-
-
-def on_disk(variables: Iterable[Any]) -> list[Any]:
-    return [variable for variable in variables if isinstance(variable, _OnDisk) and variable._read]
-
-
-def stand_in(variable: Any, tensor: Any) -> None:
-    """The graph that is being traced reads `tensor` for this variable, which is on disk."""
-    _in_graph(variable).append(tensor)
 
 
 @contextmanager
