@@ -10,11 +10,11 @@ from partitioner.execution.model import Model, SampleSet
 from partitioner.operations import profile
 from partitioner.operations.base import Spending
 from partitioner.operations.proposing.budget import Budget, rows_apart
+from partitioner.operations.proposing.lowered_profiles import profile_lowered
 from partitioner.operations.proposing.precisions import (
     Precisions,
     may_calibrate,
     summarised,
-    target_of,
 )
 from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
@@ -49,10 +49,10 @@ def settle(
     estimates: bool = True,
 ) -> Settled:
     """For inference. `rows` calibrate in place of the model's samples. For later `estimates`, a
-    runtime of lower precision is profiled once it is chosen."""
+    runtime of lower precision gets a profile once it is chosen."""
     max_error, choice = spending.max_error, spending.precision
     with progress.span(0, 0.3 if max_error else 1):
-        exact = settle_auto(model, plan, batch_size, False, progress)
+        exact = settle_auto(model, plan, batch_size, False, progress, may_change=bool(max_error))
     if not max_error:
         return Settled(exact, model)
     rows = rows or rows_for(model, plan, progress)
@@ -80,7 +80,12 @@ def rows_for(model: Model, plan: Plan, progress: Progress) -> Calibration | None
 
 
 def settle_auto(
-    model: Model, plan: Plan, batch_size: int, training: bool, progress: Progress, _: object = None
+    model: Model,
+    plan: Plan,
+    batch_size: int,
+    training: bool,
+    progress: Progress,
+    may_change: bool = False,
 ) -> Plan:
     """The plan with each `auto` replaced by the target that measures fastest for its stage."""
     unsettled = [s.custom or runtimes.AUTO for s in plan.stages if s.target == runtimes.AUTO]
@@ -100,17 +105,11 @@ def settle_auto(
         replace(stage.custom, target=estimate["target"]) if stage.custom else estimate["target"]
         for stage, estimate in zip(plan.stages, estimates, strict=True)
     ]
+    names = ", ".join(estimate["target"] for estimate in estimates)
     progress.notice(
-        f"The stages run on {', '.join(e['target'] for e in estimates)}, by their profiles."
+        f"{'In float32, the' if may_change else 'The'} stages run on {names}, by their profiles."
     )
     return plan.with_targets(model, chosen)
-
-
-def profile_lowered(model: Model, chosen: Precisions, batch_size: int, progress: Progress) -> None:
-    targets = [target_of(chosen.plan.stages[index]) for index in chosen.speedups]
-    profile.run(
-        profile.Spec(model=model, target_names=targets, batch_size=batch_size, progress=progress)
-    )
 
 
 def _require_within(choice: PrecisionChoice) -> PrecisionChoice:

@@ -63,8 +63,7 @@ def choose_codings(
             candidate = _changed(candidate, judge, {})  # the trial has measured its bytes
             summary = (
                 f"With {_named(codings)}, the estimate is {judge.speed(candidate)}, against "
-                f"{judge.speed(exact)}. The outputs' error is {error:.2g}, of the {max_error:g} "
-                f"allowed, {measured}."
+                f"{judge.speed(exact)}."
             )
             return candidate, TransferChoice(
                 max_error=max_error, error=error, trials=trials, summary=summary

@@ -6,8 +6,8 @@ from partitioner.execution.bundle.precision import PrecisionChoice
 from partitioner.operations.proposing.budget import Budget
 from partitioner.operations.proposing.candidates import Candidate, Judge
 from partitioner.operations.proposing.codings import coarsest_coding, has_links
+from partitioner.operations.proposing.lowered_profiles import profile_lowered
 from partitioner.operations.proposing.precisions import Precisions, target_of
-from partitioner.operations.settling import profile_lowered
 from partitioner.plan.costs import CostModel
 from partitioner.plan.plan import Plan
 from partitioner.plan.planner import Request
@@ -40,7 +40,7 @@ def lower_stages(
             if is_faster and choosing.take(moved.plan):
                 best = moved
                 choosing.notes.append("The cuts then moved, to suit the faster stages.")
-        # Profiles of different times are less sure than a race, so they only name a bottleneck.
+        # An earlier profile is less sure than the race, so it may only name a bottleneck.
         is_held_back = has_links(request) or not _is_all_lowered(choosing.plan)
         if is_held_back and judge.cost(best) * _LEAST_GAIN >= judge.cost(exact):
             choosing.give_up("the plan as a whole would be no faster")

@@ -29,8 +29,7 @@ _NEEDS_SAMPLES = (
 def lossy_runtimes(graph: Graph) -> list[Runtime]:
     """What `auto` may stand for within an error. TensorFlow's bfloat16 is for training."""
     on_cores = (r for r in runtimes.for_format(graph.format) if r.device == "cpu")
-    lossy = (r for r in on_cores if r.precision in _PRECISIONS and not (r.trains or r.emulated))
-    return sorted(lossy, key=lambda runtime: _PRECISIONS.index(runtime.precision))
+    return [r for r in on_cores if r.precision in _PRECISIONS and not (r.trains or r.emulated)]
 
 
 def may_calibrate(graph: Graph, names: Collection[str | None]) -> bool:
@@ -49,9 +48,12 @@ class Precisions:
 
     def __init__(self, budget: Budget, exact: Plan, free: Sequence[int], batch_size: int) -> None:
         self._budget, self._graph, self._batch_size = budget, budget.model.graph, batch_size
-        self._exact, self._free, self.plan = exact, free, exact
+        self.exact, self._free, self.plan = exact, free, exact
         # Of the stages that have a lower precision, by their index.
         self.speedups: dict[int, float] = {}
+        # All that was measured, by runtime, and what else was at work meanwhile.
+        self.timed: dict[str, dict[int, float]] = {}
+        self.disturbance: str | None = None
         self._passed_over: dict[int, list[str]] = {index: [] for index in free}
         self._trials: list[tuple[Plan, float | None, str]] = []
         self.notes: list[str] = []
@@ -59,23 +61,35 @@ class Precisions:
     def choose(self) -> None:
         budget, progress = self._budget, self._budget.progress
         able = {r.name: list(self._able(r)) for r in lossy_runtimes(self._graph)}
-        if not (able := {name: indices for name, indices in able.items() if indices}):
+        tried = [runtimes.get(name) for name, indices in able.items() if indices]
+        if not tried:
             return
         feeds = batch_of(budget.model, self._batch_size)
         with workload(budget.model, feeds, self._batch_size, progress) as work:
-            race = Race(work, self._exact, budget.calibration)
-            for number, (name, indices) in enumerate(able.items()):
-                with progress.part(number, len(able)):
+            race = Race(work, self.exact, budget.calibration)
+            for number, runtime in enumerate(sorted(tried, key=self._promise)):
+                # A second runtime of one precision seldom repays its conversion.
+                has = [target_of(stage).runtime.precision for stage in self.plan.stages]
+                indices = [index for index in able[runtime.name] if has[index] != runtime.precision]
+                with progress.part(number, len(tried)):
                     with progress.span(0, 0.6):
-                        faster = self._faster(race, runtimes.get(name), indices)
+                        faster = self._faster(race, runtime, indices)
                     with progress.span(0.6, 1):
-                        self._take_what_fits(runtimes.get(name), faster)
+                        self._take_what_fits(runtime, faster)
+        self.disturbance = race.disturbance
         if race.disturbance:
-            self._note(f"The comparison of speeds may be off. {race.disturbance}")
+            self._note(f"The comparison of speeds may be off. {race.disturbance}.")
+
+    def _promise(self, runtime: Runtime) -> tuple[int, float]:
+        """The less the better. Of one precision, it goes by how they do in float32."""
+        exact = runtimes.exact(self._graph.format)
+        twin = next((other for other in exact if other.backend == runtime.backend), runtime)
+        estimate = summarise_plan(self._graph, _on(self.exact, twin, self._free), self._batch_size)
+        return _PRECISIONS.index(runtime.precision), estimate["latency_ms"] or 0.0
 
     def _able(self, runtime: Runtime) -> Iterator[int]:
         for index in self._free:
-            stage = self._exact.stages[index]
+            stage = self.exact.stages[index]
             if reason := _why_absent(runtime, stage.machine.machine_name):
                 self._note(f"{runtime.label} was left out, as {reason}.")
             elif runtime.calibrates(self._graph, stage.nodes) and not self._budget.has_samples:
@@ -90,7 +104,7 @@ class Precisions:
         """The speedups of the stages that it runs clearly faster than they run so far."""
         if not indices:
             return {}
-        rival = _on(self._exact, runtime, indices)
+        rival = _on(self.exact, runtime, indices)
         try:
             speedups = race.speedups(rival, indices)
         except StagecutError as error:
@@ -102,7 +116,7 @@ class Precisions:
             for index in failed:
                 self._passed_over[index].append(f"{runtime.label} fails on it.")
             return self._faster(race, runtime, [i for i in indices if i not in failed])
-        faster = {}
+        self.timed[runtime.name], faster = speedups, {}
         for index, speedup in speedups.items():
             if speedup >= _CLEARLY_FASTER * self.speedups.get(index, 1):
                 faster[index] = speedup
@@ -116,7 +130,7 @@ class Precisions:
         """All of those stages, or else each that the error still allows, the slowest first."""
         if not faster or self._take(runtime, faster):
             return
-        stages = summarise_plan(self._graph, self._exact, self._batch_size)["stages"]
+        stages = summarise_plan(self._graph, self.exact, self._batch_size)["stages"]
         times = {i: (stages[i]["time_ms"] or 0) / self.speedups.get(i, 1) for i in faster}
         for index in sorted(faster, key=times.__getitem__, reverse=True):
             trial = _on(self.plan, runtime, [index])
@@ -145,7 +159,7 @@ class Precisions:
         for index, speedup in self.speedups.items():
             runtime = target_of(self.plan.stages[index]).runtime
             self._passed_over[index].append(f"{_pace(runtime, speedup)}, but {why}.")
-        self.plan, self.speedups = self._exact, {}
+        self.plan, self.speedups = self.exact, {}
 
     def _note(self, note: str) -> None:
         if note not in self.notes:
@@ -199,7 +213,7 @@ def summarised(choice: PrecisionChoice, plan: Plan) -> PrecisionChoice:
     error, limit = choice["error"], choice["max_error"]
     if error is None:
         why = "no lower precision was both faster and within it"
-        why = why if choice["trials"] else "there is nothing to spend it on"
+        why = why if choice["trials"] else "no stage can take a lower precision"
         return {**choice, "summary": f"The allowed error of {limit:g} is not used, as {why}."}
     parts = [
         f"stage {number} in {stage['precision']}"
@@ -212,8 +226,10 @@ def summarised(choice: PrecisionChoice, plan: Plan) -> PrecisionChoice:
         f"{'of' if error <= limit else 'over'} the {limit:g} allowed, measured on "
         f"{choice['basis']}."
     )
-    if choice["basis"].startswith("generated") or choice["basis"].endswith("also calibrated"):
-        summary += " Other inputs may be further off: give more real samples (`inputs`)."
+    if choice["basis"].startswith("generated"):
+        summary += " Real inputs may be further off, so give some (`inputs`)."
+    elif choice["basis"].endswith("also calibrated"):
+        summary += " Other inputs may be further off, so give more (`inputs`)."
     return {**choice, "summary": summary}
 
 

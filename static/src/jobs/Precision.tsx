@@ -1,5 +1,5 @@
 import { StageName, WideTable } from "../components/basics";
-import { figure } from "../format";
+import { small } from "../format";
 import type { PrecisionChoice } from "../types";
 
 /** What a job did with the error that it was allowed. */
@@ -26,7 +26,7 @@ export function Precision({ choice }: { choice?: PrecisionChoice }) {
             rows={trials.map((trial) => [
               trial.targets.join(" + "),
               trial.cuts.join(", ") || "nothing",
-              trial.error === null ? "" : figure(trial.error),
+              small(trial.error),
               <>
                 {trial.reason} {trial.kept && <strong>Kept.</strong>}
               </>,

@@ -47,9 +47,9 @@ export function JobButtons({ launcher, graph, draft, data, workload, typed }: Pr
             <PartitionField name="standardise" />
           </>
         )}
-        <MaxErrorField kind="partition" />
         <DataFailure data={data} />
         <a href="/datasets/">Upload your own data</a>
+        <MaxErrorField kind="partition" />
       </JobButton>
       <BenchmarkButton launcher={launcher} planned={graph.generates ? typed : undefined} />
       {trainable && <TrainMenu graph={graph} launcher={launcher} draft={draft} data={data} />}

@@ -36,8 +36,8 @@ X = noise(8, 64) * (np.arange(64) % 32 > 0).astype("float32")
 def profiled(path, inputs=None):
     model = partitioner.load(path, inputs=inputs)
     count = len(model.graph.operations)
-    for runtime in runtimes.for_format("onnx"):
-        seconds = {EXACT: 0.3, INT8: 0.1}.get(runtime.name, 0.6)
+    for runtime in runtimes.exact("onnx"):
+        seconds = 0.3 if runtime.name == EXACT else 0.6
         profiles.keep(model.graph, runtime.name, 1, False, Profile([seconds] * count))
     return model
 
@@ -131,7 +131,7 @@ def test_a_plan_over_the_limit_is_refused_and_an_exact_one_says_so(products, tmp
     refused = refusal(partitioner.split, model, coarse, out, max_error=0.05)
     assert ("over the 0.05 allowed" in refused.detail, out.exists()) == (True, False)
     choice = partitioner.split(model, Plan.whole(model), out, max_error=0.05)["precision"]
-    assert "nothing to spend it on" in choice["summary"]
+    assert "is not used, as no stage can" in choice["summary"]
 
 
 def test_int8_is_judged_on_rows_that_did_not_calibrate(maps, monkeypatch, tmp_path):
