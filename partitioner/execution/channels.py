@@ -48,15 +48,6 @@ class Inbox:
             values.update(zip(tensors, arrays, strict=False))
         return max(tags), values
 
-    def receive_sums(self) -> Feeds:
-        """Copies that outlive their slots. A tensor that comes from several senders is summed."""
-        values: Feeds = {}
-        for channel, tensors in self._channels:
-            for key, array in zip(tensors, channel.receive()[1], strict=True):
-                values[key] = values[key] + array if key in values else array.copy()
-            channel.release()
-        return values
-
     def release(self) -> None:
         for channel, _ in self._channels:
             channel.release()
@@ -70,7 +61,9 @@ class Outbox:
         for channel, _ in self._channels:
             channel.wait()
 
-    def send(self, tag: Any, values: Mapping[str, Any] | None = None) -> None:
+    def send(
+        self, tag: Any, values: Mapping[str, Any] | None = None, are_constant: bool = False
+    ) -> None:
         """Without values, only the tag travels."""
         for channel, tensors in self._channels:
-            channel.send(tag, [values[key] for key in tensors] if values else ())
+            channel.send(tag, [values[key] for key in tensors] if values else (), are_constant)

@@ -33,9 +33,16 @@ class Counters:
     faults: int
 
 
-def read(cores: Sequence[int], processes: Sequence[psutil.Process]) -> Counters:
+def read(
+    cores: Sequence[int], processes: Sequence[psutil.Process], feeder: int | None = None
+) -> Counters:
+    """The process `feeder` is left out of `queued`."""
     times = [own for core, own in enumerate(psutil.cpu_times(percpu=True)) if core in cores]
-    threads = [thread for process in processes for thread in _threads(process.pid)]
+    threads = [
+        (ran, 0.0 if process.pid == feeder else queued)
+        for process in processes
+        for ran, queued in _threads(process.pid)
+    ]
     return Counters(
         clock=time.monotonic(),
         counted=sum(map(sum, times)),

@@ -41,11 +41,12 @@ class Watch:
     """Watches this child, the children of its group that started before it, and all of theirs.
 
     So it belongs in the child that starts last, once all have loaded what they time. Where
-    an emulated device stretches each moment of work, `slowdown` says by how much.
+    an emulated device stretches each moment of work, `slowdown` says by how much. A child that
+    `only_feeds` the others queues behind them all the time, which then does not count.
     """
 
-    def __init__(self, slowdown: float = 1.0) -> None:
-        self._slowdown = slowdown
+    def __init__(self, slowdown: float = 1.0, only_feeds: bool = False) -> None:
+        self._slowdown, self._feeder = slowdown, os.getpid() if only_feeds else None
         self._processes: list[psutil.Process] = []
         self._cores = set(available_cores())
         self._spans: list[tuple[Counters, Counters]] = []
@@ -59,9 +60,12 @@ class Watch:
     @contextlib.contextmanager
     def timing(self) -> Iterator[None]:
         """Such spans add up. No watched process may end within one."""
-        before = counters.read(sorted(self._cores), self._processes)
+        before = self._read()
         yield
-        self._spans.append((before, counters.read(sorted(self._cores), self._processes)))
+        self._spans.append((before, self._read()))
+
+    def _read(self) -> Counters:
+        return counters.read(sorted(self._cores), self._processes, self._feeder)
 
     def result(self) -> Interference:
         return between(self._spans, len(self._cores), self._slowdown)

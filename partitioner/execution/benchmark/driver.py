@@ -99,7 +99,7 @@ class Rounds:
 
     @classmethod
     def watched(cls, slowdown: float | None) -> "Rounds":
-        return cls(Watch(slowdown) if slowdown else None)
+        return cls(Watch(slowdown, only_feeds=True) if slowdown else None)
 
     def timing(self) -> AbstractContextManager[None]:
         return self.watch.timing() if self.watch else nullcontext()
@@ -169,7 +169,7 @@ class Client:
     def _send(self, mode: int) -> None:
         inbox, outbox = self._lanes[self._sent % len(self._lanes)]
         self._in_flight.append((now := time.monotonic(), inbox))
-        outbox.send((mode, self._sent, now), self._feed.feeds)
+        outbox.send((mode, self._sent, now), self._feed.feeds, are_constant=True)
         self._sent += 1
 
     def _collect(self) -> float:
