@@ -66,7 +66,7 @@ def _convert(piece: TensorFlowPiece, is_careful: bool) -> Any:
 
 
 def _translate(frozen: Frozen, input_names: list[str]) -> Any:
-    graph_def = tf_loader.fix_freezing_errors_part2(frozen.graph_def)
+    graph_def = tf_loader.fix_freezing_errors_part2(tf_loader.fix_freezing_errors(frozen.graph_def))
     with tf.Graph().as_default():
         graph_def = tf_loader.tf_optimize(frozen.inputs, frozen.outputs, graph_def)
     # It takes the values of constants that the graph has left empty.

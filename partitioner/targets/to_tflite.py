@@ -68,8 +68,12 @@ def _convert(
             f"it has {byte_size(size)} of weights, and only less than 2 GiB can be converted to "
             f"{precision}."
         )
+    frozen = freeze(piece, batch, f"{SIGNATURE}_")
+    if any(node.op == "AssignVariableOp" for node in frozen.graph_def.node):
+        raise ValueError("it changes a variable in each call, such as the seed of random numbers.")
     with tempfile.TemporaryDirectory() as folder:
-        graph_def = save(freeze(piece, batch, f"{SIGNATURE}_"), port_names(piece), Path(folder))
+        graph_def = save(frozen, port_names(piece), Path(folder))
+        del frozen  # with any weights that were constants
         converter = _Converter(folder, {tf.saved_model.SERVING}, [SIGNATURE])
         converter._experimental_use_buffer_offset = size > MAX_INLINE_BYTES
         _set_precision(converter, precision)

@@ -95,7 +95,22 @@ def _flattened(function: Any) -> Any:
     inlined = convert_to_constants._FunctionConverterDataInEager(
         function, lower_control_flow=False, aggressive_inlining=True
     )
-    return convert_to_constants._replace_variables_by_constants(inlined)[0]
+    graph_def, _ = convert_to_constants._replace_variables_by_constants(inlined)
+    _drop_idle_updates(graph_def, [tensor.name for tensor in function.outputs])
+    return graph_def
+
+
+def _drop_idle_updates(graph_def: Any, outputs: list[str]) -> None:
+    """A recurrent layer with dropout advances its seed even where it uses no mask."""
+    nodes = {node.name: node for node in graph_def.node}
+    needed, pending = set(), list(outputs)
+    while pending:
+        if (name := pending.pop().partition(":")[0]) not in needed:
+            needed.add(name)
+            pending += (read for read in nodes[name].input if not read.startswith("^"))
+    for node in graph_def.node:
+        if node.op == "AssignVariableOp" and node.input[0] not in needed:
+            node.CopyFrom(tf.compat.v1.NodeDef(name=node.name, op="NoOp"))
 
 
 def _is_large(node: Any) -> bool:
