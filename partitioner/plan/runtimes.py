@@ -132,7 +132,8 @@ def for_format(format_name: str) -> list[Runtime]:
 def exact(format_name: str, training: bool = False) -> list[Runtime]:
     """Those that keep float32 results on this machine's cores."""
     plain = (r for r in for_format(format_name) if (r.precision, r.device) == ("float32", "cpu"))
-    return [runtime for runtime in plain if runtime.trains or not training]
+    present = (r for r in plain if not (r.why_missing and r.why_missing()))
+    return [runtime for runtime in present if runtime.trains or not training]
 
 
 def choose(name: str | None, format_name: str) -> Runtime:

@@ -74,6 +74,8 @@ def require_on_machine(machine: Machine, name: str, training: bool = False) -> N
         remedy = f"{runtime.label} is only emulated, so leave the machine out."
     elif runtime.device == "gpu":
         remedy = f"Choose one of those, or a machine with a GPU for {runtime.label}."
+    elif runtime.precision == "bfloat16" and runtime.backend in offered:
+        remedy = "Choose one of those, or a machine whose processor has bfloat16 instructions."
     elif runtime.backend == "tensorflow":
         remedy = "Choose one of those, or run its join line again with --tensorflow."
     else:

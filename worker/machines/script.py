@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from partitioner.plan.runtimes import AUTO, RUNTIMES
+from partitioner.plan.runtimes import AUTO, RUNTIMES, Runtime
 from worker.machines import joining
 
 # Name, module, how many numbers of its version must be ours, and role.
@@ -19,6 +19,7 @@ _PACKAGES = (
     ("uvicorn", "uvicorn", 1, "needed"),
     ("onnxruntime", "onnxruntime", 2, "engine"),
     ("ai-edge-litert", "ai_edge_litert.interpreter", 2, "engine"),
+    ("openvino", "openvino", 2, "engine"),
     ("tensorflow", "tensorflow", 2, "tensorflow"),
     ("keras", "keras", 2, "tensorflow"),
     ("ml-dtypes", "ml_dtypes", 0, "helper"),
@@ -27,6 +28,7 @@ _MODULES = {
     "onnxruntime": ["onnxruntime"],
     "tensorrt": ["onnxruntime"],
     "litert": ["ai_edge_litert.interpreter"],
+    "openvino": ["openvino"],
     "tensorflow": ["tensorflow", "keras"],
 }
 
@@ -42,6 +44,13 @@ def packages() -> list[dict[str, Any]]:
     return found
 
 
+def _hardware(runtime: Runtime) -> str | None:
+    """As the probe names it: a GPU goes by the engine that sees it."""
+    if runtime.device == "gpu":
+        return runtime.backend
+    return "bfloat16" if (runtime.backend, runtime.precision) == ("openvino", "bfloat16") else None
+
+
 @functools.cache
 def _contents() -> tuple[dict[str, Any], dict[str, str]]:
     files = {path.name: path.read_text() for path in Path(joining.__file__).parent.glob("*.py")}
@@ -51,7 +60,7 @@ def _contents() -> tuple[dict[str, Any], dict[str, str]]:
         "runtimes": {
             name: {
                 "modules": _MODULES[runtime.backend],
-                "gpu": runtime.backend if runtime.device == "gpu" else None,
+                "hardware": _hardware(runtime),
             }
             for name, runtime in RUNTIMES.items()
             if runtime.backend in _MODULES and not runtime.emulated and name != AUTO

@@ -11,7 +11,11 @@ from typing import Any, Literal, TypedDict
 
 from .contact import CannotJoinError
 
-QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2", "ORT_DISABLE_TELEMETRY": "1"}
+QUIET = {
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+}
 
 
 class Package(TypedDict):
@@ -25,23 +29,24 @@ class Package(TypedDict):
 
 
 class Needs(TypedDict):
-    """What a runtime takes: these modules, and a GPU for that engine if it names one."""
+    """What a runtime takes: these modules, and any `hardware` that the probe must have found."""
 
     modules: list[str]
-    gpu: str | None
+    hardware: str | None
 
 
 @dataclass(frozen=True)
 class Python:
     path: str
     modules: set[str]
-    gpu: list[str]
+    hardware: list[str]
 
     def runtimes(self, known: dict[str, Needs]) -> list[str]:
         return [
             name
             for name, needs in known.items()
-            if self.modules.issuperset(needs["modules"]) and needs["gpu"] in (None, *self.gpu)
+            if self.modules.issuperset(needs["modules"])
+            and needs["hardware"] in (None, *self.hardware)
         ]
 
 
@@ -113,4 +118,5 @@ def _probe(path: str, packages: list[Package]) -> Python:
         version, parts = found["versions"].get(package["module"]), package["parts"]
         return bool(version) and version.split(".")[:parts] == package["version"].split(".")[:parts]
 
-    return Python(path, {package["module"] for package in packages if fits(package)}, found["gpu"])
+    modules = {package["module"] for package in packages if fits(package)}
+    return Python(path, modules, found["hardware"])

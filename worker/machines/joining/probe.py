@@ -1,4 +1,4 @@
-"""A script: the versions of the modules that really import, and which engines see a GPU."""
+"""A script: the versions of the modules that really import, and the hardware that they see."""
 
 import contextlib
 import importlib
@@ -8,7 +8,9 @@ from pathlib import Path
 
 
 def main(modules: list[str]) -> None:
-    versions, gpu = {}, []
+    versions, hardware = {}, []
+    # OpenVINO does without its converter, which reports to Intel when it is imported.
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     for name in modules:
         with contextlib.suppress(Exception):  # a broken install can raise anything
             importlib.import_module(name)
@@ -17,11 +19,17 @@ def main(modules: list[str]) -> None:
         if "tensorflow" in versions and sys.modules["tensorflow"].config.list_physical_devices(
             "GPU"
         ):
-            gpu.append("tensorflow")
+            hardware.append("tensorflow")
         if "onnxruntime" in versions:
             providers = sys.modules["onnxruntime"].get_available_providers()
-            gpu += ["tensorrt"] * ("TensorrtExecutionProvider" in providers)
-    print("\n" + json.dumps({"versions": versions, "gpu": gpu}))
+            hardware += ["tensorrt"] * ("TensorrtExecutionProvider" in providers)
+    if "openvino" in versions:
+        with contextlib.suppress(RuntimeError):
+            abilities = (
+                sys.modules["openvino"].Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+            )
+            hardware += ["bfloat16"] * ("BF16" in abilities)
+    print("\n" + json.dumps({"versions": versions, "hardware": hardware}))
 
 
 if __name__ == "__main__":
