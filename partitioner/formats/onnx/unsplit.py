@@ -72,6 +72,10 @@ class Unsplit:
         settings = onnxruntime.SessionOptions()
         folder = "session.model_external_initializers_file_folder_path"
         settings.add_session_config_entry(folder, str(ROOT))
+        if not {*outputs} <= {*self._outputs}:
+            # It would fuse a convolution with a sum, even where the convolution's output is wanted.
+            skipped = "optimization.disable_specified_optimizers"
+            settings.add_session_config_entry(skipped, "ConvAddActivationFusion")
         if self._is_mapped:
             model = _with_open_weights(model)
             for name, value in self._mapped.items():

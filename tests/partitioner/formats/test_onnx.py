@@ -108,3 +108,16 @@ def test_weights_too_large_for_one_file_belong_to_the_stage(tmp_path, monkeypatc
     exported = export(OnnxPiece(model), tmp_path / "stage", runtimes.get("onnxruntime"))
     assert {exported.path, *exported.companions} == set(tmp_path.iterdir()) != {exported.path}
     assert_close(oracle(exported.path, sample)[0], sample @ weights)
+
+
+def test_a_convolution_that_feeds_a_sum_can_end_a_stage(tmp_path):
+    """Fed weights keep the runtime's fusions as they are for weights that are mapped from disk."""
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]>'
+        "sum (float[1, 2, 4, 4] x, float[2, 2, 1, 1] w, float[2] b) => (float[1, 2, 4, 4] y) {"
+        "  c = Conv(x, w, b)  s = Add(c, x)  y = Relu(s) }"
+    )
+    onnx.save(model, tmp_path / "sum.onnx")
+    x, w, b = noise(1, 2, 4, 4), noise(2, 2, 1, 1), np.zeros(2, "float32")
+    found = open_here(tmp_path / "sum.onnx").evaluate({"x": x, "w": w, "b": b}, ["c"])["c"]
+    assert_close(found, np.einsum("oi,nihw->nohw", w[..., 0, 0], x))
