@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from partitioner.cli.memory_text import measured_memory_lines
 from partitioner.cli.tables import megabytes, milliseconds, table
 from partitioner.execution.benchmark.driver import Measurements
 from partitioner.execution.benchmark.predicted import BenchmarkStage
@@ -73,10 +74,10 @@ def _calling(result: Result) -> Iterator[str]:
     stages, totals = [], []
     for number, stage in enumerate(result["stages"], 1):
         times = milliseconds(stage["compute_ms"], stage["transfer_ms"], stage["waiting_ms"])
-        peak = megabytes(stage["peak_memory_bytes"])
-        stages.append((*_place(number, stage), *times, peak, *_memory(stage)))
-    header = ("Stage", "Target", "Cores", "Compute ms", "Transfer ms", "Waiting ms", "Peak")
-    yield from table((*header, "Above idle", "Predicted without runtime"), stages)
+        stages.append((*_place(number, stage), *times))
+    header = ("Stage", "Target", "Cores", "Compute ms", "Transfer ms", "Waiting ms")
+    yield from table(header, stages)
+    yield from measured_memory_lines(result["stages"])
     for label, run in _runs(result):
         latency = run["latency_ms"]
         times = milliseconds(latency["p50"], latency["p95"], latency["p99"])

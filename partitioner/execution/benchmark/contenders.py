@@ -1,6 +1,5 @@
 """The things that a benchmark runs side by side: a plan's pipeline, and its baselines."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,10 +16,8 @@ from partitioner.execution.headroom import Headroom, headroom
 from partitioner.execution.workload import Workload
 from partitioner.plan.machine import Machine
 from partitioner.plan.plan import Plan
-from partitioner.plan.summary import StageEstimate, summarise_plan
+from partitioner.plan.summary import StageEstimate, summarise_plan, window_of
 from partitioner.runtime.cores import available_cores
-
-_MOST_IN_FLIGHT = 48
 
 
 def pipeline_contender(work: Workload, name: str, plan: Plan) -> Contender:
@@ -44,7 +41,7 @@ def pipeline_contender(work: Workload, name: str, plan: Plan) -> Contender:
     estimates = summarise_plan(model.graph, plan, work.batch_size)["stages"]
     machines = [stage.machine for stage in plan.stages]
     loads = [*map(core_ms, machines, estimates)]
-    shares, window = _shares(machines, loads), _window(machines, estimates)
+    shares, window = _shares(machines, loads), window_of(machines, estimates)
     label, notes = f"the {name}", manifest["notes"]
     return Contender(
         name, label, plan, folder, manifest, [shares], window, loads, verification, notes
@@ -62,14 +59,6 @@ def _shares(machines: Sequence[Machine], loads: Sequence[float]) -> list[list[in
     wanted = [machines[index].threads for index in here]
     shares = iter(share_cores([loads[index] for index in here], available_cores(), wanted))
     return [[] if machine.machine_name else next(shares) for machine in machines]
-
-
-def _window(machines: Sequence[Machine], estimates: Sequence[StageEstimate]) -> int:
-    """A batch for each stage and each way of its link, one waiting, and those in between."""
-    delay = sum(stage["link_latency_ms"] for stage in estimates)
-    period = max(stage["period_ms"] or 0.0 for stage in estimates)
-    linked = sum(bool(machine.is_remote or machine.bandwidth_mbps) for machine in machines)
-    return len(machines) + 2 * linked + 1 + min(_MOST_IN_FLIGHT, math.ceil(2 * delay / period))
 
 
 def rival_contender(rival: Rival, plan: Plan, folder: Path, manifest: Wiring) -> Contender:

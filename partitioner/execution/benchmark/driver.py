@@ -20,7 +20,7 @@ from partitioner.runtime.arrays import Feeds
 ROUND_SECONDS = 1.0
 FEWEST_ROUNDS = 3
 # Of the time of a round at full load: what a baseline gets, and what each then spends on latency.
-BASELINE_SHARE, _LATENCY_SHARE = 0.4, 0.2
+BASELINE_SHARE, _LATENCY_SHARE = 1 / 3, 0.2
 _WARMING_SECONDS = 0.1
 _FEWEST_LATENCIES_A_ROUND = 4
 _TRACED_BATCHES = 12

@@ -15,7 +15,7 @@ from partitioner.execution.workload import Workload
 
 _TRIAL_SECONDS = 0.12
 # After each lap, how far behind the leader one may be and go on.
-_MARGINS = (1.3, 1.15, 1.0)
+_MARGINS = (1.35, 1.0)
 
 
 class Race:
