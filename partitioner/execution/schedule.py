@@ -1,9 +1,13 @@
 """Training schedules as data: for each stage, a list of (action, micro-batch).
 
-    GPipe    stage 1  F1 F2 F3 F4 .. .. B1 B2 B3 B4      1F1B    F1 F2 .. B1 F3 B2 F4 B3 .. B4
-             stage 2  .. F1 F2 F3 F4 B1 B2 B3 B4 ..              .. F1 B1 F2 B2 F3 B3 F4 B4 ..
+    GPipe    stage 1  F1 F2 F3 F4 F5 F6 .. .. B1 B2 B3 B4 B5 B6
+             stage 2  .. F1 F2 F3 F4 F5 F6 B1 B2 B3 B4 B5 B6 ..
 
-Both take equally long. 1F1B holds the activations of fewer micro-batches at once.
+    1F1B     stage 1  F1 F2 F3 F4 B1 F5 B2 F6 B3 B4 .. B5 .. B6
+             stage 2  .. F1 B1 F2 B2 F3 B3 F4 B4 F5 B5 F6 B6 ..
+
+1F1B holds the activations of fewer micro-batches at once. In both, a stage's last backward passes
+only send gradients on. It computes those of its weights afterwards, while the pipeline drains.
 """
 
 from collections import defaultdict, deque
@@ -12,6 +16,10 @@ from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from partitioner.errors import StagecutError
+
+# In 1F1B, the forward passes that a stage makes beyond those that fill the pipeline. They use the
+# wait for the first gradient. And without work in hand, each late message would stall all stages.
+RUN_AHEAD = 2
 
 
 class Work(NamedTuple):
@@ -40,13 +48,19 @@ def gpipe(stages: int, micro_batches: int) -> Schedule:
 
 
 def one_forward_one_backward(stages: int, micro_batches: int) -> Schedule:
-    return [_after_warm_up(stages - 1 - stage, micro_batches) for stage in range(stages)]
+    warm_ups = [following + RUN_AHEAD if following else 0 for following in reversed(range(stages))]
+    return [_after_warm_up(warm_up, micro_batches) for warm_up in warm_ups]
 
 
 SCHEDULES: dict[str, Callable[[int, int], Schedule]] = {
     "1f1b": one_forward_one_backward,
     "gpipe": gpipe,
 }
+
+
+def put_off(stage: int, micro_batches: int) -> range:
+    """The micro-batches whose weight gradients wait until the stage has no other work."""
+    return range(micro_batches)[-(stage + RUN_AHEAD) :] if stage else range(0)
 
 
 def most_in_flight(order: list[Work]) -> int:

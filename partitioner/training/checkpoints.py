@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -78,7 +78,8 @@ def commit(folder: Path, position: Position, fingerprint: str) -> None:
     _remove_steps(folder, but=position.saved_in)
 
 
-def latest(folder: Path, fingerprint: str) -> Position:
+def latest(folder: Path, fingerprints: Collection[str]) -> tuple[Position, str]:
+    """Where the checkpoint stands, and which of the fingerprints it has."""
     try:
         document = json.loads((folder / _POINTER).read_bytes())
         version, found = document.pop("version"), document.pop("fingerprint")
@@ -91,14 +92,14 @@ def latest(folder: Path, fingerprint: str) -> Position:
         raise StagecutError(
             "unsupported_version", "The checkpoint is from a later Stagecut. Upgrade."
         )
-    if found != fingerprint:
+    if not any(found == fingerprint for fingerprint in fingerprints):
         raise StagecutError(
             "checkpoint_mismatch",
             "The checkpoint belongs to another model, plan, data set or options, or to another "
             "reading of the data. Only the epochs or rounds, learning rate, clipping, schedule "
             "and recomputation may change.",
         )
-    return position
+    return position, found
 
 
 def copy(source: Path, target: Path) -> None:

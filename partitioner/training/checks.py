@@ -20,6 +20,7 @@ from partitioner.wording import name_some
 MOST_PROCESSES = 32
 _LOOP_WRAPPERS = ("Bidirectional", "TimeDistributed")
 _FEWEST_SAMPLES_FOR_STATISTICS = 8
+_MOST_MICRO_BATCHES = 64
 
 
 def check_training(graph: Graph, plan: Plan, fit: Fit) -> None:
@@ -91,10 +92,19 @@ def choose_micro_batches(graph: Graph, plan: Plan, fit: Fit) -> int:
     return best_micro_batches(graph, plan, max(1, fit.batch_size // fit.replicas))
 
 
+def possible_counts(fit: Fit) -> list[int]:
+    """The numbers of micro-batches that may be chosen for a run."""
+    return _divisors(max(1, fit.batch_size // fit.replicas))
+
+
+def _divisors(samples: int) -> list[int]:
+    return [count for count in range(1, _MOST_MICRO_BATCHES + 1) if samples % count == 0]
+
+
 def best_micro_batches(graph: Graph, plan: Plan, samples: int) -> int:
     """More micro-batches shrink the bubble, and each one costs a fixed overhead."""
     normalises = any(node.op == "BatchNormalization" for node in graph.nodes)
     most = max(1, samples // _FEWEST_SAMPLES_FOR_STATISTICS) if normalises else samples
-    counts = [count for count in range(1, min(most, 64) + 1) if samples % count == 0]
+    counts = [count for count in _divisors(samples) if count <= most]
     rates = {n: summarise_plan(graph, plan, samples, True, n)["throughput"] for n in counts}
     return max(counts, key=lambda n: rates[n] or 0)  # without estimates, the first

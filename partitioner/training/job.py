@@ -7,7 +7,7 @@ from pathlib import Path
 
 from partitioner.data.binding import Binding
 from partitioner.data.preparation import Objective
-from partitioner.execution.schedule import SCHEDULES, Schedule
+from partitioner.execution.schedule import RUN_AHEAD, SCHEDULES, Schedule
 from partitioner.graph.graph import Tensor
 from partitioner.plan.wiring import Link, WiredStage, links
 from partitioner.training.checkpoints import Position
@@ -69,7 +69,12 @@ class TrainingJob:
 
     @property
     def capacity(self) -> int:
-        return len(self.stages) + 1
+        """A message keeps its slot while an emulated link carries it."""
+        return max(len(self.stages) + RUN_AHEAD, self.micro_batches if self.is_emulated else 0)
+
+    @property
+    def is_emulated(self) -> bool:
+        return any(stage.machine.is_emulated for stage in self.stages)
 
     @property
     def ranks(self) -> list[tuple[int, int]]:

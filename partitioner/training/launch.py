@@ -21,7 +21,7 @@ from partitioner.execution.executors.base import Process
 from partitioner.execution.machines.clusters import resource_of
 from partitioner.execution.model import Model
 from partitioner.execution.processes.children import call
-from partitioner.execution.processes.task import TENSORFLOW, R, Task
+from partitioner.execution.processes.task import TENSORFLOW, R, Task, training_frameworks
 from partitioner.files import PathLike, keras_destination, paths_among
 from partitioner.formats.sidecars import add_to_keras_file
 from partitioner.graph.processing import Processing
@@ -90,14 +90,20 @@ class Launch:
 
         micro_batches = checks.choose_micro_batches(graph, plan, fit)
         contents = [sha256_of(folder / array.file) for array in table.arrays]
-        digest = fingerprint.of_training(
-            fit, data, micro_batches, plan, contents, written["digest"], graph.processing
-        )
-        if federation:
-            digest = fingerprint.of_federation(digest, fit.epochs, federation)
+
+        def digest_with(count: int) -> str:
+            own = fingerprint.of_training(
+                fit, data, count, plan, contents, written["digest"], graph.processing
+            )
+            return fingerprint.of_federation(own, fit.epochs, federation) if federation else own
+
         start = Position(stratified=True)
         if resume:
-            start = checkpoints.latest(self.checkpoint_folder, digest)
+            # The choice follows the estimates, which a profile or an upgrade may have changed.
+            counts = (micro_batches, *(() if fit.micro_batches else checks.possible_counts(fit)))
+            by_digest = {digest_with(count): count for count in counts}
+            start, found = checkpoints.latest(self.checkpoint_folder, by_digest)
+            micro_batches = by_digest[found]
         if fit.validation_split:
             binding = hold_out(binding, table, folder, fit.seed, start.stratified)
         job = TrainingJob(
@@ -116,7 +122,7 @@ class Launch:
             binding=binding,
             data_folder=folder,
             checkpoint_folder=self.checkpoint_folder,
-            fingerprint=digest,
+            fingerprint=digest_with(micro_batches),
             start=start,
             modules=model.source.modules,
         )
@@ -162,7 +168,7 @@ class Launch:
                 copy = f" of {copy_name} {replica + 1}" if job.fit.replicas > 1 else ""
                 process = Process(
                     f"Stage {index + 1}{copy}",
-                    tasks[rank].using(TENSORFLOW),
+                    tasks[rank].using(*training_frameworks(self.model.graph.flops)),
                     cores=cores[rank],
                     group="stages",
                     threads=machine.threads,
@@ -175,7 +181,7 @@ class Launch:
 
     def save_result(self, job: TrainingJob) -> Position:
         """Write the last checkpoint as one Keras model, and return where it stands."""
-        end = checkpoints.latest(job.checkpoint_folder, job.fingerprint)
+        end, _ = checkpoints.latest(job.checkpoint_folder, [job.fingerprint])
         states = [job.state_file(end.saved_in, 0, stage.index) for stage in job.stages]
         task = Task(assemble.assemble_model, self.model.source, states, self.folder / _RESULT_NAME)
         with self.progress.span(0.97, 1):

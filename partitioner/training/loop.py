@@ -1,4 +1,4 @@
-"""The training loop. Every process runs it, and they meet once a step. The first one reports."""
+"""The training loop. Every process runs it, and they meet now and then. The first one reports."""
 
 import math
 import os
@@ -28,6 +28,7 @@ from partitioner.training.stage import (
 
 _WARM_UP_STEPS = 2
 _REPORT_SECONDS = 0.5
+_MOST_STEPS_APART, _MOST_SECONDS_APART = 8, 3.0
 # As in Keras' LossScaleOptimizer.
 _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE_SCALE = 2.0**15, 2000
 
@@ -51,6 +52,9 @@ class _Loop:
         self._progress, self._job, self._trainer, self._saver = progress, job, trainer, saver
         self._at = at = job.start
         self._scales_loss = any(runtimes.get(s.runtime).precision == "float16" for s in job.stages)
+        # Then no stage can update before all have met.
+        self._needs_norm = self._scales_loss or bool(job.fit.global_clipnorm)
+        self._steps_apart = 1
         self._steps_an_epoch = math.ceil(len(job.binding.training) / job.fit.batch_size)
         self._began = self._saved_at = self._reported_at = time.monotonic()
         self._steps_run = 0
@@ -68,37 +72,56 @@ class _Loop:
         while at.epoch < fit.epochs:
             order = epoch_order(self._job.binding.training, fit.shuffle, fit.seed, at.epoch)
             while at.step < self._steps_an_epoch:
-                self._step(order[at.step * fit.batch_size :][: fit.batch_size])
+                rows = order[at.step * fit.batch_size :][: self._steps_apart * fit.batch_size]
+                self._run_to_meeting(in_batches(rows, fit.batch_size))
             self._end_epoch()
 
-    def _step(self, rows: Any) -> None:
+    def _run_to_meeting(self, batches: list[Any]) -> None:
+        """Between meetings, the first stage begins a step while the others end the one before."""
         at, trainer = self._at, self._trainer
-        started = time.monotonic()
-        self._progress.check()
-        sums = trainer.compute_gradients(rows, at.epoch)
-        # Long runs report less often, so that their charts stay light.
-        report_seconds = max(_REPORT_SECONDS, (started - self._began) / 100)
-        due = {
-            "save": started - self._saved_at >= self._job.fit.checkpoint_seconds,
-            "report": started - self._reported_at >= report_seconds,
-        }
-        all_sums, all_due = zip(*trainer.peers.gather([sums, due]), strict=True)
-        totals, due = sum_by_name(all_sums), all_due[0]  # the leader's clock decides
-        norm = math.sqrt(totals.pop("squared_norm")) / at.loss_scale
-        self._update(totals["loss"], norm)
-        at.step, at.total_steps, at.seen = at.step + 1, at.total_steps + 1, at.seen + len(rows)
-        accumulate(at.loss_sums, totals, len(rows))
-        self._time_step(len(rows), time.monotonic() - started, totals["loss"])
-        if due["report"]:
+        started, sums, timelines = time.monotonic(), [], []
+        for rows in batches:
+            self._progress.check()
+            sums.append(trainer.compute_gradients(rows, at.epoch))
+            timelines.append(trainer.device.spans)
+            if not self._needs_norm:
+                trainer.update(1)
+        agenda = self._agenda((time.monotonic() - started) / len(batches))
+        all_sums, agendas = zip(*trainer.peers.gather([sums, agenda]), strict=True)
+        agenda, loss_sum = agendas[0], 0.0  # the leader's clock decides
+        for rows, parts in zip(batches, zip(*all_sums, strict=True), strict=True):
+            totals = sum_by_name(parts)
+            self._conclude(totals["loss"], math.sqrt(totals.pop("squared_norm")) / at.loss_scale)
+            at.step, at.total_steps, at.seen = at.step + 1, at.total_steps + 1, at.seen + len(rows)
+            accumulate(at.loss_sums, totals, len(rows))
+            loss_sum += totals["loss"] * len(rows)
+        self._time_steps(batches, timelines, time.monotonic() - started, loss_sum)
+        if not self._needs_norm and self._steps_run >= _WARM_UP_STEPS:
+            self._steps_apart = agenda["steps_apart"]
+        if agenda["report"]:
             self._report()
-        if due["save"] and at.step < self._steps_an_epoch:
+        if agenda["save"] and at.step < self._steps_an_epoch:
             self._checkpoint()
 
-    def _update(self, loss: float, norm: float) -> None:
+    def _agenda(self, step_seconds: float) -> dict[str, int]:
+        """What is due at this meeting, and how many steps may pass until the next."""
+        moment = time.monotonic()
+        until_saving = self._saved_at + self._job.fit.checkpoint_seconds - moment
+        steps = int(min(_MOST_SECONDS_APART, until_saving) / step_seconds)
+        # Long runs report less often, so that their charts stay light.
+        report_seconds = max(_REPORT_SECONDS, (moment - self._began) / 100)
+        return {
+            "save": until_saving <= 0,
+            "report": moment - self._reported_at >= report_seconds,
+            "steps_apart": min(max(1, steps), _MOST_STEPS_APART),
+        }
+
+    def _conclude(self, loss: float, norm: float) -> None:
         """Every process has the same two numbers, and so comes to the same decision."""
         at, trainer, scale = self._at, self._trainer, self._at.loss_scale
         if math.isfinite(loss) and math.isfinite(norm):
-            trainer.update(self._job.fit.clip_factor(norm) / scale)
+            if self._needs_norm:
+                trainer.update(self._job.fit.clip_factor(norm) / scale)
             at.steps_at_scale += 1
             if self._scales_loss and at.steps_at_scale >= _STEPS_TO_DOUBLE_SCALE:
                 at.loss_scale, at.steps_at_scale = scale * 2, 0
@@ -119,17 +142,23 @@ class _Loop:
             f"{kept} Lower the learning rate, clip the gradients, or scale the data.",
         )
 
-    def _time_step(self, samples: int, seconds: float, loss: float) -> None:
-        self._steps_run += 1
-        if self._steps_run <= _WARM_UP_STEPS + 1:
+    def _time_steps(
+        self, batches: list[Any], timelines: list[list[Span]], seconds: float, loss_sum: float
+    ) -> None:
+        if self._steps_run <= _WARM_UP_STEPS:
             self._timed.clear()
-        spans = self._trainer.spans
-        busy_ms = sum(span["end_ms"] - span["start_ms"] for span in spans)
-        step = {"steps": 1, "samples": samples, "seconds": seconds, "busy_ms": busy_ms}
-        accumulate(self._timed, step)
-        accumulate(self._recent, {**step, "loss": loss * samples})
-        if samples == self._job.fit.batch_size or not self._timeline:
-            self._timeline = spans
+        self._steps_run += len(batches)
+        spent = sum_by_name(
+            {span.get("direction", "busy"): span["end_ms"] - span["start_ms"]}
+            for spans in timelines
+            for span in spans
+        )
+        steps = {"steps": len(batches), "samples": sum(map(len, batches)), "seconds": seconds}
+        accumulate(self._timed, {**steps, **spent})
+        accumulate(self._recent, {**steps, "loss": loss_sum})
+        for rows, spans in zip(batches, timelines, strict=True):
+            if len(rows) == self._job.fit.batch_size or not self._timeline:
+                self._timeline = spans
 
     def _report(self) -> None:
         at, recent, epochs = self._at, self._recent, self._job.fit.epochs
@@ -167,8 +196,9 @@ class _Loop:
             **process_usage(self._trainer.stage, meter),
             "replica": self._trainer.replica,
             "pid": os.getpid(),
-            "busy_ms": timed["busy_ms"] / max(1, steps),
-            "waiting_ms": (1e3 * timed["seconds"] - timed["busy_ms"]) / max(1, steps),
+            "busy_ms": timed["busy"] / max(1, steps),
+            "waiting_ms": (1e3 * timed["seconds"] - timed["busy"]) / max(1, steps),
+            "link_ms": max(timed["receiving"], timed["sending"]) / max(1, steps),
             "samples_computed": self._trainer.samples_computed,
             "recomputation": self._price_recomputation(),
             "timings": {
@@ -194,6 +224,6 @@ class _Loop:
         # The micro-batch that is being recomputed has its activations all the same.
         spared = most_in_flight(job.schedule(job.micro_batches)[trainer.index]) - 1
         return {
-            "measured_extra_ms": 1e3 * extra * job.micro_batches,
+            "measured_extra_ms": 1e3 * extra * job.micro_batches * trainer.stage.machine.slowdown,
             "estimated_saved_bytes": spared * passes.activation_bytes(batch, incoming),
         }

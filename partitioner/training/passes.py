@@ -13,6 +13,7 @@ from partitioner.plan import runtimes
 from partitioner.runtime.engines.tensorflow import avoid_fusion_crash
 from partitioner.training.job import TrainingJob
 from partitioner.training.objective import Criterion
+from partitioner.training.phases import Activations, Backward, Phases
 
 
 class MicroBatch(NamedTuple):
@@ -26,11 +27,10 @@ class MicroBatch(NamedTuple):
 
 @dataclass
 class Stash:
-    """What a forward pass leaves for its backward pass: a tape, or the state to repeat it from."""
+    """What a forward pass leaves: its activations, or the state to repeat it from."""
 
     batch: MicroBatch
-    tape: Any = None
-    results: Any = None
+    activations: Activations | None = None
     state: Any = None
 
 
@@ -71,7 +71,12 @@ class Passes:
         self._forward = tf.function(self._compute, **compiled)
         self._forward_with_state = tf.function(self._compute_with_state, **compiled)
         self._both = tf.function(self._compute_both, **compiled)
-        self._add = tf.function(self._accumulate, **options)
+        self._phases = Phases(self._record)
+        self._compiles = runtimes.get(stage.runtime).compiles
+        # Whether the weights' gradients can be computed later than the inputs'.
+        self.can_put_off = bool(self.returned and self.weights) and not (
+            self._compiles or self._needs_one_graph
+        )
 
     def evaluate(self, batch: MicroBatch) -> Any:
         return self._forward(batch, False, True)
@@ -80,18 +85,14 @@ class Passes:
         if recompute or self._needs_one_graph:
             sent, losses, state = self._forward_with_state(batch)
             return sent, losses, Stash(batch, state=state)
-        with tf.GradientTape() as tape:
-            tape.watch(self._watched_in(batch))
-            results = self._forward(batch, True, True)
-        return results[0], results[1], Stash(batch, tape, results)
+        (sent, losses), activations = self._phases.forward(batch)
+        return sent, losses, Stash(batch, activations)
 
     def backward(self, stash: Stash, incoming: list[Any]) -> list[Any]:
         """Returns the gradients of the tensors in `returned`."""
-        if stash.tape is None:
+        if stash.activations is None:
             return list(self._both(stash.batch, incoming, stash.state)[0])
-        upstream, gradients = self._differentiate(stash.tape, stash.batch, stash.results, incoming)
-        self._add(gradients)
-        return list(upstream)
+        return stash.activations.backward(incoming)
 
     def forward_and_backward(self, batch: MicroBatch) -> Any:
         """One graph for both, where a stage sends nothing on and need wait for nothing."""
@@ -121,6 +122,18 @@ class Passes:
             if observe:
                 criterion.observe(labels, output)
         return [values[key] for key in self.sent], [total, *losses]
+
+    def _record(self, batch: MicroBatch) -> tuple[Any, list[Any], Backward]:
+        with tf.GradientTape() as tape:
+            tape.watch(self._watched_in(batch))
+            results = (self._forward if self._compiles else self._compute)(batch, True, True)
+
+        def backward(incoming: list[Any]) -> list[Any]:
+            upstream, gradients = self._differentiate(tape, batch, results, incoming)
+            self._accumulate(gradients)
+            return list(upstream)
+
+        return results, [results[0][self.sent.index(key)] for key in self.awaited], backward
 
     def _compute_with_state(self, batch: MicroBatch) -> Any:
         state = [tf.identity(variable.value) for variable in self.state]

@@ -1,6 +1,6 @@
 """How the processes of a run are connected, and what they do together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from partitioner.execution.channels import Ends, connect
 from partitioner.runtime.channel import End, OpenChannel, Receiver, Sender
+from partitioner.training.emulation import Device
 from partitioner.training.job import TrainingJob
 
 
@@ -41,8 +42,11 @@ def connect_peers(job: TrainingJob, open_channel: OpenChannel) -> list[Connectio
 
 
 class Peers:
-    def __init__(self, job: TrainingJob, rank: int, connections: Connections) -> None:
-        self._rank, self._count = rank, len(job.ranks)
+    def __init__(
+        self, job: TrainingJob, rank: int, connections: Connections, device: Device | None = None
+    ) -> None:
+        """With a `device`, messages cross its link."""
+        self._rank, self._count, self._device = rank, len(job.ranks), device or Device()
         self._senders = {peer: Sender(end) for peer, end in connections.to_peers.items()}
         self._receivers = {peer: Receiver(end) for peer, end in connections.from_peers.items()}
         stage = job.ranks[rank][1]
@@ -53,15 +57,25 @@ class Peers:
     def gather(self, value: Any) -> list[Any]:
         """Every process's value, in rank order, for every process. It is also a barrier."""
         if self._rank:
-            self._senders[0].send(value)
+            self._send(0, value)
             return list(self._take(0))
         values = [value, *(self._take(peer) for peer in range(1, self._count))]
-        for sender in self._senders.values():
-            sender.send(values)
+        for peer in self._senders:
+            self._send(peer, values)
         return values
 
+    def _send(self, peer: int, value: Any, arrays: Sequence[Any] = ()) -> None:
+        self._senders[peer].wait()
+        due = self._device.dispatch(sum(array.nbytes for array in arrays))
+        self._senders[peer].send([due, value], arrays)
+
+    def _receive(self, peer: int) -> tuple[Any, list[Any]]:
+        (due, value), arrays = self._receivers[peer].receive()
+        self._device.await_delivery(due, sum(array.nbytes for array in arrays))
+        return value, arrays
+
     def _take(self, peer: int) -> Any:
-        value, _ = self._receivers[peer].receive()
+        value, _ = self._receive(peer)
         self._receivers[peer].release()
         return value
 
@@ -70,10 +84,10 @@ class Peers:
     ) -> None:
         """Hand `use` each shared array's copies in rank order, so that all reach the same bits."""
         for peer, names in self._shared.items():
-            self._senders[peer].send(None, [np.asarray(arrays[name]) for name in names])
+            self._send(peer, None, [np.asarray(arrays[name]) for name in names])
         copies = {name: {self._rank: np.asarray(arrays[name])} for name in self.shared_names}
         for peer, names in self._shared.items():
-            for name, array in zip(names, self._receivers[peer].receive()[1], strict=True):
+            for name, array in zip(names, self._receive(peer)[1], strict=True):
                 copies[name][peer] = array
         for name, by_rank in copies.items():
             use(name, sorted(by_rank.items()))

@@ -35,6 +35,8 @@ class TrainedStage(ProcessUsage):
     recomputation: Recomputation | None
     # In forward passes, with validation. Absent from results of version 0.1.0.
     samples_computed: NotRequired[int]
+    # How long its emulated link carries in a step, in the busier direction. Absent likewise.
+    link_ms: NotRequired[float]
 
 
 class Timings(TypedDict):
@@ -74,9 +76,9 @@ class TrainingResult(LearningResult, Timings):
     stages: list[TrainedStage]
 
 
-def common_result(summary: str, notes: list[str], table: Table) -> LearningResult:
+def common_result(job: TrainingJob, summary: str, notes: list[str], table: Table) -> LearningResult:
     return {
-        "basis": "measured",
+        "basis": "emulated" if job.is_emulated else "measured",
         "summary": summary,
         "notes": notes,
         "classes": list(table.classes),
@@ -99,7 +101,7 @@ def notices(job: TrainingJob, cores: int) -> list[str]:
         notes.append(
             f"Stage {stage + 1} recomputes, as XLA cannot keep a recurrent layer's activations."
         )
-    notes += unused_settings(job)
+    notes += target_notes(job)
     if start.saved_in:
         notes.append(
             f"Resuming from the checkpoint at epoch {start.epoch + 1}, step {start.step + 1}."
@@ -109,10 +111,22 @@ def notices(job: TrainingJob, cores: int) -> list[str]:
     return notes
 
 
-def unused_settings(job: TrainingJob) -> list[str]:
-    if any(stage.codings or stage.machine.is_emulated for stage in job.stages):
-        return ["Training neither emulates links and slower devices, nor shrinks transfers."]
-    return []
+def target_notes(job: TrainingJob) -> list[str]:
+    notes = []
+    if job.is_emulated:
+        notes.append(
+            "Links and slower devices are emulated by waiting, so this run takes longer and its "
+            "times are emulated. The weights are the same as without them."
+        )
+    if any(stage.codings for stage in job.stages):
+        notes.append("Training does not shrink transfers: tensors travel as they are.")
+    return notes
+
+
+def _limit(stages: list[StageReport]) -> str:
+    slowest = max(stages, key=lambda stage: max(stage["busy_ms"], stage["link_ms"]))
+    link = "'s link" if slowest["link_ms"] > slowest["busy_ms"] else ""
+    return f"Stage {slowest['stage'] + 1}{link}"
 
 
 def last_figures(end: Position) -> str:
@@ -134,12 +148,11 @@ def compose(
     bubble = waiting / (busy + waiting) if busy else 0.0
     summary = f"After {plural(end.epoch, 'epoch')}: {last_figures(end)}."
     if len(job.stages) > 1:
-        slowest = max(stages, key=lambda stage: stage["busy_ms"])["stage"] + 1
         summary += (
-            f" Stage {slowest} limits the pipeline, and stages wait {bubble:.0%} of the time."
+            f" {_limit(stages)} limits the pipeline, and stages wait {bubble:.0%} of the time."
         )
     return {
-        **common_result(summary, notes, table),
+        **common_result(job, summary, notes, table),
         **timings[0],
         "history": end.history,
         "steps": end.total_steps,

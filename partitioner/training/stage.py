@@ -1,6 +1,6 @@
 """One stage's part of a training step: its schedule, then the update that all stages agree on."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -12,25 +12,28 @@ import tensorflow as tf
 from partitioner.data.batches import Reader, share_out
 from partitioner.data.binding import Feed, Part
 from partitioner.data.preparation import Objective
-from partitioner.execution.benchmark.trace import Span
 from partitioner.execution.bundle.inference import blaming
-from partitioner.execution.channels import Inbox, Outbox
-from partitioner.execution.memory import MemoryMeter
+from partitioner.execution.memory import MemoryMeter, give_back_freed
 from partitioner.execution.processes.clock import now
+from partitioner.execution.schedule import put_off
 from partitioner.formats.gpu import hide_gpus
 from partitioner.plan import runtimes
 from partitioner.plan.wiring import WiredStage
 from partitioner.progress import Progress
+from partitioner.runtime.arrays import Feeds
 from partitioner.runtime.cores import available_cores
-from partitioner.runtime.engines.tensorflow import import_custom_objects, use_device
+from partitioner.runtime.engines.tensorflow import import_custom_objects, load_keras, use_device
 from partitioner.training import checkpoints
 from partitioner.training.caching import RowCache
+from partitioner.training.emulation import Device
 from partitioner.training.job import TrainingJob
 from partitioner.training.objective import Criterion
 from partitioner.training.passes import MicroBatch, Passes, Stash
 from partitioner.training.peers import Connections, Peers
+from partitioner.training.phases import Activations
 from partitioner.training.prepare import named_weights
 from partitioner.training.report import ProcessUsage
+from partitioner.training.routes import Route
 from partitioner.training.updates import Updater
 
 # Replicas draw from far-apart stretches of each dropout layer's random stream.
@@ -63,7 +66,7 @@ class StageTrainer:
         self.replica, self.index = job.ranks[rank]
         self.stage, self._facts = job.stages[self.index], job.facts[self.index]
         keras.utils.set_random_seed(job.fit.seed + self.index)
-        model = keras.saving.load_model(self._facts.file, compile=False)
+        model = load_keras(self._facts.file)
         self.seeds = [g.state for layer in model._flatten_layers() for g in layer._seed_generators]
         for seed in self.seeds:
             seed.assign_add(np.array([0, self.replica * _REPLICA_SEED_STRIDE], seed.dtype))
@@ -90,14 +93,12 @@ class StageTrainer:
         self._reader = Reader(job.data_folder, job.fit.seed)
         self._caches: dict[bool, RowCache] = {}
         self.samples_computed = 0
-        self.peers = Peers(job, rank, connections)
-        self._forward_in = Inbox(connections.forward.incoming)
-        self._forward_out = Outbox(connections.forward.outgoing)
-        self._backward_in = Inbox(connections.backward.incoming)
-        self._backward_out = Outbox(connections.backward.outgoing)
-        # The last step's, by the clock that all processes share.
-        self.spans: list[Span] = []
+        self.device = Device(self.index, self.stage.machine, job.is_emulated)
+        self.peers = Peers(job, rank, connections, self.device)
+        self._onward = Route(connections.forward, self.device)
+        self._back = Route(connections.backward, self.device)
         self.first_backward: tuple[MicroBatch, list[Any]] | None = None
+        give_back_freed()
 
     def _criterion(self, objective: Objective) -> Criterion:
         feed = self._job.binding.training.labels[objective.output]
@@ -108,43 +109,65 @@ class StageTrainer:
 
     def compute_gradients(self, rows: Any, epoch: int) -> dict[str, float]:
         """Run this stage's schedule over one batch. Returns its parts of the batch's losses."""
-        job, part, passes = self._job, self._job.binding.training, self.passes
-        shares = share_out(rows, job.fit.replicas, job.micro_batches)
-        micro_batches, totals = shares[self.replica], self._totals(part, rows)
-        order = job.schedule(len(micro_batches))[self.index]
+        shares = share_out(rows, self._job.fit.replicas, self._job.micro_batches)
         shared_statistics = self._facts.decays.keys() & self.peers.shared_names
         statistics = {name: self.weights[name].numpy() for name in shared_statistics}
-        self.spans, losses = [], []
-        stashes: dict[int, Stash] = {}
-        for position, (action, number) in enumerate(order):
-            if action == "backward":
-                if number in stashes:
-                    self._backward(number, stashes.pop(number))
-                continue
-            self._forward_in.wait()
-            started = now()
-            if self.index in job.cached:
-                self._forward_cached(part, micro_batches[number])
-                self._note("forward", started, number)
-                continue
-            batch = self._micro_batch(part, micro_batches[number], epoch, len(rows), totals)
-            if not passes.sent and order[position + 1] == ("backward", number):
-                upstream, loss = passes.forward_and_backward(batch)
-                _send(self._backward_out, passes.returned, upstream)
-                self._note("forward and backward", started, number)
-            else:
-                sent, loss, stashes[number] = passes.forward(batch, self.recomputes)
-                _send(self._forward_out, passes.sent, sent)
-                self._note("forward", started, number)
-            losses.append(loss)
+        self.device.spans = []
+        losses = self._run_schedule(rows, shares[self.replica], epoch)
         started = now()
         summed = self._sum_losses(losses, self.updater.add_penalty())
-        self._share_gradients(statistics, [len(share) for share in shares])
+        if self.peers.shared_names:
+            self._finish("update", started, 0, "penalty")
+            self._share_gradients(statistics, [len(share) for share in shares])
+            started = now()
         summed["squared_norm"] = float(self.updater.squared_norm())
-        self._note("update", started)
+        self._finish("update", started, 0, "norm")
         return summed
 
-    def _forward_cached(self, part: Part, rows: Any) -> None:
+    def _run_schedule(self, rows: Any, micro_batches: list[Any], epoch: int) -> list[Any]:
+        """Returns each micro-batch's losses."""
+        job, part, passes = self._job, self._job.binding.training, self.passes
+        order, totals = job.schedule(len(micro_batches))[self.index], self._totals(part, rows)
+        puts_off = passes.can_put_off and not self.recomputes
+        late = put_off(self.index, len(micro_batches)) if puts_off else ()
+        stashes: dict[int, Stash] = {}
+        unfinished: dict[int, Activations] = {}
+        losses = []
+        for position, (action, number) in enumerate(order):
+            own = micro_batches[number]
+            if action == "backward":
+                if number in stashes and (
+                    left := self._backward(number, len(own), stashes.pop(number), number in late)
+                ):
+                    unfinished[number] = left
+                continue
+            if self.index in job.cached:
+                self._forward_cached(part, own, number)
+                continue
+            received = self._onward.receive(number)
+            started = now()
+            batch = self._micro_batch(part, own, received, epoch, len(rows), totals)
+            if not (passes.sent or late) and order[position + 1] == ("backward", number):
+                upstream, loss = passes.forward_and_backward(batch)
+                self._finish("forward and backward", started, number, len(own))
+                self._back.send(_named(passes.returned, upstream), number)
+            else:
+                sent, loss, stashes[number] = passes.forward(batch, self.recomputes)
+                self._finish("forward", started, number, len(own))
+                self._onward.send(_named(passes.sent, sent), number)
+            losses.append(loss)
+        for number in list(unfinished):
+            started = now()
+            unfinished.pop(number).backward_to_weights()
+            self._finish("weight gradients", started, number, len(micro_batches[number]))
+        return losses
+
+    def _finish(self, action: str, started: float, number: int, variant: Hashable) -> None:
+        """Work with a new `variant`, such as its number of samples, may have traced a graph."""
+        self.device.slow_down(started, (action, variant))
+        self.device.note(action, started, number)
+
+    def _forward_cached(self, part: Part, rows: Any, number: int) -> None:
         """All cached stages of a replica have seen the same rows, so they miss the same ones.
 
         Between them, a tensor that is not kept travels for those rows alone.
@@ -153,7 +176,8 @@ class StageTrainer:
         if is_training not in self._caches:
             self._caches[is_training] = RowCache(part.stop, self._facts.file.parent)
         cache, kept = self._caches[is_training], job.kept_tensors(job.cached)
-        received, missing = self._forward_in.receive_sums(), cache.missing(rows)
+        received, missing = self._onward.receive(number), cache.missing(rows)
+        started = now()
         fresh = dict.fromkeys(self.passes.sent, np.zeros(0))
         if missing.any():
             inputs = [
@@ -167,27 +191,31 @@ class StageTrainer:
             fresh = dict(zip(self.passes.sent, map(np.asarray, sent), strict=True))
             cache.store(rows[missing], {key: fresh[key] for key in kept & fresh.keys()})
             self.samples_computed += int(missing.sum())
-        self._forward_out.send(None, fresh | cache.read(rows))
+        values = fresh | cache.read(rows)
+        self._finish("forward", started, number, int(missing.sum()))
+        self._onward.send(values, number)
 
-    def _backward(self, number: int, stash: Stash) -> None:
-        self._backward_in.wait()
+    def _backward(
+        self, number: int, samples: int, stash: Stash, is_late: bool
+    ) -> Activations | None:
+        """Returns what is left to do, if the weights' gradients are put off."""
+        received = self._back.receive(number)
         started = now()
-        received = self._backward_in.receive_sums()
         incoming = [tf.convert_to_tensor(received[key]) for key in self.passes.awaited]
-        _send(self._backward_out, self.passes.returned, self.passes.backward(stash, incoming))
-        self._note("backward", started, number)
+        left = stash.activations if is_late else None
+        upstream = (
+            left.backward_to_inputs(incoming) if left else self.passes.backward(stash, incoming)
+        )
+        self._finish("backward", started, number, (samples, is_late))
+        self._back.send(_named(self.passes.returned, upstream), number)
         if self.recomputes and number == 0 and self.first_backward is None:
             self.first_backward = stash.batch, incoming
+        return left
 
     def update(self, factor: float) -> None:
         started = now()
         self.updater.apply(None if factor == 1 else tf.constant(factor, tf.float32))
-        self._note("update", started)
-
-    def _note(self, action: str, started: float, number: int = 0) -> None:
-        start, end = started * 1e3, now() * 1e3
-        span = Span(stage=self.index, batch=number + 1, action=action, start_ms=start, end_ms=end)
-        self.spans.append(span)
+        self._finish("update", started, 0, factor == 1)
 
     def validate(
         self, part: Part, batches: Sequence[Any], peers: Peers, penalty: float, progress: Progress
@@ -199,13 +227,18 @@ class StageTrainer:
         for rows in batches:
             progress.check()
             losses, totals = [], self._totals(part, rows)
-            for share in share_out(rows, job.fit.replicas, job.micro_batches)[self.replica]:
+            self.device.spans = []
+            shares = share_out(rows, job.fit.replicas, job.micro_batches)[self.replica]
+            for number, share in enumerate(shares):
                 if self.index in job.cached:
-                    self._forward_cached(part, share)
+                    self._forward_cached(part, share, number)
                     continue
-                batch = self._micro_batch(part, share, None, len(rows), totals)
+                received = self._onward.receive(number)
+                started = now()
+                batch = self._micro_batch(part, share, received, None, len(rows), totals)
                 sent, loss = self.passes.evaluate(batch)
-                _send(self._forward_out, self.passes.sent, sent)
+                self._finish("validation", started, number, len(share))
+                self._onward.send(_named(self.passes.sent, sent), number)
                 losses.append(loss)
             accumulate(sums, self._sum_losses(losses, 0.0), len(rows))
         figures = self.closing_figures(sum_by_name(peers.gather(sums)), len(part), peers)
@@ -228,13 +261,18 @@ class StageTrainer:
         return {tensor: float(np.sum(mask(given))) for tensor, mask in self._masks.items()}
 
     def _micro_batch(
-        self, part: Part, rows: Any, epoch: int | None, batch_size: int, totals: dict[str, float]
+        self,
+        part: Part,
+        rows: Any,
+        received: Feeds,
+        epoch: int | None,
+        batch_size: int,
+        totals: dict[str, float],
     ) -> MicroBatch:
         def read(feed: Feed | None, epoch: int | None = None) -> Any:
             return feed and tf.convert_to_tensor(self._reader.read(feed, rows, epoch))
 
         self.samples_computed += len(rows)
-        received = self._forward_in.receive_sums()
         inputs = [
             tf.convert_to_tensor(received[key])
             if key in received
@@ -319,8 +357,8 @@ class StageTrainer:
         self.updater.optimizer.learning_rate = rate
 
 
-def _send(outbox: Outbox, keys: list[str], tensors: list[Any]) -> None:
-    outbox.send(None, dict(zip(keys, tensors, strict=True)))
+def _named(keys: list[str], tensors: list[Any]) -> dict[str, Any]:
+    return dict(zip(keys, tensors, strict=True))
 
 
 def accumulate(totals: dict[str, float], values: Mapping[str, float], times: int = 1) -> None:

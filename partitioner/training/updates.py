@@ -9,12 +9,25 @@ import tensorflow as tf
 from partitioner.training.fit import Fit
 from partitioner.training.passes import Passes
 
+_LARGE_WEIGHT_VALUES = 2**18
+
 
 def make_optimizer(fit: Fit) -> Any:
     given = {key: getattr(fit, key) for key in ("learning_rate", "weight_decay")}
     given["momentum"] = fit.momentum or None
     options = {key: float(value) for key, value in given.items() if value is not None}
     return type(keras.optimizers.get(fit.optimizer))(**options)
+
+
+def _finish_large_writes_first(graph: Any) -> None:
+    """TensorFlow would begin the updates of all weights at once, and hold all their temporaries."""
+    write = None
+    for op in graph.get_operations():
+        if write is not None and op.inputs:
+            op._add_control_input(write)
+        is_write = op.type.startswith("Assign") and op.type.endswith("VariableOp")
+        if is_write and (op.inputs[1].shape.num_elements() or 0) >= _LARGE_WEIGHT_VALUES:
+            write = op
 
 
 class Updater:
@@ -30,6 +43,8 @@ class Updater:
             weight.regularizer = None
         self.optimizer = make_optimizer(fit)
         self.optimizer.build(passes.weights)
+        # A constant would be folded into a lasting tensor of zeros for each weight.
+        self._zero = tf.Variable(0.0, trainable=False)
         self._add_penalty = tf.function(self._penalise, autograph=False)
         self.squared_norm = tf.function(self._squared_norm, autograph=False)
         self.apply = tf.function(self._apply, autograph=False)
@@ -55,13 +70,13 @@ class Updater:
 
     def _apply(self, factor: Any) -> None:
         """`factor` undoes loss scaling and clips. Without one, the gradients go as they are."""
-        gradients = [
-            total if factor is None else total * tf.cast(factor, total.dtype)
-            for total in self._passes.gradients
-        ]
-        self.optimizer.apply([tf.convert_to_tensor(g) for g in gradients], self._passes.weights)
+        totals = self._passes.gradients
+        for total in () if factor is None else totals:
+            total.assign(total * tf.cast(factor, total.dtype), read_value=False)
+        self.optimizer.apply([tf.convert_to_tensor(t) for t in totals], self._passes.weights)
         self.discard()
+        _finish_large_writes_first(tf.compat.v1.get_default_graph())
 
     def discard(self) -> None:
         for total in self._passes.gradients:
-            total.assign(tf.zeros(total.shape, total.dtype), read_value=False)
+            total.assign(tf.fill(total.shape, tf.cast(self._zero, total.dtype)), read_value=False)

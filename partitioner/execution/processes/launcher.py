@@ -32,6 +32,7 @@ FORCED = {
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "ORT_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
     "HDF5_PLUGIN_PRELOAD": "::",
 }
 # Frameworks that take seconds to import. A child imports any other for itself.

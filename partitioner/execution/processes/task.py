@@ -8,9 +8,18 @@ from partitioner.progress import Progress
 TENSORFLOW = "tensorflow"
 # A task that names this gets the settings of the user's Ray cluster, and must open no model.
 CLUSTER = "ray"
+# TensorFlow with its oneDNN kernels, from a fork server of its own.
+ONEDNN = "onednn"
+# For one sample. Most runs of a lighter model would not win back that server's start.
+_FLOPS_WORTH_ONEDNN = 10e6
 
 _P = ParamSpec("_P")
 R = TypeVar("R")
+
+
+def training_frameworks(flops: int) -> tuple[str, ...]:
+    """What a child needs to train a model of so many FLOPs, or to time its training."""
+    return (ONEDNN, TENSORFLOW) if flops >= _FLOPS_WORTH_ONEDNN else (TENSORFLOW,)
 
 
 class Task(Generic[R]):

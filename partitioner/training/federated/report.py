@@ -16,7 +16,7 @@ from partitioner.training.report import (
     ProcessUsage,
     common_result,
     last_figures,
-    unused_settings,
+    target_notes,
 )
 from partitioner.wording import plural
 
@@ -52,9 +52,10 @@ class FederatedResult(LearningResult):
 
 
 def notices(job: TrainingJob, federation: Federation) -> list[str]:
+    delay = "waits for the emulated links" if job.is_emulated else "takes no time"
     notes = [
         f"Clients are simulated, {job.fit.replicas} at a time, in worker processes. Their traffic "
-        "is counted from tensor sizes, and takes no time.",
+        f"is counted from tensor sizes, and {delay}.",
         *job.binding.notes,
     ]
     if len(job.stages) > 1:
@@ -67,7 +68,12 @@ def notices(job: TrainingJob, federation: Federation) -> list[str]:
             "The clients and the server share weights, whose gradients also cross at every step "
             "and are not counted."
         )
-    notes += unused_settings(job)
+    notes += target_notes(job)
+    if job.is_emulated:
+        notes.append(
+            "A worker's clients take turns, so a round takes longer than it would with a device "
+            "for each."
+        )
     if any(facts.decays for facts in job.facts) and not federation.average_statistics:
         notes.append(
             "Batch normalisation's statistics stay as they are, so test figures may be poor. Set "
@@ -102,7 +108,7 @@ def compose(
     seconds, examples = (end.history[k][1:] or end.history[k] for k in ("seconds", "examples"))
     summary = f"After {plural(end.epoch, 'round')} with {plural(clients, 'simulated client')}"
     return {
-        **common_result(f"{summary}: {last_figures(end)}.", notes, table),
+        **common_result(job, f"{summary}: {last_figures(end)}.", notes, table),
         "history": history,
         "samples_per_second": sum(examples) / sum(seconds),
         "setup_seconds": max(stage.pop("started") for stage in stages) - began,

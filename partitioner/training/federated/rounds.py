@@ -10,6 +10,7 @@ import numpy as np
 
 from partitioner.data.batches import in_batches
 from partitioner.errors import StagecutError
+from partitioner.execution.benchmark.emulation import sleep_until
 from partitioner.execution.memory import MemoryMeter
 from partitioner.execution.processes.clock import now
 from partitioner.progress import Progress
@@ -93,7 +94,7 @@ class _Rounds:
         outcomes = []
         for client in self._assigned_clients(answering):
             progress.check()
-            outcomes.append(self._clients.train(client, number) or {"non_finite": 1.0})
+            outcomes.append(self._train(client, number) or {"non_finite": 1.0})
         # All of a worker's stages know its outcomes, which must count once.
         counted = sum_by_name(outcomes) if self.trainer.index == 0 else {}
         totals = sum_by_name(self.everyone.gather(counted))
@@ -121,6 +122,17 @@ class _Rounds:
             "non_finite": refused,
             **self._bytes(answering),
         }
+
+    def _train(self, client: int, number: int) -> dict[str, float] | None:
+        """The first stage is the client's, so its weights cross its link both ways."""
+        device = self.trainer.device
+        up, down = self._weight_bytes()
+        if self.trainer.index == 0:
+            device.await_delivery(now(), down)
+        outcome = self._clients.train(client, number)
+        if self.trainer.index == 0:
+            sleep_until(device.dispatch(up))
+        return outcome
 
     def _assigned_clients(self, clients: list[int]) -> list[int]:
         """The largest go first, each to the worker with the fewest samples so far."""
@@ -151,17 +163,22 @@ class _Rounds:
             elif self.federation.average_statistics:
                 clients.broadcast[name].assign_add(total / examples)
 
-    def _bytes(self, clients: list[int]) -> dict[str, float]:
-        """For the mean client that answered. Only the first stage's count is reported."""
+    def _weight_bytes(self) -> tuple[int, int]:
+        """What a client sends up in a round, and what it gets."""
         weights, facts = self.trainer.weights, self._facts
         sizes = {name: w.value.dtype.size * math.prod(w.shape) for name, w in weights.items()}
         returned = facts.changing if self.federation.average_statistics else facts.trainable
+        return sum(sizes[name] for name in returned), sum(sizes.values())
+
+    def _bytes(self, clients: list[int]) -> dict[str, float]:
+        """For the mean client that answered. Only the first stage's count is reported."""
+        weights_up, weights_down = self._weight_bytes()
         held = [len(self.division.rows_of(client)) for client in clients]
         examples = self.job.fit.epochs * sum(held) / max(1, len(held))
         up, down = traffic_of(self.job)
         return {
-            "bytes_up": sum(sizes[name] for name in returned) + examples * up if held else 0.0,
-            "bytes_down": sum(sizes.values()) + examples * down,
+            "bytes_up": weights_up + examples * up if held else 0.0,
+            "bytes_down": weights_down + examples * down,
         }
 
     def _test(self, progress: Progress) -> dict[str, float]:
@@ -171,7 +188,8 @@ class _Rounds:
         batches = in_batches(part.rows, max(_TEST_BATCH, fit.batch_size))
         share = batches[self.worker :: fit.replicas]
         penalty = 0.0 if self.worker else self.trainer.updater.penalty()
-        return self.trainer.validate(part, share, self.everyone, penalty, progress)
+        with self.trainer.device.at_full_speed():  # the server tests, and no client
+            return self.trainer.validate(part, share, self.everyone, penalty, progress)
 
     def _save(self, path: Path) -> bool:
         if self.worker:

@@ -59,7 +59,11 @@ export function FederatedResult({
       <div class="charts">
         {chart("Loss", "measured", (name) => name.endsWith("loss"))}
         {chart("Central test metrics", Object.keys(history).filter(isMetric).join(", "), isMetric)}
-        {chart("Seconds a round", "measured, without the test", (name) => name === "seconds")}
+        {chart(
+          "Seconds a round",
+          `${result?.basis ?? "so far"}, without the test`,
+          (name) => name === "seconds",
+        )}
         {chart("Bytes for each client", "counted from tensor sizes", (name) =>
           name.startsWith("bytes_"),
         )}

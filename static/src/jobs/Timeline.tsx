@@ -9,8 +9,10 @@ const INITIALS: Record<string, string> = {
   forward: "F",
   backward: "B",
   "forward and backward": "FB",
+  "weight gradients": "W",
 };
 const isOverhead = (span: Span) => span.action === "transfer" || span.action === "update";
+const isBackward = (span: Span) => span.action === "backward" || span.action === "weight gradients";
 // A link receives above its stage's bars and sends below them, while the stage computes.
 const LANES = { receiving: [-0.44, 0.16], computing: [-0.26, 0.52], sending: [0.28, 0.16] };
 
@@ -41,7 +43,7 @@ export function Timeline({ spans, note }: { spans: Span[]; note: string }) {
     hoverinfo: "text",
     marker: {
       color: spans.map((span) => (isOverhead(span) ? NEUTRAL : stageColour(span.stage))),
-      opacity: spans.map((span) => (span.action === "backward" ? 0.6 : 1)),
+      opacity: spans.map((span) => (isBackward(span) ? 0.6 : 1)),
       line: { color: "rgba(255,255,255,0.7)", width: 1 },
     },
   };

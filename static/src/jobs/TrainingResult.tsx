@@ -14,16 +14,17 @@ export function TrainingResult({
   events: JobEvent[];
 }) {
   const { result } = job;
+  const transfers = result?.timeline.some((span) => span.direction);
   return (
     <div class="stack">
       <Resume job={job} />
       {result && <Outcome job={job} result={result} />}
       <div class="charts">
-        <Curves events={events} history={result?.history} />
+        <Curves events={events} result={result} />
         {result && result.timeline.length > 0 && (
           <Timeline
             spans={result.timeline}
-            note={`one ${result.basis} step; F is forward, B backward, grey the update, and gaps are bubbles`}
+            note={`one ${result.basis} step; F is forward, B backward, W the weights' part of it, grey ${transfers ? "a transfer or " : ""}the update, and gaps are bubbles`}
           />
         )}
       </div>
@@ -65,7 +66,8 @@ function Outcome({ job, result }: { job: Job; result: Result }) {
   );
 }
 
-function Curves({ events, history }: { events: JobEvent[]; history?: Result["history"] }) {
+function Curves({ events, result }: { events: JobEvent[]; result?: Result | null }) {
+  const history = result?.history;
   // After a restart from a checkpoint, the steps that were done again replace their first try.
   const points: TrainingMetric[] = [];
   for (const event of events.filter((event) => "epoch" in event)) {
@@ -112,7 +114,7 @@ function Curves({ events, history }: { events: JobEvent[]; history?: Result["his
         wide={metrics.length > 0}
         height={metrics.length ? 150 : 240}
         title="Samples a second"
-        note="measured"
+        note={result?.basis ?? "so far"}
         data={[speed]}
         x={x}
         y={{ rangemode: "tozero" }}
@@ -122,11 +124,13 @@ function Curves({ events, history }: { events: JobEvent[]; history?: Result["his
 }
 
 function StageTable({ result }: { result: Result }) {
+  const linked = result.stages.some((stage) => stage.link_ms);
   return (
     <TableCard
       columns={[
-        ...["Stage", "Replica", "Target", "Core", "Busy>", "Waiting>", "Peak memory>"],
-        ...["Above an idle process>", "Recomputation"],
+        ...["Stage", "Replica", "Target", "Core", "Busy>", "Waiting>"],
+        ...(linked ? ["Emulated link busy>"] : []),
+        ...["Peak memory>", "Above an idle process>", "Recomputation"],
       ]}
       rows={result.stages.map(({ recomputation: price, ...stage }) => [
         <StageName index={stage.stage} />,
@@ -134,9 +138,10 @@ function StageTable({ result }: { result: Result }) {
         stage.target,
         cores(stage),
         ...[stage.busy_ms, stage.waiting_ms].map(milliseconds),
+        ...(linked ? [stage.link_ms ? milliseconds(stage.link_ms) : "none"] : []),
         ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
         price
-          ? `saved ${bytes(price.estimated_saved_bytes)} (estimated), cost ${milliseconds(price.measured_extra_ms)} a step (measured)`
+          ? `saved ${bytes(price.estimated_saved_bytes)} (estimated), cost ${milliseconds(price.measured_extra_ms)} a step (${result.basis})`
           : "none",
       ])}
     />

@@ -2,7 +2,7 @@ from itertools import combinations
 
 import pytest
 
-from partitioner.execution.schedule import SCHEDULES, dry_run, most_in_flight
+from partitioner.execution.schedule import RUN_AHEAD, SCHEDULES, dry_run, most_in_flight
 from tests.support.models import refusal
 
 
@@ -16,13 +16,13 @@ def test_schedules_do_all_work_once_and_never_deadlock_even_with_every_skip(name
     for stages in range(1, 6):
         for count in range(10):
             schedule = SCHEDULES[name](stages, count)
-            dry_run(schedule, *edges(stages), capacity=stages + 1)
+            dry_run(schedule, *edges(stages), capacity=stages + RUN_AHEAD)
             assert {len(set(order)) for order in schedule} == {2 * count}
 
 
 def test_1f1b_holds_fewer_activations():
-    assert " ".join(map(str, SCHEDULES["1f1b"](2, 3)[0])) == "F1 F2 B1 F3 B2 B3"
-    assert [most_in_flight(order) for order in SCHEDULES["1f1b"](3, 8)] == [3, 2, 1]
+    assert " ".join(map(str, SCHEDULES["1f1b"](2, 5)[0])) == "F1 F2 F3 F4 B1 F5 B2 B3 B4 B5"
+    assert [most_in_flight(order) for order in SCHEDULES["1f1b"](3, 8)] == [5, 4, 1]
     assert [most_in_flight(order) for order in SCHEDULES["gpipe"](3, 8)] == [8, 8, 8]
 
 

@@ -29,9 +29,9 @@ def imported():
     return partitioner.load(network())
 
 
-def federated(model, folder, cuts=(), data=DATA, halved=(), **options):
+def federated(model, folder, cuts=(), data=DATA, halved=(), targets=None, **options):
     loaded, out = partitioner.load(model), folder / "out.keras"
-    plan = partitioner.Plan.from_cuts(loaded, cuts).with_half_transfer(halved)
+    plan = partitioner.Plan.from_cuts(loaded, cuts, targets).with_half_transfer(halved)
     result = partitioner.federate(loaded, plan, data, out, **options)
     return result, keras.saving.load_model(out).get_weights()
 
@@ -46,7 +46,9 @@ def central_step(model, rows=slice(None)):
 def test_one_full_batch_step_of_unequal_clients_is_one_central_step(cuts, imported, tmp_path):
     model = network()
     options = {"client_column": "who", "rounds": 1, "learning_rate": 0.5}
-    result, weights = federated(imported, tmp_path, cuts, halved=[1] * len(cuts), **options)
+    if cuts:  # the clients' link carries 10,000 bytes a second
+        options |= {"halved": [1], "targets": ["tf,bandwidth=0.08,latency=150", "tf"]}
+    result, weights = federated(imported, tmp_path, cuts, **options)
     assert_close(weights, central_step(model), 1e-5)
     history = result["history"]
     tested = model.evaluate(X[:7], Y[:7], verbose=0)
@@ -55,7 +57,11 @@ def test_one_full_batch_step_of_unequal_clients_is_one_central_step(cuts, import
     # Two layers of 20 weights, then either the last layer or 7.5 samples' tensors and labels.
     assert history["bytes_up"] == [160 + (7.5 * (16 + 4) if cuts else 60)]
     assert history["bytes_down"] == [160 + (7.5 * 16 if cuts else 60)]
-    for warning in ("labels reach the last stage", "nor shrinks transfers"):
+    assert result["basis"] == ("emulated" if cuts else "measured")
+    if cuts:  # for each client, the weights, the tensors and the meeting cross both ways
+        each = 2 * (160 + 7.5 * 16) / 10_000 + 6 * 0.150
+        assert history["seconds"][0] > 4 * each / result["workers"]
+    for warning in ("labels reach the last stage", "not shrink transfers", "take turns"):
         assert any(warning in note for note in result["notes"]) == bool(cuts)
 
 

@@ -8,6 +8,7 @@ from keras import layers
 import partitioner
 from partitioner import Plan
 from partitioner.progress import Progress
+from partitioner.training import checks
 from tests.support.models import noise, refusal
 
 DATA = noise(200, 6), np.arange(200) % 3
@@ -58,6 +59,29 @@ def test_an_interrupted_run_resumes_to_the_very_same_weights_and_history(model, 
     for first, second in zip(*weights, strict=True):
         np.testing.assert_array_equal(first, second)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed.keras", "whole.keras"]
+
+
+@pytest.mark.slow
+def test_a_run_resumes_with_its_micro_batches_when_the_estimates_have_changed(
+    model, tmp_path, monkeypatch
+):
+    options = {"batch_size": 100, "micro_batches": None, "replicas": 1, "checkpoint_dir": tmp_path}
+    monkeypatch.setattr(checks, "best_micro_batches", lambda *_: 5)
+    train(model, tmp_path / "out.keras", epochs=1, **options)
+    monkeypatch.setattr(checks, "best_micro_batches", lambda *_: 2)
+    resumed = train(model, tmp_path / "out.keras", resume=True, **options)
+    assert (resumed["micro_batches"], resumed["steps"]) == (5, 4)
+
+
+def test_a_nan_between_two_meetings_is_blamed_on_its_own_step(tmp_path):
+    x = keras.Input((6,))
+    model = partitioner.load(keras.Model(x, layers.Dense(1)(keras.ops.log(x))))
+    inputs = np.ones((12, 6), "float32")
+    inputs[5] = -1
+    data, options = (inputs, inputs[:, :1]), {"batch_size": 1, "shuffle": False}
+    out = tmp_path / "out.keras"
+    error = refusal(partitioner.train, model, Plan.whole(model), data, out, **options)
+    assert "The loss became NaN or infinite in epoch 1, step 6. No checkpoint" in error.detail
 
 
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):

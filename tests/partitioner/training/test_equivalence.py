@@ -1,5 +1,7 @@
 """Pipeline training against unsplit Keras training, weight by weight."""
 
+from itertools import pairwise
+
 import keras
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from keras import layers
 import partitioner
 from partitioner import Plan
 from partitioner.data.batches import share_out
+from partitioner.execution.processes.task import ONEDNN, training_frameworks
 from tests.support.custom_layers import Penalised
 from tests.support.models import flat, noise, padded_tokens, randomise, refusal
 
@@ -96,8 +99,65 @@ def test_each_schedule_with_skips_and_a_short_uneven_last_batch(
     assert_same_history(result, history)
     assert_same_weights(trained, model)
     assert len({stage["pid"] for stage in result["stages"]}) == 3 * replicas
+    late = {span["stage"] for span in result["timeline"] if span["action"] == "weight gradients"}
+    assert late == (set() if recompute else {1, 2})
     price = result["stages"][0]["recomputation"]
     assert price["estimated_saved_bytes"] > 0 if recompute else price is None
+
+
+def test_an_emulated_link_and_device_delay_each_step_and_change_no_weight(skips, tmp_path):
+    untrained, model, _ = skips
+    # The middle stage's link carries 10,000 bytes a second.
+    targets = ["tf", "tf,bandwidth=0.08,latency=10", "tf,slowdown=3"]
+    trained, result = train(untrained, ["a", "b"], tmp_path, targets=targets, micro_batches=2)
+    assert_same_weights(trained, model)
+    assert result["basis"] == "emulated"
+    assert any("emulated by waiting" in note for note in result["notes"])
+
+    def spans(stage, action, direction=None):
+        wanted = stage, action, direction
+        found = [
+            s for s in result["timeline"] if (s["stage"], s["action"], s.get("direction")) == wanted
+        ]
+        return sorted(found, key=lambda span: span["start_ms"])
+
+    crossing = 4 * 6 * 4 / 10 + 10  # a micro-batch of four rows of six floats, in milliseconds
+    for sender, receiver in (
+        ((0, "forward"), (1, "forward")),
+        ((1, "forward"), (2, "forward")),
+        ((2, "backward"), (1, "backward")),
+        ((1, "backward"), (0, "backward")),
+    ):
+        for sent, got in zip(spans(*sender), spans(*receiver), strict=True):
+            assert got["start_ms"] - sent["end_ms"] > crossing - 0.1
+    for direction in ("receiving", "sending"):
+        transfers = spans(1, "transfer", direction)
+        assert len(transfers) == 4
+        assert all(a["end_ms"] <= b["start_ms"] + 1e-6 for a, b in pairwise(transfers))
+    # Steps of 6, 8, 8 and 6 rows are timed, and each way carries activations and gradients.
+    assert [stage["link_ms"] for stage in result["stages"]] == pytest.approx([0, 2 * 7 * 2.4, 0])
+
+
+@slow
+def test_convolutions_that_are_heavy_enough_for_onednn(tmp_path):
+    convolutions = [layers.Conv2D(16, 3, padding="same", activation="tanh", name=n) for n in "abc"]
+    model = chain(*convolutions, layers.GlobalAveragePooling2D(), shape=(32, 32, 16))
+    assert ONEDNN in training_frameworks(partitioner.load(model).graph.flops)
+    data = noise(22, 32, 32, 16), Y
+    trained, _ = train(model, ["b"], tmp_path, data, micro_batches=3)
+    fit(model, data)
+    assert_same_weights(trained, model)
+
+
+def test_large_weights_are_clipped_decayed_and_updated_one_after_another(tmp_path):
+    wide = [layers.Dense(512, activation="tanh", name=name) for name in "abc"]
+    model = chain(*wide)
+    for layer in wide[1:]:
+        layer.kernel.assign(layer.kernel / 20)
+    options = {"global_clipnorm": 0.3, "weight_decay": 0.01}
+    trained, _ = train(model, ["c"], tmp_path, micro_batches=2, **options)
+    fit(model, optimizer=keras.optimizers.SGD(0.05, 0.5, **options))
+    assert_same_weights(trained, model)
 
 
 @slow
