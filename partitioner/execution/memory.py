@@ -1,10 +1,9 @@
-"""The memory of this process."""
-
-import ctypes
+"""What a child reports of its own memory."""
 
 import psutil
 from typing_extensions import TypedDict
 
+from partitioner.runtime.memory import give_back_freed as give_back_freed
 from partitioner.runtime.memory import peak_bytes
 
 
@@ -22,9 +21,3 @@ class MemoryMeter:
     def report(self) -> MemoryUse:
         peak = peak_bytes()
         return {"peak_memory_bytes": peak, "memory_above_idle_bytes": max(0, peak - self._idle)}
-
-
-def give_back_freed() -> None:
-    """glibc keeps what was freed between blocks that are still in use."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

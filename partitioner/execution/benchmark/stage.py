@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from partitioner.execution.benchmark.emulation import Direction, bytes_of, sleep_until, takes_packed
+from partitioner.execution.benchmark.generation.paging import page_in
 from partitioner.execution.benchmark.tally import Passage, StageRun, Tally
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import Wiring, machine_of
@@ -56,34 +57,40 @@ def serve_stage(
     inbox, outbox = Inbox(ends.incoming), Outbox(ends.outgoing)
     inward, outward = Direction(machine), Direction(machine)
     tally, carried = Tally(), Carried(manifest, index, state)
-    while True:
-        inbox.wait()
-        progress.check()
-        (mode, batch, due), values = inbox.receive()
-        if mode == STOP:
-            outbox.send((STOP, batch, 0))
-            break
-        arrived, received = inward.carry(due + inward.latency, bytes_in := bytes_of(values))
-        sleep_until(received)
-        started = now()
-        if not inward.seconds_per_byte:
-            arrived = received = started
-        with blaming(index, stage["target"]):
+    with blaming(index, stage["target"]):
+        while True:
+            inbox.wait()
+            progress.check()
+            (mode, batch, due), values = inbox.receive()
+            if mode == STOP:
+                outbox.send((STOP, batch, 0))
+                break
+            arrived, received = inward.carry(due + inward.latency, bytes_in := bytes_of(values))
+            sleep_until(received)
+            started = now()
+            if not inward.seconds_per_byte:
+                arrived = received = started
             results = call_stage(engine, stage, manifest["tensors"], values | carried.values)
-        carried.take_from(results)
-        if packed:
-            results |= for_wire(manifest, {key: results[key] for key in packed & results.keys()})
-        sleep_until(started + (now() - started) * machine.slowdown)
-        computed = now()
-        outbox.wait()
-        leaving, left = outward.carry(now(), bytes_out := bytes_of(results))
-        outbox.send((mode, batch, left + outward.latency), results)
-        inbox.release()
-        left = max(left, now())
-        passage = Passage(arrived, received, started, computed, leaving, left, bytes_in, bytes_out)
-        tally.add(passage, mode != UNTIMED)
-        if mode == TRACED:
-            tally.trace.append((batch, passage))
+            carried.take_from(results)
+            if packed:
+                results |= for_wire(
+                    manifest, {key: results[key] for key in packed & results.keys()}
+                )
+            sleep_until(started + (now() - started) * machine.slowdown)
+            computed = now()
+            outbox.wait()
+            leaving, left = outward.carry(now(), bytes_out := bytes_of(results))
+            outbox.send((mode, batch, left + outward.latency), results)
+            del results  # else the next call's tensors must go round them, into fresh memory
+            inbox.release()
+            left = max(left, now())
+            passage = Passage(
+                arrived, received, started, computed, leaving, left, bytes_in, bytes_out
+            )
+            tally.add(passage, mode != UNTIMED)
+            if mode == TRACED:
+                tally.trace.append((batch, passage))
+    page_in(folder)  # as long use would
     own = {"pid": os.getpid(), "cores": cores, "trace": tally.trace}
     return cast(StageRun, {**own, **tally.means(), **meter.report()})
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from ..memory import loading_weights
 from . import Options
 
 # Types that NumPy only has through ml_dtypes: their name there, ONNX's number, and their bits.
@@ -45,7 +46,9 @@ class OnnxRuntimeEngine:
             # Slower, but external weights stay mapped from disk, and no memory is kept for reuse.
             settings.add_session_config_entry("session.disable_prepacking", "1")
             settings.add_session_config_entry(_MOST_FOLDED_BYTES, str(2**20))
-            settings.enable_cpu_mem_arena = settings.enable_mem_pattern = False
+            settings.enable_cpu_mem_arena = False
+        # A pattern is a second block for all tensors, beside the arena that the first call filled.
+        settings.enable_mem_pattern = False
         settings.intra_op_num_threads = threads or 0
         settings.log_severity_level = 3
         # Otherwise its threads go on spinning on cores that another stage is waiting for.
@@ -56,9 +59,10 @@ class OnnxRuntimeEngine:
         if options.get("first_provider_only"):
             settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         # With its fallback, a provider that fails is swapped for another, even in mid-run.
-        self._session = onnxruntime.InferenceSession(
-            model, settings, providers=providers, enable_fallback=False
-        )
+        with loading_weights(is_alone=bool(threads)):
+            self._session = onnxruntime.InferenceSession(
+                model, settings, providers=providers, enable_fallback=False
+            )
         if self._session.get_providers()[0] != providers[0]:  # one that cannot load is skipped
             raise RuntimeError(f"{providers[0]} could not be started.")
         if options.get("first_provider_only"):

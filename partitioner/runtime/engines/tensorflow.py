@@ -1,10 +1,8 @@
 """Runs a .keras file or a frozen GraphDef with TensorFlow, optionally compiled by XLA."""
 
 import contextlib
-import ctypes
 import functools
 import importlib
-import platform
 import sys
 import tempfile
 import zipfile
@@ -17,24 +15,26 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 
+from ..memory import loading_weights, map_large_blocks
 from . import Options
 
-LARGE_BYTES = 64 * 1024**2
-_M_MMAP_THRESHOLD = -3
+LARGE_BYTES = 4 * 1024**2
 
 
 class TensorFlowEngine:
     def __init__(self, path: Path, options: Options, threads: int | None = None) -> None:
         use_device(options.get("device", "cpu"), threads)
-        if options.get("frugal") and platform.libc_ver()[0] == "glibc":
-            # Slower, but freed arrays go back to the system, and leave no holes in the heap.
-            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1024**2)
+        if options.get("frugal"):
+            map_large_blocks()
         self._device = "/GPU:0" if options.get("device") == "gpu" else "/CPU:0"
         self._compile = bool(options.get("xla"))
+        # The first call optimises or compiles the graph, which copies any weights in it.
+        self._is_alone, self._is_loading = bool(threads), True
+        self._graph: tuple[Any, int] | None = None
         if path.suffix == ".keras":
             # Keras walks a model recursively, a frame for each layer in depth.
             sys.setrecursionlimit(max(sys.getrecursionlimit(), 200_000))
-            with tf.device(self._device):
+            with tf.device(self._device), loading_weights(self._is_alone):
                 self._model = load_keras(path)
             if options.get("device") != "gpu":
                 avoid_cudnn(self._model)
@@ -42,6 +42,7 @@ class TensorFlowEngine:
         else:
             graph_def = tf.compat.v1.GraphDef.FromString(path.read_bytes())
             count = len(options["outputs"])
+            self._graph = graph_def, count
             self._compute = lambda *inputs: call_graph(graph_def, inputs, count)
         self._for_shapes = functools.lru_cache(maxsize=8)(self._trace)
 
@@ -50,6 +51,8 @@ class TensorFlowEngine:
         return list(keras.tree.flatten(results))
 
     def _trace(self, *specs: tuple[Any, Any]) -> Any:
+        if self._graph and not self._compile:  # a function around it would copy its weights again
+            return wrap_graph(*self._graph, [tf.TensorSpec(*spec) for spec in specs])
         function = tf.function(self._compute, jit_compile=self._compile, autograph=False)
         traced = function.get_concrete_function(*(tf.TensorSpec(*spec) for spec in specs))
         avoid_fusion_crash(traced.graph)
@@ -58,8 +61,15 @@ class TensorFlowEngine:
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         with tf.device(self._device):
             tensors = [tf.convert_to_tensor(value) for value in inputs]
-            function = self._for_shapes(*((tuple(t.shape), t.dtype) for t in tensors))
-            return [np.asarray(result) for result in function(*tensors)]
+            if self._is_loading:
+                self._is_loading = False
+                with loading_weights(self._is_alone):
+                    return self._run(tensors)
+            return self._run(tensors)
+
+    def _run(self, tensors: Sequence[Any]) -> list[Any]:
+        function = self._for_shapes(*((tuple(t.shape), t.dtype) for t in tensors))
+        return [np.asarray(result) for result in function(*tensors)]
 
 
 def load_keras(path: Path) -> Any:
@@ -107,6 +117,11 @@ def port_name(side: str, index: int) -> str:
 
 
 def call_graph(graph_def: Any, inputs: Sequence[Any], output_count: int) -> list[Any]:
+    specs = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
+    return list(wrap_graph(graph_def, output_count, specs)(*inputs))
+
+
+def wrap_graph(graph_def: Any, output_count: int, specs: Sequence[Any]) -> Any:
     def compute(*values: Any) -> Any:
         fed = {port_name("input", index): value for index, value in enumerate(values)}
         wanted = [f"{port_name('output', index)}:0" for index in range(output_count)]
@@ -116,9 +131,9 @@ def call_graph(graph_def: Any, inputs: Sequence[Any], output_count: int) -> list
         if not context.context().has_function(function.signature.name):
             context.context().add_function_def(function)
     # tf.function would add control edges of its own, which break TensorFlow 1's loops.
-    wrapped = tf.compat.v1.wrap_function(compute, [tf.TensorSpec(x.shape, x.dtype) for x in inputs])
+    wrapped = tf.compat.v1.wrap_function(compute, specs)
     avoid_fusion_crash(wrapped.graph)
-    return list(wrapped(*inputs))
+    return wrapped
 
 
 def import_custom_objects(module: str) -> Any:
