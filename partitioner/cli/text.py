@@ -6,6 +6,7 @@ from typing import Any
 
 from partitioner.cli.bench_text import benchmark_lines
 from partitioner.cli.hints import after_split
+from partitioner.cli.memory_text import estimated_memory_lines
 from partitioner.cli.plan_text import STAGE_HEADER, choice_lines, generation_lines, stage_rows
 from partitioner.cli.plans import PlanReport
 from partitioner.cli.precision_text import precision_lines
@@ -89,6 +90,7 @@ def _plan(report: PlanReport) -> Iterator[str]:
     estimate, rows = report["estimate"], []
     if "generation" in estimate:
         yield from table(STAGE_HEADER, stage_rows(report))
+        yield from estimated_memory_lines(estimate["stages"])
         yield from generation_lines(report)
         yield from _remarks(report)
         return
@@ -98,6 +100,7 @@ def _plan(report: PlanReport) -> Iterator[str]:
         time, memory = f"{cost['time_ms'] or 0:.3g}", megabytes(cost["memory_bytes"])
         rows.append((number, target, len(stage["nodes"]), stage["nodes"][-1], time, memory))
     yield from table(("Stage", "Target", "Nodes", "Last node", "Time ms", "Memory"), rows)
+    yield from estimated_memory_lines(estimate["stages"])
     if rate := estimate["throughput"]:
         basis = f"{estimate['basis']}, for {estimate['sample_kind']} samples"
         yield f"{rate:,.1f} samples/s, {estimate['latency_ms']:.3g} ms ({basis})."
@@ -109,6 +112,8 @@ def _plan(report: PlanReport) -> Iterator[str]:
     for trial in report.get("measured", ()):
         outcome = f"{trial['throughput']:,.1f} samples/s{' (kept)' if trial['kept'] else ''}"
         yield f"{trial['basis'].capitalize()}, cut after {trial['cuts']}: {outcome}"
+    if "warning" in report:
+        yield report["warning"]
     yield from _remarks(report)
 
 
@@ -133,6 +138,8 @@ def _profile(result: profile.Result) -> Iterator[str]:
         total = target["failure"] or f"{target['total_ms']:.3g} ms"
         if timed := target["timed_segments"]:
             total += f", from {timed} of its {target['segments']} segments"
+        if target.get("method") == "whole":
+            total += ", far behind the fastest, so timed only whole"
         yield f"{_profiled(target)}: {total}"
     for machine, processor in {t["machine"]: t["processor"] for t in result["targets"]}.items():
         yield f"Measured on {machine or 'this machine'}: {processor}"

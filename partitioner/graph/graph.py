@@ -10,6 +10,8 @@ from partitioner.errors import StagecutError, require_version
 from partitioner.graph.columns import Columns
 from partitioner.graph.decoder import Decoder, find_decoder
 from partitioner.graph.holders import state_groups
+from partitioner.graph.insides import Insides
+from partitioner.graph.lifetimes import Lifetimes
 from partitioner.graph.masks import value_tensors
 from partitioner.graph.processing import Processing
 from partitioner.graph.receptive import ReceptiveFields
@@ -231,6 +233,14 @@ class Graph:
     @cached_property
     def columns(self) -> Columns:
         return Columns(self)
+
+    @cached_property
+    def insides(self) -> Insides:
+        return Insides(self)
+
+    @cached_property
+    def lifetimes(self) -> Lifetimes:
+        return Lifetimes(self)
 
     @cached_property
     def receptive_fields(self) -> ReceptiveFields:

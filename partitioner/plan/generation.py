@@ -8,9 +8,11 @@ from typing_extensions import TypedDict
 
 from partitioner.graph.graph import Graph
 from partitioner.graph.steps import StepSize
+from partitioner.plan.appetites import appetite_of
 from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.costs import DecoderCosts
 from partitioner.plan.decoding.usage import Usage
+from partitioner.plan.footprint import Footprint, StageMemory
 from partitioner.plan.hosts import Load
 from partitioner.plan.plan import Plan
 from partitioner.plan.target import CustomTarget
@@ -41,6 +43,7 @@ class StageFigures:
     """In seconds. A `token` is one conversation's, and a `load` that of a group of them."""
 
     memory_bytes: int
+    memory: StageMemory
     token: Load[float]
     moving: float
     load: Load[float]
@@ -59,7 +62,7 @@ class Generating:
     def __init__(
         self, costs: CostModel, stages: Sequence[WiredStage], usage: Usage, lanes: int | None = None
     ) -> None:
-        graph = costs.graph
+        self._graph = graph = costs.graph
         stage_of = np.zeros(len(graph.operations), int)
         for stage in stages:
             stage_of[graph.columns.rows(stage.nodes)] = stage.index
@@ -82,9 +85,12 @@ class Generating:
             return Load(*(float(t[own]) for t in (table.receiving, table.working, table.sending)))
 
         chunks, chunk = costs.speed(target).chunks(usage.typical_prompt)
-        token = load(self._token)
+        token, idle = load(self._token), appetite_of(target.runtime, self._graph).idle
         return StageFigures(
             memory_bytes=round(memory.total[own]),
+            memory=Footprint(
+                memory.weights[own], memory.tensors[own], memory.total[own], idle
+            ).report(),
             token=token,
             moving=token.total - float(costs.computing(target, self._token, threads)[own]),
             load=load(StepSize(usage.streams / self._groups, 1, usage.typical_prompt)),
@@ -126,11 +132,19 @@ def stage_memory(
     streams: int | None,
     prompt_tokens: int | None = None,
 ) -> list[int]:
-    """Each stage's peak above an idle process, once all conversations have `context` tokens.
+    """Each stage's peak above an idle process."""
+    parts = memory_parts(graph, plan, context, streams, prompt_tokens)
+    return [stage["above_idle_bytes"] for stage in parts]
+
+
+def memory_parts(
+    graph: Graph, plan: Plan, context: int | None, streams: int | None, prompt_tokens: int | None
+) -> list[StageMemory]:
+    """Of each stage, once all conversations have `context` tokens.
 
     Weights that stay mapped from disk count in full. Without `prompt_tokens`, a prompt may fill the
     context.
     """
     costs, stages = CostModel(graph), wire(graph, plan)
     generating = Generating(costs, stages, Usage.of(graph, context, streams, prompt_tokens))
-    return [generating.stage(s.index, costs.choices(s.target)[0]).memory_bytes for s in stages]
+    return [generating.stage(s.index, costs.choices(s.target)[0]).memory for s in stages]

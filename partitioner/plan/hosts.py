@@ -1,6 +1,6 @@
 """What a stage can count on where it runs. Stages on one joined machine share all that it has."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,14 +9,17 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from partitioner.graph.columns import Floats
-from partitioner.plan import joined
+from partitioner.graph.graph import Graph
+from partitioner.plan import joined, runtimes
+from partitioner.plan.appetites import appetite_of
 from partitioner.plan.joined import Joined
 from partitioner.plan.machine import RANGES, Machine
 from partitioner.plan.target import CustomTarget
 from partitioner.wording import name_some
 
-# A stage's process before it loads anything: Python, its runtime and its server.
+# The least that is set aside for a stage's process: Python, its runtime and its server.
 PROCESS_BYTES = 150_000_000
+_SERVER_BYTES = 30e6
 
 _Seconds = TypeVar("_Seconds", float, Floats)
 
@@ -42,6 +45,9 @@ class Load(Generic[_Seconds]):
 class Hosts:
     """It reads the list of machines once, so that one estimate or search sees one state."""
 
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
     @cached_property
     def _listed(self) -> dict[str, Joined]:
         return joined.listed()
@@ -55,7 +61,7 @@ class Hosts:
         """As a description, with an even share among so many stages of its cores and memory."""
         if not (host := self.of(target)):
             return target.machine
-        cores, room = host.cores // sharing, host.memory_bytes // sharing - PROCESS_BYTES
+        cores, room = host.cores // sharing, self.room(target, host.memory_bytes // sharing)
         return Machine(
             target.name,
             int(_within("threads", min(cores, target.threads or cores))),
@@ -64,24 +70,58 @@ class Hosts:
             _within("latency_ms", host.latency_ms),
         )
 
+    def _terms(self, target: CustomTarget) -> tuple[float, float, float, float]:
+        """A process takes at most: a fixed part, so many copies of its weights and tensors, and so
+        many more of its largest weight, which is at most the last."""
+        graph = self._graph
+        if graph.decoder:  # its figures hold all that comes on top of an idle process
+            return PROCESS_BYTES, 1, 0, 0
+        runtime = target.runtime
+        if runtime.name == runtimes.AUTO:
+            runtime = runtimes.get(graph.traits.default_target)
+        own, layers = appetite_of(runtime, graph), float(graph.insides.size.sum())
+        fixed = max(PROCESS_BYTES, own.idle + _SERVER_BYTES + own.for_layers(layers))
+        largest = graph.insides.largest_weight.max(initial=0) * runtime.weight_scale
+        # The system drops pages of a file when it needs them, so those do not count.
+        return fixed, max(own.kept, own.loaded), max(own.largest, own.largest_kernel), largest
+
+    def room(self, target: CustomTarget, memory: float) -> int:
+        """The weights and tensors that a process may have if it is to take no more `memory`."""
+        fixed, copies, further, largest = self._terms(target)
+        left = memory - fixed
+        return int(max(left / (copies + further), (left - further * largest) / copies))
+
+    def process_bytes(self, target: CustomTarget, held: float) -> float:
+        """The inverse of `room`."""
+        fixed, copies, further, largest = self._terms(target)
+        return fixed + copies * held + further * min(held, largest)
+
     def sharing(self, targets: Sequence[CustomTarget]) -> list[int]:
         """For each, how many of them its machine has."""
         counts = Counter(target.machine_name for target in targets)
         return [counts[target.machine_name] if self.of(target) else 1 for target in targets]
 
     def memory_limits(
-        self, targets: Sequence[CustomTarget], needs: Sequence[int]
+        self, targets: Sequence[CustomTarget], needs: Sequence[int], peaks: Sequence[float]
     ) -> list[int | None]:
-        """What the other stages on its machine leave for each."""
-        taken: Counter[str | None] = Counter()
-        for target, need in zip(targets, needs, strict=True):
-            taken[target.machine_name] += need + PROCESS_BYTES
+        """What the other stages on its machine leave for each one's weights and tensors.
+
+        These are its `needs` now, with which its process `peaks` at so much of its own memory.
+        """
+        sizes, taken = [], defaultdict[str | None, float](float)
+        for target, need, peak in zip(targets, needs, peaks, strict=True):
+            sizes.append(max(self.process_bytes(target, need), peak + _SERVER_BYTES))
+            taken[target.machine_name] += sizes[-1]
         limits = []
-        for target, need in zip(targets, needs, strict=True):
+        for target, need, size in zip(targets, needs, sizes, strict=True):
             limit = target.memory_limit
             if host := self.of(target):
-                left = max(1, host.memory_bytes - taken[host.name] + need)
-                limit = min(left, limit or left)
+                left = host.memory_bytes - taken[host.name] + size
+                # Large tensors at its ends take more than `room` allows for.
+                room = min(
+                    self.room(target, left), int(need * left / size) if size > left else left
+                )
+                limit = max(1, int(min(room, limit or room)))
             limits.append(limit)
         return limits
 

@@ -9,6 +9,7 @@ from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
 from partitioner.plan.costs import Codings, CostModel
 from partitioner.plan.fusion import fused_pairs, quantised_pairs
+from partitioner.plan.holding import bytes_alone, working_bytes
 from partitioner.plan.machine import Machine
 from partitioner.plan.search.problem import Device, Flow, Lineup, Problem
 from partitioner.plan.search.solve import Solution, solve
@@ -97,7 +98,7 @@ class Planner:
             request.lineup(self._slots),
             order,
             self._flows(),
-            request.costs.working_bytes().tolist(),
+            working_bytes(request.costs, [choice.runtime for choice in self._choices]).tolist(),
             [level.get(node.id, 0) for node in self._nodes],
             [*fused, *tied],
             summed=request.for_latency,
@@ -106,7 +107,8 @@ class Planner:
     def _device(self, choice: CustomTarget) -> Device:
         costs, machine = self._request.costs, self._request.machine(choice)
         rates = costs.rates(choice, machine.threads)
-        overlapped = 0.0 if costs.training else rates.link_per_byte
+        # In training, half of a tensor's bytes are its gradient, which goes the other way.
+        overlapped = rates.link_per_byte / 2 if costs.training else rates.link_per_byte
         obstacles = choice.runtime.obstacles(self._graph, self._unit)
         times = rates.nodes.copy()
         for barred in obstacles.values():
@@ -115,7 +117,7 @@ class Planner:
             times.tolist(),
             costs.held_bytes(choice.runtime).tolist(),
             machine.memory_limit or math.inf,
-            rates.per_byte + (rates.link_per_byte - overlapped),
+            rates.per_byte,
             rates.call + rates.latency if self._request.for_latency else rates.call,
             overlapped,
         )
@@ -128,7 +130,10 @@ class Planner:
             units = frozenset(self._unit[node.id] for node in touching if not node.is_input)
             is_fed, size = graph.producers[key].is_input, self._request.costs.moved_bytes(tensor)
             share = 1 if is_fed else sent_share(graph, key, self._request.coding)
-            flows.append(Flow(units, size * share, is_fed or key in results, is_fed))
+            # In training, a stage reads its own data, and keeps its answers.
+            is_external = (is_fed or key in results) and not self._request.costs.training
+            if is_external or not is_fed:
+                flows.append(Flow(units, size * share, is_external, is_fed))
         return flows
 
     def placed(self, solution: Solution) -> Placed:
@@ -141,7 +146,7 @@ class Planner:
         """Name the limit that stands in the way."""
         request, costs = self._request, self._request.costs
         times = {choice: self._device(choice).times for choice in self._choices}
-        alone = {choice: costs.bytes_alone(choice.runtime) for choice in self._choices}
+        alone = {choice: bytes_alone(costs, choice.runtime) for choice in self._choices}
         limits = {
             t: request.machine(t).memory_limit or 0 for t in (*self._choices, *request.targets)
         }
@@ -171,7 +176,8 @@ class Planner:
         also = f", with the {' and '.join(held)}" if held else ""
         if limited := [target for target in request.targets if limits[target]]:
             total = sum(limits[target] for target in limited) / 1e6
-            whole = costs.memory_bytes(slice(None), self._choices[0].runtime) / 1e6
+            runtime = self._choices[0].runtime
+            whole = (costs.held_bytes(runtime).sum() + working_bytes(costs, [runtime]).max()) / 1e6
             return no_plan(
                 f"the model needs about {whole:.3g} MB, and {'no' if proven else 'no tried'} cut "
                 "shares that out within the memory limits of "

@@ -7,14 +7,18 @@ from typing import NotRequired
 import numpy as np
 from typing_extensions import TypedDict
 
-from partitioner.graph.columns import Floats
+from partitioner.graph.columns import Floats, Rows
 from partitioner.graph.graph import Graph
 from partitioner.graph.stored import ReceptiveField, SampleKind, TensorDict
 from partitioner.plan import runtimes
-from partitioner.plan.costs import TRAINING_CALL_SECONDS, Codings, CostModel
+from partitioner.plan.appetites import appetite_of
+from partitioner.plan.costs import Codings, CostModel, micro_batch_seconds
 from partitioner.plan.decoding.usage import Usage
+from partitioner.plan.footprint import Footprints, StageMemory, in_flight
 from partitioner.plan.generation import Generating, GeneratingStage, GenerationEstimate
+from partitioner.plan.holding import bytes_alone, held_bytes
 from partitioner.plan.hosts import Load
+from partitioner.plan.machine import Machine
 from partitioner.plan.plan import Plan
 from partitioner.plan.sending import coding_seconds, sent_share
 from partitioner.plan.target import CustomTarget
@@ -22,6 +26,7 @@ from partitioner.plan.traffic import Traffic, estimate_traffic
 from partitioner.plan.wiring import Link, WiredStage, links, wire
 
 PROFILED, UNPROFILED = "estimated from a profile", "estimated from FLOPs and bytes"
+CORRECTED = ", and corrected by a benchmark"
 _SMAUG_BASIS = "SMAUG's documented MACs, scratchpads and tiling"
 
 
@@ -38,10 +43,15 @@ class Obstacle(TypedDict):
 
 class StageEstimate(TypedDict):
     """A batch spends `time_ms` there, `transfer_ms` included. Receiving, computing and sending
-    overlap in inference, so the stage can take a batch every `period_ms`."""
+    overlap, so the stage can take a batch every `period_ms`.
+
+    `memory_bytes` are its weights and tensors, which a memory limit is for. Its times are
+    `corrected` where a finished benchmark has shown how far off they were.
+    """
 
     target: str
     profiled: bool
+    corrected: NotRequired[bool]
     node_count: int
     params: int
     weight_bytes: int
@@ -52,6 +62,8 @@ class StageEstimate(TypedDict):
     transfer_ms: float
     link_latency_ms: float
     memory_bytes: int
+    # Absent in training.
+    memory: NotRequired[StageMemory]
     memory_limit: int | None
     fits: bool
     heaviest: list[HeavyNode]
@@ -111,14 +123,18 @@ def summarise_plan(
     targets = [stage.target for stage in wired]
     shares = map(costs.hosts.priced, targets, costs.hosts.sharing(targets))
     cores: Sequence[int | None] = threads or [machine.threads for machine in shares]
-    priced = [_stage(costs, stage, codings, cores[stage.index]) for stage in wired]
+    rows = [graph.columns.rows(stage.nodes) for stage in wired]
+    priced = [_stage(costs, s, rows[s.index], codings, cores[s.index]) for s in wired]
     stages, loads = [stage for stage, _ in priced], [load for _, load in priced]
     times = [load.total * 1e3 for load in loads]
     period = costs.hosts.period(targets, loads) * 1e3
     if training:  # the pipeline fills and drains in every step, and each micro-batch is a call
-        extra = (micro_batches - 1) * TRAINING_CALL_SECONDS * 1e3
+        sizes = zip((stage["weight_bytes"] for stage in stages), wired, strict=True)
+        each = max(micro_batch_seconds(size, stage.machine.slowdown) for size, stage in sizes)
+        extra = (micro_batches - 1) * each * 1e3
         period = (sum(times) + (micro_batches - 1) * period) / micro_batches
         period += extra * (len(times) + micro_batches - 1) / micro_batches
+        period += sum(stage["link_latency_ms"] for stage in stages)
     sized = not graph.shapes_needed and not graph.blockers
     latency = sum(times) + sum(stage["link_latency_ms"] for stage in stages)
     busy = 1e3 * float(np.mean([load.period for load in loads]))
@@ -140,17 +156,40 @@ def summarise_plan(
     if sized and graph.decoder and not training:
         usage = usage or Usage.of(graph, streams=batch_size)
         _add_generation(estimate, costs, wired, usage, threads)
+    elif not training:
+        _add_processes(stages, costs, wired, rows, all_links)
     for stage in () if sized else stages:
         stage["time_ms"] = stage["period_ms"] = None
     _add_machines(estimate, costs, wired)
     return estimate
 
 
+def window_of(machines: Sequence[Machine], stages: Sequence[StageEstimate]) -> int:
+    """The batches that keep a pipeline full."""
+    delay = sum(stage["link_latency_ms"] for stage in stages)
+    return in_flight(machines, delay, max(stage["period_ms"] or 0.0 for stage in stages))
+
+
+def _add_processes(
+    entries: Sequence[StageEstimate],
+    costs: CostModel,
+    wired: Sequence[WiredStage],
+    rows: Sequence[Rows],
+    all_links: Sequence[Link],
+) -> None:
+    footprints = Footprints(costs, all_links, window_of([s.machine for s in wired], entries))
+    for stage, own, entry in zip(wired, rows, entries, strict=True):
+        weights, runtime = entry["weight_bytes"], runtimes.get(entry["target"])
+        tensors = entry["memory_bytes"] - weights
+        entry["memory"] = footprints.of(stage, own, runtime, weights, tensors).report()
+
+
 def _add_machines(estimate: Estimate, costs: CostModel, wired: Sequence[WiredStage]) -> None:
     """Whether each stage fits, and what is amiss with the machines."""
     entries = estimate["stages"]
     targets = [CustomTarget.of(entries[s.index]["target"], s.machine) for s in wired]
-    limits = costs.hosts.memory_limits(targets, [entry["memory_bytes"] for entry in entries])
+    needs = [entry["memory_bytes"] for entry in entries]
+    limits = costs.hosts.memory_limits(targets, needs, [_own_peak(costs, e) for e in entries])
     for stage, entry, target, limit in zip(wired, entries, targets, limits, strict=True):
         entry["memory_limit"] = limit
         if limit and entry["memory_bytes"] > limit:
@@ -160,6 +199,14 @@ def _add_machines(estimate: Estimate, costs: CostModel, wired: Sequence[WiredSta
                 entry["heaviest"] = _heaviest(costs, stage, target)
     if any(target.machine_name for target in targets):
         estimate["warnings"] = costs.hosts.warnings(targets, [e["profiled"] for e in entries])
+
+
+def _own_peak(costs: CostModel, entry: StageEstimate) -> float:
+    """Without the pages of its file. A language model's needs say it all."""
+    if "memory" not in entry or "generation" in entry:
+        return 0
+    memory, appetite = entry["memory"], appetite_of(runtimes.get(entry["target"]), costs.graph)
+    return memory["process_bytes"] - appetite.mapped * memory["weight_bytes"]
 
 
 def _add_generation(
@@ -175,7 +222,7 @@ def _add_generation(
         own = generating.stage(stage.index, target, threads[stage.index] if threads else None)
         entry["time_ms"], entry["transfer_ms"] = own.token.total * 1e3, own.moving * 1e3
         entry["period_ms"], entry["memory_bytes"] = float(own.token.period) * 1e3, own.memory_bytes
-        entry["generation"] = own.report
+        entry["generation"], entry["memory"] = own.report, own.memory
         figures.append(own)
     generation, estimate["throughput"], estimate["bubble"] = generating.overall(figures)
     estimate["generation"] = generation
@@ -186,16 +233,15 @@ def _basis(stages: list[StageEstimate]) -> str:
     modelled = [stage for stage in stages if runtimes.get(stage["target"]).node_seconds]
     others = [stage for stage in stages if stage not in modelled]
     basis = PROFILED if all(stage["profiled"] for stage in others) else UNPROFILED
-    if not modelled:
-        return basis
-    return f"{basis}, and from {_SMAUG_BASIS}" if others else f"estimated from {_SMAUG_BASIS}"
+    if modelled:
+        basis = f"{basis}, and from {_SMAUG_BASIS}" if others else f"estimated from {_SMAUG_BASIS}"
+    return basis + CORRECTED if any(stage["corrected"] for stage in stages) else basis
 
 
 def _stage(
-    costs: CostModel, stage: WiredStage, codings: Codings, threads: int | None
+    costs: CostModel, stage: WiredStage, rows: Rows, codings: Codings, threads: int | None
 ) -> tuple[StageEstimate, Load[float]]:
     graph, columns = costs.graph, costs.graph.columns
-    rows = columns.rows(stage.nodes)
 
     def drawbacks(choice: CustomTarget) -> tuple[bool, float]:
         seconds = costs.rates(choice, threads).seconds(rows)
@@ -204,7 +250,7 @@ def _stage(
     choices = costs.choices(stage.target)
     target = min(choices, key=drawbacks) if len(choices) > 1 else choices[0]
     rates, obstacles = costs.rates(target, threads), target.runtime.obstacles(graph, stage.nodes)
-    received, sent = (costs.sent_bytes(target, k, codings) for k in (stage.inputs, stage.outputs))
+    received, sent = (costs.sent_bytes(target, keys, codings) for keys in _moved(costs, stage))
     machine = costs.hosts.priced(target)
     coding = sum(
         coding_seconds(graph, key, codings[key], costs.moved_bytes(graph.tensors[key]), machine)
@@ -214,18 +260,20 @@ def _stage(
     load = costs.load(rates, rates.seconds(rows) + coding, received, sent)
     weighted = [graph.operations[row] for row in rows[columns.has_weights[rows]].tolist()]
     weights = {weight.id: weight for node in weighted for weight in node.weights}.values()
+    stored = target.runtime.weight_bytes(graph, weighted)
     estimate: StageEstimate = {
         "target": target.runtime.name,
         "profiled": rates.profiled,
+        "corrected": rates.corrected,
         "node_count": len(stage.nodes),
         "params": sum(weight.count for weight in weights),
-        "weight_bytes": target.runtime.weight_bytes(graph, weighted),
+        "weight_bytes": stored,
         "flops": int(columns.flops[rows].sum()),
         "time_ms": load.total * 1e3,
         "period_ms": float(load.period) * 1e3,
         "transfer_ms": (load.total - rates.seconds(rows)) * 1e3,
         "link_latency_ms": rates.latency * 1e3,
-        "memory_bytes": costs.memory_bytes(rows, target.runtime),
+        "memory_bytes": sum(held_bytes(costs, rows, target.runtime, stored)),
         "memory_limit": None,
         "fits": True,
         "heaviest": [],
@@ -234,9 +282,18 @@ def _stage(
     return estimate, load
 
 
+def _moved(costs: CostModel, stage: WiredStage) -> tuple[Sequence[str], Sequence[str]]:
+    """What it receives and sends. In training it reads its own data, and keeps its answers."""
+    graph = costs.graph
+    if not costs.training:
+        return stage.inputs, stage.outputs
+    received = [key for key in stage.inputs if not graph.producers[key].is_input]
+    return received, [key for key in stage.outputs if graph.consumers[key]]
+
+
 def _heaviest(costs: CostModel, stage: WiredStage, target: CustomTarget) -> list[HeavyNode]:
     """The few nodes that take most of the memory, and whether each would fit on its own."""
-    ids, sizes = costs.graph.columns.ids, costs.bytes_alone(target.runtime)
+    ids, sizes = costs.graph.columns.ids, bytes_alone(costs, target.runtime)
     rows, limit = costs.graph.columns.rows(stage.nodes), costs.hosts.priced(target).memory_limit
     heaviest = rows[np.argsort(-sizes[rows], kind="stable")[:3]]
     return [

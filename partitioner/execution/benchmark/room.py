@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from typing_extensions import TypedDict
 
@@ -11,13 +12,14 @@ from partitioner.execution.workload import Workload
 from partitioner.graph.graph import Graph
 from partitioner.graph.traits import TRACEABLE
 from partitioner.plan import runtimes
-from partitioner.plan.costs import CostModel
 from partitioner.plan.plan import Plan
+from partitioner.plan.summary import summarise_plan
 from partitioner.plan.wiring import WiredStage, wire
 from partitioner.wording import byte_size
 
-# Rounded up from measured peaks: an idle process, and the copies of the weights that it holds
-# while it loads them. Runtimes repack weights, and keep the memory of their largest tensors.
+# For the error of a process's estimate.
+_MARGIN = 1.15
+# Rounded up from measured peaks, for processes that are no single stage, such as a profile's.
 IDLE_BYTES, _WEIGHT_COPIES, TENSOR_COPIES = 100 * 1024**2, 1.4, 3
 _TENSORFLOW_IDLE_BYTES, _TENSORFLOW_COPIES = 300 * 1024**2, 2.5
 # Converting a whole TensorFlow model takes far more than running the result.
@@ -46,15 +48,11 @@ def weight_copies(graph: Graph, runtime: runtimes.Runtime, training: bool = Fals
 
 def running_bytes(work: Workload, plan: Plan) -> list[int]:
     """For each of its processes on this machine."""
-    graph, sizes = work.model.graph, []
-    working = CostModel(graph, work.batch_size).working_bytes()
-    for stage in _local(work, plan):
-        runtime = runtimes.get(stage.runtime)
-        idle = _TENSORFLOW_IDLE_BYTES if runtime.trains else IDLE_BYTES
-        weights = weight_copies(graph, runtime) * _weight_bytes(work, stage)
-        tensors = TENSOR_COPIES * working[graph.columns.rows(stage.nodes)].max()
-        sizes.append(round(idle + weights + tensors))
-    return [*sizes, *relay_bytes(plan)]
+    graph = work.model.graph
+    called = replace(graph, state=()) if graph.decoder else graph
+    stages = zip(plan.stages, summarise_plan(called, plan, work.batch_size)["stages"], strict=True)
+    here = (estimate["memory"] for stage, estimate in stages if not stage.machine.is_remote)
+    return [*(round(_MARGIN * memory["process_bytes"]) for memory in here), *relay_bytes(plan)]
 
 
 def relay_bytes(plan: Plan) -> list[int]:

@@ -13,7 +13,7 @@ from partitioner.operations.proposing.candidates import Candidate, Judge
 from partitioner.operations.proposing.codings import with_codings_of
 from partitioner.plan import joined, runtimes
 from partitioner.plan.decoding.choosing import MOST_MACHINES
-from partitioner.plan.hosts import PROCESS_BYTES
+from partitioner.plan.hosts import Hosts
 from partitioner.plan.planner import no_plan
 from partitioner.plan.target import CustomTarget
 from partitioner.runtime.cores import available_cores
@@ -49,7 +49,9 @@ class MachineSet:
             )
         reasons = {name: _why_absent(graph, name, target) for name in self._names}
         self._absent = {name: reason for name, reason in reasons.items() if reason}
-        self._present = {name: _on(name, target) for name in self._names if not reasons[name]}
+        self._present = {
+            name: _on(graph, name, target) for name in self._names if not reasons[name]
+        }
         self.targets = list(self._present.values())
         if not self.targets:
             raise no_plan(f"none of the machines can be used. {self._absences}")
@@ -125,15 +127,15 @@ def _why_absent(graph: Graph, name: str, target: CustomTarget) -> str | None:
     if not any(runtime.name in machine.runtimes for runtime in wanted):
         own = ", ".join(machine.runtimes) or "none"
         return f"lacks {' and '.join(runtime.label for runtime in wanted)}. Its runtimes: {own}."
-    if machine.memory_bytes <= PROCESS_BYTES:
+    if Hosts(graph).room(target, machine.memory_bytes) <= 0:
         return f"has {machine.memory_bytes / 1e6:,.0f} MB, too little for a stage's process."
     return None
 
 
-def _on(name: str, target: CustomTarget) -> CustomTarget:
+def _on(graph: Graph, name: str, target: CustomTarget) -> CustomTarget:
     if name == HERE:
         cores = len(available_cores())
-        room = max(1, (headroom().total - PROCESS_BYTES) // 10**6) * 10**6
+        room = max(1, Hosts(graph).room(target, headroom().total) // 10**6) * 10**6
         threads, memory = (
             min(cores, target.threads or cores),
             min(room, target.memory_limit or room),

@@ -25,6 +25,8 @@ class Footprint:
 
     weights: Floats
     caches: Floats
+    # With the caches.
+    tensors: Floats
     total: Floats
 
 
@@ -54,11 +56,8 @@ class Memory:
         if not self._in_place:
             # A step makes new caches beside the old. A batch is gathered first, and parted after.
             caches *= 2 if usage.streams == 1 else 3
-        # When a shape comes again, the runtime lays out a second block for it.
-        repeats = usage.streams > 1 or (self._in_place and chunk.length >= 2 * chunk.new)
-        blocks = 2 if repeats else 1
-        live = np.maximum(blocks * steps.live @ chunk.factors, steps.live @ full.factors)
+        live = np.maximum(steps.live @ chunk.factors, steps.live @ full.factors)
         crossing = steps.crossing(parts.part_of, steps.passed @ chunk.factors)
         running = caches + _ARENA_SLACK * parts.largest(live) + parts.at_ends(crossing)
         total = self._session + self._weights + np.maximum(running, self._loading)
-        return Footprint(self._weights, caches, total)
+        return Footprint(self._weights, caches, running, total)

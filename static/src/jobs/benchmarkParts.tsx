@@ -43,6 +43,25 @@ export function Machines({ result }: { result: Benchmark }) {
   ) : null;
 }
 
+/** Results from before the runtime was predicted have only weights and tensors together. */
+export function StageMemory({ result }: { result: Benchmark }) {
+  const hasParts = result.stages.every((stage) => stage.predicted_memory);
+  const rows = result.stages.map(({ predicted_memory: parts, ...stage }, index) => [
+    <StageName index={index} />,
+    ...(parts ? [bytes(parts.weight_bytes), bytes(parts.tensor_bytes)] : []),
+    ...(parts ? [parts.runtime_bytes ? bytes(parts.runtime_bytes) : "none, emulated"] : []),
+    ...(parts ? [bytes(parts.process_bytes) + (parts.is_measured ? ", as last time" : "")] : []),
+    ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
+    bytes(stage.predicted_memory_bytes),
+  ]);
+  const columns = [
+    ...(hasParts ? ["Weights>", "Tensors>", "Runtime>", "Predicted process>"] : []),
+    ...["Peak memory>", "Above an idle process>"],
+    hasParts ? "Predicted above idle>" : "Predicted, without its runtime>",
+  ];
+  return <TableCard columns={["Stage", ...columns]} rows={rows} />;
+}
+
 export function Skipped({ result }: { result: Benchmark }) {
   const rows = result.skipped_baselines?.map(({ label, reason }) => [capitalised(label), reason]);
   return rows?.length ? <TableCard columns={["Skipped baseline", "Why"]} rows={rows} /> : null;

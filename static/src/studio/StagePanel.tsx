@@ -2,7 +2,14 @@ import { stageColour } from "../colours";
 import { StageName } from "../components/basics";
 import { bytes, count, figure, milliseconds, plural, shape, shorten, samplesOf } from "../format";
 import { CompressedInputNotice } from "../jobs/Transfers";
-import type { ClientCosts, Placement, PlanEstimate, SplitChoices, SplitEstimate } from "../types";
+import type {
+  ClientCosts,
+  Placement,
+  PlanEstimate,
+  SplitChoices,
+  SplitEstimate,
+  StageMemory,
+} from "../types";
 import { placeStage, removeCut, sendCut, type Transfer } from "./draft";
 import { GenerationSpeed, memoryParts } from "./GenerationEstimate";
 import { differences, identity, newerThan, type Targets } from "./targets";
@@ -83,6 +90,9 @@ export function StagePanel(props: Props) {
                   `${plural(stage.node_count, "node")}, ${count(stage.flops)} FLOPs, ${bytes(stage.memory_bytes)} of memory`}
                 {stage && target.target === "auto" && `, on ${stage.target}`}
                 {stage?.generation && <div class="memory-parts">{memoryParts(stage)}</div>}
+                {stage?.memory && (
+                  <ProcessMemory memory={stage.memory} generates={!!stage.generation} />
+                )}
               </div>
               {stage?.time_ms && !stage.obstacles.length && (
                 <div class="row estimated">
@@ -149,6 +159,29 @@ export function StagePanel(props: Props) {
         </div>
       )}
     </section>
+  );
+}
+
+/** A language model has its own line for weights and caches. */
+function ProcessMemory({ memory, generates }: { memory: StageMemory; generates: boolean }) {
+  const { weight_bytes: weights, tensor_bytes: tensors, runtime_bytes: runtime } = memory;
+  return (
+    <>
+      {!generates && (
+        <div>
+          {bytes(weights)} weights, {bytes(tensors)} tensors
+        </div>
+      )}
+      <div
+        class="process-memory"
+        title="Python and the runtime, with its copies of weights and tensors. A microcontroller does not pay for these."
+      >
+        {runtime
+          ? `${bytes(memory.process_bytes)} as a process, ${bytes(runtime)} of it the runtime's`
+          : "No runtime's share on this hardware"}
+        {runtime > 0 && memory.is_measured && ", as benchmarked"}
+      </div>
+    </>
   );
 }
 

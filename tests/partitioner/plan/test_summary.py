@@ -23,8 +23,37 @@ def test_a_stage_adds_up_its_own_nodes(graph):
     first, second = json.loads(json.dumps(summary))["stages"]
     assert (first["flops"], first["params"], first["weight_bytes"]) == (3 * 10**6, 250, 1000)
     assert (second["flops"], second["params"]) == (5, 0)
-    assert (first["memory_bytes"], second["memory_bytes"]) == (2000 + 2 * 416, 2 * 440)
+    assert (first["memory_bytes"], second["memory_bytes"]) == (1000 + 2 * 416, 2 * 456)
     assert summary["splits"][0]["bytes"] == 416
+
+
+def tensors_of(graph, cuts=(), target="tf"):
+    stages = summarise_plan(graph, Plan.from_cuts(graph, list(cuts), target))["stages"]
+    return [stage["memory"]["tensor_bytes"] for stage in stages]
+
+
+def test_tensors_count_while_they_are_alive_in_the_stage():
+    reads = {"x": "", "a": "x", "b": "a", "c": "b", "d": "c", "e": "ad"}
+    graph = graph_of(reads, sizes={"x": 1, "a": 1000, "b": 300, "c": 200, "d": 1, "e": 1})
+    assert tensors_of(graph) == [4 * 1500]  # `a` waits for `e` while `c` runs
+    assert tensors_of(graph, "bd") == [4 * 1300, 4 * 500, 4 * 1002]
+    assert tensors_of(graph, target="litert-int8") == [1500]
+    chain = graph_of({"x": "", "a": "x", "b": "a"}, sizes={"x": 1, "a": 1000, "b": 1000})
+    in_place = replace(chain, nodes=(*chain.nodes[:2], replace(chain.nodes[2], op="ReLU")))
+    assert (tensors_of(chain), tensors_of(in_place)) == ([8000], [4004])
+
+
+def test_the_runtimes_share_stands_apart_and_an_accelerator_has_none(graph):
+    plan = Plan.from_cuts(graph, ["b"], ["tf", "smaug-smv"])
+    for stage in (stages := summarise_plan(graph, plan)["stages"]):
+        assert (
+            stage["memory"]["weight_bytes"] + stage["memory"]["tensor_bytes"]
+            == stage["memory_bytes"]
+        )
+    here, accelerator = (stage["memory"] for stage in stages)
+    assert here["process_bytes"] - here["runtime_bytes"] == stages[0]["memory_bytes"] < 10**4
+    assert here["process_bytes"] > here["above_idle_bytes"] > 50 * 10**6
+    assert accelerator["runtime_bytes"] == 0
 
 
 def test_a_stage_that_does_not_fit_names_its_heaviest_nodes(graph):

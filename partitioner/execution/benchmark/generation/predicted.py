@@ -8,7 +8,8 @@ from partitioner.graph.graph import Graph
 from partitioner.plan import joined
 from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.usage import Usage
-from partitioner.plan.generation import Generating, stage_memory
+from partitioner.plan.footprint import StageMemory
+from partitioner.plan.generation import Generating, memory_parts
 from partitioner.plan.machine import Machine
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import Estimate, summarise_plan
@@ -17,9 +18,13 @@ from partitioner.runtime.cores import available_cores
 
 
 def predicted_memory(graph: Graph, plan: Plan, load: Load) -> list[int]:
+    return [stage["above_idle_bytes"] for stage in _memory(graph, plan, load)]
+
+
+def _memory(graph: Graph, plan: Plan, load: Load) -> list[StageMemory]:
     """Filling the caches takes prompts as long as the context."""
     prompt = None if load.needs_filling else load.prompt_tokens
-    return stage_memory(graph, plan, load.context, load.streams, prompt)
+    return memory_parts(graph, plan, load.context, load.streams, prompt)
 
 
 def _most_threads(machine: Machine) -> int:
@@ -39,11 +44,11 @@ def estimate_for(graph: Graph, plan: Plan, load: Load, threads: Sequence[int]) -
     work = usage.groups(graph, lanes) * sum(stage.batch for stage in loaded)
     most = load.streams * lanes / work
     estimate = summarise_plan(graph, plan)
-    sizes = predicted_memory(graph, plan, load)
+    sizes = _memory(graph, plan, load)
     return {
         **estimate,
         "stages": [
-            {**stage, "time_ms": figures.batch * 1e3, "memory_bytes": size}
+            {**stage, "time_ms": figures.batch * 1e3, "memory": size}
             for stage, figures, size in zip(estimate["stages"], loaded, sizes, strict=True)
         ],
         "throughput": min(model.overall(loaded)[1], most),
