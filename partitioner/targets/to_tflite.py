@@ -69,7 +69,7 @@ def _convert(
             f"{precision}."
         )
     frozen = freeze(piece, batch, f"{SIGNATURE}_")
-    if any(node.op == "AssignVariableOp" for node in frozen.graph_def.node):
+    if any(re.fullmatch(r"Assign\w*VariableOp", node.op) for node in frozen.graph_def.node):
         raise ValueError("it changes a variable in each call, such as the seed of random numbers.")
     with tempfile.TemporaryDirectory() as folder:
         graph_def = save(frozen, port_names(piece), Path(folder))

@@ -1,6 +1,7 @@
 """A piece as a frozen TensorFlow graph, which is what the converters take."""
 
 import math
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -52,11 +53,11 @@ def freeze(piece: TensorFlowPiece, batch: int | None = None, prefix: str = "") -
         specs.append(tf.TensorSpec(shape, tensor.dtype, name=prefix + name))
     variables = piece.model.weights if isinstance(piece, KerasPiece) else []
     large = [variable for variable in variables if math.prod(variable.shape) >= LEAST_ELEMENTS]
-    small = {id(v): np.asarray(v) for v in variables if math.prod(v.shape) < LEAST_ELEMENTS}
-    taken = [tf.TensorSpec(v.shape, v.dtype, f"large_weight_{n}") for n, v in enumerate(large)]
+    small = [(v, np.asarray(v)) for v in variables if math.prod(v.shape) < LEAST_ELEMENTS]
+    taken = [tf.TensorSpec(v.shape, v.dtype, _name_of(v)) for v in large]
 
     def call(*tensors: tf.Tensor) -> list[Any]:
-        values = {key: tf.constant(array, name="weight") for key, array in small.items()}
+        values = {id(v): tf.constant(array, name=_name_of(v)) for v, array in small}
         values |= dict(zip(map(id, large), tensors[len(specs) :], strict=True))
         with _reading(values):
             return piece(*tensors[: len(specs)])
@@ -72,6 +73,11 @@ def freeze(piece: TensorFlowPiece, batch: int | None = None, prefix: str = "") -
         lean.node.append(_placeholder(node) if _is_large(node) else node)
     inputs = [tensor.name for tensor in function.inputs[: len(specs)]]
     return Frozen(lean, inputs, [tensor.name for tensor in function.outputs], weights)
+
+
+def _name_of(variable: Any) -> str:
+    """Its path has the name of its layer, which an operator may get from it."""
+    return "weights/" + re.sub(r"[^A-Za-z0-9_./-]", "_", variable.path)
 
 
 def _reading(values: dict[int, tf.Tensor]) -> AbstractContextManager[Any]:
@@ -96,20 +102,22 @@ def _flattened(function: Any) -> Any:
         function, lower_control_flow=False, aggressive_inlining=True
     )
     graph_def, _ = convert_to_constants._replace_variables_by_constants(inlined)
-    _drop_idle_updates(graph_def, [tensor.name for tensor in function.outputs])
+    _drop_idle_seeds(graph_def, function)
     return graph_def
 
 
-def _drop_idle_updates(graph_def: Any, outputs: list[str]) -> None:
+def _drop_idle_seeds(graph_def: Any, function: Any) -> None:
     """A recurrent layer with dropout advances its seed even where it uses no mask."""
     nodes = {node.name: node for node in graph_def.node}
-    needed, pending = set(), list(outputs)
+    needed, pending = set(), [tensor.name for tensor in function.outputs]
     while pending:
         if (name := pending.pop().partition(":")[0]) not in needed:
             needed.add(name)
             pending += (read for read in nodes[name].input if not read.startswith("^"))
+    seeds = {id(v.handle) for v in function.graph.variables if "seed_generator_state" in v.name}
+    idle = {own.op.name for handle, own in function.graph.captures if id(handle) in seeds} - needed
     for node in graph_def.node:
-        if node.op == "AssignVariableOp" and node.input[0] not in needed:
+        if node.op == "AssignVariableOp" and node.input[0] in idle:
             node.CopyFrom(tf.compat.v1.NodeDef(name=node.name, op="NoOp"))
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import keras
 import onnx
 import pytest
@@ -5,6 +7,8 @@ from keras import layers
 from tf2onnx.optimizer.identity_optimizer import IdentityOptimizer
 
 from partitioner import Plan
+from partitioner.formats.keras.piece import KerasPiece
+from partitioner.graph.graph import Tensor
 from partitioner.plan.wiring import wire
 from partitioner.runtime.engines.onnxruntime import OnnxRuntimeEngine
 from partitioner.targets import to_onnx, to_tflite
@@ -53,8 +57,22 @@ def test_a_pass_of_tf2onnx_that_fails_halfway_is_skipped(converted, tmp_path, mo
     assert_close(engine([SAMPLE]), model(SAMPLE))
 
 
-def test_a_stage_that_advances_a_seed_is_refused_for_litert(tmp_path):
-    x = keras.Input((64,))
-    piece = whole(keras.Model(x, layers.Dropout(0.5)(x, training=True)), tmp_path)
+class Counting(layers.Layer):
+    def build(self, _):
+        self.calls = self.add_weight((), "zeros", trainable=False)
+
+    def call(self, x, training=False):
+        self.calls.assign(self.calls + 1)
+        return x + self.calls
+
+
+@pytest.mark.parametrize("layer", [partial(layers.Dropout, 0.5), Counting])
+def test_a_stage_that_changes_a_variable_is_refused_for_litert(layer, tmp_path):
+    x, port = keras.Input((4,)), [Tensor("x", (None, 4), "float32")]
+    own = layer()
+    own.build(x.shape)
+    drawing = layers.Lambda(lambda given: own(given, training=True), output_shape=(4,))
+    drawing.own = own
+    piece = KerasPiece(keras.Model(x, drawing(x)), port, port, ())
     with pytest.raises(ValueError, match="changes a variable in each call"):
         to_tflite.write(piece, tmp_path / "stage", "float32", ())

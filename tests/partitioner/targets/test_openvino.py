@@ -19,10 +19,13 @@ from partitioner.runtime.engines import openvino as engines
 from partitioner.runtime.engines.openvino import OpenVinoEngine
 from partitioner.targets import availability
 from partitioner.targets import openvino as target
+from tests.decoders import write_decoder
 from tests.support.models import assert_close, noise, open_here, randomise, refusal
 from tests.support.onnx_models import onnx_file, onnx_model, runtime_outputs
 from tests.support.site import ROOT
 from tests.support.tfgraphs import write_saved_model
+from worker.machines import script
+from worker.machines.joining import packages
 
 OPENVINO, FLOAT32 = runtimes.get("openvino"), {"precision": "float32"}
 # Stops any use of the network, and notes that OpenVINO's telemetry has been loaded.
@@ -84,7 +87,14 @@ import partitioner.runtime.engines.openvino, openvino
 assert openvino.convert_model({str(onnx_file(tmp_path))!r}).inputs
 """
     assert watched(tmp_path, "-c", program) == {"import"}
+
+
+def test_a_joined_machine_offers_what_its_processor_runs_and_reports_nothing(tmp_path):
     assert not watched(tmp_path, ROOT / "worker/machines/joining/probe.py", "openvino")
+    order, _ = script._contents()
+    wanted = [package for package in order["packages"] if package["name"] == "openvino"]
+    offered = packages._probe(sys.executable, wanted).runtimes(order["runtimes"])
+    assert offered == ["openvino", *["openvino-bf16"] * engines.has_bfloat16()]
 
 
 def test_a_converted_stage_keeps_the_order_of_its_ports(tmp_path):
@@ -144,6 +154,13 @@ def test_quantised_operators_are_refused_before_any_work(tmp_path):
     stages = wire(graph, Plan.from_cuts(graph, [], "openvino"))
     error = refusal(availability.require_supported, graph, stages)
     assert "'q': it is quantised" in str(error)
+
+
+def test_a_language_model_is_refused_before_any_work(tmp_path):
+    graph = open_here(write_decoder(tmp_path / "model")).graph
+    stages = wire(graph, Plan.from_cuts(graph, [], "openvino"))
+    error = refusal(availability.require_supported, graph, stages)
+    assert "generates only on ONNX Runtime" in str(error)
 
 
 def test_bfloat16_needs_a_processor_that_has_it(tmp_path, monkeypatch):
