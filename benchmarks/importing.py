@@ -1,6 +1,14 @@
-"""Import time and memory at 10,000 nodes against 1,000, for each format."""
+"""Import time and memory at 10,000 nodes against 1,000, and Keras' against the first release.
+
+`read_graph` lies beneath the cache, so every reading here is a first one.
+"""
 
 import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -9,6 +17,7 @@ from typing import Any
 from benchmarks.goals import at_most
 from partitioner.execution.memory import MemoryMeter
 from partitioner.execution.processes.children import call
+from partitioner.execution.processes.launcher import child_environment
 from partitioner.execution.processes.task import TENSORFLOW, Task
 from partitioner.formats.base import Source
 from partitioner.formats.opening import read_graph
@@ -17,6 +26,31 @@ from partitioner.progress import Progress
 WIDTH = 8
 # Ten times the nodes, with a fifth allowed for noise.
 LINEAR = 12
+TINY, SMALL, LARGE = 10, 1000, 10_000
+ROUNDS = 3
+# A small model is read in a fraction of a second, where a single reading says little.
+SMALL_READINGS = 3
+FIRST_RELEASE = "7ce328b"
+ROOT = Path(__file__).parents[1]
+
+# Runs in either source tree, and sets its process up as a fork server and its child do.
+TIME_READINGS = """
+import gc, json, sys, time
+from pathlib import Path
+import keras
+from partitioner.formats.base import Source
+from partitioner.formats.opening import read_graph
+from partitioner.progress import Progress
+gc.freeze()
+sys.setrecursionlimit(200_000)
+seconds = []
+for path in sys.argv[1:]:
+    gc.collect()
+    started = time.perf_counter()
+    read_graph(Progress(), Source(Path(path), "model"))
+    seconds.append(time.perf_counter() - started)
+print(json.dumps(seconds))
+"""
 
 
 def _keras(path: Path, count: int) -> None:
@@ -75,6 +109,12 @@ def _onnx(path: Path, count: int) -> None:
 WRITERS = {"Keras": _keras, "TensorFlow graph": _tfgraph, "ONNX": _onnx, "TFLite": _tflite}
 
 
+def write_application(_: Progress, name: str, path: Path) -> None:
+    import keras
+
+    getattr(keras.applications, name)(weights=None).save(path)
+
+
 def write(_: Progress, name: str, path: Path, count: int) -> None:
     WRITERS[name](path, count)
 
@@ -88,19 +128,58 @@ def measure(progress: Progress, path: Path, warm_up: Path) -> dict[str, float]:
     return {"s": seconds, "MB": meter.report()["memory_above_idle_bytes"] / 1e6}
 
 
+def _growth(name: str, paths: dict[int, Path]) -> None:
+    """The sizes take turns, so that a change in the machine's speed falls on both."""
+    readings: dict[int, list[dict[str, float]]] = {SMALL: [], LARGE: []}
+    for count in [*[SMALL] * SMALL_READINGS, LARGE] * ROUNDS:
+        task = Task(measure, path=paths[count], warm_up=paths[TINY]).using(TENSORFLOW)
+        readings[count].append(call(Progress(), name, task))
+    for what, unit in (("time", "s"), ("memory", "MB")):
+        small, large = (statistics.median(one[unit] for one in readings[n]) for n in (SMALL, LARGE))
+        figures = f"{small:.3g} and {large:.3g} {unit}"
+        at_most(f"{name} {what}, {LARGE:,} / {SMALL:,} nodes", large / small, LINEAR, figures)
+
+
+def _seconds_in(tree: Path, paths: list[Path]) -> list[float]:
+    with tempfile.TemporaryDirectory() as empty:
+        own = {"PYTHONPATH": str(tree), "STAGECUT_CACHE_DIR": empty, "TMPDIR": empty}
+        command = [sys.executable, "-Pc", TIME_READINGS, *map(str, paths)]
+        settings = child_environment() | own
+        done = subprocess.run(command, env=settings, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"Reading with the source in {tree} failed:\n{done.stderr}")
+    return list(json.loads(done.stdout))
+
+
+def _against_first_release(chains: dict[int, Path], folder: Path) -> None:
+    archive, release = folder / "release.tar", folder / "release"
+    command = ["git", "archive", "--output", str(archive), FIRST_RELEASE, "partitioner"]
+    if not shutil.which("git") or subprocess.run(command, cwd=ROOT, capture_output=True).returncode:
+        print(f"  skipped: the first release is commit {FIRST_RELEASE}, which takes a git clone")
+        return
+    with tarfile.open(archive) as files:
+        files.extractall(release, filter="data")
+    applications = {name: folder / f"{name}.keras" for name in ("MobileNetV2", "NASNetLarge")}
+    for name, path in applications.items():
+        call(Progress(), name, Task(write_application, name=name, path=path).using(TENSORFLOW))
+    paths = [chains[TINY], *applications.values(), chains[LARGE]]
+    # Ours comes before and after, so that a steady drift in the machine's speed cancels.
+    before, released, after = (_seconds_in(tree, paths)[1:] for tree in (ROOT, release, ROOT))
+    ours = map(statistics.mean, zip(before, after, strict=True))
+    *real, (now, then) = zip(ours, released, strict=True)
+    what = f"Keras time at {LARGE:,} layers / the first release's"
+    at_most(what, now / then, 1 / 3, f"{now:.3g} and {then:.3g} s")
+    for name, (now, then) in zip(applications, real, strict=True):
+        print(f"         the same for {name}: {now / then:.3g}  {now:.3g} and {then:.3g} s")
+
+
 def main() -> None:
-    quiet = Progress()
     for name in WRITERS:
         with tempfile.TemporaryDirectory() as folder:
-            paths = {count: Path(folder) / str(count) for count in (10, 1000, 10_000)}
+            paths = {count: Path(folder) / str(count) for count in (TINY, SMALL, LARGE)}
             for count, path in paths.items():
-                call(quiet, name, Task(write, name=name, path=path, count=count).using(TENSORFLOW))
-            small, large = (
-                call(quiet, name, Task(measure, path=paths[n], warm_up=paths[10]).using(TENSORFLOW))
-                for n in (1000, 10_000)
-            )
-        for what, unit in (("time", "s"), ("memory", "MB")):
-            figures = f"{small[unit]:.3g} and {large[unit]:.3g} {unit}"
-            at_most(
-                f"{name} {what}, 10,000 / 1,000 nodes", large[unit] / small[unit], LINEAR, figures
-            )
+                task = Task(write, name=name, path=path, count=count).using(TENSORFLOW)
+                call(Progress(), name, task)
+            if name == "Keras":
+                _against_first_release(paths, Path(folder))
+            _growth(name, paths)
