@@ -61,7 +61,8 @@ OPENVINO = Runtime(
     "openvino",
     (TRACEABLE, TFLITE_FILE, ONNX_FILE),
     adopt,
-    Speed(100e9, 60e9, 2e-6, 60e-6),
+    # As fast as ONNX Runtime, with slower calls. So only a profile makes `auto` choose it.
+    Speed(60e9, 60e9, 2e-6, 60e-6),
     borrows=("litert", "onnxruntime"),
     # It would compute float64 in float32, without a word.
     missing_dtypes=(*LITERT.missing_dtypes, "complex64", "complex128"),
