@@ -25,7 +25,7 @@ COPY_SECONDS_PER_BYTE = 1 / 10e9
 _HANDOVER_SECONDS = 200e-6
 # The processor time that a stage's server on a joined machine spends on a request, as measured.
 SERVED_CALL_SECONDS = 1.5e-3
-TRAINING_CALL_SECONDS = 1e-3
+TRAINING_CALL_SECONDS = 2e-3
 # For each byte of weights: a further micro-batch reads them twice and adds a gradient, and Adam
 # updates them once a step.
 _MICRO_BATCH_SECONDS_PER_BYTE, _UPDATE_SECONDS_PER_BYTE = 0.7e-9, 1.6e-9
