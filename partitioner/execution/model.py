@@ -178,7 +178,7 @@ def build_zoo_model(name: str, path: Path, weights: str | None, progress: Progre
     entry, files = zoo.get(name, weights), {"model.keras": path}
     key = digests.of_value((name, weights, code_digest()))
     place = upkeep.folder_of(None) / ZOO / f"{ZOO}-{key}"
-    # Built again, its file would have another date inside, and so be another model to the cache.
+    # Built again, its file would differ in dates and ids, and so be another model to the cache.
     if caches.most_bytes() and (built := store.find(place)) and built.take(files, False, progress):
         return
     task = Task(building.save_model, entry, path, weights)

@@ -25,6 +25,7 @@ from partitioner.files import PathLike
 from partitioner.formats import hub_names, zoo
 from partitioner.formats.base import Source
 from partitioner.formats.checkpoints import require_extra
+from partitioner.formats.undating import remove_dates
 from partitioner.graph.fitting import describe_inputs
 from partitioner.operations.processing import ProcessingOptions, with_processing
 from partitioner.progress import Progress
@@ -300,6 +301,7 @@ def _save_keras_model(model: Any, source: Source) -> Source:
             f"got {type(model).__name__}. Save the model to a file and give its path.",
         )
     model.save(source.path)
+    remove_dates(source.path)
     attention = (keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)
     adapted = [
         layer.name

@@ -61,6 +61,7 @@ def imported_files(modules: Sequence[str]) -> list[str]:
         if not isinstance(file, str) or not (path := Path(file).absolute()).is_file():
             continue
         is_ours = any(map(path.is_relative_to, (_PACKAGE, *installed)))
-        if name.split(".")[0] in named or not (is_ours or "site-packages" in path.parts):
+        is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+        if name.split(".")[0] in named or not (is_ours or is_installed):
             found.append(str(path))
     return sorted(found)

@@ -26,7 +26,7 @@ _LABELS = {
     _CHECKPOINT: "Converted checkpoints",
 }
 _MARK = "held-by-"
-_ABANDONED_SECONDS = 3600
+_ABANDONED_SECONDS = 12 * 3600
 _MOST_DIGESTS = 2000
 
 
@@ -169,12 +169,12 @@ def _all_kept() -> Iterator[_Kept]:
 
 def _sweep(most_digests: int) -> None:
     """Removes what killed processes have left, folders without entries, and old digests."""
-    models, root = _model_folders(), caches.root()
+    models, root = set(_model_folders()), caches.root()
     inner = (path for folder in (*models, root / caches.CONVERSIONS) for path in _within(folder))
     for path in (*inner, *models):
         with contextlib.suppress(OSError):
             is_empty = path in models and all(p.name.startswith(_MARK) for p in path.iterdir())
-            is_left = is_empty or path.name.startswith(store.ASIDE)
+            is_left = is_empty or path.name.startswith(store.ASIDE) or path.suffix == ".partial"
             if is_left and time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                 shutil.rmtree(path)
     if len(notes := _within(root / caches.DIGESTS)) > most_digests:

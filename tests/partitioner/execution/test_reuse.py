@@ -209,6 +209,14 @@ def test_code_that_a_custom_layer_imports_counts(tmp_path, monkeypatch):
         np.testing.assert_allclose(found, X * factor, rtol=1e-6)
 
 
+def test_a_model_in_memory_is_known_by_its_weights():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)])
+    for bias, is_known in ((0, False), (1, False), (0, True)):
+        model.layers[0].bias.assign(np.full(4, bias))
+        partitioner.load(model, progress=(progress := Messages()))
+        assert any(message.startswith("From the cache") for message in progress.seen) == is_known
+
+
 def test_a_zoo_model_is_built_and_read_once(started):
     first = partitioner.load("zoo:fc")
     started.clear()

@@ -326,7 +326,7 @@ def test_a_users_text_leaves_nothing_in_the_bundle(decoders, tmp_path, in_proces
     bundles = []
     for texts in (["A secret of mine.", "And one more."], ["Quite other words " * 5000]):
         manifest = split(decoders[True], tmp_path, INT8, inputs=texts)
-        proof = manifest.pop("verification")
+        proof, _ = manifest.pop("verification"), manifest.pop("reused")
         with np.load(tmp_path / "out/sample_inputs.npz") as sample:
             bundles.append((manifest, {name: array.tolist() for name, array in sample.items()}))
         assert texts[0][:8] not in json.dumps(proof)
