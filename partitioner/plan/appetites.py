@@ -29,8 +29,10 @@ class Appetite:
     # Of the weights while it runs: its own, and those that are pages of the file.
     kept: float = 1
     mapped: float = 0
-    # While it loads: of all weights, and of the largest one, or the largest kernel, on top.
+    # While it loads: of all weights, and on top of the kernels of convolutions, of the largest
+    # weight, or of the largest kernel.
     loaded: float = 0
+    kernels: float = 0
     largest: float = 0
     largest_kernel: float = 0
     # Of the tensors that are alive together inside the stage. An arena has gaps.
@@ -90,13 +92,17 @@ _ONNX_RUNTIME = Appetite(
 )
 _OPENVINO = Appetite(
     idle=66 * _MB,
-    to_run=43 * _MB,
-    per_layer=10 * _KB,
-    per_product=170 * _KB,
-    kept=2.15,
+    to_load=38 * _MB,
+    to_run=42 * _MB,
+    per_layer=60 * _KB,
+    per_product=120 * _KB,
+    kept=2,
+    loaded=2,
+    kernels=1,  # those of a TFLite file are turned to its own order
+    arena=1.1,
     scratch=0.4,
-    inputs=0.4,
-    outputs=0.7,
+    inputs=0,
+    outputs=0,
     loops_by_sample=True,
 )
 _BY_BACKEND = {
@@ -122,9 +128,13 @@ def appetite_of(runtime: Runtime, graph: Graph) -> Appetite:
         usual = replace(usual, to_run=13 * _MB, scratch=1.4, inputs=0, windows=1.5)
     if runtime.backend == "onnxruntime" and _has_weights_apart(graph):
         return replace(usual, loaded=1, largest=1.7, largest_kernel=0)
+    if usual is _OPENVINO and ONNX_FILE in graph.traits.pieces:
+        return replace(usual, loaded=0, kernels=0)
     if runtime.trains and GRAPH_DEF in graph.traits.pieces:
         # Tracing, and each pass over the graph, copy its constants. Keras is not loaded.
-        return replace(usual, kept=16, to_run=usual.to_run - usual.novelty)
+        return replace(
+            usual, kept=12 if runtime.compiles else 14, to_run=usual.to_run - usual.novelty
+        )
     return usual
 
 

@@ -95,6 +95,7 @@ class Footprints:
         insides = self._graph.insides
         largest = np.minimum(stored, insides.largest_weight[rows])
         on_top = max(
+            appetite.kernels * stored[insides.convolves[rows]].sum(),
             appetite.largest * largest[~insides.is_lookup[rows]].max(initial=0),
             appetite.largest_kernel * largest[insides.convolves[rows]].max(initial=0),
         )
@@ -117,7 +118,7 @@ class Footprints:
         if appetite.loops_by_sample and insides.loops[rows].any():
             inside /= costs.samples
         # Even a single kernel works in a layout of its own.
-        inside = max(inside, _OUTPUT_LAYOUTS * made, appetite.input_layouts * given)
+        inside = max(inside, _OUTPUT_LAYOUTS * width * made, appetite.input_layouts * given)
         if appetite.windows and convolves:
             inside += appetite.windows * lifetimes.alive(rows).max()
         return float(inside + appetite.inputs * given + appetite.outputs * made)

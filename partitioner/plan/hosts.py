@@ -83,7 +83,12 @@ class Hosts:
         fixed = max(PROCESS_BYTES, own.idle + _SERVER_BYTES + own.for_layers(layers))
         largest = graph.insides.largest_weight.max(initial=0) * runtime.weight_scale
         # The system drops pages of a file when it needs them, so those do not count.
-        return fixed, max(own.kept, own.loaded), max(own.largest, own.largest_kernel), largest
+        return (
+            fixed,
+            max(own.kept, own.loaded + own.kernels),
+            max(own.largest, own.largest_kernel),
+            largest,
+        )
 
     def room(self, target: CustomTarget, memory: float) -> int:
         """The weights and tensors that a process may have if it is to take no more `memory`."""

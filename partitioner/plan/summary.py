@@ -131,9 +131,10 @@ def summarise_plan(
     if training:  # the pipeline fills and drains in every step, and each micro-batch is a call
         sizes = zip((stage["weight_bytes"] for stage in stages), wired, strict=True)
         each = max(micro_batch_seconds(size, stage.machine.slowdown) for size, stage in sizes)
-        extra = (micro_batches - 1) * each * 1e3
-        period = (sum(times) + (micro_batches - 1) * period) / micro_batches
-        period += extra * (len(times) + micro_batches - 1) / micro_batches
+        filling = sum(times) - period
+        if micro_batches > 1:  # later stages compute their weights' gradients while it drains
+            filling -= 2 / 3 * min(filling, 1e3 * sum(load.working for load in loads[1:]))
+        period += filling / micro_batches + (micro_batches - 1) * each * 1e3
         period += sum(stage["link_latency_ms"] for stage in stages)
     sized = not graph.shapes_needed and not graph.blockers
     latency = sum(times) + sum(stage["link_latency_ms"] for stage in stages)
