@@ -12,7 +12,7 @@ LOCKED_EXTRAS := server cluster ethos-u dev
 COMMA := ,
 WANTED_EXTRAS := $(filter-out $(LOCKED_EXTRAS),$(subst $(COMMA), ,$(WITH)))
 
-.PHONY: setup clients run test test-slow test-large test-production test-package lint bundle check-bundle benchmarks lock
+.PHONY: setup clients run test test-slow test-wide test-large test-production test-package lint bundle check-bundle benchmarks lock
 
 setup: .venv/.installed $(addprefix .venv/.with-,$(WANTED_EXTRAS))
 
@@ -44,10 +44,15 @@ run: setup
 	@exec $(BIN)/stagecut up $(ARGS)
 
 test: setup .venv/.with-hub $(CLIENTS)
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest -m "not slow and not wide" $(ARGS)
 
+# MARKS narrows them, as in `make test-slow MARKS="not joined"`.
 test-slow: setup .venv/.with-hub $(CLIENTS)
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest -m "slow and not wide$(if $(MARKS), and ($(MARKS)))" $(ARGS)
+
+# What the other suites only sample. Run it before a release, and after upgrading a framework.
+test-wide: setup .venv/.with-hub $(CLIENTS)
+	$(BIN)/pytest -m wide $(ARGS)
 
 # A language model of 6.8 GB over three machines. It takes root, 16 GB of memory and 30 GB of disk.
 test-large: setup .venv/.with-hub $(CLIENTS)
@@ -57,14 +62,15 @@ test-production: setup $(CLIENTS)
 	STAGECUT_TEST_PRODUCTION=1 $(BIN)/pytest $(addprefix tests/webapp/test_,access.py api.py deployments.py faults.py plans.py reading_data.py requests.py team.py updating.py) $(ARGS)
 
 # The main job in a new environment, installed with pip as the manual says: from this folder, and
-# then from its last commit. Only byte-compiling is left out, which takes longer than the test.
+# then from its last commit, which can differ only in its files and so gets fewer of the tests.
+# Byte-compiling is left out, as it takes longer than the tests.
 test-package: setup
 	@set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
-	$(BIN)/python -m venv "$$scratch"; \
+	$(BIN)/python -m venv "$$scratch"; chosen=""; \
 	for source in "$(CURDIR)[server]" "stagecut[server] @ git+file://localhost$(CURDIR)"; do \
 	  "$$scratch/bin/pip" install --quiet --no-compile --constraint requirements.lock "$$source"; \
-	  STAGECUT_TEST_COMMAND="$$scratch/bin/stagecut" $(BIN)/pytest tests/test_walkthrough.py; \
-	  "$$scratch/bin/pip" uninstall --quiet --yes stagecut; \
+	  STAGECUT_TEST_COMMAND="$$scratch/bin/stagecut" $(BIN)/pytest tests/test_walkthrough.py -k "$$chosen"; \
+	  "$$scratch/bin/pip" uninstall --quiet --yes stagecut; chosen="curl or assets"; \
 	done
 
 node_modules/.package-lock.json: package-lock.json

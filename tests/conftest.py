@@ -3,6 +3,7 @@ import os
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import functools
+import gc
 import subprocess
 import sys
 
@@ -14,6 +15,18 @@ from tests.support.production import make_site
 from tests.support.site import give_up
 
 pytest.register_assert_rewrite("tests.support.models")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "lab" in item.fixturenames:
+            item.add_marker("joined")
+
+
+def pytest_collection_finish():
+    """Each full collection would otherwise walk all of the imported frameworks."""
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -37,7 +37,10 @@ def test_a_csv_upload_is_previewed_and_its_label_column_changed(page):
     expect(card).to_contain_text("from 1.5 to 4")
 
 
-def test_lenet5_passes_75_percent_over_20_skewed_clients_watched_live(page, studio):
+@pytest.mark.parametrize(
+    ("rounds", "least"), [(6, 0.4), pytest.param(30, 0.75, marks=pytest.mark.wide)]
+)
+def test_lenet5_learns_over_20_skewed_clients_watched_live(rounds, least, page, studio):
     studio("lenet5")
     page.locator(".track svg").click()
     page.get_by_label("Estimate for").select_option("federated")
@@ -47,7 +50,7 @@ def test_lenet5_passes_75_percent_over_20_skewed_clients_watched_live(page, stud
     page.get_by_text("Federate ▾").click()
     page.get_by_role("combobox", name="Data", exact=True).select_option("fashion-mnist-sample")
     page.get_by_label("Clients", exact=True).fill("20")
-    page.get_by_label("Rounds", exact=True).fill("30")
+    page.get_by_label("Rounds", exact=True).fill(str(rounds))
     page.get_by_label("Divide the data").select_option("dirichlet")
     page.get_by_role("spinbutton", name="Clients' learning rate").fill("0.1")
     page.get_by_role("button", name="Start the rounds").click()
@@ -56,4 +59,4 @@ def test_lenet5_passes_75_percent_over_20_skewed_clients_watched_live(page, stud
     expect(page.locator("[data-job-state=running]")).to_be_visible()
     headline = page.locator(".headline")
     expect(headline).to_contain_text("20 simulated clients", timeout=400_000)
-    assert float(re.search(r"val_accuracy ([\d.]+\d)", headline.inner_text())[1]) > 0.75
+    assert float(re.search(r"val_accuracy ([\d.]+\d)", headline.inner_text())[1]) > least

@@ -23,10 +23,12 @@ STAGECUT = [sys.executable, "-m", "webapp.cli"]
 
 
 def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
+    """It asks less often as time passes, since asking takes the cores from what is awaited."""
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        waited = time.monotonic() - started
+        assert waited < seconds, "the condition never held"
+        time.sleep(min(0.25, max(0.05, waited / 20)))
     return value
 
 

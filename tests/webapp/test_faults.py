@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 QUICK = {"STALE_SECONDS": 8, "HEARTBEAT_SECONDS": 0.5, "HANG_SECONDS": 20}
 TRAINING = {"data": "synthetic", "epochs": 100, "batch_size": 256}
 only_in_production = pytest.mark.skipif(not PRODUCTION, reason="`make test-production` runs it")
+only_on_sqlite = pytest.mark.skipif(PRODUCTION, reason="The database and broker play no part")
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +120,7 @@ def test_a_database_restart_loses_no_job(site, client, training):
     wait_for(lambda: client.get(f"jobs/{training}/").status_code == 200)
 
 
+@only_on_sqlite
 @pytest.mark.parametrize(
     ("greedy", "code", "words"),
     [
@@ -134,6 +136,7 @@ def test_an_unruly_stage_is_ended_and_named(site, client, tmp_path, greedy, code
     assert not list(filter(is_alive, site.model_processes()))
 
 
+@only_on_sqlite
 def test_a_suspended_stage_fails_the_job_which_can_resume(site, client, model):
     job_id = client.start("train", model, {**TRAINING, "epochs": 100_000}, cuts=["cut"])
     next(event for event in client.events(job_id) if event.get("series") == "epoch")

@@ -1,5 +1,6 @@
 """The OpenAPI schema holds for real answers, and for those to generated requests."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from partitioner.operations import JOBS
-from tests.support.site import Site
+from tests.support.site import ROOT, Site
 from tests.support.talking import messages, partitioned
 
 QUICK = {
@@ -171,14 +172,20 @@ class WebOnly(Site):
 
 
 @pytest.mark.slow
-def test_no_generated_request_is_a_server_error(tmp_path):
+@pytest.mark.parametrize("is_thinned", [True, pytest.param(False, marks=pytest.mark.wide)])
+def test_no_generated_request_is_a_server_error(is_thinned, tmp_path):
+    hook = {"SCHEMATHESIS_HOOKS": "tests.support.thinning", "PYTHONPATH": str(ROOT)}
     with Site(tmp_path) as site:
         client = site.client("admin")
         for _ in range(3):
             client.finished(client.start("partition", client.imported("sequential")))
+        # On a busy machine, schemathesis would give up waiting for it.
+        described = client.get(f"{site.url}/api/schema/?format=json")
+        (tmp_path / "schema.json").write_bytes(described.content)
     with WebOnly(tmp_path) as site:
         command = [
-            *(Path(sys.executable).with_name("schemathesis"), "run", f"{site.url}/api/schema/"),
+            *(Path(sys.executable).with_name("schemathesis"), "run", "schema.json"),
+            *("--url", site.url, "--request-timeout", "60"),
             *("--header", f"Authorization: {client.authorization['Authorization']}"),
             *("--checks", "not_a_server_error,response_schema_conformance"),
             *("--max-examples", "15", "--seed", "0", "--phases", "coverage,fuzzing"),
@@ -189,6 +196,7 @@ def test_no_generated_request_is_a_server_error(tmp_path):
             # The names that it makes up would be looked up.
             *("--exclude-name", "POST /api/v1/machines/listening/"),
         ]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        settings = os.environ | (hook if is_thinned else {})
+        done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-8000:] + site.log.read_text()[-3000:]
     assert "Traceback" not in site.log.read_text()

@@ -1,11 +1,14 @@
 """Files from public repositories, against the runtimes that they were made for."""
 
+import math
+from itertools import pairwise
+
 import keras
 import numpy as np
 import pytest
 
 import partitioner
-from partitioner import Plan, Stage
+from partitioner import Plan, Stage, limits
 from partitioner.formats.zoo import Entry
 from partitioner.formats.zoo.building import make_model
 from tests.support.models import (
@@ -22,12 +25,16 @@ from tests.support.models import (
 pytestmark = pytest.mark.slow
 FOLDER = SHARED / "models"
 RUNNABLE = [row for row in shared_models() if "reference" in row]
-FAMILIES = {
-    **dict.fromkeys(["MobileNet", "MobileNetV2", "MobileNetV3Small", "ResNet50", "ResNet50V2"], 64),
-    **dict.fromkeys(["DenseNet121", "EfficientNetB0", "EfficientNetV2B0", "NASNetMobile"], 64),
-    **dict.fromkeys(["VGG16", "ConvNeXtTiny"], 64),
-    **dict.fromkeys(["InceptionV3", "Xception"], 96),
+wide = pytest.mark.wide
+# Between them: depthwise kernels, gates, sums, branches, preprocessing, and a family's own layer.
+SAMPLED = {"MobileNetV3Small": 64, "EfficientNetB0": 64, "ConvNeXtTiny": 64, "InceptionV3": 96}
+OTHERS = {
+    **dict.fromkeys(["MobileNet", "MobileNetV2", "ResNet50", "ResNet50V2", "DenseNet121"], 64),
+    **dict.fromkeys(["EfficientNetV2B0", "NASNetMobile", "VGG16"], 64),
+    "Xception": 96,
 }
+FAMILIES = [*SAMPLED.items(), *(pytest.param(*family, marks=wide) for family in OTHERS.items())]
+KERAS_FILES = [row for row in RUNNABLE if "keras" in row["saved_with"]]
 
 
 def each(rows):
@@ -51,17 +58,30 @@ def reference_of(row):
 
 @needs_shared
 @each(RUNNABLE)
-def test_cut_in_two_and_in_three(row, tmp_path):
+@pytest.mark.parametrize("count", [pytest.param(2, marks=wide), 3])
+def test_cut_in_two_and_in_three(row, count, tmp_path):
     inputs, expected = reference_of(row)
     model = partitioner.load(FOLDER / row["name"], **options_of(row))
-    for count in (2, 3):
-        assert_close(
-            split_and_run(model, Plan.balanced(model, count), inputs, tmp_path)[1], expected
-        )
+    assert_close(split_and_run(model, Plan.balanced(model, count), inputs, tmp_path)[1], expected)
 
 
 @needs_shared
-@each([row for row in RUNNABLE if "keras" in row["saved_with"]])
+@each(KERAS_FILES)
+def test_keras_files_cut_at_many_positions_at_once(row):
+    """Every position is cut in one of the plans, which are as few as the limit on stages allows."""
+    inputs, expected = reference_of(row)
+    opened = open_here(FOLDER / row["name"], **options_of(row))
+    ids = tuple(node.id for node in opened.graph.operations)
+    plans = math.ceil(len(ids) / (limits.MAX_STAGES - 1))
+    for first in range(1, plans + 1):
+        ends = pairwise([0, *range(first, len(ids), plans), len(ids)])
+        plan = Plan(tuple(Stage(ids[start:end]) for start, end in ends))
+        assert_close(run_here(opened, plan, inputs), expected)
+
+
+@wide
+@needs_shared
+@each(KERAS_FILES)
 def test_keras_files_cut_at_every_position(row):
     inputs, expected = reference_of(row)
     opened = open_here(FOLDER / row["name"], **options_of(row))
@@ -80,7 +100,7 @@ def test_the_others_give_their_message(row, tmp_path):
     )
 
 
-@pytest.mark.parametrize(("family", "size"), FAMILIES.items())
+@pytest.mark.parametrize(("family", "size"), FAMILIES)
 def test_keras_applications_split_exactly(family, size, tmp_path):
     keras.backend.clear_session()
     original = make_model(Entry(family, "", family), input_shape=(size, size, 3))

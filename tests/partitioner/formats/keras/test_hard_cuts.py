@@ -117,6 +117,8 @@ CASES = [
     *(masking_inside_a_nested_model, masked_transformer, shared_layer, dict_inputs),
     *(ops_and_pinned_arguments, augmentation, wrapped_model),
 ]
+# Once cut, these give a converter nothing that `skips` does not.
+LIKE_SKIPS = (nested_models, sequential_of_models, shared_layer, dict_inputs)
 
 
 def check(case, tmp_path, suffix=".keras", target=None):
@@ -141,7 +143,9 @@ def test_also_from_hdf5(case, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["xla", "litert", "onnxruntime"])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=[pytest.mark.wide] * (c in LIKE_SKIPS)) for c in CASES]
+)
 def test_also_on_other_targets(case, target, tmp_path):
     check(case, tmp_path, target=target)
 
