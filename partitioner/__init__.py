@@ -31,6 +31,7 @@ from partitioner.operations.replies import Reply
 from partitioner.plan import joined as _joined
 from partitioner.plan.plan import Plan, Stage
 from partitioner.plan.target import CustomTarget
+from partitioner.progress import Progress
 
 if TYPE_CHECKING:
     from partitioner.formats.keras.marker import SplitLayer
@@ -63,6 +64,7 @@ __all__ = [
     "Model",
     "OpenBundle",
     "Plan",
+    "Progress",
     "Proposal",
     "Reply",
     "SplitLayer",

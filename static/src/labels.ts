@@ -101,7 +101,8 @@ function reword(message: string, kind?: string): string {
 }
 
 /** The keys under which the server sends sentences, and those under which it sends users' data. */
-const SENTENCES = /^(advice|conflict|detail|error|failure|message|notes|reason|repairs|summary)$/;
+const SENTENCES =
+  /^(advice|conflict|detail|error|failure|message|notes|reason|repairs|summary|warning)$/;
 const USERS_DATA = /^(attrs|dims|params|preview|processing)$/;
 
 /** Whatever the server sent, with each option that its sentences name under its form's label. */

@@ -45,3 +45,12 @@ def test_a_benchmark_without_a_baseline_says_why_everywhere(page, site, owner, s
     (row,) = (r for r in owner.get(f"jobs/{job}/csv/").text.splitlines() if "skipped" in r)
     assert row.startswith("the unsplit model,skipped,,")
     assert REASON in row
+
+
+def test_a_benchmarks_first_figure_outlasts_a_reload(page, site, owner, file):
+    job = owner.start("benchmark", owner.imported(file), {"seconds": 300, "baselines": "unsplit"})
+    owner.until(job, "figure")
+    page.goto(f"{site.url}/jobs/{job}/")
+    expect(page.locator(".stat", has_text="The pipeline alone")).to_contain_text("samples/s")
+    button(page, "Cancel").click()
+    owner.finished(job, "cancelled")

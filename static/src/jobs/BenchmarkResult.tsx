@@ -1,40 +1,51 @@
 import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { StageName, Stat, TableCard } from "../components/basics";
 import { BarChart, Chart, titled } from "../components/Chart";
-import { bytes, capitalised, cores, figure, milliseconds, samplesOf } from "../format";
-import type { Benchmark, ThroughputMetric } from "../types";
+import { cores, figure, milliseconds, samplesOf } from "../format";
+import type { Benchmark, Job, JobEvent, ThroughputMetric } from "../types";
+import { thisAttempt } from "./attempts";
 import {
   contenderLines,
   isOnMachines,
   Machines,
   ranOn,
   Skipped,
+  StageMemory,
   unsplitOf,
   Verified,
 } from "./benchmarkParts";
+import {
+  distinctBaselines,
+  FigureSoFar,
+  Gains,
+  Headline,
+  measuredWhen,
+  spreadOf,
+  Steadiness,
+} from "./Figures";
 import { GenerationResult, StreamsSoFar } from "./GenerationResult";
 import { stageAxis, stageLabel, Timeline } from "./Timeline";
+import { isActive } from "./useJob";
 
 const RATE = "Samples a second";
 
 interface Props {
   result: Benchmark;
-  metrics: ThroughputMetric[];
   trace?: string;
 }
 
-export function BenchmarkResult({ result, metrics, trace }: Props) {
+export function BenchmarkResult({ result, trace }: Props) {
   const { latency_ms: latency, basis, generation } = result;
   if (generation) return <GenerationResult result={result} load={generation} trace={trace} />;
   const baseline = unsplitOf(result);
   return (
     <div class="stack">
-      <p class="headline">{result.summary}</p>
+      <Headline result={result} />
       <div class="card stats">
         <Stat
           label="Throughput"
           value={`${figure(result.throughput)} samples/s`}
-          note={`${basis}, batches of ${result.batch_size} on ${ranOn(result)}, with ${samplesOf(result)}`}
+          note={`${basis}, batches of ${result.batch_size} on ${ranOn(result)}, with ${samplesOf(result)}${spreadOf(result)}`}
         />
         <Stat
           label="Latency, p50"
@@ -46,7 +57,7 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
           value={baseline ? `${figure(baseline.throughput)} samples/s` : "Skipped"}
           note={
             baseline
-              ? `measured; p50 ${milliseconds(baseline.latency_ms.p50)}`
+              ? `${measuredWhen(baseline)}; p50 ${milliseconds(baseline.latency_ms.p50)}`
               : "there was no room for it"
           }
         />
@@ -56,6 +67,7 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
           note={result.prediction_basis}
         />
       </div>
+      <Gains result={result} />
       <Skipped result={result} />
       <div class="charts">
         <Timeline
@@ -65,23 +77,20 @@ export function BenchmarkResult({ result, metrics, trace }: Props) {
         <StageTimes result={result} />
         <Throughputs result={result} />
         <Latencies result={result} />
-        <RoundsChart metrics={metrics} result={result} />
+        <Rounds result={result} />
         {result.sweep.length > 0 && <Sweep result={result} />}
       </div>
       <TableCard
-        columns={[
-          ...["Stage", "Target", "Cores", "Compute>", "Transfer>", "Waiting>"],
-          ...["Peak memory>", "Above an idle process>", "Predicted, without its runtime>"],
-        ]}
+        columns={["Stage", "Target", "Cores", "Compute>", "Transfer>", "Waiting>"]}
         rows={result.stages.map((stage, index) => [
           <StageName index={index} />,
           stage.target,
           cores(stage),
           ...[stage.compute_ms, stage.transfer_ms, stage.waiting_ms].map(milliseconds),
-          ...[stage.peak_memory_bytes, stage.memory_above_idle_bytes].map(bytes),
-          bytes(stage.predicted_memory_bytes),
         ])}
       />
+      <StageMemory result={result} />
+      <Steadiness result={result} rate={RATE} />
       <Machines result={result} />
       <Verified result={result} trace={trace} />
     </div>
@@ -128,12 +137,9 @@ function Throughputs({ result }: { result: Benchmark }) {
       value: result.predicted_throughput,
       colour: `${PIPELINE}55`,
     },
-    ...result.baselines.map((baseline) => ({
-      label:
-        baseline.name === "fastest"
-          ? baseline.label.replace("the unsplit model on", "Fastest runtime,")
-          : capitalised(baseline.label.replace(/^the /, "")),
-      value: baseline.throughput,
+    ...distinctBaselines(result).map(({ label, throughput }) => ({
+      label,
+      value: throughput,
       colour: NEUTRAL,
     })),
   ];
@@ -168,22 +174,45 @@ function Latencies({ result }: { result: Benchmark }) {
   );
 }
 
-export function RoundsChart({ metrics, result }: Pick<Props, "metrics"> & { result?: Benchmark }) {
+/** While there is no result. It is drawn from the events, so a reload loses nothing. */
+export function MeasuredSoFar({ job, events }: { job: Job; events: JobEvent[] }) {
+  const own = thisAttempt(events);
+  const first = own.findLast((event) => event.type === "figure");
+  const metrics = own.filter((event) => "series" in event && "throughput" in event);
+  if (!first && !metrics.length) return null;
+  return (
+    <div class="stack">
+      {first && <FigureSoFar first={first} isRunning={isActive(job)} />}
+      {metrics.length > 0 && <RoundsSoFar metrics={metrics} />}
+    </div>
+  );
+}
+
+function RoundsSoFar({ metrics }: { metrics: ThroughputMetric[] }) {
   if (metrics[0]?.streams) return <StreamsSoFar metrics={metrics} />;
   // Rounds start again after a baseline has died, and only the last attempt counts.
   const latest = new Map(metrics.map((metric) => [`${metric.series} ${metric.round}`, metric]));
-  const lost = result?.skipped_baselines?.map(({ name }) => name) ?? [];
-  const points = [...latest.values()]
-    .filter(({ series }) => !lost.includes(series))
-    .map(({ series, round, throughput }) => ({
-      name: series,
-      x: round,
+  const points = [...latest.values()].map(({ series, round, throughput }) => ({
+    name: seriesName(series),
+    x: round,
+    throughput,
+  }));
+  return <Chart title="Round by round" note="so far" {...contenderLines("Round", RATE, points)} />;
+}
+
+const seriesName = (name: string) => name.replace("_", " ");
+
+function Rounds({ result }: { result: Benchmark }) {
+  const ran = result.baselines.filter((baseline) => !baseline.same_as && !baseline.measured_at);
+  const points = [{ ...result, name: "pipeline" }, ...ran].flatMap((run) =>
+    run.throughput_by_round.map((throughput, index) => ({
+      name: seriesName(run.name),
+      x: index + 1,
       throughput,
-    }));
-  const inTurns = result?.baselines.length && result.baselines.every((b) => b.took_turns ?? true);
-  const note = inTurns
-    ? "the contenders take turns, so noise hits them alike"
-    : (result?.basis ?? "so far");
+    })),
+  );
+  const inTurns = ran.length && ran.every((baseline) => baseline.took_turns ?? true);
+  const note = inTurns ? "the contenders take turns, so noise hits them alike" : result.basis;
   return <Chart title="Round by round" note={note} {...contenderLines("Round", RATE, points)} />;
 }
 

@@ -4,6 +4,7 @@ import { Chart, titled } from "../components/Chart";
 import { bytes, cores, figure, milliseconds, percent, plural } from "../format";
 import type { Benchmark, Generated, StreamsPoint, ThroughputMetric } from "../types";
 import { contenderLines, Machines, ranOn, Skipped, unsplitOf, Verified } from "./benchmarkParts";
+import { Headline, spreadOf, Steadiness } from "./Figures";
 import { Timeline } from "./Timeline";
 
 const RATE = "New tokens a second";
@@ -33,12 +34,12 @@ export function GenerationResult({ result, load, trace }: Props) {
   );
   return (
     <div class="stack">
-      <p class="headline">{result.summary}</p>
+      <Headline result={result} />
       <div class="card stats">
         <Stat
           label="Throughput"
           value={`${figure(result.throughput)} tokens/s`}
-          note={`${basis}, ${streams} of ${load.new_tokens} new tokens on ${ranOn(result)}`}
+          note={`${basis}, ${streams} of ${load.new_tokens} new tokens on ${ranOn(result)}${spreadOf(result)}`}
         />
         <Stat
           label="First token"
@@ -90,6 +91,7 @@ export function GenerationResult({ result, load, trace }: Props) {
           ...[stage.memory_above_idle_bytes, stage.predicted_memory_bytes].map(bytes),
         ])}
       />
+      <Steadiness result={result} rate={RATE} />
       <Machines result={result} />
       <p class="muted">
         Memory is the peak above an idle process, with {streams} filled to{" "}
@@ -144,6 +146,7 @@ export function StreamsSoFar({ metrics }: { metrics: ThroughputMetric[] }) {
     const total = rounds.reduce((sum, { throughput }) => sum + throughput, 0);
     return { name: rounds[0]!.series, x: rounds[0]!.streams!, throughput: total / rounds.length };
   });
+  points.sort((a, b) => a.x - b.x);
   const lines = contenderLines("Streams", RATE, points);
   return <Chart title="Throughput against streams" note="so far" {...lines} />;
 }

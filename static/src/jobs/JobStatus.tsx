@@ -2,7 +2,7 @@ import { useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice, NoteList, StateBadge } from "../components/basics";
 import { duration } from "../format";
-import type { JobEvent } from "../types";
+import type { Job, JobEvent } from "../types";
 import { thisAttempt } from "./attempts";
 import { isActive, type LiveJob } from "./useJob";
 
@@ -46,8 +46,12 @@ export function JobProgress({ live }: { live: LiveJob }) {
   );
 }
 
-export function Notices({ events }: { events: JobEvent[] }) {
-  const notices = events.filter((event) => event.type === "notice");
+/** Without the warning that the result of `job` shows already. */
+export function Notices({ events, job }: { events: JobEvent[]; job?: Job }) {
+  const shown = (job?.result as { warning?: string } | null)?.warning;
+  const notices = events
+    .filter((event) => event.type === "notice")
+    .filter(({ message }) => message !== shown);
   const messages = [...new Set(notices.map(({ message }) => message))].slice(0, 20);
   return messages.length ? <NoteList class="notice notes" notes={messages} /> : null;
 }

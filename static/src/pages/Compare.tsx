@@ -14,6 +14,7 @@ import {
   samplesOf,
 } from "../format";
 import { useLoaded, useQuery } from "../hooks";
+import { factor, wholePercent } from "../jobs/Figures";
 import { labelOf } from "../labels";
 import type { AutoSplitResult, Benchmark, FederatedResult, Job, TrainingResult } from "../types";
 
@@ -58,13 +59,21 @@ const FACTS: Record<string, (result: Result, job: Job) => string | undefined> = 
     kind === "benchmark" || result.estimate ? samplesOf(result.estimate ?? result) : undefined,
   "Samples a second": (result) => shown(rate(result), figure),
   "New tokens a second": (result) => shown(tokenRate(result), figure),
+  "Spread of the rounds": (result) => shown(result.spread, wholePercent),
+  "Time lost to other work": (result) => shown(result.interference?.share, wholePercent),
   "Time to the first token": (result) => shown(result.time_to_first_token_ms, milliseconds),
   "Time between tokens, with one stream": (result) =>
     shown(result.by_streams && anyLatency(result), milliseconds),
   Streams: (result) => shown(result.by_streams?.at(-1)?.streams, String),
-  "Against unsplit": ({ speedup, skipped_baselines: skipped }) =>
-    shown(speedup, (ratio) => `${figure(ratio)} ×`) ??
+  "Against unsplit": ({ speedup, baselines, skipped_baselines: skipped }) =>
+    shown(
+      speedup,
+      (ratio) => `${figure(ratio)} ×${baselines?.[0]?.measured_at ? ", measured earlier" : ""}`,
+    ) ??
     skipped?.filter(({ name }) => name === "unsplit").map(({ reason }) => `Skipped. ${reason}`)[0],
+  "From the runtime": ({ gains }) => shown(gains?.runtime, factor),
+  "From fewer bits": ({ gains }) => shown(gains?.precision, factor),
+  "From the cut": ({ gains }) => shown(gains?.cut, factor),
   Latency: (result) => shown(latency(result), milliseconds),
   "Latency, p99": (result) => shown(latency(result) && result.latency_ms?.p99, milliseconds),
   "Batch size": (result) => (result.by_streams ? undefined : shown(result.batch_size, String)),
@@ -114,7 +123,7 @@ export function Compare() {
   const bars = (title: string, of: (result: Result) => number | null | undefined) => {
     const able = jobs.filter((job) => of(resultOf(job)));
     const rows = able.map((job) => ({
-      label: `${nameOf(job)} (${basis(resultOf(job))?.split(" ")[0]})`,
+      label: `${nameOf(job)} (${basis(resultOf(job))?.split(" ")[0]}${resultOf(job).warning ? ", not trusted" : ""})`,
       value: of(resultOf(job))!,
       colour: colour(job),
     }));
@@ -148,6 +157,13 @@ export function Compare() {
       {jobs.some((job) => jobs.some((other) => differInReading(job, other))) && (
         <p class="notice">The model was given other input shapes or weights between these jobs.</p>
       )}
+      {jobs
+        .filter((job) => resultOf(job).warning)
+        .map((job) => (
+          <p class="notice warning">
+            {nameOf(job)}. {resultOf(job).warning}
+          </p>
+        ))}
       {missing.map((id) => (
         <p class="notice warning">
           Job {id} is left out: it was deleted, or is not shared with you.

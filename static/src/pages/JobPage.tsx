@@ -69,7 +69,7 @@ export function JobPage({ id }: { id: number }) {
       <ErrorNotice error={error} />
       <JobStatus live={live} />
       {job && <JobResult job={job} events={events} />}
-      <Notices events={events} />
+      <Notices events={events} job={job} />
       <EventLog events={events} />
     </div>
   );

@@ -95,7 +95,13 @@ export function Jobs() {
             </span>,
             job.model_name,
             <StateBadge state={job.state} />,
-            <span class="clipped muted">{job.error?.detail ?? job.message}</span>,
+            job.state === "succeeded" && job.message ? (
+              <span class="clipped notice warning" title={job.message}>
+                {job.message}
+              </span>
+            ) : (
+              <span class="clipped muted">{job.error?.detail ?? job.message}</span>
+            ),
             <span class="nowrap">{moment(job.created_at)}</span>,
             duration(job.seconds),
             canRerun(job) && (

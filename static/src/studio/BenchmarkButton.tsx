@@ -23,6 +23,7 @@ export function BenchmarkButton({ launcher, planned }: Props) {
           <Field name="baselines" />
           <Field name="sweep" placeholder="Such as 2, 8, 32" />
         </div>
+        <Field name="remeasure" />
         <MaxErrorField kind="benchmark" />
       </JobButton>
     );

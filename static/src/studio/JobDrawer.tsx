@@ -48,7 +48,7 @@ export function JobDrawer({ id, modelId, proposals, onEnd, onClose }: Props) {
       <ErrorNotice error={live.job?.error?.detail} />
       <div class="stack scrolling" tabIndex={0}>
         {live.job && <JobResult job={live.job} events={live.events} proposals={offered} />}
-        <Notices events={live.events} />
+        <Notices events={live.events} job={live.job} />
         <EventLog events={live.events} />
       </div>
     </section>
