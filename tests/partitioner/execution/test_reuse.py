@@ -222,3 +222,21 @@ def test_a_zoo_model_is_built_and_read_once(started):
     started.clear()
     assert partitioner.load("zoo:fc").graph.to_dict() == first.graph.to_dict()
     assert len(started) == 1  # its archive is unpacked
+
+
+def test_calibration_and_scores_are_reused_only_for_the_same_samples(tmp_path):
+    text = """g (float[N, 16, 6, 6] x) => (float[N, 16] logits) {
+        a = Conv(x, w) b = Relu(a) c = GlobalAveragePool(b) logits = Flatten(c)
+    }"""
+    model = partitioner.load(onnx_file(tmp_path, text, w=noise(16, 16, 3, 3)))
+    found = []
+    for seed, cut in ((0, "b"), (0, "b"), (0, "c"), (1, "b")):
+        np.savez(tmp_path / "data.npz", x=noise(200, 16, 6, 6, seed=seed), y=np.arange(200) % 16)
+        plan = Plan.from_cuts(model, [cut], ["onnxruntime-int8", "onnxruntime"])
+        manifest = partitioner.split(
+            model, plan, tmp_path / "out", calibration=tmp_path / "data.npz"
+        )
+        found.append((manifest["reused"]["stages"], manifest["verification"]["accuracy"]))
+    assert [stages for stages, _ in found] == [[], [0, 1], [], [1]]
+    assert found[0][1] == found[1][1]
+    assert found[0][1]["unsplit"] == found[2][1]["unsplit"] != found[3][1]["unsplit"]
