@@ -1,7 +1,7 @@
 import { NEUTRAL, PIPELINE, stageColour } from "../colours";
 import { StageName, Stat, TableCard } from "../components/basics";
 import { BarChart, Chart, titled } from "../components/Chart";
-import { cores, figure, milliseconds, samplesOf } from "../format";
+import { capitalised, cores, figure, milliseconds, plural, samplesOf } from "../format";
 import type { Benchmark, Job, JobEvent, ThroughputMetric } from "../types";
 import { thisAttempt } from "./attempts";
 import {
@@ -23,7 +23,7 @@ import {
   spreadOf,
   Steadiness,
 } from "./Figures";
-import { GenerationResult, StreamsSoFar } from "./GenerationResult";
+import { GenerationResult } from "./GenerationResult";
 import { stageAxis, stageLabel, Timeline } from "./Timeline";
 import { isActive } from "./useJob";
 
@@ -188,16 +188,26 @@ export function MeasuredSoFar({ job, events }: { job: Job; events: JobEvent[] })
   );
 }
 
+/** No chart: drawing one may take the very cores that are being measured. */
 function RoundsSoFar({ metrics }: { metrics: ThroughputMetric[] }) {
-  if (metrics[0]?.streams) return <StreamsSoFar metrics={metrics} />;
-  // Rounds start again after a baseline has died, and only the last attempt counts.
-  const latest = new Map(metrics.map((metric) => [`${metric.series} ${metric.round}`, metric]));
-  const points = [...latest.values()].map(({ series, round, throughput }) => ({
-    name: seriesName(series),
-    x: round,
-    throughput,
-  }));
-  return <Chart title="Round by round" note="so far" {...contenderLines("Round", RATE, points)} />;
+  const rates = new Map<string, number[]>();
+  for (const { series, streams, round, throughput } of metrics) {
+    const name = seriesName(series) + (streams ? `, ${plural(streams, "stream")}` : "");
+    // Rounds start again after a baseline has died, and only the last attempt counts.
+    rates.set(name, [...(rates.get(name) ?? []).slice(0, round - 1), throughput]);
+  }
+  const rate = metrics[0]?.streams ? "New tokens a second" : RATE;
+  return (
+    <TableCard
+      columns={["So far", `${rate}>`, "Slowest round>", "Fastest round>", "Rounds>"]}
+      rows={[...rates].map(([name, own]) => [
+        capitalised(name),
+        figure(own.reduce((sum, each) => sum + each) / own.length),
+        ...[Math.min(...own), Math.max(...own)].map(figure),
+        own.length,
+      ])}
+    />
+  );
 }
 
 const seriesName = (name: string) => name.replace("_", " ");

@@ -38,7 +38,7 @@ export function FigureSoFar({ first, isRunning }: { first: FirstFigure; isRunnin
           label={streams ? "Between tokens, p50" : "Latency, p50"}
           value={milliseconds(first.latency_ms)}
         />
-        {isRunning && <Stat label="Baselines" value="Follow" note="in turns with the pipeline" />}
+        {isRunning && <Stat label="Baselines" value="To come" note="in turns with the pipeline" />}
       </div>
     </>
   );
@@ -70,7 +70,11 @@ export function Gains({ result: { gains, speedup } }: { result: Benchmark }) {
           note={`unsplit on ${gains.precision_target}`}
         />
       )}
-      <Stat label="From the cut" value={factor(gains.cut)} note="over the best of those, unsplit" />
+      <Stat
+        label="From the cut"
+        value={factor(gains.cut)}
+        note="over the best of the stages' runtimes"
+      />
     </div>
   );
 }

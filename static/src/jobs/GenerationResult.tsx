@@ -2,7 +2,7 @@ import { NEUTRAL, PIPELINE } from "../colours";
 import { StageName, Stat, TableCard } from "../components/basics";
 import { Chart, titled } from "../components/Chart";
 import { bytes, cores, figure, milliseconds, percent, plural } from "../format";
-import type { Benchmark, Generated, StreamsPoint, ThroughputMetric } from "../types";
+import type { Benchmark, Generated, StreamsPoint } from "../types";
 import { contenderLines, Machines, ranOn, Skipped, unsplitOf, Verified } from "./benchmarkParts";
 import { Headline, spreadOf, Steadiness } from "./Figures";
 import { Timeline } from "./Timeline";
@@ -136,17 +136,4 @@ function TokenGaps({ contenders, note }: { contenders: Contender[]; note: string
   return (
     <Chart wide title="Time between tokens" note={note} data={data} x={titled("New token")} y={y} />
   );
-}
-
-/** Each point is the mean of its rounds so far. */
-export function StreamsSoFar({ metrics }: { metrics: ThroughputMetric[] }) {
-  const keyOf = ({ series, streams }: ThroughputMetric) => `${series} ${streams}`;
-  const points = [...new Set(metrics.map(keyOf))].map((key) => {
-    const rounds = metrics.filter((metric) => keyOf(metric) === key);
-    const total = rounds.reduce((sum, { throughput }) => sum + throughput, 0);
-    return { name: rounds[0]!.series, x: rounds[0]!.streams!, throughput: total / rounds.length };
-  });
-  points.sort((a, b) => a.x - b.x);
-  const lines = contenderLines("Streams", RATE, points);
-  return <Chart title="Throughput against streams" note="so far" {...lines} />;
 }
