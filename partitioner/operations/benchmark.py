@@ -18,6 +18,7 @@ from partitioner.execution.benchmark.generation.measure import stages_at_once
 from partitioner.execution.benchmark.generation.predicted import estimate_for
 from partitioner.execution.benchmark.heats import measure_in_heats
 from partitioner.execution.benchmark.measure import Contender, Measured
+from partitioner.execution.benchmark.predicted import remember_peaks
 from partitioner.execution.benchmark.rivals import FASTEST, UNSPLIT
 from partitioner.execution.benchmark.trace import write_trace
 from partitioner.execution.bundle.precision import PrecisionChoice
@@ -231,6 +232,7 @@ def _calling(spec: Spec, work: Workload, pipeline: Contender) -> Result:
         swept = _sweep(work, pipeline, single, sorted(set(spec.sweep)), spec.seconds / 3)
     estimate = estimating.as_it_ran(graph, found.pipeline, batch_size)
     compared = report.compose(found.pipeline, found.baselines, found.skipped, estimate["stages"])
+    remember_peaks(graph, found.pipeline, batch_size)
     if compared["trusted"]:
         estimating.learn(graph, found.pipeline, estimate)
     return {**_result(spec, work, found.pipeline, compared, estimate), "sweep": swept}

@@ -47,7 +47,9 @@ def _benchmark(result: benchmark.Result) -> Rows:
     for skipped in result.get("skipped_baselines", ()):
         yield {"what": skipped["label"], "basis": "skipped", "reason": skipped["reason"]}
     for number, stage in enumerate(result["stages"], 1):
-        yield {"what": f"stage {number}", "basis": result["basis"], **stage}
+        parts: Mapping[str, object] = stage.get("predicted_memory", {})
+        predicted = {f"predicted_{key}": size for key, size in parts.items()}
+        yield {"what": f"stage {number}", "basis": result["basis"], **stage, **predicted}
 
 
 def _tokens(point: StreamsPoint) -> Mapping[str, object]:
@@ -81,7 +83,8 @@ def _profile(result: profile.Result) -> Rows:
 def _proposal(result: autosplit.ProposedPlan) -> Rows:
     basis, costs = result["estimate"]["basis"], result["estimate"]["stages"]
     for number, (stage, cost) in enumerate(zip(result["stages"], costs, strict=True), 1):
-        yield {"stage": number, "last_node": stage["nodes"][-1], "basis": basis, **cost}
+        memory: Mapping[str, object] = cost.get("memory", {})
+        yield {"stage": number, "last_node": stage["nodes"][-1], "basis": basis, **cost, **memory}
 
 
 def _answers(result: predict.Result) -> Rows:

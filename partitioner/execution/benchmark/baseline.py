@@ -1,7 +1,7 @@
 """The unsplit model's figures, and how a speed-up over it comes about."""
 
 from collections.abc import Mapping
-from typing import NotRequired
+from typing import NotRequired, cast
 
 from typing_extensions import TypedDict
 
@@ -47,7 +47,7 @@ class Gains(TypedDict):
 
 def baseline_of(measured: Measured) -> Baseline:
     contender, processes = measured.contender, measured.stages
-    return {
+    baseline = {
         "name": contender.name,
         "label": contender.label,
         "target": contender.target,
@@ -56,6 +56,7 @@ def baseline_of(measured: Measured) -> Baseline:
         "peak_memory_bytes": sum(stage["peak_memory_bytes"] for stage in processes),
         "memory_above_idle_bytes": sum(stage["memory_above_idle_bytes"] for stage in processes),
     }
+    return cast(Baseline, baseline)
 
 
 def gains_of(throughput: float, plan: Plan, baselines: Mapping[str, Baseline]) -> Gains | None:

@@ -22,7 +22,9 @@ from partitioner.execution.processes.task import Task
 from partitioner.plan.plan import Plan
 from partitioner.progress import Progress
 
-_Client, _Reply, _Arguments = TypeVar("_Client"), TypeVar("_Reply"), ParamSpec("_Arguments")
+_Client = TypeVar("_Client")
+_Reply = TypeVar("_Reply")
+_Arguments = ParamSpec("_Arguments")
 # Gives the stages' processes, and what makes the object that the driver feeds them with.
 Layout = Callable[[Executor], tuple[Sequence[Process], Callable[[Progress], _Client]]]
 _REPLY, _END = "reply", "null\n"
@@ -57,7 +59,7 @@ class _Listener(Progress):
         self._outer.check()
 
 
-class Runner(ExitStack[None], Generic[_Client]):
+class Runner(ExitStack[bool | None], Generic[_Client]):
     """It loads in the background. Closing it ends its processes."""
 
     def __init__(self, progress: Progress, plan: Plan, label: str, layout: Layout[_Client]) -> None:
@@ -105,7 +107,7 @@ class Runner(ExitStack[None], Generic[_Client]):
             return self._results()[:-1]
 
 
-class Track(ExitStack[None]):
+class Track(ExitStack[bool | None]):
     """The cores, held for one contest, and the runners that are on them.
 
     `free` is the memory that there was before any of them.

@@ -155,7 +155,7 @@ def test_a_batch_size_or_arrays_still_time_single_calls(model):
     )
     assert "generation" not in result
     assert result["input_shapes"]["past_key_values.0.key"] == [2, 2, 32, 16]
-    assert result["stages"][0]["predicted_memory_bytes"] < 10**6  # it holds no conversations
+    assert result["stages"][0]["predicted_memory"]["tensor_bytes"] < 10**6  # no conversations
     assert any("single calls" in notice["message"] for notice in events.seen["notice"])
 
     fed = partitioner.load(model, inputs=batch_of(model, 1))

@@ -82,16 +82,16 @@ def test_a_baseline_that_would_not_fit_is_skipped_with_the_reason(bench, free, w
 
 
 def test_what_only_fits_alone_runs_alone(bench):
-    result = bench(Headroom(124 * MIB), events := Events(), baselines="unsplit", sweep=[2, 64])
+    result = bench(Headroom(126 * MIB), events := Events(), baselines="unsplit", sweep=[2, 384])
     (baseline,) = result["baselines"]
     assert events.series == ["pipeline"] * 3 + ["unsplit"] * 3
     assert events.most_processes == 2  # one stage and the driver
     assert not baseline["took_turns"]
     assert result["speedup"] == result["throughput"] / baseline["throughput"]
     swept = [(point["name"], point["batch_size"]) for point in result["sweep"]]
-    assert swept == [("pipeline", 2), ("unsplit", 2), ("pipeline", 64)]
+    assert swept == [("pipeline", 2), ("unsplit", 2), ("pipeline", 384)]
     assert any("not in turns" in notice for notice in events.notices)
-    assert any("For batches of 64" in notice for notice in events.notices)
+    assert any("For batches of 384" in notice for notice in events.notices)
 
 
 def test_a_baseline_that_dies_is_tried_alone_and_then_given_up(bench):
