@@ -124,7 +124,7 @@ def _name_convolutions(graph: Any) -> None:
     """One that has taken in a bias is only numbered, but its kernel has the name of its layer."""
     if any(any(subgraphs(node)) for node in graph.node):  # these may read the graph's tensors
         return
-    renamed, outputs = {}, {value.name for value in graph.output}
+    renamed, outputs = dict[str, str](), {value.name for value in graph.output}
     for node in graph.node:
         node.input[:] = [renamed.get(name, name) for name in node.input]
         if re.fullmatch(r"Conv__\d+", node.name) and node.output[0] not in outputs:

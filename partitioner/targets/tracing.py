@@ -64,6 +64,7 @@ def freeze(piece: TensorFlowPiece, batch: int | None = None, prefix: str = "") -
 
     function = tf.function(call, autograph=False).get_concrete_function(*specs, *taken)
     held = function.inputs[len(specs) : len(specs) + len(large)]
+    weights: dict[str, Callable[[], Any]]
     weights = {t.op.name: partial(np.asarray, v) for t, v in zip(held, large, strict=True)}
     graph_def = _flattened(function)
     lean = tf.compat.v1.GraphDef(versions=graph_def.versions, library=graph_def.library)

@@ -26,7 +26,7 @@ def _runtime(backend: str, precision: str, weight_scale: float) -> Runtime:
         Speed(1, 1, 0, 0),
         precision,
         "accelerator",
-        weight_scale,
+        weight_scale=weight_scale,
         missing_arithmetic=(*LITERT.missing_arithmetic, "quantised weights"),
         emulated=True,
         node_obstacle=partial(hardware.obstacle, backend),
