@@ -15,6 +15,8 @@ from partitioner.execution.processes.handle import Child
 RUNTIME_ALLOWANCE_BYTES = 512 * 1024**2
 _STOPPED_SECONDS = 15.0
 _INTERVAL_SECONDS = 0.2
+# In the stack of a process that waits for a message, or for a free slot.
+_WAITING = ("read_exactly", "runtime/channel.py")
 
 
 def hang_seconds() -> float:
@@ -78,4 +80,5 @@ def _not_waiting(children: Sequence[Child]) -> Child:
             if child.pid:
                 os.kill(child.pid, signal.SIGUSR1)
     time.sleep(0.5)
-    return next((c for c in children if "read_exactly" not in c.output()), children[0])
+    stuck = (c for c in children if not any(sign in c.output() for sign in _WAITING))
+    return next(stuck, children[0])
