@@ -38,7 +38,7 @@ def test_a_csv_upload_is_previewed_and_its_label_column_changed(page):
 
 
 @pytest.mark.parametrize(
-    ("rounds", "least"), [(6, 0.4), pytest.param(30, 0.75, marks=pytest.mark.wide)]
+    ("rounds", "least"), [(6, 0.5), pytest.param(30, 0.75, marks=pytest.mark.wide)]
 )
 def test_lenet5_learns_over_20_skewed_clients_watched_live(rounds, least, page, studio):
     studio("lenet5")
