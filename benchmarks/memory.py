@@ -35,7 +35,15 @@ def peak_private_bytes(command: Sequence[str | os.PathLike[str]], cap: int | Non
             resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 
     peak = 0
-    with psutil.Popen(list(command), stdout=subprocess.DEVNULL, preexec_fn=limit) as root:
+    with (
+        tempfile.TemporaryDirectory() as cache,  # an empty one, so that all the work is done
+        psutil.Popen(
+            list(command),
+            stdout=subprocess.DEVNULL,
+            preexec_fn=limit,
+            env={**os.environ, "STAGECUT_CACHE_DIR": cache},
+        ) as root,
+    ):
         while root.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(map(_private_bytes, [root, *root.children(recursive=True)])))

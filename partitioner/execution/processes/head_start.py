@@ -10,6 +10,6 @@ from partitioner.execution.processes import launcher
 
 _ON_MODELS = ("inspect", "plan", "split", "bench", "profile", "train", "federate", "slice", "run")
 
-_program, _command, *_arguments = *getattr(sys, "argv", ()), "", ""
+_program, _command, *_arguments = *sys.argv, "", ""
 if Path(_program).name == "stagecut" and _command in _ON_MODELS and "--help" not in _arguments:
     launcher.warm_up()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from partitioner.execution.reuse import digests
 from partitioner.files import digest_of
-from partitioner.formats import FORMATS
+from partitioner.formats.base import FORMATS
 from partitioner.plan.runtimes import RUNTIMES
 
 _PACKAGE = Path(__file__).parents[2]
@@ -60,7 +60,7 @@ def imported_files(modules: Sequence[str]) -> list[str]:
         file = getattr(module, "__dict__", {}).get("__file__")
         if not isinstance(file, str) or not (path := Path(file).absolute()).is_file():
             continue
-        is_ours = any(map(path.is_relative_to, (_PACKAGE, *installed)))
+        is_ours = any(path.is_relative_to(folder) for folder in (str(_PACKAGE), *installed))
         is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
         if name.split(".")[0] in named or not (is_ours or is_installed):
             found.append(str(path))
