@@ -1,6 +1,6 @@
 """Each stage's predicted memory against its process in a benchmark, for each runtime.
 
-None of these stages was among those that the terms in `plan/appetites.py` were fitted to.
+The terms in `plan/appetites.py` were fitted to other models, and to other cuts of MiniLM.
 """
 
 import os

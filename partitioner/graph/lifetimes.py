@@ -33,7 +33,7 @@ class Lifetimes:
         self.number = number = {key: n for n, key in enumerate(graph.tensors)}
         tensors = graph.tensors.values()
         self.sizes: Floats = np.array([tensor.nbytes for tensor in tensors], float)
-        self.is_float = np.array([tensor.dtype == "float32" for tensor in tensors], bool)
+        self._is_float = np.array([tensor.dtype == "float32" for tensor in tensors], bool)
         self._is_result = np.array([key in graph.output_tensors for key in number], bool)
         self._maker = np.full(len(number), _FED)
         # For each node, the tensor that it may write over.
@@ -44,6 +44,17 @@ class Lifetimes:
                 self._overwritten[row] = number[node.reads[0]]
         reads = [(number[key], row) for row, node in enumerate(nodes) for key in node.reads]
         self._read, self._reader = np.array(reads, int).reshape(-1, 2).T
+        self._in_whole: dict[float, Floats] = {}
+
+    def sized(self, width: float) -> Floats:
+        """Where a float32 value takes that share of its size."""
+        return self.sizes * np.where(self._is_float, width, 1)
+
+    def in_whole(self, width: float) -> Floats:
+        """What is alive in the uncut model."""
+        if width not in self._in_whole:
+            self._in_whole[width] = self.alive(np.arange(len(self._overwritten)), self.sized(width))
+        return self._in_whole[width]
 
     def alive(self, rows: Rows, sizes: Floats | None = None) -> Floats:
         """For each of a stage's nodes, in the model's order: the bytes that the stage then holds.

@@ -122,10 +122,10 @@ def appetite_of(runtime: Runtime, graph: Graph) -> Appetite:
         return replace(usual, kept=4)  # it widens the weights, and then packs those
     if runtime.backend == "litert" and runtime.precision == "int8":
         return replace(
-            usual, arena=1.25, scratch=0.9, outputs=1.2, input_layouts=0
+            usual, arena=1.25, scratch=0.9, outputs=2, input_layouts=0
         )  # its ends stay in float32
     if usual is _ONNX_RUNTIME and runtime.node_calibrates:
-        usual = replace(usual, to_run=13 * _MB, scratch=1.4, inputs=0, windows=1.5)
+        usual = replace(usual, to_run=13 * _MB, arena=1.55, scratch=1.2, inputs=0, windows=1.5)
     if runtime.backend == "onnxruntime" and _has_weights_apart(graph):
         return replace(usual, loaded=1, largest=1.7, largest_kernel=0)
     if usual is _OPENVINO and ONNX_FILE in graph.traits.pieces:

@@ -17,8 +17,7 @@ def tensor_width(runtime: Runtime) -> float:
 
 
 def tensor_sizes(costs: CostModel, width: float) -> Floats:
-    lifetimes = costs.graph.lifetimes
-    return costs.samples * lifetimes.sizes * np.where(lifetimes.is_float, width, 1)
+    return costs.samples * costs.graph.lifetimes.sized(width)
 
 
 def working_bytes(costs: CostModel, runtimes: Iterable[Runtime]) -> Floats:
@@ -28,8 +27,7 @@ def working_bytes(costs: CostModel, runtimes: Iterable[Runtime]) -> Floats:
     """
     if costs.training:
         return costs.working_bytes()
-    sizes = tensor_sizes(costs, max(map(tensor_width, runtimes)))
-    return costs.graph.lifetimes.alive(np.arange(len(costs.graph.operations)), sizes)
+    return costs.samples * costs.graph.lifetimes.in_whole(max(map(tensor_width, runtimes)))
 
 
 def bytes_alone(costs: CostModel, runtime: Runtime) -> Floats:

@@ -11,7 +11,10 @@ import partitioner
 from partitioner import Plan
 from partitioner.plan import profiles
 from partitioner.plan.costs import SERVED_CALL_SECONDS
+from partitioner.plan.hosts import Hosts
+from partitioner.plan.machine import THIS_MACHINE
 from partitioner.plan.summary import summarise_plan
+from partitioner.plan.target import CustomTarget
 from tests.partitioner.operations.test_autosplit import groups, model_of
 from tests.support.commands import invoke
 from tests.support.joined import MB
@@ -19,6 +22,9 @@ from tests.support.models import refusal
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 WEIGHTS = [(name, name, 100 * MB) for name in "abcd"]
+# TensorFlow's process and server, and three more copies of such a weight while it loads.
+PROCESS = round(Hosts(model_of().graph).process_bytes(CustomTarget.of("tf", THIS_MACHINE), 0))
+PROCESS += 300 * MB
 
 
 def on(*names):
@@ -37,7 +43,7 @@ def order(proposal):
     return [stage.machine.machine_name for stage in proposal.plan.stages]
 
 
-def test_transfers_overlap_computing_but_not_in_latency_or_training():
+def test_transfers_overlap_computing_but_not_in_latency():
     model = model_of(sizes={"a": 250_000, "b": 125_000})
     targets = ["tf", "tf,bandwidth=8", "tf"]
     found = estimate(model, ["a", "b"], targets)
@@ -46,11 +52,13 @@ def test_transfers_overlap_computing_but_not_in_latency_or_training():
     assert found["stages"][1]["transfer_ms"] == pytest.approx(1500, rel=1e-3)
     assert found["latency_ms"] == pytest.approx(sum(s["time_ms"] for s in found["stages"]))
     trained = estimate(model, ["a", "b"], targets, training=True)["stages"][1]
-    assert trained["period_ms"] == trained["time_ms"] > 3000
+    assert trained["period_ms"] == pytest.approx(1500)  # and their gradients the other way
 
 
 def test_a_machine_is_priced_as_what_it_measured_and_a_target_caps_it(publish):
-    publish(a={"cores": 4, "memory_bytes": 500 * MB, "bandwidth_mbps": 80, "latency_ms": 3})
+    publish(
+        a={"cores": 4, "memory_bytes": PROCESS + 350 * MB, "bandwidth_mbps": 80, "latency_ms": 3}
+    )
     model, link = model_of(weights=WEIGHTS, sizes={"b": 10**5}), "bandwidth=80,latency=3"
     for own, described in (("", "threads=4,memory=350MB"), (",threads=2,memory=90MB",) * 2):
         real = estimate(model, ["b"], ["tf", f"tf,machine=a{own}"])
@@ -76,7 +84,7 @@ def test_only_a_machines_own_profile_counts(publish):
 
 
 def test_stages_on_one_machine_share_its_cores_memory_and_link(publish):
-    publish(one={"memory_bytes": 650 * MB}, two={"cores": 2, "bandwidth_mbps": 8})
+    publish(one={"memory_bytes": 2 * PROCESS + 350 * MB}, two={"cores": 2, "bandwidth_mbps": 8})
     heavy = model_of(weights=WEIGHTS)
     whole, halves = estimate(heavy, [], on("one")), estimate(heavy, ["b"], on("one"))
     further_call = 1 / whole["throughput"] + SERVED_CALL_SECONDS
@@ -107,7 +115,11 @@ def test_the_choice_is_the_best_of_all_machines_orders_and_cuts(publish, seed):
 
     def facts():
         link = {"bandwidth_mbps": rng.choice([20, 200, 940]), "latency_ms": rng.uniform(0, 5)}
-        return {"cores": rng.choice([1, 2, 8]), "memory_bytes": rng.choice([360, 900]) * MB, **link}
+        return {
+            "cores": rng.choice([1, 2, 8]),
+            "memory_bytes": PROCESS + rng.choice([210, 750]) * MB,
+            **link,
+        }
 
     names = publish(p=facts(), q=facts(), r=facts())
     sizes = {name: rng.choice([10, 10**4, 10**5]) for name in "xabcd"}
@@ -138,7 +150,7 @@ def test_each_machine_is_told_why(publish):
         b={},
         away={"is_online": False},
         bare={"runtimes": ["litert"]},
-        tiny={"memory_bytes": 200 * MB},
+        tiny={"memory_bytes": PROCESS - 100 * MB},
     )
     model = model_of(weights=WEIGHTS, sizes=dict.fromkeys("abc", 10**5))
     proposal = partitioner.auto_split(model, machines=names)
@@ -168,7 +180,7 @@ def test_this_computer_may_be_one_of_the_set(publish):
 
 
 def test_eight_machines_share_a_long_model_within_their_memory(publish):
-    names = publish(**{f"m{n}": {"cores": 1 + n, "memory_bytes": 900 * MB} for n in range(8)})
+    names = publish(**{f"m{n}": {"cores": 1 + n, "memory_bytes": 1250 * MB} for n in range(8)})
     nodes = [f"n{n}" for n in range(300)]
     reads = {"x": ()} | {node: [parent] for node, parent in zip(nodes, ["x", *nodes], strict=False)}
     weights = [(node, node, 18 * MB) for node in nodes]
@@ -244,7 +256,7 @@ def test_an_allowed_error_is_spent_only_as_far_as_the_samples_bear_it(publish, w
 
 
 def test_the_command_takes_machines_and_an_error(publish, wide, tmp_path):
-    small = {"memory_bytes": 150 * MB + 400_000, "bandwidth_mbps": 15}
+    small = {"memory_bytes": 150 * MB + 800_000, "bandwidth_mbps": 15}
     publish(a=small, b=small, c={"is_online": False})
     words = ["plan", wide[0], "--out", tmp_path / "plan.json", "--machine", "a", "--machine", "b"]
     shown = invoke(*words, "--machine", "c", "--inputs", wide[1], "--max-error", 0.05).stdout

@@ -23,7 +23,7 @@ def test_a_stage_adds_up_its_own_nodes(graph):
     first, second = json.loads(json.dumps(summary))["stages"]
     assert (first["flops"], first["params"], first["weight_bytes"]) == (3 * 10**6, 250, 1000)
     assert (second["flops"], second["params"]) == (5, 0)
-    assert (first["memory_bytes"], second["memory_bytes"]) == (1000 + 2 * 416, 2 * 456)
+    assert (first["memory_bytes"], second["memory_bytes"]) == (1000 + 2 * 416, 2 * 472)
     assert summary["splits"][0]["bytes"] == 416
 
 
