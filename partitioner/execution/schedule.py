@@ -6,8 +6,8 @@
     1F1B     stage 1  F1 F2 F3 F4 B1 F5 B2 F6 B3 B4 .. B5 .. B6
              stage 2  .. F1 B1 F2 B2 F3 B3 F4 B4 F5 B5 F6 B6 ..
 
-1F1B holds the activations of fewer micro-batches at once. In both, a stage's last backward passes
-only send gradients on. It computes those of its weights afterwards, while the pipeline drains.
+1F1B holds the activations of fewer micro-batches at once. In both, a stage sends its inputs'
+gradients before it computes its weights', and puts off the last of these until the pipeline drains.
 """
 
 from collections import defaultdict, deque
@@ -60,7 +60,7 @@ SCHEDULES: dict[str, Callable[[int, int], Schedule]] = {
 
 def put_off(stage: int, micro_batches: int) -> range:
     """The micro-batches whose weight gradients wait until the stage has no other work."""
-    return range(micro_batches)[-(stage + RUN_AHEAD) :] if stage else range(0)
+    return range(micro_batches)[-(stage + 1 + RUN_AHEAD) :]
 
 
 def most_in_flight(order: list[Work]) -> int:

@@ -85,6 +85,7 @@ class StageTrainer:
         totals = dict(zip(map(id, self.passes.weights), self.passes.gradients, strict=True))
         self._gradients = {n: totals[id(w)] for n, w in self.weights.items() if id(w) in totals}
         self.recomputes = self.index in {*job.must_recompute, *job.fit.recomputing(len(job.stages))}
+        self._splits_backward = self.passes.can_put_off and not self.recomputes
         self._masks = {
             tensor: tf.function(keras.saving.load_model(path, compile=False))
             for tensor, path in job.mask_models.items()
@@ -128,18 +129,24 @@ class StageTrainer:
         """Returns each micro-batch's losses."""
         job, part, passes = self._job, self._job.binding.training, self.passes
         order, totals = job.schedule(len(micro_batches))[self.index], self._totals(part, rows)
-        puts_off = passes.can_put_off and not self.recomputes
-        late = put_off(self.index, len(micro_batches)) if puts_off else ()
+        late = put_off(self.index, len(micro_batches))
         stashes: dict[int, Stash] = {}
         unfinished: dict[int, Activations] = {}
         losses = []
+
+        def finish_weights() -> None:
+            for number in list(unfinished):
+                started = now()
+                unfinished.pop(number).backward_to_weights()
+                self._finish("weight gradients", started, number, len(micro_batches[number]))
+
         for position, (action, number) in enumerate(order):
             own = micro_batches[number]
             if action == "backward":
-                if number in stashes and (
-                    left := self._backward(number, len(own), stashes.pop(number), number in late)
-                ):
-                    unfinished[number] = left
+                if number in stashes:
+                    unfinished |= self._backward(number, len(own), stashes.pop(number))
+                if number not in late:
+                    finish_weights()
                 continue
             if self.index in job.cached:
                 self._forward_cached(part, own, number)
@@ -147,7 +154,8 @@ class StageTrainer:
             received = self._onward.receive(number)
             started = now()
             batch = self._micro_batch(part, own, received, epoch, len(rows), totals)
-            if not (passes.sent or late) and order[position + 1] == ("backward", number):
+            is_backward_next = order[position + 1] == ("backward", number)
+            if is_backward_next and not (passes.sent or self._splits_backward):
                 upstream, loss = passes.forward_and_backward(batch)
                 self._finish("forward and backward", started, number, len(own))
                 self._back.send(_named(passes.returned, upstream), number)
@@ -156,10 +164,7 @@ class StageTrainer:
                 self._finish("forward", started, number, len(own))
                 self._onward.send(_named(passes.sent, sent), number)
             losses.append(loss)
-        for number in list(unfinished):
-            started = now()
-            unfinished.pop(number).backward_to_weights()
-            self._finish("weight gradients", started, number, len(micro_batches[number]))
+        finish_weights()
         return losses
 
     def _finish(self, action: str, started: float, number: int, variant: Hashable) -> None:
@@ -195,22 +200,20 @@ class StageTrainer:
         self._finish("forward", started, number, int(missing.sum()))
         self._onward.send(values, number)
 
-    def _backward(
-        self, number: int, samples: int, stash: Stash, is_late: bool
-    ) -> Activations | None:
-        """Returns what is left to do, if the weights' gradients are put off."""
+    def _backward(self, number: int, samples: int, stash: Stash) -> dict[int, Activations]:
+        """Returns the pass under its number, if its weights' gradients are still to be computed."""
         received = self._back.receive(number)
         started = now()
         incoming = [tf.convert_to_tensor(received[key]) for key in self.passes.awaited]
-        left = stash.activations if is_late else None
+        left = stash.activations if self._splits_backward else None
         upstream = (
             left.backward_to_inputs(incoming) if left else self.passes.backward(stash, incoming)
         )
-        self._finish("backward", started, number, (samples, is_late))
+        self._finish("backward", started, number, samples)
         self._back.send(_named(self.passes.returned, upstream), number)
         if self.recomputes and number == 0 and self.first_backward is None:
             self.first_backward = stash.batch, incoming
-        return left
+        return {number: left} if left else {}
 
     def update(self, factor: float) -> None:
         started = now()
@@ -343,8 +346,9 @@ class StageTrainer:
         variables = self._saved_variables()
         if self.replica:  # it holds the same weights and optimizer state as the first
             variables = {k: v for k, v in variables.items() if k.startswith(_PER_REPLICA)}
-        checkpoints.write_state(path, variables)
-        return all(np.isfinite(weight.numpy()).all() for weight in self.passes.weights)
+        # NumPy views a tensor, where it would copy a variable.
+        checkpoints.write_state(path, {k: tf.convert_to_tensor(v) for k, v in variables.items()})
+        return all(np.isfinite(tf.convert_to_tensor(w)).all() for w in self.passes.weights)
 
     def restore(self, saved_in: str) -> None:
         rate = float(self.updater.optimizer.learning_rate)
