@@ -6,7 +6,9 @@ from the converted file, or segments that are each converted.
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from partitioner.deferred import Deferred
 from partitioner.errors import StagecutError
 from partitioner.execution.bundle.manifest import StageEntry
 from partitioner.execution.bundle.writing import wiring_of, write_unverified
@@ -16,7 +18,6 @@ from partitioner.execution.processes.task import Task
 from partitioner.execution.profiling import shares
 from partitioner.execution.profiling.attribution import Operator, are_named, as_operators, attribute
 from partitioner.execution.profiling.converted import Cut, cut_converted
-from partitioner.execution.profiling.timers import READERS, time_operators
 from partitioner.execution.profiling.timing import Bundle
 from partitioner.execution.workload import Workload
 from partitioner.graph.columns import Floats
@@ -28,6 +29,13 @@ from partitioner.plan.wiring import wire
 from partitioner.runtime.arrays import Feeds, as_dtype
 from partitioner.runtime.cores import available_cores
 
+if TYPE_CHECKING:
+    from partitioner.execution.profiling import timers
+else:
+    timers = Deferred("partitioner.execution.profiling.timers")
+
+# The engines that have operator timers.
+_TIMED = ("onnxruntime", "openvino")
 # The options that name the ports of a converted file. Its segments go by position.
 _PORTS = ("inputs", "outputs")
 
@@ -80,13 +88,13 @@ def _stage(bundle: Bundle) -> StageEntry:
 
 def _from_timers(work: Workload, wholes: dict[Runtime, Bundle]) -> dict[Runtime, Subject]:
     """Only an ONNX model keeps its nodes' names all the way to the timers."""
-    waiting = [runtime for runtime, whole in wholes.items() if _stage(whole)["engine"] in READERS]
+    waiting = [runtime for runtime, whole in wholes.items() if _stage(whole)["engine"] in _TIMED]
     graph, cores, found = work.model.graph, available_cores(), {}
     while waiting:
         turn, waiting = waiting[: len(cores)], waiting[len(cores) :]
         work.progress.update(0, f"Reading the timers of {', '.join(r.label for r in turn)}")
         processes = [
-            Process("Timing", Task(time_operators, *wholes[runtime], work.feeds), [core])
+            Process("Timing", Task(timers.time_operators, *wholes[runtime], work.feeds), [core])
             for runtime, core in zip(turn, cores, strict=False)
         ]
         with work.progress.exclusive_cores(), LocalExecutor(work.progress) as executor:
@@ -128,7 +136,7 @@ def _can_be_cut(stage: StageEntry) -> bool:
     return Path(stage["file"]).suffix in (".tflite", ".onnx") and is_batched
 
 
-def _arrays(work: Workload, stage: StageEntry) -> list[object]:
+def _arrays(work: Workload, stage: StageEntry) -> list[Any]:
     tensors = work.model.graph.tensors
     return [as_dtype(work.feeds[key], tensors[key].dtype) for key in stage["inputs"]]
 

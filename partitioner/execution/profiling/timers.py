@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 
 from partitioner.execution.bundle.inference import blaming
 from partitioner.execution.bundle.manifest import StageEntry, Wiring
@@ -26,7 +27,7 @@ def time_operators(_: Progress, folder: Path, manifest: Wiring, feeds: Feeds) ->
     (stage,) = manifest["stages"]
     inputs = [as_dtype(feeds[key], manifest["tensors"][key]["dtype"]) for key in stage["inputs"]]
     with blaming(0, stage["target"]):
-        return READERS[stage["engine"]](folder / stage["file"], stage, inputs)
+        return _READERS[stage["engine"]](folder / stage["file"], stage, inputs)
 
 
 def _repeat(run: Callable[[], Any]) -> int:
@@ -38,8 +39,6 @@ def _repeat(run: Callable[[], Any]) -> int:
 
 
 def _of_onnx_runtime(path: Path, stage: StageEntry, inputs: list[Any]) -> list[Operator]:
-    import onnxruntime
-
     settings = onnxruntime.SessionOptions()
     with tempfile.TemporaryDirectory() as folder:
         settings.enable_profiling, settings.profile_file_prefix = True, f"{folder}/timers"
@@ -82,4 +81,4 @@ def _of_openvino(path: Path, stage: StageEntry, inputs: list[Any]) -> list[Opera
     ]
 
 
-READERS = {"onnxruntime": _of_onnx_runtime, "openvino": _of_openvino}
+_READERS = {"onnxruntime": _of_onnx_runtime, "openvino": _of_openvino}
