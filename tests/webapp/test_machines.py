@@ -116,6 +116,8 @@ def test_only_workers_beside_the_head_take_work_on_machines(admin):
     plan = {"stages": [{"target": "tf"}, {"target": "litert", "custom": {"machine_name": "a"}}]}
     assert abilities.needed("benchmark", plan, {}) == ["machines", "tf"]
     assert abilities.needed("partition", plan, {}) == ["litert", "tf"]
+    unsettled = {"stages": [{**plan["stages"][1], "target": "auto"}]}
+    assert abilities.needed("partition", unsettled, {}) == ["auto", "machines"]
     assert "machines" in abilities.needed("profile", plan, {"machines": ["a"]})
     assert "machines" in abilities.needed("profile", plan, {"targets": plan["stages"]})
     for params, needs in ({}, []), ({"profile": True}, ["machines"]):

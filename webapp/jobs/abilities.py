@@ -36,6 +36,8 @@ def needed(kind: str, plan: PlanDict | None, params: Options) -> list[str]:
     spec, names = JOBS[kind].Spec, set()
     for stage in plan["stages"] if plan and issubclass(spec, OnPlan) else ():
         names.add(to_run(stage) if spec.runs_pipeline else str(stage["target"]))
+        if stage["target"] == runtimes.AUTO and to_run(stage) == MACHINES:
+            names.add(MACHINES)  # its runtimes are timed there
     on_machines = bool(params.get("machines"))
     for name in spec.marked(Role.RUNS):
         given = params.get(spec.model_fields[name].serialization_alias or name, [])
