@@ -115,7 +115,7 @@ def test_a_convolution_that_feeds_a_sum_can_end_a_stage(tmp_path):
     model = onnx.parser.parse_model(
         '<ir_version: 8, opset_import: ["" : 17]>'
         "sum (float[1, 2, 4, 4] x, float[2, 2, 1, 1] w, float[2] b) => (float[1, 2, 4, 4] y) {"
-        "  c = Conv(x, w, b)  s = Add(c, x)  y = Relu(s) }"
+        "  c = Conv(x, w, b)  d = Conv(x, w, b)  s = Add(c, d)  y = Relu(s) }"
     )
     onnx.save(model, tmp_path / "sum.onnx")
     x, w, b = noise(1, 2, 4, 4), noise(2, 2, 1, 1), np.zeros(2, "float32")
