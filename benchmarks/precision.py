@@ -61,8 +61,10 @@ def main() -> None:
         print("  This processor has bfloat16.")
     os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["STAGECUT_CACHE_DIR"] = f"{folder}/cache"  # profiles are made in this very run
         write_pictures(pictures := Path(folder) / "pictures")
         for model, goal in MODELS.items():
             # bfloat16 needs no samples, so the goals are for the command without any.
             is_goal = goal and not lacking
             measure(model, goal if is_goal else None, None if is_goal else pictures)
+        del os.environ["STAGECUT_CACHE_DIR"]

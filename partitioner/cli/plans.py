@@ -133,6 +133,7 @@ class PlanReport(PlanDict, total=False):
     machines: list[MachineVerdict]
     transfers: TransferChoice
     precision: PrecisionChoice
+    warning: str
 
 
 PLAN_COMMAND_OPTIONS = [

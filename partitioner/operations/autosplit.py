@@ -12,6 +12,7 @@ from typing_extensions import TypedDict, TypeVar
 from partitioner import limits
 from partitioner.data.calibration import Calibration
 from partitioner.data.sampling import batch_of
+from partitioner.execution.benchmark import trust
 from partitioner.execution.benchmark.contenders import pipeline_contender
 from partitioner.execution.benchmark.heats import measure_in_heats
 from partitioner.execution.bundle.precision import PrecisionChoice
@@ -98,6 +99,8 @@ class AutoSplitResult(ProposedPlan):
     machines: NotRequired[list[MachineVerdict]]
     transfers: NotRequired[TransferChoice]
     precision: NotRequired[PrecisionChoice]
+    # If the measured figures cannot be trusted.
+    warning: NotRequired[str]
 
 
 _Report = TypeVar("_Report", bound=ProposedPlan, default=Any, covariant=True)
@@ -254,13 +257,14 @@ def run(spec: Spec) -> Proposal[Result]:
         found = search(spec, model, progress)
     graph, judge, best, machines = model.graph, found.judge, found.best, found.machines
     request, transfers, precision = judge.request, found.transfers, found.precision
-    trials = list[MeasuredPlan]()
+    trials, warning = list[MeasuredPlan](), None
     if spec.measure and not judge.usage:
         planner = Planner(request)
         others = map(planner.placed, runners_up(planner.problem(), _PLANS_MEASURED))
         plans = dict.fromkeys([best.plan, *(Plan.from_placed(graph, placed) for placed in others)])
         with progress.span(0.65, 1), explaining_guesses(graph):
-            winner, trials = _measure(model, list(plans)[:_PLANS_MEASURED], request, progress)
+            few = list(plans)[:_PLANS_MEASURED]
+            winner, trials, warning = _measure(model, few, request, progress)
         if winner != best.plan:
             best, transfers, precision = judge.rate(winner), None, None
     if precision:
@@ -287,6 +291,8 @@ def run(spec: Spec) -> Proposal[Result]:
         report["transfers"] = transfers
     if precision:
         report["precision"] = precision
+    if warning:
+        report["warning"] = warning
     return Proposal(best.plan, report)
 
 
@@ -420,7 +426,8 @@ def _advice(judge: Judge, best: Candidate) -> list[str]:
 
 def _measure(
     model: Model, plans: list[Plan], request: Request, progress: Progress
-) -> tuple[Plan, list[MeasuredPlan]]:
+) -> tuple[Plan, list[MeasuredPlan], str | None]:
+    """The winner, all figures, and a warning if those cannot be trusted."""
     batch = request.costs.batch_size
     feeds = batch_of(model, batch)
     with workload(model, feeds, batch, progress) as work:
@@ -430,6 +437,8 @@ def _measure(
                 contenders.append(pipeline_contender(work, f"plan {number + 1}", plan))
         with progress.span(0.6, 1):
             measured, _ = measure_in_heats(work, contenders, [], _MEASURING_SECONDS)
+    if warning := trust.warning([(each.contender.label, each.figures) for each in measured]):
+        progress.notice(warning)
     results = [each.figures for each in measured]
     trials: list[MeasuredPlan] = [
         {
@@ -444,4 +453,4 @@ def _measure(
     scores = [-t["latency_ms"] if request.for_latency else t["throughput"] for t in trials]
     winner = scores.index(max(scores))
     trials[winner]["kept"] = True
-    return plans[winner], trials
+    return plans[winner], trials, warning

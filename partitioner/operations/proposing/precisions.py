@@ -188,7 +188,7 @@ class Precisions:
             notes.append(f"No runtime has a lower precision for {self._graph.traits.label} models.")
         choice: PrecisionChoice = {
             "max_error": budget.max_error,
-            "error": outcome and outcome.error,
+            "error": outcome.error if outcome else None,
             "basis": budget.basis(plan),
             "stages": [self._stage(index) for index in range(len(plan.stages))],
             "trials": trials,

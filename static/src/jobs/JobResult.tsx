@@ -3,8 +3,7 @@ import { NoteList, Table } from "../components/basics";
 import { capitalised, count, plural, small, some, samplesOf } from "../format";
 import type { ImportResult, Job, JobEvent, SliceResult } from "../types";
 import { Answer } from "./Answer";
-import { thisAttempt } from "./attempts";
-import { BenchmarkResult, RoundsChart } from "./BenchmarkResult";
+import { BenchmarkResult, MeasuredSoFar } from "./BenchmarkResult";
 import { FederatedResult } from "./FederatedResult";
 import { NewModel } from "./NewModel";
 import { PartitionResult } from "./PartitionResult";
@@ -22,13 +21,12 @@ interface Props {
 }
 
 export function JobResult({ job, events, proposals }: Props) {
-  const rounds = thisAttempt(events).filter((event) => "throughput" in event);
   const failedCheck = job.error?.data?.verification;
   if (failedCheck) return <VerificationTable verification={failedCheck} />;
   if (job.kind === "train") return <TrainingResult job={job} events={events} />;
   if (job.kind === "federate") return <FederatedResult job={job} events={events} />;
   if (job.kind === "generate") return <Replied job={job} events={events} />;
-  if (!job.result) return rounds.length ? <RoundsChart metrics={rounds} /> : null;
+  if (!job.result) return <MeasuredSoFar job={job} events={events} />;
   switch (job.kind) {
     case "partition":
       return (
@@ -41,7 +39,7 @@ export function JobResult({ job, events, proposals }: Props) {
     case "benchmark":
       return (
         <div class="stack">
-          <BenchmarkResult result={job.result} metrics={rounds} trace={job.artifacts[0]?.url} />
+          <BenchmarkResult result={job.result} trace={job.artifacts[0]?.url} />
           <Precision choice={job.result.precision} />
         </div>
       );

@@ -10,6 +10,7 @@ import { EstimateWarnings } from "../studio/EstimateWarnings";
 import { GenerationSpeed } from "../studio/GenerationEstimate";
 import { HERE, HERE_LABEL } from "../studio/MachineTicks";
 import type { AutoSplitResult, Job, OffloadResult, Plan, Stage, StageEstimate } from "../types";
+import { Warning } from "./Figures";
 import { Precision } from "./Precision";
 
 /** In the studio, a proposal is shown in place of the plan until it is applied or closed. */
@@ -143,6 +144,7 @@ export function ProposalResult({ job, proposal, actions }: Props) {
         )}
       </div>
       <Precision choice={proposal.precision} />
+      <Warning text={proposal.warning} />
       {measured.length > 0 && (
         <TableCard
           columns={["Cut after", "Figures are", "Samples a second>", "Latency>", "Outcome"]}
