@@ -81,7 +81,8 @@ class Hosts:
             runtime = runtimes.get(graph.traits.default_target)
         own, layers = appetite_of(runtime, graph), float(graph.insides.size.sum())
         fixed = max(PROCESS_BYTES, own.idle + _SERVER_BYTES + own.for_layers(layers))
-        largest = graph.insides.largest_weight.max(initial=0) * runtime.weight_scale
+        counted = graph.insides.convolves if own.largest_kernel else ~graph.insides.is_lookup
+        largest = graph.insides.largest_weight[counted].max(initial=0) * runtime.weight_scale
         # The system drops pages of a file when it needs them, so those do not count.
         return (
             fixed,

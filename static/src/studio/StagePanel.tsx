@@ -90,9 +90,7 @@ export function StagePanel(props: Props) {
                   `${plural(stage.node_count, "node")}, ${count(stage.flops)} FLOPs, ${bytes(stage.memory_bytes)} of memory`}
                 {stage && target.target === "auto" && `, on ${stage.target}`}
                 {stage?.generation && <div class="memory-parts">{memoryParts(stage)}</div>}
-                {stage?.memory && (
-                  <ProcessMemory memory={stage.memory} generates={!!stage.generation} />
-                )}
+                {stage?.memory && !stage.generation && <MemoryParts memory={stage.memory} />}
               </div>
               {stage?.time_ms && !stage.obstacles.length && (
                 <div class="row estimated">
@@ -153,6 +151,16 @@ export function StagePanel(props: Props) {
           </fieldset>
         );
       })}
+      {/* Below a language model's stages, so that its caches stay in sight. */}
+      {estimate?.stages.map(
+        ({ generation, memory }, index) =>
+          generation &&
+          memory && (
+            <div class="muted estimated process-memory" title={RUNTIME}>
+              Stage {index + 1}: {asProcess(memory)}
+            </div>
+          ),
+      )}
       {rival && (
         <div class="estimated">
           <CompressedInputNotice rival={rival} />
@@ -162,24 +170,23 @@ export function StagePanel(props: Props) {
   );
 }
 
-/** A language model has its own line for weights and caches. */
-function ProcessMemory({ memory, generates }: { memory: StageMemory; generates: boolean }) {
-  const { weight_bytes: weights, tensor_bytes: tensors, runtime_bytes: runtime } = memory;
+const RUNTIME =
+  "Python and the runtime, with its copies of weights and tensors. A microcontroller does not pay for these.";
+
+function asProcess({ runtime_bytes: runtime, ...memory }: StageMemory) {
+  if (!runtime) return "No runtime's share on this hardware";
+  const known = memory.is_measured ? ", as benchmarked" : "";
+  return `${bytes(memory.process_bytes)} as a process, ${bytes(runtime)} of it the runtime's${known}`;
+}
+
+function MemoryParts({ memory }: { memory: StageMemory }) {
   return (
     <>
-      {!generates && (
-        <div>
-          {bytes(weights)} weights, {bytes(tensors)} tensors
-        </div>
-      )}
-      <div
-        class="process-memory"
-        title="Python and the runtime, with its copies of weights and tensors. A microcontroller does not pay for these."
-      >
-        {runtime
-          ? `${bytes(memory.process_bytes)} as a process, ${bytes(runtime)} of it the runtime's`
-          : "No runtime's share on this hardware"}
-        {runtime > 0 && memory.is_measured && ", as benchmarked"}
+      <div>
+        {bytes(memory.weight_bytes)} weights, {bytes(memory.tensor_bytes)} tensors
+      </div>
+      <div class="process-memory" title={RUNTIME}>
+        {asProcess(memory)}
       </div>
     </>
   );
