@@ -8,6 +8,12 @@ from partitioner.runtime.cores import available_cores
 
 NAMES = (
     "inference",
+    "precision",
+    "answers",
+    "splitting",
+    "estimates",
+    "footprint",
+    "interference",
     "speech",
     "planner",
     "training",
