@@ -24,7 +24,7 @@ class Appetite:
     novelty: float = 0
     # For each convolution or matrix product, where a kernel is generated for it.
     per_product: float = 0
-    # The part of `to_run` that loading has touched.
+    # In place of `to_run` while it loads.
     to_load: float = 0
     # Of the weights while it runs: its own, and those that are pages of the file.
     kept: float = 1
@@ -92,8 +92,8 @@ _ONNX_RUNTIME = Appetite(
 )
 _OPENVINO = Appetite(
     idle=66 * _MB,
-    to_load=38 * _MB,
-    to_run=42 * _MB,
+    to_load=42.5 * _MB,
+    to_run=39.5 * _MB,
     per_layer=60 * _KB,
     per_product=120 * _KB,
     kept=2,
@@ -129,7 +129,7 @@ def appetite_of(runtime: Runtime, graph: Graph) -> Appetite:
     if runtime.backend == "onnxruntime" and _has_weights_apart(graph):
         return replace(usual, loaded=1, largest=1.7, largest_kernel=0)
     if usual is _OPENVINO and ONNX_FILE in graph.traits.pieces:
-        return replace(usual, loaded=0, kernels=0)
+        return replace(usual, to_run=42 * _MB, loaded=0, kernels=0)
     if runtime.trains and GRAPH_DEF in graph.traits.pieces:
         # Tracing, and each pass over the graph, copy its constants. Keras is not loaded.
         return replace(

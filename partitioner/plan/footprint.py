@@ -85,10 +85,17 @@ class Footprints:
         # A table is read where it lies.
         tables = stored[insides.is_lookup[rows]].sum()
         packed, layers = stored.sum() - tables, insides.size[rows].sum()
-        running = appetite.for_layers(layers) + tables + (appetite.kept + appetite.mapped) * packed
-        running += appetite.per_product * insides.multiplies[rows].sum()
+        products = appetite.per_product * insides.multiplies[rows].sum()
+        running = (
+            appetite.for_layers(layers)
+            + products
+            + tables
+            + (appetite.kept + appetite.mapped) * packed
+        )
         running += self._tensors(stage, rows, runtime, appetite) + self._slots(stage)
-        peak = max(running, self._loading(rows, stored, appetite))
+        peak = max(
+            running, self._loading(rows, stored, appetite) + products + appetite.per_layer * layers
+        )
         return Footprint(weights, tensors, float(peak), appetite.idle, runtime.emulated)
 
     def _loading(self, rows: Rows, stored: Floats, appetite: Appetite) -> float:
