@@ -1,6 +1,7 @@
 """Estimated throughput against the measured one: from a profile, and once a benchmark has run."""
 
 import statistics
+from typing import NamedTuple
 
 import partitioner
 from benchmarks import models
@@ -8,11 +9,19 @@ from benchmarks.goals import at_most
 from partitioner.data.sampling import batch_of
 from partitioner.execution.benchmark import estimating
 from partitioner.execution.benchmark.contenders import pipeline_contender
-from partitioner.execution.benchmark.measure import measure
-from partitioner.execution.workload import workload
+from partitioner.execution.benchmark.driver import Client
+from partitioner.execution.benchmark.measure import Contender, Measured, measure, runner_of
+from partitioner.execution.benchmark.runner import Track
+from partitioner.execution.bundle.writing import write_unverified
+from partitioner.execution.profiling.places import Place
+from partitioner.execution.profiling.timing import Round, time_rounds
+from partitioner.execution.workload import Workload, workload
+from partitioner.plan import profiles
+from partitioner.plan.machine import THIS_MACHINE
+from partitioner.plan.plan import Plan
 from partitioner.progress import Progress
 
-SECONDS = 3.0
+SECONDS, ROUNDS = 3.0, 6
 # With their batch sizes.
 ZOO = {
     "fc": 1,
@@ -36,19 +45,48 @@ REAL = {
 }
 
 
-def errors(name: str, batch_size: int) -> list[float]:
-    """In per cent, of two benchmarks in a row. The baselines, which add nothing, are left out."""
-    model, found = models.load(name), []
+class Errors(NamedTuple):
+    """In per cent of the measured throughput."""
+
+    from_a_profile: float
+    with_the_drift_taken_out: float
+    corrected_by_a_benchmark: float
+
+
+def _with_yardstick(work: Workload, pipeline: Contender) -> tuple[Measured, float]:
+    """Also how many times as long as in its profile the whole model takes now. That is timed as
+    the profile timed it, between the pipeline's rounds."""
+    graph, target = work.model.graph, pipeline.target
+    whole = write_unverified(work, Plan.whole(graph, target))
+    yardstick, seconds = Round([whole], work.feeds, SECONDS / ROUNDS / 2, is_paired=True), []
+    with Track(work.progress) as track:
+        runner = runner_of(work, track, pipeline)
+        runner.wait_until_ready()
+        for number in range(1, ROUNDS + 1):
+            runner.ask(Client.round, SECONDS / ROUNDS, number == ROUNDS)
+            seconds.append(time_rounds(work, Place.of(THIS_MACHINE), [yardstick])[0][0][0].item())
+        measured = Measured(pipeline, runner.ask(Client.stop), runner.finish())
+    profile = profiles.find(graph, target, work.batch_size, False)
+    assert profile is not None
+    return measured, statistics.fmean(seconds) / profile.total
+
+
+def errors(name: str, batch_size: int) -> Errors:
+    """Of two benchmarks in a row. The baselines, which add nothing here, are left out."""
+    model = models.load(name)
     plan = partitioner.auto_split(model, 2, "auto", batch_size=batch_size, seconds=2).plan
     with workload(model, batch_of(model, batch_size), batch_size, Progress()) as work:
-        for _ in range(2):
-            (measured,) = measure(work, [pipeline_contender(work, "pipeline", plan)], SECONDS)
-            estimate = estimating.as_it_ran(model.graph, measured, batch_size)
-            estimating.learn(model.graph, measured, estimate)
-            rate = measured.figures["throughput"]
-            found.append(100 * ((estimate["throughput"] or 0) / rate - 1))
+        pipeline = pipeline_contender(work, "pipeline", plan)
+        first, drift = _with_yardstick(work, pipeline)
+        estimate = estimating.as_it_ran(model.graph, first, batch_size)
+        estimating.learn(model.graph, first, estimate)
+        (second,) = measure(work, [pipeline], SECONDS)
+    corrected = estimating.as_it_ran(model.graph, second, batch_size)
+    before = (estimate["throughput"] or 0) / first.figures["throughput"]
+    after = (corrected["throughput"] or 0) / second.figures["throughput"]
+    found = Errors(*(100 * (ratio - 1) for ratio in (before, before / drift, after)))
     targets = " + ".join(str(stage.target) for stage in plan.stages)
-    print(f"  {name} on {targets}: {rate:.1f} samples/s, {found[0]:+.1f}%, then {found[1]:+.1f}%")
+    print(f"  {name} on {targets}: {', '.join(f'{each:+.1f}%' for each in found)}", flush=True)
     return found
 
 
@@ -56,6 +94,7 @@ def main() -> None:
     chosen = {**ZOO, models.MINILM: 1, **(REAL if models.REAL_MODELS.exists() else {})}
     with models.empty_cache():
         found = [errors(name, batch_size) for name, batch_size in chosen.items()]
-    for what, column in zip(("from a profile", "corrected"), zip(*found, strict=True), strict=True):
-        at_most(f"median error {what}, per cent", statistics.median(map(abs, column)), 5)
-        at_most(f"worst error {what}, per cent", max(map(abs, column)), 15)
+    for field, column in zip(Errors._fields, zip(*found, strict=True), strict=True):
+        what, sizes = field.replace("_", " "), [abs(error) for error in column]
+        at_most(f"median error {what}, per cent", statistics.median(sizes), 5)
+        at_most(f"worst error {what}, per cent", max(sizes), 15)

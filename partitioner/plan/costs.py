@@ -21,8 +21,9 @@ from partitioner.plan.sending import Coding, sent_share
 from partitioner.plan.target import CustomTarget
 
 COPY_SECONDS_PER_BYTE = 1 / 10e9
-# Waking a process and passing it a message, for each batch.
-_HANDOVER_SECONDS = 200e-6
+# Waking a process and passing it a message, for each batch. Its caches have then gone cold, which
+# costs as much again, but no more than the work itself.
+_HANDOVER_SECONDS = 110e-6
 # The processor time that a stage's server on a joined machine spends on a request, as measured.
 SERVED_CALL_SECONDS = 1.5e-3
 TRAINING_CALL_SECONDS = 2e-3
@@ -119,7 +120,10 @@ class CostModel:
         )
         choices = [CustomTarget.of(name, machine) for name in (*exact, *self.lossy)]
         present = [choice for choice in choices if not self.hosts.lacks(choice)] or choices
-        return [choice for choice in present if self.profile(choice)] or present
+        profiled = {choice: found for choice in present if (found := self.profile(choice))}
+        # The shares of one that was dropped are guesses too.
+        kept = [c for c, own in profiled.items() if own.method != "whole" or c.target in self.lossy]
+        return kept or [*profiled] or present
 
     def rates(self, target: CustomTarget, threads: int | None = None) -> Rates:
         runtime, machine = target.runtime, self.hosts.priced(target)
@@ -134,7 +138,8 @@ class CostModel:
         threads = threads or machine.threads or 1
         pace = machine.slowdown * (1 - share + share / threads)
         in_runtime = profile.seconds_per_byte * machine.slowdown if profile else 0.0
-        handover = SERVED_CALL_SECONDS if target.machine_name else _HANDOVER_SECONDS
+        waking = _HANDOVER_SECONDS + min(_HANDOVER_SECONDS, float(seconds.sum()) / 2)
+        handover = SERVED_CALL_SECONDS if target.machine_name else waking
         if self.training:
             seconds = seconds + self.graph.columns.weight_bytes * _UPDATE_SECONDS_PER_BYTE
             call, handover = call + TRAINING_CALL_SECONDS, 0.0
