@@ -6,6 +6,7 @@ from typing import NamedTuple
 import partitioner
 from benchmarks import models
 from benchmarks.goals import at_most
+from benchmarks.yardstick import yardstick
 from partitioner.data.sampling import batch_of
 from partitioner.execution.benchmark import estimating
 from partitioner.execution.benchmark.contenders import pipeline_contender
@@ -13,15 +14,13 @@ from partitioner.execution.benchmark.driver import Client
 from partitioner.execution.benchmark.measure import Contender, Measured, measure, runner_of
 from partitioner.execution.benchmark.runner import Track
 from partitioner.execution.bundle.writing import write_unverified
-from partitioner.execution.profiling.places import Place
-from partitioner.execution.profiling.timing import Round, time_rounds
 from partitioner.execution.workload import Workload, workload
 from partitioner.plan import profiles
-from partitioner.plan.machine import THIS_MACHINE
 from partitioner.plan.plan import Plan
 from partitioner.progress import Progress
 
-SECONDS, ROUNDS = 3.0, 6
+# The machine's speed changes within a second, so the turns are short.
+SECONDS, ROUNDS = 3.0, 24
 # With their batch sizes.
 ZOO = {
     "fc": 1,
@@ -58,13 +57,12 @@ def _with_yardstick(work: Workload, pipeline: Contender) -> tuple[Measured, floa
     the profile timed it, between the pipeline's rounds."""
     graph, target = work.model.graph, pipeline.target
     whole = write_unverified(work, Plan.whole(graph, target))
-    yardstick, seconds = Round([whole], work.feeds, SECONDS / ROUNDS / 2, is_paired=True), []
-    with Track(work.progress) as track:
-        runner = runner_of(work, track, pipeline)
+    with Track(work.progress) as track, yardstick(whole, work.feeds) as turn:
+        runner, seconds = runner_of(work, track, pipeline), []
         runner.wait_until_ready()
         for number in range(1, ROUNDS + 1):
             runner.ask(Client.round, SECONDS / ROUNDS, number == ROUNDS)
-            seconds.append(time_rounds(work, Place.of(THIS_MACHINE), [yardstick])[0][0][0].item())
+            seconds.append(turn())
         measured = Measured(pipeline, runner.ask(Client.stop), runner.finish())
     profile = profiles.find(graph, target, work.batch_size, False)
     assert profile is not None

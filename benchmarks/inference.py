@@ -1,38 +1,60 @@
 """Pipelines on `auto` against the unsplit model on the same cores."""
 
+import statistics
+from collections.abc import Callable, Sequence
+
 import partitioner
 from benchmarks import models
 from benchmarks.goals import at_least
-from partitioner.operations import benchmark
+from partitioner.execution.model import Model
+from partitioner.operations.benchmark import Result
 
-SECONDS = 6.0
-# The goals against the format's own runtime.
+SECONDS, RUNS = 6.0, 3
+# The goals against TensorFlow.
 MODELS = {"mobilenet-v2": 3.0, "resnet50": 1.3, models.MINILM: None}
 
 
-def _show(name: str, result: benchmark.Result, goal: float | None) -> None:
-    rate, stages = result["throughput"], result["stages"]
-    print(f"  {name} on {' + '.join(s['target'] for s in stages)}: {rate:.1f} samples/s")
-    goals = {"unsplit": goal, "fastest": 1.0}
-    for baseline in result["baselines"]:
-        what, ratio = f"  against {baseline['label']}", rate / baseline["throughput"]
-        if wanted := goals.get(baseline["name"]):
-            at_least(what, ratio, wanted, f"{baseline['throughput']:.1f} samples/s")
-        else:
-            print(f"         {what}: {ratio:.3g}")
-    alone = result["batch_size"] * 1e3 / max(stage["compute_ms"] for stage in stages)
-    at_least("  against its slowest stage's compute alone", rate / alone, 0.9)
-    if gains := result["gains"]:
-        print(
-            f"           the runtime's gain: {gains['runtime']:.3g}, the cut's: {gains['cut']:.3g}"
-        )
-    if result["warning"]:
-        print(f"           {result['warning']}")
+def _run(model: Model) -> Result:
+    """Planned anew, as the same command would be, so each run learns from the one before."""
+    plan = partitioner.auto_split(model, 2, "auto").plan
+    result = partitioner.benchmark(model, plan, seconds=SECONDS, remeasure=True)
+    targets = " + ".join(stage["target"] for stage in result["stages"])
+    fastest = next(each["target"] for each in result["baselines"] if each["name"] == "fastest")
+    print(f"    {targets}: {result['throughput']:.1f} samples/s; fastest unsplit: {fastest}")
+    return result
+
+
+def _against(name: str) -> Callable[[Result], float]:
+    return lambda result: next(
+        result["throughput"] / each["throughput"]
+        for each in result["baselines"]
+        if each["name"] == name
+    )
+
+
+def _against_compute(result: Result) -> float:
+    slowest = max(stage["compute_ms"] for stage in result["stages"])
+    return result["throughput"] * slowest / (result["batch_size"] * 1e3)
+
+
+def _show(what: str, values: Sequence[float], goal: float | None = None) -> None:
+    each = ", ".join(f"{value:.3g}" for value in values)
+    if goal:
+        at_least(what, statistics.median(values), goal, each)
+    else:
+        print(f"         {what}: {statistics.median(values):.3g}  {each}")
 
 
 def main() -> None:
     with models.empty_cache():
         for name, goal in MODELS.items():
+            print(f"  {name}")
             model = models.load(name)
-            plan = partitioner.auto_split(model, 2, "auto").plan
-            _show(name, partitioner.benchmark(model, plan, seconds=SECONDS), goal)
+            runs = [_run(model) for _ in range(RUNS)]
+            _show("against its own runtime", [*map(_against("unsplit"), runs)], goal)
+            _show("against the fastest runtime", [*map(_against("fastest"), runs)], 1.0)
+            _show("against replicas", [*map(_against("replicas"), runs)])
+            _show("against its slowest stage's compute", [*map(_against_compute, runs)], 0.9)
+            gains = [run["gains"] for run in runs if run["gains"]]
+            _show("the runtime's gain", [each["runtime"] for each in gains])
+            _show("the cut's gain", [each["cut"] for each in gains])

@@ -19,7 +19,7 @@ from .pipeline import call_stage
 Calls = list[Callable[[], Any]]
 # Given a stage's number and target, it says whose failure an exception is.
 Blaming = Callable[[int, str], AbstractContextManager[None]]
-_FEWEST_TURNS = 5
+_FEWEST_TURNS = 7
 _TURN_SECONDS = 0.05
 
 
@@ -64,7 +64,7 @@ def time_calls(
     while not meet(len(turns[0]) >= _FEWEST_TURNS and time.monotonic() > end):
         for calls, times in zip(passes, turns, strict=True):
             meet(False)
-            times.append(_turn(calls))
+            times.append(time_turn(calls))
     return [_typical(np.array(times)).tolist() for times in turns]
 
 
@@ -107,7 +107,7 @@ def _typical(turns: Any) -> Any:
     return medians * turns.sum(axis=1).mean() / medians.sum()
 
 
-def _turn(calls: Calls) -> Any:
+def time_turn(calls: Calls) -> Any:
     """Mean seconds, as throughput goes by means. A first pass only warms the caches."""
     end, laps = time.perf_counter() + _TURN_SECONDS, list[list[float]]()
     while not laps or time.perf_counter() < end:
