@@ -37,12 +37,14 @@ def _files_of_folder(folder: Path) -> list[Path]:
         if marked := [path for path in model_format.marked_models(files) if path.is_file()]:
             return [*marked, *model_format.companions(marked[0])]
     # A plan or a trace may well be kept beside a model.
-    return [path for path in files if path.suffix != ".json" or _describes_model(path)]
+    return [path for path in files if path.suffix != ".json" or _is_of_model(path, folder)]
 
 
-def _describes_model(path: Path) -> bool:
+def _is_of_model(path: Path, folder: Path) -> bool:
+    if "assets" in (part.lower() for part in path.relative_to(folder).parts):
+        return True
     if layout.is_setting(path.name) or path.name.lower() == layout.INDEX:
         return True
-    start = head(path, 4096)
+    start = head(path, 4096).replace(b"\0", b"")  # it may be UTF-16
     keys = (key for model_format in FORMATS.values() for key in model_format.json_keys)
     return any(f'"{key}"'.encode() in start for key in keys)

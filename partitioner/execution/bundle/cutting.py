@@ -183,7 +183,8 @@ class _Cutter:
         samples = calibration and calibration.feeds
         writer = runtimes.get(stage.runtime).writer(graph.format)
         kind = STAGE if samples is None else CALIBRATED
-        key = digests.of_value((writer.name, stage.nodes, stage.inputs, stage.outputs, samples))
+        wiring = stage.nodes, stage.inputs, stage.outputs
+        key = digests.of_value((writer.name, writer.precision, wiring, samples))
         is_kept = _is_worth_keeping(graph, stage)
         # Files that name one another suit only the name that they were written under.
         if is_kept and any(self._take(file, kind, each) for each in (key, (key, file.stem.name))):

@@ -24,7 +24,10 @@ class Trial:
     carries: tuple[tuple[str, str], ...] = ()
 
     def save(self, values: Feeds) -> None:
-        save_arrays(self.path, {str(index): values[key] for index, key in enumerate(self.tensors)})
+        """Whole or not at all, since a child that takes over from a killed one may read it."""
+        aside = self.path.with_suffix(".partial")
+        save_arrays(aside, {str(index): values[key] for index, key in enumerate(self.tensors)})
+        aside.replace(self.path)
 
     def expected(self, key: str) -> Any:
         with np.load(self.path) as stored:

@@ -16,12 +16,14 @@ from partitioner.plan.runtimes import RUNTIMES
 _PACKAGE = Path(__file__).parents[2]
 _OWN_CODE = (
     *("formats/**/*.py", "graph/*.py", "targets/**/*.py", "limits.py", "runtime/arrays.py"),
-    *("runtime/engines/onnxruntime.py", "runtime/engines/litert.py", "runtime/generation/steps.py"),
-    *("execution/bundle/reference.py", "execution/bundle/conversions.py"),
-    *("execution/bundle/decoding/*.py", "execution/reuse/store.py"),
+    *("runtime/engines/*.py", "runtime/answers.py", "runtime/generation/steps.py"),
+    *("execution/bundle/**/*.py", "execution/reuse/*.py"),
 )
 # How the names of the packages start that read, run and convert models.
-_CONVERTERS = ("tensorflow", "keras", "tf2onnx", "onnx", "ai_edge", "ethos", "numpy", "ml_dtypes")
+_CONVERTERS = (
+    *("stagecut", "tensorflow", "keras", "tf2onnx", "onnx", "ai_edge", "ethos"),
+    *("numpy", "ml_dtypes", "h5py"),
+)
 
 
 @functools.cache

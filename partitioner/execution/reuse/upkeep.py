@@ -89,7 +89,7 @@ def forget_samples(account: int) -> None:
     """All that the account's samples may have gone into."""
     for folder in _within(folder_of(Holder(account, 0))):
         for entry in _within(folder):
-            if entry.name.startswith((REFERENCE, CALIBRATED)):
+            if entry.name.startswith((REFERENCE, CALIBRATED, store.ASIDE)):
                 store.discard(entry)
 
 
@@ -112,6 +112,10 @@ def clear() -> CacheUse:
     """Empty the cache. A converted checkpoint stays while a process has it loaded."""
     caches.most_bytes()  # a bad setting is refused before anything goes
     freed = sum(each.size for each in list(_all_kept()) if _drop(each))
+    # A writer that is still alive keeps nothing, and goes on.
+    for folder in (*_model_folders(), *_entries()):
+        if folder.name.startswith(store.ASIDE):
+            store.discard(folder)
     _sweep(most_digests=0)
     return {**describe(), "freed_bytes": freed}
 
@@ -155,9 +159,12 @@ def _model_folders() -> list[Path]:
     return [model for owner in _within(caches.root() / caches.MODELS) for model in _within(owner)]
 
 
+def _entries() -> list[Path]:
+    return [entry for model in _model_folders() for entry in _within(model)]
+
+
 def _all_kept() -> Iterator[_Kept]:
-    entries = (entry for model in _model_folders() for entry in _within(model))
-    kinds = {entry: entry.name.partition("-")[0].replace(CALIBRATED, STAGE) for entry in entries}
+    kinds = {each: each.name.partition("-")[0].replace(CALIBRATED, STAGE) for each in _entries()}
     conversions = _within(caches.root() / caches.CONVERSIONS)
     kinds |= {folder: _CHECKPOINT for folder in conversions if "." not in folder.name}
     for folder, kind in kinds.items():

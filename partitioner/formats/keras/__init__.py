@@ -1,6 +1,5 @@
 """Keras models: a .keras archive, an HDF5 file, or an architecture in JSON with its weights."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from partitioner.formats.archives import child_named, files_in, unpack
 from partitioner.formats.base import Format, Found, OpenModel, Source, register
 from partitioner.formats.detect import ZIP, head, kind_of, require_kind
 from partitioner.formats.keras.hdf5 import holds_architecture
+from partitioner.formats.keras.shards import listed_names
 from partitioner.formats.parts import files_beside
 from partitioner.graph.traits import KERAS_MODEL, TRACEABLE
 from partitioner.wording import name_some
@@ -24,7 +24,6 @@ else:
 # An object of the JSON that Keras writes: an entry, its settings, or the keywords of a call.
 Config = dict[str, Any]
 
-_SHARD_NAME = re.compile(rb'"([^"]+\.weights\.h5)"')
 _WEIGHTS_NAME = "the weights file"
 _REPLACED_WEIGHTS = "The weights are those of the separate weights file, and not the model's own."
 
@@ -71,8 +70,11 @@ class Keras(Format):
         return replace(found, weights=weights, note=None if has_none else _REPLACED_WEIGHTS)
 
     def companions(self, path: Path) -> list[Path]:
-        shards = _SHARD_NAME.findall(path.read_bytes()) if kind_of(path) == "json" else ()
-        return files_beside(path, shards)
+        try:
+            shards = listed_names(path) if is_shard_index(path) else []
+        except StagecutError:
+            return []  # whoever reads the weights says what is wrong
+        return files_beside(path, (name.encode(errors="replace") for name in shards))
 
 
 def is_shard_index(path: Path) -> bool:

@@ -1,7 +1,7 @@
 """Some steps of a program, as an ordinary Keras model."""
 
 import math
-import tempfile
+import shutil
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -35,12 +35,15 @@ class KerasPiece(TensorFlowPiece):
     def save(self, stem: Path) -> Path:
         path = stem.with_suffix(".keras")
         # Left to zip the file itself, Keras first gathers all the weights in memory.
-        with tempfile.TemporaryDirectory(dir=path.parent) as name:
-            folder = Path(name).absolute()
+        folder = stem.with_suffix(".unzipped").absolute()
+        shutil.rmtree(folder, ignore_errors=True)  # of a killed child. It must not join the bundle
+        try:
             keras.saving.save_model(self.model, folder, zipped=False)
             with zipfile.ZipFile(path, "w") as archive:
                 for file in filter(Path.is_file, sorted(folder.rglob("*"))):
                     archive.write(file, file.relative_to(folder))
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
         return path
 
     def __call__(self, *inputs: Any) -> list[Any]:

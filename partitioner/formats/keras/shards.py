@@ -11,7 +11,7 @@ from partitioner.wording import name_some
 
 
 def shard_files(index: Path) -> list[Path]:
-    names = _listed_names(index)
+    names = listed_names(index)
     for name in names:
         # A Windows path ends its parts at either kind of slash.
         if PureWindowsPath(name).name != name or name == "..":
@@ -25,7 +25,7 @@ def shard_files(index: Path) -> list[Path]:
     return [index.parent / name for name in names]
 
 
-def _listed_names(index: Path) -> list[str]:
+def listed_names(index: Path) -> list[str]:
     size = index.stat().st_size
     if size > limits.MAX_CONFIG_BYTES:
         raise limits.too_large(f"'{index.name}' has", size, limits.MAX_CONFIG_BYTES, "bytes")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from partitioner.deferred import Deferred
-from partitioner.formats.archives import files_in
+from partitioner.formats.archives import child_named, files_in
 from partitioner.formats.base import Format, OpenModel, Source, register
 from partitioner.formats.detect import kind_of
 from partitioner.graph.traits import GRAPH_DEF, TRACEABLE
@@ -42,7 +42,8 @@ class TensorFlowGraph(Format):
     def companions(self, path: Path) -> list[Path]:
         if is_frozen(path):
             return []
-        return [*files_in(path.parent / "variables"), *files_in(path.parent / "assets")]
+        folders = (child_named(path.parent, name) for name in ("variables", "assets"))
+        return [file for folder in folders if folder for file in files_in(folder)]
 
 
 def is_frozen(path: Path) -> bool:

@@ -1,20 +1,27 @@
 """Nothing is made twice, and nothing stale is ever used."""
 
+import errno
 import os
 import shutil
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import partitioner
 from partitioner import Plan, StagecutError
-from partitioner.execution.bundle import errands
+from partitioner.execution.bundle import errands, trials
 from partitioner.execution.bundle.writing import write_each
 from partitioner.execution.processes.children import Children
-from partitioner.execution.reuse import store
+from partitioner.execution.reuse import store, upkeep
+from partitioner.execution.reuse.shelf import Shelf
 from partitioner.execution.workload import workload
+from partitioner.formats.base import Holder, Source
 from partitioner.progress import Progress
 from tests.support.models import assert_close, noise
 from tests.support.onnx_models import onnx_file, runtime_outputs
@@ -28,6 +35,14 @@ from factor import FACTOR
 class Scaled(keras.layers.Layer):
     def call(self, x):
         return x * FACTOR
+"""
+KILLED_WHILE_KEEPING = """
+import os, signal, sys
+from pathlib import Path
+from partitioner.execution.reuse import store
+
+store.digest_of = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+store.keep(Path(sys.argv[1]), None, {"weights": Path(sys.argv[2])})
 """
 
 
@@ -151,6 +166,87 @@ def test_work_goes_on_without_a_cache_and_while_it_is_cleared(path, cache, monke
         store.Entry, "take", lambda *args: partitioner.clear_cache() and take(*args)
     )
     assert split(path, ["b"]) == NOTHING
+
+
+def saved_model_in_capitals(folder):
+    module = tf.Module()
+    module.weight = tf.Variable(1.0)
+    tf.saved_model.save(module, folder)
+    return folder, (folder / "variables").rename(folder / "Variables") / "variables.index"
+
+
+def shards_with_an_accent(folder):
+    folder.mkdir()
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)])
+    model.save_weights(folder / "modèle.weights.json", max_shard_size=1)
+    return folder / "modèle.weights.json", next(folder.glob("*.h5"))
+
+
+def architecture_in_utf16(folder):
+    folder.mkdir()
+    (folder / "model.json").write_text(keras.Sequential().to_json(), "utf-16")
+    return folder, folder / "model.json"
+
+
+def asset_in_json(folder):
+    keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)]).save(folder, zipped=False)
+    (folder / "assets").mkdir(exist_ok=True)
+    (folder / "assets/table.json").write_text("{}")
+    return folder, folder / "assets/table.json"
+
+
+@pytest.mark.parametrize(
+    "save", [saved_model_in_capitals, shards_with_an_accent, architecture_in_utf16, asset_in_json]
+)
+def test_every_file_that_a_reader_takes_is_part_of_the_model(save, tmp_path):
+    given, part = save(tmp_path / "model")
+    source = Source(given, "model")
+    Shelf(source, Progress()).keep(upkeep.STAGE, "key", None, {}, [])
+    assert Shelf(source, Progress()).find(upkeep.STAGE, "key")
+    part.write_bytes(part.read_bytes() + b"  ")
+    assert not Shelf(source, Progress()).find(upkeep.STAGE, "key")
+
+
+def test_what_a_killed_process_leaves_is_never_used_and_can_be_cleared(path, cache):
+    place = upkeep.folder_of(Holder(1, 1)) / "model" / "reference-1"
+    for drop in (partitioner.clear_cache, lambda: upkeep.forget_samples(1)):
+        command = [sys.executable, "-c", KILLED_WHILE_KEEPING, place, path]
+        assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
+        assert (store.find(place), len(list(cache.rglob("weights")))) == (None, 1)
+        drop()
+        assert not list(cache.rglob("weights"))
+
+
+def write_half(path):
+    path.write_bytes(b"half")
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def test_half_a_reference_does_not_pass_for_a_whole_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "save_arrays", lambda path, _: write_half(path))
+    with pytest.raises(OSError, match="No space"):
+        trials.Trial({}, tmp_path / "0.npz", ("y",)).save({"y": X})
+    assert not (tmp_path / "0.npz").exists()
+
+
+def test_work_goes_on_when_the_cache_fills_its_disk_or_loses_what_is_in_use(
+    path, cache, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        for name in ("copy", "link_or_copy"):
+            patch.setattr(store, name, lambda _, destination: write_half(destination))
+        assert split(path, ["b"]) == NOTHING
+    assert not list(cache.rglob(f"{store.ASIDE}*"))
+    assert split(path, ["a", "b"]) == NOTHING
+    wait = Children.wait
+
+    def evicting(self, *arguments, **options):
+        if self._children[0].label == "Cutting":
+            partitioner.clear_cache()
+        return wait(self, *arguments, **options)
+
+    monkeypatch.setattr(Children, "wait", evicting)
+    assert split(path, ["b"]) == {"stages": [1], "reference": False}
 
 
 def test_the_least_recently_used_goes_first(path, monkeypatch):
