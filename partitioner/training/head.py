@@ -112,7 +112,8 @@ def with_head(
     nodes, inputs = call(progress, "Adding the head", task.using(TENSORFLOW))
     examples = {port.tensor: graph.tensors[port.tensor].example for port in graph.inputs}
     shapes = {name: shape for tensor, name in inputs.items() if (shape := examples[tensor])}
-    source = Source(path, graph.name, input_shapes=shapes, modules=model.source.modules)
+    modules, holder = model.source.modules, model.source.holder
+    source = Source(path, graph.name, input_shapes=shapes, modules=modules, holder=holder)
     processing = graph.processing.copy()
     processing.pop("classes", None)
     headed = replace(read(source, progress).graph, processing=processing)

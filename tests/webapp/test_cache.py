@@ -2,8 +2,10 @@
 
 import json
 
+import keras
 import pytest
 from click.testing import CliRunner
+from django.core.files.uploadedfile import SimpleUploadedFile
 
 from tests.support.inline import Api, refusal
 from tests.support.onnx_models import CHAIN, onnx_model
@@ -51,3 +53,19 @@ def test_entries_are_an_accounts_own_and_go_with_its_rows(
     assert (api.delete("cache/").json()["freed_bytes"], kept()) == (held, {})
     api.imported(api.send(FILES))
     assert (kept(), kept("--clear")) == ({"graph": 1}, {})
+
+
+@pytest.mark.django_db(transaction=True)
+def test_replaced_weights_leave_the_cache(api, tmp_path, monkeypatch):
+    def weights(bias):
+        net.layers[0].bias.assign([bias])
+        net.save_weights(tmp_path / "m.weights.h5")
+        return SimpleUploadedFile("w", (tmp_path / "m.weights.h5").read_bytes())
+
+    monkeypatch.setenv("STAGECUT_CACHE_DIR", str(tmp_path / "cache"))
+    net = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    files = {"file": SimpleUploadedFile("m.json", net.to_json().encode()), "weights": weights(1)}
+    model = api.imported(api.client.post("/api/v1/models/", files))
+    (earlier,) = (tmp_path / "cache").rglob("entry.json")
+    api.imported(api.client.post(f"/api/v1/models/{model['id']}/import/", {"weights": weights(2)}))
+    assert not earlier.exists()

@@ -42,6 +42,8 @@ def test_a_killed_stage_is_named_and_the_job_resumes_to_the_same_model(
     (plan,) = owner.get("plans/", params={"model": whole["new_model"]}).json()["results"]
     assert plan["stages"] == owner.get(f"plans/{whole['plan']}/").json()["stages"]
     assert owner.post(f"jobs/{whole['id']}/resume/").status_code == 409
+    shared = (site.data / "cache").glob("models/own/*/graph-*")
+    assert not list(shared), "The trained model was cached outside its account."
 
     job_id = owner.start("train", model, {**params, "epochs": 100_000}, cuts=["cut"])
     next(event for event in owner.events(job_id) if event.get("series") == "epoch")

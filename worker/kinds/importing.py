@@ -13,7 +13,8 @@ from partitioner.data.samples import read_arrays
 from partitioner.data.sampling import are_arrays
 from partitioner.errors import StagecutError
 from partitioner.execution.model import build_zoo_model, read
-from partitioner.formats.base import Source
+from partitioner.execution.reuse import upkeep
+from partitioner.formats.base import Holder, Source
 from partitioner.formats.sidecars import TOKENIZER_NAME
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import settled_shapes
@@ -87,6 +88,8 @@ def run(context: Context) -> Outcome:
             _add_other_graphs(context.job, graphs)
         replaced = [record.graph_file, of_graph["graph_file"], record.weights, record.tokenizer]
         transaction.on_commit(lambda: release(replaced))
+        if weights and record.weights:  # cached stages hold the earlier ones
+            transaction.on_commit(lambda: upkeep.forget(Holder(record.owner_id, record.pk)))
 
     result: ImportResult = {**_facts(graph), "model": record.pk, "repairs": list(graph.repairs)}
     return Outcome(result, on_success=publish)

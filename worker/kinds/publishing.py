@@ -10,6 +10,9 @@ from django.db import transaction
 import partitioner
 from partitioner.data.builtin import SYNTHETIC
 from partitioner.errors import StagecutError
+from partitioner.execution.model import read
+from partitioner.execution.reuse import upkeep
+from partitioner.formats.base import Holder, Source
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import settled_shapes
 from partitioner.plan.transfer import carry_over
@@ -27,7 +30,12 @@ def with_new_model(
     context: Context, result: Mapping[str, object], path: Path, adjective: str
 ) -> Outcome:
     job, record = context.job, context.record
-    model, options = _read(context, path)
+    # The new model has no row yet, which what is cached from its file could go with.
+    holder = Holder(job.owner_id, model=0)
+    try:
+        model, options = _read(context, path, holder)
+    finally:
+        upkeep.forget(holder)
     plan = carry_over(context.plan(), model.graph)
     fields = {**graph_fields(model), "file": storage.store_path(path), "options": options}
 
@@ -43,10 +51,11 @@ def with_new_model(
     return Outcome(result, {path.name: path}, publish)
 
 
-def _read(context: Context, path: Path) -> tuple[partitioner.Model, Options]:
+def _read(context: Context, path: Path, holder: Holder) -> tuple[partitioner.Model, Options]:
     """Its file holds its processing. The data that trained it become its samples."""
     record, progress = context.record, context.progress
-    model = partitioner.load(path, modules=settings.CUSTOM_MODULES, progress=progress)
+    source = Source(path, path.name, modules=tuple(settings.CUSTOM_MODULES), holder=holder)
+    model = read(source, progress)
     sized = settled_shapes(record.graph) | record.options.get("input_shapes", {})
     renamed = zip(record.graph.inputs, model.graph.inputs, strict=True)
     shapes = {new.name: list(sized[old.name]) for old, new in renamed if old.name in sized}
