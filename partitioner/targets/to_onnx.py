@@ -61,6 +61,8 @@ def _convert(piece: TensorFlowPiece, is_careful: bool) -> Any:
         except MemoryError:
             raise
         except Exception:
+            if is_careful:
+                raise
             return None
         return graph.make_model("converted by Stagecut")
 
