@@ -58,7 +58,8 @@ def micro_batch_seconds(weight_bytes: int, slowdown: float) -> float:
 @dataclass(frozen=True)
 class Rates:
     """A target's prices. `per_byte` is for its own copies. `latency` delays a batch, but does not
-    keep the target busy."""
+    keep the target busy. `handover` is the part of `call` that is spent outside the runtime, before
+    any correction."""
 
     nodes: Floats
     call: float
@@ -66,6 +67,7 @@ class Rates:
     link_per_byte: float
     latency: float
     profiled: bool
+    handover: float
     corrected: bool = False
 
     def corrected_by(self, correction: Correction) -> "Rates":
@@ -150,6 +152,7 @@ class CostModel:
             machine.seconds_per_byte,
             2 * machine.latency_ms / 1e3,
             profile is not None,
+            handover,
         )
         correction = self.correction(target, threads)
         return rates.corrected_by(correction) if correction else rates

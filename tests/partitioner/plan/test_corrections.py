@@ -88,3 +88,27 @@ def test_stages_that_shared_a_core_are_not_taken_for_slow(model):
     plan = Plan.from_cuts(model, ["b"])
     learn(model, ran(plan, [20, 20], 49, cores=([0], [0])))
     assert times(model, plan) == pytest.approx([10, 10], abs=0.5)
+
+
+def test_over_a_link_what_no_stage_times_is_not_taken_for_saved(model):
+    profile(model, "onnxruntime", 1e-5)
+    plain = Plan.from_cuts(model, ["b"])
+    before = times(model, plain)
+    for link in ("link=wifi", "latency=500"):
+        linked = Plan.from_cuts(model, ["b"], f"onnxruntime,{link}")
+        assert "corrected" in learn(model, ran(linked, [0.02, 0.02], 100))["basis"]
+        assert times(model, plain) == pytest.approx(before, rel=0.01)
+
+
+def test_coding_and_waiting_for_a_core_are_not_taken_for_the_nodes_time(model):
+    profile(model, "onnxruntime", 0.005)
+    linked = Plan.from_cuts(model, ["b"], "onnxruntime,link=wifi")
+    slow = Plan.from_cuts(model, ["b"], "onnxruntime,slowdown=8")
+    for measured in (
+        ran(linked.with_transfers({1: "float16"}), [30, 30], 30),
+        ran(linked, [20, 20], 30, cores=([0], [0])),
+        ran(slow, [80, 80], 12, cores=([0], [0])),
+    ):
+        estimate = learn(model, measured)
+        assert "corrected" not in estimate["basis"]
+    assert estimate["throughput"] == pytest.approx(12.5, rel=0.01)

@@ -9,7 +9,7 @@ from partitioner.plan import joined
 from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.footprint import StageMemory
-from partitioner.plan.generation import Generating, memory_parts
+from partitioner.plan.generation import Generating, StageFigures, memory_parts
 from partitioner.plan.machine import Machine
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import Estimate, summarise_plan
@@ -33,6 +33,12 @@ def _most_threads(machine: Machine) -> int:
     return min(cores, machine.threads or cores)
 
 
+def _moving(stage: StageFigures) -> float:
+    """In a step of a group of streams, all of whose states cross the link."""
+    group, one = (load.receiving + load.sending for load in (stage.load, stage.token))
+    return stage.moving + group - one
+
+
 def estimate_for(graph: Graph, plan: Plan, load: Load, threads: Sequence[int]) -> Estimate:
     """A stage's time is for a step with `threads`, and the latency for one stream on all cores."""
     stages, usage = wire(graph, plan), Usage(load.context, load.streams, load.prompt_tokens)
@@ -48,8 +54,8 @@ def estimate_for(graph: Graph, plan: Plan, load: Load, threads: Sequence[int]) -
     return {
         **estimate,
         "stages": [
-            {**stage, "time_ms": figures.batch * 1e3, "memory": size}
-            for stage, figures, size in zip(estimate["stages"], loaded, sizes, strict=True)
+            {**stage, "time_ms": own.batch * 1e3, "transfer_ms": _moving(own) * 1e3, "memory": size}
+            for stage, own, size in zip(estimate["stages"], loaded, sizes, strict=True)
         ],
         "throughput": min(model.overall(loaded)[1], most),
         "latency_ms": 1e3 / model.overall(alone)[0]["tokens_per_second"],
