@@ -47,17 +47,18 @@ def contest(
     work: Workload, pipeline: Contender, seconds: float, are_all: bool, may_reuse: bool
 ) -> Outcome:
     """If it `may_reuse`, what was far behind in an earlier benchmark is not run again."""
-    progress, roles = work.progress, roles_for(work, pipeline.plan, are_all)
+    progress, able = work.progress, roles_for(work, pipeline.plan, are_all)
     with Track(progress) as track, Shelf(work.model.source, progress) as shelf:
         with progress.span(0, 0.15):
             rate = _first_figure(work, track, pipeline, seconds)
         earlier = Earlier(work, shelf)
         raced = earlier.rates() if are_all and may_reuse else {}
         kept = earlier.unsplit() if are_all and may_reuse else None
-        roles = {name: worth_racing(work, own, raced) for name, own in roles.items()}
+        roles = {name: worth_racing(work, own, raced) for name, own in able.items()}
         (own,) = roles[UNSPLIT]
         is_wanted = any(own in rivals for name, rivals in roles.items() if name != UNSPLIT)
-        if kept and not is_wanted and kept["throughput"] * FAR_BEHIND < rate:
+        runs_a_stage = any(stage.target == own.target for stage in pipeline.plan.stages)
+        if kept and not (is_wanted or runs_a_stage) and kept["throughput"] * FAR_BEHIND < rate:
             roles[UNSPLIT] = []
         else:
             kept = None
@@ -71,12 +72,12 @@ def contest(
             (measured, *others), lost = measure_in_heats(
                 work, [pipeline], finalists, seconds, track=track
             )
-        baselines = dict(_best_of_each(roles, others, kept))
+        baselines = dict(_best_of_each(able, others, kept))
         if are_all and not report.warning_of(measured, baselines):
             if not (raced or race.was_disturbed):
                 earlier.keep_rates(race.rates)
-            if not kept and _is_far_behind(baselines):
-                earlier.keep_unsplit(baselines[UNSPLIT])
+            if not kept:
+                earlier.keep_unsplit(baselines[UNSPLIT] if _is_far_behind(baselines) else None)
     return Outcome(measured, baselines, [*field.skipped, *lost], [m.contender for m in others])
 
 
@@ -161,7 +162,7 @@ class _Field:
 def _best_of_each(
     roles: Roles, measured: Sequence[Measured], kept: Baseline | None
 ) -> Iterator[tuple[str, Baseline]]:
-    """The rounds have the last word, since they are longer than the race's trials."""
+    """The rounds have the last word, also over a race or a profile that has kept one out."""
     found = {Rival(m.contender.target, len(m.contender.lanes)): baseline_of(m) for m in measured}
     first_names: dict[Rival, str] = {}
     if kept:

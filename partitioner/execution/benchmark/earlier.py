@@ -40,7 +40,8 @@ class Earlier:
         found: Baseline = kept["found"]
         return {**found, "took_turns": False, "measured_at": kept["at"]}
 
-    def keep_unsplit(self, baseline: Baseline) -> None:
+    def keep_unsplit(self, baseline: Baseline | None) -> None:
+        """None forgets the earlier figure, which a newer one has outdated."""
         self._keep(_UNSPLIT, baseline)
 
     def _find(self, kind: str) -> Any:
@@ -54,5 +55,6 @@ class Earlier:
             return
         if replaced := self._shelf.find(kind, self._key):
             store.discard(replaced.folder)
-        facts = {"at": datetime.now(UTC).isoformat(timespec="seconds"), "found": found}
-        self._shelf.keep(kind, self._key, facts, {}, ())
+        if found is not None:
+            facts = {"at": datetime.now(UTC).isoformat(timespec="seconds"), "found": found}
+            self._shelf.keep(kind, self._key, facts, {}, ())

@@ -81,6 +81,13 @@ def test_a_runtime_is_measured_once_and_one_far_behind_only_the_first_time(work,
     with Shelf(work.model.source, work.progress) as shelf:
         assert Earlier(replace(work, feeds=batch_of(work.model, 2)), shelf).unsplit() is None
 
+    monkeypatch.setattr(contest, "FAR_BEHIND", 1e9)  # it has caught up, and is in no race
+    keep_a_clear_race()
+    _, last, _ = bench()
+    assert last["fastest"]["throughput"] >= last["unsplit"]["throughput"]
+    with Shelf(work.model.source, work.progress) as shelf:
+        assert Earlier(work, shelf).unsplit() is None
+
 
 def test_profiles_keep_only_those_far_behind_out_of_the_race(work, monkeypatch):
     found = {
