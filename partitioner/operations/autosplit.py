@@ -67,6 +67,10 @@ _MOST_STAGES_ON_CURVE = 8
 _PLANS_MEASURED = 3
 _MEASURING_SECONDS = 3.0
 _CLEARLY_FASTER = 1.05
+_WON_AS_GIVEN = (
+    "A runner-up measured fastest. It has the precisions that were given, so `max_error` was not "
+    "spent on it, and its error is not measured."
+)
 
 
 class ProposedPlan(PlanDict):
@@ -273,6 +277,8 @@ def run(spec: Spec) -> Proposal[Result]:
     # It compares stage counts in the precisions that were given.
     curve = _curve(by_count if best.loss else {**by_count, len(best.plan.stages): best})
     advice = _generation_advice(spec, judge, best, curve) if judge.usage else _advice(judge, best)
+    if spec.max_error and not precision:
+        advice = [*advice, _WON_AS_GIVEN]
     report: Result = {
         "version": PLAN_VERSION,
         "stages": best.plan.to_dict()["stages"],

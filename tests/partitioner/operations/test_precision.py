@@ -8,6 +8,7 @@ import pytest
 
 import partitioner
 from partitioner import Plan
+from partitioner.operations import autosplit
 from partitioner.operations.proposing import precisions
 from partitioner.operations.proposing.racing import Race
 from partitioner.plan import profiles, runtimes
@@ -112,6 +113,13 @@ def test_no_error_is_spent_on_a_stage_that_is_not_the_bottleneck(products, speed
     proposal = partitioner.auto_split(products[1], 2, "auto", pin=["b"], max_error=0.05)
     assert [stage.target for stage in proposal.plan.stages] == [EXACT, EXACT]
     assert "would be no faster" in proposal.report["precision"]["stages"][1]["reason"]
+
+
+def test_a_runner_up_that_wins_says_that_no_error_was_spent_on_it(products, speeds, monkeypatch):
+    monkeypatch.setattr(autosplit, "_measure", lambda _, plans, *rest: (plans[-1], [], None))
+    report = partitioner.auto_split(products[1], 2, "auto", max_error=0.05, measure=True).report
+    assert "precision" not in report
+    assert "`max_error` was not spent" in report["advice"][-1]
 
 
 def test_transfers_and_stages_share_one_limit(products, speeds, tmp_path):
