@@ -13,6 +13,9 @@ from partitioner.plan.wiring import Link, WiredStage, links
 from partitioner.training.checkpoints import Position
 from partitioner.training.fit import Fit
 
+# A socket holds a few hundred notes of free slots, and a receiver must never wait to leave one.
+_MOST_ON_A_LINK = 64
+
 
 @dataclass(frozen=True)
 class StageFacts:
@@ -70,7 +73,8 @@ class TrainingJob:
     @property
     def capacity(self) -> int:
         """A message keeps its slot while an emulated link carries it."""
-        return max(len(self.stages) + RUN_AHEAD, self.micro_batches if self.is_emulated else 0)
+        on_link = min(self.micro_batches, _MOST_ON_A_LINK) if self.is_emulated else 0
+        return max(len(self.stages) + RUN_AHEAD, on_link)
 
     @property
     def is_emulated(self) -> bool:

@@ -97,7 +97,8 @@ class _Loop:
             loss_sum += totals["loss"] * len(rows)
         self._time_steps(batches, timelines, time.monotonic() - started, loss_sum)
         if not self._needs_norm and self._steps_run >= _WARM_UP_STEPS:
-            self._steps_apart = agenda["steps_apart"]
+            # A frozen first stage runs ahead, and does not know how long a step takes.
+            self._steps_apart = min(own["steps_apart"] for own in agendas)
         if agenda["report"]:
             self._report()
         if agenda["save"] and at.step < self._steps_an_epoch:

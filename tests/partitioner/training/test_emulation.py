@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
 from partitioner.execution.processes.clock import now
 from partitioner.plan.machine import Machine
 from partitioner.training import emulation
 from partitioner.training.emulation import Device, Lane
+from partitioner.training.job import TrainingJob
+from tests.partitioner.runtime.test_channel import channel
 
 
 def test_a_message_that_is_taken_late_was_still_carried_in_the_first_gap_that_held_it():
@@ -33,3 +37,13 @@ def test_a_sender_never_sleeps_and_a_receiver_sleeps_for_both_links(monkeypatch)
     with receiver.at_full_speed():
         receiver.await_delivery(200.0, 10**6)
     assert slept == [102.25, 103.25]
+
+
+def test_a_link_for_very_many_micro_batches_never_keeps_its_receiver_from_freeing_a_slot():
+    job = SimpleNamespace(stages=[0, 1], micro_batches=4096, is_emulated=True)
+    sender, receiver = channel(TrainingJob.capacity.fget(job))
+    receiver._socket.settimeout(5)
+    for number in range(job.micro_batches):
+        sender.send(number)
+        assert receiver.receive()[0] == number
+        receiver.release()
