@@ -82,7 +82,10 @@ class Spec(Sampled):
     def for_job(cls, graph: Graph, plan: Plan, options: Options) -> Self:
         chosen = options.get("target_names") or [s.custom or s.target for s in plan.stages]
         spec = cls(**{**options, "target_names": chosen})
-        targets = [t if t.machine_name else t.target for t in spec.targets(graph)]
+        # By name, they would all be profiled in full.
+        rivals = [target for target in spec.rivals(graph) if not target.machine_name]
+        named = [t if t.machine_name else t.target for t in spec.targets(graph) if t not in rivals]
+        targets = [*named, runtimes.AUTO] if rivals else named
         return spec.model_copy(update={"target_names": targets, "machines": None})
 
     def check(self, graph: Graph, plan: Plan) -> None:

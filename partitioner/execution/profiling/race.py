@@ -21,8 +21,8 @@ FAR_BEHIND = 1.6
 _SECONDS, _FEWEST_CALLS = 0.15, 3
 
 
-def losers(work: Workload, wholes: dict[Runtime, Bundle], best: float) -> dict[Runtime, float]:
-    """With their seconds for a batch. `best` are those of a runtime that is profiled already."""
+def run(work: Workload, wholes: dict[Runtime, Bundle]) -> dict[Runtime, float]:
+    """Their seconds for a batch."""
     modules = work.model.source.modules
     processes = [
         Process("Timing", Task(_seconds, whole, work.feeds, modules).using(*engines_of(whole[1])))
@@ -31,11 +31,15 @@ def losers(work: Workload, wholes: dict[Runtime, Bundle], best: float) -> dict[R
     work.progress.update(0, f"Trying {', '.join(runtime.label for runtime in wholes)}")
     try:
         with LocalExecutor(work.progress) as executor:
-            found = dict(zip(wholes, executor.run(processes), strict=True))
+            return dict(zip(wholes, executor.run(processes), strict=True))
     except StagecutError:
         return {}  # timed alone, each shows whose fault it is
-    limit = FAR_BEHIND * min(best, *found.values())
-    return {runtime: seconds for runtime, seconds in found.items() if seconds > limit}
+
+
+def losers(raced: dict[Runtime, float], best: float) -> list[Runtime]:
+    """`best` are the seconds of a runtime that is profiled already."""
+    limit = FAR_BEHIND * min([best, *raced.values()])
+    return [runtime for runtime, seconds in raced.items() if seconds > limit]
 
 
 def _seconds(_: Progress, whole: Bundle, feeds: Feeds, modules: Sequence[str]) -> float:

@@ -7,6 +7,7 @@ large one in `excerpts`.
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 
 from partitioner.errors import StagecutError
 from partitioner.execution.benchmark.room import unsplit_bytes
@@ -48,6 +49,7 @@ class Profiler:
         self._work, self._training, self._rivals = work, training, rivals
         self._places = {target: Place.of(target.machine) for target in targets}
         self._subjects: dict[Runtime, subjects.Subject] = {}
+        self._raced: dict[CustomTarget, float] = {}
         self.found: dict[CustomTarget, Profile] = {}
 
     def run(self) -> None:
@@ -119,6 +121,7 @@ class Profiler:
                 for target in group:
                     with self._trying([target]):
                         self._time_small([target])
+        self._rescale_losers()
 
     def _write_whole(self, targets: Sequence[CustomTarget]) -> dict[Runtime, Bundle]:
         work, wholes = self._work, {}
@@ -147,9 +150,23 @@ class Profiler:
             costs = CostModel(work.model.graph, work.batch_size)
             kept = (t for t in self._rivals if t not in self._places and not t.machine_name)
             best = min((p.total for p in map(costs.profile, kept) if p), default=math.inf)
-            behind = race.losers(work, {t.runtime: wholes[t.runtime] for t in rivals}, best)
+            raced = race.run(work, {t.runtime: wholes[t.runtime] for t in rivals})
+            self._raced = {t: raced[t.runtime] for t in rivals if t.runtime in raced}
+            behind = race.losers(raced, best)
             for target in (target for target in rivals if target.runtime in behind):
-                self.found[target] = whole.of_loser(work, target.runtime, behind[target.runtime])
+                self.found[target] = whole.of_loser(work, target.runtime, raced[target.runtime])
+
+    def _rescale_losers(self) -> None:
+        """The race's calls find their caches warm and never wait for a core, so only its ratios
+        compare with a full profile."""
+        found = {t: own for t in self._raced if not (own := self.found[t]).failure}
+        if not (in_full := [target for target, own in found.items() if own.method != "whole"]):
+            return
+        fastest = min(in_full, key=lambda target: found[target].total)
+        scale = found[fastest].total / self._raced[fastest]
+        for target in found.keys() - in_full:
+            scaled = whole.of_loser(self._work, target.runtime, scale * self._raced[target])
+            self.found[target] = replace(scaled, disturbance=found[fastest].disturbance)
 
     def _prepare(self, targets: Sequence[CustomTarget], wholes: dict[Runtime, Bundle]) -> None:
         work, wholes = self._work, {target.runtime: wholes[target.runtime] for target in targets}

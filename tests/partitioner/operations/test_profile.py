@@ -10,6 +10,7 @@ from partitioner import Plan
 from partitioner.execution.processes import launcher
 from partitioner.execution.profiling.attribution import Operator, are_named, attribute
 from partitioner.execution.profiling.shares import share_out
+from partitioner.operations import profile as profiling
 from partitioner.plan.costs import COPY_SECONDS_PER_BYTE
 from partitioner.plan.runtimes import RUNTIMES
 from partitioner.plan.summary import summarise_plan
@@ -117,7 +118,9 @@ def test_converted_files_are_cut_and_their_times_find_the_keras_layers(monkeypat
 def test_auto_times_a_loser_only_whole_and_a_request_for_it_times_it_in_full(zoo, monkeypatch):
     # TensorFlow takes some hundred microseconds for a call, and the others some tens.
     model = zoo("fc")
-    methods = {t["target"]: t["method"] for t in partitioner.profile(model)["targets"]}
+    found = sorted(partitioner.profile(model)["targets"], key=lambda t: t["total_ms"])
+    assert found[0]["method"] == "segments"
+    methods = {t["target"]: t["method"] for t in found}
     assert (methods["tf"], methods["litert"]) == ("whole", "segments")
     assert partitioner.profile(model, "tf")["targets"][0]["method"] == "segments"
     monkeypatch.delattr(launcher, "fork")
@@ -139,3 +142,11 @@ def test_operators_are_traced_through_fusions_and_nameless_ones(tmp_path):
     assert not are_named(graph, [*operators, Operator(["Convolution_114"], 5.0)])
     seconds = attribute(graph, operators, np.array([3.0, 1, 4, 1, 1]))
     assert seconds.tolist() == pytest.approx([6, 2, 8, 2, 2])
+
+
+def test_a_job_keeps_auto_so_that_it_may_drop_a_runtime(zoo):
+    graph = zoo("lenet5").graph
+    plan = Plan.from_cuts(graph, ["pool1"], ["tf", "auto"])
+    spec = profiling.Spec.for_job(graph, plan, {"model": zoo("lenet5")})
+    assert list(spec.target_names) == ["tf", "auto"]
+    assert {"xla", "litert"} <= {target.target for target in spec.rivals(graph)}
