@@ -50,7 +50,7 @@ export const LABELS = {
 
 /** For the values that are not simply shown with a capital. */
 export const VALUE_LABELS: Partial<Record<AnyOptionName, Record<string, string>>> = {
-  baselines: { all: "Every runtime, and replicas", unsplit: "Unsplit only (quicker)" },
+  baselines: { all: "All baselines", unsplit: "Unsplit only (quicker)" },
   by: { columns: "Output columns", inner: "Inner dimension" },
   class_folders: { outer: "The outer ones", inner: "The inner ones" },
   decimal: { point: "Point: 1.5", comma: "Comma: 1,5" },

@@ -22,6 +22,7 @@ import {
   measuredWhen,
   spreadOf,
   Steadiness,
+  Warning,
 } from "./Figures";
 import { GenerationResult } from "./GenerationResult";
 import { stageAxis, stageLabel, Timeline } from "./Timeline";
@@ -150,10 +151,12 @@ function Throughputs({ result }: { result: Benchmark }) {
 
 function Latencies({ result }: { result: Benchmark }) {
   const baseline = unsplitOf(result);
+  const unsplit = baseline?.measured_at ? "Unsplit (earlier)" : "Unsplit";
   const histogram = (name: string, x: number[], color: string) => ({
     type: "histogram",
     histnorm: "percent",
     nbinsx: 60,
+    bingroup: "latency", // heights compare only in bins of one width
     opacity: 0.75,
     name,
     x,
@@ -165,7 +168,7 @@ function Latencies({ result }: { result: Benchmark }) {
       note={`one batch at a time; at full load, p50 is ${milliseconds(result.loaded_latency_ms.p50)}`}
       data={[
         histogram("Pipeline", result.latencies_ms, PIPELINE),
-        ...(baseline ? [histogram("Unsplit", baseline.latencies_ms, NEUTRAL)] : []),
+        ...(baseline ? [histogram(unsplit, baseline.latencies_ms, NEUTRAL)] : []),
       ]}
       x={titled("Milliseconds")}
       y={titled("% of batches")}
@@ -182,8 +185,9 @@ export function MeasuredSoFar({ job, events }: { job: Job; events: JobEvent[] })
   if (!first && !metrics.length) return null;
   return (
     <div class="stack">
-      {first && <FigureSoFar first={first} isRunning={isActive(job)} />}
+      <Warning text={first?.warning} />
       {metrics.length > 0 && <RoundsSoFar metrics={metrics} />}
+      {first && <FigureSoFar first={first} awaitsBaselines={isActive(job) && !metrics.length} />}
     </div>
   );
 }

@@ -23,24 +23,24 @@ export function Headline({ result: { summary, warning } }: { result: Benchmark }
   );
 }
 
-export function FigureSoFar({ first, isRunning }: { first: FirstFigure; isRunning: boolean }) {
+export function FigureSoFar(props: { first: FirstFigure; awaitsBaselines: boolean }) {
+  const { first, awaitsBaselines } = props;
   const { basis, streams } = first;
   return (
-    <>
-      <Warning text={first.warning} />
-      <div class="card stats">
-        <Stat
-          label="The pipeline alone"
-          value={`${figure(first.throughput)} ${streams ? "tokens" : "samples"}/s`}
-          note={`${basis} in a first round${streams ? `, with ${plural(streams, "stream")}` : ""}`}
-        />
-        <Stat
-          label={streams ? "Between tokens, p50" : "Latency, p50"}
-          value={milliseconds(first.latency_ms)}
-        />
-        {isRunning && <Stat label="Baselines" value="To come" note="in turns with the pipeline" />}
-      </div>
-    </>
+    <div class="card stats">
+      <Stat
+        label="The pipeline alone"
+        value={`${figure(first.throughput)} ${streams ? "tokens" : "samples"}/s`}
+        note={`${basis} in a first round${streams ? `, with ${plural(streams, "stream")}` : ""}`}
+      />
+      <Stat
+        label={streams ? "Between tokens, p50" : "Latency, p50"}
+        value={milliseconds(first.latency_ms)}
+      />
+      {awaitsBaselines && (
+        <Stat label="Baselines" value="To come" note="in turns with the pipeline" />
+      )}
+    </div>
   );
 }
 
@@ -53,11 +53,12 @@ export const measuredWhen = ({ measured_at: at }: Baseline) =>
 
 export const factor = (ratio: number) => `${ratio.toFixed(2)} ×`;
 
-export function Gains({ result: { gains, speedup } }: { result: Benchmark }) {
+export function Gains({ result: { gains, speedup, baselines } }: { result: Benchmark }) {
   if (!gains || !speedup) return null;
+  const own = `the format's own runtime${baselines[0]!.measured_at ? ", measured earlier" : ""}`;
   return (
     <div class="card stats">
-      <Stat label="Speed-up" value={factor(speedup)} note="over the format's own runtime" />
+      <Stat label="Speed-up" value={factor(speedup)} note={`over ${own}`} />
       <Stat
         label="From the runtime"
         value={factor(gains.runtime)}

@@ -75,6 +75,8 @@ export function Verified({ result, trace }: { result: Benchmark; trace?: string 
   );
 }
 
+const DASHES = ["solid", "solid", "dash", "dot", "dashdot", "longdash"];
+
 /** A line of throughputs for each name. The first is the pipeline's. */
 export function contenderLines(
   axis: string,
@@ -88,7 +90,7 @@ export function contenderLines(
       name: capitalised(name),
       x: onLine.map(({ x }) => x),
       y: onLine.map(({ throughput }) => throughput),
-      line: { color: index ? NEUTRAL : PIPELINE, dash: ["solid", "solid", "dash", "dot"][index] },
+      line: { color: index ? NEUTRAL : PIPELINE, dash: DASHES[index] },
     };
   });
   return {
