@@ -15,8 +15,8 @@ from partitioner.plan.decoding.weights import Weights
 
 # The runtime's code as it comes into use, and its records of the graph.
 _SESSION_BYTES, _NODE_BYTES = 12e6, 12e3
-# An arena also holds kernels' scratch space, and gaps.
-_ARENA_SLACK = 1.5
+# An arena also holds kernels' scratch space and gaps, and grows by doubling.
+_ARENA_SLACK = 3
 
 
 @dataclass(frozen=True)
