@@ -26,6 +26,11 @@ _BY_SEGMENTS = "measured in segments, and shared out within each by FLOPs and by
 _BY_TIMERS = "measured by the runtime's own operator timers"
 
 
+def _takes_any_node(graph: Graph, runtime: runtimes.Runtime) -> bool:
+    barred = runtime.obstacles(graph, graph.columns.ids).values()
+    return not barred or sum(map(len, barred)) < len(graph.operations)
+
+
 class Spec(Sampled):
     """Measure each node's time on a target. Later estimates use it."""
 
@@ -73,8 +78,9 @@ class Spec(Sampled):
         return list(found.values())
 
     def _runtime_names(self, graph: Graph, name: str, machine: str | None) -> list[str]:
-        exact = [runtime.name for runtime in runtimes.exact(graph.format, self.training)]
-        names = exact if name == runtimes.AUTO else [name]
+        exact = runtimes.exact(graph.format, self.training)
+        able = [runtime.name for runtime in exact if _takes_any_node(graph, runtime)]
+        names = able if name == runtimes.AUTO else [name]
         offered = joined.find(machine).runtimes if machine else names
         return [name for name in names if name in offered] or names
 
