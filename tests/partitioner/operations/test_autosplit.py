@@ -88,7 +88,8 @@ def test_the_cost_model_charges_links_and_halves_a_float16_transfer():
     assert whole["basis"] == "estimated from FLOPs and bytes"
     even = Plan.from_cuts(graph, ["b"])
     bubbles = [summarise_plan(graph, even, 64, True, count)["bubble"] for count in (1, 4)]
-    assert bubbles == pytest.approx([1 / 2, 1 / 5], abs=0.02)
+    # With micro-batches, the weights' gradients fill two thirds of the wait of one in four.
+    assert bubbles == pytest.approx([1 / 2, 1 / 13], abs=0.02)
 
 
 @pytest.mark.parametrize(

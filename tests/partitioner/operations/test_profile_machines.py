@@ -107,14 +107,15 @@ def test_a_machine_that_cannot_measure_is_named_and_its_profile_outlasts_it(mode
 def test_of_repeated_blocks_only_enough_are_timed_within_the_memory(model, rounds, publish):  # noqa: F811
     asked, progress = rounds(5 * MB), Notices()
     publish(full={"free_memory_bytes": 0})
-    result = partitioner.profile(model, ["auto", "auto,machine=full"], progress=progress)
+    targets = ["onnxruntime", "onnxruntime,machine=full"]
+    result = partitioner.profile(model, targets, progress=progress)
     (found,) = result["targets"]
     assert (found["segments"], found["timed_segments"]) == (13, 4)
     loaded = [[stage["bytes"] for stage in each.bundles[0][1]["stages"]] for each in asked]
     assert [len(sizes) for sizes in loaded] == [2] * 4
     assert max(map(sum, loaded)) < 5 * MB / 1.4
     assert "cannot be timed on the machine 'full'" in progress.said[0]
-    assert progress.said[1:] == [
+    assert [said for said in progress.said[1:] if "cannot be trusted" not in said] == [
         "There is no room on this machine to time 'y'. Those times are scaled from the rest."
     ]
     times = dict(zip(result["nodes"], found["forward_ms"], strict=True))

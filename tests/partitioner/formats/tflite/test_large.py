@@ -127,7 +127,7 @@ def test_a_quantised_model_runs_as_its_stages_do_with_one_copy(tmp_path, all_lar
     engine = litert.LiteRtEngine(path, {})
     for rows in (1, 1, 2):
         engine([noise(rows, 64)])
-    assert packed == [1] * 6
+    assert packed == [1] * 5  # the engine resizes its one interpreter
 
 
 def test_a_large_model_without_a_kernel_is_still_blocked(tmp_path, all_large):
