@@ -166,6 +166,6 @@ def test_a_job_is_cancelled_from_the_drawer(page, studio):
     page.get_by_label("Seconds at full load").fill("300")
     page.get_by_label("Compare with").select_option("unsplit")
     page.get_by_role("button", name="Benchmark", exact=True).click()
-    expect(page.locator(".js-plotly-plot")).to_have_count(1)  # it fills in while the job runs
+    expect(page.get_by_text("Slowest round")).to_be_visible()  # it fills in while the job runs
     page.get_by_role("button", name="Cancel", exact=True).click()
     expect(page.locator("[data-job-state=cancelled]")).to_be_visible()
