@@ -3,9 +3,7 @@
 The terms in `plan/appetites.py` were fitted to other models, and to other cuts of MiniLM.
 """
 
-import os
 import statistics
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +11,7 @@ from pathlib import Path
 
 import partitioner
 from benchmarks.goals import at_most
+from benchmarks.models import empty_cache
 from partitioner.data.sampling import batch_of
 from partitioner.errors import StagecutError
 from partitioner.execution.benchmark.contenders import pipeline_contender
@@ -88,10 +87,8 @@ def _show(what: str, errors: dict[str, float]) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["STAGECUT_CACHE_DIR"] = cache
+    with empty_cache():
         found = _measure_all()
-        del os.environ["STAGECUT_CACHE_DIR"]
     for target, errors in found.items():
         _show(f"{target}, above idle", {error.stage: error.above_idle for error in errors})
         _show(f"{target}, whole process", {error.stage: error.process for error in errors})

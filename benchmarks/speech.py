@@ -2,12 +2,12 @@
 
 import os
 import statistics
-import tempfile
 
 import numpy as np
 
 import partitioner
 from benchmarks.goals import at_most
+from benchmarks.models import empty_cache
 from partitioner.plan.summary import summarise_plan
 
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -24,13 +24,11 @@ def main() -> None:
     ids = [number for phoneme in PHONEMES for number in (phoneme, 0)][:-1]
     scales = np.array([0.667, 1, 0.8], "float32")
     phrase = {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": scales}
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["STAGECUT_CACHE_DIR"] = cache  # the profile is made in this very run
+    with empty_cache():
         model = partitioner.load(hf_hub_download(*VOICE), inputs=phrase)
         plan = partitioner.Plan.from_cuts(model, [DECODER_BEGINS])
         rough = [stage["time_ms"] or 0.0 for stage in summarise_plan(model.graph, plan)["stages"]]
         rounds = [_ratios(model, plan, rough) for _ in range(ROUNDS)]
-        del os.environ["STAGECUT_CACHE_DIR"]
     for what in rounds[0]:
         ratios = sorted(each[what] for each in rounds)
         error = 100 * abs(statistics.median(ratios) - 1)
