@@ -14,7 +14,9 @@ from partitioner.execution.model import Model
 from partitioner.operations import autosplit, offload
 from partitioner.operations.base import Spending
 from partitioner.operations.proposing.codings import TransferChoice, has_links
+from partitioner.operations.proposing.comparison import CurvePoint
 from partitioner.operations.proposing.machines import MachineVerdict
+from partitioner.operations.proposing.trials import MeasuredPlan
 from partitioner.operations.settling import settle
 from partitioner.plan.cuts import groups_from_cuts
 from partitioner.plan.decoding.fit import MemoryFit
@@ -126,8 +128,8 @@ class PlanReport(PlanDict, total=False):
     estimate: Required[Estimate]
     advice: list[str]
     proven_optimal: bool
-    curve: list[autosplit.CurvePoint]
-    measured: list[autosplit.MeasuredPlan]
+    curve: list[CurvePoint]
+    measured: list[MeasuredPlan]
     left_on_fallback: list[Obstacle]
     fit: MemoryFit
     machines: list[MachineVerdict]

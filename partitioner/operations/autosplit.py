@@ -2,22 +2,17 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, NotRequired, Self
 
 from pydantic import Field
-from typing_extensions import TypedDict, TypeVar
+from typing_extensions import TypeVar
 
 from partitioner import limits
 from partitioner.data.calibration import Calibration
-from partitioner.data.sampling import batch_of
-from partitioner.execution.benchmark import trust
-from partitioner.execution.benchmark.contenders import pipeline_contender
-from partitioner.execution.benchmark.heats import measure_in_heats
 from partitioner.execution.bundle.precision import PrecisionChoice
 from partitioner.execution.model import Model
-from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
 from partitioner.graph.guesses import explaining_guesses
 from partitioner.operations import profile
@@ -34,11 +29,19 @@ from partitioner.operations.proposing.candidates import Candidate, Judge
 from partitioner.operations.proposing.codings import (
     TransferChoice,
     choose_codings,
-    with_codings_of,
+)
+from partitioner.operations.proposing.comparison import (
+    CurvePoint,
+    advice_on,
+    by_stage_count,
+    curve_of,
+    generation_advice,
+    padded,
 )
 from partitioner.operations.proposing.lowering import lower_stages, on_equal_terms
 from partitioner.operations.proposing.machines import HERE, MachineSet, MachineVerdict
 from partitioner.operations.proposing.precisions import may_calibrate
+from partitioner.operations.proposing.trials import MeasuredPlan, measure_plans
 from partitioner.plan import joined
 from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.fit import MemoryFit
@@ -63,9 +66,7 @@ from partitioner.spec import (
     option,
 )
 
-_MOST_STAGES_ON_CURVE = 8
 _PLANS_MEASURED = 3
-_MEASURING_SECONDS = 3.0
 _CLEARLY_FASTER = 1.05
 _WON_AS_GIVEN = (
     "A runner-up measured fastest. It has the precisions that were given, so `max_error` was not "
@@ -76,20 +77,6 @@ _WON_AS_GIVEN = (
 class ProposedPlan(PlanDict):
     estimate: Estimate
     advice: list[str]
-
-
-class CurvePoint(TypedDict):
-    stages: int
-    throughput: float | None
-    latency_ms: float | None
-
-
-class MeasuredPlan(TypedDict):
-    basis: str
-    cuts: list[str]
-    throughput: float
-    latency_ms: float
-    kept: bool
 
 
 class AutoSplitResult(ProposedPlan):
@@ -126,11 +113,6 @@ def _nodes_of(cut: str) -> list[str]:
 
 
 Cut = Annotated[Sequence[str], ONE_OR_MORE, Field(min_length=1)]
-
-
-def _padded(targets: Sequence[CustomTarget], count: int) -> list[CustomTarget]:
-    """The last target stands in for further ones."""
-    return [*targets, *[targets[-1]] * count][:count]
 
 
 class Proposing(Sampled, Conversations):
@@ -230,7 +212,7 @@ class Spec(ErrorLimit, Proposing):
         planned = [CustomTarget.of(str(stage.target), stage.machine) for stage in plan.stages]
         spec = cls(**{"stages": max(2, len(listed(options.get("targets")) or planned)), **options})
         count = min(spec.stages or 0, limits.MAX_STAGES)
-        return spec.model_copy(update={"targets": spec.targets or _padded(planned, count)})
+        return spec.model_copy(update={"targets": spec.targets or padded(planned, count)})
 
     def check(self, graph: Graph, plan: Plan) -> None:
         super().check(graph, plan)
@@ -268,17 +250,19 @@ def run(spec: Spec) -> Proposal[Result]:
         plans = dict.fromkeys([best.plan, *(Plan.from_placed(graph, placed) for placed in others)])
         with progress.span(0.65, 1), explaining_guesses(graph):
             few = list(plans)[:_PLANS_MEASURED]
-            winner, trials, warning = _measure(model, few, request, progress)
+            winner, trials, warning = measure_plans(model, few, request, progress)
         if winner != best.plan:
             best, transfers, precision = judge.rate(winner), None, None
     if precision:
         judge = on_equal_terms(judge, best)
-    by_count = _by_count(judge, best)
+    by_count = by_stage_count(judge, best)
     # It compares stage counts in the precisions that were given.
-    curve = _curve(by_count if best.loss else {**by_count, len(best.plan.stages): best})
-    advice = _generation_advice(spec, judge, best, curve) if judge.usage else _advice(judge, best)
+    curve = curve_of(by_count if best.loss else {**by_count, len(best.plan.stages): best})
+    advice = list(generation_advice(judge, best, curve) if judge.usage else advice_on(judge, best))
+    if spec.measure and judge.usage:
+        advice.append("A language model's plans are not measured here. Benchmark this one.")
     if spec.max_error and not precision:
-        advice = [*advice, _WON_AS_GIVEN]
+        advice.append(_WON_AS_GIVEN)
     report: Result = {
         "version": PLAN_VERSION,
         "stages": best.plan.to_dict()["stages"],
@@ -286,7 +270,7 @@ def run(spec: Spec) -> Proposal[Result]:
         "proven_optimal": best.is_proven,
         "estimate": best.estimate,
         "curve": curve,
-        "advice": list(advice),
+        "advice": advice,
         "measured": trials,
     }
     if best.fit and any(request.machine(target).memory_limit for target in request.targets):
@@ -338,7 +322,7 @@ def search(spec: Spec, model: Model, progress: Progress, rows: Calibration | Non
         best = judge.search(request, spec.seconds, lossy=True)
     if request.counts:
         # The search's own measure leaves out some of the estimate's, such as a pipeline's filling.
-        allowed = (c for count, c in _by_count(judge, best).items() if count in request.counts)
+        allowed = (c for count, c in by_stage_count(judge, best).items() if count in request.counts)
         rival = min(allowed, key=judge.cost, default=best)
         best = rival if judge.cost(rival) * _CLEARLY_FASTER < judge.cost(best) else best
     if not spec.max_error:
@@ -352,111 +336,3 @@ def search(spec: Spec, model: Model, progress: Progress, rows: Calibration | Non
         with progress.span(0.5, 1):
             best, precision = lower_stages(budget, judge, best, spec.seconds)
     return Found(judge, best, machines, transfers, precision)
-
-
-def _generation_advice(
-    spec: Spec, judge: Judge, best: Candidate, curve: list[CurvePoint]
-) -> Iterator[str]:
-    count, asked = len(best.plan.stages), len(judge.request.targets)
-    streams = best.estimate["generation"]["streams"]
-    if best.loss:
-        if enough := [point["stages"] for point in curve if point["stages"] > count]:
-            further = "" if judge.request.counts else " like the last"
-            yield f"With further machines{further}, {enough[0]} stages would fit without loss."
-    elif count == 1 and asked > 1:
-        yield "Not splitting is best here."
-    elif count > 1 and streams == 1 and curve[0]["stages"] == 1:
-        yield (
-            "With one stream only one stage works at a time, so splitting saves memory and no "
-            "time. With more streams, the stages work side by side."
-        )
-    if spec.measure:
-        yield "A language model's plans are not measured here. Benchmark this one."
-
-
-def _by_count(judge: Judge, best: Candidate) -> dict[int, Candidate]:
-    """Other stage counts, each from a quick search. Those with which nothing fits are left out."""
-    request, found = judge.request, {}
-    most = len(request.targets) if request.counts else _MOST_STAGES_ON_CURVE
-    for count in range(1, min(most, len(request.costs.graph.operations)) + 1):
-        if request.counts:
-            other = replace(request, counts=range(count, count + 1))
-        else:
-            targets = _padded(request.targets, count)
-            other = replace(request, targets=targets, for_latency=False, pinned=())
-        if count != len(best.plan.stages):
-            found[count] = (
-                judge.quickly(other) if best.loss else with_codings_of(best, judge, other)
-            )
-    found[len(best.plan.stages)] = None if best.loss else best
-    return {count: candidate for count, candidate in found.items() if candidate}
-
-
-def _curve(by_count: dict[int, Candidate]) -> list[CurvePoint]:
-    estimates = ((count, by_count[count].estimate) for count in sorted(by_count))
-    return [
-        {"stages": count, "throughput": own["throughput"], "latency_ms": own["latency_ms"]}
-        for count, own in estimates
-    ]
-
-
-def _advice(judge: Judge, best: Candidate) -> list[str]:
-    request, count, rate = judge.request, len(best.plan.stages), best.estimate["throughput"]
-    graph = request.costs.graph
-    if count == 1:
-        return ["Not splitting is best here."] if len(request.targets) > 1 else []
-    if rate is None or request.for_latency:
-        return []
-    able = {}
-    for target in dict.fromkeys(request.targets):
-        whole = judge.estimate(Plan.whole(graph, target))
-        if whole["stages"][0]["fits"] and not whole["stages"][0]["obstacles"]:
-            able[target] = whole["throughput"] or 0.0
-    if not able:
-        return ["The whole model fits on none of these targets, so it has to be split."]
-    advice = []
-    fastest = max(able, key=able.__getitem__)
-    local = not any(t.is_emulated or t.threads or t.machine_name for t in request.targets)
-    unsplit = judge.estimate(Plan.whole(graph, fastest), [count] if local else None)["throughput"]
-    if unsplit and unsplit >= rate:
-        where = f"with the same {count} cores" if local else f"on '{fastest.name}' alone"
-        advice.append(f"Not splitting would be faster: about {unsplit:,.0f} samples/s {where}.")
-    replicas = sum(able.get(target, 0.0) for target in request.targets)
-    if replicas > rate and able.keys() == set(request.targets) and not request.shares_machines:
-        advice.append(
-            f"The whole model fits on each target, and {len(request.targets)} independent replicas "
-            f"would give about {replicas:,.0f} samples/s, against {rate:,.0f}."
-        )
-    return advice
-
-
-def _measure(
-    model: Model, plans: list[Plan], request: Request, progress: Progress
-) -> tuple[Plan, list[MeasuredPlan], str | None]:
-    """The winner, all figures, and a warning if those cannot be trusted."""
-    batch = request.costs.batch_size
-    feeds = batch_of(model, batch)
-    with workload(model, feeds, batch, progress) as work:
-        contenders = []
-        for number, plan in enumerate(plans):
-            with progress.span(0, 0.6), progress.part(number, len(plans)):
-                contenders.append(pipeline_contender(work, f"plan {number + 1}", plan))
-        with progress.span(0.6, 1):
-            measured, _ = measure_in_heats(work, contenders, [], _MEASURING_SECONDS)
-    if warning := trust.warning([(each.contender.label, each.figures) for each in measured]):
-        progress.notice(warning)
-    results = [each.figures for each in measured]
-    trials: list[MeasuredPlan] = [
-        {
-            "basis": "emulated" if plan.is_emulated else "measured",
-            "cuts": [stage.nodes[-1] for stage in plan.stages[:-1]],
-            "throughput": result["throughput"],
-            "latency_ms": result["latency_ms"]["p50"],
-            "kept": False,
-        }
-        for plan, result in zip(plans, results, strict=True)
-    ]
-    scores = [-t["latency_ms"] if request.for_latency else t["throughput"] for t in trials]
-    winner = scores.index(max(scores))
-    trials[winner]["kept"] = True
-    return plans[winner], trials, warning

@@ -26,7 +26,7 @@ def empty_cache(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def fewest_turns(monkeypatch):
     monkeypatch.setattr("partitioner.execution.profiling.segments._TIMING_SECONDS", 0)
-    monkeypatch.setattr("partitioner.operations.autosplit._MEASURING_SECONDS", 0.3)
+    monkeypatch.setattr("partitioner.operations.proposing.trials._MEASURING_SECONDS", 0.3)
 
 
 def test_a_profile_is_cached_by_batch_size_and_then_drives_the_estimates(zoo, monkeypatch):

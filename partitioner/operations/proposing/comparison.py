@@ -1,0 +1,98 @@
+"""How the best plan compares with other stage counts, with replicas, and with not splitting."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from typing_extensions import TypedDict
+
+from partitioner.operations.proposing.candidates import Candidate, Judge
+from partitioner.operations.proposing.codings import (
+    with_codings_of,
+)
+from partitioner.plan.plan import Plan
+from partitioner.plan.target import CustomTarget
+
+_MOST_STAGES_ON_CURVE = 8
+
+
+class CurvePoint(TypedDict):
+    stages: int
+    throughput: float | None
+    latency_ms: float | None
+
+
+def padded(targets: Sequence[CustomTarget], count: int) -> list[CustomTarget]:
+    """The last target stands in for further ones."""
+    return [*targets, *[targets[-1]] * count][:count]
+
+
+def generation_advice(judge: Judge, best: Candidate, curve: list[CurvePoint]) -> Iterator[str]:
+    count, asked = len(best.plan.stages), len(judge.request.targets)
+    streams = best.estimate["generation"]["streams"]
+    if best.loss:
+        if enough := [point["stages"] for point in curve if point["stages"] > count]:
+            further = "" if judge.request.counts else " like the last"
+            yield f"With further machines{further}, {enough[0]} stages would fit without loss."
+    elif count == 1 and asked > 1:
+        yield "Not splitting is best here."
+    elif count > 1 and streams == 1 and curve[0]["stages"] == 1:
+        yield (
+            "With one stream only one stage works at a time, so splitting saves memory and no "
+            "time. With more streams, the stages work side by side."
+        )
+
+
+def by_stage_count(judge: Judge, best: Candidate) -> dict[int, Candidate]:
+    """Other stage counts, each from a quick search. Those with which nothing fits are left out."""
+    request, found = judge.request, {}
+    most = len(request.targets) if request.counts else _MOST_STAGES_ON_CURVE
+    for count in range(1, min(most, len(request.costs.graph.operations)) + 1):
+        if request.counts:
+            other = replace(request, counts=range(count, count + 1))
+        else:
+            targets = padded(request.targets, count)
+            other = replace(request, targets=targets, for_latency=False, pinned=())
+        if count != len(best.plan.stages):
+            found[count] = (
+                judge.quickly(other) if best.loss else with_codings_of(best, judge, other)
+            )
+    found[len(best.plan.stages)] = None if best.loss else best
+    return {count: candidate for count, candidate in found.items() if candidate}
+
+
+def curve_of(by_count: dict[int, Candidate]) -> list[CurvePoint]:
+    estimates = ((count, by_count[count].estimate) for count in sorted(by_count))
+    return [
+        {"stages": count, "throughput": own["throughput"], "latency_ms": own["latency_ms"]}
+        for count, own in estimates
+    ]
+
+
+def advice_on(judge: Judge, best: Candidate) -> list[str]:
+    request, count, rate = judge.request, len(best.plan.stages), best.estimate["throughput"]
+    graph = request.costs.graph
+    if count == 1:
+        return ["Not splitting is best here."] if len(request.targets) > 1 else []
+    if rate is None or request.for_latency:
+        return []
+    able = {}
+    for target in dict.fromkeys(request.targets):
+        whole = judge.estimate(Plan.whole(graph, target))
+        if whole["stages"][0]["fits"] and not whole["stages"][0]["obstacles"]:
+            able[target] = whole["throughput"] or 0.0
+    if not able:
+        return ["The whole model fits on none of these targets, so it has to be split."]
+    advice = []
+    fastest = max(able, key=able.__getitem__)
+    local = not any(t.is_emulated or t.threads or t.machine_name for t in request.targets)
+    unsplit = judge.estimate(Plan.whole(graph, fastest), [count] if local else None)["throughput"]
+    if unsplit and unsplit >= rate:
+        where = f"with the same {count} cores" if local else f"on '{fastest.name}' alone"
+        advice.append(f"Not splitting would be faster: about {unsplit:,.0f} samples/s {where}.")
+    replicas = sum(able.get(target, 0.0) for target in request.targets)
+    if replicas > rate and able.keys() == set(request.targets) and not request.shares_machines:
+        advice.append(
+            f"The whole model fits on each target, and {len(request.targets)} independent replicas "
+            f"would give about {replicas:,.0f} samples/s, against {rate:,.0f}."
+        )
+    return advice
