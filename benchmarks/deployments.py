@@ -1,7 +1,5 @@
 """A served bundle's throughput, against that of the same stages in a benchmark."""
 
-import os
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +11,7 @@ import numpy as np
 import partitioner
 from benchmarks.goals import at_least
 from benchmarks.load import client, send_load
+from benchmarks.models import empty_cache
 from benchmarks.site import Site, running_site
 from partitioner.data.sampling import batch_of
 from partitioner.execution.benchmark.contenders import pipeline_contender
@@ -104,8 +103,6 @@ def _compare(site: Site, location: str, target: str) -> None:
 
 
 def main() -> None:
-    with running_site() as site, tempfile.TemporaryDirectory() as cache:
-        os.environ["STAGECUT_CACHE_DIR"] = cache  # profiles are made in this very run
+    with running_site() as site, empty_cache():
         for location, target in MODELS.items():
             _compare(site, location, target)
-        del os.environ["STAGECUT_CACHE_DIR"]

@@ -8,6 +8,7 @@ from PIL import Image
 
 from benchmarks.goals import at_least, at_most
 from benchmarks.hub import stagecut
+from benchmarks.models import empty_cache
 from benchmarks.tools import environment
 from partitioner.plan import runtimes
 from partitioner.targets.availability import why_unavailable
@@ -60,11 +61,9 @@ def main() -> None:
     else:
         print("  This processor has bfloat16.")
     os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["STAGECUT_CACHE_DIR"] = f"{folder}/cache"  # profiles are made in this very run
+    with tempfile.TemporaryDirectory() as folder, empty_cache():
         write_pictures(pictures := Path(folder) / "pictures")
         for model, goal in MODELS.items():
             # bfloat16 needs no samples, so the goals are for the command without any.
             is_goal = goal and not lacking
             measure(model, goal if is_goal else None, None if is_goal else pictures)
-        del os.environ["STAGECUT_CACHE_DIR"]
