@@ -1,4 +1,4 @@
-"""Hashes and links files, and keeps a command from writing over what it reads."""
+"""Finds the cache, hashes and links files, and keeps a command from writing over what it reads."""
 
 import hashlib
 import os
@@ -6,10 +6,17 @@ import shutil
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+import platformdirs
+
 from partitioner.errors import StagecutError
 
 PathLike = str | os.PathLike[str]
+CACHE_SETTING = "STAGECUT_CACHE_DIR"
 _CHUNK_BYTES = 1 << 20
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get(CACHE_SETTING) or platformdirs.user_cache_dir("stagecut")).absolute()
 
 
 def paths_among(values: Iterable[object]) -> list[Path]:

@@ -12,6 +12,7 @@ from partitioner.cli.tables import megabytes, table
 from partitioner.errors import StagecutError
 from partitioner.execution import caches
 from partitioner.execution.reuse import upkeep
+from partitioner.files import CACHE_SETTING
 from partitioner.wording import byte_size
 
 
@@ -27,7 +28,7 @@ from partitioner.wording import byte_size
 def command(clear: bool, data_dir: Path | None, as_json: bool) -> None:
     """Show or clear the converted stages and references that are kept."""
     if data_dir:
-        os.environ.setdefault(caches.FOLDER_SETTING, str(data_dir / "cache"))
+        os.environ.setdefault(CACHE_SETTING, str(data_dir / "cache"))
     try:
         use = upkeep.clear() if clear else upkeep.describe()
     except StagecutError as error:

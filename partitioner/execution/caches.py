@@ -6,22 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock, Timeout
 
 from partitioner import limits
 from partitioner.errors import StagecutError
+from partitioner.files import CACHE_SETTING, cache_root
 from partitioner.progress import Progress
 
-FOLDER_SETTING, SIZE_SETTING = "STAGECUT_CACHE_DIR", "STAGECUT_CACHE_GIB"
+SIZE_SETTING = "STAGECUT_CACHE_GIB"
 _DEFAULT_GIB = 20
 MODELS, CONVERSIONS, DIGESTS = "models", "conversions", "digests"
-
-
-def root() -> Path:
-    return Path(
-        os.environ.get(FOLDER_SETTING) or platformdirs.user_cache_dir("stagecut")
-    ).absolute()
 
 
 def most_bytes() -> int:
@@ -40,11 +34,11 @@ def most_bytes() -> int:
 
 def place(kind: str, key: object) -> Path:
     """The same for equal keys. Only the folder above it is made."""
-    folder = root() / kind
+    folder = cache_root() / kind
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        detail = f"Cannot use '{folder}': {error.strerror}. Set {FOLDER_SETTING} to another folder."
+        detail = f"Cannot use '{folder}': {error.strerror}. Set {CACHE_SETTING} to another folder."
         raise StagecutError("unwritable", detail) from None
     return folder / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
 

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import os
 import platform
 import uuid
 from collections.abc import Collection, Iterator
@@ -13,8 +12,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Literal
 
-import platformdirs
-
+from partitioner.files import cache_root
 from partitioner.graph.graph import Graph
 from partitioner.plan import joined
 
@@ -102,8 +100,7 @@ def measured_on(processor: str) -> Iterator[None]:
 
 
 def _folder() -> Path:
-    root = os.environ.get("STAGECUT_CACHE_DIR") or platformdirs.user_cache_dir("stagecut")
-    return Path(root) / "profiles"
+    return cache_root() / "profiles"
 
 
 def _digest(key: object) -> str:

@@ -2,15 +2,14 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, get_args
 
-import platformdirs
 from typing_extensions import TypedDict
 
+from partitioner.files import cache_root
 from partitioner.graph.graph import Graph, Tensor
 from partitioner.plan import joined
 from partitioner.plan.machine import Machine
@@ -152,8 +151,7 @@ def _path(graph: Graph) -> Path | None:
     if graph.samples is None or graph.sample_kind != "real":
         return None
     key = repr((_SHARES_VERSION, graph.digest, graph.samples["digest"]))
-    root = os.environ.get("STAGECUT_CACHE_DIR") or platformdirs.user_cache_dir("stagecut")
-    return Path(root) / "transfers" / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
+    return cache_root() / "transfers" / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
 
 
 def _measured(graph: Graph) -> Shares:

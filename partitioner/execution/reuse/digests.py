@@ -12,7 +12,7 @@ import numpy as np
 
 from partitioner import limits
 from partitioner.execution import caches
-from partitioner.files import digest_of
+from partitioner.files import cache_root, digest_of
 from partitioner.progress import Progress
 
 # Some disks keep times this coarsely, so a younger file may change again and look the same.
@@ -30,7 +30,7 @@ def signature(path: Path) -> tuple[int, ...]:
 def of_file(path: Path, progress: Progress) -> str:
     """Its SHA-256. That of a large file is remembered until the file is touched."""
     before, is_settled = signature(path), _is_settled(path)
-    note = caches.root() / caches.DIGESTS / of_value(before)
+    note = cache_root() / caches.DIGESTS / of_value(before)
     with contextlib.suppress(OSError, ValueError):
         if re.fullmatch("[0-9a-f]{64}", known := note.read_text()):
             return known

@@ -16,7 +16,7 @@ from typing import Any
 from partitioner import limits
 from partitioner.execution import caches
 from partitioner.execution.reuse import digests
-from partitioner.files import digest_of, link_or_copy
+from partitioner.files import cache_root, digest_of, link_or_copy
 from partitioner.progress import Progress
 
 ASIDE = ".aside-"
@@ -78,7 +78,7 @@ def may_hold(size: int) -> bool:
 
 
 def _has_room(size: int) -> bool:
-    existing = next(filter(os.path.exists, (caches.root(), *caches.root().parents)))
+    existing = next(filter(os.path.exists, (cache_root(), *cache_root().parents)))
     return may_hold(size) and size + _SPARE_BYTES < shutil.disk_usage(existing).free
 
 
@@ -95,7 +95,7 @@ def keep(
         if not _has_room(sum(path.stat().st_size for path in files.values())):
             return False
         # Weights and samples may be private.
-        (caches.root() / caches.MODELS).mkdir(0o770, parents=True, exist_ok=True)
+        (cache_root() / caches.MODELS).mkdir(0o770, parents=True, exist_ok=True)
         aside.mkdir(parents=True)
         for name, path in files.items():
             (link_or_copy if may_link else copy)(path, aside / name)

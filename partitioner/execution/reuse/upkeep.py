@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 
 from partitioner.execution import caches
 from partitioner.execution.reuse import store
+from partitioner.files import cache_root
 from partitioner.formats.base import Holder
 
 # Entries of the last kind were made with a user's samples, as calibrated stages are.
@@ -56,7 +57,7 @@ class _Kept(NamedTuple):
 
 def folder_of(holder: Holder | None) -> Path:
     """Accounts share nothing, as a quick answer would tell that another has the same model."""
-    return caches.root() / caches.MODELS / (f"account-{holder.account}" if holder else "own")
+    return cache_root() / caches.MODELS / (f"account-{holder.account}" if holder else "own")
 
 
 def mark_of(model_folder: Path, holder: Holder) -> Path:
@@ -64,7 +65,7 @@ def mark_of(model_folder: Path, holder: Holder) -> Path:
 
 
 def holders() -> set[Holder]:
-    marks = (caches.root() / caches.MODELS).glob(f"account-*/*/{_MARK}*")
+    marks = (cache_root() / caches.MODELS).glob(f"account-*/*/{_MARK}*")
     return {Holder(_number(mark.parents[1]), _number(mark)) for mark in marks}
 
 
@@ -100,7 +101,7 @@ def describe() -> CacheUse:
         sizes = [each.size for each in kept if each.kind == kind]
         kinds.append(CachedKind(kind=kind, label=label, entries=len(sizes), bytes=sum(sizes)))
     return CacheUse(
-        folder=str(caches.root()),
+        folder=str(cache_root()),
         bytes=sum(each.size for each in kept),
         limit_bytes=caches.most_bytes(),
         kinds=kinds,
@@ -156,7 +157,7 @@ def _within(folder: Path) -> list[Path]:
 
 
 def _model_folders() -> list[Path]:
-    return [model for owner in _within(caches.root() / caches.MODELS) for model in _within(owner)]
+    return [model for owner in _within(cache_root() / caches.MODELS) for model in _within(owner)]
 
 
 def _entries() -> list[Path]:
@@ -165,7 +166,7 @@ def _entries() -> list[Path]:
 
 def _all_kept() -> Iterator[_Kept]:
     kinds = {each: each.name.partition("-")[0].replace(CALIBRATED, STAGE) for each in _entries()}
-    conversions = _within(caches.root() / caches.CONVERSIONS)
+    conversions = _within(cache_root() / caches.CONVERSIONS)
     kinds |= {folder: _CHECKPOINT for folder in conversions if "." not in folder.name}
     for folder, kind in kinds.items():
         with contextlib.suppress(OSError):
@@ -176,7 +177,7 @@ def _all_kept() -> Iterator[_Kept]:
 
 def _sweep(most_digests: int) -> None:
     """Removes what killed processes have left, folders without entries, and old digests."""
-    models, root = set(_model_folders()), caches.root()
+    models, root = set(_model_folders()), cache_root()
     inner = (path for folder in (*models, root / caches.CONVERSIONS) for path in _within(folder))
     for path in (*inner, *models):
         with contextlib.suppress(OSError):
