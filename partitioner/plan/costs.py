@@ -21,9 +21,8 @@ from partitioner.plan.sending import Coding, sent_share
 from partitioner.plan.target import CustomTarget
 
 COPY_SECONDS_PER_BYTE = 1 / 10e9
-# Waking a process and passing it a message, for each batch. Its caches have then gone cold, which
-# costs as much again, but no more than the work itself.
-_HANDOVER_SECONDS = 110e-6
+# Waking a process and passing it a message, for each batch, with the caches that this empties.
+_HANDOVER_SECONDS = 130e-6
 # The processor time that a stage's server on a joined machine spends on a request, as measured.
 SERVED_CALL_SECONDS = 1.5e-3
 TRAINING_CALL_SECONDS = 2e-3
@@ -140,8 +139,7 @@ class CostModel:
         threads = threads or machine.threads or 1
         pace = machine.slowdown * (1 - share + share / threads)
         in_runtime = profile.seconds_per_byte * machine.slowdown if profile else 0.0
-        waking = _HANDOVER_SECONDS + min(_HANDOVER_SECONDS, float(seconds.sum()) / 2)
-        handover = SERVED_CALL_SECONDS if target.machine_name else waking
+        handover = SERVED_CALL_SECONDS if target.machine_name else _HANDOVER_SECONDS
         if self.training:
             seconds = seconds + self.graph.columns.weight_bytes * _UPDATE_SECONDS_PER_BYTE
             call, handover = call + TRAINING_CALL_SECONDS, 0.0

@@ -64,8 +64,8 @@ def test_a_machine_is_priced_as_what_it_measured_and_a_target_caps_it(publish):
         real = estimate(model, ["b"], ["tf", f"tf,machine=a{own}"])
         assert real.pop("warnings") == ["The speed of 'a' is a guess. Profile the model there."]
         alike = estimate(model, ["b"], ["tf", f"tf,{link},{described.strip(',')}"])
-        # But a request to its server takes 1.5 ms, and a message to a process here 0.22.
-        assert real["latency_ms"] - alike["latency_ms"] == pytest.approx(1.28)
+        # But a request to its server takes 1.5 ms, and a message to a process here 0.13.
+        assert real["latency_ms"] - alike["latency_ms"] == pytest.approx(1.37)
         for key in ("transfer_ms", "link_latency_ms", "memory_bytes", "memory_limit", "fits"):
             assert real["stages"][1][key] == pytest.approx(alike["stages"][1][key])
     assert not Plan.whole(model, "tf,machine=a").is_emulated
