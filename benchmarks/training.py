@@ -19,7 +19,7 @@ from partitioner.execution.processes.children import call
 from partitioner.execution.processes.task import ONEDNN, TENSORFLOW, Task
 from partitioner.progress import Progress
 
-ROUNDS = 5
+ROUNDS = 9
 LOSS = "sparse_categorical_crossentropy"
 # The stages use oneDNN, so `fit` gets it too. By default, only some processors do.
 FITS = {"with oneDNN": (ONEDNN, TENSORFLOW), "by default": (TENSORFLOW,)}
@@ -125,5 +125,5 @@ def memory() -> None:
 def main() -> None:
     speed(Case((28, 28, 1), "sgd", 128, steps=10))
     speed(Case((32, 32, 3), "adam", 64, steps=14))
-    speed(Case((32, 32, 3), "adam", 256, steps=6), rounds=3)
+    speed(Case((32, 32, 3), "adam", 256, steps=6), rounds=5)
     memory()
