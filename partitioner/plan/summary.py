@@ -27,6 +27,7 @@ from partitioner.plan.wiring import Link, WiredStage, links, wire
 
 PROFILED, UNPROFILED = "estimated from a profile", "estimated from FLOPs and bytes"
 CORRECTED = ", and corrected by a benchmark"
+DISTURBED = ", which cannot be trusted: the machine was busy while it was profiled"
 _SMAUG_BASIS = "SMAUG's documented MACs, scratchpads and tiling"
 
 
@@ -141,7 +142,7 @@ def summarise_plan(
     busy = 1e3 * float(np.mean([load.period for load in loads]))
     all_links = links(wired, [port.tensor for port in graph.outputs])
     estimate: Estimate = {
-        "basis": _basis(stages),
+        "basis": _basis(costs, wired, stages),
         "sample_kind": graph.sample_kind,
         "batch_size": costs.batch_size,
         "stages": stages,
@@ -230,13 +231,16 @@ def _add_generation(
     estimate["latency_ms"] = 1e3 / generation["tokens_per_second"]
 
 
-def _basis(stages: list[StageEstimate]) -> str:
+def _basis(costs: CostModel, wired: Sequence[WiredStage], stages: list[StageEstimate]) -> str:
     modelled = [stage for stage in stages if runtimes.get(stage["target"]).node_seconds]
     others = [stage for stage in stages if stage not in modelled]
     basis = PROFILED if all(stage["profiled"] for stage in others) else UNPROFILED
     if modelled:
         basis = f"{basis}, and from {_SMAUG_BASIS}" if others else f"estimated from {_SMAUG_BASIS}"
-    return basis + CORRECTED if any(stage["corrected"] for stage in stages) else basis
+    if any(stage["corrected"] for stage in stages):
+        return basis + CORRECTED
+    used = (costs.profile(CustomTarget.of(stages[s.index]["target"], s.machine)) for s in wired)
+    return basis + DISTURBED if any(found and found.disturbance for found in used) else basis
 
 
 def _stage(

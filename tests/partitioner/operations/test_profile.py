@@ -38,8 +38,8 @@ def test_a_profile_is_cached_by_batch_size_and_then_drives_the_estimates(zoo, mo
     assert result["nodes"] == [node.id for node in model.graph.operations]
     assert min(found["backward_ms"]) >= 0
     plan = Plan.from_markers(model)
-    assert (
-        summarise_plan(model.graph, plan, 4, training=True)["basis"] == "estimated from a profile"
+    assert summarise_plan(model.graph, plan, 4, training=True)["basis"].startswith(
+        "estimated from a profile"
     )
     assert "FLOPs" in summarise_plan(model.graph, plan, 8, training=True)["basis"]
     monkeypatch.delattr(launcher, "fork")

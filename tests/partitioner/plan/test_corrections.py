@@ -112,3 +112,14 @@ def test_coding_and_waiting_for_a_core_are_not_taken_for_the_nodes_time(model):
         estimate = learn(model, measured)
         assert "corrected" not in estimate["basis"]
     assert estimate["throughput"] == pytest.approx(12.5, rel=0.01)
+
+
+def test_an_estimate_names_a_disturbed_profile_until_a_benchmark_corrects_it(model):
+    plan = Plan.from_cuts(model, ["b"])
+    profile(model, "onnxruntime", 0.005)
+    assert summarise_plan(model.graph, plan)["basis"] == "estimated from a profile"
+    disturbed = Profile([0.005] * 4, total=0.02, disturbance="Other programs were at work.")
+    profiles.keep(model.graph, "onnxruntime", 1, False, disturbed)
+    assert "cannot be trusted" in summarise_plan(model.graph, plan)["basis"]
+    corrected = learn(model, ran(plan, [10, 40], 24))
+    assert corrected["basis"] == "estimated from a profile, and corrected by a benchmark"

@@ -185,7 +185,7 @@ def test_a_profile_times_a_step_and_a_prompt(load, tmp_path, monkeypatch):
     model = load()
     (found,) = partitioner.profile(model, "onnxruntime", batch_size=4)["targets"]
     assert found["failure"] is None
-    assert estimate(model, streams=3)["basis"] == "estimated from a profile"
+    assert estimate(model, streams=3)["basis"].startswith("estimated from a profile")
     (kept,) = (tmp_path / "profiles").glob("*.json")
     assert json.loads(kept.read_text())["arithmetic_scale"] != 1
 
