@@ -8,7 +8,7 @@ from partitioner.errors import StagecutError
 from partitioner.execution.bundle.precision import PrecisionChoice, PrecisionTrial, StagePrecision
 from partitioner.execution.workload import workload
 from partitioner.graph.graph import Graph
-from partitioner.operations.proposing.budget import PLAN_FAULTS, Budget, is_lossy
+from partitioner.operations.proposing.budget import PLAN_FAULTS, Budget, Outcome, is_lossy
 from partitioner.operations.proposing.racing import Race
 from partitioner.plan import joined, runtimes
 from partitioner.plan.plan import Plan, Stage
@@ -135,8 +135,7 @@ class Precisions:
         for index in sorted(faster, key=times.__getitem__, reverse=True):
             trial = _on(self.plan, runtime, [index])
             if not self._take(runtime, {index: faster[index]}):
-                error = self._budget.measure(trial).error
-                harm = "it fails" if error is None else f"the outputs' error is then {error:.2g}"
+                harm = _harm(self._budget.measure(trial))
                 self._passed_over[index].append(f"{_pace(runtime, faster[index])}, but {harm}.")
 
     def _take(self, runtime: Runtime, speedups: Mapping[int, float]) -> bool:
@@ -254,6 +253,14 @@ def _on(plan: Plan, runtime: Runtime, indices: Collection[int]) -> Plan:
             for index, s in enumerate(plan.stages)
         )
     )
+
+
+def _harm(outcome: Outcome) -> str:
+    if not outcome.failure:
+        return f"the outputs' error is then {outcome.error:.2g}"
+    if outcome.failure.code == "verification_failed":
+        return "the split then no longer matches the unsplit model"
+    return "it fails"
 
 
 def _pace(runtime: Runtime, speedup: float) -> str:

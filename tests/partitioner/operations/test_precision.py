@@ -102,6 +102,16 @@ def test_a_sensitive_stage_stays_in_float32_and_the_cuts_move(products, speeds, 
     assert "3.00 times as fast as float32, but the outputs' error is then 0." in shown
 
 
+def test_a_stage_that_fails_verification_in_int8_says_so(speeds, tmp_path):
+    weights = {name: noise(64, 64, seed=seed) / 8 for seed, name in enumerate(["touchy", *"uvw"])}
+    weights["touchy"][::32] *= 5000
+    model = profiled(onnx_file(tmp_path, PRODUCTS, **weights), {"x": X})
+    plan = Plan.from_cuts(model, ["b"], ["auto", EXACT])
+    choice = partitioner.split(model, plan, tmp_path / "out", max_error=0.05)["precision"]
+    assert targets_of(choice) == [EXACT, EXACT]
+    assert "no longer matches the unsplit model" in choice["stages"][0]["reason"]
+
+
 def test_a_precision_that_is_not_clearly_faster_is_not_verified(products, speeds):
     speeds[INT8] = 1.05
     choice = partitioner.auto_split(products[1], 2, "auto", max_error=0.5).report["precision"]
@@ -116,7 +126,7 @@ def test_no_error_is_spent_on_a_stage_that_is_not_the_bottleneck(products, speed
 
 
 def test_a_runner_up_that_wins_says_that_no_error_was_spent_on_it(products, speeds, monkeypatch):
-    monkeypatch.setattr(autosplit, "_measure", lambda _, plans, *rest: (plans[-1], [], None))
+    monkeypatch.setattr(autosplit, "measure_plans", lambda _, plans, *rest: (plans[-1], [], None))
     report = partitioner.auto_split(products[1], 2, "auto", max_error=0.05, measure=True).report
     assert "precision" not in report
     assert "`max_error` was not spent" in report["advice"][-1]
