@@ -33,7 +33,8 @@ from packaging.requirements import Requirement
 from tests.support.site import ROOT, STAGECUT, Site, give_up, is_alive, wait_for
 
 HOME = "10.78.0.1"
-INSTALLED = ("ray", "numpy", "starlette", "uvicorn", "onnxruntime", "ai-edge-litert", "ml-dtypes")
+ENGINES = ("onnxruntime", "ai-edge-litert", "openvino")
+INSTALLED = ("ray", "numpy", "starlette", "uvicorn", "ml-dtypes", *ENGINES)
 # The fixture `lab`: each machine's memory, and its link's megabits a second.
 SHARED = {"big": ("3GB", 400), "small": ("1.5GB", 100)}
 

@@ -66,7 +66,7 @@ def test_a_machine_shows_what_it_has(lab):
     small = lab.machine("small")
     assert small["cores"] <= len(os.sched_getaffinity(0))
     assert small["free_memory_bytes"] <= small["memory_bytes"] == 1.5e9 - RAY_BYTES
-    assert {"onnxruntime", "onnxruntime-int8", "litert"} <= set(small["runtimes"])
+    assert {"onnxruntime", "onnxruntime-int8", "litert", "openvino"} <= set(small["runtimes"])
     assert not {"tf", "xla", "tensorrt", "auto"} & set(small["runtimes"])
     # Other work can only lower it.
     assert 0 < small["link"]["bandwidth_mbps"] < 1.1 * SHARED["small"][1]

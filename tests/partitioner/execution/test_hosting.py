@@ -77,7 +77,8 @@ def test_a_benchmark_is_measured_there_and_notices_a_deployment(lab, command, mo
         assert names["STAGECUT_SERVE_TOKEN"] not in str(server.cmdline())
         assert names["ORT_DISABLE_TELEMETRY"] == "1"
         assert server.nice() == psutil.Process().nice()
-        plan = ("--cut=a", "--cut=b", ON["big"], "--target=onnxruntime", ON["small"])
+        targets = ("--target=openvino,machine=big", "--target=onnxruntime", ON["small"])
+        plan = ("--cut=a", "--cut=b", *targets)
         brief = ("--batch-size=64", "--seconds=0.1", "--baselines=unsplit")
         result = command("bench", model, *plan, *brief)
         serving.kill()

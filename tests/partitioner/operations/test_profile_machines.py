@@ -174,7 +174,8 @@ def test_machines_without_stagecut_time_what_they_are_sent(lab, tmp_path):
 
     path, before = tower(tmp_path), sent("small")
     targets = ["--target", "onnxruntime,machine=big", "--target", "auto,machine=small,memory=5MB"]
-    whole, partly = json.loads(lab.run("profile", path, *targets, "--json"))["targets"]
+    whole, partly, rival = json.loads(lab.run("profile", path, *targets, "--json"))["targets"]
+    assert (rival["target"], rival["machine"], rival["failure"]) == ("openvino", "small", None)
     assert (whole["machine"], whole["timed_segments"], whole["failure"]) == ("big", None, None)
     assert (partly["machine"], partly["timed_segments"], partly["segments"]) == ("small", 12, 13)
     assert partly["processor"] == lab.machine("small")["processor"]
