@@ -26,10 +26,7 @@ from partitioner.operations.base import (
 )
 from partitioner.operations.proposing.budget import Budget, rows_apart
 from partitioner.operations.proposing.candidates import Candidate, Judge
-from partitioner.operations.proposing.codings import (
-    TransferChoice,
-    choose_codings,
-)
+from partitioner.operations.proposing.codings import TransferChoice, choose_codings
 from partitioner.operations.proposing.comparison import (
     CurvePoint,
     advice_on,

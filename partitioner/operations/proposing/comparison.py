@@ -6,9 +6,7 @@ from dataclasses import replace
 from typing_extensions import TypedDict
 
 from partitioner.operations.proposing.candidates import Candidate, Judge
-from partitioner.operations.proposing.codings import (
-    with_codings_of,
-)
+from partitioner.operations.proposing.codings import with_codings_of
 from partitioner.plan.plan import Plan
 from partitioner.plan.target import CustomTarget
 
