@@ -158,6 +158,8 @@ def test_a_first_shape_is_not_undone_by_a_tab_that_still_asks_for_one(
     path, shapes = f"models/{model['id']}/", {"input_shapes": {"steps": [1, 100, 3]}}
     page.goto(f"{site.url}/{path}")
     page.locator("[name=steps]").fill("1, 60, 3")
+    # The tab reads the model again on hearing of the first import's end, which may be late.
+    hold(page, f"**/api/v1/{path}", "GET")
     owner.finished(owner.post(f"{path}import/", json=shapes).json()["job"])
     button(page, "Use these shapes").click()
     expect(page.get_by_text("given its input shapes elsewhere")).to_be_visible()
