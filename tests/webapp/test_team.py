@@ -106,7 +106,7 @@ def test_logins_are_throttled(browser):
     )
 
 
-def test_the_admin_is_a_job_history(browser, owner, job):
+def test_the_admin_is_a_job_history(site, browser, owner, job):
     submit_form(browser, "/accounts/login/", username="admin", password=PASSWORD)
     link, history = f"/admin/jobs/job/{job['id']}/change/", "/admin/jobs/job/"
     assert (
@@ -116,9 +116,10 @@ def test_the_admin_is_a_job_history(browser, owner, job):
     page = browser.get(link).text
     assert "Packing the bundle" in page
     assert browser.get(re.search(r'href="(\S+)">bundle.zip', page)[1]).content.startswith(b"PK")
-    said = submit_form(browser, history, action="rerun", _selected_action=job["id"]).text
-    again = int(re.search(r"runs again as job (\d+)", said)[1])
-    submit_form(browser, history, action="cancel", _selected_action=again)
+    with site.holding_jobs():  # from the cache, it could finish before it is cancelled
+        said = submit_form(browser, history, action="rerun", _selected_action=job["id"]).text
+        again = int(re.search(r"runs again as job (\d+)", said)[1])
+        submit_form(browser, history, action="cancel", _selected_action=again)
     assert owner.finished(again, "cancelled")["trigger"] == "admin"
     assert "litert" in browser.get("/admin/jobs/worker/").text
     assert "Storage used" in browser.get("/admin/auth/user/1/change/").text
