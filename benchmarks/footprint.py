@@ -7,11 +7,10 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import partitioner
 from benchmarks.goals import at_most
-from benchmarks.models import empty_cache
+from benchmarks.models import REAL_MODELS, empty_cache
 from partitioner.data.sampling import batch_of
 from partitioner.errors import StagecutError
 from partitioner.execution.benchmark.contenders import pipeline_contender
@@ -21,7 +20,6 @@ from partitioner.execution.workload import workload
 from partitioner.plan.summary import summarise_plan
 from partitioner.progress import Progress
 
-_REAL = Path(__file__).parents[2] / "shared" / "models"
 _FOR_ONNX = ("onnxruntime", "onnxruntime-int8", "openvino")
 _FOR_KERAS = ("tf", "xla", "litert", "litert-int8", *_FOR_ONNX)
 _FLOAT = ("tf", "xla", "litert", "onnxruntime", "openvino")
@@ -30,8 +28,8 @@ MODELS: dict[str, tuple[int, tuple[int, ...], tuple[str, ...]]] = {
     "zoo:lenet5": (2, (1, 64), _FOR_KERAS),
     "zoo:skip-connection": (3, (16,), _FLOAT),
     "zoo:efficientnet-b0": (2, (2,), ("tf", "litert", "openvino")),
-    f"{_REAL}/malaria_transformer.keras": (2, (8,), _FLOAT),
-    f"{_REAL}/teachable_nested.h5": (3, (1, 4), ("tf", "litert", "litert-int8", "openvino")),
+    f"{REAL_MODELS}/malaria_transformer.keras": (2, (8,), _FLOAT),
+    f"{REAL_MODELS}/teachable_nested.h5": (3, (1, 4), ("tf", "litert", "litert-int8", "openvino")),
     "hf:Xenova/all-MiniLM-L6-v2": (3, (1, 16), _FOR_ONNX),
     "hf:microsoft/resnet-50": (3, (2,), ("onnxruntime", "openvino")),
 }
