@@ -78,9 +78,10 @@ class Spec(Sampled):
         return list(found.values())
 
     def _runtime_names(self, graph: Graph, name: str, machine: str | None) -> list[str]:
-        exact = runtimes.exact(graph.format, self.training)
-        able = [runtime.name for runtime in exact if _takes_any_node(graph, runtime)]
-        names = able if name == runtimes.AUTO else [name]
+        names = [name]
+        if name == runtimes.AUTO:
+            exact = runtimes.exact(graph.format, self.training)
+            names = [runtime.name for runtime in exact if _takes_any_node(graph, runtime)]
         offered = joined.find(machine).runtimes if machine else names
         return [name for name in names if name in offered] or names
 
