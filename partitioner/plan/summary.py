@@ -27,7 +27,7 @@ from partitioner.plan.wiring import Link, WiredStage, links, wire
 
 PROFILED, UNPROFILED = "estimated from a profile", "estimated from FLOPs and bytes"
 CORRECTED = ", and corrected by a benchmark"
-_DISTURBED = " (the profile is from a busy machine, and cannot be trusted)"
+DISTURBED = " (the profile is from a busy machine, and cannot be trusted)"
 _SMAUG_BASIS = "SMAUG's documented MACs, scratchpads and tiling"
 
 
@@ -240,7 +240,7 @@ def _basis(costs: CostModel, wired: Sequence[WiredStage], stages: list[StageEsti
     if any(stage["corrected"] for stage in stages):
         return basis + CORRECTED
     used = (costs.profile(CustomTarget.of(stages[s.index]["target"], s.machine)) for s in wired)
-    return basis + _DISTURBED if any(found and found.disturbance for found in used) else basis
+    return basis + DISTURBED if any(found and found.disturbance for found in used) else basis
 
 
 def _stage(

@@ -1,5 +1,7 @@
 import pytest
 
+from partitioner.plan.summary import DISTURBED
+
 
 @pytest.fixture(scope="module")
 def model(owner):
@@ -29,7 +31,7 @@ def test_a_profile_job_changes_what_estimates_rest_on(owner, model):
 
     assert basis() == "estimated from FLOPs and bytes"
     owner.finished(owner.start("profile", model, {"batch_size": 3}, targets=["litert"]))
-    assert basis().startswith("estimated from a profile")
+    assert basis().removesuffix(DISTURBED) == "estimated from a profile"
 
 
 def test_proposals_can_be_saved_as_plans_and_a_limit_is_named(owner, model):

@@ -13,7 +13,7 @@ from partitioner.execution.profiling.shares import share_out
 from partitioner.operations import profile as profiling
 from partitioner.plan.costs import COPY_SECONDS_PER_BYTE
 from partitioner.plan.runtimes import RUNTIMES
-from partitioner.plan.summary import summarise_plan
+from partitioner.plan.summary import DISTURBED, summarise_plan
 from tests.support.models import noise
 from tests.support.onnx_models import onnx_file
 
@@ -38,9 +38,8 @@ def test_a_profile_is_cached_by_batch_size_and_then_drives_the_estimates(zoo, mo
     assert result["nodes"] == [node.id for node in model.graph.operations]
     assert min(found["backward_ms"]) >= 0
     plan = Plan.from_markers(model)
-    assert summarise_plan(model.graph, plan, 4, training=True)["basis"].startswith(
-        "estimated from a profile"
-    )
+    basis = summarise_plan(model.graph, plan, 4, training=True)["basis"]
+    assert basis.removesuffix(DISTURBED) == "estimated from a profile"
     assert "FLOPs" in summarise_plan(model.graph, plan, 8, training=True)["basis"]
     monkeypatch.delattr(launcher, "fork")
     assert partitioner.profile(model, "tf", batch_size=4, training=True) == result

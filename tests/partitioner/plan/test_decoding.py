@@ -22,7 +22,7 @@ from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.generation import stage_memory
 from partitioner.plan.plan import per_stage
 from partitioner.plan.planner import Request
-from partitioner.plan.summary import node_times, summarise_plan
+from partitioner.plan.summary import DISTURBED, node_times, summarise_plan
 from partitioner.progress import Progress
 from tests import decoders
 from tests.decoders import HEAD_SIZE, KEY_HEADS, WIDTH, write_decoder
@@ -185,7 +185,7 @@ def test_a_profile_times_a_step_and_a_prompt(load, tmp_path, monkeypatch):
     model = load()
     (found,) = partitioner.profile(model, "onnxruntime", batch_size=4)["targets"]
     assert found["failure"] is None
-    assert estimate(model, streams=3)["basis"].startswith("estimated from a profile")
+    assert estimate(model, streams=3)["basis"].removesuffix(DISTURBED) == "estimated from a profile"
     (kept,) = (tmp_path / "profiles").glob("*.json")
     assert json.loads(kept.read_text())["arithmetic_scale"] != 1
 
