@@ -135,9 +135,12 @@ class Site:
     @contextlib.contextmanager
     def holding_jobs(self):
         """No job gets past its start, as while a measurement has the cores."""
-        (path,) = (self.data / "workers").glob("cores-*.lock")
-        with path.open() as cores:
-            fcntl.flock(cores, fcntl.LOCK_EX)
+        # A test that plays a second machine leaves that one's lock here too.
+        paths = list((self.data / "workers").glob("cores-*.lock"))
+        assert paths, "no job has run yet"
+        with contextlib.ExitStack() as held:
+            for path in paths:
+                fcntl.flock(held.enter_context(path.open()), fcntl.LOCK_EX)
             yield
 
     def client(self, user):
