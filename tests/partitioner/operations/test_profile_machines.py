@@ -144,10 +144,19 @@ def test_a_language_model_is_timed_in_part_for_a_step_and_a_prompt(
 def test_training_is_timed_in_part_too(zoo, rounds, monkeypatch):
     rounds(2000 * MB)
     monkeypatch.setattr("partitioner.execution.profiling.segments._MOST_WHOLE_BYTES", 0)
+    time_rounds = excerpts.time_rounds
+
+    def steady(work, place, wanted):
+        """The passes run, but their times here are mostly noise. Both take 0.3 s, forward 0.1."""
+        timed, disturbance = time_rounds(work, place, wanted)
+        assert all(times.shape[1] == 2 and times.min() > 0 for (times,) in timed)
+        return [[np.tile([0.1, 0.3], (len(times), 1))] for (times,) in timed], disturbance
+
+    monkeypatch.setattr(excerpts, "time_rounds", steady)
     (found,) = partitioner.profile(zoo("fc"), "tf", batch_size=4, training=True)["targets"]
     assert found["timed_segments"] == found["segments"] > 1
-    assert sum(found["forward_ms"]) + sum(found["backward_ms"]) >= 0.999 * found["total_ms"] > 0
-    assert sum(found["backward_ms"]) > 0
+    assert sum(found["backward_ms"]) == pytest.approx(200 * found["segments"])
+    assert sum(found["forward_ms"] + found["backward_ms"]) == pytest.approx(found["total_ms"])
 
 
 def test_segments_cover_the_model_and_a_table_is_not_sent(model):
