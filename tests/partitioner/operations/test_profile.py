@@ -8,6 +8,7 @@ from keras import layers
 import partitioner
 from partitioner import Plan
 from partitioner.execution.processes import launcher
+from partitioner.execution.profiling import whole
 from partitioner.execution.profiling.attribution import Operator, are_named, attribute
 from partitioner.execution.profiling.shares import share_out
 from partitioner.operations import profile as profiling
@@ -30,13 +31,22 @@ def fewest_turns(monkeypatch):
 
 
 def test_a_profile_is_cached_by_batch_size_and_then_drives_the_estimates(zoo, monkeypatch):
-    model = zoo("fc")
+    model, time_rounds = zoo("fc"), whole.time_rounds
+
+    def thrice(*given):
+        """On a busy machine, both passes of so small a model can seem faster than one."""
+        timed, disturbance = time_rounds(*given)
+        for times in (times for by_bundle in timed for times in by_bundle):
+            times[:, 1] = 3 * times[:, 0]
+        return timed, disturbance
+
+    monkeypatch.setattr(whole, "time_rounds", thrice)
     result = partitioner.profile(model, "tf", batch_size=4, training=True)
     (found,) = result["targets"]
     assert len(found["forward_ms"]) == len(found["backward_ms"]) == len(result["nodes"])
     assert 0 < sum(found["forward_ms"]) < found["total_ms"]
     assert result["nodes"] == [node.id for node in model.graph.operations]
-    assert min(found["backward_ms"]) >= 0
+    assert found["backward_ms"] == pytest.approx([2 * ms for ms in found["forward_ms"]])
     plan = Plan.from_markers(model)
     basis = summarise_plan(model.graph, plan, 4, training=True)["basis"]
     assert basis.removesuffix(DISTURBED) == "estimated from a profile"
