@@ -61,9 +61,6 @@ class JobProgress(Progress):
         path.parent.mkdir(exist_ok=True)
         with path.open("w") as self._cores:
             self._lock(fcntl.LOCK_SH, "Waiting for a measurement on this machine to finish")
-            # A job that the cache answers starts no child, so it would not look again.
-            self._checked_at = 0.0
-            self.check()
             yield
 
     @contextmanager

@@ -71,6 +71,9 @@ def _attempt(job: Job, progress: JobProgress) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         # A client may be waiting for its upload to be read, and must not wait for a measurement.
         with nullcontext() if job.kind == "read_data" else progress.sharing_cores():
+            # A job that the cache answers starts no child, so it would not look again.
+            if lifecycle.should_stop(job):
+                raise StoppedError
             _succeed(job, kinds.run(Context(job, progress, folder)), progress)
     finally:
         # First of all, since a full disk must have room again before the failure can be recorded.

@@ -69,6 +69,14 @@ def test_a_cancelled_job_that_fails_before_it_notices_is_cancelled(
     assert Job.objects.get().state == state
 
 
+def test_a_job_that_is_cancelled_before_its_work_does_none(job, monkeypatch):
+    monkeypatch.setattr(kinds, "run", lambda _: pytest.fail("It has run."))
+    claimed = lifecycle.claim("compute", "a")
+    lifecycle.cancel(job)
+    run_job(claimed, threading.Event(), lambda: False)
+    assert Job.objects.get().state == JobState.CANCELLED
+
+
 def test_requeueing_is_bounded(job, settings):
     for _ in range(settings.MAX_ATTEMPTS):
         assert lifecycle.claim("compute", "a")
