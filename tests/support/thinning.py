@@ -4,7 +4,7 @@ from collections import Counter
 
 import schemathesis
 
-ALL_UP_TO, THEN_ONE_IN = 40, 5
+ALL_UP_TO, THEN_ONE_IN = 25, 10
 _seen = Counter()
 
 

@@ -188,7 +188,8 @@ def test_no_generated_request_is_a_server_error(is_thinned, tmp_path):
             *("--url", site.url, "--request-timeout", "60"),
             *("--header", f"Authorization: {client.authorization['Authorization']}"),
             *("--checks", "not_a_server_error,response_schema_conformance"),
-            *("--max-examples", "15", "--seed", "0", "--phases", "coverage,fuzzing"),
+            *("--max-examples", "8" if is_thinned else "15"),
+            *("--seed", "0", "--phases", "coverage,fuzzing"),
             # It would revoke its own token, or leave nothing to find.
             *("--exclude-method", "DELETE"),
             # It cannot write the media type of tus.

@@ -190,7 +190,9 @@ def test_pictures_are_answered_as_transformers_does(
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("here")
-@pytest.mark.parametrize("maker", [checkpoints.t5, checkpoints.whisper])
+@pytest.mark.parametrize(
+    "maker", [checkpoints.t5, pytest.param(checkpoints.whisper, marks=pytest.mark.wide)]
+)
 def test_an_encoder_and_a_decoder_are_cut_each_and_add_up_to_the_model(
     maker, converted, checkpoint, transformers, tmp_path
 ):

@@ -136,7 +136,10 @@ def test_limits_refuse_before_the_work_is_done(files, tmp_path, monkeypatch):
     assert "expand" in refused(zipped({"zeros": bytes(10**7)}, compression=zipfile.ZIP_DEFLATED))
 
 
-@pytest.mark.parametrize("rounds", [6, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "rounds",
+    [6, pytest.param(20, marks=pytest.mark.slow), pytest.param(60, marks=pytest.mark.wide)],
+)
 @pytest.mark.parametrize("kind", [*KINDS, "json"])
 def test_damaged_files_give_a_graph_or_a_message(files, kind, rounds, tmp_path):
     rng, outcomes = random.Random(f"{kind}{rounds}"), []

@@ -163,7 +163,7 @@ def test_a_download_brings_the_template_and_the_stop_tokens(made, mock_hub):
     ("name", "is_chat", "cuts"),
     [
         ("HuggingFaceTB/SmolLM2-135M-Instruct", True, ([14], [7, 15, 23])),
-        ("distilbert/distilgpt2", False, ([2], [0, 2, 4])),
+        pytest.param("distilbert/distilgpt2", False, ([2], [0, 2, 4]), marks=pytest.mark.wide),
     ],
 )
 def test_real_models_write_the_tokens_of_transformers(name, is_chat, cuts, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ def first_case_of_each_operator():
     return {case.name.split("_")[1]: case for case in reversed(cases)}.values()
 
 
-@pytest.mark.slow
+@pytest.mark.wide
 def test_the_stages_give_what_the_runtime_gives_for_the_whole_file(tmp_path):
     path, compared = tmp_path / "model.onnx", 0
     for case in first_case_of_each_operator():

@@ -171,8 +171,13 @@ def test_what_is_not_known_is_not_guessed(tmp_path):
 
 @needs_shared
 @pytest.mark.slow
-def test_the_published_table_of_keras_applications():
+@pytest.mark.parametrize("is_sample", [True, pytest.param(False, marks=pytest.mark.wide)])
+def test_the_published_table_of_keras_applications(is_sample):
     rows = json.loads((SHARED / "analysis/receptive-field.json").read_text())["keras_rows"]
+    rows = [
+        row for row in rows if (row["application"] in ("InceptionV3", "MobileNet")) == is_sample
+    ]
+    assert rows
     for name in dict.fromkeys(row["application"] for row in rows):
         options = {"include_top": False, "weights": None, "input_shape": (224, 224, 3)}
         built = getattr(keras.applications, name)(**options)

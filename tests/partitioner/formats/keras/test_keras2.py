@@ -288,8 +288,16 @@ def edit_config(path, change):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suffix", [".h5", ".keras"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "suffix"),
+    [
+        *((name, ".h5") for name in CASES),
+        *(
+            pytest.param(name, ".keras", marks=[pytest.mark.wide] * (number % 3 > 0))
+            for number, name in enumerate(CASES)
+        ),
+    ],
+)
 def test_stages_equal_tf_keras(name, suffix, tmp_path):
     sample, body = CASES[name]
     original = build(sample, body)

@@ -50,7 +50,12 @@ def random_plan(graph, rng):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 40))]
+    "seed",
+    [
+        *range(6),
+        *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 16)),
+        *(pytest.param(seed, marks=pytest.mark.wide) for seed in range(16, 40)),
+    ],
 )
 def test_saved_stages_equal_the_original(seed, tmp_path):
     rng = random.Random(seed)
