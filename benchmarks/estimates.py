@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import partitioner
 from benchmarks import models
+from benchmarks.files import REAL_MODELS
 from benchmarks.goals import at_most
 from benchmarks.yardstick import yardstick
 from partitioner.data.sampling import batch_of
@@ -89,7 +90,10 @@ def errors(name: str, batch_size: int) -> Errors:
 
 
 def main() -> None:
-    chosen = {**ZOO, models.MINILM: 1, **(REAL if models.REAL_MODELS.exists() else {})}
+    real = {name: size for name, size in REAL.items() if (REAL_MODELS / name).exists()}
+    for name in sorted(REAL.keys() - real.keys()):
+        print(f"  {name} is left out. See benchmarks/README.md.")
+    chosen = {**ZOO, models.MINILM: 1, **real}
     with models.empty_cache():
         found = [errors(name, batch_size) for name, batch_size in chosen.items()]
     for field, column in zip(Errors._fields, zip(*found, strict=True), strict=True):

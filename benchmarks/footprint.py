@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import partitioner
+from benchmarks.files import REAL_MODELS
 from benchmarks.goals import at_most
-from benchmarks.models import REAL_MODELS, empty_cache
+from benchmarks.models import empty_cache
 from partitioner.data.sampling import batch_of
 from partitioner.errors import StagecutError
 from partitioner.execution.benchmark.contenders import pipeline_contender

@@ -4,15 +4,14 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
 import partitioner
+from benchmarks.files import REAL_MODELS
 from partitioner.execution.model import Model
 
 MINILM = "MiniLM"
-REAL_MODELS = Path(__file__).parents[2] / "shared" / "models"
 
 
 def load(name: str) -> Model:
