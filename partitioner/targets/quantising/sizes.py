@@ -5,7 +5,8 @@ import math
 from partitioner.graph.graph import Graph, Node, Weight
 
 BITS = {"int8": 8, "int4": 4}
-# The values that share a scale and a zero point.
+# The values that share a scale and a zero point. 64 are up to 5% faster, but double the loss in
+# perplexity.
 BLOCK = 32
 FEWEST_VALUES, _LEAST_DEPTH = 1024, 32
 # BERT has 30,522 words, and the widest layers of a 70B model have 28,672 outputs.
