@@ -1,4 +1,4 @@
-"""Failures that a user can cause and mend."""
+"""Failures that a user can cause and fix."""
 
 import re
 from typing import Any

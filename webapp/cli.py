@@ -118,7 +118,7 @@ def token(user: str, create_user: bool, as_json: bool) -> None:
 @click.option(
     "--older-than", default=30.0, show_default=True, type=click.FloatRange(0, 36500), metavar="DAYS"
 )
-@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be deleted.")
 @_json
 @_with_site
 def prune(older_than: float, dry_run: bool, as_json: bool) -> None:

@@ -33,7 +33,7 @@ def _of_model(model: Model) -> Iterator[Dependents]:
     resumable = filter(submitting.can_resume, stopped.only("kind", "state", "model"))
     yield from _jobs(jobs.unfinished(), "cancelled", "Cancelled, with all progress lost")
     yield from _jobs(resumable, "cannot_resume", "Can no longer be resumed")
-    yield from _named("plans", model.plans.defer("document"), "deleted", "Plans that go with it")
+    yield from _named("plans", model.plans.defer("document"), "deleted", "Plans deleted with it")
     yield from _named("users", model.readers.all(), "loses_access", "No longer shared with")
     finished = jobs.exclude(finished_at=None).exclude(kind="import").only("kind")
     yield from _jobs(
@@ -83,13 +83,13 @@ def _of_target(target: SavedTarget) -> Iterator[Dependents]:
 @dependents_of.register
 def _of_job(job: Job) -> Iterator[Dependents]:
     if submitting.can_resume(job):
-        detail = "Its checkpoint goes, so it can no longer be resumed."
+        detail = "Its checkpoint is deleted, so it can no longer be resumed."
         yield Dependents("jobs", "cannot_resume", [job.pk], detail)
-    yield from _named("artifacts", job.artifacts.all(), "deleted", "Downloads that go with it")
+    yield from _named("artifacts", job.artifacts.all(), "deleted", "Downloads deleted with it")
     served = job.deployments.all()
-    yield from _named("deployments", served, "deleted", "Deployments that end and go with it")
+    yield from _named("deployments", served, "deleted", "Deployments stopped and deleted with it")
     resumed = Job.objects.filter(resumes=job).unfinished()
-    yield from _jobs(resumed, "kept", "Go on, with their own copy of its checkpoint")
+    yield from _jobs(resumed, "kept", "Continue, with their own copy of its checkpoint")
     replies = Job.objects.filter(owner=job.owner_id, kind="generate", params__partition=job.pk)
     yield from _jobs(replies.only("kind"), "kept", "Its chat's messages stay, in these jobs")
     made = Model.objects.filter(pk=job.new_model_id or 0)

@@ -91,7 +91,7 @@ class Context:
             return self.dataset(found if isinstance(found, str) else found.pk)
         if options.get("inputs"):
             self.progress.notice(
-                "The data set of the model's samples was deleted, so generated ones stand in."
+                "The data set of the model's samples was deleted, so generated ones are used."
             )
         return None
 

@@ -17,7 +17,7 @@ def linked(parts: Sequence[Part], within: Path) -> Path:
     for part in parts:
         if not part.file.is_file():
             detail = f"The model's file '{part.path}' is missing from the data folder."
-            raise StagecutError("file_gone", f"{detail} Import the model anew.")
+            raise StagecutError("file_gone", f"{detail} Import the model again.")
         link = root / part.path if len(parts) > 1 else root
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(part.file)
@@ -62,5 +62,5 @@ def changed(part: Part, how: str = "has changed since the model was imported") -
     return StagecutError(
         "file_changed",
         f"The file '{part.path}' {how}. Have it put back as it was, at '{part.location}', or "
-        "import the model anew.",
+        "import the model again.",
     )

@@ -26,7 +26,7 @@ def hold_out(binding: Binding, table: Table, folder: Path, seed: int, stratified
         return stratify(binding, folder, seed)
     note = (
         "The checkpoint held out the last images, which are of the last classes, so its "
-        "validation figures mislead. Start afresh to hold out a share of each class."
+        "validation figures mislead. Start a new run to hold out a share of each class."
     )
     return replace(binding, notes=(*binding.notes, note))
 

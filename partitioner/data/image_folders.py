@@ -59,7 +59,9 @@ def sort_images(paths: Sequence[PurePosixPath], file: DataFile) -> Sorting:
     if not used:
         return sorting
     if used[0] != "train":
-        sorting.notes.append(f"There are no training images, so the {used[0]} images stand in.")
+        sorting.notes.append(
+            f"There are no training images, so the {used[0]} images are used instead."
+        )
     _name_classes(parts[used[0]], file, sorting)
     held_out = [_known_classes(parts[split], split, sorting) for split in used[1:]]
     labelled = list(filter(None, held_out))

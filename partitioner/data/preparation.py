@@ -58,7 +58,7 @@ class Preparation(Pixels):
 
     loss: Annotated[
         str | Sequence[str] | Mapping[str, str] | None,
-        option("Loss", "Keras' name. Else one that suits the output's activation."),
+        option("Loss", "Keras' name. By default, one that suits the output's activation."),
         _by_output_flag("--loss", str),
         _LISTED_IN_JSON,
     ] = None

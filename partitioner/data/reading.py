@@ -173,7 +173,7 @@ def read_file(
             if _are_arrays(files):
                 return read_npz(archive, file.name, folder)
             if packed or PurePosixPath("mimetype") in files:
-                raise bad_data(f"'{file.name}' is no table that can be read. Save it as CSV.")
+                raise bad_data(f"'{file.name}' cannot be read as a table. Save it as CSV.")
             return _read_pack(files, file, folder, needs, progress)
     except ZIP_FAULTS as error:
         raise damaged(file.name, "a zip archive or NumPy file", error) from None

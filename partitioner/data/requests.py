@@ -102,8 +102,8 @@ def _rows(file: DataFile, feeder: Feeder, classes: Sequence[str], progress: Prog
             table = read_file(file, Path(folder), needs, progress)
         if table.kind != "csv":
             raise bad_data(
-                f"'{file.name}' is no table of numbers, and the model has no tokenizer for text. "
-                "Give a picture, a CSV file, or arrays in an .npz file."
+                f"'{file.name}' is not a table of numbers, and the model has no tokenizer for "
+                "text. Give a picture, a CSV file, or arrays in an .npz file."
             )
         arrays = {array.name: np.load(Path(folder) / array.file) for array in table.arrays}
     for note in table.report():

@@ -48,7 +48,9 @@ def read_arrays(samples: Samples) -> dict[str, Any]:
             "file_not_found", f"There is no file '{path}'. Check the path."
         ) from None
     except (OSError, MemoryError, SyntaxError, *ZIP_FAULTS) as error:
-        cause = "it holds Python objects or is no NumPy file" if "pickle" in str(error) else error
+        cause = (
+            "it holds Python objects or is not a NumPy file" if "pickle" in str(error) else error
+        )
         raise StagecutError(
             "invalid_inputs",
             f"The sample inputs cannot be read: {summarise(ValueError(cause), 150)}. Save plain "

@@ -47,8 +47,8 @@ from partitioner.wording import plural
 
 _LABEL_NAMES = ("y", "labels", "label")
 _UNFIT = (
-    "The samples do not have the sizes that were given. They verify, but figures rest on "
-    "generated ones."
+    "The samples do not have the sizes that were given. They are used to verify, but "
+    "figures use generated samples."
 )
 
 

@@ -199,7 +199,7 @@ def _refuse_totals(last: Row, folder: Path, labels: _Texts) -> None:
     for expected in (sums, sums / (len(features) - 1)):
         if (np.isclose(features[-1], expected, rtol=1e-3) & (expected != 0)).any():
             raise bad_data(
-                f"Line {last.line} ('{word}') sums up the rows above it, and is no sample. "
+                f"Line {last.line} ('{word}') sums up the rows above it, and is not a sample. "
                 "Remove it."
             )
 

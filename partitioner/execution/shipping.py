@@ -143,8 +143,8 @@ def _reached_and_listening(given: str) -> tuple[str, str]:
     except ValueError:
         if not re.fullmatch(_HOST_NAME, given, re.ASCII):
             raise invalid(
-                f"'{given[:80]}' is no address. Give just the machine's name or IP address, such "
-                "as 192.168.1.20, without http:// or a port."
+                f"'{given[:80]}' is not an address. Give just the machine's name or IP address, "
+                "such as 192.168.1.20, without http:// or a port."
             ) from None
         return given, LOOPBACK if given.lower() == "localhost" else "0.0.0.0"
     if address.version == 6:

@@ -52,7 +52,7 @@ class Spec(Spending, Conversations, OnPlan, Sampled):
     )
     batch_size: Annotated[
         int | None,
-        option("Batch size", "Samples in a call. Else 1, or what the model fixes.", ge=1),
+        option("Batch size", "Samples in a call. By default 1, or what the model fixes.", ge=1),
         JobLimit(65536),
     ] = None
     seconds: Annotated[float, option("Seconds at full load")] = 5.0
@@ -62,19 +62,21 @@ class Spec(Spending, Conversations, OnPlan, Sampled):
     ] = "all"
     remeasure: Annotated[
         bool,
-        option("Measure every baseline anew", "Also those that were far behind last time."),
+        option("Measure every baseline again", "Also those that were far behind last time."),
     ] = False
     sweep: Annotated[
         Sequence[BatchSize], ONE_OR_MORE, option("Further batch sizes"), JobLimit(65536, count=12)
     ] = ()
     prompt_tokens: Annotated[
         int | None,
-        option("Prompt tokens", "In each stream's prompt, for a language model. Else 64.", ge=1),
+        option(
+            "Prompt tokens", "In each stream's prompt, for a language model. By default 64.", ge=1
+        ),
         JobLimit(32768),
     ] = None
     new_tokens: Annotated[
         int | None,
-        option("New tokens", "That each stream generates. Else 64.", ge=2),
+        option("New tokens", "How many each stream generates. By default 64.", ge=2),
         JobLimit(4096),
     ] = None
     trace: Annotated[
@@ -96,8 +98,8 @@ class Spec(Spending, Conversations, OnPlan, Sampled):
         self.check_conversations(graph)
         if (self.prompt_tokens or self.new_tokens) and not graph.decoder:
             raise invalid(
-                f"'{graph.name}' is no language model with caches. Leave out `prompt_tokens` and "
-                "`new_tokens`."
+                f"'{graph.name}' is not a language model with caches. Leave out `prompt_tokens` "
+                "and `new_tokens`."
             )
         if self.asks_to_generate:
             if self.batch_size or self.sweep:

@@ -24,7 +24,7 @@ class Decoding(Spec):
         False
     )
     max_tokens: Annotated[
-        int, option("Most tokens", "The most new tokens.", ge=1), JobLimit(4096)
+        int, option("Most tokens", "The limit on new tokens.", ge=1), JobLimit(4096)
     ] = DEFAULT_MAX_TOKENS
     temperature: Annotated[
         float, option("Temperature", "At 0, the likeliest token is always taken.", ge=0)

@@ -57,7 +57,8 @@ def check_name(name: str) -> None:
     """It becomes part of an address."""
     if not re.fullmatch(NAME_PATTERN, name):
         raise invalid(
-            "`name` takes up to 63 ASCII letters, digits and . _ -, with no sign at its start."
+            "`name` takes up to 63 ASCII letters, digits and . _ -, and starts with a letter "
+            "or digit."
         )
 
 

@@ -51,11 +51,15 @@ class Learning(OnPlan, Fit, ReadingOptions):
     checkpoint_dir: Annotated[
         PathLike | None,
         SkipValidation,
-        option("Checkpoints", "Where checkpoints go. Else OUT.checkpoints, until success."),
+        option(
+            "Checkpoints", "Where checkpoints go. By default OUT.checkpoints, until it succeeds."
+        ),
         Flag(metavar="DIR"),
         Role.LOCAL,
     ] = None
-    resume: Annotated[bool, option("Resume", "Go on from the last checkpoint."), Role.LOCAL] = False
+    resume: Annotated[bool, option("Resume", "Continue from the last checkpoint."), Role.LOCAL] = (
+        False
+    )
 
     @contextmanager
     def prepared(

@@ -100,7 +100,7 @@ class Runtime:
         for needed in node.attrs.get("quantization", ()):
             if needed in self.missing_arithmetic:
                 return (
-                    f"Keras has quantised it, and the conversion has no form of its {needed}. It "
+                    f"Keras has quantised it, and the conversion does not support its {needed}. It "
                     "runs on 'tf' and 'xla', and the model converts as it was before quantize()"
                 )
         for tensor in (*node.outputs, *(graph.tensors[key] for key in node.reads)):

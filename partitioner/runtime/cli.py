@@ -56,7 +56,7 @@ def main(script: Path) -> None:
     generates = "generation" in manifest
     parser = _parser(generates)
     if not generates and any(word.startswith("--prompt") for word in sys.argv):
-        parser.error("This is no language model with caches, so it takes inputs and no prompt.")
+        parser.error("This is not a language model with caches, so it takes inputs and no prompt.")
     arguments = parser.parse_intermixed_args()
     has_prompt = generates and (arguments.prompt is not None or arguments.prompt_file)
     if arguments.inputs and has_prompt:

@@ -229,6 +229,6 @@ def _from_planes(content: bytes, dtype: np.dtype[Any]) -> Any:
 
 def _unreadable(reason: str) -> ValueError:
     return ValueError(
-        f"A float32 tensor came as bytes, which are no packet: {reason}. Send it as FP32, or as "
+        f"A float32 tensor came as bytes, which are not a packet: {reason}. Send it as FP32, or as "
         "a stage of this bundle has given it."
     )

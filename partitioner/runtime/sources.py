@@ -71,7 +71,7 @@ def pictures_among(files: Files, name: str, feeder: Feeder) -> Files:
         raise ValueError(f"'{name}' holds no pictures. Give some, or a file of inputs.")
     if others := [str(path) for path in visible if path not in pictures]:
         feeder.note(
-            f"Left out, as they are no pictures: {len(others)} files, such as {others[:3]}."
+            f"Left out, as they are not pictures: {len(others)} files, such as {others[:3]}."
         )
     return pictures
 
@@ -84,7 +84,7 @@ def read_lines(path: Path, encoding: str | None = None) -> list[str]:
         text = "\0"
     if "\0" in text:
         raise ValueError(
-            f"The file is no picture, no .npz file, and no text in {encoding or 'UTF-8'}. Save it "
+            f"The file is not a picture, an .npz file or text in {encoding or 'UTF-8'}. Save it "
             "as one of those."
         )
     return [line.strip() for line in text.split("\n") if line.strip()]
@@ -98,7 +98,7 @@ def _read_rows(lines: list[str], feeder: Feeder) -> np.ndarray:
     delimiter = next((mark for mark in "\t;" if mark in lines[-1]), ",")
     table = list(filter(any, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
     if len(table) > 1 and len(table[0]) > 1 and table[0] == [*map(str, range(len(table[0])))]:
-        feeder.note("The first line numbers the columns, as pandas does, and is no sample.")
+        feeder.note("The first line numbers the columns, as pandas does, and is not a sample.")
         del table[0]
     has_header = bool(table) and any(_number(cell) is None for cell in table[0])
     names = [cell.strip().casefold() for cell in table.pop(0)] if has_header else []

@@ -55,7 +55,7 @@ def require_available(name: str, allow_auto: bool = True) -> Runtime:
     if reason or (name == runtimes.AUTO and not allow_auto):
         raise StagecutError(
             "unsupported_on_target",
-            f"'{name}' cannot be used here: {reason or 'it is no one runtime'}. "
+            f"'{name}' cannot be used here: {reason or 'it does not name a single runtime'}. "
             "Choose another target.",
         )
     return runtime

@@ -27,7 +27,7 @@ def _why_not(graph: Graph, node: Node) -> str | None:
     if graph.decoder:
         return "a language model generates only on ONNX Runtime, which can keep its caches"
     if _is_quantised(graph, node):
-        return "it is quantised, and OpenVINO rounds otherwise than the model's own runtime"
+        return "it is quantised, and OpenVINO rounds differently from the model's own runtime"
     return None
 
 

@@ -33,7 +33,7 @@ def write(piece: TensorFlowPiece, stem: Path) -> tuple[Path, EngineOptions]:
             model = _convert(piece, is_careful=True)
     unknown = sorted({node.op_type for node in model.graph.node if not _is_standard(node)})
     if unknown:
-        raise ValueError(f"ONNX has no form of {name_some(unknown)}.")
+        raise ValueError(f"ONNX does not support {name_some(unknown)}.")
     _name_convolutions(model.graph)
     path = stem.with_suffix(".onnx")
     write_model(model, path)

@@ -100,6 +100,6 @@ def _explain(error: Exception) -> ValueError:
     message = re.sub(r"(?<=error: )loc\(.*?\): ", "", str(error))
     ops = list(dict.fromkeys(re.findall(r"error: 'tf\.(\w+)' op", message)))
     if ops:
-        return ValueError(f"it has no built-in form of {name_some(ops)}.")
+        return ValueError(f"it has no built-in operator for {name_some(ops)}.")
     reasons = re.findall(r"error: (.*)", message)
     return ValueError(reasons[0] if reasons else message)

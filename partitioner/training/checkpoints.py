@@ -62,7 +62,7 @@ def refuse_foreign(folder: Path) -> None:
     if not is_ours:
         raise StagecutError(
             "unwritable",
-            f"'{folder / _POINTER}' is no checkpoint of Stagecut's, and would be overwritten. "
+            f"'{folder / _POINTER}' is not a Stagecut checkpoint, and would be overwritten. "
             "Choose another folder for checkpoints, or remove the file.",
         )
 
@@ -86,11 +86,12 @@ def latest(folder: Path, fingerprints: Collection[str]) -> tuple[Position, str]:
         position = Position(**document) if version == CHECKPOINT_VERSION else None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise StagecutError(
-            "no_checkpoint", f"'{folder}' holds no checkpoint to resume from. Start afresh."
+            "no_checkpoint", f"'{folder}' holds no checkpoint to resume from. Start a new run."
         ) from None
     if position is None:
         raise StagecutError(
-            "unsupported_version", "The checkpoint is from a later Stagecut. Upgrade."
+            "unsupported_version",
+            "The checkpoint is from a newer version of Stagecut. Upgrade Stagecut.",
         )
     if not any(found == fingerprint for fingerprint in fingerprints):
         raise StagecutError(

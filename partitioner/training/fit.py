@@ -60,9 +60,9 @@ class Fit(Preparation):
     epochs: Annotated[int, option("Epochs", ge=1), JobLimit(100_000)] = 1
     shuffle: Annotated[bool, option("Shuffle the data")] = True
     seed: Annotated[int, option("Seed", ge=0, lt=2**31)] = 0
-    micro_batches: Annotated[int | None, option("Micro-batches", "Else chosen for you.", ge=1)] = (
-        None
-    )
+    micro_batches: Annotated[
+        int | None, option("Micro-batches", "By default, Stagecut chooses.", ge=1)
+    ] = None
     schedule: Annotated[Schedule, option("Schedule")] = "1f1b"
     replicas: Annotated[int, option("Replicas", "Copies of the pipeline.", ge=1)] = 1
     recompute: Annotated[

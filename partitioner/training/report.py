@@ -107,7 +107,9 @@ def notices(job: TrainingJob, cores: int) -> list[str]:
             f"Resuming from the checkpoint at epoch {start.epoch + 1}, step {start.step + 1}."
         )
     elif checkpoints.exists(job.checkpoint_folder):
-        notes.append("An earlier checkpoint will be replaced. To go on from it, stop and resume.")
+        notes.append(
+            "An earlier checkpoint will be replaced. To continue from it, stop and resume."
+        )
     return notes
 
 

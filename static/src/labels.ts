@@ -62,7 +62,7 @@ export const VALUE_LABELS: Partial<Record<AnyOptionName, Record<string, string>>
     unit: "0 to 1",
     signed: "-1 to 1, as for MobileNet and Inception",
     imagenet: "ImageNet's mean and spread, as in PyTorch",
-    caffe: "BGR less its mean, as for ResNet50 and VGG",
+    caffe: "BGR minus its mean, as for ResNet50 and VGG",
     standardised: "Each picture to zero mean and unit spread",
   },
   resize: { stretch: "Stretch to the model's size", crop: "Keep the proportions, and crop" },

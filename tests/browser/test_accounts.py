@@ -291,7 +291,7 @@ def test_deleting_a_user_asks_again_once_they_have_made_more(page, site, admin, 
     expect(listed).to_contain_text("1 token")
     model = script.imported("fc")
     confirm.click()
-    expect(page.get_by_text("More would go than was shown")).to_be_visible()
+    expect(page.get_by_text("More would be deleted than was shown")).to_be_visible()
     expect(listed).to_contain_text("1 model")
     assert script.post(f"models/{model}/readers/", json={"add": ["admin"]}).status_code == 200
     confirm.click()

@@ -39,7 +39,7 @@ def test_a_conversation_is_the_unsplit_models_and_loses_nothing(page, site, talk
         expect(replies).to_have_text(said[1::2])
     expect(page.locator(".by-user")).to_have_text(["<b>One</b>", "Two"])
     figures = page.locator(".figures").last
-    expect(figures).to_contain_text(re.compile(r"most tokens.*tokens/s · 59 of 84 .*Stage 2: \d"))
+    expect(figures).to_contain_text(re.compile(r"token limit.*tokens/s · 59 of 84 .*Stage 2: \d"))
     expect(page.locator(".context-use")).to_contain_text("of 8,192 tokens")
     expect(box).to_be_focused()
 

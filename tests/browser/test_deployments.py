@@ -94,7 +94,7 @@ def test_the_shown_commands_run_the_downloads(page, site, colours, tmp_path):
     page.goto(f"{site.url}/jobs/{job['id']}/")
     page.get_by_text("Run it on several computers").click()
     page.get_by_label("Address of machine 2").fill("a; b")
-    expect(page.get_by_role("alert")).to_contain_text("'a; b' is no address")
+    expect(page.get_by_role("alert")).to_contain_text("'a; b' is not an address")
     expect(page.locator(".shipping pre")).to_have_count(0)
     for number in (2, 3):
         page.get_by_label(f"Address of machine {number}").fill("127.0.0.1")

@@ -79,7 +79,7 @@ def test_an_upload_outlasts_a_lost_piece_a_reload_and_a_restart(page, site, owne
 
     tab.get_by_label("Choose a folder").set_input_files(folder)
     next_of_data().abort()
-    expect(tab.get_by_text("Waiting for the server, to go on")).to_be_visible()
+    expect(tab.get_by_text("Waiting for the server, to continue")).to_be_visible()
     next_of_data().continue_()
     next_of_data()
     tab.reload()
@@ -91,7 +91,7 @@ def test_an_upload_outlasts_a_lost_piece_a_reload_and_a_restart(page, site, owne
     site.process.wait(60)
     try:
         tab.unroute(UPLOADS)
-        expect(tab.get_by_text("Waiting for the server, to go on")).to_be_visible()
+        expect(tab.get_by_text("Waiting for the server, to continue")).to_be_visible()
     finally:
         site.heal()
     tab.wait_for_selector("[data-graph-ready]", timeout=120_000)

@@ -57,7 +57,7 @@ def test_a_delete_names_a_job_that_began_while_its_dialog_was_open(
     page.reload()
     page.get_by_label("Delete doomed").dblclick()
     dialog = page.get_by_role("dialog")
-    expect(dialog).to_contain_text("Plans that go with it: 'Plan 1'.")
+    expect(dialog).to_contain_text("Plans deleted with it: 'Plan 1'.")
     job = owner.start("train", model, {"data": "synthetic", "epochs": 100_000})
     dialog.get_by_role("button", name="Delete").click()
     expect(dialog).to_contain_text(f"Cancelled, with all progress lost: job {job} (train).")

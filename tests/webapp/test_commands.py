@@ -125,7 +125,7 @@ def test_a_value_that_undoes_a_preset_is_spelled_out(owner, plan):
     [
         ("benchmark", {"sweep": [2, 4, 0]}, "invalid_request", "`sweep` must be 1 or more, not 0."),
         ("benchmark", {"batch_size": 10**6}, "invalid_request", "`batch_size` must be 65,536 or"),
-        ("benchmark", {"batch_size": True}, "invalid_request", "`batch_size` is no switch"),
+        ("benchmark", {"batch_size": True}, "invalid_request", "`batch_size` is not a switch"),
         ("train", {"data": "synthetic", "decimal": "x"}, "invalid_request", "`decimal` must be"),
         ("benchmark", {"trace": "t.json"}, "invalid_request", "`trace` is unknown."),
         ("train", {"data": "synthetic", "shuffle": None}, "invalid_request", "`shuffle` must be"),

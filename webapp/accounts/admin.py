@@ -53,7 +53,7 @@ def _more_than_was_shown(users: list[User], request: HttpRequest) -> list[str]:
         return []
     made_more = removal.any_made_since(users, form.cleaned_data["shown_at"])
     if made_more or removal.count_shares(users) > form.cleaned_data["shares"]:
-        return ["More would go than was shown, so nothing is deleted. Read the list again."]
+        return ["More would be deleted than was shown, so nothing is deleted. Read the list again."]
     return []
 
 

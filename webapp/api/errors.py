@@ -32,7 +32,7 @@ _STATUSES = {
 _DETAILS = {
     "not_authenticated": "Sign in, or send the header 'Authorization: Bearer TOKEN'. The account "
     "page and `stagecut token` make tokens.",
-    "not_found": "There is no such object of yours. It was deleted, is no longer shared with "
+    "not_found": "This was not found. It was deleted, is no longer shared with "
     "you, or has another id.",
 }
 

@@ -44,14 +44,14 @@ async def _chunks(request: HttpRequest) -> AsyncIterator[bytes]:
 
 def _ask(deployment: Deployment, seconds: float, *request: Any) -> Response:
     if not (deployment.front and deployment.has_worker):
-        remedy = "Ask again once it is ready" if deployment.state in ACTIVE else "Start it first"
+        remedy = "Try again once it is ready" if deployment.state in ACTIVE else "Start it first"
         detail = f"The deployment's state is {deployment.state_now}. {remedy}."
         raise StagecutError("wrong_state", detail)
     connection.close()
     try:
         status, body = async_to_sync(_fetch)(Front(**deployment.front), seconds, *request)
     except (AbsentError, ValueError, *BREAKS):
-        detail = "The deployment does not answer just now. Ask again once it is ready."
+        detail = "The deployment does not answer just now. Try again once it is ready."
         raise StagecutError("wrong_state", detail) from None
     if status != 200:
         raise StagecutError(_REFUSALS.get(status, "wrong_state"), body["error"])

@@ -93,7 +93,7 @@ class Gateway:
             answer.headers.update(error.headers or {})
         except DatabaseError:
             logger.exception("The database failed")
-            answer = refusal(scope["path"], 503, "The server's database is away. Try again.")
+            answer = refusal(scope["path"], 503, "The server cannot reach its database. Try again.")
         await answer(scope, receive, send)
 
     def _forgetting(self, send: Send) -> Send:

@@ -86,7 +86,7 @@ def job_problems(spec: Spec, given: Options) -> Iterator[tuple[str, str]]:
     """What a job may not have, though Python may."""
     for name, value in given.items():
         if isinstance(value, bool) and not isinstance(getattr(spec, name), bool):
-            yield name, "is no switch, so it cannot be true or false."
+            yield name, "is not a switch, so it cannot be true or false."
         elif value is None and spec.as_given(name) is not getattr(spec, name):
             yield name, "must be true or false, not null."
     for name, limit in spec.marks(JobLimit).items():

@@ -17,7 +17,7 @@ def clean(text: str) -> str:
     if text != readable(text) or not path.parts or path.is_absolute() or ".." in path.parts:
         raise StagecutError(
             "invalid_parameter",
-            f"'{readable(text)[:200]}' is no path within a model's folder. Write one such as "
+            f"'{readable(text)[:200]}' is not a path within a model's folder. Write one such as "
             "onnx/model.onnx.",
         )
     too_long = any(len(name.encode()) > _MOST_NAME_BYTES for name in path.parts)

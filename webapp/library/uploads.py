@@ -53,7 +53,7 @@ def append(upload: Upload, offset: int, piece: IO[bytes], length: int) -> None:
             detail = "Another request is writing to this upload. Ask for its offset, and go on."
             raise StagecutError("upload_busy", detail) from None
         if offset != (end := file.seek(0, os.SEEK_END)):
-            detail = f"The upload has {end:,} bytes, not {offset:,}. Go on from there."
+            detail = f"The upload has {end:,} bytes, not {offset:,}. Continue from there."
             raise StagecutError("wrong_offset", detail)
         if offset + length > upload.size:
             detail = f"That is more than the {upload.size:,} bytes that '{upload.path}' is to have."

@@ -97,7 +97,7 @@ def from_settings(must_be_own: bool = False) -> Address | None:
     address = parse(text)
     require_extra()
     if must_be_own and not address.own_ip():
-        raise _invalid(f"'{address.host}' is no address of this computer.")
+        raise _invalid(f"'{address.host}' is not an address of this computer.")
     return address
 
 

@@ -109,7 +109,7 @@ def _why_not_kept(address: addresses.Address | None) -> str:
         return "No worker runs, and it is a worker that listens for machines. Start one."
     if address and not address.own_ip():
         return (
-            f"No worker has taken on {address.host}, which is no address of the web server's "
+            f"No worker listens on {address.host}, which is not an address of the web server's "
             "computer. Choose another, or start a worker on the computer that has it."
         )
     return ""

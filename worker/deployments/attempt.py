@@ -99,7 +99,9 @@ class Attempt(Progress):
         self._report("Checking the stages' files.")
         self._reserve_memory()
         if (zipped := deployment.job.artifacts.filter(name=BUNDLE_NAME).first()) is None:
-            raise StagecutError("file_gone", "Its partition has been pruned. Run that again.")
+            raise StagecutError(
+                "file_gone", "Its partition's files have been cleaned up. Run the partition again."
+            )
         folder.mkdir(parents=True)
         artifacts.unpack(zipped, folder / "bundle")
         options = {

@@ -20,7 +20,7 @@ def run(context: Context) -> Outcome:
     artifacts.unpack(bundle, folder)
     file = context.attached(TRIED_NAME)
     if file is None and "text" not in job.params:
-        raise StagecutError("file_gone", "The job's file has been pruned. Send it again.")
+        raise StagecutError("file_gone", "The job's file has been cleaned up. Send it again.")
     if job.model is None:
         progress.notice("The model was deleted, so only the stages answer.")
     elif has_changed_since(bundle.job):

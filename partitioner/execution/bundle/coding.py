@@ -57,7 +57,7 @@ def _why_unfit(values: Any, coding: Coding, own: Blocking | None) -> str | None:
     if noise and (kept == np.rint(kept)).all():
         return f"it holds whole numbers, which {coding} would change"
     if noise > _MOST_NOISE * (spread := kept.std() or np.abs(kept).max()):
-        return f"{coding} would blur it, by {noise / spread:.0%} of its spread"
+        return f"{coding} would change it by {noise / spread:.0%} of its spread"
     return None
 
 

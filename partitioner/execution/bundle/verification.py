@@ -215,13 +215,13 @@ def _remedy(graph: Graph, stages: list[WiredStage], failed: WiredStage) -> str:
         if stage_of[first] != stage_of[second]:
             return (
                 f"The split parts '{first}' from '{second}'. They belong to one quantised group, "
-                f"which rounds otherwise when it is cut. Cut after a {QUANTISE_OP} node or between "
-                "groups, or let Stagecut choose the cuts."
+                f"which rounds differently when it is cut. Cut after a {QUANTISE_OP} node or "
+                "between groups, or let Stagecut choose the cuts."
             )
     if pairs:
         return (
-            "The runtime fuses the stages otherwise than the whole model, and quantisation turns "
-            "those roundings into whole steps. Move the split, best to the end of a block."
+            "The runtime fuses the stages differently from the whole model, and quantisation turns "
+            "those roundings into whole steps. Move the split, ideally to the end of a block."
         )
     for stage in reversed(stages[: failed.index + 1]):
         if runtimes.get(stage.runtime).precision in ("int8", "int4"):

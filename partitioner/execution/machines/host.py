@@ -176,7 +176,9 @@ class Host:
         cause = RuntimeError(state["errors"].rpartition("\nError: ")[2] if code == 2 else said)
         smaller = "Use more stages, or smaller batches or contexts"
         if state["outgrown"] == state["lent"]:
-            over = f"outgrew the {byte_size(state['lent'])} of memory that the machine lends"
+            over = (
+                f"needed more than the {byte_size(state['lent'])} of memory that the machine offers"
+            )
             return StagecutError("out_of_memory", f"{what} {over}, and was ended. {smaller}.")
         if state["outgrown"] and (limit := self._machine.memory_limit):
             over = f"grew far over its target's memory limit of {byte_size(limit)}"

@@ -77,7 +77,7 @@ class Store:
         free = shutil.disk_usage(self._root).free - SPARE_BYTES
         most = max(0, free + sum(facts.st_size for facts in unheld.values()))
         if needed > most:
-            said = f"The files take {needed / 1e6:,.1f} MB, and {most / 1e6:,.1f} MB can be had"
+            said = f"The files take {needed / 1e6:,.1f} MB, and {most / 1e6:,.1f} MB is available"
             raise OSError(errno.ENOSPC, said)
         room = min(free, self._most_bytes - sum(facts.st_size for facts in stored.values()))
         for path in sorted(unheld, key=lambda path: unheld[path].st_mtime_ns):

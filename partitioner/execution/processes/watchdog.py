@@ -57,7 +57,7 @@ class Watchdog:
             _STOPPED_SECONDS, self._patience
         ):
             raise StagecutError(
-                "process_hung", f"{child.label} was suspended and never woke. Run it again."
+                "process_hung", f"{child.label} was suspended and did not continue. Run it again."
             )
         if child.memory_limit:
             memory = process.memory_info()

@@ -157,7 +157,7 @@ def _explaining() -> Iterator[None]:
         yield
     except RuntimeError as error:
         if lacking := re.search(r"No conversion rule found for operations: (.*)", str(error)):
-            raise RuntimeError(f"OpenVINO has no form of {lacking[1].strip()}.") from error
+            raise RuntimeError(f"OpenVINO does not support {lacking[1].strip()}.") from error
         lines = (line for line in str(error).splitlines() if not re.search(r"\.[ch]pp:\d+", line))
         raise RuntimeError(" ".join(lines).strip() or str(error)) from error
 

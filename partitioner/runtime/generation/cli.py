@@ -23,7 +23,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--prompt-file", type=Path, metavar="FILE", help="a text file with the prompt")
     add("--system", metavar="TEXT", help="instructions that come before the conversation")
     add("--raw", action="store_true", help="continue the text, without the chat template")
-    add("--max-tokens", type=int, default=DEFAULT_MAX_TOKENS, metavar="N", help="the most new ones")
+    add(
+        "--max-tokens",
+        type=int,
+        default=DEFAULT_MAX_TOKENS,
+        metavar="N",
+        help="the limit on new tokens",
+    )
     add("--temperature", type=float, default=0.0, metavar="T", help="0, the default, is greedy")
     add("--top-p", type=float, default=1.0, metavar="P", help="draw from tokens of this share")
     add("--seed", type=int, metavar="N", help="the same seed draws the same tokens")

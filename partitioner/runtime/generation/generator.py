@@ -142,8 +142,8 @@ class Generator:
 def generation_of(manifest: Mapping[str, Any]) -> Any:
     if "generation" not in manifest:
         raise ValueError(
-            f"'{manifest['model']['name']}' cannot generate, as it is no language model with "
-            "caches. Split a decoder's checkpoint, or an ONNX export that has caches."
+            f"'{manifest['model']['name']}' cannot generate, as it is not a language model "
+            "with caches. Split a decoder's checkpoint, or an ONNX export that has caches."
         )
     return manifest["generation"]
 
@@ -202,7 +202,7 @@ def _check_options(
     max_tokens: int, temperature: float, top_p: float, seed: int | None, stops: Sequence[str]
 ) -> None:
     if max_tokens < 1:
-        raise ValueError("The most new tokens must be 1 or more.")
+        raise ValueError("The limit on new tokens must be 1 or more.")
     if not 0 <= temperature < math.inf:
         raise ValueError("The temperature must be 0 or more.")
     if not 0 < top_p <= 1:

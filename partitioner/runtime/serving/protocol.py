@@ -206,7 +206,9 @@ def _from_json(data: Any, datatype: str) -> Any:
         raise ValueError("it needs a list as `data`, or a `binary_data_size`")
     given, dtype = np.array(data, object).ravel(), np.dtype(_DTYPES[datatype])
     if not set(map(type, given)) <= _JSON_TYPES.get(dtype.kind, {int, float}):
-        raise ValueError(f"its `data` has values that are no {datatype}, or rows of unequal length")
+        raise ValueError(
+            f"its `data` has values that are not {datatype}, or rows of unequal length"
+        )
     with np.errstate(over="ignore"):
         values = given.astype(dtype)
     is_kept = np.isfinite(values).all() if dtype.kind == "f" else (values == given).all()

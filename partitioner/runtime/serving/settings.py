@@ -31,4 +31,6 @@ class Settings:
 def check_token(token: str | None) -> None:
     """An empty one is mostly a variable that was not set, and must not leave a server open."""
     if token is not None and not re.fullmatch(r"[!-~]+", token):
-        raise ValueError("A token is one word of ASCII letters, digits and signs. Give such a one.")
+        raise ValueError(
+            "A token may hold only ASCII letters, digits and punctuation, with no spaces."
+        )

@@ -111,7 +111,7 @@ class StageService:
 
     def _step(self, parameters: Mapping[str, Any], inputs: Feeds, said: dict[str, Any]) -> Feeds:
         if self._stage is None:
-            raise ValueError("This is no language model with caches, so it takes no `rows`.")
+            raise ValueError("This is not a language model with caches, so it takes no `rows`.")
         step = Step(self._conversations.admit(parameters), inputs)
         self._stage.compute(step)
         said["tokens"] = json.dumps([row.token for row in step.rows])

@@ -19,7 +19,8 @@ class Federation(Spec):
     clients: Annotated[int, option("Clients", ge=1, le=100_000)] = 10
     rounds: Annotated[int, option("Rounds", ge=1, le=100_000)] = 10
     clients_per_round: Annotated[
-        int | None, option("Clients in a round", "Clients in a round. Else all.", ge=1, le=100_000)
+        int | None,
+        option("Clients in a round", "Clients in a round. By default all.", ge=1, le=100_000),
     ] = None
     partition: Annotated[Literal["iid", "dirichlet", "column"], option("Divide the data")] = "iid"
     alpha: Annotated[Number, option("Alpha", "The smaller, the more skewed.", ge=0.001, le=1e6)] = (
@@ -32,12 +33,13 @@ class Federation(Spec):
     server_optimizer: Annotated[Literal["sgd", "adam", "yogi"], option("Server optimizer")] = "sgd"
     server_learning_rate: Annotated[
         Number | None,
-        option("Server learning rate", "Else 1 for sgd, and 0.01 for others.", ge=0, le=1e6),
+        option("Server learning rate", "By default 1 for sgd, and 0.01 for others.", ge=0, le=1e6),
     ] = None
     server_momentum: Annotated[Number, option("Server momentum", ge=0, le=0.999)] = 0.0
     average_statistics: Annotated[bool, option("Average batch statistics")] = False
     workers: Annotated[
-        int | None, option("Workers", "Clients that train at once. Else one a core.", ge=1, le=32)
+        int | None,
+        option("Workers", "Clients that train at once. By default one for each core.", ge=1, le=32),
     ] = None
 
     @model_validator(mode="after")

@@ -9,7 +9,7 @@ import type { StreamedReply } from "./conversation";
 
 const ENDINGS = {
   stop: "Ended by the model",
-  length: "Cut off at the most tokens",
+  length: "Cut off at the token limit",
   context: "Cut off, as the context is full",
   cancelled: "Stopped",
 };
@@ -99,7 +99,7 @@ export function StreamedFigures({ result }: { result: StreamedReply }) {
   const { finish_reason: end, token_count: count, first_ms: first, whole_ms: whole } = result;
   const facts = [
     // OpenAI's protocol has one word for both limits.
-    end === "length" ? "Cut off at the most tokens, or by the context" : ENDINGS[end],
+    end === "length" ? "Cut off at the token limit, or by the context" : ENDINGS[end],
     count !== undefined && plural(count, "token"),
     first !== undefined && `first after ${milliseconds(first)}`,
     whole !== undefined && `${milliseconds(whole)} in all, measured in this browser`,

@@ -108,7 +108,7 @@ export function ParcelZone<T>({ title, hint, parcels, onCreated, onBusy }: Parce
             <progress value={fraction} aria-label="Upload" />
             <span class="muted">
               {bytes(fraction * sending.size)} of {bytes(sending.size)}
-              {isWaiting && ". Waiting for the server, to go on from there…"}
+              {isWaiting && ". Waiting for the server, to continue…"}
             </span>
             <button onClick={sending.cancel}>Cancel</button>
           </>

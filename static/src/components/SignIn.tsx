@@ -51,7 +51,7 @@ export function SignIn({ cause, onDone }: { cause: ApiError; onDone: () => Promi
       <Form class="stack" onSubmit={(values) => run(() => signIn(values).then(onDone))}>
         <h2>{title}</h2>
         {otherUser && <p>{cause.message}</p>}
-        <p>Sign in as {pageUser.name} to go on where you were. Unsaved changes are kept.</p>
+        <p>Sign in as {pageUser.name} to continue where you were. Unsaved changes are kept.</p>
         <Field
           name="username"
           label="Username"
@@ -70,7 +70,7 @@ export function SignIn({ cause, onDone }: { cause: ApiError; onDone: () => Promi
         <ErrorNotice error={error} />
         <div class="row">
           <a class="grow" href="/">
-            {otherUser ? "Leave this page, and go on as them" : "Leave this page"}
+            {otherUser ? "Leave this page, and continue as them" : "Leave this page"}
           </a>
           <button class="primary" disabled={busy}>
             Sign in

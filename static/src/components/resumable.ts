@@ -11,7 +11,7 @@ export const PIECE_BYTES = 8 * 1024 ** 2;
 const RETRY_MS = [0, 500, 1000, 2000, ...Array<number>(200).fill(3000)];
 /** No answer, another tab's piece, and a proxy without its server. */
 const PASSING = [0, 409, 423, 502, 503, 504];
-const RESUME = "Choose the same files again to go on from there.";
+const RESUME = "Choose the same files again to continue.";
 
 export interface Watcher {
   onProgress: (fraction: number) => void;

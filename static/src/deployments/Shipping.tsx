@@ -16,7 +16,7 @@ type Typed = Record<string, string>;
 
 /** As the API's commands have it, since the token is never sent there. */
 const TOKEN_WORDS = '--token "$STAGECUT_SERVE_TOKEN"';
-const BAD_TOKEN = "A token is one word of ASCII letters, digits and signs. Give such a one.";
+const BAD_TOKEN = "A token may hold only ASCII letters, digits and punctuation, with no spaces.";
 
 const newToken = () =>
   [...crypto.getRandomValues(new Uint8Array(16))]

@@ -90,7 +90,7 @@ function JoinLine({ name, line, onDone }: { name: string; line: string; onDone: 
       <Copyable text={line} label={`the line for ${name}`} />
       <div class="row">
         <p class="grow muted">
-          Add <code class="nowrap">--memory 4GB</code> to lend no more than that, or{" "}
+          Add <code class="nowrap">--memory 4GB</code> to use no more than that, or{" "}
           <code class="nowrap">--tensorflow</code> to run TensorFlow stages there.
         </p>
         <button onClick={onDone}>Hide the line</button>

@@ -39,7 +39,7 @@ function Unfinished({ uploads, onCreated, onChange }: Props) {
           <strong>{name}</strong>
           <div class="muted">
             {arrived < size
-              ? `${bytes(arrived)} of ${bytes(size)} have arrived. Choose the same files to go on.`
+              ? `${bytes(arrived)} of ${bytes(size)} have arrived. Choose the same files to continue.`
               : `All ${bytes(size)} have arrived, and are not imported.`}{" "}
             Kept until {expiry}.
           </div>

@@ -90,7 +90,7 @@ export function ProcessingPanel(props: { model: Model; graph: Graph; startImport
               <Choice
                 name="pixels"
                 label={LABELS.pixels}
-                options={{ "": asStored, ...VALUE_LABELS.pixels, own: "By numbers of my own" }}
+                options={{ "": asStored, ...VALUE_LABELS.pixels, own: "My own mean and divisor" }}
                 value={pixels}
                 onPick={setPixels}
               />

@@ -24,7 +24,7 @@ export async function readPlan(file: File): Promise<unknown> {
     .then((text) => JSON.parse(text) as { version?: number; stages?: unknown } | null)
     .catch(() => Promise.reject(new Error(`“${file.name}” is not a plan: it is not JSON.`)));
   if ((parsed?.version ?? PLAN_VERSION) !== PLAN_VERSION)
-    throw new Error("The plan is from a later Stagecut. Upgrade.");
+    throw new Error("The plan is from a newer version of Stagecut. Upgrade Stagecut.");
   return parsed?.stages ?? parsed;
 }
 

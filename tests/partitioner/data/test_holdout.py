@@ -116,4 +116,4 @@ def test_the_command_validates_on_those_images_and_an_old_checkpoint_keeps_its_o
     pointer.write_text(json.dumps(document))
     resumed = train("--resume", "--epochs", 2)
     assert resumed["history"]["val_loss"][-1] == keras_loss(list(range(32, 40)))
-    assert any("Start afresh" in note for note in resumed["notes"])
+    assert any("Start a new run" in note for note in resumed["notes"])

@@ -66,7 +66,7 @@ def test_text_sets_the_length_until_one_is_given(tmp_path):
     notes, arrays = Notes(), batch_of(model, 2)
     unfit = partitioner.load(longer, inputs=arrays, progress=notes)
     assert (unfit.graph.dims, unfit.graph.sample_kind) == ({"sequence": 8}, "generated")
-    assert "figures rest on generated ones" in notes
+    assert "figures use generated samples" in notes
 
 
 def test_text_without_a_tokenizer_is_explained(tmp_path):

@@ -286,8 +286,8 @@ def test_plans_are_written_side_by_side_and_equal_files_once(tmp_path, monkeypat
     (plain,), (compiled,) = tf[1]["stages"], xla[1]["stages"]
     assert plain["sha256"] == compiled["sha256"]
     assert (plain["options"]["xla"], compiled["options"]["xla"]) == (False, True)
-    assert "for LiteRT: it has no built-in form of 'Cholesky'" in litert.detail
-    assert "for OpenVINO: it has no built-in form of 'Cholesky'" in openvino.detail
+    assert "for LiteRT: it has no built-in operator for 'Cholesky'" in litert.detail
+    assert "for OpenVINO: it has no built-in operator for 'Cholesky'" in openvino.detail
 
 
 def test_code_that_a_custom_layer_imports_counts(tmp_path, monkeypatch):

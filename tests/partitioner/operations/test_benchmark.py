@@ -84,7 +84,7 @@ def test_the_pipelines_figure_comes_before_any_baseline_is_prepared(result, even
     assert "metric" not in dict(events.told[:first])
     # Only TensorFlow was run unsplit, so the other runtimes' part is not known.
     assert result["gains"] is None
-    assert "not the cut's doing alone" in result["summary"]
+    assert "the cut is not the only cause" in result["summary"]
 
 
 def test_busy_cores_are_named_and_nothing_is_learnt_from_them(tmp_path, monkeypatch):

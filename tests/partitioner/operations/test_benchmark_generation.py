@@ -205,5 +205,5 @@ def test_paired_state_stays_in_its_stage_and_crosses_no_link(tmp_path):
     result = partitioner.benchmark(model, plan, seconds=0.01, baselines="unsplit")
     # On this link, the state would take a second each way.
     assert result["stages"][0]["transfer_ms"] < 1000
-    with pytest.raises(partitioner.StagecutError, match="no language model"):
+    with pytest.raises(partitioner.StagecutError, match="not a language model"):
         partitioner.benchmark(model, plan, new_tokens=4)

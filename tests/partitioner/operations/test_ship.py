@@ -80,5 +80,7 @@ def test_addresses_are_quoted_or_refused():
     assert server["commands"][2] == "python run.py --serve 3 --host :: --port 9003 --token t"
     assert "--remote '3=http://[fd00::2]:9003'" in caller["commands"][1]
     for addresses, port in ((["a; b"], 1), (["http://a"], 1), (["a", "b"], 1), ([], 65533)):
-        with pytest.raises(partitioner.StagecutError, match=r"no address|after the first|at most"):
+        with pytest.raises(
+            partitioner.StagecutError, match=r"not an address|after the first|at most"
+        ):
             shipments(parts, (), addresses, port, "t")

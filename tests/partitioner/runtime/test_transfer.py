@@ -129,7 +129,7 @@ def test_a_damaged_packet_is_refused_or_gives_a_tensor(deflates):
     packet = compressed(packet, 1) if deflates else packet
     assert packet[3] >> 7 == deflates
     for wrong in (*(packet[:size] for size in range(len(packet))), np.append(packet, packet[:1])):
-        with pytest.raises(ValueError, match="no packet"):
+        with pytest.raises(ValueError, match="not a packet"):
             received(wrong, "float32")
     refused = 0
     for place, byte in itertools.product(range(len(packet)), (0, 1, 127, 255)):
@@ -148,7 +148,7 @@ def test_a_packet_never_inflates_past_its_shape_or_the_limit(count):
     packet = np.frombuffer(head + zlib.compress(bytes(2**26), 1), "uint8")
     tracemalloc.start()
     try:
-        with pytest.raises(ValueError, match="no packet"):
+        with pytest.raises(ValueError, match="not a packet"):
             received(packet, "float32")
         assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:

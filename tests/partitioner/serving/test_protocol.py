@@ -52,8 +52,8 @@ def test_json_that_would_stall_the_server_must_be_binary():
     [
         ({"data": [1]}, "do not make the shape"),
         ({"data": [[1], [1, 2]]}, "unequal length"),
-        ({"data": ["1", "2"]}, "no FP32"),
-        ({"data": [1, None]}, "no FP32"),
+        ({"data": ["1", "2"]}, "not FP32"),
+        ({"data": [1, None]}, "not FP32"),
         ({"data": [1, 1e300]}, "cannot hold"),
         ({"data": [1, 1.5], "datatype": "INT32"}, "cannot hold"),
         ({"data": [1, 300], "datatype": "UINT8"}, "out of bounds"),

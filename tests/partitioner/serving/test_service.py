@@ -259,7 +259,7 @@ def test_what_cannot_be_served_is_refused(chain, served, tmp_path):
     for options, said in [
         ({"port": port}, "address already in use"),
         ({"name": "a/b"}, "`name` takes"),
-        ({"token": ""}, "A token is one word"),
+        ({"token": ""}, "A token may hold only"),
         ({"certificate": tmp_path / "none.pem"}, "cannot be used"),
         ({"streams": 2}, "cannot generate"),
     ]:

@@ -141,7 +141,7 @@ def test_it_reads_external_weights_and_names_an_operator_that_it_lacks(tmp_path)
     onnx.save_model(model, path, save_as_external_data=True, size_threshold=0)
     expected = runtime_outputs(path, x=noise(2, 4))
     assert_close(OpenVinoEngine(path, FLOAT32)([noise(2, 4)]), expected)
-    with pytest.raises(RuntimeError, match=r"^OpenVINO has no form of Det"):
+    with pytest.raises(RuntimeError, match=r"^OpenVINO does not support Det"):
         OpenVinoEngine(
             onnx_file(tmp_path, "g (float[2, 2] x) => (float y) { y = Det(x) }"), FLOAT32
         )

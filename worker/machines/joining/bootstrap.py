@@ -25,7 +25,9 @@ def _size(text: str) -> int:
 
 def _options(folder_name: str) -> argparse.Namespace:
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
-    parser = argparse.ArgumentParser("LINE", description="Lend this computer to Stagecut.")
+    parser = argparse.ArgumentParser(
+        "LINE", description="Let Stagecut run stages on this computer."
+    )
     parser.add_argument("--memory", type=_size, metavar="SIZE", help="use at most, such as 3.5GB")
     parser.add_argument("--tensorflow", action="store_true", help="install TensorFlow too")
     parser.add_argument(

@@ -165,7 +165,7 @@ class Member:
                 was_cut_off = True
                 continue
             if answer["head"] != head:
-                say("The dashboard has started Ray anew. Joining again.")
+                say("The dashboard has restarted Ray. Joining again.")
                 return ""
             is_alive = answer["is_alive"] and answer["node"] == name
             if is_alive and not was_alive:

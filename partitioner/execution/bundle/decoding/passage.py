@@ -41,7 +41,7 @@ def own_passage(graph: Graph, tokenizer: str | None, progress: Progress) -> Pass
         except StagecutError as error:
             if error.code != "invalid_inputs":
                 raise
-            progress.notice(f"Seeded ids stand in for the sample text. {error.detail}")
+            progress.notice(f"Random token ids are used instead of the sample text. {error.detail}")
     ids = np.random.default_rng(0).integers(0, _vocabulary(graph), _most(graph, _SEEDED_TOKENS))
     return Passage(tuple(ids.tolist()), "seeded")
 

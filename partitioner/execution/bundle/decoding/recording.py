@@ -161,7 +161,7 @@ class Recorder:
     def _make(
         self, kind: Kind, rows: Sequence[Row], all_logits: bool = False, joined_at: int = 0
     ) -> Any:
-        self._progress.update(0, "Talking to the unsplit model")
+        self._progress.update(0, "Generating with the unsplit model")
         logits = self._logits(rows, all_logits)
         np.save(self._script.logits_file(len(self._moves)), logits)
         chose = logits[:, -1].argmax(axis=-1).tolist()
@@ -197,7 +197,7 @@ class Recorder:
         return scores
 
     def _keep_boundaries(self) -> None:
-        """In a pass of their own, since asking for them loads the model anew."""
+        """In a pass of their own, since asking for them loads the model again."""
         self._progress.update(0.8, "Running the unsplit model")
         run = partial(self._model.evaluate, tensors=self._script.tensors)
         self._unsplit = unsplit = FedBack(run, self._wiring)

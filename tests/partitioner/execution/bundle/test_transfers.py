@@ -86,7 +86,7 @@ def test_a_remote_stage_gets_the_measured_bytes_and_gives_the_verified_answer(ma
         with client_of(server.url) as client:
             refused = client.post("/v2/models/stage-2/infer", json={"inputs": [cut_short]})
     assert 0 < calls[0].bytes - len(X) * split["compressed_bytes"] < 800  # headers and the answer
-    assert (refused.status_code, "no packet" in refused.text) == (400, True)
+    assert (refused.status_code, "not a packet" in refused.text) == (400, True)
 
 
 def test_a_trial_and_later_estimates_agree_with_the_split(maps):
@@ -149,7 +149,7 @@ def test_tensors_that_a_coding_would_wreck_stay_exact_and_say_why(tmp_path, codi
     manifest = partitioner.split(model, plan, tmp_path / "out")
     stage = manifest["stages"][0]
     assert [*stage["halved"], *stage["int8"]] == ["hidden"]
-    reasons = {"bias": "a mask", "level": "blur", "index": "whole numbers"}
+    reasons = {"bias": "a mask", "level": "would change it", "index": "whole numbers"}
     reasons["huge"] = "float16 ends at 65,504" if coding == "float16" else "past 8,192"
     for key, words in reasons.items():
         assert any(f"'{key}' travels exactly" in n and words in n for n in manifest["notes"]), key

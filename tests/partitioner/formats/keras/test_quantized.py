@@ -71,7 +71,7 @@ def test_an_op_that_litert_lacks_is_named(tmp_path):
     keras.Model(x, keras.ops.det(x)).save(tmp_path / "model.keras")
     opened = open_here(tmp_path / "model.keras")
     (stage,) = wire(opened.graph, Plan.from_cuts(opened.graph, []))
-    with pytest.raises(ValueError, match="no built-in form of 'MatrixDeterminant'"):
+    with pytest.raises(ValueError, match="no built-in operator for 'MatrixDeterminant'"):
         litert.export(opened.cut(stage), tmp_path / "stage", runtimes.get("litert"))
 
 
