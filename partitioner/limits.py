@@ -77,9 +77,12 @@ def require_space(folder: Path, size: int, purpose: str) -> None:
 
 
 def too_large(what: str, found: int, limit: int, unit: str) -> StagecutError:
+    has, most = f"{found:,} {unit}", f"{limit:,}"
+    if unit == "bytes":
+        has, most = byte_size(found), byte_size(limit)
     return StagecutError(
         "limit_exceeded",
-        f"{what} {found:,} {unit}, and the limit is {limit:,}. "
+        f"{what} {has}, and the limit is {most}. "
         "Export a smaller part of the model, or check that this is the right file.",
     )
 

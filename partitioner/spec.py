@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import Enum, auto
 from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
@@ -165,7 +166,7 @@ class Spec(BaseModel):
             if error["type"] == "missing":
                 problems[key] = "is missing. Give it."
             elif error["type"] == "extra_forbidden":
-                problems[key] = f"is no option here.{suggest(key, cls.model_fields)}"
+                problems[key] = f"is not an option here.{suggest(key, cls.model_fields)}"
             else:
                 problems[key] = _broken_rule(error)
         detail = " ".join(f"`{key}` {problem}" for key, problem in problems.items())
@@ -202,8 +203,14 @@ def _broken_rule(error: ErrorDetails) -> str:
     given = f"{error['input']!r:.60}"
     wanted = _RANGES.get(error["type"]) or _KINDS.get(error["type"].partition("_")[0])
     if wanted is None:
-        return f"cannot be {given}. Check its form."
-    return f"must be {wanted.format(**error.get('ctx', {}))}, not {given}."
+        return f"cannot be {given}. Check its type and spelling."
+    bounds = {key: _plain(bound) for key, bound in error.get("ctx", {}).items()}
+    return f"must be {wanted.format(**bounds)}, not {given}."
+
+
+def _plain(bound: object) -> object:
+    """A number without an exponent or a needless point."""
+    return f"{Decimal(str(bound)).normalize():,f}" if isinstance(bound, int | float) else bound
 
 
 def invalid(detail: str) -> StagecutError:

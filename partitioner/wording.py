@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 
 def plural(count: int, noun: str) -> str:
@@ -16,6 +17,11 @@ def byte_size(count: int) -> str:
         if count >= 2**power:
             return f"{round(count / 2**power, 2):g} {unit}"
     return plural(count, "byte")
+
+
+def figure(value: float) -> str:
+    """Three significant digits, and never an exponent."""
+    return f"{Decimal(f'{value:.3g}'):,f}"
 
 
 def name_some(names: Sequence[str], most: int = 5, *, quoted: bool = True) -> str:

@@ -62,7 +62,7 @@ class _RefusedError(Exception):
 def _require_size(size: int) -> None:
     if size > settings.MAX_REQUEST_BYTES:
         detail = (
-            f"The upload has at least {size:,} bytes, and a file may have "
+            f"The upload has at least {byte_size(size)}, and a file may have "
             f"{byte_size(limits.most_model_bytes())}. Send a smaller one."
         )
         raise _RefusedError(413, StagecutError("limit_exceeded", detail))

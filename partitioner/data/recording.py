@@ -16,7 +16,7 @@ from partitioner.graph.graph import Graph
 from partitioner.graph.processing import PictureSettings, Processing, with_picture, without_scaling
 from partitioner.runtime.layout import picture_layout
 from partitioner.runtime.scaling import Scaling
-from partitioner.wording import name_some
+from partitioner.wording import figure, name_some
 
 # As a share of the range of scaled pixels.
 _SLACK = 0.1
@@ -37,9 +37,9 @@ def processing_after(
         if not settings and table.kind != "synthetic" and _contradicts(array, port):
             processing = without_scaling(processing, position)
             notes.append(
-                f"'{array.name}' runs from {array.low:.3g} to {array.high:.3g}, which pixels that "
-                f"are {Scaling.recorded(port)} do not. The trained model forgets that scaling: "
-                "say how the data was scaled, with `pixels`."
+                f"'{array.name}' runs from {figure(array.low)} to {figure(array.high)}, which "
+                f"pixels that are {Scaling.recorded(port)} do not. The trained model forgets that "
+                "scaling: say how the data was scaled, with `pixels`."
             )
     if table.kind == "csv" and table.contents:
         processing = _with_columns(processing, graph, table.contents)

@@ -8,6 +8,7 @@ from partitioner.data.file import DataFile, given_options
 from partitioner.data.numbers import any_number
 from partitioner.data.table import DataPreview, Table, bad_data, contents_of
 from partitioner.runtime.sources import read_lines, require_no_table
+from partitioner.wording import byte_size
 
 _PREVIEW_LINES, _PREVIEW_CHARACTERS = 20, 300
 _MOST_NUMBERS = 0.25
@@ -29,8 +30,8 @@ def read_texts(file: DataFile) -> list[str]:
     path = Path(file).expanduser()
     if (size := path.stat().st_size) > limits.MAX_TEXT_BYTES:
         raise bad_data(
-            f"'{file.name}' has {size:,} bytes, and the limit for text is "
-            f"{limits.MAX_TEXT_BYTES:,}. Give a part of it."
+            f"'{file.name}' has {byte_size(size)}, and the limit for text is "
+            f"{byte_size(limits.MAX_TEXT_BYTES)}. Give a part of it."
         )
     try:
         require_no_table(file.name)

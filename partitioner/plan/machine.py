@@ -66,9 +66,7 @@ class Machine:
                 continue
             kind = int if name in WHOLE else int | float
             if not isinstance(value, kind) or not (math.isfinite(value) and low <= value <= high):
-                raise invalid_target(
-                    f"`{name}` of '{self.name}' must be a number from {low} to {high:g}."
-                )
+                raise invalid_target(f"`{name}` of '{self.name}' must be {_wanted(name, value)}.")
         if self.machine_name is not None:
             self._check_joined()
 
@@ -99,6 +97,16 @@ class Machine:
 
 
 THIS_MACHINE = Machine()
+
+
+def _wanted(name: str, given: object) -> str:
+    low, high = RANGES[name]
+    if name != "memory_limit":
+        return f"a {'whole ' if name in WHOLE else ''}number from {low} to {high:,.0f}"
+    # Forms, flags and the API each take memory in another unit, so no bound is named.
+    if not isinstance(given, int):
+        return "a whole number of bytes"
+    return f"{'above 0' if given < low else 'smaller'}. For no limit, leave it out"
 
 
 def invalid_target(detail: str) -> StagecutError:

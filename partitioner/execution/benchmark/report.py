@@ -18,7 +18,7 @@ from partitioner.plan import runtimes
 from partitioner.plan.plan import Plan
 from partitioner.plan.summary import StageEstimate
 from partitioner.progress import FirstFigure
-from partitioner.wording import name_some, plural
+from partitioner.wording import figure, name_some, plural
 
 # Rounds of one pipeline differ by about this much, so a smaller gap proves nothing.
 _SAME_WITHIN = 0.05
@@ -145,14 +145,14 @@ def notices(result: Report, plan: Plan, at_once: int | None = None) -> list[str]
     if any(runtimes.get(stage["target"]).emulated for stage in stages):
         notes.append(
             "Accelerator stages are emulated on this machine, so their measured time is the "
-            "emulator's. Only the estimate speaks of the hardware."
+            "emulator's. Only the estimate is for the hardware."
         )
     for number, (stage, planned) in enumerate(zip(stages, plan.stages, strict=True), 1):
         limit = planned.machine.memory_limit
         if limit and stage["memory_above_idle_bytes"] > limit:
             notes.append(
-                f"Stage {number} took {stage['memory_above_idle_bytes'] / 1e6:.3g} MB with its "
-                f"runtime, which is over its limit of {limit / 1e6:.3g} MB."
+                f"Stage {number} took {figure(stage['memory_above_idle_bytes'] / 1e6)} MB with "
+                f"its runtime, which is over its limit of {figure(limit / 1e6)} MB."
             )
     return notes
 
@@ -174,7 +174,7 @@ def _shared_out(gains: Gains | None, plan: Plan, unsplit: Baseline) -> str:
     if {stage.target for stage in plan.stages} == {unsplit["target"]} or len(plan.stages) == 1:
         return ""
     if gains is None:
-        return " The stages have other runtimes than that, so this is not the cut's doing alone."
+        return " The stages have other runtimes than that, so the cut is not the only cause."
     parts = [f"{gains['runtime']:.2f} from {runtimes.get(gains['runtime_target']).label}"]
     if gains["runtime_target"] == unsplit["target"]:
         parts = []

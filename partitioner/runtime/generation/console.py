@@ -45,7 +45,7 @@ def given_prompt(text: str | None, file: Path | None, as_json: bool) -> str | No
 def _decoded(content: bytes, name: str) -> str:
     """Without the line ending that editors and `echo` add."""
     if len(content) > _MOST_BYTES:
-        raise ValueError(f"{name} has over {_MOST_BYTES:,} bytes. Give a shorter prompt.")
+        raise ValueError(f"{name} has over {_MOST_BYTES / 1e6:.0f} MB. Give a shorter prompt.")
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     with contextlib.suppress(UnicodeError):
         if "\0" not in (text := content.decode("utf-16" if is_wide else "utf-8-sig")):
