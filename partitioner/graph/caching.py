@@ -24,7 +24,8 @@ def check_conversations(graph: Graph, context: int | None, streams: int | None) 
     if (context or streams) and not graph.decoder:
         raise StagecutError(
             "invalid_parameter",
-            f"'{graph.name}' is not a language model with caches. Leave out `context` and `streams`.",
+            f"'{graph.name}' is not a language model with caches. "
+            "Leave out `context` and `streams`.",
         )
     most = graph.processing.get("generation", {}).get("context")
     if context and most and context > most:
