@@ -12,6 +12,8 @@ from partitioner.training.checkpoints import Position
 from partitioner.training.job import TrainingJob
 from partitioner.wording import plural
 
+_CLEARLY_SLOWER = 1.05
+
 
 class ProcessUsage(MemoryUse):
     """One process of a run. `machine` names its node, on a cluster."""
@@ -131,9 +133,36 @@ def _limit(stages: list[StageReport]) -> str:
     return f"Stage {slowest['stage'] + 1}{link}"
 
 
-def last_figures(end: Position) -> str:
-    shown = [name for name in end.history if name.endswith("accuracy") or name == "loss"]
-    return ", ".join(f"{name} {end.history[name][-1]:.3g}" for name in shown)
+def _against_unsplit(stages: list[StageReport]) -> str:
+    """One process would do the stages' work in turn, and wait for nothing."""
+    pipeline = [stage for stage in stages if stage["replica"] == 0]
+    step = max(stage["busy_ms"] + stage["waiting_ms"] for stage in pipeline)
+    work = sum(stage["busy_ms"] for stage in pipeline)
+    if step <= _CLEARLY_SLOWER * work:
+        return ""
+    return (
+        f" That is slower than not splitting, by estimate: a step takes {step:,.1f} ms, and the "
+        f"work of all its stages {work:,.1f} ms."
+    )
+
+
+def figure_name(key: str, held_out: str = "validation") -> str:
+    """A key of the history, in words."""
+    words = key.removeprefix("val_").replace("_", " ")
+    return f"{held_out} {words}" if key.startswith("val_") else words
+
+
+def figure_text(key: str, value: float) -> str:
+    if key.endswith("accuracy"):
+        return f"{value:.1%}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def last_figures(end: Position, held_out: str = "validation") -> str:
+    shown = [key for key in end.history if key.endswith("accuracy") or key == "loss"]
+    return ", ".join(
+        f"{figure_name(key, held_out)} {figure_text(key, end.history[key][-1])}" for key in shown
+    )
 
 
 def compose(
@@ -153,6 +182,7 @@ def compose(
         summary += (
             f" {_limit(stages)} limits the pipeline, and stages wait {bubble:.0%} of the time."
         )
+        summary += _against_unsplit(stages)
     return {
         **common_result(job, summary, notes, table),
         **timings[0],

@@ -41,7 +41,7 @@ def test_a_folder_of_photographs_becomes_a_split_classifier(page, studio, tmp_pa
     page.get_by_label("Epochs", exact=True).fill("30")
     page.get_by_label("Learning rate", exact=True).fill("0.05")
     button(page, "Start training").click()
-    expect(page.locator(".headline")).to_contain_text("val_accuracy 0.75", timeout=200_000)
+    expect(page.locator(".headline")).to_contain_text("validation accuracy 75.0%", timeout=200_000)
 
     page.get_by_role("link", name="Open the trained model").click()
     expect(page.get_by_text("3 classes: cherry, lime, plum")).to_be_visible()

@@ -17,10 +17,8 @@ def test_lenet5_in_two_stages_passes_80_percent_watched_live(page, studio):
     expect(page.locator(".chart", has_text="Loss").locator(".trace").first).to_be_attached()
     expect(page.locator("[data-job-state=running]")).to_be_visible()
     expect(page.locator(".headline")).to_contain_text("After 6 epoch", timeout=300_000)
-    assert (
-        float(re.search(r"val_accuracy ([\d.]+\d)", page.locator(".headline").inner_text())[1])
-        > 0.8
-    )
+    headline = page.locator(".headline").inner_text()
+    assert float(re.search(r"validation accuracy ([\d.]+)%", headline)[1]) > 80
     expect(page.locator(".chart", has_text="Timeline").locator(".point").first).to_be_attached()
     page.get_by_role("link", name="Open the trained model").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("trained")
@@ -38,7 +36,7 @@ def test_a_csv_upload_is_previewed_and_its_label_column_changed(page):
 
 
 @pytest.mark.parametrize(
-    ("rounds", "least"), [(6, 0.5), pytest.param(30, 0.75, marks=pytest.mark.wide)]
+    ("rounds", "least"), [(6, 50), pytest.param(30, 75, marks=pytest.mark.wide)]
 )
 def test_lenet5_learns_over_20_skewed_clients_watched_live(rounds, least, page, studio):
     studio("lenet5")
@@ -59,4 +57,4 @@ def test_lenet5_learns_over_20_skewed_clients_watched_live(rounds, least, page, 
     expect(page.locator("[data-job-state=running]")).to_be_visible()
     headline = page.locator(".headline")
     expect(headline).to_contain_text("20 simulated clients", timeout=400_000)
-    assert float(re.search(r"val_accuracy ([\d.]+\d)", headline.inner_text())[1]) > least
+    assert float(re.search(r"test accuracy ([\d.]+)%", headline.inner_text())[1]) > least

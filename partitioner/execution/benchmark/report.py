@@ -80,9 +80,8 @@ def compose(
     speedup, limit = None, _limit(stages, plan, at_once or len(stages))
     if baselines and baselines[0]["name"] == UNSPLIT:
         speedup = pipeline.figures["throughput"] / baselines[0]["throughput"]
-        subject = f"{limit}, which" if limit else "This one stage"
-        summary = f"{subject} {_verdict(speedup, baselines[0])}."
-        summary += _shared_out(gains, plan, baselines[0]) + _stronger(pipeline.figures, baselines)
+        summary = _outcome(limit, pipeline.figures["throughput"], baselines)
+        summary += _shared_out(gains, plan, baselines[0])
     else:
         unsplit = next(other for other in skipped if other["name"] == UNSPLIT)
         summary = f"{limit}. " if limit else ""
@@ -162,12 +161,16 @@ def _machines(stages: Sequence[BenchmarkStage]) -> str:
     return f"the machine{'s' * (len(names) > 1)} {name_some(names)}" if names else ""
 
 
-def _stronger(pipeline: Measurements, baselines: list[Baseline]) -> str:
-    best = max(baselines, key=lambda baseline: baseline["throughput"])
-    ratio = best["throughput"] / pipeline["throughput"]
-    if best is baselines[0] or ratio < 1 + _SAME_WITHIN:
-        return ""
-    return f" Without splitting, {best['label']} reached {ratio:.2f} times its throughput."
+def _outcome(limit: str | None, throughput: float, baselines: list[Baseline]) -> str:
+    """A split that loses to any way of not splitting says so first. One stage has no `limit`."""
+    unsplit, best = baselines[0], max(baselines, key=lambda baseline: baseline["throughput"])
+    usual = _compared(throughput, unsplit)
+    subject = f"{limit}, which" if limit else "This one stage"
+    if throughput / best["throughput"] > 1 - _SAME_WITHIN:
+        return f"{subject} {usual}."
+    slower = "is slower than not splitting: it " if limit else ""
+    lost = f"{subject} {slower}{_compared(throughput, best)}."
+    return lost if best is unsplit else f"{lost} It {usual}."
 
 
 def _shared_out(gains: Gains | None, plan: Plan, unsplit: Baseline) -> str:
@@ -209,13 +212,13 @@ def _timeline(traces: list[Trace], plan: Plan) -> list[Span]:
     return spans
 
 
-def _verdict(speedup: float, baseline: Baseline) -> str:
+def _compared(throughput: float, baseline: Baseline) -> str:
     label = baseline["label"] + (" (measured earlier)" if "measured_at" in baseline else "")
-    if abs(speedup - 1) < _SAME_WITHIN:
+    ratio = throughput / baseline["throughput"]
+    if abs(ratio - 1) < _SAME_WITHIN:
         return f"is about as fast as {label}"
-    if speedup > 1:
-        return f"has {speedup:.2f} times the throughput of {label}"
-    return f"is slower than not splitting: {speedup:.2f} times {label}"
+    shown = f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
+    return f"has {shown} times the throughput of {label}"
 
 
 def _limit(stages: list[BenchmarkStage], plan: Plan, at_once: int) -> str | None:

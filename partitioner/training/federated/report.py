@@ -108,7 +108,7 @@ def compose(
     seconds, examples = (end.history[k][1:] or end.history[k] for k in ("seconds", "examples"))
     summary = f"After {plural(end.epoch, 'round')} with {plural(clients, 'simulated client')}"
     return {
-        **common_result(job, f"{summary}: {last_figures(end)}.", notes, table),
+        **common_result(job, f"{summary}: {last_figures(end, 'test')}.", notes, table),
         "history": history,
         "samples_per_second": sum(examples) / sum(seconds),
         "setup_seconds": max(stage.pop("started") for stage in stages) - began,

@@ -168,7 +168,8 @@ def test_an_emulated_link_with_all_baselines_a_sweep_and_a_trace(zoo, tmp_path):
     assert result["latency_ms"]["p50"] >= 2 * 20 + 2.88
     names = [baseline["name"] for baseline in result["baselines"]]
     assert names[:3] == ["unsplit", "fastest", "replicas"]
-    assert ("slower than not splitting" in result["summary"]) == (result["speedup"] <= 0.95)
+    share = result["throughput"] / max(baseline["throughput"] for baseline in result["baselines"])
+    assert ("slower than not splitting" in result["summary"]) == (share <= 0.95)
     assert (result["stages"][1]["received_bytes"], result["stages"][1]["sent_bytes"]) == (320, 40)
     assert "Only the pipeline is slowed" in result["summary"]
     assert [p["batch_size"] for p in result["sweep"] if p["name"] == "pipeline"] == [2, 8]
