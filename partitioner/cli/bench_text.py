@@ -1,8 +1,8 @@
 """A benchmark's result as text for a terminal."""
 
+import re
 from collections.abc import Iterator
 
-from partitioner.cli.memory_text import measured_memory_lines
 from partitioner.cli.tables import megabytes, milliseconds, table
 from partitioner.execution.benchmark.driver import Measurements
 from partitioner.execution.benchmark.predicted import BenchmarkStage
@@ -20,9 +20,10 @@ def benchmark_lines(result: Result) -> Iterator[str]:
 
 
 def _summary(result: Result, addition: str) -> Iterator[str]:
-    """The warning ends the summary, and gets a paragraph of its own."""
+    """A sentence on each line. The warning ends the summary, and gets a paragraph of its own."""
     warning = result["warning"] or ""
-    yield f"{result['summary'].removesuffix(warning).rstrip()} {addition}\n"
+    yield from re.split(r"(?<=\.) (?=[A-Z])", result["summary"].removesuffix(warning).rstrip())
+    yield f"{addition}\n"
     if warning:
         yield f"{warning}\n"
 
@@ -68,22 +69,24 @@ def _memory(stage: BenchmarkStage) -> list[str]:
 
 
 def _calling(result: Result) -> Iterator[str]:
-    yield from _summary(result, f"It ran on {result['sample_kind']} samples.")
-    for p in result["sweep"]:
-        yield f"Batches of {p['batch_size']}, {p['name']}: {p['throughput']:,.1f} samples/s\n"
+    batches = f"in batches of {result['batch_size']:,}"
+    yield from _summary(result, f"It ran on {result['sample_kind']} samples, {batches}.")
     stages, totals = [], []
-    for number, stage in enumerate(result["stages"], 1):
-        times = milliseconds(stage["compute_ms"], stage["transfer_ms"], stage["waiting_ms"])
-        stages.append((*_place(number, stage), *times))
-    header = ("Stage", "Target", "Cores", "Compute ms", "Transfer ms", "Waiting ms")
-    yield from table(header, stages)
-    yield from measured_memory_lines(result["stages"])
     for label, run in _runs(result):
         latency = run["latency_ms"]
         times = milliseconds(latency["p50"], latency["p95"], latency["p99"])
-        totals.append((label, f"{run['throughput']:,.1f}", *_steadiness(run), *times))
-    columns = ("Measured", "Samples/s", "Spread", "Interference")
-    yield from table((*columns, "p50 ms", "p95 ms", "p99 ms"), totals)
+        totals.append((label, f"{run['throughput']:,.1f}", *times, *_steadiness(run)))
+    columns = ("What ran", "Samples/s", "Latency ms", "p95", "p99")
+    yield from table((*columns, "Spread", "Lost to other work"), totals)
+    for number, stage in enumerate(result["stages"], 1):
+        times = milliseconds(stage["compute_ms"], stage["transfer_ms"], stage["waiting_ms"])
+        peaks = stage["peak_memory_bytes"], stage["predicted_memory"]["process_bytes"]
+        stages.append((*_place(number, stage), *times, *map(megabytes, peaks)))
+    header = ("Stage", "Target", "Cores", "Compute ms", "Transfer ms", "Waiting ms")
+    yield from table((*header, "Peak memory", "Predicted"), stages)
+    if sweep := result["sweep"]:
+        rows = ((p["name"], p["batch_size"], f"{p['throughput']:,.1f}") for p in sweep)
+        yield from table(("What ran", "Batch size", "Samples/s"), rows)
 
 
 def _generating(result: Result, load: Generated) -> Iterator[str]:
@@ -105,10 +108,10 @@ def _generating(result: Result, load: Generated) -> Iterator[str]:
             first, between = point["time_to_first_token_ms"], point["time_between_tokens_ms"]
             times = milliseconds(first["p50"], between["p50"], between["p95"])
             totals.append((label, point["streams"], *rates, *times))
-    columns = ("Measured", "Streams", "New tokens/s", "Prompt tokens/s", "First token ms")
+    columns = ("What ran", "Streams", "New tokens/s", "Prompt tokens/s", "First token ms")
     yield from table((*columns, "Between ms", "p95 ms"), totals)
     spread, lost = _steadiness(result)
-    yield f"With {streams}, the pipeline's rounds spread by {spread}. Interference: {lost}."
+    yield f"With {streams}, the rounds spread by {spread}. Time lost to other work: {lost}."
     yield (
         f"Memory is the peak above an idle process, with {streams} filled to "
         f"{load['context']:,} tokens."
