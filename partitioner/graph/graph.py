@@ -13,6 +13,7 @@ from partitioner.graph.holders import state_groups
 from partitioner.graph.insides import Insides
 from partitioner.graph.lifetimes import Lifetimes
 from partitioner.graph.masks import value_tensors
+from partitioner.graph.outline import Outline
 from partitioner.graph.processing import Processing
 from partitioner.graph.receptive import ReceptiveFields
 from partitioner.graph.steps import Steps
@@ -241,6 +242,10 @@ class Graph:
     @cached_property
     def lifetimes(self) -> Lifetimes:
         return Lifetimes(self)
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self)
 
     @cached_property
     def receptive_fields(self) -> ReceptiveFields:

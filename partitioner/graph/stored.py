@@ -8,6 +8,21 @@ from partitioner.graph.processing import Processing
 
 SampleKind = Literal["real", "generated"]
 TensorKind = Literal["value", "mask", "control"]
+NodeKind = Literal[
+    "input",
+    "convolution",
+    "matrix",
+    "attention",
+    "normalisation",
+    "activation",
+    "pooling",
+    "embedding",
+    "recurrent",
+    "arithmetic",
+    "layout",
+    "shape",
+    "other",
+]
 # A layer's or operator's settings, under the names that its format gives them.
 Attributes = dict[str, Any]
 
@@ -130,6 +145,28 @@ class GraphDict(TypedDict):
     signatures: list[str]
     markers: list[MarkerDict]
     nodes: list[NodeDict]
+
+
+class BlockDict(TypedDict):
+    """It holds the outline's `order` from `start` to before `end`, and `parent` is an index of its
+    `blocks`. Neighbours that repeat one structure share a `series`."""
+
+    name: str
+    label: str
+    start: int
+    end: int
+    parent: int | None
+    series: str | None
+
+
+class OutlineDict(TypedDict):
+    """`order` holds indexes of the graph's nodes, and `kinds` follows those nodes. `dimensions`
+    names the axes of each tensor that has any name."""
+
+    order: list[int]
+    kinds: list[NodeKind]
+    blocks: list[BlockDict]
+    dimensions: dict[str, list[str | None]]
 
 
 class ReadFacts(TypedDict):

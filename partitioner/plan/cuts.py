@@ -1,4 +1,4 @@
-"""Stages from a list of nodes to cut after."""
+"""Stages from a list of nodes or blocks to cut after."""
 
 from collections.abc import Sequence
 
@@ -7,16 +7,18 @@ from partitioner.graph.graph import Graph
 from partitioner.graph.order import ancestors_first
 from partitioner.plan.validate import blockers_first
 from partitioner.spec import listed
+from partitioner.wording import suggest
 
 
 def groups_from_cuts(graph: Graph, cuts: Sequence[str | Sequence[str]]) -> list[list[str]]:
-    """A cut is one node, or several where a stage ends in more than one branch."""
+    """A cut is one node or block, or several where a stage ends in more than one branch."""
     marked = {marker.name: marker.source for marker in graph.markers}
     placed = {node.id for node in graph.nodes if node.is_input}
     groups = []
     with blockers_first(graph):
         for names in map(listed, listed(cuts)):
-            nodes, cut = [_last_of(graph, marked.get(name, name)) for name in names], names[-1]
+            nodes = [node for name in names for node in _meant(graph, marked.get(name, name))]
+            cut = names[-1]
             if all(graph.by_id[node].is_input for node in nodes):
                 raise _impossible(cut, "it is a model input, so the stage would compute nothing")
             if placed.issuperset(nodes):
@@ -30,12 +32,21 @@ def groups_from_cuts(graph: Graph, cuts: Sequence[str | Sequence[str]]) -> list[
     return [*groups, [node.id for node in graph.nodes if node.id not in placed]]
 
 
-def _last_of(graph: Graph, name: str) -> str:
-    """A PyTorch module's name stands for its last node."""
-    if graph.aliases and name not in graph.by_id:
-        inside = [node.id for node in graph.nodes if node.id.startswith(f"{name}.")]
-        name = inside[-1] if inside else name
-    return graph.node(name).id
+def _meant(graph: Graph, name: str) -> list[str]:
+    """A node, or all that comes before a block's end."""
+    if name in graph.by_id or name in graph.aliases:
+        return [graph.node(name).id]
+    if (end := graph.outline.end_of(name)) is not None:
+        return graph.outline.nodes_before(end)
+    # A PyTorch container, such as `layers`, is no scope, and stands for its last node.
+    if graph.aliases and (inside := [key for key in graph.by_id if key.startswith(f"{name}.")]):
+        return inside[-1:]
+    known = dict.fromkeys([*(block.name for block in graph.outline.blocks), *graph.by_id])
+    raise StagecutError(
+        "unknown_node",
+        f"The model has no node or block '{name}'.{suggest(name, known)} "
+        "Inspect the model to list them.",
+    )
 
 
 def _impossible(cut: str, reason: str) -> StagecutError:

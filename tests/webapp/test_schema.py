@@ -95,6 +95,7 @@ def test_a_model_its_graph_and_its_estimates_are_as_described(plan, call):
     model = call("get", "models/{id}/", plan["model"])
     assert call("get", "jobs/{id}/", model["job"])["result"]["nodes"] == 3
     assert len(call("get", "models/{id}/graph/", model["id"])["nodes"]) == 3
+    assert call("get", "models/{id}/outline/", model["id"])["order"] == [0, 1, 2]
     draft = {"cuts": ["first"], "targets": ["tf,slowdown=2"], "node_times": True}
     for training in (False, True):
         estimate = call(

@@ -36,6 +36,7 @@ def test_a_shared_model_can_be_read_with_its_plans_and_results_and_not_changed(s
     reader, model, plan = site.client("reader"), job["model"], job["plan"]
     paths = [
         f"models/{model}/graph/",
+        f"models/{model}/outline/",
         f"plans/{plan}/",
         f"jobs/{job['id']}/",
         job["artifacts"][0]["url"],

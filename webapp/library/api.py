@@ -15,7 +15,7 @@ from rest_framework.response import Response
 from partitioner.errors import StagecutError
 from partitioner.formats import zoo
 from partitioner.formats.sidecars import TOKENIZER_NAME
-from partitioner.graph.stored import GraphDict
+from partitioner.graph.stored import GraphDict, OutlineDict
 from webapp import storage
 from webapp.accounts import limits
 from webapp.api.owned import validated
@@ -133,6 +133,12 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         model = self.get_object()
         _ = model.graph  # refuses one that is not ready, or was stored by another version
         return storage.send([model.graph_file], "application/json")
+
+    @extend_schema(responses={200: typed(OutlineDict)})
+    @action(detail=True)
+    def outline(self, request: Request, pk: str) -> Response:
+        """The graph's blocks, the kinds of its nodes, and the names of its tensors' dimensions."""
+        return Response(self.get_object().graph.outline.to_dict())
 
     @extend_schema(responses=ModelFile(many=True))
     @action(detail=True, filter_backends=())

@@ -41,7 +41,7 @@ def test_a_split_shows_every_tensor_that_crosses_it():
 @pytest.mark.parametrize(
     ("cuts", "code", "advice"),
     [
-        (["nope"], "unknown_node", "no node 'nope'"),
+        (["nope"], "unknown_node", "no node or block 'nope'"),
         (["x"], "invalid_plan", "model input"),
         (["d"], "invalid_plan", "no node would be left"),
         (["c", "a"], "invalid_plan", "in order"),

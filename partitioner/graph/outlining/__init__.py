@@ -1,0 +1,1 @@
+"""The steps that find a graph's outline."""
