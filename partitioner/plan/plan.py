@@ -9,7 +9,7 @@ from typing import Any, NotRequired, Protocol
 
 from typing_extensions import TypedDict
 
-from partitioner.errors import StagecutError, require_version
+from partitioner.errors import StagecutError
 from partitioner.graph.caching import check_conversations
 from partitioner.graph.graph import Graph
 from partitioner.plan import cuts, markers, runtimes
@@ -17,6 +17,8 @@ from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.fit import best_runs
 from partitioner.plan.decoding.search import Search
 from partitioner.plan.decoding.usage import Usage
+from partitioner.plan.documents import PLAN_VERSION as PLAN_VERSION
+from partitioner.plan.documents import malformed, read_json, stages_in
 from partitioner.plan.machine import THIS_MACHINE, Machine, MachineDict
 from partitioner.plan.planner import Placed, Planner, Request
 from partitioner.plan.sending import CODINGS, Coding
@@ -30,8 +32,6 @@ from partitioner.plan.validate import (
 )
 from partitioner.runtime.files import written_aside
 from partitioner.wording import name_some, plural
-
-PLAN_VERSION = 1
 
 Targets = str | CustomTarget | Sequence[str | CustomTarget] | None
 
@@ -214,14 +214,7 @@ class Plan:
 
     @classmethod
     def from_dict(cls, data: Any) -> "Plan":
-        if isinstance(data, list):
-            data = {"stages": data}
-        if not isinstance(data, dict) or not isinstance(data.get("stages"), list):
-            raise _malformed("it has no list of stages")
-        if not isinstance(data.get("version", PLAN_VERSION), int | float):
-            raise _malformed("its version is not a number")
-        require_version("plan", data.get("version", PLAN_VERSION), PLAN_VERSION)
-        return cls(tuple(_read_stage(n, stage) for n, stage in enumerate(data["stages"], 1)))
+        return cls(tuple(_read_stage(n, stage) for n, stage in enumerate(stages_in(data), 1)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with written_aside(path) as aside:
@@ -229,15 +222,7 @@ class Plan:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Plan":
-        try:
-            # From bytes, json finds the encoding itself: editors add byte-order marks.
-            return cls.from_dict(json.loads(Path(path).read_bytes()))
-        except OSError as error:
-            raise StagecutError(
-                "file_not_found", f"The plan '{path}' cannot be read: {error.strerror}."
-            ) from None
-        except (ValueError, RecursionError) as error:
-            raise _malformed(f"it is not JSON ({error})") from None
+        return cls.from_dict(read_json(Path(path)))
 
 
 def _graph(model: Graph | HasGraph) -> Graph:
@@ -263,20 +248,12 @@ def per_stage(graph: Graph, targets: Targets, count: int) -> list[CustomTarget]:
 def _read_stage(number: int, data: Any) -> Stage:
     nodes = data.get("nodes") if isinstance(data, dict) else None
     if not isinstance(nodes, list) or not all(isinstance(node, str) for node in nodes):
-        raise _malformed(f"stage {number} has no list of node ids")
+        raise malformed(f"stage {number} has no list of node ids")
     target = data.get("target")
     if not isinstance(target, str | None):
-        raise _malformed(f"the target of stage {number} is not a name")
+        raise malformed(f"the target of stage {number} is not a name")
     custom = CustomTarget.from_dict(target or "", data["custom"]) if data.get("custom") else None
     coding = data.get("transfer", "float16" if data.get("half_transfer") is True else None)
     # A program that knows only `half_transfer` turns that off, and passes the rest on.
     is_off = coding == "float16" and data.get("half_transfer") is False
     return Stage(tuple(nodes), target, custom).sending(None if is_off else coding)
-
-
-def _malformed(reason: str) -> StagecutError:
-    return StagecutError(
-        "invalid_plan",
-        f"The plan cannot be read: {reason}. A plan looks like "
-        '{"version": 1, "stages": [{"nodes": ["conv", "pool"], "target": "tf"}]}.',
-    )

@@ -41,8 +41,8 @@ def check_assignment(graph: Graph, groups: Sequence[Sequence[str]]) -> np.ndarra
             rows = columns.rows(
                 [graph.aliases.get(n, n) for n in group] if graph.aliases else group
             )
-        except KeyError as error:
-            raise graph.unknown_node(error.args[0]) from None
+        except KeyError:
+            raise _unknown_nodes(graph, groups) from None
         if not rows.size:
             raise StagecutError(
                 "invalid_plan",
@@ -61,7 +61,8 @@ def check_assignment(graph: Graph, groups: Sequence[Sequence[str]]) -> np.ndarra
     if missing := columns.ids[stage_of == _UNPLACED].tolist():
         raise StagecutError(
             "invalid_plan",
-            f"No stage holds {name_some(missing)}. Put every node in a stage.",
+            f"No stage holds {name_some(missing)}. Put every node in a stage, or check that "
+            "the plan was made for this model.",
             {"nodes": missing},
         )
     sources, sinks = stage_of[columns.edges.T]
@@ -74,6 +75,22 @@ def check_assignment(graph: Graph, groups: Sequence[Sequence[str]]) -> np.ndarra
             {"edge": [parent, child]},
         )
     return stage_of
+
+
+def _unknown_nodes(graph: Graph, groups: Sequence[Sequence[str]]) -> StagecutError:
+    """One unknown name among many is a slip of the pen. More mean another model."""
+    names = list(dict.fromkeys(name for group in groups for name in group))
+    unknown = [name for name in names if graph.aliases.get(name, name) not in graph.by_id]
+    if len(unknown) == 1:
+        return graph.unknown_node(unknown[0])
+    share = "any" if unknown == names else f"{len(unknown):,}"
+    other = "another model" if 2 * len(unknown) > len(names) else "another model or version"
+    return StagecutError(
+        "unknown_node",
+        f"This plan was made for {other}: '{graph.name}' does not have {share} of its "
+        f"{len(names):,} nodes, such as '{unknown[0][:200]}'. Use it with the model that it was "
+        "made for, or make a new plan for this one.",
+    )
 
 
 def place_inputs(graph: Graph, stage_of: np.ndarray, count: int) -> list[list[str]]:

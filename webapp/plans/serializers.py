@@ -63,7 +63,9 @@ class PlanDraft(StrictSerializer):
     """With none of `cuts`, `stages` and `stage_count`, the model's split markers are followed."""
 
     cuts = serializers.ListField(child=serializers.CharField(trim_whitespace=False), required=False)
-    stages = serializers.JSONField(required=False, help_text="A plan file's list of stages.")
+    stages = serializers.JSONField(
+        required=False, allow_null=True, help_text="A plan file, or only its list of stages."
+    )
     stage_count = serializers.IntegerField(required=False, help_text="Let Stagecut choose cuts.")
     targets = serializers.ListField(child=TargetField(), required=False)
 
@@ -76,7 +78,7 @@ class PlanDraft(StrictSerializer):
     def to_plan(values: Values, graph: Graph) -> Plan:
         targets = values.get("targets")
         if "stages" in values:
-            plan = Plan.from_dict({"stages": values["stages"]})
+            plan = Plan.from_dict(values["stages"])
             return plan.with_targets(graph, targets).checked(graph)
         if "stage_count" in values:
             slots = per_stage(graph, targets, values["stage_count"])

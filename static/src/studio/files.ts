@@ -1,7 +1,10 @@
 /** Files that the studio writes and reads in the browser. */
+import { bytes } from "../format";
 import { type Draft, toStages } from "./draft";
 
 const PLAN_VERSION = 1;
+/** What the server takes in one request. */
+const MOST_PLAN_BYTES = 32 * 1024 ** 2;
 
 export function download(name: string, text: string, type: string) {
   const link = document.createElement("a");
@@ -17,15 +20,28 @@ export function exportPlan(name: string, draft: Draft) {
   download("plan.json", JSON.stringify(plan, null, 2), "application/json");
 }
 
-/** The stages of a plan file. The server checks them. */
+/** What a file holds. The server says whether that is a plan, and one for this model. */
 export async function readPlan(file: File): Promise<unknown> {
-  const parsed = await file
-    .text()
-    .then((text) => JSON.parse(text) as { version?: number; stages?: unknown } | null)
-    .catch(() => Promise.reject(new Error(`“${file.name}” is not a plan: it is not JSON.`)));
-  if ((parsed?.version ?? PLAN_VERSION) !== PLAN_VERSION)
-    throw new Error("The plan is from a newer version of Stagecut. Upgrade Stagecut.");
-  return parsed?.stages ?? parsed;
+  const refusal = (reason: string) =>
+    new Error(`This is not a plan: ${reason}. Give a file that was exported from the studio.`);
+  if (file.size > MOST_PLAN_BYTES) throw refusal(`at ${bytes(file.size)}, it is far too large`);
+  const text = await textOfFile(file);
+  if (!text.trim()) throw refusal("it is empty");
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw refusal("it is not JSON");
+  }
+}
+
+/** Unlike `file.text()`, this follows a byte-order mark, as Windows' tools write one. */
+function textOfFile(file: File): Promise<string> {
+  const reader = new FileReader();
+  return new Promise((resolve, reject) => {
+    reader.onload = () => resolve(reader.result as string);
+    reader.onerror = () => reject(new Error("The file cannot be read. Choose it again."));
+    reader.readAsText(file);
+  });
 }
 
 /** Empties the input, so that choosing the same file again counts as a change. */
