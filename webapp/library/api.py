@@ -6,6 +6,7 @@ from django.db.models import F, OuterRef, Subquery, Sum
 from django.db.models.functions import Coalesce
 from django.http import HttpResponseBase
 from django.shortcuts import get_object_or_404
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, viewsets
 from rest_framework.decorators import action
@@ -18,6 +19,7 @@ from partitioner.formats.sidecars import TOKENIZER_NAME
 from partitioner.graph.stored import GraphDict, OutlineDict
 from webapp import storage
 from webapp.accounts import limits
+from webapp.api.downloads import AnyAccept
 from webapp.api.owned import validated
 from webapp.api.schema import typed
 from webapp.api.updating import EditableViewSet
@@ -26,6 +28,7 @@ from webapp.jobs.api import trigger_of
 from webapp.jobs.models import Job
 from webapp.library import arrivals, paths
 from webapp.library.cleanup import released_on_failure
+from webapp.library.downloads import send_model
 from webapp.library.models import Model, ModelState, Part
 from webapp.library.reading import require_reading
 from webapp.library.serializers import (
@@ -148,6 +151,12 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         whole = Part(path="model", size=storage.size_of(model.file), sha256=model.file)
         page = self.paginate_queryset([whole] if model.file else model.parts.all())
         return self.get_paginated_response(ModelFile(page, many=True).data)
+
+    @extend_schema(responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})
+    @action(detail=True, content_negotiation_class=AnyAccept)
+    def download(self, request: Request, pk: str) -> HttpResponseBase:
+        """Its file, or a zip if it has several. Not for a model from the server's folders."""
+        return send_model(self.get_object())
 
     @extend_schema(request=EstimateRequest, responses={200: typed(PlanEstimate)})
     @action(detail=True, methods=["post"])

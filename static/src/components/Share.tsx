@@ -35,8 +35,8 @@ export function Share({ model, onChange }: { model: Model; onChange: () => void 
   return (
     <DialogButton verb="Share" subject={model.name} onConfirm={share}>
       <p>
-        They can see the model, its plans and its results, and download them. They can change
-        nothing.
+        They can see the model, its plans and its results, and download{" "}
+        {model.server_path ? "the plans and results" : "them"}. They can change nothing.
       </p>
       <Readers id={model.id} onOpen={() => sent.clear()} />
     </DialogButton>
