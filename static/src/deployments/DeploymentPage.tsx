@@ -1,5 +1,8 @@
+import { useEffect } from "preact/hooks";
+
 import { leave, useAction } from "../actions";
 import { api } from "../api";
+import { ActionError } from "../components/ActionError";
 import { ErrorNotice } from "../components/basics";
 import { useLoaded } from "../hooks";
 import type { Deployment, DeploymentFigures, Job, Manifest } from "../types";
@@ -22,6 +25,8 @@ async function look(id: number) {
 export function DeploymentPage({ id }: { id: number }) {
   const { value, error, reload } = useLive(() => look(id), 1000);
   const action = useAction();
+  // A refusal to start or stop was about the state before.
+  useEffect(action.clearError, [value?.deployment.state]);
   if (error?.code === "not_found")
     return (
       <div class="card empty stack">
@@ -45,7 +50,8 @@ export function DeploymentPage({ id }: { id: number }) {
         </span>
         <Controls deployment={deployment} action={action} onChange={reload} onDeleted={onDeleted} />
       </div>
-      <ErrorNotice error={action.error ?? error?.message} />
+      <ActionError action={action} />
+      <ErrorNotice error={error?.message} />
       {!error && <Standing deployment={deployment} problem={figures?.problem} />}
       {figures && <LiveFigures figures={figures} generates={deployment.generates} />}
       <Using deployment={deployment} />

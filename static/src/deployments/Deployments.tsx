@@ -1,5 +1,6 @@
 import { useAction } from "../actions";
 import { listAll } from "../api";
+import { ActionError } from "../components/ActionError";
 import { ErrorNotice, TableCard } from "../components/basics";
 import { moment } from "../format";
 import type { Deployment } from "../types";
@@ -13,7 +14,8 @@ export function Deployments() {
   return (
     <div class="stack deployments">
       <h1>Deployments</h1>
-      <ErrorNotice error={action.error ?? error?.message} />
+      <ActionError action={action} />
+      <ErrorNotice error={error?.message} />
       {all?.length === 0 && (
         <div class="card empty stack">
           <strong>Nothing is served yet.</strong>

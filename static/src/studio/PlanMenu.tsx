@@ -1,5 +1,8 @@
+import { useEffect } from "preact/hooks";
+
 import { leave, type useAction } from "../actions";
 import { api } from "../api";
+import { DownloadModel } from "../components/DownloadModel";
 import { RowActions } from "../components/RowActions";
 import type { Model, Plan, Stage } from "../types";
 import { toStages } from "./draft";
@@ -17,8 +20,13 @@ interface Props {
   refresh: () => Promise<Plan[]>;
 }
 
+/** Of what the server has taken as a plan: a plan file, or only its list. */
+const stagesIn = (sent: unknown = []) => (sent as Partial<Plan>).stages ?? (sent as Stage[]);
+
 export function PlanMenu({ model, plans, plan, editor, action, refresh }: Props) {
   const { save, abandon } = editor.saving;
+  // Whoever edits the plan has moved on from what failed.
+  useEffect(action.clearError, [editor.committed]);
   // Errors appear under the toolbar, where an open menu would cover them.
   const run = (work: () => Promise<unknown>) => (closeMenus(), action.run(work));
   const open = (id: number | string, more = "") => save().then(() => leave(`?plan=${id}${more}`));
@@ -35,12 +43,16 @@ export function PlanMenu({ model, plans, plan, editor, action, refresh }: Props)
     editor.whileLocked(async () => {
       await save();
       const made = await api<Plan>("POST", "plans/", { model: model.id, ...fields });
-      await open(made.id, hasMoved((fields.stages ?? []) as Stage[], made) ? "&moved=1" : "");
+      await open(made.id, hasMoved(stagesIn(fields.stages), made) ? "&moved=1" : "");
     });
   const duplicate = () =>
     create({ name: `${plan.name.slice(0, 190)} copy`, stages: toStages(editor.draft) });
-  const importFile = async (file: File) =>
-    create({ name: file.name.slice(0, 200), stages: await readPlan(file) });
+  const importFile = (file: File) =>
+    readPlan(file)
+      .then((stages) => create({ name: file.name.slice(0, 200), stages }))
+      .catch(({ message }: Error) => {
+        throw new Error(`“${file.name}” was not imported. ${message}`);
+      });
   const link = `${location.origin}${location.pathname}?plan=${plan.id}`;
   // The clipboard is only there on secure origins.
   const copyLink = async () => {
@@ -66,49 +78,57 @@ export function PlanMenu({ model, plans, plan, editor, action, refresh }: Props)
           </option>
         ))}
       </select>
-      {!model.read_only && (
-        <Menu text="⋯" label="Plan actions" class="list">
-          <fieldset class="contents" disabled={action.busy}>
-            <button class="quiet" onClick={() => run(() => create({ cuts: [] }))}>
-              New plan
-            </button>
-            <button class="quiet" onClick={() => run(duplicate)}>
-              Duplicate
-            </button>
-            <button
-              class="quiet"
-              title="It opens for you, and for those you have shared the model with"
-              disabled={editor.previewing}
-              onClick={() => run(copyLink)}
-            >
-              Copy link
-            </button>
-            <button
-              class="quiet"
-              onClick={() => (exportPlan(plan.name, editor.draft), closeMenus())}
-            >
-              Export
-            </button>
-            <label class="button quiet">
-              Import
-              <input
-                class="visually-hidden"
-                type="file"
-                onChange={({ currentTarget }) => {
-                  const file = takeFile(currentTarget);
-                  if (file) run(() => importFile(file));
-                }}
+      <Menu text="⋯" label="Plan actions" class="list">
+        <fieldset class="contents" disabled={action.busy}>
+          {!model.read_only && (
+            <>
+              <button class="quiet" onClick={() => run(() => create({ cuts: [] }))}>
+                New plan
+              </button>
+              <button class="quiet" onClick={() => run(duplicate)}>
+                Duplicate
+              </button>
+            </>
+          )}
+          <button
+            class="quiet"
+            title="It opens for the model's owner, and for those it is shared with"
+            disabled={editor.previewing}
+            onClick={() => run(copyLink)}
+          >
+            Copy link
+          </button>
+          <button
+            class="quiet"
+            title="Download the plan as you see it, as plan.json"
+            onClick={() => (exportPlan(plan.name, editor.draft), closeMenus())}
+          >
+            Export
+          </button>
+          {!model.read_only && (
+            <>
+              <label class="button quiet">
+                Import
+                <input
+                  class="visually-hidden"
+                  type="file"
+                  onChange={({ currentTarget }) => {
+                    const file = takeFile(currentTarget);
+                    if (file) run(() => importFile(file));
+                  }}
+                />
+              </label>
+              <RowActions
+                path={`plans/${plan.id}/`}
+                name={plan.name}
+                disabled={editor.previewing}
+                onChange={afterRenameOrDelete}
               />
-            </label>
-            <RowActions
-              path={`plans/${plan.id}/`}
-              name={plan.name}
-              disabled={editor.previewing}
-              onChange={afterRenameOrDelete}
-            />
-          </fieldset>
-        </Menu>
-      )}
+            </>
+          )}
+          <DownloadModel model={model} text="Download the model" />
+        </fieldset>
+      </Menu>
     </>
   );
 }

@@ -2,6 +2,7 @@ import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
 import type { ApiError } from "../api";
+import { ActionError } from "../components/ActionError";
 import { ErrorNotice } from "../components/basics";
 import { count, plural } from "../format";
 import { useQuery, useWindowEvent } from "../hooks";
@@ -167,7 +168,8 @@ export function Studio({ model, graph, lists, startImport }: Props) {
           </>
         )}
       </div>
-      <ErrorNotice error={action.error ?? saving.error} />
+      <ActionError action={action} />
+      <ErrorNotice error={action.error ? undefined : saving.error} />
       {missing && (
         <p class="notice warning row" role="alert">
           <span class="grow">The plan in this link no longer exists. This is “{plan.name}”.</span>
