@@ -17,6 +17,7 @@ from partitioner.errors import StagecutError
 from partitioner.execution.model import Model
 from partitioner.execution.reuse.upkeep import clear as clear_cache
 from partitioner.execution.reuse.upkeep import describe as cache_use
+from partitioner.formats.zoo.listing import describe as zoo
 from partitioner.operations import generate as _generate
 from partitioner.operations import load as _load
 from partitioner.operations import open_bundle as _open_bundle
@@ -88,6 +89,7 @@ __all__ = [
     "slice_layer",
     "split",
     "train",
+    "zoo",
 ]
 
 

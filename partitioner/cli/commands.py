@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import partitioner
-from partitioner.cli import plans, serving, shipping, talking
+from partitioner.cli import plans, serving, shipping, talking, zoo
 from partitioner.cli.console import make_command
 from partitioner.cli.data import apply_reading, reading_options
 from partitioner.cli.options import options_of, take
@@ -31,7 +31,7 @@ _FOR_THE_SEARCH = ("context", "streams", "max_error", "calibration")
 def cli() -> None:
     """Cut a model into stages, verify the cut, and measure the pipeline.
 
-    MODEL is a file, a folder, zoo:NAME or hf:OWNER/NAME.
+    MODEL is a file, a folder, zoo:NAME or hf:OWNER/NAME. `stagecut zoo` lists some.
     """
 
 
@@ -113,3 +113,4 @@ cli.add_command(make_command("run", predict.Spec, _RUN_OPTIONS, _run_bundle))
 cli.add_command(talking.COMMAND)
 cli.add_command(serving.COMMAND)
 cli.add_command(shipping.COMMAND)
+cli.add_command(zoo.command)

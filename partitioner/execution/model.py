@@ -27,6 +27,7 @@ from partitioner.formats.checkpoints import CHECKPOINT
 from partitioner.formats.detect import ZIP, locate, require_kind
 from partitioner.formats.opening import Reading, read_graph, unpack_model
 from partitioner.formats.parts import model_files
+from partitioner.formats.zoo.trained import SHIPPED
 from partitioner.graph.graph import Graph
 from partitioner.graph.indivisible import indivisible_note
 from partitioner.progress import Progress
@@ -175,7 +176,11 @@ def _files(source: Source) -> list[Path]:
 
 def build_zoo_model(name: str, path: Path, weights: str | None, progress: Progress) -> None:
     """Write it as a .keras file."""
-    entry, files = zoo.get(name, weights), {"model.keras": path}
+    zoo.require(name, weights)
+    if name in SHIPPED:
+        shutil.copyfile(SHIPPED[name].file, path)
+        return
+    entry, files = zoo.MODELS[name], {"model.keras": path}
     key = digests.of_value((name, weights, code_digest()))
     place = upkeep.folder_of(None) / ZOO / f"{ZOO}-{key}"
     # Built again, its file would differ in dates and ids, and so be another model to the cache.

@@ -64,6 +64,6 @@ def require_enabled() -> None:
     if not is_enabled():
         raise StagecutError(
             "hub_disabled",
-            f"The Hub is switched off here, by {SETTING}. Download the model elsewhere, and give "
-            "its files.",
+            f"The Hub is switched off here, by {SETTING}. Start Stagecut without that setting, or "
+            "download the model elsewhere and give its files.",
         )

@@ -282,7 +282,7 @@ def _existing(path: PathLike) -> Path:
     found = Path(path).expanduser()
     if not found.exists():
         hint = (
-            f" For the built-in model, write {zoo.PREFIX}{path}." if str(path) in zoo.MODELS else ""
+            f" For the built-in model, write {zoo.PREFIX}{path}." if str(path) in zoo.NAMES else ""
         )
         if re.fullmatch(r"\w[\w.-]*/\w[\w-]*", str(path)) and not found.parent.exists():
             hint = f" For a model on the Hub, write {hub_names.PREFIX}{path}."

@@ -48,11 +48,10 @@ def _location(model: Model) -> str:
 
 
 def _model_options(model: Model) -> Options:
-    pretrained = model.zoo and not model.untrained
     return {
         **model.options,
         "inputs": None,
-        "weights": "imagenet" if pretrained else model.weights and "weights.h5",
+        "weights": model.zoo_weights or (model.weights and "weights.h5"),
     }
 
 

@@ -172,7 +172,8 @@ class ModelViewSet(SharingMixin, EditableViewSet):
 
 def _named(values: Any, files: Sequence[arrivals.Arrival]) -> Model:
     if "zoo" in values:
-        return Model(name=values["zoo"], zoo=values["zoo"], untrained=not values["pretrained"])
+        untrained = values["zoo"] in zoo.MODELS and not values["pretrained"]
+        return Model(name=values["zoo"], zoo=values["zoo"], untrained=untrained)
     if hub := values.get("hub"):
         return Model(name=hub.repo, hub=str(hub))
     if path := values.get("server_path"):

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from partitioner.data.file import READING_OPTIONS, given_options
 from partitioner.errors import StagecutError
+from partitioner.formats.zoo import MODELS
 from partitioner.graph.graph import Graph
 from partitioner.spec import Options
 from webapp import storage
@@ -76,6 +77,11 @@ class Model(Owned):
             local_name=self.local_name or self.name,
             **{field: getattr(self, field) for field in shared},
         )
+
+    @property
+    def zoo_weights(self) -> str | None:
+        """Those that were downloaded for a built-in model."""
+        return "imagenet" if self.zoo in MODELS and not self.untrained else None
 
     def require_ready(self) -> None:
         if self.state != ModelState.READY:

@@ -213,7 +213,7 @@ class NewModel(ImportOptions):
                 "'server_path'."
             )
         if "zoo" in attrs:
-            zoo.get(attrs["zoo"], "imagenet" if attrs["pretrained"] else None)
+            zoo.require(attrs["zoo"], "imagenet" if attrs["pretrained"] else None)
         return super().validate(attrs)
 
 

@@ -51,7 +51,7 @@ def run(context: Context) -> Outcome:
     if record.zoo and not record.file:
         path = context.folder / "zoo.keras"
         with progress.span(0, 0.5):
-            build_zoo_model(record.zoo, path, None if record.untrained else "imagenet", progress)
+            build_zoo_model(record.zoo, path, record.zoo_weights, progress)
         record.file = storage.adopt(path)
         size = storage.size_of(record.file)
         Model.objects.filter(pk=record.pk).update(file=record.file, size=size)

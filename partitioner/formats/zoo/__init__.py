@@ -1,8 +1,9 @@
-"""The built-in models."""
+"""The built-in models. Those that are listed here are untrained."""
 
 from dataclasses import dataclass
 
 from partitioner.errors import StagecutError
+from partitioner.formats.zoo.trained import SHIPPED
 from partitioner.wording import name_some, suggest
 
 PREFIX = "zoo:"
@@ -49,17 +50,20 @@ MODELS = {
 }
 
 
-def get(name: str, weights: str | None = None) -> Entry:
-    if name not in MODELS:
+NAMES = (*SHIPPED, *MODELS)
+
+
+def require(name: str, weights: str | None = None) -> None:
+    if name not in NAMES:
         raise StagecutError(
             "unknown_model",
-            f"The zoo has no model '{name}'.{suggest(name, MODELS)} "
-            f"It has {name_some(list(MODELS), 30)}.",
+            f"The zoo has no model '{name}'.{suggest(name, NAMES)} It has {name_some(NAMES, 30)}.",
         )
+    if weights and name in SHIPPED:
+        raise StagecutError("unknown_model", f"'{name}' is trained already. Ask for no weights.")
     if weights and (weights != "imagenet" or not MODELS[name].application):
         raise StagecutError(
             "unknown_model",
             f"The zoo has no weights '{weights}' for '{name}'. Only the models from "
             "keras.applications have trained weights, named 'imagenet'.",
         )
-    return MODELS[name]
