@@ -16,6 +16,7 @@ from webapp.library.cache_api import CacheViewSet
 from webapp.library.datasets_api import DatasetViewSet
 from webapp.library.sources_api import SourceViewSet
 from webapp.library.uploads_api import UploadViewSet
+from webapp.library.zoo_api import TrainedViewSet
 from webapp.machines.api import MachineViewSet
 from webapp.plans.api import PlanViewSet
 from webapp.plans.targets_api import TargetViewSet
@@ -68,6 +69,14 @@ urlpatterns = [
     path("api/v1/account/", AccountView.as_view()),
     path("api/v1/cache/", CacheViewSet.as_view({"get": "use", "delete": "clear"})),
     path("api/v1/sources/", SourceViewSet.as_view({"get": "offered"})),
+    path("api/v1/sources/hub/", TrainedViewSet.as_view({"get": "reach"})),
+    path("api/v1/zoo/trained/", TrainedViewSet.as_view({"get": "offered"})),
+    path("api/v1/zoo/start/", TrainedViewSet.as_view({"post": "start"})),
+    path(
+        "api/v1/zoo/pictures/<str:name>/",
+        TrainedViewSet.as_view({"get": "picture"}),
+        name="zoo-picture",
+    ),
     path("api/v1/", include(router.urls)),
     re_path("^api/v1/", unknown_route),
 ]

@@ -24,6 +24,7 @@ import "./styles/graph.css";
 import "./styles/chat.css";
 import "./styles/deployments.css";
 import "./styles/machines.css";
+import "./styles/zoo.css";
 
 function showPage(root: HTMLElement) {
   const id = Number(root.dataset.objectId);

@@ -1,4 +1,4 @@
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 
 import { leave, useAction } from "../actions";
 import { api, listAll } from "../api";
@@ -10,22 +10,28 @@ import { bytes, count, moment } from "../format";
 import { useLoaded, usePolling, useRefreshed } from "../hooks";
 import { useJob } from "../jobs/useJob";
 import type { Model, ReadFacts, Sources, Upload, ZooEntry } from "../types";
+import { TrainedModels } from "../zoo/TrainedModels";
 import { modelParcels } from "./modelParcels";
 import { HubCard, ServerCard } from "./ModelSources";
 import { UnfinishedUploads } from "./UnfinishedUploads";
 
 const open = (model: Model) => leave(`/models/${model.id}/?import=${model.job}`);
 
+/** Leaving would lose what is being typed there. */
+const isInDialog = () => !!document.querySelector("dialog[open]");
+
 export function Library() {
   const { value: models, error, reload } = useRefreshed(() => listAll<Model>("models/"));
   const { value: sources } = useLoaded(() => api<Sources>("GET", "sources/"));
   const unfinished = useRefreshed(() => listAll<Upload>("uploads/"));
   const [isSending, setSending] = useState(false);
+  // For a start that ends long after it was pressed.
+  const sending = useRef(isSending);
+  sending.current = isSending;
   const [uploaded, setUploaded] = useState<Model[]>([]);
   usePolling(reload, models?.some((model) => model.state === "importing") ?? false);
   const onCreated = (model: Model, among: number) => {
-    // Leaving would lose what is being typed in a dialog.
-    if (among === 1 && !document.querySelector("dialog[open]")) return open(model);
+    if (among === 1 && !isInDialog()) return open(model);
     setUploaded((earlier) => [...earlier, model]);
     reload();
     unfinished.reload();
@@ -63,7 +69,12 @@ export function Library() {
       ))}
       <ErrorNotice error={error} />
       {!!models?.length && <OwnModels models={models} reload={reload} />}
-      <Zoo onCreated={onPicked} />
+      <TrainedModels
+        own={models?.map(({ id }) => id) ?? []}
+        mayLeave={() => !sending.current && !isInDialog()}
+        onChange={reload}
+      />
+      <Fixtures onCreated={onPicked} />
     </div>
   );
 }
@@ -133,15 +144,18 @@ function OwnModels({ models, reload }: { models: Model[]; reload: () => void }) 
   );
 }
 
-function Zoo({ onCreated }: { onCreated: (model: Model) => unknown }) {
+function Fixtures({ onCreated }: { onCreated: (model: Model) => unknown }) {
   const { value: entries, error } = useLoaded(() => listAll<ZooEntry>("zoo/"));
   const action = useAction();
   const pick = (zoo: string, pretrained: boolean) =>
     action.run(() => api<Model>("POST", "models/", { zoo, pretrained }).then(onCreated));
   return (
     <section class="stack">
-      <h2>Or start from the zoo</h2>
-      <p class="muted">These are untrained: their weights are seeded random numbers.</p>
+      <h2>Untrained models</h2>
+      <p class="muted">
+        Their weights are seeded random numbers, so their answers mean nothing. They are for trying
+        cuts, benchmarks and training.
+      </p>
       <ErrorNotice error={error ?? action.error} />
       <div class="zoo">
         {entries?.map((entry) => (
