@@ -4,6 +4,7 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { ErrorNotice } from "../components/basics";
 import { Form } from "../components/Form";
 import { plural } from "../format";
+import { useQuestions } from "../jobs/questions";
 import type { Completion } from "../types";
 import { ChatSettings } from "./ChatSettings";
 import { type Conversation, type Turn, useConversation } from "./conversation";
@@ -18,15 +19,18 @@ const NEAR_PIXELS = 40;
 interface Props {
   /** Names whom it talks to, and so its conversation. */
   partner: string;
+  /** The partition whose questions it takes, if it talks to one. */
+  partition?: number;
   hasTemplate: boolean;
   /** Shows the turn whose reply is still to come, and gets that reply. */
   pending: (turn: Turn, chat: Conversation) => ComponentChildren;
 }
 
 /** Talks to a language model. */
-export function Chat({ partner, hasTemplate, pending: showPending }: Props) {
+export function Chat({ partner, partition, hasTemplate, pending: showPending }: Props) {
   const chat = useConversation(partner, hasTemplate);
   const { turns, pending, continues } = chat;
+  useQuestions(partition, !!pending, (asked) => "text" in asked && chat.send(asked.text));
   const box = useRef<HTMLTextAreaElement>(null);
   const last = turns.findLast(({ result }) => result);
   // The button that was pressed may go, and the next thing is to type.

@@ -1,15 +1,17 @@
 import { useEffect, useRef } from "preact/hooks";
 
 import { useAction } from "../actions";
-import { api } from "../api";
+import { api, reach, upload } from "../api";
 import { Chat } from "../chat/Chat";
 import { Pending } from "../chat/Pending";
 import { ErrorNotice } from "../components/basics";
 import { DropZone, oneForm } from "../components/DropZone";
 import { useQuery } from "../hooks";
 import type { Job, Manifest } from "../types";
+import { pictureFile } from "../zoo/offered";
 import { Answer } from "./Answer";
 import { JobStatus, Notices } from "./JobStatus";
+import { type Question, useQuestions } from "./questions";
 import { invitation, SentenceForm, takesText } from "./samples";
 import { useJob } from "./useJob";
 
@@ -25,12 +27,20 @@ export function TryIt({ job, manifest }: Props) {
     <Chat
       key={job.id}
       partner={`${job.id}`}
+      partition={job.id}
       hasTemplate={!!generation.chat_template}
       pending={(turn, chat) => (
         <Pending key={turn.key} partition={job.id} turn={turn} chat={chat} />
       )}
     />
   );
+}
+
+async function put(path: string, question: Question): Promise<Job | null> {
+  if ("text" in question) return api<Job>("POST", path, question);
+  if ("file" in question) return upload<Job>(path, question).done;
+  const picture = await (await reach(question.picture)).blob();
+  return put(path, { file: new File([picture], pictureFile(question.picture)) });
 }
 
 /** Runs a finished partition on a sample of the user's own. */
@@ -41,11 +51,17 @@ function TrySample({ job, manifest }: Props) {
   const path = `jobs/${job.id}/try/`;
   const show = ({ id }: Job) => setTried(`${job.id}-${id}`);
   const [partition, id] = tried.split("-").map(Number);
-  const ask = (text: string) => run(() => api<Job>("POST", path, { text }).then(show));
+  const ask = (question: Question) =>
+    run(() => put(path, question).then((made) => made && show(made)));
+  const place = useRef<HTMLElement>(null);
+  useQuestions(job.id, busy, (question) => {
+    place.current!.scrollIntoView({ block: "nearest" });
+    ask(question);
+  });
   return (
-    <section class="card stack try" aria-label="Try it">
+    <section class="card stack try" aria-label="Try it" ref={place}>
       <h2>Try it</h2>
-      {takesText(manifest) && <SentenceForm busy={busy} onAsk={ask} />}
+      {takesText(manifest) && <SentenceForm busy={busy} onAsk={(text) => ask({ text })} />}
       <ErrorNotice error={error} />
       <DropZone<Job> {...invitation(manifest)} path={path} forms={oneForm()} onCreated={show} />
       {partition === job.id && id ? <Tried key={id} id={id} /> : null}
