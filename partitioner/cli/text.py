@@ -1,7 +1,7 @@
 """Results as text for a terminal."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from partitioner.cli.bench_text import benchmark_lines
@@ -13,24 +13,17 @@ from partitioner.cli.precision_text import precision_lines
 from partitioner.cli.proof_text import ends_header, ends_of, quality_lines
 from partitioner.cli.ship_text import shipping_lines
 from partitioner.cli.state_text import state_lines, without_state
-from partitioner.cli.tables import megabytes, milliseconds, table
+from partitioner.cli.tables import megabytes, table
+from partitioner.cli.train_text import federation_lines, training_lines
 from partitioner.cli.transfer_text import traffic_lines, transfer_lines
 from partitioner.execution.bundle.accuracy import Accuracy
 from partitioner.execution.bundle.manifest import Manifest
 from partitioner.graph.examples import show_shape
 from partitioner.graph.stored import GraphDict, NodeDict
-from partitioner.operations import federate, predict, profile, slice, train
+from partitioner.operations import predict, profile, slice
 from partitioner.runtime.answers import ranking_lines
 from partitioner.runtime.scaling import Scaling
 from partitioner.wording import name_some, plural
-
-
-def _history(counter: str, history: Mapping[str, Sequence[float | None]]) -> Iterator[str]:
-    rows = [
-        (number, *("" if value is None else f"{value:.4g}" for value in row))
-        for number, row in enumerate(zip(*history.values(), strict=True), 1)
-    ]
-    return table((counter, *history), rows)
 
 
 def _graph(graph: GraphDict) -> Iterator[str]:
@@ -209,31 +202,6 @@ def _answers(names: Sequence[str], answers: predict.Answered) -> Iterator[str]:
     return table(("Output", "Shape", "Type", "First values"), rows)
 
 
-def _training(result: train.Result) -> Iterator[str]:
-    yield from _history("Epoch", result["history"])
-    stages = []
-    for stage in result["stages"]:
-        place = stage["stage"] + 1, stage["replica"] + 1, stage["target"]
-        times, trade = milliseconds(stage["busy_ms"], stage["waiting_ms"]), ""
-        if price := stage["recomputation"]:
-            saved = megabytes(price["estimated_saved_bytes"])
-            trade = f"saved about {saved}, cost {price['measured_extra_ms']:.2f} ms a step"
-        stages.append((*place, *times, megabytes(stage["peak_memory_bytes"]), trade))
-    header = ("Stage", "Replica", "Target", "Busy ms", "Waiting ms", "Peak", "Recomputation")
-    yield from table(header, stages)
-    rate = f"{result['samples_per_second'] or 0:,.1f} samples/s ({result['basis']})"
-    yield f"{rate} in {plural(result['micro_batches'], 'micro-batch')}. {result['summary']}"
-
-
-def _federation(result: federate.Result) -> Iterator[str]:
-    yield from _history("Round", result["history"])
-    seconds = result["round_seconds"]
-    yield (
-        f"{result['summary']} Set-up took {result['setup_seconds']:.1f} s, and a round "
-        f"{seconds['mean']:.2f} s ± {seconds['standard_deviation']:.2f} ({result['basis']})."
-    )
-
-
 def _slicing(result: slice.Result) -> Iterator[str]:
     yield (
         f"'{result['node']}' is now {', '.join(result['parts'])}. The outputs match the original's "
@@ -249,8 +217,8 @@ _LINES: dict[str, Callable[[Any], Iterator[str]]] = {
     "split": _manifest,
     "run": _predictions,
     "bench": benchmark_lines,
-    "train": _training,
-    "federate": _federation,
+    "train": training_lines,
+    "federate": federation_lines,
     "slice": _slicing,
     "ship": shipping_lines,
 }
