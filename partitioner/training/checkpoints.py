@@ -1,6 +1,7 @@
 """Checkpoints: a folder with a file for each process, and a pointer that moves once it is whole."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -101,6 +102,15 @@ def latest(folder: Path, fingerprints: Collection[str]) -> tuple[Position, str]:
             "and recomputation may change.",
         )
     return position, found
+
+
+def history(folder: Path) -> dict[str, list[float | None]] | None:
+    """The figures of its finished epochs or rounds, if it can be read. JSON has no NaN."""
+    try:
+        saved = json.loads((folder / _POINTER).read_bytes())["history"]
+        return {key: [v if math.isfinite(v) else None for v in own] for key, own in saved.items()}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
 
 
 def copy(source: Path, target: Path) -> None:

@@ -29,6 +29,7 @@ from webapp.deployments.models import Deployment
 from webapp.jobs import admin_text, lifecycle, submitting
 from webapp.jobs.api import send_artifact
 from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, Worker
+from webapp.jobs.setup import setup_of
 
 _MOST_JOBS_NAMED = 20
 _PAUSES = ExpressionWrapper(F("paused_seconds") * timedelta(seconds=1), DurationField())
@@ -138,10 +139,14 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
     list_filter = ("state", "kind", ErrorCodeFilter, "owner", "created_at")
     list_select_related = ("owner",)
     date_hierarchy = "created_at"
-    search_fields = ("model_name", "owner__username", "=id", "error__code", "error__detail")
-    search_help_text = "By id, model, owner, error code or error message."
+    search_fields = (
+        *("model_name", "plan_name", "owner__username"),
+        *("=id", "error__code", "error__detail"),
+    )
+    search_help_text = "By id, model, plan, owner, error code or error message."
     fieldsets = (
         (None, {"fields": (("kind", "state", "trigger"), ("owner", "model_name"), "parameters")}),
+        ("What ran", {"fields": ("plan_name", "cuts_and_targets", "data", "options", "resumes")}),
         ("Run", {"fields": (("created_at", "started_at", "duration"), ("worker", "attempt"))}),
         ("Error", {"fields": ("cause", "traceback")}),
         ("Plan and result", {"fields": ("plan_as_run", "outcome"), "classes": ("collapse",)}),
@@ -154,7 +159,11 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
         css = {"all": ("admin-jobs.css",)}
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Job]:
-        return super().get_queryset(request).defer("result", "plan_document", "trace")
+        return (
+            super()
+            .get_queryset(request)
+            .defer("result", "plan_document", "earlier_history", "trace")
+        )
 
     def get_fieldsets(self, request: HttpRequest, obj: Job | None = None) -> Any:
         return [part for part in self.fieldsets if part[0] != "Error" or (obj and obj.error)]
@@ -213,7 +222,9 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
 
     @admin.display(ordering="model_name", description="Model or data set")
     def subject(self, job: Job) -> str:
-        return Truncator(job.model_name).chars(60)
+        cuts = ", ".join(stage["cut"] for stage in job.stages[:-1])
+        lines = job.model_name, job.plan_name, cuts and f"cut after {cuts}"
+        return admin_text.in_lines(Truncator(line).chars(60) for line in lines if line)
 
     @admin.display(ordering="owner__username", description="Owner")
     def user(self, job: Job) -> str:
@@ -236,6 +247,16 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
 
     def parameters(self, job: Job) -> str:
         return _excerpt(job, "parameters.json")
+
+    def cuts_and_targets(self, job: Job) -> str:
+        return admin_text.in_lines(map(admin_text.stage_line, job.stages))
+
+    def data(self, job: Job) -> str:
+        return admin_text.named_values(setup_of(job)["data"])
+
+    @admin.display(description="Options, where not the default")
+    def options(self, job: Job) -> str:
+        return admin_text.named_values(setup_of(job)["options"])
 
     def traceback(self, job: Job) -> str:
         return _excerpt(job, "traceback.txt")

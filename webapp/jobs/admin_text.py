@@ -1,13 +1,17 @@
 """A job's log and documents as the admin shows them: readable, and short whatever their size."""
 
 import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 
+from partitioner.plan.target import CustomTarget
+from partitioner.wording import plural
 from webapp.api.text import readable
 from webapp.jobs.models import Event, Job
+from webapp.jobs.setup import JobStage
 
 _EVENTS_A_PAGE = 100
 _LONGEST_LINE = 300
@@ -48,6 +52,25 @@ def _in_words(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
     return "none" if value is None else str(value)
+
+
+def in_lines(lines: Iterable[str]) -> str:
+    rows = ((_shortened(line, _LONGEST_LINE),) for line in lines)
+    return format_html_join("", "<div>{}</div>", rows) or "-"
+
+
+def named_values(values: Mapping[str, Any]) -> str:
+    return in_lines(f"{key}: {_in_words(value)}" for key, value in values.items())
+
+
+def stage_line(stage: JobStage) -> str:
+    target = stage["target"]
+    if custom := stage.get("custom"):
+        settings = CustomTarget.from_dict(target, custom).to_text()
+        target = settings if custom["name"] == settings else f"{custom['name']} ({settings})"
+    line = f"{plural(stage['node_count'], 'node')} on {target}"
+    line += f", cut after {stage['cut']}" if stage["cut"] else ""
+    return line + (f", sent as {stage['transfer']}" if stage["transfer"] else "")
 
 
 def as_text(document: Any) -> str:

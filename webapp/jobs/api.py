@@ -86,7 +86,7 @@ class JobViewSet(DeletableViewSet):
     def filter_queryset(self, queryset: Any) -> Any:
         found = super().filter_queryset(queryset)
         if self.action == "list":
-            return found.defer("result", "plan_document")
+            return found.defer("result", "plan_document", "earlier_history")
         # In the same query, since either may be deleted before a second one.
         return found.select_related("model", "plan")
 
@@ -94,9 +94,8 @@ class JobViewSet(DeletableViewSet):
     def create(self, request: Request) -> Response:
         def submit(**fields: Any) -> Job:
             new = validated(NewJob, request)
-            fields |= {"plan": new["plan"], "plan_document": new["plan"].document}
-            return submitting.submit(
-                new["plan"].model, new["kind"], new["params"], trigger_of(request), **fields
+            return submitting.submit_plan(
+                new["plan"], new["kind"], new["params"], trigger_of(request), **fields
             )
 
         return Response(self.get_serializer(submit_once(request, submit)).data, 201)

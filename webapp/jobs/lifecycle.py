@@ -18,6 +18,7 @@ from partitioner.training import checkpoints
 from webapp.api.text import readable
 from webapp.jobs import abilities, broker
 from webapp.jobs.models import UNFINISHED, Artifact, Event, Job, JobState, stale_before
+from webapp.jobs.setup import samples_name_now
 from webapp.library.cleanup import release
 from webapp.library.models import Model, ModelState
 from webapp.library.options import merged_options
@@ -57,7 +58,7 @@ def claim(queue: str, worker: str, offered: Collection[str] = abilities.ALL) -> 
     while job := claimable(queue, offered, worker).select_related("model").first():
         now = timezone.now()
         running = {"state": JobState.RUNNING, "attempt": job.attempt + 1, "worker": worker}
-        running |= reading_for(job)
+        running |= {**reading_for(job), "samples_name": samples_name_now(job)}
         timing = {
             "heartbeat_at": now,
             "started_at": job.started_at or now,

@@ -48,10 +48,15 @@ class Job(Owned):
     model = models.ForeignKey(Model, models.SET_NULL, null=True, related_name="jobs")
     model_name = models.CharField(max_length=200)
     plan = models.ForeignKey(SavedPlan, models.SET_NULL, null=True, related_name="jobs")
+    plan_name = models.CharField(max_length=200, blank=True)
     plan_document = models.JSONField(null=True)
+    stages = models.JSONField(default=list, help_text="Its plan in brief, with named cuts.")
     params = models.JSONField(default=dict)
     data_files = models.JSONField(default=dict, help_text="Name and digest of data sets, by id.")
     data_options = models.JSONField(default=dict, help_text="How each is read, by parameter.")
+    samples_name = models.CharField(
+        max_length=200, blank=True, help_text="Of its model's own samples, if it ran on them."
+    )
     new_weights = models.CharField(
         max_length=64, blank=True, help_text="What its model gets if this import succeeds."
     )
@@ -63,6 +68,7 @@ class Job(Owned):
     idempotency_key = models.CharField(max_length=200, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)
     resumes = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
+    earlier_history = models.JSONField(null=True, help_text="Up to the checkpoint that it resumes.")
 
     state = models.CharField(max_length=20, choices=JobState, default=JobState.QUEUED)
     progress = models.FloatField(default=0)

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.db.models import Q
 from django.urls import reverse
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from partitioner.operations import JOBS
@@ -10,11 +11,12 @@ from partitioner.runtime.answers import DEFAULT_TOP
 from partitioner.targets.availability import offered_elsewhere
 from partitioner.wording import name_some, plural
 from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer, Values
-from webapp.api.schema import Error, json_field
+from webapp.api.schema import Error, json_field, typed
 from webapp.jobs import broker, submitting
 from webapp.jobs.abilities import CLUSTER, MACHINES
 from webapp.jobs.models import Artifact, Job, JobState, Worker
 from webapp.jobs.params import as_json, read_params
+from webapp.jobs.setup import JobSetup, setup_of
 from webapp.library.reading import has_changed_since, require_reading
 from webapp.library.serializers import ReadingField
 from webapp.plans.models import SavedPlan
@@ -77,14 +79,19 @@ class JobSummary(serializers.ModelSerializer[Job]):
     seconds = serializers.FloatField(read_only=True, allow_null=True)
     error = json_field(Error | None, read_only=True)
     read_only = ReadOnlyFlag()  # type: ignore[assignment]
+    setup = serializers.SerializerMethodField()
 
     class Meta:
         model = Job
         fields: tuple[str, ...] = (
             *("id", "kind", "state", "progress", "message", "model", "model_name", "plan"),
             *("params", "error", "artifacts", "cancel_requested", "trigger", "read_only"),
-            *("created_at", "started_at", "finished_at", "seconds"),
+            *("created_at", "started_at", "finished_at", "seconds", "setup", "resumes"),
         )
+
+    @extend_schema_field(typed(JobSetup))
+    def get_setup(self, job: Job) -> JobSetup:
+        return setup_of(job)
 
 
 def waiting_for_worker(needed: str) -> str | None:
@@ -106,6 +113,12 @@ def waiting_for_worker(needed: str) -> str | None:
 class JobSerializer(JobSummary):
     waiting_for = serializers.SerializerMethodField()
     resumable = serializers.SerializerMethodField()
+    resumed_by = serializers.SerializerMethodField(help_text="The jobs that go on from this one.")
+    earlier_history = json_field(
+        dict[str, list[float | None]] | None,
+        read_only=True,
+        help_text="Of a resumed job: the epochs or rounds that were done before it.",
+    )
     model_changed = serializers.SerializerMethodField()
     plan_changed = serializers.BooleanField(read_only=True)
     input_shapes = json_field(dict[str, list[int]], read_only=True)
@@ -114,12 +127,22 @@ class JobSerializer(JobSummary):
     class Meta(JobSummary.Meta):
         fields = (
             *JobSummary.Meta.fields,
-            *("waiting_for", "resumable", "resumes", "reading", "input_shapes"),
+            *(
+                "waiting_for",
+                "resumable",
+                "resumed_by",
+                "earlier_history",
+                "reading",
+                "input_shapes",
+            ),
             *("model_changed", "plan_changed", "new_model", "result"),
         )
 
     def get_resumable(self, job: Job) -> bool:
         return submitting.can_resume(job)
+
+    def get_resumed_by(self, job: Job) -> list[int]:
+        return list(Job.objects.filter(resumes=job).order_by("id").values_list("pk", flat=True))
 
     def get_model_changed(self, job: Job) -> bool:
         return has_changed_since(job)

@@ -20,12 +20,16 @@ from partitioner.training import checkpoints
 from webapp.accounts import limits
 from webapp.jobs import abilities, broker, data_files, differences, lifecycle
 from webapp.jobs.models import BUNDLE_NAME, Artifact, Job, JobState, Worker
+from webapp.jobs.setup import stages_to_keep
 from webapp.library.models import Dataset, DatasetState, Model
 from webapp.library.reading import is_being_read
+from webapp.plans.models import SavedPlan
 from webapp.storage import checkpoint_folder, size_of
 
 # The kinds of job whose artifacts came with the request.
 _WITH_FILES = ("import", "try")
+# What a job that is resumed or run again hands on.
+_INHERITED = ("plan", "plan_name", "plan_document", "stages", "data_options")
 
 
 def take_turn(owner_id: int | None) -> None:
@@ -53,6 +57,12 @@ def submit(model: Model, kind: str, params: Options, trigger: str, **fields: Any
         data_files=data_files.named_in(params),
         **fields,
     )
+
+
+def submit_plan(plan: SavedPlan, kind: str, params: Options, trigger: str, **fields: Any) -> Job:
+    fields |= {"plan": plan, "plan_name": plan.name, "plan_document": plan.document}
+    stages = stages_to_keep(kind, plan.document, plan.model.graph)
+    return submit(plan.model, kind, params, trigger, stages=stages, **fields)
 
 
 def import_graph(model: Model, name: str, trigger: str) -> Job:
@@ -117,6 +127,8 @@ def _on_bundle(partition: Job, params: Options, **fields: Any) -> Job:
         needs=f",{','.join(needs)},",
         owner_id=partition.owner_id,
         model_name=partition.model_name,
+        plan_name=partition.plan_name,
+        stages=partition.stages,
         params={**params, "partition": partition.pk},
         **fields,
     )
@@ -183,7 +195,8 @@ def resume(job: Job, changes: Options, trigger: str) -> Job:
     if "rounds" in changes and job.kind != "federate":
         raise StagecutError("invalid_parameter", "Only a federated job has rounds. Give epochs.")
     params = {**data_files.params_today(job), **changes}
-    resumed = _follow(job, job.model, params, trigger, resumes=job)
+    earlier = checkpoints.history(checkpoint_folder(job.pk))
+    resumed = _follow(job, job.model, params, trigger, resumes=job, earlier_history=earlier)
     # At once, since this job may be deleted while the new one waits.
     checkpoints.copy(checkpoint_folder(job.pk), checkpoint_folder(resumed.pk))
     return resumed
@@ -222,7 +235,7 @@ def rerun(job: Job, trigger: str) -> Job:
 
 
 def _follow(job: Job, model: Model, params: Options, trigger: str, **fields: Any) -> Job:
-    same = {"plan": job.plan, "plan_document": job.plan_document, "data_options": job.data_options}
+    same = {name: getattr(job, name) for name in _INHERITED}
     again = submit(model, job.kind, params, trigger, **same, **fields)
     attach(again, _attached(job) if params == job.params else {})
     return _announced(job, again)
