@@ -19,6 +19,7 @@ import { stopRefilling } from "./refilling";
 import { keepFormsCurrent } from "./session";
 import "./styles/base.css";
 import "./styles/pages.css";
+import "./styles/jobs.css";
 import "./styles/studio.css";
 import "./styles/graph.css";
 import "./styles/chat.css";

@@ -86,7 +86,7 @@ def test_jobs_are_compared_and_downloaded(page, jobs):
     page.get_by_role("button", name="Compare 2").click()
     expect(page.get_by_role("row", name="Batch size")).to_have_text("Batch size18")
     expect(page.locator(".js-plotly-plot")).to_have_count(2)
-    page.get_by_role("link", name=f"Open job {jobs[0]['id']}").click()
+    page.get_by_role("link", name=f"Benchmark {jobs[0]['id']}", exact=True).click()
     with page.expect_download() as download:
         page.get_by_role("link", name="CSV").click()
     assert (

@@ -142,7 +142,7 @@ print(Job.objects.bulk_create(Job(**fields) for _ in range(101))[0].pk)
         expect(button(page, "Older")).to_be_disabled()
         page.goto(f"{site.url}/jobs/compare/?jobs=999999,{job}")
         expect(page.get_by_text("Job 999999 is left out")).to_be_visible()
-        expect(page.get_by_role("link", name=f"Open job {job}")).to_be_visible()
+        expect(page.get_by_role("link", name=f"Slice {job}")).to_be_visible()
     finally:
         shell("Job.objects.filter(model_name='paged').delete()")
 

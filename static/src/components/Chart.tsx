@@ -80,18 +80,37 @@ interface Bar {
 }
 
 /** Each bar has its figure beside it, where it stays legible however short the bar is. */
-export function BarChart({ bars, x, ...chart }: Omit<Props, "data"> & { bars: Bar[] }) {
+export function BarChart({ bars, x, y, ...chart }: Omit<Props, "data"> & { bars: Bar[] }) {
   const values = bars.map(({ value }) => value);
   const trace = {
     type: "bar",
     orientation: "h",
     textposition: "outside",
+    cliponaxis: false,
     y: bars.map(({ label }) => label),
     x: values,
     text: values.map(figure),
     marker: { color: bars.map(({ colour }) => colour) },
   };
-  return <Chart {...chart} data={[trace]} x={{ ...x, range: [0, 1.2 * Math.max(...values)] }} />;
+  return (
+    <Chart
+      height={50 + 40 * bars.length}
+      {...chart}
+      data={[trace]}
+      x={{ ...x, range: [0, 1.2 * Math.max(...values)] }}
+      y={{ autorange: "reversed", type: "category", showgrid: false, ...y }}
+    />
+  );
 }
 
 export const titled = (text: string) => ({ title: { text, standoff: 8 } });
+
+/** An axis of whole numbers. Over a few of them, Plotly would put ticks in between. */
+export function counting(title: string, last: number, first = 1) {
+  const count = Math.max(1, last - first + 1);
+  const ticks =
+    count > 12
+      ? { exponentformat: "none", separatethousands: true }
+      : { tickvals: Array.from({ length: count }, (_, index) => first + index) };
+  return { ...titled(title), ...ticks, autorangeoptions: { include: [first, first + count - 1] } };
+}

@@ -57,11 +57,16 @@ interface TableProps {
   rows: ComponentChildren[][];
   /** Needed by rows with buttons, so that an open dialog stays with its row when the list moves. */
   ids?: number[];
-  empty?: string;
+  empty?: ComponentChildren;
 }
 
+/** With `ids` it is a list, whose rows a phone shows as blocks. */
 export function TableCard(props: TableProps) {
-  return <div class="card">{props.ids ? <Table {...props} /> : <WideTable {...props} />}</div>;
+  return (
+    <div class={props.ids ? "card listing" : "card"}>
+      {props.ids ? <Table {...props} /> : <WideTable {...props} />}
+    </div>
+  );
 }
 
 /** On a narrow screen it scrolls by itself, by the keyboard too. */
@@ -76,14 +81,13 @@ export function WideTable(props: TableProps) {
 export function Table(props: TableProps) {
   if (!props.rows.length) return <p class="empty">{props.empty}</p>;
   const align = props.columns.map((name) => (/(>|^)$/.test(name) ? "number" : undefined));
+  const labels = props.columns.map((name) => name.replace(/>$/, ""));
   return (
     <table>
       <thead>
         <tr>
-          {props.columns.map((name, column) => (
-            <th class={align[column]}>
-              {name.replace(/>$/, "") || <span class="visually-hidden">Actions</span>}
-            </th>
+          {labels.map((label, column) => (
+            <th class={align[column]}>{label || <span class="visually-hidden">Actions</span>}</th>
           ))}
         </tr>
       </thead>
@@ -91,7 +95,9 @@ export function Table(props: TableProps) {
         {props.rows.map((row, index) => (
           <tr key={props.ids?.[index]}>
             {row.map((cell, column) => (
-              <td class={align[column]}>{cell}</td>
+              <td class={align[column]} data-label={props.ids && labels[column]}>
+                {cell}
+              </td>
             ))}
           </tr>
         ))}

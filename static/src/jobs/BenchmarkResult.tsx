@@ -42,6 +42,10 @@ export function BenchmarkResult({ result, trace }: Props) {
   return (
     <div class="stack">
       <Headline result={result} />
+      <div class="charts">
+        <Throughputs result={result} />
+        <StageTimes result={result} />
+      </div>
       <div class="card stats">
         <Stat
           label="Throughput"
@@ -63,7 +67,7 @@ export function BenchmarkResult({ result, trace }: Props) {
           }
         />
         <Stat
-          label="Predicted"
+          label="Estimated"
           value={`${figure(result.predicted_throughput)} samples/s`}
           note={result.prediction_basis}
         />
@@ -75,8 +79,6 @@ export function BenchmarkResult({ result, trace }: Props) {
           spans={result.timeline}
           note={`${basis}; numbers are batches, grey is transfer, gaps are waiting`}
         />
-        <StageTimes result={result} />
-        <Throughputs result={result} />
         <Latencies result={result} />
         <Rounds result={result} />
         {result.sweep.length > 0 && <Sweep result={result} />}
@@ -146,7 +148,7 @@ function Throughputs({ result }: { result: Benchmark }) {
   ];
   const where = isOnMachines(result) ? "; baselines on this computer" : " on the same cores";
   const note = result.basis + where;
-  return <BarChart title="Throughput" note={note} bars={rows} x={titled(RATE)} y={stageAxis} />;
+  return <BarChart title="Throughput" note={note} height={240} bars={rows} x={titled(RATE)} />;
 }
 
 function Latencies({ result }: { result: Benchmark }) {

@@ -1,32 +1,16 @@
 import { PIPELINE } from "../colours";
 import { Stat } from "../components/basics";
-import { Chart, titled } from "../components/Chart";
+import { Chart, counting } from "../components/Chart";
 import { bytes, chartText, figure, plural } from "../format";
 import type { ClientShares, FederatedResult as Result, Job, JobEvent } from "../types";
+import { earlierShade, figureName, historySoFar, HistoryTable, lengthOf } from "./History";
 import { NewModel, Resume } from "./NewModel";
-
-type History = Result["history"];
 
 const LABELS: Record<string, string> = {
   loss: "clients' training",
   bytes_up: "up",
   bytes_down: "down",
 };
-
-/** Over a few items, Plotly would put ticks between whole numbers. */
-const counting = (title: string, items: number) => ({
-  ...titled(title),
-  ...(items <= 12 ? { dtick: 1 } : { tickformat: ",d" }),
-});
-
-/** A round that was run again after a restart replaces its first try. */
-function liveHistory(events: JobEvent[]): History {
-  const history: History = {};
-  for (const { round, values } of events.filter((event) => "round" in event && "values" in event)) {
-    for (const [name, value] of Object.entries(values)) (history[name] ??= [])[round - 1] = value;
-  }
-  return history;
-}
 
 export function FederatedResult({
   job,
@@ -36,29 +20,39 @@ export function FederatedResult({
   events: JobEvent[];
 }) {
   const { result } = job;
-  const history = result?.history ?? liveHistory(events);
+  const rounds = events.filter((event) => "round" in event && "values" in event);
+  const history =
+    result?.history ??
+    historySoFar(
+      job,
+      rounds.map(({ round, values }) => [round, values]),
+    );
+  const layout = { showlegend: true, ...earlierShade(job, 0.5) };
   const division = result?.division ?? events.findLast((event) => "sizes" in event);
   const chart = (title: string, note: string, wanted: (name: string) => boolean) => {
     const data = Object.keys(history)
       .filter(wanted)
       .map((name) => ({
         mode: history[name]!.length > 40 ? "lines" : "lines+markers",
-        name: chartText(LABELS[name] ?? name.replace("val_", "test ")),
+        name: chartText(LABELS[name] ?? figureName(name, job)),
         x0: 1,
         y: history[name],
       }));
-    const [x, y] = [counting("Round", data[0]?.y?.length ?? 0), { rangemode: "tozero" }];
+    const [x, y] = [counting("Round", lengthOf(history)), { rangemode: "tozero" }];
     return (
-      data.length > 0 && <Chart title={title} note={note} height={200} data={data} x={x} y={y} />
+      data.length > 0 && (
+        <Chart title={title} note={note} height={200} data={data} x={x} y={y} layout={layout} />
+      )
     );
   };
   return (
     <div class="stack">
       <Resume job={job} />
-      {result && <Outcome job={job} result={result} />}
+      {result && <p class="headline">{result.summary}</p>}
+      {result && <NewModel job={job} adjective="trained" />}
       <div class="charts">
         {chart("Loss", "measured", (name) => name.endsWith("loss"))}
-        {chart("Central test metrics", Object.keys(history).filter(isMetric).join(", "), isMetric)}
+        {chart("Central test metrics", "measured", isMetric)}
         {chart(
           "Seconds a round",
           `${result?.basis ?? "so far"}, without the test`,
@@ -69,40 +63,38 @@ export function FederatedResult({
         )}
         {division && <Holdings {...division} classes={result?.classes ?? []} />}
       </div>
+      {result && <Costs result={result} />}
+      <HistoryTable job={job} history={history} />
     </div>
   );
 }
 
 const isMetric = (name: string) => name.startsWith("val_") && !name.endsWith("loss");
 
-function Outcome({ job, result }: { job: Job; result: Result }) {
+function Costs({ result }: { result: Result }) {
   const { round_seconds: seconds, history } = result;
   const total = (name: string) =>
     history[name]!.reduce((sum: number, value) => sum + (value ?? 0), 0);
   const mean = (name: string) => bytes(total(name) / history[name]!.length);
   return (
-    <>
-      <p class="headline">{result.summary}</p>
-      <NewModel job={job} adjective="trained" />
-      <div class="card stats">
-        <Stat
-          label="A round"
-          value={`${figure(seconds.mean)} s ± ${figure(seconds.standard_deviation)}`}
-          note={`${result.basis}; the first took ${figure(seconds.first)} s`}
-        />
-        <Stat label="Set-up" value={`${figure(result.setup_seconds)} s`} note={result.basis} />
-        <Stat
-          label="Simulated clients"
-          value={`${result.clients_per_round} of ${result.clients} a round`}
-          note={`on ${plural(result.workers, "worker")}; ${total("dropped")} dropped out, ${total("non_finite")} not finite`}
-        />
-        <Stat
-          label="A client sends"
-          value={mean("bytes_up")}
-          note={`a round, and gets ${mean("bytes_down")}; counted`}
-        />
-      </div>
-    </>
+    <div class="card stats">
+      <Stat
+        label="A round"
+        value={`${figure(seconds.mean)} s ± ${figure(seconds.standard_deviation)}`}
+        note={`${result.basis}; the first took ${figure(seconds.first)} s`}
+      />
+      <Stat label="Set-up" value={`${figure(result.setup_seconds)} s`} note={result.basis} />
+      <Stat
+        label="Simulated clients"
+        value={`${result.clients_per_round} of ${result.clients} a round`}
+        note={`on ${plural(result.workers, "worker")}; ${total("dropped")} dropped out, ${total("non_finite")} not finite`}
+      />
+      <Stat
+        label="A client sends"
+        value={mean("bytes_up")}
+        note={`a round, and gets ${mean("bytes_down")}; counted`}
+      />
+    </div>
   );
 }
 
@@ -124,6 +116,11 @@ function Holdings({ sizes, by_class, classes }: ClientShares & { classes: string
       note={`samples of ${plural(sizes.length, "simulated client")}${by_class ? ", by class" : ""}`}
       data={data}
       x={counting("Client", sizes.length)}
+      y={counting(
+        "Samples",
+        sizes.reduce((a, b) => Math.max(a, b)),
+        0,
+      )}
       layout={{ barmode: "stack", showlegend: width > 0 && width <= 12 }}
     />
   );

@@ -13,12 +13,15 @@ export function Warning({ text }: { text?: string | null }) {
   ) : null;
 }
 
-/** The summary ends with the warning, which gets a place of its own. */
+/** The first sentence is the verdict. The summary ends with the warning, which stands apart. */
 export function Headline({ result: { summary, warning } }: { result: Benchmark }) {
+  const [verdict, ...reasons] = summary.replace(warning ?? "", "").split(/(?<=\.) (?=[A-Z])/);
   return (
     <>
+      <p class="headline">
+        {verdict} <span class="muted reasons">{reasons.join(" ")}</span>
+      </p>
       <Warning text={warning} />
-      <p class="headline">{warning ? summary.replace(warning, "") : summary}</p>
     </>
   );
 }

@@ -1,6 +1,6 @@
 import { NEUTRAL, PIPELINE } from "../colours";
 import { StageName, Stat, TableCard } from "../components/basics";
-import { Chart, titled } from "../components/Chart";
+import { Chart, counting, titled } from "../components/Chart";
 import { bytes, cores, figure, milliseconds, percent, plural } from "../format";
 import type { Benchmark, Generated, StreamsPoint } from "../types";
 import { contenderLines, Machines, ranOn, Skipped, unsplitOf, Verified } from "./benchmarkParts";
@@ -35,6 +35,14 @@ export function GenerationResult({ result, load, trace }: Props) {
   return (
     <div class="stack">
       <Headline result={result} />
+      <div class="charts">
+        <Chart
+          title="Throughput against streams"
+          note={`${basis}, over all streams`}
+          {...contenderLines("Streams", RATE, rates)}
+        />
+        <FirstTokens contenders={contenders} />
+      </div>
       <div class="card stats">
         <Stat
           label="Throughput"
@@ -57,19 +65,13 @@ export function GenerationResult({ result, load, trace }: Props) {
           note={baseline ? `measured, on ${baseline.target}` : "there was no room for it"}
         />
         <Stat
-          label="Predicted"
+          label="Estimated"
           value={`${figure(result.predicted_throughput)} tokens/s`}
           note={result.prediction_basis}
         />
       </div>
       <Skipped result={result} />
       <div class="charts">
-        <Chart
-          title="Throughput against streams"
-          note={`${basis}, over all streams`}
-          {...contenderLines("Streams", RATE, rates)}
-        />
-        <FirstTokens contenders={contenders} />
         <TokenGaps contenders={contenders} note={`median, with ${streams}`} />
         <Timeline
           spans={result.timeline}
@@ -132,8 +134,7 @@ function TokenGaps({ contenders, note }: { contenders: Contender[]; note: string
     y: points.at(-1)!.token_gaps_ms,
     line: { color },
   }));
+  const x = counting("New token", data[0]!.y.length + 1, 2);
   const y = { ...titled("Milliseconds"), rangemode: "tozero" };
-  return (
-    <Chart wide title="Time between tokens" note={note} data={data} x={titled("New token")} y={y} />
-  );
+  return <Chart wide title="Time between tokens" note={note} data={data} x={x} y={y} />;
 }

@@ -22,7 +22,7 @@ export function JobProgress({ live }: { live: LiveJob }) {
   const latest = thisAttempt(events).findLast((event) => event.type === "progress");
   return (
     <div class="stack" data-job-state={job.state}>
-      <div class="row">
+      <div class="row job-progress">
         <StateBadge state={job.state} />
         {isActive(job) ? (
           <>
@@ -30,12 +30,14 @@ export function JobProgress({ live }: { live: LiveJob }) {
             <span class="grow muted" role="status">
               {job.waiting_for ?? latest?.message ?? job.message}
             </span>
-            <button
-              disabled={cancel.busy || job.cancel_requested || job.read_only}
-              onClick={() => cancel.run(() => api("POST", `jobs/${job.id}/cancel/`).then(reload))}
-            >
-              {job.cancel_requested ? "Cancelling…" : "Cancel"}
-            </button>
+            {!job.read_only && (
+              <button
+                disabled={cancel.busy || job.cancel_requested}
+                onClick={() => cancel.run(() => api("POST", `jobs/${job.id}/cancel/`).then(reload))}
+              >
+                {job.cancel_requested ? "Cancelling…" : "Cancel"}
+              </button>
+            )}
           </>
         ) : (
           <span class="muted">{duration(job.seconds)}</span>

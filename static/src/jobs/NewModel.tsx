@@ -8,7 +8,7 @@ import type { Job } from "../types";
 export function NewModel({ job, adjective }: { job: Job; adjective: string }) {
   const [file] = job.artifacts;
   return (
-    <div class="row">
+    <div class="row several-lines">
       {job.new_model && !job.read_only && (
         <a class="button primary" href={`/models/${job.new_model}/`}>
           Open the {adjective} model
@@ -35,7 +35,7 @@ export function Resume({ job }: { job: Job }) {
   };
   if (!job.resumable || job.read_only) return null;
   return (
-    <Form class="row" busy={busy} onSubmit={resume}>
+    <Form class="row several-lines" busy={busy} onSubmit={resume}>
       <button class="primary">Resume from the last checkpoint</button>
       <input
         name="rate"

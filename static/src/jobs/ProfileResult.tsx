@@ -1,6 +1,6 @@
 import { NEUTRAL, stageColour } from "../colours";
 import { Chart, titled } from "../components/Chart";
-import { chartText, milliseconds, samplesOf, shorten } from "../format";
+import { chartText, milliseconds, percent, samplesOf, shorten } from "../format";
 import type { Profiles, RuntimeProfile } from "../types";
 
 type Measured = Omit<RuntimeProfile, "forward_ms" | "backward_ms">;
@@ -16,6 +16,19 @@ function methodOf({ method }: Measured, basis: string) {
 function originOf({ machine, processor, segments, timed_segments }: Measured) {
   const part = timed_segments ? `, in ${timed_segments} of the model's ${segments} segments` : "";
   return processor ? `. Timed on ${machine ?? "the worker"} (${processor})${part}` : "";
+}
+
+/** On the fastest target whose nodes were timed. */
+function slowestNode({ targets, nodes }: Profiles): string {
+  const [target] = targets
+    .filter(({ failure, method }) => !failure && method !== "whole")
+    .sort((a, b) => a.total_ms - b.total_ms);
+  const times = target?.forward_ms.map((time, index) => time + (target.backward_ms?.[index] ?? 0));
+  const sum = times?.reduce((a, b) => a + b, 0);
+  if (!target || !times || !sum) return "";
+  const most = times.reduce((a, b) => Math.max(a, b));
+  const node = nodes[times.indexOf(most)]!;
+  return `On ${nameOf(target)}, the slowest node is ${node}, with ${percent(most / sum)} of the time.`;
 }
 
 export function ProfileResult({ profile }: { profile: Profiles }) {
@@ -35,7 +48,8 @@ export function ProfileResult({ profile }: { profile: Profiles }) {
         A batch of {profile.batch_size} takes{" "}
         {able.map((each) => `${milliseconds(each.total_ms)} on ${nameOf(each)}`).join(", ") ||
           "no known time"}
-        , on one core. Estimates now use these times.
+        , on one core.{" "}
+        <span class="muted reasons">{slowestNode(profile)} Estimates now use these times.</span>
       </p>
       {disturbance && (
         <p class="notice warning" role="alert">

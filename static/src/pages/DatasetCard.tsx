@@ -35,11 +35,11 @@ export function DatasetCard({ dataset, onChange }: Props) {
       .finally(onChange);
   return (
     <section class="card stack">
-      <div class="row">
+      <div class="row several-lines">
         <h2>
           <a href={`/datasets/${dataset.id}/`}>{dataset.name}</a>
         </h2>
-        <span class="grow muted">
+        <span class="grow muted origin-of">
           {bytes(dataset.size)}, {moment(dataset.created_at)}
         </span>
         {preview.columns && preview.label_column && (

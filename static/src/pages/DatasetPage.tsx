@@ -11,14 +11,20 @@ import { arrayNote, Preview, ReadAgain, Standing } from "./DatasetCard";
 export function DatasetPage({ id }: { id: number }) {
   const path = `datasets/${id}/`;
   const { value: dataset, error, reload } = useRefreshed(() => api<Dataset>("GET", path));
-  if (!dataset) return <ErrorNotice error={error} />;
+  if (!dataset)
+    return (
+      <div class="stack">
+        <ErrorNotice error={error} />
+        {error && <a href="/datasets/">Show all data sets</a>}
+      </div>
+    );
   const facts = "kind" in dataset.facts ? (dataset.facts as DataFacts) : undefined;
   const renamedOrGone = () => api("GET", path).then(reload, () => leave("/datasets/"));
   return (
     <div class="stack dataset">
-      <div class="row">
-        <h1 class="clipped">{dataset.name}</h1>
-        <span class="grow muted nowrap">
+      <div class="row several-lines">
+        <h1>{dataset.name}</h1>
+        <span class="grow muted origin-of">
           {bytes(dataset.size)}, {moment(dataset.created_at)}
         </span>
         <ReadAgain path={path} name={dataset.name} onChange={reload} />

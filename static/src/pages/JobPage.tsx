@@ -2,9 +2,11 @@ import { leave, useAction } from "../actions";
 import { api } from "../api";
 import { ErrorNotice } from "../components/basics";
 import { DeleteButton } from "../components/RowActions";
-import { kindName, moment, namedShapes } from "../format";
+import { kindName, moment, plural } from "../format";
+import { counterOf, lengthOf } from "../jobs/History";
 import { JobResult } from "../jobs/JobResult";
 import { EventLog, JobStatus, Notices } from "../jobs/JobStatus";
+import { Setup } from "../jobs/Setup";
 import { isActive, useJob } from "../jobs/useJob";
 import type { Job, JobSummary } from "../types";
 
@@ -35,6 +37,7 @@ export function JobPage({ id }: { id: number }) {
           </h1>
           <span class="grow muted origin-of">
             Job {id}, {moment(job.created_at)}
+            {job.read_only && ", shared with you"}
           </span>
           {!isActive(job) && !job.read_only && (
             <DeleteButton
@@ -64,10 +67,12 @@ export function JobPage({ id }: { id: number }) {
           )}
         </div>
       )}
-      {job?.resumes && <Origin job={job} />}
-      {job && <Reading job={job} />}
+      {job && <Setup job={job} />}
+      {job && <Resumptions job={job} />}
+      {job && <Changes job={job} />}
       <ErrorNotice error={error} />
       <JobStatus live={live} />
+      {!job && live.error && <a href="/jobs/">Show all jobs</a>}
       {job && <JobResult job={job} events={events} />}
       <Notices events={events} job={job} />
       <EventLog events={events} />
@@ -75,31 +80,40 @@ export function JobPage({ id }: { id: number }) {
   );
 }
 
-function Origin({ job }: { job: Job }) {
+function Resumptions({ job }: { job: Job }) {
   const rate = "learning_rate" in job.params ? job.params.learning_rate : undefined;
+  const done = lengthOf(job.earlier_history);
+  const link = (id: number) => <a href={`/jobs/${id}/`}>job {id}</a>;
   return (
-    <p class="muted">
-      Resumed from <a href={`/jobs/${job.resumes}/`}>job {job.resumes}</a>
-      {rate !== undefined && `, at a learning rate of ${rate}`}.
-      {canRerun(job) && " Run again uses this job's settings from the very start."}
-    </p>
+    <>
+      {(job.resumes ?? job.earlier_history) && (
+        <p class="muted">
+          Resumed from {job.resumes ? link(job.resumes) : "a job that was deleted since"}
+          {rate !== undefined && `, at a learning rate of ${rate}`}.
+          {done > 0 && ` The figures include the ${plural(done, counterOf(job))} done before.`}
+          {canRerun(job) && " Run again uses this job's settings from the very start."}
+        </p>
+      )}
+      {job.resumed_by.map((id) => (
+        <p class="notice">It was resumed as {link(id)}.</p>
+      ))}
+    </>
   );
 }
 
-function Reading({ job }: { job: Job }) {
-  const shapes = namedShapes(job.input_shapes);
+function Changes({ job }: { job: Job }) {
   return (
     <>
-      {shapes && <p class="muted">Input shapes: {shapes}.</p>}
       {job.plan_changed && job.model && (
         <p class="notice">
-          Its plan has been edited or deleted since, so the studio shows other stages. A new run
-          uses the plan as it was.
+          Its plan has been edited or deleted since, so the studio shows other stages.
+          {!job.read_only && " A new run uses the plan as it was."}
         </p>
       )}
       {job.model_changed && (
         <p class="notice">
-          The model has been given other input shapes or weights since. A new run uses those.
+          The model has been given other input shapes or weights since.
+          {!job.read_only && " A new run uses those."}
         </p>
       )}
     </>

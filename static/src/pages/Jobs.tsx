@@ -3,9 +3,10 @@ import { api } from "../api";
 import { ErrorNotice, StateBadge, TableCard } from "../components/basics";
 import { kindName, duration, moment } from "../format";
 import { usePolling, useQuery, useRefreshed } from "../hooks";
+import { BriefSetup } from "../jobs/Setup";
 import { isActive } from "../jobs/useJob";
 import { JOB_STATES, OPTIONS } from "../options";
-import type { PaginatedJobSummaryList } from "../types";
+import type { JobSummary, PaginatedJobSummaryList } from "../types";
 import { canRerun, rerun } from "./JobPage";
 
 const PAGE_SIZE = 50;
@@ -50,9 +51,20 @@ export function Jobs() {
     </select>
   );
 
+  const empty =
+    kind || state ? (
+      <>
+        No job is of this kind and state. <a href="/jobs/">Show all jobs</a>
+      </>
+    ) : (
+      <>
+        No jobs yet. Open a model in the <a href="/">library</a>, then partition or benchmark it.
+      </>
+    );
+
   return (
-    <div class="stack">
-      <div class="row">
+    <div class="stack jobs">
+      <div class="row several-lines">
         <h1 class="grow">Jobs</h1>
         <button
           disabled={ticked.length < 2}
@@ -73,10 +85,11 @@ export function Jobs() {
         </p>
       )}
       <ErrorNotice error={error ?? action.error} />
+      {error && !value && number > 1 && <a href="/jobs/">Show the newest jobs</a>}
       {value && (
         <TableCard
-          columns={["Job", "Model", "State", "Detail", "Submitted", "Duration>", ""]}
-          empty="No jobs here. Open a model in the library, then partition or benchmark it."
+          columns={["Job", "Model", "What ran", "State", "Submitted", "Duration>", ""]}
+          empty={empty}
           ids={value.results.map(({ id }) => id)}
           rows={value.results.map((job) => [
             <span class="row">
@@ -93,15 +106,12 @@ export function Jobs() {
                 {kindName(job.kind)} {job.id}
               </a>
             </span>,
-            job.model_name,
-            <StateBadge state={job.state} />,
-            job.state === "succeeded" && job.message ? (
-              <span class="clipped notice warning" title={job.message}>
-                {job.message}
-              </span>
-            ) : (
-              <span class="clipped muted">{job.error?.detail ?? job.message}</span>
-            ),
+            <div>
+              {job.model_name}
+              {job.setup.plan_name && <div class="muted">Plan: {job.setup.plan_name}</div>}
+            </div>,
+            <BriefSetup job={job} />,
+            <Standing job={job} />,
             <span class="nowrap">{moment(job.created_at)}</span>,
             duration(job.seconds),
             canRerun(job) && (
@@ -126,6 +136,21 @@ export function Jobs() {
             Older
           </button>
         </div>
+      )}
+    </div>
+  );
+}
+
+/** The message of a job that has succeeded is a warning about its figures. */
+function Standing({ job }: { job: JobSummary }) {
+  const detail = job.error?.detail ?? job.message;
+  return (
+    <div class="standing">
+      <StateBadge state={job.state} />
+      {detail && (
+        <span class={`clipped ${job.state === "succeeded" ? "doubted" : "muted"}`} title={detail}>
+          {detail}
+        </span>
       )}
     </div>
   );
