@@ -28,6 +28,7 @@ from partitioner.formats.detect import ZIP, locate, require_kind
 from partitioner.formats.opening import Reading, read_graph, unpack_model
 from partitioner.formats.parts import model_files
 from partitioner.formats.zoo.trained import SHIPPED
+from partitioner.graph.block_figures import BlockFigures, block_figures
 from partitioner.graph.graph import Graph
 from partitioner.graph.indivisible import indivisible_note
 from partitioner.progress import Progress
@@ -65,6 +66,10 @@ class Model:
         found = self.source.found
         converted = model_files(found.folders[-1]) if found and found.converted else []
         return [*_files(self.source), *converted]
+
+    def blocks(self) -> list[BlockFigures]:
+        """Its blocks in order, each before those within it. A cut may name any but the last."""
+        return block_figures(self.graph)
 
     def __repr__(self) -> str:
         graph = self.graph

@@ -6,6 +6,7 @@ Where those could mislead, as when two axes have one size, an axis gets no name.
 
 import re
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from partitioner.graph.outlining.kinds import Kinds
@@ -19,6 +20,7 @@ Sizes = tuple[int, ...]
 Named = tuple["Tensor", Names]
 
 BATCH = "batch"
+_facts = attrgetter("shape", "example", "dtype")
 _RESHAPES = ("reshape", "flatten", "squeeze", "unsqueeze", "expanddims")
 _TURNS = ("transpose", "permute", "swapaxes", "moveaxis")
 _KEEPS = re.compile(r"cast|identityn?|stopgradient|.*dropout.*")
@@ -36,10 +38,10 @@ def name_dimensions(graph: "Graph", kinds: Kinds) -> dict[str, Names]:
         reads = node.reads
         if kind == "shape" and op != "cast":
             continue
-        asked = [(found.get(key), tensors[key].example, tensors[key].shape) for key in reads]
+        asked = [(found.get(key), _facts(tensors[key])) for key in reads]
         settings = (*node.attrs.get("perm", ()), node.attrs.get("axis")) if kind == "layout" else ()
         for index, made in enumerate(node.outputs):
-            question = (op, kind, index > 0, made.shape, made.example, repr(settings), *asked)
+            question = (op, kind, index > 0, _facts(made), repr(settings), *asked)
             if (names := answers.get(question)) is None:
                 given = [(tensors[k], found.get(k) or _blank(tensors[k])) for k in reads]
                 names = _of_output(node, op, kind, given, made, index > 0, has_layers)
@@ -127,7 +129,9 @@ def _by_rule(
     if kind == "matrix":
         is_plain = len(given) == 1 and (has_layers or "einsum" not in op)
         return (*names[:-1], None) if is_plain and sizes[:-1] == _sizes(first)[:-1] else ()
-    if _REDUCES.fullmatch(op):
+    # ONNX's `Sum` and `Max` join several tensors, where TensorFlow's reduce one.
+    joins = op in ("sum", "max", "min") and sum(t.dtype == made.dtype for t, _ in given) > 1
+    if _REDUCES.fullmatch(op) and not joins:
         return _reduced(first, names, made)
     if kind in ("convolution", "pooling") or _MOVES.fullmatch(op):
         return _unchanged(given[0], made, node.attrs.get("axis") if "concat" in op else None)

@@ -32,7 +32,7 @@ _PATTERNS: dict[NodeKind, str] = {
     r"|negative|pow(er)?|r?sqrt|square(ddifference)?|exp|log|abs|sign|sin|cos|floor|ceil|round"
     r"|(floor)?mod|reciprocal|(reduce)?(mean|sum|max|min|prod|all|any|l1|l2)|(max|min)imum|average"
     r"|cumsum|arg(max|min)|(not)?equal|(less|greater)(or)?(equal)?|(logical)?(and|or|not|xor)"
-    r"|where|select(v2)?|isnan|rescaling|rotaryembedding|(dynamic|de)?quantize(linear)?",
+    r"|where|select(v2)?|isnan|onehot|rescaling|rotaryembedding|(dynamic|de)?quantize(linear)?",
 }
 _TAKES_SIZE = ("shape", "shapen", "size", "rank")
 _MEANS = ("reducemean", "mean")
@@ -51,6 +51,15 @@ def _of_op(op: str) -> tuple[str, NodeKind]:
     return plain, next(matching, "other")
 
 
+def _pools(links: Links, row: int) -> bool:
+    """A mean that leaves one value for each channel of a picture."""
+    node = links.nodes[row]
+    if not (node.reads and node.outputs):
+        return False
+    given, made = links.graph.tensors[node.reads[0]].example or (), node.outputs[0].elements
+    return len(given) == 4 and made in (given[0] * given[1], given[0] * given[3])
+
+
 class Kinds:
     """`ops` are plain, and both lists follow `Graph.operations`."""
 
@@ -65,6 +74,8 @@ class Kinds:
                 self._mark_normalisation(row)
             elif op == "softmax":
                 self._mark_attention(row)
+            elif op in _MEANS and self.kinds[row] == kind and _pools(links, row):
+                self.kinds[row] = "pooling"
             elif kind == "activation":
                 self._mark_gate(row)
 

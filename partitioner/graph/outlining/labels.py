@@ -2,13 +2,20 @@
 
 import re
 from collections import Counter
-from itertools import groupby
+from itertools import groupby, takewhile
+from typing import TYPE_CHECKING
 
 from partitioner.graph.naming import NamePool
 from partitioner.graph.outlining.scopes import is_automatic, stem
 from partitioner.graph.outlining.spans import Span
-from partitioner.graph.outlining.structure import Structure
+from partitioner.graph.outlining.structure import PART, Structure
 
+if TYPE_CHECKING:
+    from partitioner.graph.graph import Node
+
+STEM, HEAD = "stem", "head"
+_BLOCK, _LAYER = "block", "layer"
+_NEXT_WORD = re.compile(r"_[^\W\d_]+")
 _SINGULARS = {"layers": "layer", "blocks": "block", "h": "layer", "resblocks": "block"}
 _LAST_PART = {
     "/": re.compile(r"[^/]+(/\d+)*$"),
@@ -33,45 +40,84 @@ def label_of(name: str, around: str = "") -> str:
 
 
 def name_children(parent: Span, structure: Structure, has_layers: bool) -> None:
-    numbers: Counter[str] = Counter()
+    nameless = []
+    around = _shared_words(parent.children) if has_layers and not parent.name else parent.name
     for span in parent.children:
-        if span.name:
-            span.label = span.label or label_of(span.name, parent.name)
-            continue
         last = structure.nodes[span.end - 1]
-        leaf = last.id.rpartition("/")[2]
-        if len(span) == 1:
-            span.name, span.label = last.id, _label_of_node(last.id, last.op, has_layers)
-        elif has_layers and len(last.reads) > 1 and not (span.label or is_automatic(leaf, last.op)):
-            span.name, span.label = last.id, leaf
+        if span.name:
+            span.name = _longest_prefix(span, structure) if has_layers else span.name
+            span.label = span.label or label_of(span.name, around)
+        elif len(span) == 1:
+            span.name, span.label = last.id, span.label or _label_of_node(last.id, has_layers)
+        elif has_layers and _is_named_by(last, span, parent):
+            span.name, span.label = last.id, last.id.rpartition("/")[2]
         else:
-            word = span.label or _word_for(span, structure)
-            if word in ("stem", "head", "embeddings"):
-                own = span.label = word
-            else:
-                own, span.label = f"{word}.{numbers[word]}", f"{word} {numbers[word]}"
-                numbers[word] += 1
-            span.name = f"{parent.name}/{own}" if parent.name else own
+            nameless.append(span)
+    if nameless:
+        _number(nameless, parent, structure)
     _mark_series(parent.children, structure)
 
 
-def _label_of_node(node_id: str, op: str, has_layers: bool) -> str:
+def _shared_words(siblings: list[Span]) -> str:
+    """Such as the model's own name, where unlike blocks all begin with it."""
+    stems = {stem(span.name) for span in siblings if span.name and not span.label}
+    words = zip(*(name.split("_")[:-1] for name in stems), strict=False)
+    shared = takewhile(lambda same: len(set(same)) == 1, words) if len(stems) > 1 else ()
+    return "_".join(same[0] for same in shared)
+
+
+def _is_named_by(last: "Node", span: Span, parent: Span) -> bool:
+    """As in Inception, where only the layer that joins the branches has a name."""
+    joins = len(last.reads) > 1 and not span.label and parent.name != last.id
+    return joins and not is_automatic(last.id.rpartition("/")[2].partition("#")[0], last.op)
+
+
+def _longest_prefix(span: Span, structure: Structure) -> str:
+    """Layers that all begin with `expanded_conv_` are not just `expanded`."""
+    name = span.name
+    if not name[-1].isalpha() or stem(name) != name:
+        return name
+    ids = [node.id for node in structure.nodes[span.start : span.end] if node.id.startswith(name)]
+    while ids and (word := _NEXT_WORD.match(ids[0], len(name))):
+        if not all(key.startswith(f"{name}{word[0]}_") for key in ids):
+            break
+        name += word[0]
+    return name
+
+
+def _label_of_node(node_id: str, has_layers: bool) -> str:
     """An operator's own name says less than its module's."""
     folder, _, leaf = node_id.partition(";")[0].rpartition("/")
-    if has_layers or not folder.strip("/"):
-        return leaf if has_layers or "." not in leaf else label_of(leaf)
-    return label_of(folder)
+    if has_layers:
+        return leaf
+    return label_of(folder if folder.strip("/") else leaf or node_id)
 
 
-def _word_for(span: Span, structure: Structure) -> str:
-    """A layer attends, and then has a feed-forward part."""
+def _number(nameless: list[Span], parent: Span, structure: Structure) -> None:
+    """Each goes by what it does, with a number if it is not the only one."""
+    words = [span.label or _word_for(span, parent, structure) for span in nameless]
+    if any(stem(span.label) == _BLOCK for span in parent.children if span.name):
+        words = [PART if word == _BLOCK else word for word in words]
+    counts = Counter(words)
+    numbers: Counter[str] = Counter()
+    for span, word in zip(nameless, words, strict=True):
+        own = span.label = word
+        if counts[word] > 1 or word in (_BLOCK, PART):
+            own, span.label = f"{word}.{numbers[word]}", f"{word} {numbers[word]}"
+            numbers[word] += 1
+        span.name = f"{parent.name}/{own}" if parent.name else own
+
+
+def _word_for(span: Span, parent: Span, structure: Structure) -> str:
+    """A layer attends, and then feeds forward."""
     kinds = structure.kinds[span.start : span.end]
+    if "embedding" in kinds and len(structure.signature(span.start, span.end)) < 2:
+        return "embeddings"
     if "attention" not in kinds:
-        return "block"
-    is_layer = (
-        len(span.children) > 1 and "attention" not in kinds[span.children[-1].start - span.start :]
-    )
-    return "layer" if is_layer else "attention"
+        ends_layer = stem(parent.label) == _LAYER and span.end == parent.end
+        return "feed-forward" if ends_layer and "matrix" in kinds else _BLOCK
+    tail = kinds[span.children[-1].start - span.start :] if span.children else []
+    return _LAYER if "matrix" in tail and "attention" not in tail else "attention"
 
 
 def _mark_series(siblings: list[Span], structure: Structure) -> None:

@@ -56,6 +56,11 @@ def named_paths(links: Links) -> list[Path]:
         if "_" in leaf and (has_layers or not folder):
             path += tuple(folder + prefix for prefix in _prefixes(leaf, node.op, has_layers))
         paths.append(path)
+    # A torch module gives its own name to the node that ends it.
+    own = {path[-1]: path for path in known.values() if path}
+    for row, node in enumerate(links.nodes):
+        if node.id in own and any(node.id in paths[parent] for parent in links.parents[row]):
+            paths[row] = own[node.id]
     return paths
 
 
@@ -168,7 +173,7 @@ def adopt_unnamed(links: Links, kinds: list[NodeKind], paths: list[Path]) -> Non
         if parents := links.parents[row]:
             behind[row] = behind[max(parents)]
             within = _common([behind[row], ahead[row]])
-            finished = _finished_by(links, kinds, paths, row)
+            finished = _finished_by(links, kinds, paths, ahead, row)
             paths[row] = max(within, finished, key=len)
             behind[row] = paths[row] or behind[row]
     for row in reversed(unnamed):
@@ -177,7 +182,9 @@ def adopt_unnamed(links: Links, kinds: list[NodeKind], paths: list[Path]) -> Non
             paths[row] = _common([paths[reader] for reader in readers])
 
 
-def _finished_by(links: Links, kinds: list[NodeKind], paths: list[Path], row: int) -> Path:
+def _finished_by(
+    links: Links, kinds: list[NodeKind], paths: list[Path], ahead: list[Path], row: int
+) -> Path:
     """A residual sum ends the scope that it bypasses, and an activation the one that it follows."""
     *others, last = sorted(links.parents[row])
     if not paths[last]:
@@ -193,5 +200,5 @@ def _finished_by(links: Links, kinds: list[NodeKind], paths: list[Path], row: in
     is_fused = kinds[row] == "normalisation" and not re.search("[./]", node.id)
     if not (is_fused or kinds[row] in ("arithmetic", "layout")):
         return ()
-    around = (others[0], *links.readers[others[0]])
-    return max((_common([paths[last], paths[other]]) for other in around), key=len)
+    around = (paths[others[0]], *(ahead[reader] for reader in links.readers[others[0]]))
+    return max((_common([paths[last], path]) for path in around), key=len)

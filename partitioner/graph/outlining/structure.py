@@ -1,20 +1,25 @@
 """Blocks where names give none: what lies between narrow places, and what repeats."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from partitioner.graph.outlining.kinds import HEAVY
 from partitioner.graph.outlining.links import Links
-from partitioner.graph.outlining.scopes import stem
+from partitioner.graph.outlining.scopes import MASK, SHARED, stem
 from partitioner.graph.outlining.spans import Span
 from partitioner.graph.stored import NodeKind
 
-# So many nodes and blocks in a row are taken in at a glance.
-GLANCE = 16
+PART = "part"
+# So many nodes and blocks in a row are taken in at a glance. An open block may have twice as many.
+_GLANCE = 16
 _FEWEST_TO_GROUP = 8
 _LONGEST_PERIOD = 8
-_MOST_UNLIKE = 48
+# Of one attention, which has no smaller parts to find.
+_PROJECTIONS = 4
+_MOST_UNLIKE, _PARTS = 48, 24
 
 Signature = tuple[str, ...]
 
@@ -31,7 +36,6 @@ class Structure:
         ]
         self._links, self._order = links, order
         self._position = position = np.argsort(order).tolist()
-        self._last_readers: np.ndarray | None = None
         # No cut parts the nodes of a cache.
         self.is_open = np.ones(len(order) + 1, bool)
         if groups := links.graph.state_groups:
@@ -40,29 +44,47 @@ class Structure:
                 places = [place[key] for key in group if key in place] or [0]
                 self.is_open[min(places) + 1 : max(places) + 1] = False
 
+    @cached_property
+    def _last_readers(self) -> np.ndarray:
+        """Where each result is last read. Sizes are too small to count."""
+        readers, place_of = self._links.readers, self._position.__getitem__
+        lasts = list(range(len(self._order)))
+        for place, row in enumerate(self._order):
+            node = self.nodes[place]
+            if readers[row] and (self.kinds[place] != "shape" or "cast" in node.op.lower()):
+                lasts[place] = max(map(place_of, readers[row]))
+        return np.array(lasts)
+
     def signature(self, start: int, end: int) -> Signature:
         """Copies of a layer differ in their helpers, but not in their heavy operators."""
         return tuple(filter(None, self._marks[start:end]))
 
     def divide(self, parent: Span) -> None:
         """Groups the long stretches of a span's contents that names leave unordered."""
-        if len(parent) <= GLANCE:
+        most = 2 * _GLANCE if parent.label else _GLANCE
+        if len(parent) - sum(len(child) - 1 for child in parent.children) <= most:
             return
-        items = contents(parent)
-        if len(items) <= GLANCE:
+        items, kinds = contents(parent), self.kinds[parent.start : parent.end]
+        if sum(len(item) > 1 or self.kinds[item.start] != "shape" for item in items) <= most:
             return
-        stems = [stem(item.name) if len(item) > 1 else None for item in items]
+        if parent.label and "attention" in kinds and kinds.count("matrix") <= _PROJECTIONS:
+            return
+        # A part's contents have been grouped already.
+        grouped = items if stem(parent.label) == PART else self._between_series(items)
+        parent.children = [item for item in self._in_parts(grouped) if item.end - item.start > 1]
+
+    def _between_series(self, items: list[Span]) -> list[Span]:
+        stems = [item.name and stem(item.name) for item in items]
         grouped: list[Span] = []
         stretch: list[Span] = []
         for index, item in enumerate(items):
-            beside = (*stems[max(0, index - 1) : index], *stems[index + 1 : index + 2])
-            if stems[index] and stems[index] in beside and self.signature(item.start, item.end):
+            repeats = item.name and stems[max(0, index - 1) : index + 2].count(stems[index]) > 1
+            if (repeats and any(self._marks[item.start : item.end])) or item.name in (MASK, SHARED):
                 grouped += [*self._grouped(stretch), item]
                 stretch = []
             else:
                 stretch.append(item)
-        grouped += self._grouped(stretch)
-        parent.children = [item for item in self._in_parts(grouped) if len(item) > 1]
+        return grouped + self._grouped(stretch)
 
     def _grouped(self, items: list[Span]) -> list[Span]:
         if len(items) < _FEWEST_TO_GROUP:
@@ -71,13 +93,24 @@ class Structure:
         if len(pieces) == 1:
             return items
         signatures = [self.signature(piece.start, piece.end) for piece in pieces]
-        grouped, index = [], 0
+        # A first convolution is the stem, even where it resembles those that follow.
+        is_stem = not items[0].start and len(signatures[0]) == 1
+        index = int(is_stem and "convolution" in self.kinds[: pieces[0].end])
+        grouped = pieces[:index]
+        # Two groups of residual blocks are no repeat if they work at different sizes.
+        sized = [
+            (signature, len(signature) > 1 and self._size_after(piece))
+            for piece, signature in zip(pieces, signatures, strict=True)
+        ]
         while index < len(pieces):
-            period, count = _repeat_at(signatures, index)
+            period, count = _repeat_at(sized, index)
             for _ in range(count):
                 grouped.append(joined(pieces[index : index + period]))
                 index += period
         return grouped
+
+    def _size_after(self, span: Span) -> int:
+        return max((tensor.elements for tensor in self.nodes[span.end - 1].outputs), default=0)
 
     def _pieces(self, items: list[Span]) -> list[Span]:
         """Each has heavy work, and ends at a narrow place with the light work that follows."""
@@ -96,28 +129,19 @@ class Structure:
             if has_work and (is_heavy or self._begins_something(before)):
                 cuts.append(before)
                 has_work = False
-            has_work |= is_heavy
+            has_work |= is_heavy or "embedding" in self.kinds[before:after]
         index_of = {item.start: index for index, item in enumerate(items)} | {end: len(items)}
         return [joined(items[index_of[a] : index_of[b]]) for a, b in pairwise([*cuts, end])]
 
     def _begins_something(self, place: int) -> bool:
-        op = self.nodes[place].op.lower()
-        return "pad" in op or "global" in op or "flatten" in op
+        """Padding goes with the convolution that follows, and the last pooling with the head."""
+        node = self.nodes[place]
+        if self.kinds[place] == "pooling":
+            return any(t.example and t.elements == max(t.example) for t in node.outputs)
+        return "pad" in node.op.lower() or "flatten" in node.op.lower()
 
     def _widths(self, start: int, end: int) -> np.ndarray:
         """How many nodes' results pass each place from `start`, without sizes and long skips."""
-        if self._last_readers is None:
-            readers, position = self._links.readers, self._position
-            self._last_readers = np.array(
-                [
-                    max(map(position.__getitem__, readers[row]), default=place)
-                    if "float" in (node.outputs[0].dtype if node.outputs else "") or kind != "shape"
-                    else place
-                    for place, (row, node, kind) in enumerate(
-                        zip(self._order, self.nodes, self.kinds, strict=True)
-                    )
-                ]
-            )
         length = end - start
         firsts = np.arange(max(0, start - 1), end)
         lasts = self._last_readers[firsts]
@@ -140,7 +164,7 @@ class Structure:
         places = np.array([item.start for item in items])
         widths = self._widths(start, items[-1].end)[places - start].astype(float)
         widths[~self.is_open[places]] = np.inf
-        step = max(GLANCE // 2, len(items) // (GLANCE - 4))
+        step = max(_GLANCE, len(items) // _PARTS)
         cuts = [0]
         for even in range(step, len(items) - step // 2, step):
             near = np.arange(even - step // 4, even + step // 4 + 1)
@@ -148,7 +172,7 @@ class Structure:
             cuts += [best] if np.isfinite(widths[best]) else []
         if len(cuts) == 1:
             return items
-        return [joined(items[a:b], "part") for a, b in pairwise([*cuts, len(items)])]
+        return [joined(items[a:b], PART) for a, b in pairwise([*cuts, len(items)])]
 
 
 def contents(parent: Span) -> list[Span]:
@@ -168,7 +192,7 @@ def joined(items: list[Span], label: str = "") -> Span:
     return Span("", items[0].start, items[-1].end, children, label)
 
 
-def _repeat_at(signatures: list[Signature], index: int) -> tuple[int, int]:
+def _repeat_at(signatures: Sequence[object], index: int) -> tuple[int, int]:
     """The period that covers most from here, and how often it comes."""
     best = (1, 1)
     for period in range(1, _LONGEST_PERIOD + 1):

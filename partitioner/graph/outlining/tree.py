@@ -1,14 +1,18 @@
 """From a graph's operations to its blocks."""
 
+from itertools import takewhile
+
 from partitioner.graph.outlining import scopes
-from partitioner.graph.outlining.labels import name_children
+from partitioner.graph.outlining.labels import HEAD, STEM, name_children
 from partitioner.graph.outlining.links import Links
 from partitioner.graph.outlining.spans import Span, arrange, hoisted
 from partitioner.graph.outlining.structure import Structure, contents, joined
 from partitioner.graph.stored import NodeKind
 
-# What comes before or after a model's body has pieces of at most so many nodes.
-_SMALL = 5
+# A block of so few nodes shows them all when it opens, and not in tiny blocks of their own.
+_OPEN_AT_ONCE, _TINY = 12, 3
+# One heavy node with its helpers. A stem or a head has up to five of those.
+_SMALL, _MOST_AT_AN_END = 8, 5
 
 
 def find_blocks(
@@ -29,30 +33,41 @@ def find_blocks(
             span.children = _worth_showing(span, structure)
         structure.divide(span)
         if span is root and span.children:
-            span.children = _covering(root, structure, links.graph.decoder is not None)
+            root.children = _covering(root, structure)
+            root.children = _with_embeddings(root.children, structure)
+            # A language model's embedding and head are large enough to keep their own names.
+            if not (is_named and links.graph.decoder):
+                root.children = _with_stem_and_head(root.children, structure)
         if span.children:
             name_children(span, structure, has_layers)
     return order, root
 
 
 def _worth_showing(parent: Span, structure: Structure) -> list[Span]:
-    """Without blocks of one node, those that add no level, and those whose end parts a cache."""
+    """Without tiny blocks, those that add no level, and those whose end parts a cache."""
+    is_small = len(parent) <= _OPEN_AT_ONCE and bool(parent.label)
     kept, pending = [], parent.children[::-1]
     while pending:
         span = pending.pop()
-        inner = span.children[0] if span.children else None
-        # Of `blocks` and `blocks.0` with the same nodes, the number says more.
-        is_outer = inner and len(inner) == len(span) and scopes.stem(inner.name) != inner.name
-        is_outer = is_outer and scopes.stem(span.name) == span.name
-        if is_outer or len(span) in (1, len(parent)) or not structure.is_open[span.end]:
-            pending += span.children[::-1]
-        else:
+        size = len(span)
+        is_tiny = is_small and size <= _TINY and len(structure.signature(span.start, span.end)) < 2
+        is_level = 1 < size < len(parent) and not (is_tiny or _wraps_a_numbered(span))
+        if is_level and structure.is_open[span.end]:
             kept.append(span)
+        else:
+            pending += span.children[::-1]
     return kept
 
 
-def _covering(root: Span, structure: Structure, generates: bool) -> list[Span]:
-    """At the top, each node is in a block: the stem, the head, or one of its own."""
+def _wraps_a_numbered(span: Span) -> bool:
+    """Of `blocks` and `blocks.0` with the same nodes, the second says more."""
+    if not span.children or len(inner := span.children[0]) < len(span):
+        return False
+    return scopes.stem(span.name) == span.name and scopes.stem(inner.name) != inner.name
+
+
+def _covering(root: Span, structure: Structure) -> list[Span]:
+    """At the top, each node is in a block, if only in one of its own."""
     items: list[Span] = []
     waiting: list[Span] = []
     for item in contents(root):
@@ -60,23 +75,35 @@ def _covering(root: Span, structure: Structure, generates: bool) -> list[Span]:
         if structure.is_open[item.end]:
             items.append(joined(waiting))
             waiting = []
-    body = [index for index, item in enumerate(items) if _is_of_body(item, structure)]
-    if generates or not body:
+    return items
+
+
+def _with_embeddings(items: list[Span], structure: Structure) -> list[Span]:
+    """Lookups of tokens and positions that have no scope, with what adds them up."""
+    loose = list(takewhile(lambda item: len(item) == 1, items))
+    count = len(loose)
+    if "embedding" in structure.kinds[:count] and len(structure.signature(0, count)) < 2:
+        return [joined(loose), *items[count:]]
+    return items
+
+
+def _with_stem_and_head(items: list[Span], structure: Structure) -> list[Span]:
+    """The small things before and after the model's body become one block each."""
+
+    def heavy_in(some: list[Span]) -> int:
+        return len(structure.signature(some[0].start, some[-1].end)) if some else 0
+
+    body = [
+        n for n, item in enumerate(items) if heavy_in([item]) > (1 if len(item) <= _SMALL else 0)
+    ]
+    if not body:
         return items
     before, after = items[: body[0]], items[body[-1] + 1 :]
-    leading = structure.kinds[: items[body[0]].start]
-    if "convolution" in leading:
-        before = [joined(before, "stem")]
-        before[0].label = "stem"
-    elif "embedding" in leading and all(len(item) == 1 for item in before):
-        before = [joined(before, "embeddings")]
-    if len(after) > 1 and len(structure.signature(after[0].start, root.end)) <= _SMALL:
-        after = [joined(after, "head")]
+    convolves = "convolution" in structure.kinds[: items[body[0]].start]
+    if convolves and heavy_in(before) <= _MOST_AT_AN_END:
+        before = [joined(before)]
+        before[0].label = STEM
+    if after and heavy_in(after) <= _MOST_AT_AN_END and not (len(after) == 1 and after[0].name):
+        after = [joined(after)]
+        after[0].label = HEAD if len(after[0]) > 1 else ""
     return [*before, *items[body[0] : body[-1] + 1], *after]
-
-
-def _is_of_body(span: Span, structure: Structure) -> bool:
-    if len(span) == 1:
-        return False
-    heavy = len(structure.signature(span.start, span.end))
-    return heavy > 1 or (heavy == 1 and len(span) > _SMALL + 3)
