@@ -127,8 +127,12 @@ class TokenAdmin(admin.ModelAdmin[Token]):
     """Tokens can be revoked here, and made only by their owners."""
 
     form = FreshForm
-    list_display = ("name", "prefix", "owner", "read_only", "expires_at", "last_used_at")
+    list_display = ("name", "prefix", "owner", "works", "read_only", "expires_at", "last_used_at")
     list_select_related = readonly_fields = ("owner",)
+
+    @admin.display(boolean=True)
+    def works(self, token: Token) -> bool:
+        return token.owner.is_active and not token.expired
 
     def has_add_permission(self, *_: Any) -> bool:
         return False

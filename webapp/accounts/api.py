@@ -11,12 +11,13 @@ from webapp.api.owned import OwnedViewSet, StrictSerializer, Values
 
 class TokenSerializer(StrictSerializer, serializers.ModelSerializer[Token]):
     secret = serializers.CharField(read_only=True, allow_null=True, help_text="Given only once.")
+    expired = serializers.BooleanField(read_only=True, help_text="By the server's clock.")
 
     class Meta:
         model = Token
         fields = (
             *("id", "name", "prefix", "secret", "read_only"),
-            *("expires_at", "created_at", "last_used_at"),
+            *("expires_at", "expired", "created_at", "last_used_at"),
         )
 
     def validate_expires_at(self, moment: datetime | None) -> datetime | None:

@@ -30,6 +30,10 @@ class Token(Owned):
     def __str__(self) -> str:
         return f"{self.name} ({self.prefix}…)"
 
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
     @classmethod
     def issue(cls, owner: Any, **fields: Any) -> tuple["Token", str]:
         secret = f"sc_{secrets.token_urlsafe(32)}"

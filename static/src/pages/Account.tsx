@@ -1,4 +1,4 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useCallback, useEffect, useRef, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { api, type ApiError, listAll } from "../api";
@@ -6,8 +6,9 @@ import { ErrorNotice, Stat, TableCard } from "../components/basics";
 import { DialogButton } from "../components/Dialog";
 import { Choice, Field } from "../components/fields";
 import { Form, textOf } from "../components/Form";
+import { Copyable } from "../deployments/Copyable";
 import { bytes, moment } from "../format";
-import { useQuery, useRefreshed } from "../hooks";
+import { usePolling, useQuery, useRefreshed } from "../hooks";
 import { LABELS } from "../labels";
 import type { Account as Limits, Token } from "../types";
 
@@ -17,6 +18,9 @@ const LIFETIMES = {
   "30 days": "In 30 days",
   "365 days": "In a year",
 };
+
+/** How long before a token expires the list keeps itself up to date. */
+const WATCHED_MS = 3_600_000;
 
 function tokenFields(values: FormData) {
   const days = parseInt(textOf(values, "lifetime"));
@@ -49,8 +53,15 @@ export function Account() {
     reload();
   };
   useEffect(() => {
-    if (fresh && !tokens?.some(({ id }) => id === fresh.id)) setFresh(undefined);
+    const works = tokens?.some(({ id, expired }) => id === fresh?.id && !expired);
+    // A newer token may have been made since this list was drawn.
+    if (!works) setFresh((now) => (now === fresh ? undefined : now));
   }, [tokens]);
+  // A secret goes once it is of no use, even if it was revoked in another window.
+  const isDue = ({ expired, expires_at }: Token) =>
+    !expired && !!expires_at && Date.parse(expires_at) - Date.now() < WATCHED_MS;
+  const refresh = useCallback(() => void (document.querySelector("dialog[open]") || reload()), []);
+  usePolling(refresh, !!fresh || !!tokens?.some(isDue));
   return (
     <div class="stack roomy">
       <div class="row">
@@ -69,11 +80,17 @@ export function Account() {
             note={`of ${bytes(account.storage_limit)}`}
           />
           <Stat label="Jobs that may wait" value={String(account.queue_limit)} />
+          <Stat label="Deployments at once" value={String(account.deployment_limit)} />
         </div>
       )}
       <h2>API tokens</h2>
-      <Form class="card form-grid" busy={action.busy} onSubmit={create}>
-        <Field name="name" label="What the token is for" placeholder="nightly benchmarks" />
+      <Form class="card form-grid" busy={action.busy} onSubmit={create} onInput={action.clearError}>
+        <Field
+          name="name"
+          label="What the token is for"
+          placeholder="nightly benchmarks"
+          maxLength={100}
+        />
         <Choice
           name="access"
           label="It can"
@@ -87,24 +104,39 @@ export function Account() {
       <ErrorNotice error={error ?? action.error} />
       {fresh && (
         <div class="notice stack">
-          Copy the token now. It is not shown again.
-          <pre>{`curl -H 'Authorization: Bearer ${fresh.secret}' ${location.origin}/api/v1/models/`}</pre>
+          <div class="row">
+            <span class="grow">Copy the token “{fresh.name}” now. It is not shown again.</span>
+            <button onClick={() => setFresh(undefined)}>Hide it</button>
+          </div>
+          <Copyable text={fresh.secret!} label="the token" />
+          <code class="muted">{`curl -H "Authorization: Bearer $TOKEN" ${location.origin}/api/v1/models/`}</code>
         </div>
       )}
       <TableCard
         columns={["Name", "Starts with", "Can", "Expires", "Last used", ""]}
         ids={tokens?.map(({ id }) => id)}
-        empty="No tokens yet. A script needs one to use the API."
+        empty={tokens && "No tokens yet. A script needs one to use the API."}
         rows={(tokens ?? []).map((token) => [
           token.name,
           <code>{token.prefix}</code>,
-          token.read_only ? "read" : "read and write",
+          token.expired ? (
+            <span class="badge failed">Expired</span>
+          ) : token.read_only ? (
+            "read"
+          ) : (
+            "read and write"
+          ),
           token.expires_at ? moment(token.expires_at) : "Never",
           token.last_used_at ? moment(token.last_used_at) : "Never",
-          <DialogButton verb="Revoke" subject={token.name} onConfirm={() => revoke(token)}>
+          <DialogButton
+            verb={token.expired ? "Remove" : "Revoke"}
+            subject={token.name}
+            onConfirm={() => revoke(token)}
+          >
             <p>
-              Scripts that use the token <code>{token.prefix}…</code> lose their access. This cannot
-              be undone.
+              {token.expired
+                ? "It has expired, so no script can use it. This takes it off the list."
+                : `Scripts that use the token ${token.prefix}… lose their access. This cannot be undone.`}
             </p>
           </DialogButton>,
         ])}
