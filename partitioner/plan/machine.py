@@ -106,7 +106,7 @@ def _wanted(name: str, given: object) -> str:
     # Forms, flags and the API each take memory in another unit, so no bound is named.
     if not isinstance(given, int):
         return "a whole number of bytes"
-    return f"{'above 0' if given < low else 'smaller'}. For no limit, leave it out"
+    return f"{'above 0' if given < low else 'smaller'}. For no limit, give none"
 
 
 def invalid_target(detail: str) -> StagecutError:

@@ -1,7 +1,9 @@
 """Every error is an object with a stable `code` and a `detail` that says what to do."""
 
 import logging
+import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from django.conf import settings
@@ -32,8 +34,15 @@ _STATUSES = {
 _DETAILS = {
     "not_authenticated": "Sign in, or send the header 'Authorization: Bearer TOKEN'. The account "
     "page and `stagecut token` make tokens.",
-    "not_found": "This was not found. It was deleted, is no longer shared with "
-    "you, or has another id.",
+    "not_found": "This was not found. It was deleted, is no longer shared with you, or has "
+    "another id.",
+}
+_BOUND = re.compile(r"Ensure this value is (less|greater) than or equal to (-?[\d.e+]+)\.")
+# From here on, a bound is only what a database's column holds.
+_COLUMN_BOUND = 2**31 - 1
+_NOT_NUMBERS = {
+    "A valid integer is required.": "must be a whole number.",
+    "A valid number is required.": "must be a number.",
 }
 
 
@@ -81,10 +90,21 @@ def _sentences(detail: Any, path: tuple[str, ...]) -> Iterator[str]:
         for item in detail:
             yield from _sentences(item, path)
     elif path:
+        detail = _plainly(detail)
         subject = " in ".join(f"`{key}`" for key in path)
         yield f"{subject} {detail}" if detail[:1].islower() else f"{subject}: {detail}"
     else:
         yield str(detail)
+
+
+def _plainly(message: str) -> str:
+    """DRF's words for a number out of range, as Stagecut's own options put it."""
+    if found := _BOUND.fullmatch(message):
+        bound = Decimal(found[2])
+        if abs(bound) >= _COLUMN_BOUND:
+            return f"is too {'large' if found[1] == 'less' else 'small'}."
+        return f"must be {bound.normalize():,f} or {'less' if found[1] == 'less' else 'more'}."
+    return _NOT_NUMBERS.get(message, message)
 
 
 @csrf_exempt

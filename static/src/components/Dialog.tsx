@@ -45,13 +45,19 @@ interface LoadedProps<T> {
 /** Loads when its dialog opens, since the page behind may be hours old. */
 export function Loaded<T>({ load, waiting, children }: LoadedProps<T>) {
   const { value, error } = useLoaded(load);
-  return value ? children(value) : <p class="muted">{error ?? waiting}</p>;
+  return value ? (
+    children(value)
+  ) : error ? (
+    <ErrorNotice error={error} />
+  ) : (
+    <p class="muted">{waiting}</p>
+  );
 }
 
 export function Dialog(props: Omit<Props, "subject"> & { subject?: string; onClose: () => void }) {
   const { verb, subject, confirm = verb, onConfirm, onClose, children } = props;
   const ref = useRef<HTMLDialogElement>(null);
-  const { run, error, busy } = useAction();
+  const { run, error, busy, clearError } = useAction();
   const close = () => ref.current?.close();
   const finish = () => ref.current?.close("done");
   // A request cannot be called back, so the dialog stays for its answer. A browser without
@@ -70,6 +76,7 @@ export function Dialog(props: Omit<Props, "subject"> & { subject?: string; onClo
       <Form
         class="stack"
         busy={busy}
+        onInput={clearError}
         onSubmit={(values, edited) => run(() => onConfirm(values, edited).then(finish))}
       >
         <h2>

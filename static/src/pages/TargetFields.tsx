@@ -12,6 +12,8 @@ const LINKS: Record<LinkEnum | "", string> = {
   "4g": "4G",
   "": "Own figures",
 };
+/** The server refuses this as too large. JSON would write more with an exponent, as no integer. */
+const TOO_MANY_BYTES = 2 ** 62;
 const LINK_FIGURES = ["bandwidth_mbps", "latency_ms"];
 const MEASURED_ON_A_MACHINE = ["link", ...LINK_FIGURES, "slowdown", "resource"];
 
@@ -25,7 +27,7 @@ export function targetOf(values: FormData) {
     target: textOf(values, "target"),
     machine_name: textOf(values, "machine_name"),
     threads: number("threads"),
-    memory_limit: memory && Math.round(memory),
+    memory_limit: memory && Math.min(Math.round(memory), TOO_MANY_BYTES),
     slowdown: number("slowdown") ?? 1,
     resource: textOf(values, "resource"),
     ...(link
@@ -70,7 +72,14 @@ export function TargetFields({
   const megabytes = saved?.memory_limit && saved.memory_limit / 1e6;
   return (
     <>
-      <Field name="name" label={LABELS.name} value={saved?.name} placeholder="phone" required />
+      <Field
+        name="name"
+        label={LABELS.name}
+        value={saved?.name}
+        placeholder="phone"
+        maxLength={100}
+        required
+      />
       {places.size > 1 && (
         <Choice
           name="machine_name"

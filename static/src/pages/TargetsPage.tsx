@@ -14,7 +14,8 @@ import { CacheSection } from "./CacheUse";
 import { changesOf, TargetFields, targetOf } from "./TargetFields";
 
 export function TargetsPage() {
-  const { value: saved = [], error, reload } = useRefreshed(() => listAll<SavedTarget>("targets/"));
+  const { value, error, reload } = useRefreshed(() => listAll<SavedTarget>("targets/"));
+  const saved = value ?? [];
   const { value: builtin = [] } = useLoaded(() => api<BuiltinTarget[]>("GET", "targets/builtin/"));
   const { value: machines = [] } = useRefreshed(() => listAll<JoinedMachine>("machines/"));
   const choices = { builtin, machines };
@@ -40,7 +41,10 @@ export function TargetsPage() {
           "Slower by>",
           "",
         ]}
-        empty="No targets of your own yet. The built-in ones below run on the worker's machine."
+        empty={
+          value &&
+          "No targets of your own yet. The built-in ones below run on the worker's machine."
+        }
         ids={saved.map(({ id }) => id)}
         rows={saved.map((target) => [
           target.name,
@@ -104,7 +108,7 @@ interface Choices {
 }
 
 function NewTarget({ choices, onAdded }: { choices: Choices; onAdded: () => void }) {
-  const { run, error, busy } = useAction();
+  const { run, error, busy, clearError } = useAction();
   const [added, setAdded] = useState(0);
   const add = (values: FormData) =>
     run(async () => {
@@ -114,7 +118,7 @@ function NewTarget({ choices, onAdded }: { choices: Choices; onAdded: () => void
     });
   return (
     <>
-      <Form class="card form-grid" busy={busy} onSubmit={add}>
+      <Form class="card form-grid" busy={busy} onSubmit={add} onInput={clearError}>
         <TargetFields key={added} {...choices} />
         <button class="primary" disabled={choices.builtin.length === 0}>
           Add the target
@@ -140,7 +144,7 @@ function EditTarget(props: { target: SavedTarget; choices: Choices; onChange: ()
     <DialogButton verb="Edit" subject={target.name} confirm="Save the target" onConfirm={save}>
       <Loaded load={load} waiting="Loading the target…">
         {(saved) => (
-          <div class="fields">
+          <div class="fields" style={{ alignItems: "end" }}>
             <TargetFields {...choices} saved={saved} />
           </div>
         )}
