@@ -21,7 +21,7 @@ function scalingText({ mean = [], std, bgr, standardise }: PictureInput): string
   const listed = (numbers: number[]) => numbers.map((n) => +n.toPrecision(6)).join(", ");
   const steps = [
     bgr && "in BGR order",
-    mean.some(Boolean) && `less ${listed(mean)}`,
+    mean.some(Boolean) && `minus ${listed(mean)}`,
     std.some((divisor) => divisor !== 1) && `divided by ${listed(std)}`,
     standardise && "standardised",
   ];

@@ -29,7 +29,7 @@ function staying(graph: Graph, held: Held[], noun: string): string | false {
 }
 
 /** What a model with state takes and gives, and what it keeps to itself. */
-export function StateSummary({ graph }: { graph: Graph }) {
+export function StateSummary({ graph, readOnly }: { graph: Graph; readOnly?: boolean }) {
   const held = heldBy(graph);
   if (!held.length) return null;
   const { inputs, outputs } = freePorts(graph);
@@ -60,7 +60,7 @@ export function StateSummary({ graph }: { graph: Graph }) {
           .
         </strong>{" "}
         <span class="muted nowrap">
-          {tokenizer ? "Partition it to chat." : "It has no tokenizer for text yet."}
+          {tokenizer ? !readOnly && "Partition it to chat." : "It has no tokenizer for text yet."}
         </span>
       </summary>
       <p class="muted">{capitalised(facts)}</p>
