@@ -50,6 +50,11 @@ def deployment(request: HttpRequest, pk: int) -> HttpResponse:
     return _shell(request, "deployment", found.name, object_id=pk)
 
 
+def api_docs(request: HttpRequest) -> HttpResponse:
+    """Open to all, as the schema is."""
+    return render(request, "api_docs.html", {"page": "docs"})
+
+
 def health(_: HttpRequest) -> JsonResponse:
     try:
         workers = Worker.online().count()

@@ -192,13 +192,11 @@ SPECTACULAR_SETTINGS = {
     "OAS_VERSION": "3.1.0",
     "COMPONENT_SPLIT_REQUEST": True,
     "SERVE_INCLUDE_SCHEMA": False,
-    "SWAGGER_UI_DIST": "SIDECAR",
-    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
-    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
     "POSTPROCESSING_HOOKS": [
         "drf_spectacular.hooks.postprocess_schema_enums",
         "webapp.jobs.schema.describe_jobs",
         "webapp.api.schema.describe_types",
+        "webapp.api.guide.introduce",
     ],
     "ENUM_NAME_OVERRIDES": {
         "JobState": "webapp.jobs.models.JobState",

@@ -2,7 +2,7 @@ from django.contrib import admin
 from django.contrib.auth import views as auth
 from django.urls import include, path, re_path
 from django.views.generic import RedirectView
-from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
 from webapp import pages
@@ -65,7 +65,7 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("healthz", pages.health),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
-    path("api/docs/", SpectacularSwaggerSplitView.as_view(url_name="schema"), name="docs"),
+    path("api/docs/", pages.api_docs, name="docs"),
     path("api/v1/account/", AccountView.as_view()),
     path("api/v1/cache/", CacheViewSet.as_view({"get": "use", "delete": "clear"})),
     path("api/v1/sources/", SourceViewSet.as_view({"get": "offered"})),

@@ -1,6 +1,7 @@
 import { render } from "preact";
 
 import { ignoreSecondClicks } from "./actions";
+import { showApiDocs } from "./apiDocs";
 import { Connection } from "./components/Connection";
 import { DeploymentPage } from "./deployments/DeploymentPage";
 import { Deployments } from "./deployments/Deployments";
@@ -18,6 +19,7 @@ import { TargetsPage } from "./pages/TargetsPage";
 import { stopRefilling } from "./refilling";
 import { keepFormsCurrent } from "./session";
 import "./styles/base.css";
+import "./styles/api.css";
 import "./styles/pages.css";
 import "./styles/jobs.css";
 import "./styles/studio.css";
@@ -60,6 +62,8 @@ keepFormsCurrent();
 stopRefilling();
 markEditedFolds();
 if (root) showPage(root);
+const docs = document.getElementById("api-docs");
+if (docs) showApiDocs(docs);
 
 // The Back button may bring a page back just as it was left, whatever has happened since.
 addEventListener("pageshow", ({ persisted }) => {

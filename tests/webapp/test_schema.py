@@ -164,6 +164,17 @@ def test_calls_are_grouped_by_subject(schema):
         "targets",
         "workers",
     }
+    assert tags == {tag["name"] for tag in schema["tags"]}
+
+
+def test_each_request_to_start_from_is_valid(schema, faults):
+    calls = [one for path in schema["paths"].values() for one in path.values()]
+    bodies = [
+        one.get("requestBody", {}).get("content", {}).get("application/json") for one in calls
+    ]
+    shown = [body for body in bodies if body and "example" in body]
+    assert len(shown) > 10
+    assert [fault for body in shown for fault in faults(body["example"], body["schema"])] == []
 
 
 class WebOnly(Site):

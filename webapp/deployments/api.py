@@ -2,7 +2,7 @@ from typing import Any
 
 from django_filters import FilterSet, NumberFilter
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.decorators import action
 from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
@@ -15,6 +15,13 @@ from webapp.deployments import asking, lifecycle
 from webapp.deployments.figures import DeploymentFigures
 from webapp.deployments.models import Deployment
 from webapp.deployments.serializers import DeploymentSerializer, NewDeployment
+
+_TRIAL = [
+    OpenApiParameter("as", enum=["file", "text", "sample"], description="By default, a file."),
+    OpenApiParameter("filename", description="The file's name, such as rows.csv."),
+    OpenApiParameter("label_column", description="A table's column with the right answers."),
+    OpenApiParameter("top", int, description="How many classes to list for each sample."),
+]
 
 
 class DeploymentFilter(FilterSet):  # type: ignore[misc]
@@ -75,6 +82,7 @@ class DeploymentViewSet(DeletableViewSet):
     @extend_schema(
         request={"application/octet-stream": OpenApiTypes.BINARY},
         responses={200: OpenApiTypes.OBJECT},
+        parameters=_TRIAL,
     )
     # Its query is the front's.
     @action(
