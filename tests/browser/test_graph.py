@@ -46,16 +46,16 @@ def find(page, text):
 
 def test_blocks_collapse_and_open_for_a_click_a_search_or_a_split(page, opened):
     opened(cuts=["block1_add"])
-    page.get_by_role("button", name="Collapse blocks").click()
-    expect(page.locator("[data-block]")).to_have_count(2)
+    page.get_by_role("button", name="Close all blocks").click()
+    expect(page.locator("[data-block^=block]")).to_have_count(2)
     page.get_by_role("slider").press("ArrowRight")
     expect(node(page, "block2_conv")).to_be_attached()
     page.get_by_role("slider").press("ArrowLeft")
     page.locator("[data-block=block2]").click()
-    expect(page.locator("[data-block]")).to_have_count(1)
+    expect(page.locator("[data-block^=block]")).to_have_count(1)
     find(page, "1_RELU")
     expect(page.locator(".node.selected")).to_have_attribute("data-node-id", "block1_relu")
-    page.get_by_role("button", name="Collapse block1").click()
+    page.get_by_role("button", name=re.compile("Close block ?1")).click()
     expect(page.locator(".node.selected")).to_have_attribute("data-block", "block1")
     find(page, "absent")
     expect(page.locator(".found")).to_contain_text("No name")
@@ -63,8 +63,8 @@ def test_blocks_collapse_and_open_for_a_click_a_search_or_a_split(page, opened):
 
 def test_a_dragged_split_stays_under_the_pointer_past_blocks_and_a_scroll(page, opened):
     opened(cuts=["block1_conv"])
-    page.get_by_role("button", name="Collapse blocks").click()
-    handle, blocks = page.get_by_role("slider"), page.locator("[data-block]")
+    page.get_by_role("button", name="Close all blocks").click()
+    handle, blocks = page.get_by_role("slider"), page.locator("[data-block^=block]")
     expect(blocks).to_have_count(1)
 
     def move_below(row):
@@ -76,12 +76,12 @@ def test_a_dragged_split_stays_under_the_pointer_past_blocks_and_a_scroll(page, 
     move_below(blocks)
     expect(handle).to_have_attribute("aria-valuetext", "after block2_add")
     expect(blocks).to_have_count(1)
-    before = node(page, "flatten").bounding_box()["y"]
+    before = node(page, "block1_add").bounding_box()["y"]
     page.mouse.wheel(0, 150)
-    wait_for(lambda: node(page, "flatten").bounding_box()["y"] < before - 140)
-    move_below(node(page, "flatten"))
+    wait_for(lambda: node(page, "block1_add").bounding_box()["y"] < before - 140)
+    move_below(node(page, "block1_add"))
     page.mouse.up()
-    expect(handle).to_have_attribute("aria-valuetext", "after flatten")
+    expect(handle).to_have_attribute("aria-valuetext", "after block1_add")
     expect(blocks).to_have_count(2)
 
 
@@ -121,9 +121,9 @@ def test_a_branch_is_moved_to_the_next_stage(page, opened):
 def test_overlays_and_receptive_fields(page, opened):
     opened(cuts=["block2_add"])
     expect(page.locator(".boundary")).to_contain_text("Receptive field 5")
-    for overlay, shaded in (("params", 5), ("time", 10), ("field", 9), ("", 0)):
-        page.get_by_label("Colour nodes by").select_option(overlay)
-        expect(page.locator(".shade")).to_have_count(shaded)
+    for overlay, bars in (("params", 5), ("time", 10), ("field", 9)):
+        page.get_by_label("Bars show").select_option(overlay)
+        expect(page.locator(".cost")).to_have_count(bars)
     node(page, "block1_conv").click()
     expect(page.locator(".field-on-input .box")).to_have_attribute("width", "3")
 
@@ -142,7 +142,8 @@ def test_a_finger_drags_a_split_in_both_views(page, opened):
         touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
     handle = page.get_by_role("slider")
-    swipe(page.locator(".split span"), 0, 62)
+    above, below = (node(page, f"block1_{name}").bounding_box()["y"] for name in ("conv", "relu"))
+    swipe(page.locator(".split span"), 0, below - above)
     expect(handle).to_have_attribute("aria-valuetext", "after block1_relu")
     swipe(handle, 2 * page.locator(".track").bounding_box()["width"] / 11, 0)
     expect(handle).to_have_attribute("aria-valuetext", "after block1_add")

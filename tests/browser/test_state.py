@@ -78,16 +78,14 @@ def test_a_pair_is_made_and_no_split_enters_its_nodes(page, studio, owner, tmp_p
 def test_a_decoder_is_a_row_of_layers_once_its_caches_are_known(page, studio, shell, tmp_path):
     shell(FORGET_STATE.format(studio(write_decoder(tmp_path, fused=False) / "model.onnx")))
     page.reload()
-    expect(page.locator("[data-node-id='past_key_values.0.key']")).to_be_attached()
+    expect(page.locator(".node.minor", has_text="past_key_values.0.key")).to_be_attached()
     button(page, "Read it again").click()
 
     page.locator(".state-summary summary").click()
     expect(page.get_by_text("8 caches stay in their stages, at 1.02 KB a token")).to_be_visible()
-    assert [row for row in rows(page) if row.startswith(("layers", "past"))] == [
-        f"layers.{n}" for n in range(4)
-    ]
-    track = page.locator(".track svg")
-    track.click(position={"x": track.bounding_box()["width"] * 0.55, "y": 30})
+    expect(page.locator(".node", has_text="past_key_values")).to_have_count(0)
+    expect(page.locator(".node.run .part text")).to_have_text([f"layer {n}" for n in range(4)])
+    page.locator(".block-name[data-name='layers.1']").click()
     handle = page.get_by_role("slider")
     expect(handle).to_have_attribute("aria-valuetext", "after layers.1.out")
     handle.press("ArrowRight")

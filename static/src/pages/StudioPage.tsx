@@ -8,19 +8,28 @@ import { ParcelZone } from "../components/DropZone";
 import { useLoaded, useQuery } from "../hooks";
 import { JobStatus } from "../jobs/JobStatus";
 import { isActive, useJob } from "../jobs/useJob";
+import { outlined } from "../studio/outline";
 import { ShapeForm, type StartImport } from "../studio/ShapeForm";
 import { asShown } from "../studio/state";
 import { Studio } from "../studio/Studio";
 import { loadLists } from "../studio/useLists";
-import type { Graph, Job, Model, Plan } from "../types";
+import type { Graph, Job, Model, Outline, Plan } from "../types";
 import { canFetchAgain } from "./JobPage";
 import { membersIn, parcelOf } from "./modelParcels";
+
+async function loadGraph(id: number) {
+  const [graph, outline] = await Promise.all([
+    api<Graph>("GET", `models/${id}/graph/`),
+    api<Outline>("GET", `models/${id}/outline/`),
+  ]);
+  return asShown(outlined(graph, outline));
+}
 
 async function loadStudio(id: number) {
   const model = await api<Model>("GET", `models/${id}/`);
   if (model.state !== "ready") return { model };
   const [graph, lists] = await Promise.all([
-    api<Graph>("GET", `models/${id}/graph/`).catch((error: ApiError) =>
+    loadGraph(id).catch((error: ApiError) =>
       error.code === "unsupported_version" ? error : Promise.reject(error),
     ),
     loadLists(id),
@@ -29,7 +38,7 @@ async function loadStudio(id: number) {
   const { plans } = lists;
   if (!plans.length && model.read_only) throw new Error("The model's owner has no plan for it.");
   if (!plans.length) plans.push(await api<Plan>("POST", "plans/", { model: id, cuts: [] }));
-  return { model, ready: { graph: asShown(graph), lists } };
+  return { model, ready: { graph, lists } };
 }
 
 function explainRefusal(failure: ApiError): never {

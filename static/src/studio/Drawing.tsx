@@ -1,122 +1,98 @@
 import { render } from "preact";
 
 import { stageColour } from "../colours";
-import { count, plural, shape, shorten } from "../format";
+import { shorten } from "../format";
 import graphStyles from "../styles/drawing.css?inline";
 import "../styles/drawing.css";
-import type { GraphNode } from "../types";
-import type { Row } from "./blocks";
+import type { Block } from "./blocks";
+import { Box } from "./Box";
 import { bounds, type Draft, isInput, stageAt } from "./draft";
 import { download } from "./files";
-import { type Layout, NODE_HEIGHT, NODE_WIDTH, ROW, rowTop } from "./layout";
-import { largest, type Overlay, valueOver } from "./overlays";
+import { fitted } from "./fitting";
+import { FRAME_HEAD, FRAME_MARGIN, type Layout, levelOf, SPINE } from "./layout";
+import type { Costs } from "./overlays";
+import type { Frame, Row } from "./rows";
 
-const BOX = { width: NODE_WIDTH, height: NODE_HEIGHT, rx: 6 };
+const [EXPORTED_BOX, EXPORTED_GUTTER] = [760, 220];
 
 export interface Picture {
   draft: Draft;
   layout: Layout;
-  /** Each row's value, where an overlay is on. */
-  shading?: { values: number[]; most: number; show: Overlay["show"] };
+  costs: Costs;
   blocked: Set<string>;
 }
 
-export function shade(overlay: Overlay, { rows }: Layout): Picture["shading"] {
-  const values = rows.map(({ start, end }) => valueOver(overlay, start, end));
-  return { values, most: largest(values), show: overlay.show };
+/** An exported picture has none. */
+export interface Handlers {
+  onPick?: (row: Row, event: MouseEvent) => void;
+  onOpen?: (row: Row, part: Block) => void;
+  onClose?: (frame: Frame) => void;
+  onSplit?: (position: number) => void;
 }
 
-interface Props extends Picture {
+interface Props extends Picture, Handlers {
   first: number;
   last: number;
+  /** Of the boxes. */
+  width: number;
   detailed: boolean;
   selected?: Set<string>;
   /** The rows at the ends of an edge that would run backwards. */
   refused?: number[];
-  onPick?: (row: Row, event: MouseEvent) => void;
 }
 
 export function Drawing(props: Props) {
   const { draft, layout, first, last, refused } = props;
-  const stageOf = (row: number) => stageAt(draft, layout.rows[row]!.start);
+  const { rows } = layout;
+  const stageOf = (row: number) => stageAt(draft, rows[row]!.start);
+  const edgeKind = (from: number, to: number) => {
+    if (from === refused?.[0] && to === refused[1]) return "refused";
+    if (!isInput(draft.order[rows[from]!.end - 1]!) && stageOf(from) !== stageOf(to)) return "cut";
+    return rows[from]!.form === "minor" || rows[to]!.form === "minor" ? "faint" : "";
+  };
   return (
-    <>
+    <g transform={`translate(${layout.margin})`}>
+      {layout.frames
+        .filter((frame) => frame.last > first && frame.first < last)
+        .map((frame) => (
+          <OpenBlock key={frame.top} {...props} frame={frame} />
+        ))}
       {layout.edges
         .filter(({ from, to }) => to >= first && from < last)
-        .map(({ from, to, path }) => {
-          const cut =
-            !isInput(draft.order[layout.rows[from]!.end - 1]!) && stageOf(from) !== stageOf(to);
-          const kind = from === refused?.[0] && to === refused[1] ? "refused" : cut ? "cut" : "";
-          return <path key={`${from} ${to}`} class={`edge ${kind}`} d={path} />;
-        })}
-      {layout.rows.slice(first, last).map((row, offset) => (
+        .map(({ from, to, path }) => (
+          <path key={`${from} ${to}`} class={`edge ${edgeKind(from, to)}`} d={path} />
+        ))}
+      {rows.slice(first, last).map((row, offset) => (
         <Box key={row.start} {...props} index={first + offset} />
       ))}
-    </>
+    </g>
   );
 }
 
-function paramsText(nodes: GraphNode[]): string {
-  const params = nodes.reduce((sum, node) => sum + node.params, 0);
-  return params ? `${count(params)} ${params === 1 ? "param" : "params"}` : "";
-}
-
-function Box(props: Props & { index: number }) {
-  const { draft, layout, shading, blocked, selected, detailed, onPick, index } = props;
-  const row = layout.rows[index]!;
-  const nodes = draft.order.slice(row.start, row.end);
-  const node = nodes.at(-1)!;
-  const marks = {
-    selected: nodes.some(({ id }) => selected?.has(id)),
-    blocked: nodes.some(({ id }) => blocked.has(id)),
-    conflict: nodes.some((member) => member.receptive_field?.conflict),
-    block: row.block,
-    stateful: nodes.some(({ holds }) => holds),
-  };
-  const name = row.block?.name ?? node.id;
-  const [output] = node.outputs;
-  const size = output ? shorten(shape(output.shape).replaceAll(" × ", "×"), 17) : "";
-  const value = shading?.values[index];
-  const cost = (shading ? value && shading.show(value) : paramsText(nodes)) || "";
-  const stroke = stageColour(stageAt(draft, row.start));
-  const sign = marks.blocked ? "⚠ " : marks.conflict ? "≠ " : "";
-  const operation = row.block ? `⊞ ${plural(nodes.length, "node")}` : node.op;
-  // A long name gets the whole line, and the cost takes the shape's place.
-  const crowded = name.length + cost.length > 30;
+function OpenBlock({ frame, width, onClose }: Props & { frame: Layout["frames"][number] }) {
+  const { fold, label, top, bottom, held } = frame;
+  const name = typeof fold === "object" ? fold.name : label;
+  const outset = FRAME_MARGIN * frame.levels;
+  const across = { x: -outset, width: width + 2 * outset, rx: 10 };
   return (
-    <g
-      class={["node", ...Object.entries(marks).flatMap(([mark, on]) => (on ? mark : []))].join(" ")}
-      data-node-id={row.block ? undefined : node.id}
-      data-block={row.block?.name}
-      transform={`translate(${layout.xs[index]} ${rowTop(index)})`}
-      onClick={(event) => (event.stopPropagation(), onPick?.(row, event))}
-    >
-      <title>{marks.stateful ? `${name}, which holds state` : name}</title>
-      {row.block && <rect {...BOX} x={3} y={3} stroke={stroke} />}
-      <rect {...BOX} stroke={stroke} />
-      {!!value && <rect {...BOX} class="shade" opacity={(0.5 * value) / shading.most} />}
-      {marks.stateful && (
-        <g class="state-mark" transform={`translate(${NODE_WIDTH} 0)`}>
-          <circle r={7.5} stroke={stroke} />
-          <path d="M3.2 -1.6A3.6 3.6 0 1 0 3.2 1.6M3.6 -4.4V-1.2H0.6" />
-        </g>
-      )}
-      {detailed && (
-        <>
-          <text x={9} y={16} class="name">
-            {sign + shorten(name, 27).replace(/^…[^./]{0,11}[./]/, "…")}
-          </text>
-          <text x={NODE_WIDTH - 8} y={16} text-anchor="end">
-            {crowded ? "" : cost}
-          </text>
-          <text x={9} y={31}>
-            {operation.slice(0, 37 - Math.max(size.length, crowded && shading ? cost.length : 0))}
-          </text>
-          <text x={NODE_WIDTH - 8} y={31} text-anchor="end">
-            {crowded && shading ? cost : size}
-          </text>
-        </>
-      )}
+    <g class={held ? "frame held" : "frame"} transform={`translate(0 ${top})`}>
+      <rect {...across} height={bottom - top} />
+      <g
+        class="head"
+        data-open={name}
+        onClick={(event) => {
+          event.stopPropagation();
+          // The first click of two opened it.
+          if (!held && event.detail < 2) onClose?.(frame);
+        }}
+      >
+        <title>{held ? `A split keeps ${name} open` : `Close ${name}`}</title>
+        <rect {...across} height={FRAME_HEAD} />
+        {!held && <path class="chevron" d={`M${SPINE + 16} 10.5l4 4l4 -4`} />}
+        <text x={SPINE + (held ? 16 : 31)} y={16.5}>
+          {fitted(label, width - 80, "name")}
+        </text>
+      </g>
     </g>
   );
 }
@@ -124,14 +100,14 @@ function Box(props: Props & { index: number }) {
 /** The whole picture as a file that needs nothing else. Names go through the DOM, and stay text. */
 export function downloadSvg(picture: Picture) {
   const { draft, layout } = picture;
-  const [width, height] = [layout.width + 220, layout.rows.length * ROW];
+  const [width, height] = [layout.margin + EXPORTED_BOX + EXPORTED_GUTTER, layout.height];
   const holder = document.createElement("div");
   render(
     <svg class="exported" width={width} height={height} viewBox={`0 0 ${width} ${height}`}>
       <style>{graphStyles}</style>
       <rect width={width} height={height} fill="white" />
       {draft.targets.map(({ target, custom }, stage) => {
-        const [top, bottom] = bounds(draft, stage).map((position) => layout.rowOf[position]! * ROW);
+        const [top, bottom] = bounds(draft, stage).map((position) => levelOf(layout, position));
         const band = { y: top, width, height: bottom! - top! };
         return (
           <>
@@ -142,9 +118,7 @@ export function downloadSvg(picture: Picture) {
           </>
         );
       })}
-      <g transform="translate(16)">
-        <Drawing {...picture} first={0} last={layout.rows.length} detailed />
-      </g>
+      <Drawing {...picture} first={0} last={layout.rows.length} width={EXPORTED_BOX} detailed />
     </svg>,
     holder,
   );

@@ -8,20 +8,20 @@ import type { View } from "./useView";
 interface Props {
   picture: Picture;
   view: View;
-  overlay?: OverlayName;
-  onOverlay: (name?: OverlayName) => void;
+  overlay: OverlayName;
+  onOverlay: (name: OverlayName) => void;
 }
 
 export function GraphTools({ picture, view, overlay, onOverlay }: Props) {
-  const { draft, shading } = picture;
+  const { draft } = picture;
   const [found, setFound] = useState("");
   const hasFields = draft.order.some((node) => node.receptive_field);
 
   /** Each search goes on from the selected node, so Enter steps through the matches. */
   const find = (values: FormData) => {
     const wanted = textOf(values, "node").toLowerCase();
-    const matches = draft.order.filter(({ id, op }) =>
-      `${id} ${op}`.toLowerCase().includes(wanted),
+    const matches = draft.order.filter(({ id, op, scope }) =>
+      `${id} ${op} ${scope?.name ?? ""}`.toLowerCase().includes(wanted),
     );
     const next = (matches.findIndex(({ id }) => id === view.selected[0]) + 1) % matches.length;
     setFound(matches.length ? `${next + 1} of ${matches.length}` : "No name or operation matches");
@@ -37,30 +37,27 @@ export function GraphTools({ picture, view, overlay, onOverlay }: Props) {
           aria-label="Find a node"
           placeholder="Find a node"
           data-repeats
+          data-done={found ? "" : undefined}
         />
       </Form>
       <span class="grow muted found" role="status">
         {found}
       </span>
-      {shading && (
-        <span class="row muted nowrap">
-          0 <span class="scale" /> {shading.show(shading.most)}
-        </span>
-      )}
-      <select
-        aria-label="Colour nodes by"
-        value={overlay ?? ""}
-        onChange={({ currentTarget: { value } }) => onOverlay((value as OverlayName) || undefined)}
-      >
-        <option value="">No overlay</option>
-        {Object.entries(OVERLAYS).map(([name, { label }]) => (
-          <option value={name} disabled={name === "field" && !hasFields}>
-            {label}
-          </option>
-        ))}
-      </select>
-      <button disabled={!view.hasBlocks} onClick={view.toggleAll}>
-        {view.anyClosed ? "Expand" : "Collapse"} blocks
+      <label class="row muted nowrap">
+        Bars show
+        <select
+          value={overlay}
+          onChange={({ currentTarget: { value } }) => onOverlay(value as OverlayName)}
+        >
+          {Object.entries(OVERLAYS).map(([name, { label }]) => (
+            <option value={name} disabled={name === "field" && !hasFields}>
+              {label}
+            </option>
+          ))}
+        </select>
+      </label>
+      <button disabled={!view.blocks.length} onClick={() => view.openAll(!view.anyOpen)}>
+        {view.anyOpen ? "Close" : "Open"} all blocks
       </button>
       <button onClick={() => downloadSvg(picture)}>Export SVG</button>
     </div>

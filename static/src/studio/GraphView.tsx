@@ -1,190 +1,237 @@
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 
 import { stageColour } from "../colours";
-import { bytes, plural } from "../format";
+import { bytes, plural, shorten } from "../format";
 import type { PlanEstimate } from "../types";
-import type { Row } from "./blocks";
-import { addCut, bounds, canCut } from "./draft";
+import type { Block } from "./blocks";
+import { addCut, bounds, canCut, range } from "./draft";
 import { startDrag } from "./dragging";
 import { Drawing, type Picture } from "./Drawing";
-import { NODE_HEIGHT, ROW } from "./layout";
+import { KindLegend, kindsIn } from "./kinds";
+import { GAP, levelOf } from "./layout";
+import { cheapest, lastAtMost } from "./numbers";
+import type { Row } from "./rows";
 import { usePanning } from "./usePanning";
 import type { Editor } from "./usePlan";
 import type { View } from "./useView";
 
 /** Larger graphs draw only the rows in view. */
-const ALWAYS_DRAWN = 200;
+const ALWAYS_DRAWN = 100;
+const ZOOM = 1.4;
 const KEYS =
-  "Up and down select a node, S splits after it, Enter opens a block, plus and minus zoom";
+  "Up and down select a box, S splits after it, Enter opens it, Backspace closes the block " +
+  "around it, plus and minus zoom, and 0 fits";
 
 interface Props {
   editor: Editor;
   view: View;
   picture: Picture;
-  crossing: number[];
   estimate?: PlanEstimate;
   training: boolean;
   onView: (positions: [number, number]) => void;
 }
 
-export function GraphView(props: Props) {
-  const { editor, view, picture, crossing, estimate, training, onView } = props;
+export function GraphView({ editor, view, picture, estimate, training, onView }: Props) {
   const { draft, layout } = picture;
-  const { rows, rowOf } = layout;
-  const { ref, width, height, transform, pan, scale } = usePanning(layout, view.focus);
+  const { rows, rowOf, levels } = layout;
+  const panning = usePanning(layout, view.focus);
+  const { ref, width, height, transform, boxWidth, pan, scale, fit } = panning;
   const [hovered, setHovered] = useState<number>();
   // The gap has moved away from the pointer.
   useEffect(() => setHovered(undefined), [transform, layout]);
 
-  const rowAt = (y: number) => Math.max(0, Math.min(rows.length, transform.invertY(y) / ROW));
-  const positionOf = (row: number) => rows[Math.round(row)]?.start ?? draft.order.length;
-  const levelOf = (position: number) => transform.applyY(rowOf[position]! * ROW);
-  const rowUnder = (event: MouseEvent) =>
-    rowAt(event.clientY - ref.current!.getBoundingClientRect().top);
+  const positionOf = (row: number) => rows[row]?.start ?? draft.order.length;
+  const onScreen = (position: number) => transform.applyY(levelOf(layout, position));
+  const levelUnder = (event: MouseEvent) =>
+    transform.invertY(event.clientY - ref.current!.getBoundingClientRect().top);
   const rowOfNode = (id?: string) => rowOf[draft.order.findIndex((node) => node.id === id)];
-  const [top, bottom] = [Math.floor(rowAt(0)), Math.ceil(rowAt(height))];
+  const top = Math.min(rows.length - 1, lastAtMost(levels, transform.invertY(0)));
+  const bottom = Math.min(rows.length, lastAtMost(levels, transform.invertY(height)) + 1);
   useEffect(() => onView([positionOf(top), positionOf(bottom)]), [top, bottom, layout]);
 
-  // The graph may scroll during a drag, which outlasts the render that began it.
-  const latest = useRef({ positionOf, rowUnder });
-  latest.current = { positionOf, rowUnder };
-  const grab = (start: PointerEvent, cut: number) => {
-    // In rows, since a collapsed block is one row of many positions.
-    const offset = rowOf[draft.cuts[cut]!]! - rowUnder(start);
-    const locate = (event: MouseEvent) =>
-      latest.current.positionOf(Math.max(0, latest.current.rowUnder(event) + offset));
-    startDrag(start, { editor, cut, crossing, locate, reach: 0 });
-  };
-
+  const split = (position: number) => editor.commit(addCut(draft, position));
   const idsOf = (row: Row) => draft.order.slice(row.start, row.end).map(({ id }) => id);
   const pick = (row: Row, event: MouseEvent) => {
-    const rowIds = idsOf(row);
-    const others = view.selected.filter((id) => !rowIds.includes(id));
+    // The first click of two may have opened a block, and moved another under the pointer.
+    if (event.detail > 1 && row.fold) return;
+    const rowIds = new Set(idsOf(row));
+    const others = view.selected.filter((id) => !rowIds.has(id));
     if (event.shiftKey)
       view.select(others.length < view.selected.length ? others : [...others, ...rowIds]);
-    else if (row.block) view.expand([row.block]);
-    else view.select(rowIds);
+    else if (row.fold) view.open([row.fold], row);
+    else view.select([...rowIds]);
   };
+  const openPart = (row: Row, part: Block) =>
+    view.open(row.form === "run" ? [part.scope] : [row.fold!, part.scope], part);
+
+  // A drag, and a drawing that is kept, outlast the render that began them.
+  const latest = useRef({ levelUnder, split, pick, openPart, view });
+  latest.current = { levelUnder, split, pick, openPart, view };
+  const grab = (start: PointerEvent, cut: number) => {
+    const shown = new Set(rows.flatMap(({ end, parts }) => [end, ...parts.map((p) => p.end)]));
+    const positions = range(draft, cut).filter((position) => shown.has(position));
+    const offset = levelOf(layout, draft.cuts[cut]!) - levelUnder(start);
+    const locate = (event: MouseEvent) => {
+      const wanted = latest.current.levelUnder(event) + offset;
+      return cheapest(positions, (position) => Math.abs(levelOf(layout, position) - wanted))!;
+    };
+    startDrag(start, { editor, cut, locate });
+  };
+
   const [first, last] = rows.length <= ALWAYS_DRAWN ? [0, rows.length] : [top, bottom];
   const detailed = transform.k > 0.35;
+  const selected = useMemo(() => new Set(view.selected), [view.selected]);
   const drawing = useMemo(
     () => (
       <Drawing
-        {...{ ...picture, first, last, detailed }}
-        selected={new Set(view.selected)}
+        {...{ ...picture, first, last, detailed, selected }}
+        width={boxWidth}
         refused={view.refusal?.edge.map((id) => rowOfNode(id)!)}
-        onPick={pick}
+        onPick={(row, event) => latest.current.pick(row, event)}
+        onOpen={(row, part) => latest.current.openPart(row, part)}
+        onClose={(frame) => latest.current.view.close(frame)}
+        onSplit={editor.previewing ? undefined : (position) => latest.current.split(position)}
       />
     ),
-    [picture, first, last, detailed, view.selected, view.refusal],
+    [picture, first, last, detailed, boxWidth, selected, view.refusal, editor.previewing],
   );
+  const kinds = useMemo(() => kindsIn(draft.order), [draft.order]);
 
   const gapAt = (event: MouseEvent) => {
     if (editor.previewing) return undefined;
-    const row = rowUnder(event);
+    const level = levelUnder(event);
+    const row = lastAtMost(levels, level + GAP / 2);
     const x = transform.invertX(event.clientX - ref.current!.getBoundingClientRect().left);
-    const inGap = Math.abs(row - Math.round(row)) * ROW < (ROW - NODE_HEIGHT) / 2;
-    return inGap && x > 0 && x < layout.width && canCut(draft, positionOf(row))
-      ? positionOf(row)
-      : undefined;
+    const beside = x < layout.margin || x > layout.margin + boxWidth;
+    const inGap = !beside && Math.abs(level - levels[row]!) < GAP / 2;
+    return inGap && canCut(draft, positionOf(row)) ? positionOf(row) : undefined;
   };
 
+  const at = useMemo(() => rowOfNode(view.selected.at(-1)), [view.selected, layout]);
+  const current = rows[at ?? -1];
   const onKey = (event: KeyboardEvent) => {
-    const at = rowOfNode(view.selected.at(-1));
-    const step = (by: number) => {
-      const row = rows[at === undefined ? top : at + by];
+    const goTo = (row?: Row) => {
       if (!row) return;
       view.select(event.shiftKey ? [...new Set([...view.selected, ...idsOf(row)])] : idsOf(row));
       view.show(row.start);
     };
-    const row = rows[at ?? -1];
+    const open = ({ fold, start, end }: Row) => {
+      if (!fold) return;
+      view.open([fold], { start, end });
+      view.select([draft.order[start]!.id]);
+    };
+    const around = current && view.around(current.start).at(-1);
     const act = {
-      ArrowDown: () => step(1),
-      ArrowUp: () => step(-1),
+      ArrowDown: () => goTo(rows[at === undefined ? top : at + 1]),
+      ArrowUp: () => goTo(rows[at === undefined ? top : at - 1]),
+      Home: () => goTo(rows[0]),
+      End: () => goTo(rows.at(-1)),
       ArrowLeft: () => pan(120, 0),
       ArrowRight: () => pan(-120, 0),
-      Enter: () => row?.block && view.expand([row.block]),
+      Enter: () => current && open(current),
+      Backspace: () => around && view.close(around),
       Escape: () => view.select([]),
-      s: () => row && editor.commit(addCut(draft, row.end)),
-      "+": () => scale(1.4),
-      "-": () => scale(1 / 1.4),
-    }[event.key];
+      s: () => current && split(current.end),
+      "+": () => scale(ZOOM),
+      "-": () => scale(1 / ZOOM),
+      "0": fit,
+    }[event.key.length === 1 ? event.key.toLowerCase() : event.key];
     if (!act || event.target !== ref.current || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     act();
   };
 
+  const bands = draft.targets.map(({ target, custom }, stage) => {
+    const [start, end] = bounds(draft, stage).map(onScreen);
+    const from = stage ? Math.max(0, start!) : 0;
+    const to = stage < draft.cuts.length ? Math.min(height, end!) : height;
+    return (
+      to > from && (
+        <div
+          class="band"
+          style={{ top: `${from}px`, height: `${to - from}px`, "--stage": stageColour(stage) }}
+          data-stage={`Stage ${stage + 1}`}
+          data-target={custom?.name ?? target}
+        />
+      )
+    );
+  });
+
   return (
-    <div
-      class="graph"
-      ref={ref}
-      role="application"
-      tabIndex={0}
-      aria-label={`The graph, of ${plural(draft.order.length, "node")}. ${KEYS}`}
-      onKeyDown={onKey}
-      onWheel={(event) => {
-        event.preventDefault();
-        if (!event.ctrlKey) pan(-event.deltaX, -event.deltaY);
-      }}
-    >
-      <svg
-        width={width}
-        height={height}
-        aria-hidden="true"
-        style={{ cursor: hovered === undefined ? undefined : "copy" }}
-        onPointerMove={(event) => setHovered(gapAt(event))}
-        onPointerLeave={() => setHovered(undefined)}
-        onClick={(event) => {
-          const position = gapAt(event);
-          if (position === undefined) view.select([]);
-          // The first click of two may have opened a block, and moved a gap under the pointer.
-          else if (event.detail < 2) editor.commit(addCut(draft, position));
-          setHovered(undefined);
+    <>
+      <div
+        class="graph"
+        ref={ref}
+        role="application"
+        tabIndex={0}
+        aria-label={`The graph, of ${plural(draft.order.length, "node")}. ${KEYS}`}
+        onKeyDown={onKey}
+        onWheel={(event) => {
+          event.preventDefault();
+          if (!event.ctrlKey) pan(-event.deltaX, -event.deltaY);
         }}
       >
-        {draft.targets.map((_, stage) => {
-          const [start, end] = bounds(draft, stage).map(levelOf);
-          const from = stage ? Math.max(0, start!) : 0;
-          const to = stage < draft.cuts.length ? Math.min(height, end!) : height;
-          const size = Math.max(0, to - from);
+        <div aria-hidden="true">{bands}</div>
+        <svg
+          width={width}
+          height={height}
+          aria-hidden="true"
+          style={{ cursor: hovered === undefined ? undefined : "copy" }}
+          onPointerMove={(event) => setHovered(event.buttons ? undefined : gapAt(event))}
+          onPointerLeave={() => setHovered(undefined)}
+          onClick={(event) => {
+            const position = gapAt(event);
+            if (position === undefined) view.select([]);
+            // The first click of two may have opened a block, and moved a gap under the pointer.
+            else if (event.detail < 2) split(position);
+            setHovered(undefined);
+          }}
+        >
+          <g transform={transform.toString()}>{drawing}</g>
+          {hovered !== undefined && (
+            <line class="ghost" x2={width} y1={onScreen(hovered)} y2={onScreen(hovered)} />
+          )}
+        </svg>
+        {draft.cuts.map((position, cut) => {
+          const crossing = estimate?.splits[cut];
           return (
-            <rect y={from} width={width} height={size} fill={stageColour(stage)} opacity={0.08} />
+            <div
+              class="split"
+              style={{ top: `${onScreen(position)}px` }}
+              onPointerDown={(event) => grab(event, cut)}
+              onClick={() =>
+                document.querySelectorAll<HTMLElement>(".ribbon .handle")[cut]?.focus()
+              }
+            >
+              <span>
+                <b>⇕ Split {cut + 1}</b> after {shorten(view.nameAt(position), 36)}
+                {crossing && (
+                  <small class="estimated">
+                    {" · "}
+                    {plural(crossing.tensors.length, "tensor")}, {bytes(crossing.bytes)}
+                    {draft.transfers[cut] && !training && ` as ${draft.transfers[cut]}`}
+                  </small>
+                )}
+              </span>
+            </div>
           );
         })}
-        <g transform={transform.toString()}>{drawing}</g>
-        {hovered !== undefined && (
-          <line class="ghost" x2={width} y1={levelOf(hovered)} y2={levelOf(hovered)} />
-        )}
-      </svg>
-      {draft.cuts.map((position, cut) => {
-        const split = estimate?.splits[cut];
-        return (
-          <div
-            class="split"
-            style={{ top: `${levelOf(position)}px` }}
-            onPointerDown={(event) => grab(event, cut)}
-            onClick={() => document.querySelectorAll<HTMLElement>("[role=slider]")[cut]?.focus()}
-          >
-            <span>
-              <b>⇕ Split {cut + 1}</b>{" "}
-              {split && (
-                <small class="estimated">
-                  {plural(split.tensors.length, "tensor")}, {bytes(split.bytes)}
-                  {draft.transfers[cut] && !training && ` as ${draft.transfers[cut]}`}
-                </small>
-              )}
-            </span>
-          </div>
-        );
-      })}
-      <div class="zoom">
-        <button aria-label="Zoom in" data-repeats onClick={() => scale(1.4)}>
-          +
-        </button>
-        <button aria-label="Zoom out" data-repeats onClick={() => scale(1 / 1.4)}>
+        <p class="visually-hidden" aria-live="polite">
+          {current && `${current.label}, ${current.note}${current.fold ? ", closed" : ""}`}
+        </p>
+      </div>
+      <div class="graph-foot row">
+        <KindLegend kinds={kinds} />
+        <button class="quiet" aria-label="Zoom out" data-repeats onClick={() => scale(1 / ZOOM)}>
           −
         </button>
+        <button class="quiet" aria-label="Zoom in" data-repeats onClick={() => scale(ZOOM)}>
+          +
+        </button>
+        <button class="quiet" onClick={fit}>
+          Fit
+        </button>
       </div>
-    </div>
+    </>
   );
 }

@@ -3,12 +3,17 @@ import { useMemo, useState } from "preact/hooks";
 import { stageColour } from "../colours";
 import { bytes, shorten } from "../format";
 import { useSize } from "../hooks";
-import { addCut, bounds, canCut, moveCut, range, removeCut, snap } from "./draft";
+import { addCut, bounds, canCut, crossingBytes, moveCut, range, removeCut } from "./draft";
 import { startDrag } from "./dragging";
-import { largest, type Overlay } from "./overlays";
+import { cheapest, clamp } from "./numbers";
+import { largest, type Overlay, valueOver } from "./overlays";
+import { ribbonAxis, type Segment } from "./ribbonAxis";
+import { RibbonNames } from "./RibbonNames";
 import type { Editor } from "./usePlan";
+import type { View } from "./useView";
 
 const HEIGHT = 76;
+const [ONE_LINE, TWO_LINES] = [22, 34];
 const SNAP_PIXELS = 9;
 const STEPS: Record<string, number> = {
   ...{ ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 },
@@ -17,54 +22,67 @@ const STEPS: Record<string, number> = {
 
 interface Props {
   editor: Editor;
-  crossing: number[];
+  view: View;
   overlay: Overlay;
   /** The positions that the graph shows. */
   inView: [number, number];
-  hides: (position: number) => boolean;
-  onShow: (position: number) => void;
 }
 
-export function Ribbon({ editor, crossing, overlay, inView, hides, onShow }: Props) {
+export function Ribbon({ editor, view, overlay, inView }: Props) {
   const { draft } = editor;
   const { order } = draft;
   const { ref, width } = useSize<HTMLDivElement>();
   const [hovered, setHovered] = useState<number>();
-  const unit = width / order.length;
-  const reach = SNAP_PIXELS / unit;
-  const locate = (event: MouseEvent) =>
-    (event.clientX - ref.current!.getBoundingClientRect().left) / unit;
+  const crossing = useMemo(() => crossingBytes(order), [order]);
+  const { segments, finest, xs } = useMemo(
+    () => ribbonAxis(order, view.blocks, width),
+    [order, width],
+  );
+  const named = segments.length < finest.length ? TWO_LINES : ONE_LINE;
+  const floor = HEIGHT - named;
 
+  // A split stops where something that is in sight ends, here or in the graph.
+  const stops = useMemo(
+    () => new Set([...finest, ...view.layout.rows].map(({ end }) => end)),
+    [finest, view.layout],
+  );
+  const pointerX = (event: MouseEvent) => event.clientX - ref.current!.getBoundingClientRect().left;
+  /** Of the stops near `x`, a block's end, and then the narrowest. Else the nearest. */
+  const snap = (positions: number[], x: number, freely: boolean) => {
+    const distance = (position: number) => Math.abs(xs[position]! - x);
+    if (freely) return cheapest(positions, distance);
+    const offered = positions.filter((position) => stops.has(position));
+    const near = offered.filter((position) => distance(position) <= SNAP_PIXELS);
+    const ends = near.filter((position) => view.endingAt(position));
+    // The distance, as a fraction of a byte, settles ties.
+    const narrowness = (position: number) => crossing[position]! + distance(position) / 100;
+    return cheapest(ends.length ? ends : near, narrowness) ?? cheapest(offered, distance);
+  };
   const placeFor = (event: MouseEvent) => {
     if (editor.previewing) return undefined;
-    const free = [...order.keys()].filter((at) => canCut(draft, at) && !hides(at));
-    return snap(free, locate(event), reach, crossing);
+    const name = (event.target as Element).closest<SVGElement>(".block-name");
+    const end = Number(name?.dataset.end);
+    if (name && !event.altKey) return canCut(draft, end) ? end : undefined;
+    const free = [...(event.altKey ? order.keys() : stops)].filter((at) => canCut(draft, at));
+    return snap(free, pointerX(event), event.altKey);
   };
-  // Where several nodes fall on one pixel, it shows the largest bar and the narrowest place.
-  const step = Math.ceil(1 / Math.max(unit, 1e-3));
-  const bars = useMemo(() => {
-    const most = largest(overlay.values) || 1;
-    const gap = unit > 4 ? Math.min(unit * 0.15, 12) : 0;
-    return order.map((_, index) => {
-      if (index % step) return "";
-      const share = largest(overlay.values.slice(index, index + step)) / most;
-      const height = Math.max(1.5, share * (HEIGHT - 8)).toFixed(1);
-      const wide = Math.max(1, step * unit - 2 * gap).toFixed(1);
-      return `M${(index * unit + gap).toFixed(1)} ${HEIGHT}v-${height}h${wide}v${height}z`;
-    });
-  }, [overlay, unit]);
-  const line = useMemo(() => {
-    const most = largest(crossing) || 1;
-    const y = (at: number) =>
-      HEIGHT - 2 - (Math.min(...crossing.slice(at, at + step)) / most) * (HEIGHT - 8);
-    return crossing
-      .flatMap((_, at) => (at % step ? [] : `${(at * unit).toFixed(1)},${y(at).toFixed(1)}`))
-      .join(" ");
-  }, [crossing, unit]);
+  const grab = (start: PointerEvent, cut: number) => {
+    const positions = range(draft, cut);
+    const offset = xs[draft.cuts[cut]!]! - pointerX(start);
+    const locate = (event: MouseEvent) => snap(positions, pointerX(event) + offset, event.altKey)!;
+    view.show(draft.cuts[cut]!);
+    startDrag(start, { editor, cut, locate, onMove: view.show });
+  };
 
+  const bars = useMemo(() => barsPath(finest, overlay, xs, floor), [overlay, xs]);
+  const line = useMemo(() => linePoints(crossing, xs, floor), [crossing, xs]);
+  const names = useMemo(
+    () => <RibbonNames segments={segments} xs={xs} top={floor} height={named} />,
+    [xs],
+  );
   const closed = useMemo(
-    () => [...draft.closed].map((at) => `M${(at - 1) * unit} 2h${2 * unit}`).join(""),
-    [draft.closed, unit],
+    () => [...draft.closed].map((at) => `M${xs[at - 1]} 1.5H${xs[at + 1]}`).join(""),
+    [draft.closed, xs],
   );
 
   const onKey = (event: KeyboardEvent, cut: number) => {
@@ -73,11 +91,11 @@ export function Ribbon({ editor, crossing, overlay, inView, hides, onShow }: Pro
       // The next handle takes this one's place, and a held key would remove them all.
       if (!event.repeat) editor.commit(removeCut(draft, cut));
     } else if (event.key in STEPS) {
-      const positions = range(draft, cut).filter((position) => !hides(position));
+      const positions = range(draft, cut).filter((at) => event.shiftKey || stops.has(at));
       const at = positions.indexOf(draft.cuts[cut]!) + STEPS[event.key]!;
-      const position = positions[Math.max(0, Math.min(positions.length - 1, at))]!;
+      const position = positions[clamp(at, 0, positions.length - 1)]!;
       editor.commit(moveCut(draft, cut, position));
-      onShow(position);
+      view.show(position);
     } else return;
     event.preventDefault();
   };
@@ -88,12 +106,12 @@ export function Ribbon({ editor, crossing, overlay, inView, hides, onShow }: Pro
         <span class="grow">
           {hovered === undefined
             ? !editor.previewing &&
-              "Click to add a split. Drag a handle, or use the arrow keys; Delete removes it."
-            : `Split after ${shorten(order[hovered - 1]!.id, 60)}: ${bytes(crossing[hovered]!)} would cross`}
+              "Click to add a split. Drag its handle, or use the arrow keys; Delete removes it."
+            : `Split after ${shorten(view.nameAt(hovered), 60)}: ${bytes(crossing[hovered]!)} would cross`}
         </span>
         {closed && <span>Rule: nodes that share state</span>}
-        <span>Bars: {overlay.label} of each node</span>
-        <span>Line: bytes that cross a split there</span>
+        <span>Bars: {overlay.label}</span>
+        <span>Line: bytes that would cross</span>
       </div>
       <div class="track" ref={ref}>
         <svg
@@ -107,34 +125,42 @@ export function Ribbon({ editor, crossing, overlay, inView, hides, onShow }: Pro
             if (position === undefined || event.detail > 1) return;
             editor.commit(addCut(draft, position));
             setHovered(undefined);
-            onShow(position);
+            view.show(position);
           }}
         >
+          <clipPath id="ribbon-bars">
+            <path d={bars} />
+          </clipPath>
           {draft.targets.map((_, stage) => {
-            const [start, end] = bounds(draft, stage);
+            const [start, end] = bounds(draft, stage).map((position) => xs[position]!);
+            const band = { x: start, width: end! - start!, height: floor };
             return (
               <g fill={stageColour(stage)}>
-                <rect x={start * unit} width={(end - start) * unit} height={HEIGHT} opacity={0.1} />
-                <path d={bars.slice(start, end).join("")} />
+                <rect {...band} opacity={0.08} />
+                <rect {...band} class="bars" clip-path="url(#ribbon-bars)" />
               </g>
             );
           })}
           <path class="closed" d={closed} />
           <polyline class="crossing" points={line} />
+          {names}
           {hovered !== undefined && (
-            <line class="ghost" x1={hovered * unit} x2={hovered * unit} y2={HEIGHT} />
+            <line class="ghost" x1={xs[hovered]} x2={xs[hovered]} y2={HEIGHT} />
           )}
         </svg>
-        <div
-          class="in-view"
-          style={{ left: `${inView[0] * unit}px`, width: `${(inView[1] - inView[0]) * unit}px` }}
-        />
+        {inView[1] - inView[0] < order.length && (
+          <div
+            class="in-view"
+            style={{ left: `${xs[inView[0]]}px`, width: `${xs[inView[1]]! - xs[inView[0]]!}px` }}
+          />
+        )}
         {draft.cuts.map((position, cut) => (
           <div
             class="handle"
             role="slider"
             tabIndex={0}
-            style={{ left: `${position * unit}px` }}
+            style={{ left: `${xs[position]}px` }}
+            title={`Split ${cut + 1}, after ${view.nameAt(position)}`}
             aria-label={`Split ${cut + 1}`}
             aria-readonly={editor.previewing}
             aria-valuemin={1}
@@ -142,24 +168,41 @@ export function Ribbon({ editor, crossing, overlay, inView, hides, onShow }: Pro
             aria-valuenow={position}
             aria-valuetext={`after ${order[position - 1]!.id}`}
             onKeyDown={(event) => onKey(event, cut)}
-            onPointerDown={(event) => {
-              const drag: Editor["drag"] = (next) => {
-                editor.drag(next);
-                if (next && "cuts" in next) onShow(next.cuts[cut]!);
-              };
-              onShow(position);
-              startDrag(event, {
-                editor: { ...editor, drag },
-                cut,
-                crossing,
-                locate,
-                reach,
-                hides,
-              });
-            }}
+            onPointerDown={(event) => grab(event, cut)}
           />
         ))}
       </div>
     </section>
   );
+}
+
+/** Where several segments fall on one pixel, it shows the largest. */
+function barsPath(segments: Segment[], overlay: Overlay, xs: number[], floor: number): string {
+  const bars: { left: number; right: number; value: number }[] = [];
+  for (const { start, end } of segments) {
+    const [last, value] = [bars.at(-1), valueOver(overlay, start, end)];
+    if (last && xs[end]! - last.left < 2)
+      Object.assign(last, { right: xs[end], value: Math.max(last.value, value) });
+    else bars.push({ left: xs[start]!, right: xs[end]!, value });
+  }
+  const most = largest(bars.map(({ value }) => value)) || 1;
+  const paths = bars.map(({ left, right, value }) => {
+    const gap = right - left > 4 ? 1 : 0;
+    const top = floor - Math.max(1.5, (value / most) * (floor - 6));
+    return `M${(left + gap).toFixed(1)} ${floor}V${top.toFixed(1)}H${(right - gap).toFixed(1)}V${floor}z`;
+  });
+  return paths.join("");
+}
+
+/** Where several positions fall on one pixel, it shows the narrowest. */
+function linePoints(crossing: number[], xs: number[], floor: number): string {
+  const narrowest = new Map<number, number>();
+  crossing.forEach((size, at) => {
+    const x = Math.round(xs[at]!);
+    narrowest.set(x, Math.min(size, narrowest.get(x) ?? size));
+  });
+  const most = largest(crossing) || 1;
+  return [...narrowest]
+    .map(([x, size]) => `${x},${(floor - 2 - (size / most) * (floor - 6)).toFixed(1)}`)
+    .join(" ");
 }

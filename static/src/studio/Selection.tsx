@@ -1,10 +1,12 @@
 import { ErrorNotice } from "../components/basics";
 import { fieldFor } from "../components/OptionField";
-import { bytes, plural, shape, shorten, some } from "../format";
+import { bytes, count, plural, shorten, some } from "../format";
 import { FORMATS } from "../options";
 import type { Graph } from "../types";
 import { addCut, branchOf, canCut, isInput, moveNodes, stageAt } from "./draft";
 import { JobForm, type Launcher } from "./JobForm";
+import { kindLabel, kindOf } from "./kinds";
+import { namedShape } from "./outline";
 import { FieldOnInput } from "./ReceptiveField";
 import type { Node } from "./state";
 import { sizeText } from "./StatePanel";
@@ -25,9 +27,14 @@ interface Props {
 export function Selection({ graph, editor, view, launcher }: Props) {
   const { draft } = editor;
   const ids = view.selected;
-  const index = draft.order.findIndex((node) => node.id === ids[0]);
-  const node = ids.length === 1 ? draft.order[index] : undefined;
   const chosen = new Set(ids);
+  const index = draft.order.findIndex(({ id }) => chosen.has(id));
+  const nodes = draft.order.filter(({ id }) => chosen.has(id));
+  const node = ids.length === 1 ? nodes[0] : undefined;
+  const row = view.layout.rows[view.layout.rowOf[index]!]!;
+  const end = index + ids.length;
+  const isTogether = draft.order[end - 1] === nodes.at(-1);
+  const box = isTogether && row.start === index && row.end === end ? row : undefined;
   const stages = new Set(
     draft.order.flatMap(({ id }, at) => (chosen.has(id) ? stageAt(draft, at) : [])),
   );
@@ -40,7 +47,7 @@ export function Selection({ graph, editor, view, launcher }: Props) {
   return (
     <section class="details stack" aria-label="Selected node">
       <div class="row">
-        <h2 class="grow">{node?.id ?? plural(ids.length, "node")}</h2>
+        <h2 class="grow">{node?.id ?? box?.label ?? plural(ids.length, "node")}</h2>
         <button class="quiet" aria-label="Clear the selection" onClick={() => view.select([])}>
           ✕
         </button>
@@ -58,21 +65,21 @@ export function Selection({ graph, editor, view, launcher }: Props) {
               <option value={stage}>In stage {stage + 1}</option>
             ))}
           </select>
+          {isTogether && (
+            <button
+              disabled={editor.previewing || !canCut(draft, end)}
+              onClick={() => editor.commit(addCut(draft, end))}
+            >
+              Split after
+            </button>
+          )}
           {node && (
-            <>
-              <button
-                disabled={editor.previewing || !canCut(draft, index + 1)}
-                onClick={() => editor.commit(addCut(draft, index + 1))}
-              >
-                Split after
-              </button>
-              <button
-                title="Shift-click adds or removes one node"
-                onClick={() => view.select(branchOf(graph, node.id))}
-              >
-                Select branch
-              </button>
-            </>
+            <button
+              title="Shift-click adds or removes one box"
+              onClick={() => view.select(branchOf(graph, node.id))}
+            >
+              Select branch
+            </button>
           )}
         </div>
       )}
@@ -80,12 +87,12 @@ export function Selection({ graph, editor, view, launcher }: Props) {
         <p class="muted">No split parts this from the nodes that work on the same state.</p>
       )}
       <ErrorNotice error={view.refusal?.reason} />
-      {node ? <Facts graph={graph} node={node} /> : <p class="muted">{some(ids, 8)}</p>}
+      {node ? <Facts graph={graph} node={node} /> : <Totals nodes={nodes} />}
       {node && (
         <div class="row wrapping">
-          {view.around(index).map((block) => (
-            <button class="link" onClick={() => view.collapse(block)}>
-              Collapse {shorten(block.name, 32)}
+          {view.around(index).map((frame) => (
+            <button class="link" onClick={() => view.close(frame)}>
+              Close {shorten(frame.label, 32)}
             </button>
           ))}
         </div>
@@ -110,13 +117,23 @@ export function Selection({ graph, editor, view, launcher }: Props) {
   );
 }
 
+function Totals({ nodes }: { nodes: Node[] }) {
+  const total = (cost: "params" | "flops") => nodes.reduce((sum, node) => sum + node[cost], 0);
+  return (
+    <p class="muted">
+      {count(total("params"))} parameters and {count(total("flops"))} FLOPs, in{" "}
+      {some(nodes.map(({ id }) => shorten(id, 40)))}
+    </p>
+  );
+}
+
 function Facts({ graph, node }: { graph: Graph; node: Node }) {
   const field = node.receptive_field;
   const facts = [
-    ["Operation", node.op],
+    ["Operation", isInput(node) ? node.op : `${node.op} (${kindLabel(kindOf(node))})`],
     ...node.outputs.map((tensor) => [
       tensor.kind === "value" ? "Output" : `Its ${tensor.kind}`,
-      `${shape(tensor.shape)} ${tensor.dtype}${tensor.bytes ? `, ${bytes(tensor.bytes)}` : ""}`,
+      `${namedShape(tensor, node.dimensions)} ${tensor.dtype}${tensor.bytes ? `, ${bytes(tensor.bytes)}` : ""}`,
     ]),
     ...(node.holds ?? []).map((held) => [
       held.grows ? "Cache" : "State",

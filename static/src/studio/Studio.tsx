@@ -5,12 +5,11 @@ import type { ApiError } from "../api";
 import { ActionError } from "../components/ActionError";
 import { ErrorNotice } from "../components/basics";
 import { count, plural } from "../format";
-import { useQuery, useWindowEvent } from "../hooks";
+import { useQuery } from "../hooks";
 import type { Graph, Model } from "../types";
 import { useData } from "./DataChoice";
 import { DimsForm } from "./DimsForm";
-import { crossingBytes, toStages } from "./draft";
-import { shade } from "./Drawing";
+import { toStages } from "./draft";
 import { EstimateWarnings } from "./EstimateWarnings";
 import { GraphTools } from "./GraphTools";
 import { GraphView } from "./GraphView";
@@ -18,7 +17,7 @@ import { JobButtons } from "./JobButtons";
 import { JobDrawer } from "./JobDrawer";
 import { makeLaunchers } from "./launchers";
 import { ModelNotices } from "./ModelNotices";
-import { makeOverlay, type OverlayName } from "./overlays";
+import { costsOf, makeOverlay, type OverlayName } from "./overlays";
 import { PlanMenu } from "./PlanMenu";
 import { ConflictNotice, PreviewNotice } from "./PlanNotices";
 import { ProcessingPanel } from "./ProcessingPanel";
@@ -35,6 +34,7 @@ import { useEstimate } from "./useEstimate";
 import { type Lists, useLists } from "./useLists";
 import { type Editor, usePlan } from "./usePlan";
 import { Unsettled } from "./useSaving";
+import { useUndoKeys } from "./useUndoKeys";
 import { useView } from "./useView";
 import { useWorkload, usualConversations } from "./useWorkload";
 
@@ -67,17 +67,18 @@ export function Studio({ model, graph, lists, startImport }: Props) {
   const editor = usePlan(graph, opened, model.read_only);
   const { draft, saving } = editor;
   const reading = useReading(model);
-  const view = useView(editor, !!graph.generates);
+  const view = useView(editor);
   const { typed, workload, change: setWorkload, estimateAgain } = useWorkload(model.id, graph);
-  const [overlayName, setOverlayName] = useState<OverlayName>();
+  // A language model is cut for its weights, more often than for its work.
+  const [overlayName, setOverlayName] = useState<OverlayName>(graph.generates ? "params" : "flops");
   const [inView, setInView] = useState<[number, number]>([0, 0]);
   const estimated = useEstimate(model.id, draft, workload, overlayName === "time");
   const { estimate } = estimated;
-  const crossing = useMemo(() => crossingBytes(draft.order), [draft.order]);
   const overlay = useMemo(
-    () => makeOverlay(overlayName ?? "flops", draft.order, estimate),
+    () => makeOverlay(overlayName, draft.order, estimate),
     [overlayName, draft.order, estimate?.node_ms],
   );
+  const costs = useMemo(() => costsOf(overlay, view.layout.rows), [overlay, view.layout]);
   const action = useAction();
   const data = useData(graph);
 
@@ -89,22 +90,13 @@ export function Studio({ model, graph, lists, startImport }: Props) {
     () => ({
       draft,
       layout: view.layout,
-      shading: overlayName && shade(overlay, view.layout),
+      costs,
       blocked: new Set(stopped),
     }),
-    [draft, view.layout, overlay, stopped.join("\n")],
+    [draft, view.layout, costs, stopped.join("\n")],
   );
 
-  useWindowEvent("keydown", (event: KeyboardEvent) => {
-    const { target } = event;
-    const typing =
-      target instanceof Element &&
-      target.matches("textarea, input:not([type=checkbox], [type=radio])");
-    if (typing || document.body.inert || document.querySelector("dialog[open]")) return;
-    if (!(event.ctrlKey || event.metaKey)) return;
-    const key = event.key.toLowerCase();
-    if (key === "z" || key === "y") (event.shiftKey || key === "y" ? editor.redo : editor.undo)?.();
-  });
+  useUndoKeys(editor);
 
   const importOnceSaved: StartImport = (request) =>
     editor.whileLocked(async () => {
@@ -116,6 +108,8 @@ export function Studio({ model, graph, lists, startImport }: Props) {
       });
     });
   const changing = { model, graph, startImport: importOnceSaved };
+  // Notes on a model that runs go below the stages, which they would push out of sight.
+  const needsAnswers = graph.blockers.length > 0 || graph.shapes_needed.length > 0;
   const launchers = makeLaunchers(graph, plan, reading, editor, typed, (job) =>
     setJobId(String(job.id)),
   );
@@ -188,14 +182,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
       <ConflictNotice model={model} plan={plan} editor={editor} />
       {reading.outdated && <ReadingNotice model={model} saving={saving} />}
       {editor.previewing && <PreviewNotice editor={editor} onClose={() => setJobId("")} />}
-      <Ribbon
-        editor={editor}
-        crossing={crossing}
-        overlay={overlay}
-        inView={inView}
-        hides={view.hides}
-        onShow={view.show}
-      />
+      <Ribbon editor={editor} view={view} overlay={overlay} inView={inView} />
       <div class="workspace">
         <div class="canvas">
           <GraphTools
@@ -208,7 +195,6 @@ export function Studio({ model, graph, lists, startImport }: Props) {
             editor={editor}
             view={view}
             picture={picture}
-            crossing={crossing}
             estimate={estimate}
             training={workload.training}
             onView={setInView}
@@ -223,9 +209,8 @@ export function Studio({ model, graph, lists, startImport }: Props) {
               launcher={model.read_only ? undefined : launchers.running}
             />
           )}
-          <StateSummary graph={graph} />
           <UnrecognisedCaches {...changing} />
-          <ModelNotices {...changing} />
+          {needsAnswers && <ModelNotices {...changing} />}
           <EstimateWarnings estimate={estimate} />
           <StagePanel
             editor={editor}
@@ -237,6 +222,8 @@ export function Studio({ model, graph, lists, startImport }: Props) {
             onWorkload={setWorkload}
             onReveal={view.reveal}
           />
+          <StateSummary graph={graph} />
+          {!needsAnswers && <ModelNotices {...changing} />}
           {graph.runnable && (
             <section class="stack" aria-label="The model's data">
               <SamplesPanel {...changing} data={data} />
@@ -249,7 +236,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
             {"format" in model.facts && model.facts.format}
             {model.untrained && ", untrained"}:{" "}
             {plural(graph.nodes.length + (graph.state?.length ?? 0), "node")}, {count(graph.params)}{" "}
-            parameters, {count(graph.flops)} FLOPs. Sizes are for one{" "}
+            parameters, {count(graph.flops)} FLOPs. The graph's sizes and FLOPs are for one{" "}
             {graph.generates ? "step" : "sample"}.
           </p>
         </aside>

@@ -1,123 +1,99 @@
-/** Runs of nodes that can be drawn as one box, and the rows that are left when they are. */
-import type { GraphNode } from "../types";
+/** The model's blocks, where a plan's order has put them. */
 import { isInput } from "./draft";
+import { type Scope, scopesOf } from "./outline";
 import type { Node } from "./state";
 
-export interface Block {
-  key: string;
-  name: string;
+/** Positions in a draft's order. The end is exclusive. */
+export interface Span {
   start: number;
   end: number;
-  /** A language model's layers start collapsed, and the ribbon then cuts only between them. */
-  isLayer?: boolean;
 }
 
-/** One node, or one collapsed block. */
-export interface Row {
-  start: number;
-  end: number;
-  block?: Block;
+export interface Block extends Span {
+  scope: Scope;
+  children: Block[];
+  /** False for each piece of a block that the plan has scattered. */
+  whole: boolean;
 }
 
-const FEWEST_NODES = 4;
-const MOST_NAME_PARTS = 6;
+/** A model of so few nodes is easier to read with every block open. */
+export const isSmall = (order: Node[]) => order.length <= 16;
 
-function prefixes(id: string): string[] {
-  return [...id.matchAll(/(?<=.)[/_.]/g)]
-    .slice(0, MOST_NAME_PARTS)
-    .map(({ index }) => id.slice(0, index));
-}
+export const holds = ({ start, end }: Span, position: number) => start < position && position < end;
 
-/** Nested models, scopes and names such as `block3_conv` all show in a node's id. */
-function byName(order: GraphNode[]): Block[] {
-  const found: Block[] = [];
-  let open: { name: string; start: number }[] = [];
-  for (let index = 0; index <= order.length; index++) {
-    const scopes = prefixes(order[index]?.id ?? "");
-    const ended = open.filter(({ name }, depth) => name !== scopes[depth]).reverse();
-    for (const { name, start } of ended) {
-      const fewest = order[start]!.id[name.length] === "/" ? 2 : FEWEST_NODES;
-      if (index - start >= fewest) found.push({ key: "", name, start, end: index });
-    }
-    open = scopes.map((name, depth) =>
-      open[depth]?.name === name ? open[depth] : { name, start: index },
-    );
-  }
-  return found;
-}
-
-/** Whatever branches between two places where one node's outputs are all that crosses. */
-function byShape(order: GraphNode[]): Block[] {
-  const lastReader = new Map<string, number>();
-  order.forEach((node, index) => node.inputs.forEach((id) => lastReader.set(id, index)));
-  const found: Block[] = [];
-  let [start, reach] = [0, 0];
-  order.forEach((node, index) => {
-    if (reach <= index) {
-      if (index + 1 - start >= FEWEST_NODES)
-        found.push({ key: "", name: node.id, start, end: index + 1 });
-      start = index + 1;
-    }
-    if (!isInput(node)) reach = Math.max(reach, lastReader.get(node.id) ?? 0);
+/** The top-level blocks. */
+export function findBlocks(order: Node[]): Block[] {
+  const top: Block[] = [];
+  const sizes = new Map<Block, number>();
+  let open: Block[] = [];
+  order.forEach((node, start) => {
+    if (isInput(node)) return;
+    let siblings = top;
+    open = scopesOf(node.scope).map((scope, depth) => {
+      let block = open[depth];
+      if (block?.scope !== scope) {
+        block = { scope, start, end: start, children: [], whole: false };
+        siblings.push(block);
+      }
+      sizes.set(block, (sizes.get(block) ?? 0) + 1);
+      block.end = start + 1;
+      block.whole = sizes.get(block) === scope.size;
+      siblings = block.children;
+      return block;
+    });
   });
-  return found;
+  return top;
 }
 
-/** For each group of caches, the widest scope that holds no other, with all that lies amid it. */
-function byCaches(order: Node[]): Block[] {
-  const spans = new Map<string, { start: number; end: number; groups: Set<number> }>();
-  order.forEach(({ id, stateGroup, holds }, index) => {
-    for (const name of prefixes(id)) {
-      const span = spans.get(name) ?? { start: index, end: 0, groups: new Set() };
-      if (holds) span.groups.add(stateGroup!);
-      spans.set(name, { ...span, end: index + 1 });
-    }
-  });
-  const found: Block[] = [];
-  for (const [name, { start, end, groups }] of spans) {
-    const isFree = start >= (found.at(-1)?.end ?? 0);
-    if (groups.size === 1 && isFree && end - start >= FEWEST_NODES)
-      found.push({ key: "", name, start, end, isLayer: true });
-  }
-  return found.length > 1 ? found : [];
-}
+export const everyBlock = (blocks: Block[]): Block[] =>
+  blocks.flatMap((block) => [block, ...everyBlock(block.children)]);
 
-const overlapInPart = (a: Block, b: Block) =>
-  (a.start < b.start && b.start < a.end && a.end < b.end) ||
-  (b.start < a.start && a.start < b.end && b.end < a.end);
-
-/** Outer blocks come before those within them, and no two overlap in part. */
-export function findBlocks(order: Node[], hasLayers: boolean): Block[] {
-  const layers = hasLayers ? byCaches(order) : [];
-  const scopes = byName(order)
-    .filter(({ start, end }) => end - start < 0.9 * order.length || order[start]!.group)
-    .filter((block) => !layers.some((layer) => overlapInPart(block, layer)));
-  const named = [...layers, ...scopes];
-  const covered = new Uint8Array(order.length);
-  for (const { start, end } of named) covered.fill(1, start, end);
-  const shaped = byShape(order).filter(
-    ({ start, end }) => !covered.subarray(start, end).includes(1),
+/** For each position at which a whole block ends, the outermost that does. */
+export const blockEnds = (blocks: Block[]) =>
+  new Map(
+    everyBlock(blocks)
+      .filter(({ whole }) => whole)
+      .toReversed()
+      .map((block) => [block.end, block]),
   );
-  const unique = new Map<string, Block>();
-  for (const block of [...named, ...shaped]) {
-    const key = `${order[block.start]!.id}\n${block.end - block.start}`;
-    if (!unique.has(key)) unique.set(key, { ...block, key });
+
+/** A block's label, after those of the blocks around it. */
+export const pathOf = (scope: Scope) =>
+  scopesOf(scope)
+    .map(({ label }) => label)
+    .join(" › ");
+
+/** The number that tells a repeated block from its siblings, or else its whole label. */
+export const numberOf = ({ label }: Scope) => /\d+(?=\D*$)/.exec(label)?.[0] ?? label;
+
+/** Among more siblings than this, those that are only named alike make a run too. */
+const CROWD = 8;
+const SHORTEST_RUN = 3;
+
+/** The siblings in groups: each is a run of repeated blocks, or one block alone. */
+export function inRuns(siblings: Block[]): Block[][] {
+  const stem = ({ scope }: Block) => scope.label.replace(/\d+(?=\D*$)/, "");
+  const follows = (a: Block, b: Block) =>
+    a.end === b.start &&
+    a.whole &&
+    b.whole &&
+    ((!!a.scope.series && a.scope.series === b.scope.series) ||
+      (siblings.length > CROWD && stem(a) === stem(b)));
+  const groups: Block[][] = [];
+  for (const block of siblings) {
+    const group = groups.at(-1);
+    if (group && follows(group.at(-1)!, block)) group.push(block);
+    else groups.push([block]);
   }
-  return [...unique.values()].sort((a, b) => a.start - b.start || b.end - a.end);
+  return groups.flatMap((group) =>
+    group.length >= SHORTEST_RUN ? [group] : group.map((block) => [block]),
+  );
 }
 
-export const layersOf = (blocks: Block[]) => blocks.filter(({ isLayer }) => isLayer);
-
-/** The blocks that hold no other. */
-export const innermost = (blocks: Block[]) =>
-  blocks.filter((block, index) => (blocks[index + 1]?.start ?? Infinity) >= block.end);
-
-export function toRows(length: number, collapsed: Block[]): Row[] {
-  const rows: Row[] = [];
-  const starting = new Map(collapsed.toReversed().map((block) => [block.start, block]));
-  for (let start = 0; start < length; start = rows.at(-1)!.end) {
-    const block = starting.get(start);
-    rows.push({ start, end: block?.end ?? start + 1, block });
-  }
-  return rows;
+/** Such as `layers 0–11`. */
+export function runLabel(run: Block[]): string {
+  const [first, last] = [run[0]!.scope.label, run.at(-1)!.scope.label];
+  const [from, to] = [first, last].map((label) => /^(.*?)[ ._/-]?(\d+)$/.exec(label));
+  if (!from || !to || from[1] !== to[1]) return `${first} – ${last}`;
+  return `${from[1]!.replace(/(layer|block|stage)$/i, "$1s")} ${from[2]}–${to[2]}`.trim();
 }

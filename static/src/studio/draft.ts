@@ -3,6 +3,7 @@
  * Every valid plan is such a thing, for the order that lists its stages one after another.
  */
 import type { Graph, GraphNode, Placement, Stage } from "../types";
+import { outermost } from "./outline";
 import { gatherGroups, type Node, withinGroups, withTheirGroups } from "./state";
 
 /** How a split's tensors travel. Without one, they are exact. */
@@ -30,20 +31,24 @@ export const isInput = (node: GraphNode) => node.op === "Input" && !node.reads.l
 export function fromStages(graph: Graph, stages: Stage[]): Draft {
   const inputs = new Map(graph.nodes.filter(isInput).map((node) => [node.id, node]));
   const read = new Set(graph.nodes.flatMap((node) => node.inputs));
-  // A language model's mask would be lost to sight in its first block.
+  // A language model's inputs belong together, at the top.
   const order = [...inputs.values()].filter((node) => graph.generates || !read.has(node.id));
   for (const { id } of order) inputs.delete(id);
   const starts = stages.map((stage) => {
     const start = order.length;
     const members = new Set(stage.nodes);
-    for (const node of gatherGroups(graph.nodes.filter((n) => members.has(n.id) && !isInput(n)))) {
-      // An input stands just before its first reader.
+    const nodes = gatherGroups(graph.nodes.filter((n) => members.has(n.id) && !isInput(n)));
+    let blockStart = start;
+    nodes.forEach((node, index) => {
+      const block = outermost(node.scope);
+      if (!block || block !== outermost(nodes[index - 1]?.scope)) blockStart = order.length;
+      // An input stands just before its first reader, or before the block that holds it.
       for (const parent of node.inputs) {
-        if (inputs.has(parent)) order.push(inputs.get(parent)!);
+        if (inputs.has(parent)) order.splice(blockStart++, 0, inputs.get(parent)!);
         inputs.delete(parent);
       }
       order.push(node);
-    }
+    });
     return start;
   });
   return {
@@ -137,16 +142,6 @@ export function range(draft: Draft, cut: number): number[] {
 
 export function moveCut(draft: Draft, cut: number, position: number): Draft {
   return position === draft.cuts[cut] ? draft : { ...draft, cuts: draft.cuts.with(cut, position) };
-}
-
-/** The narrowest position within `reach` of the pointer, or else the nearest. */
-export function snap(positions: number[], wanted: number, reach: number, crossing: number[]) {
-  const distance = (position: number) => Math.abs(position - wanted);
-  const near = positions.filter((position) => distance(position) <= reach);
-  const better = (a: number, b: number) =>
-    (near.length ? crossing[a]! - crossing[b]! : 0) || distance(a) - distance(b);
-  const candidates = near.length ? near : positions;
-  return candidates.length ? candidates.reduce((a, b) => (better(a, b) <= 0 ? a : b)) : undefined;
 }
 
 /** The bytes that would cross a cut at each position. */

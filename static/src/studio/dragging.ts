@@ -1,23 +1,17 @@
-import { type Draft, moveCut, range, snap } from "./draft";
+import { type Draft, moveCut } from "./draft";
 import type { Editor } from "./usePlan";
 
 interface Drag {
   editor: Editor;
   cut: number;
-  crossing: number[];
-  /** The position under the pointer, with its fraction. */
+  /** Where the split goes for the pointer. */
   locate: (event: PointerEvent) => number;
-  /** How far, in positions, a narrow place attracts the split. Alt turns that off. */
-  reach: number;
-  hides?: (position: number) => boolean;
+  onMove?: (position: number) => void;
 }
 
-export function startDrag(start: PointerEvent, drag: Drag) {
-  const { editor, cut, crossing, locate, reach, hides } = drag;
+export function startDrag(start: PointerEvent, { editor, cut, locate, onMove }: Drag) {
   if (start.button !== 0 || editor.previewing) return;
   const origin = editor.draft;
-  const positions = range(origin, cut).filter((position) => !hides?.(position));
-  const offset = origin.cuts[cut]! - locate(start);
   const listening = new AbortController();
   let current: Draft = origin;
   const on = (
@@ -26,10 +20,16 @@ export function startDrag(start: PointerEvent, drag: Drag) {
   ) => window.addEventListener(type, act, { signal: listening.signal });
 
   on("pointermove", (event) => {
-    const position = snap(positions, locate(event) + offset, event.altKey ? 0 : reach, crossing)!;
-    if (position !== current.cuts[cut]) editor.drag((current = moveCut(origin, cut, position)));
+    const position = locate(event);
+    if (position === current.cuts[cut]) return;
+    editor.drag((current = moveCut(origin, cut, position)));
+    onMove?.(position);
   });
-  on("pointerup", () => (listening.abort(), editor.commit(current)));
+  on("pointerup", () => {
+    listening.abort();
+    editor.commit(current);
+    onMove?.(current.cuts[cut]!);
+  });
   const cancel = () => (listening.abort(), editor.drag(null));
   on("pointercancel", cancel);
   // The drop would overwrite whatever a key changed meanwhile.

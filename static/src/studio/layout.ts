@@ -1,14 +1,18 @@
 /**
- * A row for each node or collapsed block, in the plan's order, so that every split is a level line which crosses
- * exactly the edges that it cuts. A node holds its lane until its last reader has been drawn.
+ * One column of rows in the plan's order, so that every split is a level line which crosses exactly
+ * the edges that it cuts. An edge that skips rows runs on a rail to the left of them.
  */
 import type { GraphNode } from "../types";
-import type { Row } from "./blocks";
+import type { Frame, Row } from "./rows";
 
-export const NODE_WIDTH = 232;
-export const NODE_HEIGHT = 38;
-export const ROW = 62;
-const LANE = NODE_WIDTH + 24;
+export const HEIGHTS = { node: 30, minor: 20, block: 36, run: 64 };
+export const GAP = 18;
+/** A frame's room for its label, and how far it stands out from what it holds. */
+export const FRAME_HEAD = 24;
+export const FRAME_MARGIN = 6;
+/** From a box's left side to its glyph, and to the edges between neighbours. */
+export const SPINE = 18;
+const [RAIL_STEP, RAILS_LEAST, RAILS_MOST] = [11, 48, 220];
 
 export interface Edge {
   from: number;
@@ -18,53 +22,100 @@ export interface Edge {
 
 export interface Layout {
   rows: Row[];
+  frames: (Frame & { top: number; bottom: number })[];
   /** The row of each position, and after the last, the number of rows. */
   rowOf: number[];
-  xs: number[];
+  /** Of each row's box. */
+  tops: number[];
+  /** Where a split before each row lies, and after the last, the layout's height. */
+  levels: number[];
+  /** The boxes' left side is at 0, and rails and frames reach this far to the left of it. */
+  margin: number;
   edges: Edge[];
-  width: number;
+  height: number;
 }
 
-export const rowTop = (index: number) => index * ROW + (ROW - NODE_HEIGHT) / 2;
-
-export function layOut(order: GraphNode[], rows: Row[]): Layout {
+export function layOut(order: GraphNode[], shown: { rows: Row[]; frames: Frame[] }): Layout {
+  const { rows } = shown;
   const rowOf = rows.flatMap(({ start, end }, row) => new Array<number>(end - start).fill(row));
-  const indexOf = new Map(order.map((node, index) => [node.id, rowOf[index]!]));
-  const parents = rows.map(({ start, end }, row) => {
-    const read = order
-      .slice(start, end)
-      .flatMap((node) => node.inputs.map((id) => indexOf.get(id)!));
-    return [...new Set(read)].filter((parent) => parent !== row);
-  });
-  const lastReader = rows.map((_, index) => index);
-  parents.forEach((sources, index) => sources.forEach((parent) => (lastReader[parent] = index)));
+  const { tops, levels, frames } = stack(rows, shown.frames);
+  const parents = parentsOf(order, rows, rowOf);
+  const { railOf, count } = assignRails(parents);
+  const clear = 14 + FRAME_MARGIN * frames.reduce((most, each) => Math.max(most, each.levels), 0);
+  const step = Math.min(RAIL_STEP, RAILS_MOST / count);
 
-  const heldUntil: number[] = [];
-  const lanes: number[] = [];
-  parents.forEach((sources, index) => {
-    const ending = sources.filter((parent) => lastReader[parent] === index).map((p) => lanes[p]!);
-    const free = heldUntil.findIndex((until) => until < index);
-    const lane = ending.length ? Math.min(...ending) : free >= 0 ? free : heldUntil.length;
-    heldUntil[lane] = lastReader[index]!;
-    lanes.push(lane);
-  });
-
-  const xs = lanes.map((lane) => lane * LANE);
-  const edges = parents.flatMap((sources, to) =>
-    sources.map((from) => {
-      const [x1, x2] = [xs[from]! + NODE_WIDTH / 2, xs[to]! + NODE_WIDTH / 2];
-      const [end, bend] = [rowTop(to), rowTop(to - 1) + NODE_HEIGHT];
-      const middle = (bend + end) / 2;
-      const turn =
-        x1 === x2 ? `V${end}` : `V${bend}C${x1} ${middle + 6} ${x2} ${middle - 6} ${x2} ${end}`;
-      return { from, to, path: `M${x1} ${rowTop(from) + NODE_HEIGHT}${turn}` };
-    }),
-  );
+  const height = (row: number) => HEIGHTS[rows[row]!.form];
+  const pathOf = (from: number, to: number) => {
+    if (to === from + 1)
+      return `M${SPINE} ${tops[from]! + height(from)}V${tops[to]! - 1}m-3.5 -4.5l3.5 4.5l3.5 -4.5`;
+    const x = -clear - step * railOf.get(from)!;
+    const [leaves, enters] = [tops[from]! + height(from) - 7, tops[to]! + 8];
+    return `M0 ${leaves}H${x + 7}q-7 0 -7 7V${enters - 7}q0 7 7 7H-1m-4.5 -3.5l4.5 3.5l-4.5 3.5`;
+  };
   return {
     rows,
+    frames,
     rowOf: [...rowOf, rows.length],
-    xs,
-    edges,
-    width: (heldUntil.length - 1) * LANE + NODE_WIDTH,
+    tops,
+    levels,
+    margin: Math.max(RAILS_LEAST, clear + step * count + 4),
+    edges: parents.flatMap((all, to) => all.map((from) => ({ from, to, path: pathOf(from, to) }))),
+    height: levels.at(-1)!,
   };
+}
+
+/** A split's level lies outside the frames that end or begin there. */
+function stack(rows: Row[], innerFirst: Frame[]) {
+  const frames = innerFirst.map((frame) => ({ ...frame, top: 0, bottom: 0 }));
+  const [opening, closing] = [
+    rows.map(() => frames.slice(0, 0)),
+    rows.map(() => frames.slice(0, 0)),
+  ];
+  for (const frame of frames) {
+    opening[frame.first]!.unshift(frame);
+    closing[frame.last - 1]!.push(frame);
+  }
+  const levels = [0];
+  const tops = rows.map(({ form }, row) => {
+    let y = levels[row]! + GAP / 2;
+    for (const frame of opening[row]!) [frame.top, y] = [y, y + FRAME_HEAD];
+    const top = y;
+    y += HEIGHTS[form];
+    for (const frame of closing[row]!) frame.bottom = y += FRAME_MARGIN;
+    levels.push(y + GAP / 2);
+    return top;
+  });
+  return { tops, levels, frames: frames.toReversed() };
+}
+
+function parentsOf(order: GraphNode[], rows: Row[], rowOf: number[]): number[][] {
+  const rowById = new Map(order.map((node, index) => [node.id, rowOf[index]!]));
+  return rows.map(({ start, end }, row) => {
+    const read = order.slice(start, end).flatMap(({ inputs }) => inputs);
+    return [...new Set(read.map((id) => rowById.get(id)!))].filter((parent) => parent !== row);
+  });
+}
+
+/** A row holds one rail until its last reader. Short rails lie nearest, so that few cross. */
+function assignRails(parents: number[][]) {
+  const lastReader = new Map<number, number>();
+  parents.forEach((all, to) => all.forEach((from) => to > from + 1 && lastReader.set(from, to)));
+  const taken: Uint8Array[] = [];
+  const railOf = new Map<number, number>();
+  for (const [from, to] of [...lastReader].sort((a, b) => a[1] - a[0] - (b[1] - b[0]))) {
+    let rail = taken.findIndex((gaps) => !gaps.subarray(from, to).includes(1));
+    if (rail < 0) rail = taken.push(new Uint8Array(parents.length)) - 1;
+    taken[rail]!.fill(1, from, to);
+    railOf.set(from, rail);
+  }
+  return { railOf, count: taken.length };
+}
+
+/** While a split is dragged through a closed box, it lies as far down the box as it has come. */
+export function levelOf({ rows, rowOf, tops, levels }: Layout, position: number): number {
+  const index = rowOf[position]!;
+  const row = rows[index];
+  if (!row || row.start === position) return levels[index]!;
+  const share = (position - row.start) / (row.end - row.start);
+  return tops[index]! + share * HEIGHTS[row.form];
 }

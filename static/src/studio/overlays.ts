@@ -1,5 +1,6 @@
 import { bytes, count, milliseconds } from "../format";
 import type { GraphNode, PlanEstimate } from "../types";
+import type { Span } from "./blocks";
 
 interface Kind {
   label: string;
@@ -56,5 +57,16 @@ export function makeOverlay(
 export function valueOver({ values, adds }: Overlay, start: number, end: number): number {
   return adds ? values.slice(start, end).reduce((sum, value) => sum + value, 0) : values[end - 1]!;
 }
+
+/** What each row's bar shows. */
+export function costsOf(overlay: Overlay, rows: Span[]) {
+  const values = rows.map(({ start, end }) => valueOver(overlay, start, end));
+  const longest = [...new Set(values)]
+    .map(overlay.show)
+    .reduce((a, b) => (b.length > a.length ? b : a));
+  return { values, most: largest(values), longest, show: overlay.show };
+}
+
+export type Costs = ReturnType<typeof costsOf>;
 
 export const largest = (values: number[]) => values.reduce((top, value) => Math.max(top, value), 0);

@@ -1,5 +1,6 @@
 /** State stays within its stage, so it is no row or edge: only a mark on the nodes that hold it. */
 import type { Graph, GraphNode, Input, Port } from "../types";
+import type { Outlined } from "./outline";
 
 /** `bytes` are for each token or step if it `grows`, and else for all of it. */
 export interface Held {
@@ -10,7 +11,7 @@ export interface Held {
 }
 
 /** `stateGroup` is the same for the nodes that no split parts. */
-export type Node = GraphNode & { holds?: Held[]; stateGroup?: number };
+export type Node = GraphNode & Outlined & { holds?: Held[]; stateGroup?: number };
 
 export function heldBy({ state = [], inputs, outputs }: Graph): Held[] {
   return state.map(({ axis, ...ends }) => {

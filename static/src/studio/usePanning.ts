@@ -1,15 +1,26 @@
 import { select } from "d3-selection";
 import { type D3ZoomEvent, zoom, zoomIdentity, zoomTransform } from "d3-zoom";
-import { useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 
 import { useSize } from "../hooks";
-import { type Layout, NODE_WIDTH, ROW } from "./layout";
+import { type Layout, levelOf } from "./layout";
+import { clamp } from "./numbers";
 import type { View } from "./useView";
 
-/** Pan and zoom for the graph, which also follows the view's focus. */
+/** A graph is scaled to fit only within these bounds. Smaller, its text could not be read. */
+const [SMALLEST_FIT, LARGEST_FIT] = [0.75, 1.1];
+/** On the right, for the stages' names. */
+const GUTTER = 112;
+const PADDING = 6;
+const [NARROWEST_BOX, WIDEST_BOX] = [520, 1100];
+
+/** Pan and zoom for the graph. It shows all that is open where that fits, and follows the focus. */
 export function usePanning(layout: Layout, focus: View["focus"]) {
   const { ref, width, height } = useSize<HTMLDivElement>();
   const [transform, setTransform] = useState(zoomIdentity);
+  // The scale at which the boxes span the canvas. The user's own zooming leaves their width alone.
+  const [base, setBase] = useState(1);
+  const zoomed = useRef(false);
   const zooming = useMemo(
     () =>
       zoom<HTMLDivElement, unknown>()
@@ -18,50 +29,72 @@ export function usePanning(layout: Layout, focus: View["focus"]) {
           const onControl = (event.target as Element).closest(".split, button");
           return event.type === "wheel" ? event.ctrlKey : !event.button && !onControl;
         })
-        .on("zoom", (event: D3ZoomEvent<HTMLDivElement, unknown>) => setTransform(event.transform)),
+        .on("zoom", (event: D3ZoomEvent<HTMLDivElement, unknown>) => {
+          if (event.sourceEvent instanceof WheelEvent) zoomed.current = true;
+          setTransform(event.transform);
+        }),
     [],
   );
+  const boxWidthAt = (k: number) =>
+    clamp((width - GUTTER) / k - layout.margin, NARROWEST_BOX, WIDEST_BOX);
+  const spare = (k: number, box: number) => width - GUTTER - (layout.margin + box) * k;
   const surface = () => select<HTMLDivElement, unknown>(ref.current!);
   const pan = (x: number, y: number) => {
     const { k } = zoomTransform(ref.current!);
     zooming.translateBy(surface(), x / k, y / k);
   };
+  const moveTo = (k: number) => {
+    const left = Math.max(0, spare(k, boxWidthAt(k)) / 2);
+    zoomed.current = false;
+    setBase(k);
+    zooming.transform(surface(), zoomIdentity.translate(left, PADDING).scale(k));
+  };
+  const fitting = Math.min(LARGEST_FIT, (height - 2 * PADDING) / layout.height);
+  const fit = () => moveTo(fitting >= SMALLEST_FIT ? fitting : 1);
 
   useLayoutEffect(() => {
     if (!width) return;
-    const scale = Math.max(0.85, Math.min(1, (width - 240) / layout.width));
-    const left = Math.max(64, (width - layout.width * scale) / 2 - 80);
     surface().call(zooming).on("dblclick.zoom", null);
-    zooming.transform(surface(), zoomIdentity.translate(left, 4).scale(scale));
-  }, [width > 0, layout.width]);
+    fit();
+  }, [width > 0]);
   useLayoutEffect(() => {
-    // At least a corner of the graph always stays in view.
+    if (!width) return;
+    if (!zoomed.current && fitting >= SMALLEST_FIT) fit();
+    document.body.dataset.graphReady = "true";
+  }, [layout.height, width, height]);
+  useLayoutEffect(() => {
+    // The boxes never drift off to a side, and at least a row stays in view.
     zooming.constrain(({ x, y, k }) => {
-      const within = (value: number, size: number, room: number) =>
-        Math.min(room - 60, Math.max(60 - size * k, value));
-      const place = [
-        within(x, layout.width, width),
-        within(y, layout.rows.length * ROW, height),
-      ] as const;
-      return zoomIdentity.translate(...place).scale(k);
+      const room = spare(k, boxWidthAt(base));
+      const left = room >= 0 ? room / 2 : clamp(x, room, 0);
+      return zoomIdentity.translate(left, clamp(y, 60 - layout.height * k, height - 60)).scale(k);
     });
-    if (width) document.body.dataset.graphReady = "true";
-  }, [layout, width, height]);
+    if (width) pan(0, 0);
+  }, [layout, width, height, base]);
   useLayoutEffect(() => {
     if (!focus) return;
-    const [now, row] = [zoomTransform(ref.current!), layout.rowOf[focus.position]!];
-    const [x, y] = now.apply([layout.xs[row]!, row * ROW]);
-    const sideways = x < 0 || x > width - NODE_WIDTH * now.k ? width / 3 - x : 0;
-    if (sideways || y < (row ? ROW : 0) || y > height - ROW)
-      pan(sideways, (row ? height / 2 : 4) - y);
-  }, [focus, layout.width]);
+    const now = zoomTransform(ref.current!);
+    const row = layout.rowOf[focus.start]!;
+    const top = now.applyY(levelOf(layout, focus.start));
+    const bottom = now.applyY(Math.max(layout.levels[row + 1] ?? 0, levelOf(layout, focus.end)));
+    if (top >= 0 && bottom <= height) return;
+    const centred = Math.max(PADDING, (height - (bottom - top)) / 2) - top;
+    // Without scrolling past either end of the graph.
+    const [first, last] = [now.applyY(0), now.applyY(layout.height)];
+    pan(0, Math.min(PADDING - first, Math.max(centred, height - PADDING - last)));
+  }, [focus]);
 
   return {
     ref,
     width,
     height,
     transform,
+    boxWidth: boxWidthAt(base),
     pan,
-    scale: (by: number) => zooming.scaleBy(surface(), by),
+    fit,
+    scale: (by: number) => {
+      zoomed.current = true;
+      zooming.scaleBy(surface(), by);
+    },
   };
 }

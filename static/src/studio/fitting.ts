@@ -1,0 +1,27 @@
+/** SVG neither wraps nor clips its text, so labels are measured and shortened to their room. */
+
+const ruler = document.createElement("canvas").getContext("2d")!;
+
+/** These follow drawing.css and graph.css. */
+export const FONTS = { name: "600 12.5px", detail: "11px" };
+type Font = keyof typeof FONTS;
+
+export function widthOf(text: string, font: Font): number {
+  ruler.font = `${FONTS[font]} Inter, system-ui, sans-serif`;
+  return ruler.measureText(text).width;
+}
+
+/** A name keeps its end, which tells `block1/conv` from `block1/norm`. */
+export function fitted(text: string, room: number, font: Font, keep: "start" | "end" = "end") {
+  const full = widthOf(text, font);
+  if (full <= room) return text;
+  for (let length = Math.floor((text.length * room) / full); length > 1; length--) {
+    const short = keep === "end" ? `…${text.slice(-length)}` : `${text.slice(0, length)}…`;
+    if (widthOf(short, font) <= room) return short;
+  }
+  return "";
+}
+
+/** The first of the texts that fits whole. */
+export const firstToFit = (texts: string[], room: number) =>
+  texts.find((text) => widthOf(text, "detail") <= room);
