@@ -7,6 +7,7 @@ import { ErrorNotice } from "../components/basics";
 import { count, plural } from "../format";
 import { useQuery } from "../hooks";
 import type { Graph, Model } from "../types";
+import { StoryNotice } from "../zoo/StoryNotice";
 import { useData } from "./DataChoice";
 import { DimsForm } from "./DimsForm";
 import { toStages } from "./draft";
@@ -29,6 +30,7 @@ import type { StartImport } from "./ShapeForm";
 import { StagePanel } from "./StagePanel";
 import { StatePanel, StateSummary, UnrecognisedCaches } from "./StatePanel";
 import { suitedTo } from "./targets";
+import { TryBar } from "./TryBar";
 import { TuningMenus } from "./TuningMenus";
 import { useEstimate } from "./useEstimate";
 import { type Lists, useLists } from "./useLists";
@@ -179,6 +181,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
           <button onClick={() => setMoved("")}>Dismiss</button>
         </p>
       )}
+      <StoryNotice model={model} />
       <ConflictNotice model={model} plan={plan} editor={editor} />
       {reading.outdated && <ReadingNotice model={model} saving={saving} />}
       {editor.previewing && <PreviewNotice editor={editor} onClose={() => setJobId("")} />}
@@ -198,6 +201,15 @@ export function Studio({ model, graph, lists, startImport }: Props) {
             estimate={estimate}
             training={workload.training}
             onView={setInView}
+          />
+          <TryBar
+            model={model}
+            graph={graph}
+            plan={plan}
+            saving={saving}
+            workload={workload}
+            launcher={launchers.running}
+            onShow={(job) => setJobId(String(job))}
           />
         </div>
         <aside class="side stack" aria-label="The plan">
@@ -222,7 +234,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
             onWorkload={setWorkload}
             onReveal={view.reveal}
           />
-          <StateSummary graph={graph} />
+          <StateSummary graph={graph} readOnly={model.read_only} />
           {!needsAnswers && <ModelNotices {...changing} />}
           {graph.runnable && (
             <section class="stack" aria-label="The model's data">
