@@ -3,6 +3,7 @@ import { useRef, useState } from "preact/hooks";
 import { leave, useAction } from "../actions";
 import { api, listAll } from "../api";
 import { ErrorNotice, TableCard } from "../components/basics";
+import { DownloadModel } from "../components/DownloadModel";
 import { ParcelZone } from "../components/DropZone";
 import { RowActions } from "../components/RowActions";
 import { Share } from "../components/Share";
@@ -131,9 +132,13 @@ function OwnModels({ models, reload }: { models: Model[]; reload: () => void }) 
           model.size ? bytes(model.size) : "",
           moment(model.created_at),
           model.read_only ? (
-            <span class="muted">Shared by {model.owner}</span>
+            <>
+              <span class="muted">Shared by {model.owner}</span>
+              <DownloadModel model={model} />
+            </>
           ) : (
             <>
+              <DownloadModel model={model} />
               <Share model={model} onChange={reload} />
               <RowActions path={`models/${model.id}/`} name={model.name} onChange={reload} />
             </>

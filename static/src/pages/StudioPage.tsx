@@ -102,9 +102,13 @@ function ImportAgain(props: { model: Model; cause: string; startImport: StartImp
     <div class="card stack importing">
       <h1>{model.name}</h1>
       <ErrorNotice error={error ?? cause} />
-      <button disabled={busy || model.read_only} onClick={() => run(start)}>
-        Import it again
-      </button>
+      {model.read_only ? (
+        <p>Its owner can import it again.</p>
+      ) : (
+        <button disabled={busy} onClick={() => run(start)}>
+          Import it again
+        </button>
+      )}
     </div>
   );
 }
