@@ -1,6 +1,6 @@
 /** The zoo's trained models, each a click away from its story's plan. */
 
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 
 import { leave, useAction } from "../actions";
 import { api } from "../api";
@@ -22,8 +22,8 @@ interface Props {
 
 const needsHub = (model: OfferedModel) => !!repoOf(model) && !model.imported && !model.obstacle;
 
-export function TrainedModels({ own, ...props }: Props) {
-  const { value: models, error } = useRefreshed(loadOffered, [own.join()]);
+export function TrainedModels(props: Props) {
+  const { value: models, error } = useRefreshed(loadOffered, [props.own.join()]);
   const asks = !!models?.some(needsHub);
   const askHub = async () => (asks ? api<HubReach>("GET", "sources/hub/") : undefined);
   const { value: hub } = useLoaded(askHub, [asks]);
@@ -45,13 +45,13 @@ export function TrainedModels({ own, ...props }: Props) {
   );
 }
 
-interface CardProps extends Omit<Props, "own"> {
+interface CardProps extends Props {
   model: OfferedModel;
   /** It disables nothing, since a worker may reach the Hub or have a copy. */
   doubt?: string | null;
 }
 
-function Card({ model, doubt, mayLeave, onChange }: CardProps) {
+function Card({ model, doubt, own, mayLeave, onChange }: CardProps) {
   // As JOB or JOB.STORY in the address, so that a reload goes on, or shows why it failed.
   const [awaited, setAwaited] = useQuery(model.name);
   const [job, awaitedStory] = awaited.split(".");
@@ -71,6 +71,11 @@ function Card({ model, doubt, mayLeave, onChange }: CardProps) {
       if (mayLeave()) await leave(address);
       else setStudio(address);
     });
+  const starts = useRef<HTMLDivElement>(null);
+  // The new model's row, above, would push its progress out of sight.
+  useEffect(() => {
+    if (job && mayLeave()) starts.current!.scrollIntoView({ block: "nearest" });
+  }, [job, own.length]);
   const disabled = busy || isWaiting || !!model.obstacle;
   const repo = repoOf(model);
   const warning = model.obstacle ?? doubt;
@@ -93,7 +98,7 @@ function Card({ model, doubt, mayLeave, onChange }: CardProps) {
       <p>{model.summary}</p>
       <Samples model={model} />
       {warning && <p class="notice warning">{warning}</p>}
-      <div class="stack starts">
+      <div class="stack starts" ref={starts}>
         {job && (
           <Awaited
             key={job}
