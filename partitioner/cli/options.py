@@ -93,7 +93,7 @@ def _options(spec: type[Spec], name: str) -> Iterator[click.Option]:
 
     is_data = name in spec.marked(Role.DATA)
     yield click.Option(
-        [*names, name],
+        [*["-o"] * (name == "out"), *names, name],
         type=_click_type(types, flag, spec.marks(Writes).get(name)),
         multiple=not is_data and not types.isdisjoint({Sequence, Mapping}),
         required=spec.is_required(name),
