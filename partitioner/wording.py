@@ -24,6 +24,14 @@ def figure(value: float) -> str:
     return f"{Decimal(f'{value:.3g}'):,f}"
 
 
+def decimal_size(count: float) -> str:
+    """In decimal units, as tensors and a target's memory are given."""
+    for size, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if count >= size * 0.9995:
+            return f"{figure(count / size)} {unit}"
+    return f"{count:.0f} B"
+
+
 def name_some(names: Sequence[str], most: int = 5, *, quoted: bool = True) -> str:
     """Quote the first few names and count the rest."""
     shown = ", ".join(f"'{name}'" if quoted else name for name in names[:most])

@@ -29,11 +29,15 @@ from partitioner.operations.proposing.candidates import Candidate, Judge
 from partitioner.operations.proposing.codings import TransferChoice, choose_codings
 from partitioner.operations.proposing.comparison import (
     CurvePoint,
+    FasterPlan,
+    Unsplit,
     advice_on,
     by_stage_count,
     curve_of,
+    faster_plan,
     generation_advice,
     padded,
+    unsplit_on_each,
 )
 from partitioner.operations.proposing.lowering import lower_stages, on_equal_terms
 from partitioner.operations.proposing.machines import HERE, MachineSet, MachineVerdict
@@ -41,10 +45,13 @@ from partitioner.operations.proposing.precisions import may_calibrate
 from partitioner.operations.proposing.trials import MeasuredPlan, measure_plans
 from partitioner.plan import joined
 from partitioner.plan.costs import CostModel
+from partitioner.plan.crossings import Crossing, describe_crossings
 from partitioner.plan.decoding.fit import MemoryFit
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import PLAN_VERSION, Plan, PlanDict, per_stage
-from partitioner.plan.planner import Planner, Request, no_plan
+from partitioner.plan.planner import Planner
+from partitioner.plan.refusals import no_plan
+from partitioner.plan.request import MARGIN, Request
 from partitioner.plan.runtimes import AUTO
 from partitioner.plan.search.solve import runners_up
 from partitioner.plan.summary import Estimate
@@ -74,6 +81,8 @@ _WON_AS_GIVEN = (
 class ProposedPlan(PlanDict):
     estimate: Estimate
     advice: list[str]
+    # Absent from results of version 0.1.0.
+    crossings: NotRequired[list[Crossing]]
 
 
 class AutoSplitResult(ProposedPlan):
@@ -81,6 +90,10 @@ class AutoSplitResult(ProposedPlan):
     proven_optimal: bool
     curve: list[CurvePoint]
     measured: list[MeasuredPlan]
+    # Where speed was given for better cuts. The plan is then not `proven_optimal`.
+    faster: NotRequired[FasterPlan]
+    # Where the targets differ, and it is not a language model.
+    unsplit: NotRequired[list[Unsplit]]
     # For a language model on targets with memory limits.
     fit: NotRequired[MemoryFit]
     # For the options `machines` and `max_error`.
@@ -165,6 +178,15 @@ class Spec(ErrorLimit, Proposing):
             write=lambda cuts: [cut[0] if len(cut) == 1 else json.dumps(cut) for cut in cuts],
         ),
     ] = ()
+    margin: Annotated[
+        float,
+        option(
+            "Margin for better cuts",
+            "The share of speed to give for narrow cuts at blocks' ends. 0 takes the fastest.",
+            ge=0,
+            le=1,
+        ),
+    ] = MARGIN
     seconds: Annotated[float, option("Seconds to search", allow_inf_nan=True), JobLimit(600)] = 10.0
     profile: Annotated[bool, option("Profile the targets first")] = False
     measure: Annotated[
@@ -199,7 +221,9 @@ class Spec(ErrorLimit, Proposing):
                 f"fewer, or allow more {'stages and machines' if machines else 'stages'}."
             )
         for_latency = self.objective == "latency"
-        return Request(costs, targets, for_latency, self.keep_tied, pinned, counts)
+        return Request(
+            costs, targets, for_latency, self.keep_tied, pinned, counts, margin=self.margin
+        )
 
     @classmethod
     def for_job(cls, graph: Graph, plan: Plan, options: Options) -> Self:
@@ -222,6 +246,7 @@ Result = AutoSplitResult
 def run(spec: Spec) -> Proposal[Result]:
     """The plan with the highest `throughput` or the lowest `latency`, under the cost model.
 
+    Of the plans within `margin` of that, it takes the one with narrow cuts at blocks' ends.
     For latency, fewer than `stages` are used where that is faster. `pin` are cuts that must stay.
     `seconds` is the search's budget. `profile` measures the targets first, as `auto` always does,
     and `measure` runs the few best plans and keeps the winner.
@@ -255,7 +280,10 @@ def run(spec: Spec) -> Proposal[Result]:
     by_count = by_stage_count(judge, best)
     # It compares stage counts in the precisions that were given.
     curve = curve_of(by_count if best.loss else {**by_count, len(best.plan.stages): best})
-    advice = list(generation_advice(judge, best, curve) if judge.usage else advice_on(judge, best))
+    wholes = {} if judge.usage else unsplit_on_each(judge)
+    advice = list(
+        generation_advice(judge, best, curve) if judge.usage else advice_on(judge, best, wholes)
+    )
     if spec.measure and judge.usage:
         advice.append("A language model's plans are not measured here. Benchmark this one.")
     if spec.max_error and not precision:
@@ -266,10 +294,15 @@ def run(spec: Spec) -> Proposal[Result]:
         "objective": spec.objective,
         "proven_optimal": best.is_proven,
         "estimate": best.estimate,
+        "crossings": describe_crossings(graph, best.plan, judge.usage, spec.training),
         "curve": curve,
         "advice": advice,
         "measured": trials,
     }
+    if wholes and len(set(request.targets)) > 1:
+        report["unsplit"] = [*wholes.values()]
+    if best.faster:
+        report["faster"] = faster_plan(judge, best, best.faster)
     if best.fit and any(request.machine(target).memory_limit for target in request.targets):
         report["fit"] = best.fit()
     if machines:

@@ -12,6 +12,7 @@ from partitioner.graph.graph import Graph, Node
 from partitioner.graph.naming import plain_op
 from partitioner.operations.autosplit import Proposal, ProposedPlan, Proposing
 from partitioner.operations.base import BatchSize, Target
+from partitioner.plan.crossings import describe_crossings
 from partitioner.plan.plan import Plan, per_stage
 from partitioner.plan.segments import largest_segments
 from partitioner.plan.summary import Obstacle, summarise_plan
@@ -101,6 +102,7 @@ def run(spec: Spec) -> Proposal[Result]:
     report: Result = {
         **plan.to_dict(),
         "estimate": summarise_plan(graph, plan, spec.batch_size, usage=usage),
+        "crossings": describe_crossings(graph, plan, usage),
         "advice": [sentence],
         "left_on_fallback": [{"reason": reason, "nodes": nodes} for reason, nodes in kept.items()],
     }

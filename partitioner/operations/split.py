@@ -33,9 +33,12 @@ from partitioner.graph.guesses import explaining_guesses, require_shapes
 from partitioner.operations import load
 from partitioner.operations.base import Conversations, DataSet, OnPlan, Sampled, Spending
 from partitioner.operations.processing import with_pixels
+from partitioner.operations.proposing.comparison import over_limits
 from partitioner.operations.settling import rows_for, settle
+from partitioner.plan.crossings import Crossing, describe_crossings
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import Plan
+from partitioner.plan.summary import summarise_plan
 from partitioner.plan.wiring import wire
 from partitioner.progress import Progress
 from partitioner.spec import Role, Writes, invalid, option
@@ -139,6 +142,10 @@ def run(spec: Spec) -> Result:
         with progress.span(0, settling):
             settled = settle(model, plan, spec, batch_size, progress, rows, estimates=False)
         plan = settled.plan
+        if any(stage.machine.memory_limit for stage in plan.stages):
+            usage = Usage.of(graph, spec.context, spec.streams)
+            for note in over_limits(summarise_plan(graph, plan, usage=usage)):
+                progress.notice(note)
         scored = calibration if rows and rows.labels is not None else None
         exam = _exam(
             model, scored, calibration is None and calibrates(graph, plan), Path(scratch), progress
@@ -160,6 +167,7 @@ def run(spec: Spec) -> Result:
         for note in calibration_notes(graph, plan, ranged, is_real=bool(given)):
             manifest["notes"].append(note)
             progress.notice(note)
+        manifest["crossings"] = _crossings(graph, plan, manifest, spec)
         if not (exam or gives_classes(graph)):
             manifest["verification"]["accuracy"] = None
         if generation := manifest.get("generation"):
@@ -171,6 +179,15 @@ def run(spec: Spec) -> Result:
                 generation["context"], generation["streams"] = usage.context, usage.streams
         _complete(folder, manifest, model, requirements_name(Path(spec.out), progress))
     return manifest
+
+
+def _crossings(graph: Graph, plan: Plan, manifest: Manifest, spec: Spec) -> list[Crossing]:
+    """Where the graph has no sizes, or a split is coded, the bytes are those that were measured."""
+    found = describe_crossings(graph, plan, Usage.of(graph, spec.context, spec.streams))
+    for crossing, sent in zip(found, manifest.get("transfers", ()), strict=False):
+        if sent["coding"] or not crossing["bytes"]:
+            crossing["bytes"] = sent["compressed_bytes"]
+    return found
 
 
 def _calibration_needed() -> StagecutError:

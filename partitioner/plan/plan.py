@@ -20,7 +20,8 @@ from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.documents import PLAN_VERSION as PLAN_VERSION
 from partitioner.plan.documents import malformed, read_json, stages_in
 from partitioner.plan.machine import THIS_MACHINE, Machine, MachineDict
-from partitioner.plan.planner import Placed, Planner, Request
+from partitioner.plan.planner import Placed, Planner
+from partitioner.plan.request import MARGIN, Request
 from partitioner.plan.sending import CODINGS, Coding
 from partitioner.plan.state import keep_state_whole
 from partitioner.plan.target import CustomTarget
@@ -120,11 +121,13 @@ class Plan:
         seconds: float = 2.0,
         context: int | None = None,
         streams: int | None = None,
+        margin: float = MARGIN,
     ) -> "Plan":
-        """The stages with the highest estimated throughput. `auto_split` has more to offer."""
+        """The best cuts whose estimated throughput is within `margin` of the highest: narrow, and
+        at blocks' ends. `auto_split` has more to offer."""
         graph = _graph(model)
         check_conversations(graph, context, streams)
-        request = Request(CostModel(graph), per_stage(graph, targets, stages))
+        request = Request(CostModel(graph), per_stage(graph, targets, stages), margin=margin)
         with blockers_first(graph):
             if graph.decoder:
                 search = Search(request, Usage.of(graph, context, streams))
@@ -239,10 +242,15 @@ def per_stage(graph: Graph, targets: Targets, count: int) -> list[CustomTarget]:
             f"The plan has {plural(count, 'stage')} but {len(given)} targets. "
             "Give one target for all stages, or one for each.",
         )
-    chosen = [CustomTarget.parse(t) if isinstance(t, str) else t for t in given]
+    chosen = [_parsed(t, default) if isinstance(t, str) else t for t in given]
     for target in chosen:
         runtimes.choose(target.target, graph.format)
     return chosen * count if len(chosen) == 1 else chosen
+
+
+def _parsed(text: str, runtime: str) -> CustomTarget:
+    """Settings alone, such as `memory=1GB`, are for the model's own runtime."""
+    return CustomTarget.parse(f"{runtime},{text}" if "=" in text.partition(",")[0] else text)
 
 
 def _read_stage(number: int, data: Any) -> Stage:

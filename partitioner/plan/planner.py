@@ -1,64 +1,29 @@
 """A graph and its targets as a placement problem, and a solution as stages."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import chain, pairwise
+from collections.abc import Callable
+from itertools import accumulate, chain, pairwise
 
 from partitioner.errors import StagecutError
 from partitioner.graph.graph import Graph
-from partitioner.plan.costs import Codings, CostModel
 from partitioner.plan.fusion import fused_pairs, quantised_pairs
-from partitioner.plan.holding import bytes_alone, working_bytes
-from partitioner.plan.machine import Machine
-from partitioner.plan.search.problem import Device, Flow, Lineup, Problem
+from partitioner.plan.holding import working_bytes
+from partitioner.plan.refusals import Diagnosis, no_plan
+from partitioner.plan.request import Request
+from partitioner.plan.room import Room
+from partitioner.plan.search.narrowing import Places, narrowed
+from partitioner.plan.search.problem import Device, Flow, Problem
 from partitioner.plan.search.solve import Solution, solve
-from partitioner.plan.sending import Coding, codable, sent_share
+from partitioner.plan.sending import sent_share
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.validate import check_stage_count
-from partitioner.wording import name_some, plural
+from partitioner.wording import plural
 
 Placed = list[tuple[list[str], CustomTarget]]
 
-
-@dataclass(frozen=True)
-class Request:
-    """`targets` has one for each stage. For latency, some may go unused.
-
-    `pinned` are the node groups that fixed cuts leave, first to last. With `counts`, the targets
-    are machines to choose from: so many of them get a stage each, in any order. With a
-    `coding`, cuts are priced as if every split travelled so.
-    """
-
-    costs: CostModel
-    targets: Sequence[CustomTarget]
-    for_latency: bool = False
-    keep_tied: bool = False
-    pinned: Sequence[Sequence[str]] = ()
-    counts: range | None = None
-    coding: Coding | None = None
-
-    @property
-    def codings(self) -> Codings:
-        return dict.fromkeys(codable(self.costs.graph), self.coding) if self.coding else {}
-
-    @property
-    def fewest_stages(self) -> int:
-        return self.counts[0] if self.counts else 1 if self.for_latency else len(self.targets)
-
-    @property
-    def shares_machines(self) -> bool:
-        """The search then gives each stage an even share, which need not be the best."""
-        return max(self.costs.hosts.sharing(self.targets)) > 1
-
-    def machine(self, target: CustomTarget) -> Machine:
-        sharing = sum(other.machine_name == target.machine_name for other in self.targets)
-        return self.costs.hosts.priced(target, sharing)
-
-    def lineup(self, slots: Sequence[Sequence[int]]) -> Lineup:
-        if self.counts:
-            return Lineup.choosing(slots, self.counts)
-        return Lineup.in_order(slots, optional=self.for_latency)
+# A cut's bytes count so many times more for each block around the one that it ends, and so many
+# times those of the innermost where it ends none.
+_PER_LEVEL, _MOST_LEVELS, _NO_END = 1.25, 4, 2.0
 
 
 class Planner:
@@ -78,12 +43,32 @@ class Planner:
         self._slots = [list(map(self._choices.index, choices)) for choices in options]
 
     def best(self, seconds: float, check: Callable[[], None] = lambda: None) -> Solution:
+        """The fastest, with its cuts narrowed."""
+        if not (solution := self.fastest(seconds, check)).stages:
+            raise self.refusal()
+        return self.narrowed(solution)
+
+    def fastest(self, seconds: float, check: Callable[[], None] = lambda: None) -> Solution:
+        """It has no stages where nothing fits."""
         solution = solve(self.problem(), seconds, check)
-        if not solution.stages:
-            solution = solve(self.problem(fuse=False), seconds, check)
-        if not solution.stages:
-            raise self._nothing_fits(solution.proven)
-        return solution
+        return solution if solution.stages else solve(self.problem(fuse=False), seconds, check)
+
+    def narrowed(self, solution: Solution) -> Solution:
+        if len(solution.stages) < 2 or not self._request.margin:
+            return solution
+        return narrowed(solution, self._places(), self._request.margin)
+
+    def _places(self) -> Places:
+        outline = self._graph.outline
+        nodes = [self._graph.nodes[index] for index in outline.order]
+        units_before = [0, *accumulate(not node.is_input for node in nodes)]
+        levels, at_ends = list[int](), dict[int, float]()
+        for block in outline.blocks:  # the outer ones come first
+            levels.append(0 if block.parent is None else levels[block.parent] + 1)
+            at_ends.setdefault(units_before[block.end], _PER_LEVEL ** min(levels[-1], _MOST_LEVELS))
+        elsewhere = _NO_END * max(at_ends.values(), default=1)
+        factors = [at_ends.get(count, elsewhere) for count in range(len(self._nodes) + 1)]
+        return Places([self._unit[n.id] for n in nodes if not n.is_input], factors, elsewhere)
 
     def problem(self, fuse: bool = True) -> Problem:
         request, graph = self._request, self._graph
@@ -142,51 +127,14 @@ class Planner:
             for device, units in solution.stages
         ]
 
-    def _nothing_fits(self, proven: bool) -> StagecutError:
-        """Name the limit that stands in the way."""
-        request, costs = self._request, self._request.costs
-        times = {choice: self._device(choice).times for choice in self._choices}
-        alone = {choice: bytes_alone(costs, choice.runtime) for choice in self._choices}
-        limits = {
-            t: request.machine(t).memory_limit or 0 for t in (*self._choices, *request.targets)
-        }
-        for unit, node in enumerate(self._nodes):
-            able = [choice for choice in self._choices if times[choice][unit] < math.inf]
-            if not able:
-                known = (c.runtime.obstacles(costs.graph, [node.id]) for c in self._choices)
-                why = next((f": {reason}" for reasons in known for reason in reasons), "")
-                return no_plan(f"none of the targets can run '{node.id}'{why}. Add one that can.")
-            need = {choice: alone[choice][unit] for choice in able}
-            if all(size > (limits[choice] or size) for choice, size in need.items()):
-                roomiest = max(able, key=limits.__getitem__)
-                return no_plan(
-                    f"'{node.id}' alone needs {need[roomiest] / 1e6:.3g} MB, and the largest "
-                    f"memory limit, of '{roomiest.name}', is "
-                    f"{limits[roomiest] / 1e6:.3g} MB. Raise it, or use a smaller "
-                    "batch or precision. A dense layer can be sliced into parts: select it in "
-                    "the studio, or use `stagecut slice`."
-                )
-        constraints = {
-            "tied nodes": request.keep_tied,
-            "pinned cuts": request.pinned,
-            "nodes that share a state": self._graph.state,
-            "quantised groups": any(quantised_pairs(self._graph)),
-        }
-        held = [name for name, applies in constraints.items() if applies]
-        also = f", with the {' and '.join(held)}" if held else ""
-        if limited := [target for target in request.targets if limits[target]]:
-            total = sum(limits[target] for target in limited) / 1e6
-            runtime = self._choices[0].runtime
-            whole = (costs.held_bytes(runtime).sum() + working_bytes(costs, [runtime]).max()) / 1e6
-            return no_plan(
-                f"the model needs about {whole:.3g} MB, and {'no' if proven else 'no tried'} cut "
-                "shares that out within the memory limits of "
-                f"{name_some(sorted({target.name for target in limited}))} ({total:.3g} MB in all)"
-                f"{also}. Add a {'machine' if request.counts else 'stage'} or raise a limit."
-            )
+    def refusal(self) -> StagecutError:
+        """Names what stands in the way, where nothing fits."""
+        why = Diagnosis(self._request, Room(self.problem(fuse=False)))
         return no_plan(
-            f"{plural(len(request.targets), 'stage')} cannot be formed on these targets{also}. "
-            "Change their number."
+            why.apart_from_memory()
+            or why.large_node()
+            or why.small_target()
+            or why.too_little_memory()
         )
 
 
@@ -199,7 +147,3 @@ def weight_ties(graph: Graph) -> list[list[str]]:
             if weight.count > 1:
                 users.setdefault(weight.id, []).append(node.id)
     return [nodes for nodes in users.values() if len(nodes) > 1]
-
-
-def no_plan(reason: str) -> StagecutError:
-    return StagecutError("nothing_fits", f"No plan fits: {reason}")

@@ -14,6 +14,7 @@ from partitioner.execution.bundle.transfers import SplitTransfer
 from partitioner.execution.bundle.verification import Verification
 from partitioner.graph.fitting import FedPort
 from partitioner.graph.stored import TensorDict
+from partitioner.plan.crossings import Crossing
 from partitioner.plan.machine import Machine, MachineDict
 from partitioner.plan.rival import CompressedInput
 from partitioner.plan.sending import Blocking
@@ -89,6 +90,7 @@ class Manifest(Wiring):
     verification: Verification
     files: NotRequired[dict[str, str]]
     tokenizer: NotRequired[BundledTokenizer]
+    crossings: NotRequired[list[Crossing]]
     transfers: NotRequired[list[SplitTransfer]]
     compressed_input: NotRequired[CompressedInput | None]
     reused: NotRequired[Reused]

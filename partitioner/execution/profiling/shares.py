@@ -12,6 +12,7 @@ from partitioner.plan.costs import COPY_SECONDS_PER_BYTE, CostModel, rough_secon
 from partitioner.plan.decoding.speed import Speed
 from partitioner.plan.decoding.weights import Weights
 from partitioner.plan.plan import Plan
+from partitioner.plan.request import MARGIN
 from partitioner.plan.runtimes import Runtime
 from partitioner.plan.wiring import WiredStage, wire
 
@@ -20,7 +21,10 @@ _MOST_OVERHEAD = 0.9
 
 def pieces_of(graph: Graph, runtime: Runtime) -> Plan:
     units = len(graph.operations) - sum(len(group) - 1 for group in graph.state_groups)
-    return Plan.balanced(graph, min(MOST_SEGMENTS, max(1, units // 2)), runtime.name, seconds=0)
+    count = min(MOST_SEGMENTS, max(1, units // 2))
+    # Even pieces time best. A language model's are whole blocks, whose repeats are timed once.
+    margin = MARGIN if graph.decoder else 0
+    return Plan.balanced(graph, count, runtime.name, seconds=0, margin=margin)
 
 
 def expected_seconds(graph: Graph, runtime: Runtime, batch: int) -> Floats:

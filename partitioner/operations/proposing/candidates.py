@@ -1,7 +1,7 @@
 """Plans from either search, and one measure by which to compare them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from partitioner.errors import StagecutError
@@ -9,7 +9,10 @@ from partitioner.plan.decoding.fit import MemoryFit, best_runs, describe_fit, fi
 from partitioner.plan.decoding.search import Run, Search, loss_of
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import Plan
-from partitioner.plan.planner import Planner, Request
+from partitioner.plan.planner import Planner
+from partitioner.plan.request import Request
+from partitioner.plan.search.chains import SLACK
+from partitioner.plan.search.solve import Solution
 from partitioner.plan.summary import Estimate, summarise_plan
 from partitioner.progress import Progress
 from partitioner.training.checks import best_micro_batches
@@ -20,13 +23,17 @@ _QUICK_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Candidate:
-    """With a `loss`, some of a language model's stages have a lower precision than was asked."""
+    """With a `loss`, some of a language model's stages have a lower precision than was asked.
+
+    `faster` is the plan that was passed over for this one's better cuts.
+    """
 
     plan: Plan
     estimate: Estimate
     is_proven: bool = False
     loss: float = 0.0
     fit: Callable[[], MemoryFit] | None = None
+    faster: "Candidate | None" = None
 
 
 @dataclass(frozen=True)
@@ -42,10 +49,9 @@ class Judge:
             search = Search(request, self.usage)
             return self._of_runs(search, best_runs(search, lossy, seconds))
         planner = Planner(request)
-        solution = planner.best(seconds, self.progress.check)
-        plan = Plan.from_placed(request.costs.graph, planner.placed(solution))
-        is_exact = not request.shares_machines and not request.coding
-        return Candidate(plan, self.estimate(plan), solution.proven and is_exact)
+        if not (fastest := planner.fastest(seconds, self.progress.check)).stages:
+            raise planner.refusal()
+        return self._narrowed(request, planner, fastest)
 
     def quickly(self, request: Request, loss: float = 0.0) -> Candidate | None:
         """None where nothing is found that fits with no more than this loss."""
@@ -53,12 +59,34 @@ class Judge:
         if self.usage:
             runs = find_runs(search := Search(request, self.usage), bool(loss), _QUICK_SECONDS)
             return self._of_runs(search, runs) if runs and loss_of(runs) <= loss else None
+        if request.fewest_stages > len(request.costs.graph.operations):
+            return None
+        planner = Planner(request)
         try:
-            return self.search(request, 0)
+            fastest = planner.fastest(0, self.progress.check)
+            return self._narrowed(request, planner, fastest) if fastest.stages else None
         except StagecutError as error:
-            if error.code not in ("nothing_fits", "invalid_plan"):
+            if error.code != "invalid_plan":
                 raise
             return None
+
+    def _narrowed(self, request: Request, planner: Planner, fastest: Solution) -> Candidate:
+        def rated(solution: Solution) -> Candidate:
+            plan = Plan.from_placed(request.costs.graph, planner.placed(solution))
+            is_exact = not request.shares_machines and not request.coding
+            return Candidate(plan, self.estimate(plan), solution.proven and is_exact)
+
+        first, narrow = rated(fastest), planner.narrowed(fastest)
+        if narrow.stages == fastest.stages:
+            return first
+        second = rated(narrow)
+        # The search's measure leaves out some of the estimate's, and the margin holds for both.
+        slowdown = self.cost(second) / self.cost(first)
+        if slowdown > 1 + request.margin:
+            return first
+        return (
+            replace(second, faster=first) if slowdown > SLACK and not second.is_proven else second
+        )
 
     def _of_runs(self, search: Search, runs: list[Run]) -> Candidate:
         plan = Plan.from_placed(self.request.costs.graph, search.placed(runs))

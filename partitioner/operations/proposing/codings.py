@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from partitioner.operations.proposing.budget import Budget
 from partitioner.operations.proposing.candidates import Candidate, Judge
 from partitioner.plan.plan import Plan
-from partitioner.plan.planner import Request
+from partitioner.plan.request import Request
 from partitioner.plan.sending import Coding
 
 # From the coarsest.
@@ -134,7 +134,7 @@ def _stepping_back(current: Candidate, judge: Judge) -> Iterator[Candidate]:
 def _changed(start: Candidate, judge: Judge, codings: dict[int, Coding | None]) -> Candidate:
     judge.progress.check()
     plan = start.plan.with_transfers(codings)
-    return replace(start, plan=plan, estimate=judge.estimate(plan), is_proven=False)
+    return replace(start, plan=plan, estimate=judge.estimate(plan), is_proven=False, faster=None)
 
 
 def _codings(candidate: Candidate) -> list[Coding | None]:

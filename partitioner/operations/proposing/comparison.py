@@ -8,15 +8,76 @@ from typing_extensions import TypedDict
 from partitioner.operations.proposing.candidates import Candidate, Judge
 from partitioner.operations.proposing.codings import with_codings_of
 from partitioner.plan.plan import Plan
+from partitioner.plan.summary import Estimate
 from partitioner.plan.target import CustomTarget
+from partitioner.wording import decimal_size, setting
 
 _MOST_STAGES_ON_CURVE = 8
+_CLEARLY_WIDER = 1.01
 
 
 class CurvePoint(TypedDict):
     stages: int
     throughput: float | None
     latency_ms: float | None
+
+
+class FasterPlan(TypedDict):
+    """The fastest plan that was found. It was passed over, since its cuts are worse."""
+
+    throughput: float | None
+    latency_ms: float | None
+    proven_optimal: bool
+    summary: str
+
+
+def faster_plan(judge: Judge, best: Candidate, faster: Candidate) -> FasterPlan:
+    gain = judge.cost(best) / judge.cost(faster) - 1
+    theirs, ours = (sum(s["bytes"] for s in c.estimate["splits"]) for c in (faster, best))
+    flaw = f"sends {decimal_size(theirs)} against {decimal_size(ours)}"
+    if theirs <= ours * _CLEARLY_WIDER:
+        flaw = "cuts inside a block" if judge.request.costs.graph.outline.blocks else "cuts wider"
+    which = "The proven optimum" if faster.is_proven else "The fastest plan found"
+    return {
+        "throughput": faster.estimate["throughput"],
+        "latency_ms": faster.estimate["latency_ms"],
+        "proven_optimal": faster.is_proven,
+        "summary": (
+            f"{which} is {f'{gain:.1%}' if gain >= 0.001 else 'under 0.1%'} faster, but {flaw}. "
+            f"{setting('margin', 0)} takes it."
+        ),
+    }
+
+
+class Unsplit(TypedDict):
+    """The estimate for the whole model on one of the targets."""
+
+    target: str
+    throughput: float
+    latency_ms: float
+
+
+def unsplit_on_each(judge: Judge) -> dict[CustomTarget, Unsplit]:
+    """For the targets that can hold and run the whole model."""
+    found = {}
+    for target in dict.fromkeys(judge.request.targets):
+        whole = judge.estimate(Plan.whole(judge.request.costs.graph, target))
+        (stage,), rate, latency = whole["stages"], whole["throughput"], whole["latency_ms"]
+        if rate and latency and stage["fits"] and not stage["obstacles"]:
+            found[target] = Unsplit(target=target.name, throughput=rate, latency_ms=latency)
+    return found
+
+
+def over_limits(estimate: Estimate) -> Iterator[str]:
+    for number, stage in enumerate(estimate["stages"], 1):
+        if not stage["fits"]:
+            need, limit = (
+                decimal_size(n or 0) for n in (stage["memory_bytes"], stage["memory_limit"])
+            )
+            yield (
+                f"Stage {number} does not fit: it needs an estimated {need}, and its limit is "
+                f"{limit}. Let Stagecut choose the cuts, with `stages`."
+            )
 
 
 def padded(targets: Sequence[CustomTarget], count: int) -> list[CustomTarget]:
@@ -66,18 +127,14 @@ def curve_of(by_count: dict[int, Candidate]) -> list[CurvePoint]:
     ]
 
 
-def advice_on(judge: Judge, best: Candidate) -> list[str]:
+def advice_on(judge: Judge, best: Candidate, wholes: dict[CustomTarget, Unsplit]) -> list[str]:
     request, count, rate = judge.request, len(best.plan.stages), best.estimate["throughput"]
     graph = request.costs.graph
     if count == 1:
         return ["Not splitting is best here."] if len(request.targets) > 1 else []
     if rate is None or request.for_latency:
         return []
-    able = {}
-    for target in dict.fromkeys(request.targets):
-        whole = judge.estimate(Plan.whole(graph, target))
-        if whole["stages"][0]["fits"] and not whole["stages"][0]["obstacles"]:
-            able[target] = whole["throughput"] or 0.0
+    able = {target: whole["throughput"] for target, whole in wholes.items()}
     if not able:
         return ["The whole model fits on none of these targets, so it has to be split."]
     advice = []

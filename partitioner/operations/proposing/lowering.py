@@ -10,7 +10,7 @@ from partitioner.operations.proposing.lowered_profiles import profile_lowered
 from partitioner.operations.proposing.precisions import Precisions, target_of
 from partitioner.plan.costs import CostModel
 from partitioner.plan.plan import Plan
-from partitioner.plan.planner import Request
+from partitioner.plan.request import Request
 from partitioner.plan.runtimes import AUTO
 
 # Other cuts take another conversion and trial.
@@ -32,7 +32,7 @@ def lower_stages(
     with progress.span(0.6, 0.8):
         profile_lowered(budget.model, choosing, batch_size, progress)
     best = replace(exact, plan=choosing.plan, estimate=judge.estimate(choosing.plan))
-    best = replace(best, is_proven=False)
+    best = replace(best, is_proven=False, faster=None)
     if all(stage["profiled"] for stage in best.estimate["stages"]):
         moved = _cut_anew(judge, best, seconds)
         with progress.span(0.8, 1):

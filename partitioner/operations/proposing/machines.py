@@ -14,7 +14,7 @@ from partitioner.operations.proposing.codings import with_codings_of
 from partitioner.plan import joined, runtimes
 from partitioner.plan.decoding.choosing import MOST_MACHINES
 from partitioner.plan.hosts import Hosts
-from partitioner.plan.planner import no_plan
+from partitioner.plan.refusals import no_plan
 from partitioner.plan.target import CustomTarget
 from partitioner.runtime.cores import available_cores
 from partitioner.spec import invalid

@@ -8,8 +8,9 @@ from partitioner.execution.benchmark.contenders import pipeline_contender
 from partitioner.execution.benchmark.heats import measure_in_heats
 from partitioner.execution.model import Model
 from partitioner.execution.workload import workload
+from partitioner.plan.crossings import describe_crossings
 from partitioner.plan.plan import Plan
-from partitioner.plan.planner import Request
+from partitioner.plan.request import Request
 from partitioner.progress import Progress
 
 _MEASURING_SECONDS = 3.0
@@ -42,7 +43,7 @@ def measure_plans(
     trials: list[MeasuredPlan] = [
         {
             "basis": "emulated" if plan.is_emulated else "measured",
-            "cuts": [stage.nodes[-1] for stage in plan.stages[:-1]],
+            "cuts": [crossing["after"] for crossing in describe_crossings(model.graph, plan)],
             "throughput": result["throughput"],
             "latency_ms": result["latency_ms"]["p50"],
             "kept": False,

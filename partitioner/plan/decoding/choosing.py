@@ -18,7 +18,6 @@ MOST_MACHINES = 8
 _PRECISION = 0.005
 # The shares of a period that are given for a cut between blocks, and to keep memory spare.
 _DRAWBACK, _FULL = 0.01, 0.05
-_ABOUT_EQUAL = 1.05
 _STEEP = 8
 
 
@@ -75,13 +74,14 @@ class _Rounds:
     def tidied(self, runs: list[Run]) -> list[Run]:
         """About as fast on these machines, with cuts between blocks and none filled to the brim."""
         search, period, prices = self._search, self.period(runs), Tables()
+        about_equal = search.about_equal
         for option in (run.option for run in runs):
             fill = np.minimum(1, search.fill(option.target, search.usage))
-            busy = np.minimum(_ABOUT_EQUAL, self._busy[option] / period) * (self._groups > 1)
+            busy = np.minimum(about_equal, self._busy[option] / period) * (self._groups > 1)
             tightness = _FULL * (fill**_STEEP + busy**_STEEP)
             prices[option] = self._trips[option] / period + _DRAWBACK * search.drawbacks + tightness
-        tidy = self._within(period * _ABOUT_EQUAL, prices, range(len(runs), len(runs) + 1))
-        return tidy if tidy and self.period(tidy) <= period * _ABOUT_EQUAL else runs
+        tidy = self._within(period * about_equal, prices, range(len(runs), len(runs) + 1))
+        return tidy if tidy and self.period(tidy) <= period * about_equal else runs
 
     def _within(self, period: float, prices: Tables, counts: range) -> list[Run] | None:
         limited = {

@@ -1,6 +1,5 @@
 """The places at which the search tries to cut a language model."""
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
@@ -10,7 +9,6 @@ from partitioner.graph.graph import Graph
 from partitioner.graph.steps import StepSize, multiplies
 from partitioner.plan.fusion import fused_pairs
 
-_BLOCK_NUMBER = re.compile(r"[./](\d+)(?:[./#]|$)")
 _WEIGHED_STEP = StepSize(1, 16, 256)
 
 
@@ -24,7 +22,9 @@ class Cuts:
     def __init__(
         self, graph: Graph, ties: Iterable[Sequence[str]], levels: np.ndarray, stages: int
     ) -> None:
-        order = np.argsort(levels, kind="stable")
+        outline = graph.outline
+        in_outline = graph.columns.rows(outline.nodes_before(len(outline.order)))
+        order = in_outline[np.argsort(levels[in_outline], kind="stable")]
         nodes, place = [graph.operations[row] for row in order], np.argsort(order)
         # Each of these has an entry for the cut before each node, and for the end.
         is_open = np.ones(len(nodes) + 1, bool)
@@ -36,7 +36,9 @@ class Cuts:
         for _, child in fused_pairs(graph):
             drawback[place[graph.columns.rows([child])]] += 1
         pinned = np.flatnonzero(np.diff(levels[order])) + 1
-        drawback[[0, len(nodes), *_block_ends([node.id for node in nodes]), *pinned]] = 0
+        # A block ends after the last of the nodes up to its end, wherever pins have put them.
+        reach = np.maximum.accumulate(place[in_outline]) + 1
+        drawback[[0, len(nodes), *reach[_layer_ends(graph)], *pinned]] = 0
 
         chosen = {0, len(nodes), *pinned[is_open[pinned]].tolist()}
         heavy = [n for n, node in enumerate(nodes) if multiplies(node) or _holds(graph, node.id)]
@@ -54,7 +56,15 @@ def _holds(graph: Graph, node_id: str) -> bool:
     return any(tensor.id in graph.state_tensors for tensor in graph.by_id[node_id].outputs)
 
 
-def _block_ends(names: Sequence[str]) -> list[int]:
-    """Exporters number the blocks in their nodes' names."""
-    numbered = [(m[1], n) for n, name in enumerate(names) if (m := _BLOCK_NUMBER.search(name))]
-    return [numbered[0][1], *(last + 1 for last in dict(numbered).values())] if numbered else []
+def _layer_ends(graph: Graph) -> list[int]:
+    """The last operation of each block that is not part of a repeated one, counted along the
+    outline's order."""
+    outline, is_inner = graph.outline, list[bool]()
+    for block in outline.blocks:
+        above = block.parent
+        is_inner.append(
+            above is not None and (is_inner[above] or bool(outline.blocks[above].series))
+        )
+    counts = np.cumsum(~graph.columns.is_input[list(outline.order)])
+    blocks = zip(outline.blocks, is_inner, strict=True)
+    return [int(counts[block.end - 1]) - 1 for block, inner in blocks if not inner]

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from typing_extensions import TypedDict
 
@@ -13,9 +14,10 @@ from partitioner.plan.decoding.choosing import MOST_MACHINES, choose
 from partitioner.plan.decoding.search import Run, Search
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.hosts import PROCESS_BYTES
-from partitioner.plan.planner import no_plan
+from partitioner.plan.refusals import Diagnosis, no_plan
+from partitioner.plan.request import Request
 from partitioner.plan.target import CustomTarget
-from partitioner.wording import plural
+from partitioner.wording import decimal_size, plural
 
 _LEAST_CONTEXT = 2
 # Where the model states none.
@@ -59,11 +61,12 @@ def describe_fit(search: Search, runs: list[Run]) -> MemoryFit:
     reach = "the model's whole context of" if own == _most_context(search) else "up to"
     held = f"This plan holds {reach} {own:,} tokens"
     if lossy:
-        limit = f"only up to a context of {largest:,}" if largest else "at no context"
+        limit = f"only up to a context of {largest:,}" if largest else ""
         if streams := _most_streams(search, lambda usage: search.fitting(usage, lossy=False)):
-            limit += f", or for {plural(streams, 'stream')}"
+            limit += f"{', or' if limit else 'only'} for {plural(streams, 'stream')}"
+        limit = f": it fits {limit}" if limit else ", or at any shorter context"
         summary = (
-            f"As given, it does not fit these machines {asked}: it fits {limit}. It does fit with "
+            f"As given, it does not fit these machines {asked}{limit}. It does fit with "
             f"{_named(lossy)}. That is lossy, so answers may change; splitting measures by how "
             f"much. {held}."
         )
@@ -123,20 +126,21 @@ def _asked(usage: Usage) -> str:
 
 
 def _nothing_fits(search: Search) -> StagecutError:
-    request = search.request
-    if not search.fitting(search.usage, lossy=False, room=math.inf):
-        graph = request.costs.graph
-        wishes = {"tied nodes together": request.keep_tied, "the pinned cuts": request.pinned}
-        kept = ["each cache whole", *(name for name, applies in wishes.items() if applies)]
-        known = (target.runtime.obstacles(graph, graph.columns.ids) for target in request.targets)
-        why = next((f" Some nodes cannot run: {why}." for each in known for why in each), "")
-        return no_plan(
-            f"{plural(len(request.targets), 'stage')} cannot be formed on these targets while "
-            f"keeping {' and '.join(kept)}.{why} Change their number, or the targets."
-        )
+    def fits(request: Request, lossy: bool = False) -> bool:
+        return bool(Search(request, search.usage).fitting(search.usage, lossy))
+
+    why = Diagnosis(search.request, fits)
+    if reason := why.apart_from_memory() or why.small_target(partial(fits, lossy=True)):
+        return no_plan(reason)
     *others, last = _remedies(search)
+    cause = ""
+    if oversized := search.oversized():
+        cause = (
+            f" A stage for '{oversized[0]}' alone needs {decimal_size(oversized[1])} in its "
+            "smallest precision, which is more than any of them has."
+        )
     return no_plan(
-        f"the model is too large for these machines {_asked(search.usage)}. It would fit "
+        f"the model is too large for these machines {_asked(search.usage)}.{cause} It would fit "
         f"{'; '.join([*others, f'or {last}' if others else last])}."
     )
 
@@ -178,10 +182,12 @@ def _remedies(search: Search) -> Iterator[str]:
     steps = range(1000, 0, -1)
     least = _last(steps, lambda n: search.fitting(usage, lossy=False, room=enough * n / 1000))
     room = enough * (least or 1000) / 1000
-    sizes = []
-    for target in targets:
+    runs, sizes = search.fitting(usage, lossy=False, room=room) or [], []
+    is_in_order = not request.counts and len(runs) == len(targets)
+    for index, target in enumerate(targets):
         if limit := request.machine(target).memory_limit:
+            suffices = is_in_order and search.holds(runs[index : index + 1], usage)
             # What a joined machine has includes the stage's process.
             process = PROCESS_BYTES if request.costs.hosts.of(target) else 0
-            sizes.append(f"{math.ceil((limit * room + process) / 1e6):,}")
+            sizes.append(f"{math.ceil((limit * (1 if suffices else room) + process) / 1e6):,}")
     yield f"as it is in {' + '.join(sizes)} MB"

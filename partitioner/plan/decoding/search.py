@@ -19,14 +19,13 @@ from partitioner.plan.decoding.cuts import Cuts
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.fusion import quantised_pairs
 from partitioner.plan.hosts import Load
-from partitioner.plan.planner import Placed, Request, weight_ties
+from partitioner.plan.planner import Placed, weight_ties
+from partitioner.plan.request import Request
 from partitioner.plan.target import CustomTarget
 
 # Each price outweighs any sum of those below it, so the fewest stages lose precision.
 _LOSS = {"int8": 1e4, "int4": 1e7}
 _DRAWBACK = 10
-# Cuts between blocks are taken if they cost no more than this.
-_ABOUT_EQUAL = 1.05
 _PRECISION = 0.002
 
 
@@ -69,6 +68,8 @@ class Search:
         self._is_stage: np.ndarray = np.triu(within_level)
         self._slots = [self._options(target) for target in request.targets]
         self.drawbacks = self._cuts.drawbacks[None]
+        # Few bytes cross any cut while it generates, so a better one is worth only half the margin.
+        self.about_equal = 1 + request.margin / 2
         self._can_run: dict[str, np.ndarray] = {}
 
     def _options(self, target: CustomTarget) -> list[Option]:
@@ -107,10 +108,11 @@ class Search:
 
         if not (found := within(math.inf, lambda load: load / scale)):
             return None
-        drawbacks = self.drawbacks
+        drawbacks, about_equal = self.drawbacks, self.about_equal
         if self.request.for_latency:
             total = sum(times(found))
-            return within(total, lambda load: load / total + drawbacks / 100) or found
+            tidy = within(total * about_equal, lambda load: load / total + drawbacks / 100)
+            return tidy if tidy and sum(times(tidy)) <= total * about_equal else found
         low, high = 0.0, max(times(found))
         while high - low > _PRECISION * high:
             runs = within(middle := (low + high) / 2, lambda load: load / scale)
@@ -118,11 +120,26 @@ class Search:
                 high = max(times(runs))
             else:
                 low = middle
-        return within(high * _ABOUT_EQUAL, lambda load: (load / high) ** 2 + _DRAWBACK * drawbacks)
+        if self.usage.streams == 1:  # the stages take turns, so uneven ones cost it no speed
+            about_equal = 1 + self.request.margin
+        return within(high * about_equal, lambda load: (load / high) ** 2 + _DRAWBACK * drawbacks)
 
     def fitting(self, usage: Usage, lossy: bool, room: float = 1.0) -> list[Run] | None:
         """Any stages that fit, if the memory limits were `room` times theirs."""
         return self.cheapest(self._allowed(usage, lossy, room))
+
+    def oversized(self) -> tuple[str, float] | None:
+        """The largest part that fits on no target in any precision: its heaviest node, and the
+        least memory that it takes as a stage."""
+        allowed, columns = self._allowed(self.usage, lossy=True), self._costs.graph.columns
+        has_room = np.any([np.isfinite(table.diagonal()) for table in allowed.values()], axis=0)
+        if has_room.all():
+            return None
+        needs = (self._costs.memory(o.target.runtime).at(self.usage).total for o in allowed)
+        least = np.min([need.diagonal() for need in needs], axis=0)
+        part = int(np.where(has_room, 0, least).argmax())
+        row = np.where(self._cuts.part_of == part, columns.weight_bytes, -1).argmax()
+        return columns.ids[row], float(least[part])
 
     def holds(self, runs: list[Run], usage: Usage) -> bool:
         targets = [run.option.target for run in runs]

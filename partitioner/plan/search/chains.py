@@ -14,7 +14,7 @@ _BLOCK, _COUNTS = 512, 2**16
 # Up to so many down-sets, a wide lineup keeps each device's loads.
 _MOST_KEPT = 1024
 # Sums of the same times in another order differ in their last bits.
-_SLACK = 1 + 1e-9
+SLACK = 1 + 1e-9
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Chain:
     stages: list[tuple[int, int]]
 
 
-class _Family:
+class Family:
     """What can be computed for each down-set alone. They are sorted by their work."""
 
     def __init__(self, reduced: Reduced, down_sets: Collection[int]) -> None:
@@ -148,15 +148,15 @@ def best_chain(
     deadline: float = math.inf,
 ) -> Chain | None:
     """None if no chain costs `bound` or less. Raises TimeoutError past the deadline."""
-    problem, family = reduced.problem, _Family(reduced, down_sets)
-    bound, size = bound * _SLACK + 1e-12, len(family.sets)
+    problem, family = reduced.problem, Family(reduced, down_sets)
+    bound, size = bound * SLACK + 1e-12, len(family.sets)
     left, rounding = family.work[-1] - family.work, 1e-9 * family.work[-1]
     # How much of the least possible work each device can do in a unit of time.
     timed = reduced.times > 0
     speeds = np.where(timed, family.least / np.where(timed, reduced.times, 1), 0).max(axis=1)
     moves = sorted(problem.lineup.moves)
     capacity = dict.fromkeys(problem.lineup.finals, 0.0)
-    room, unheld = dict(capacity), (family.least_held[-1] - family.least_held) / _SLACK
+    room, unheld = dict(capacity), (family.least_held[-1] - family.least_held) / SLACK
     for source, sink, device in reversed(moves):
         room[source] = max(room.get(source, 0), room[sink] + problem.devices[device].memory)
         capacity[source] = max(capacity.get(source, 0), capacity[sink] + speeds[device])
@@ -186,7 +186,7 @@ def best_chain(
                 origin[sink][after[better], 2] = before[totals.argmin(axis=0)[better]]
     # Of equals the earliest, which has no device that gains nothing.
     least, index = min(cost[final][-1] for final in problem.lineup.finals), size - 1
-    state = min(final for final in problem.lineup.finals if cost[final][-1] <= least * _SLACK)
+    state = min(final for final in problem.lineup.finals if cost[final][-1] <= least * SLACK)
     chain = Chain(float(cost[state][index]), [])
     while state and math.isfinite(chain.cost):
         earlier, device, previous = map(int, origin[state][index])

@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from partitioner.plan.search.chains import Chain, best_chain
 from partitioner.plan.search.families import DownSets
@@ -24,11 +24,16 @@ _ROUNDS_WITHOUT_GAIN = 25
 
 @dataclass(frozen=True)
 class Solution:
-    """Each stage's device and units, or no stages where nothing fits."""
+    """Each stage's device and units, or no stages where nothing fits.
+
+    `chain` says the same in the groups of `reduced`.
+    """
 
     cost: float
     stages: list[tuple[int, list[int]]]
     proven: bool
+    reduced: Reduced = field(compare=False, repr=False)
+    chain: Chain | None = field(compare=False, repr=False)
 
 
 def solve(problem: Problem, seconds: float, check: Callable[[], None] = lambda: None) -> Solution:
@@ -43,7 +48,7 @@ def solve(problem: Problem, seconds: float, check: Callable[[], None] = lambda: 
     # Where memory binds, an idle leaf may be better off on another device after all.
     first = _search(merged, started + seconds / 2, check)
     second = _search(finer, started + seconds, check, first.cost)
-    return second if second.stages else Solution(first.cost, first.stages, second.proven)
+    return second if second.stages else replace(first, proven=second.proven)
 
 
 def runners_up(problem: Problem, count: int) -> list[Solution]:
@@ -53,7 +58,7 @@ def runners_up(problem: Problem, count: int) -> list[Solution]:
     most = _WIDE_PREFIXES[-1] if problem.lineup.is_wide else _MOST_PREFIXES
     family, found = _thinned(down_sets, down_sets.prefixes(), most), list[Solution]()
     while len(found) < count and (chain := best_chain(reduced, family)):
-        found.append(_solution(reduced, chain, proven=False))
+        found.append(solution_of(reduced, chain, proven=False))
         cuts = {done for _, done in chain.stages} - down_sets.level_ends
         if not cuts:
             break
@@ -65,14 +70,14 @@ def _search(
     reduced: Reduced, deadline: float, check: Callable[[], None], bound: float = math.inf
 ) -> Solution:
     if reduced.torn:
-        return Solution(math.inf, [], proven=True)
+        return solution_of(reduced, None, proven=True)
     down_sets = DownSets(reduced)
     lineup, prefixes = reduced.problem.lineup, down_sets.prefixes()
     best = None
     for most in _WIDE_PREFIXES if lineup.is_wide else [_MOST_PREFIXES]:
         best = best or best_chain(reduced, _thinned(down_sets, prefixes, most), bound)
     if time.monotonic() > deadline:
-        return _solution(reduced, best, proven=False)
+        return solution_of(reduced, best, proven=False)
     width = max(len(reduced.members), 4 * len(lineup.finals))
     everything = down_sets.all(min(_MOST_DOWN_SETS, _MOST_CELLS // width))
     rng, stale, around = random.Random(0), 0, functools.cache(down_sets.around)
@@ -97,8 +102,8 @@ def _search(
             best, stale = (found, 0) if gained else (best, stale + 1)
         if everything is not None:
             found = best_chain(reduced, everything, best.cost if best else bound, deadline)
-            return _solution(reduced, found or best, proven=True)
-    return _solution(reduced, best, proven=False)
+            return solution_of(reduced, found or best, proven=True)
+    return solution_of(reduced, best, proven=False)
 
 
 def _thinned(down_sets: DownSets, prefixes: list[int], most: int = _MOST_PREFIXES) -> set[int]:
@@ -106,13 +111,13 @@ def _thinned(down_sets: DownSets, prefixes: list[int], most: int = _MOST_PREFIXE
     return {*prefixes[::step], *down_sets.level_ends}
 
 
-def _solution(reduced: Reduced, chain: Chain | None, proven: bool) -> Solution:
+def solution_of(reduced: Reduced, chain: Chain | None, proven: bool) -> Solution:
     if chain is None:
-        return Solution(math.inf, [], proven)
+        return Solution(math.inf, [], proven, reduced, None)
     stages, before = [], 0
     for device, done in chain.stages:
         added = done & ~before
         groups = (units for group, units in enumerate(reduced.members) if added >> group & 1)
         stages.append((device, sorted(unit for units in groups for unit in units)))
         before = done
-    return Solution(chain.cost, stages, proven)
+    return Solution(chain.cost, stages, proven, reduced, chain)

@@ -21,7 +21,7 @@ from partitioner.plan.decoding.search import Search
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.generation import stage_memory
 from partitioner.plan.plan import per_stage
-from partitioner.plan.planner import Request
+from partitioner.plan.request import Request
 from partitioner.plan.summary import DISTURBED, node_times, summarise_plan
 from partitioner.progress import Progress
 from tests import decoders
@@ -108,7 +108,10 @@ def test_the_search_cuts_between_blocks_and_balances_the_head(load, fused):
     # The head now weighs as much as four blocks.
     assert last_nodes(Plan.balanced(top_heavy, 2)) == ["layers.5.out"]
     pinned = partitioner.auto_split(even, 3, pin=["layers.0.up"])
-    assert last_nodes(pinned.plan) == ["layers.0.up", "layers.4.residual"]
+    assert last_nodes(pinned.plan) == ["layers.0.up", "layers.3.out"]
+    # Several streams keep all stages busy, so even ones matter more.
+    busy = partitioner.auto_split(even, 3, pin=["layers.0.up"], streams=3)
+    assert last_nodes(busy.plan) == ["layers.0.up", "layers.4.residual"]
     assert len(partitioner.auto_split(even, 3, objective="latency").plan.stages) == 1
     graph = load(fused).graph
     request = Request(CostModel(graph), per_stage(graph, None, 60))

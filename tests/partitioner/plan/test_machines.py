@@ -133,7 +133,7 @@ def test_the_choice_is_the_best_of_all_machines_orders_and_cuts(publish, seed):
     )
     fitting = [each for each in every if all(stage["fits"] for stage in each["stages"])]
     for objective, key, best in (("throughput", "throughput", max), ("latency", "latency_ms", min)):
-        report = partitioner.auto_split(model, machines=names, objective=objective).report
+        report = partitioner.auto_split(model, machines=names, objective=objective, margin=0).report
         assert report["proven_optimal"]
         assert report["estimate"][key] == pytest.approx(best(each[key] for each in fitting))
 

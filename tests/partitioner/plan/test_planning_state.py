@@ -5,7 +5,8 @@ import pytest
 import partitioner
 from partitioner import Plan
 from partitioner.plan.costs import COPY_SECONDS_PER_BYTE, CostModel
-from partitioner.plan.planner import Planner, Request
+from partitioner.plan.planner import Planner
+from partitioner.plan.request import Request
 from partitioner.plan.segments import largest_segments
 from partitioner.plan.summary import summarise_plan
 from partitioner.plan.target import CustomTarget
