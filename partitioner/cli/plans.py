@@ -14,10 +14,11 @@ from partitioner.execution.model import Model
 from partitioner.operations import autosplit, offload
 from partitioner.operations.base import Spending
 from partitioner.operations.proposing.codings import TransferChoice, has_links
-from partitioner.operations.proposing.comparison import CurvePoint
+from partitioner.operations.proposing.comparison import CurvePoint, FasterPlan, Unsplit, over_limits
 from partitioner.operations.proposing.machines import MachineVerdict
 from partitioner.operations.proposing.trials import MeasuredPlan
 from partitioner.operations.settling import settle
+from partitioner.plan.crossings import Crossing, describe_crossings
 from partitioner.plan.cuts import groups_from_cuts
 from partitioner.plan.decoding.fit import MemoryFit
 from partitioner.plan.plan import Plan, PlanDict, Stage
@@ -45,7 +46,10 @@ class PlanChoice(Spec):
     stages: Annotated[int | None, option("Let Stagecut choose the cuts"), Flag(metavar="N")] = None
     targets: Annotated[
         Sequence[str],
-        option("Targets", "For all stages, or for each: litert, or litert,memory=64MB,link=wifi."),
+        option(
+            "Targets",
+            "For all stages, or for each: litert, memory=1GB, or litert,slowdown=4,link=wifi.",
+        ),
         Flag("--target", "NAME[,SETTING=X]"),
     ] = ()
     transfer: Annotated[
@@ -117,16 +121,22 @@ class PlanChoice(Spec):
 
 
 class PlanFile(PlanChoice):
-    """Write a plan file. With --stages, --machine or --offload, Stagecut chooses the cuts."""
+    """Estimate a plan, and save it with --out.
 
-    out: Annotated[Path, Writes("plan.json")]
+    With --stages, --machine or --offload, Stagecut chooses the cuts.
+    """
+
+    out: Annotated[Path | None, Writes("plan.json")] = None
 
 
 class PlanReport(PlanDict, total=False):
     """With what the search or the offloading had to say, if either chose the cuts."""
 
     estimate: Required[Estimate]
+    crossings: Required[list[Crossing]]
     advice: list[str]
+    faster: FasterPlan
+    unsplit: list[Unsplit]
     proven_optimal: bool
     curve: list[CurvePoint]
     measured: list[MeasuredPlan]
@@ -144,7 +154,7 @@ PLAN_COMMAND_OPTIONS = [
     *options_of(offload.Spec, without=("fallback", "batch_size", "inputs", "context", "streams")),
 ]
 for _option in PLAN_COMMAND_OPTIONS:
-    _option.required = _option.name == "out"
+    _option.required = False
 
 
 def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
@@ -187,6 +197,10 @@ def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
             settled = settle(model, plan, Spending(max_error=spec.max_error), batch_size, progress)
             plan, report = settled.plan, {"precision": settled.precision}
     plan = choice.with_transfers(plan)
-    plan.save(choice.out)
+    if choice.out:
+        plan.save(choice.out)
     estimate = summarise_plan(model.graph, plan, spec.batch_size, spec.training, usage=usage)
+    if too_large := [*over_limits(estimate)]:
+        report["advice"] = [*too_large, *cast(list[str], report.get("advice", []))]
+    report["crossings"] = describe_crossings(model.graph, plan, usage, spec.training)
     return cast(PlanReport, {"estimate": estimate, **report, **plan.to_dict()})

@@ -8,16 +8,14 @@ from partitioner.execution.bundle.verification import Verification
 from partitioner.wording import plural
 
 
-def ends_header(manifest: Manifest) -> list[str]:
-    return ["Keeps", "Gives"] if "state" in manifest else ["Gives"]
+def kept_header(manifest: Manifest) -> list[str]:
+    return ["Keeps"] if "state" in manifest else []
 
 
-def ends_of(manifest: Manifest, stage: StageEntry) -> list[str]:
+def kept_by(manifest: Manifest, stage: StageEntry) -> list[str]:
     state = {entry["output"] for entry in manifest.get("state", ())}
-    given = [key for key in stage["outputs"] if key not in state]
     noun = "cache" if "generation" in manifest else "tensor"
-    kept = [plural(len(stage["outputs"]) - len(given), noun)] if state else []
-    return [*kept, ", ".join(given)]
+    return [plural(len(state.intersection(stage["outputs"])), noun)] if state else []
 
 
 def quality_lines(verification: Verification) -> Iterator[str]:

@@ -6,16 +6,14 @@ from typing import Any
 
 from partitioner.cli.bench_text import benchmark_lines
 from partitioner.cli.hints import after_split
-from partitioner.cli.memory_text import estimated_memory_lines
-from partitioner.cli.plan_text import STAGE_HEADER, choice_lines, generation_lines, stage_rows
-from partitioner.cli.plans import PlanReport
+from partitioner.cli.plan_text import plan_lines
 from partitioner.cli.precision_text import precision_lines
-from partitioner.cli.proof_text import ends_header, ends_of, quality_lines
+from partitioner.cli.proof_text import kept_by, kept_header, quality_lines
 from partitioner.cli.ship_text import shipping_lines
 from partitioner.cli.state_text import state_lines, without_state
 from partitioner.cli.tables import megabytes, table
 from partitioner.cli.train_text import federation_lines, training_lines
-from partitioner.cli.transfer_text import traffic_lines, transfer_lines
+from partitioner.cli.transfer_text import crossing_lines, transfer_lines
 from partitioner.execution.bundle.accuracy import Accuracy
 from partitioner.execution.bundle.manifest import Manifest
 from partitioner.graph.examples import show_shape
@@ -79,45 +77,6 @@ def _node(node: NodeDict) -> Sequence[str]:
     return node["id"], node["op"], shapes, f"{node['params']:,}", f"{node['flops']:,}", seen
 
 
-def _plan(report: PlanReport) -> Iterator[str]:
-    estimate, rows = report["estimate"], []
-    if "generation" in estimate:
-        yield from table(STAGE_HEADER, stage_rows(report))
-        yield from estimated_memory_lines(estimate["stages"])
-        yield from generation_lines(report)
-        yield from _remarks(report)
-        return
-    for number, stage in enumerate(report["stages"], 1):
-        cost = estimate["stages"][number - 1]
-        target = stage["custom"]["name"] if "custom" in stage else stage["target"]
-        time, memory = f"{cost['time_ms'] or 0:.3g}", megabytes(cost["memory_bytes"])
-        rows.append((number, target, len(stage["nodes"]), stage["nodes"][-1], time, memory))
-    yield from table(("Stage", "Target", "Nodes", "Last node", "Time ms", "Memory"), rows)
-    yield from estimated_memory_lines(estimate["stages"])
-    if rate := estimate["throughput"]:
-        basis = f"{estimate['basis']}, for {estimate['sample_kind']} samples"
-        yield f"{rate:,.1f} samples/s, {estimate['latency_ms']:.3g} ms ({basis})."
-    if "proven_optimal" in report:
-        verdict = "Proven" if report["proven_optimal"] else "Not proven"
-        yield f"{verdict} optimal under the cost model."
-    if curve := [f"{p['stages']}: {p['throughput'] or 0:,.0f}" for p in report.get("curve", ())]:
-        yield f"Samples/s by stage count: {', '.join(curve)}"
-    for trial in report.get("measured", ()):
-        outcome = f"{trial['throughput']:,.1f} samples/s{' (kept)' if trial['kept'] else ''}"
-        yield f"{trial['basis'].capitalize()}, cut after {trial['cuts']}: {outcome}"
-    if "warning" in report:
-        yield report["warning"]
-    yield from _remarks(report)
-
-
-def _remarks(report: PlanReport) -> Iterator[str]:
-    for group in report.get("left_on_fallback", ()):
-        yield f"Left behind, as {group['reason']}: {', '.join(group['nodes'])}"
-    yield from choice_lines(report)
-    yield from traffic_lines(report["estimate"])
-    yield from report.get("advice", ())
-
-
 def _profile(result: profile.Result) -> Iterator[str]:
     columns = {
         f"{_profiled(target)} {name} ms": [f"{time:.4f}" for time in times]
@@ -144,10 +103,11 @@ def _profiled(target: profile.RuntimeProfile) -> str:
 
 def _manifest(manifest: Manifest) -> Iterator[str]:
     rows = [
-        (s["file"], s["target"], len(s["nodes"]), megabytes(s["bytes"]), *ends_of(manifest, s))
+        (s["file"], s["target"], len(s["nodes"]), megabytes(s["bytes"]), *kept_by(manifest, s))
         for s in manifest["stages"]
     ]
-    yield from table(("File", "Target", "Nodes", "Size", *ends_header(manifest)), rows)
+    yield from table(("File", "Target", "Nodes", "Size", *kept_header(manifest)), rows)
+    yield from crossing_lines(manifest.get("crossings", ()))
     yield manifest["verification"]["summary"]
     yield from quality_lines(manifest["verification"])
     if accuracy := manifest["verification"]["accuracy"]:
@@ -212,7 +172,7 @@ def _slicing(result: slice.Result) -> Iterator[str]:
 
 _LINES: dict[str, Callable[[Any], Iterator[str]]] = {
     "inspect": _graph,
-    "plan": _plan,
+    "plan": plan_lines,
     "profile": _profile,
     "split": _manifest,
     "run": _predictions,
