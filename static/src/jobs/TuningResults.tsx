@@ -4,12 +4,20 @@ import { leave, useAction } from "../actions";
 import { api } from "../api";
 import { PIPELINE } from "../colours";
 import { ErrorNotice, StageName, Table, TableCard } from "../components/basics";
-import { Chart, titled } from "../components/Chart";
+import { Chart, counting, titled } from "../components/Chart";
 import { bytes, figure, milliseconds, plural, some, samplesOf } from "../format";
 import { EstimateWarnings } from "../studio/EstimateWarnings";
 import { GenerationSpeed } from "../studio/GenerationEstimate";
 import { HERE, HERE_LABEL } from "../studio/MachineTicks";
-import type { AutoSplitResult, Job, OffloadResult, Plan, Stage, StageEstimate } from "../types";
+import type {
+  AutoSplitResult,
+  Crossing,
+  Job,
+  OffloadResult,
+  Plan,
+  Stage,
+  StageEstimate,
+} from "../types";
 import { Warning } from "./Figures";
 import { Precision } from "./Precision";
 
@@ -31,8 +39,17 @@ interface Props {
 const heldBy = ({ generation }: StageEstimate) =>
   generation ? [bytes(generation.held_weight_bytes), bytes(generation.cache_bytes)] : [];
 
+function Sent({ crossing }: { crossing?: Crossing }) {
+  if (!crossing) return null;
+  return (
+    <span title={crossing.contents}>
+      {bytes(crossing.bytes)} a {crossing.unit}
+    </span>
+  );
+}
+
 export function ProposalResult({ job, proposal, actions }: Props) {
-  const { estimate, curve, fit, machines, transfers, measured = [] } = proposal;
+  const { estimate, crossings, curve, fit, machines, transfers, measured = [] } = proposal;
   const { generation } = estimate;
   // A plan file may leave a stage's target open, and a proposal never does.
   const stages = proposal.stages as Stage[];
@@ -52,9 +69,15 @@ export function ProposalResult({ job, proposal, actions }: Props) {
     const stage = proposal.precision?.stages[index];
     return stage?.speedup ? stage.precision : undefined;
   };
-  const proof = proposal.proven_optimal
-    ? "Proven optimal under the cost model."
-    : "The best that was found; not proven optimal.";
+  const endOf = ({ nodes, transfer }: Stage, index: number) => {
+    if (index === stages.length - 1) return "the last node";
+    return `${crossings?.[index]?.after ?? nodes.at(-1)}${transfer ? `, sent as ${transfer}` : ""}`;
+  };
+  const proof =
+    proposal.faster?.summary ??
+    (proposal.proven_optimal
+      ? "Proven optimal under the cost model."
+      : "The best that was found; not proven optimal.");
   return (
     <div class="stack">
       <div class="row">
@@ -77,6 +100,18 @@ export function ProposalResult({ job, proposal, actions }: Props) {
         )}
       </div>
       <ErrorNotice error={saving.error} />
+      {proposal.unsplit && (
+        <p class="muted">
+          Unsplit:{" "}
+          {proposal.unsplit
+            .map(
+              ({ target, throughput, latency_ms }) =>
+                `${figure(throughput)} samples/s and ${milliseconds(latency_ms)} on ${target}`,
+            )
+            .join("; ")}
+          .
+        </p>
+      )}
       {fit && <p class={`notice fit ${fit.fits ? "" : "warning"}`}>{fit.summary}</p>}
       {transfers && <p class="notice">{transfers.summary}</p>}
       <EstimateWarnings estimate={estimate} />
@@ -99,29 +134,6 @@ export function ProposalResult({ job, proposal, actions }: Props) {
         />
       )}
       <div class="charts">
-        <div class={`card chart ${curve && !generation ? "" : "wide"}`}>
-          <Table
-            columns={[
-              "Stage",
-              "Target",
-              "Ends with",
-              ...(generation ? ["A token>", "Weights>", "Caches>"] : ["Time>"]),
-              "Memory>",
-            ]}
-            rows={stages.map((stage, index) => [
-              <StageName index={index} />,
-              <>
-                {stage.custom?.name ?? stage.target}
-                {lowered(index) && <strong> in {lowered(index)}</strong>}
-                {fit?.lossy.some((each) => each.stage === index) && <strong> lossy</strong>}
-              </>,
-              `${stage.nodes.at(-1)}${stage.transfer ? `, sent as ${stage.transfer}` : ""}`,
-              milliseconds(estimate.stages[index]!.time_ms!),
-              ...heldBy(estimate.stages[index]!),
-              bytes(estimate.stages[index]!.memory_bytes),
-            ])}
-          />
-        </div>
         {curve && curve.length > 0 && (
           <Chart
             title="Throughput by stage count"
@@ -135,13 +147,38 @@ export function ProposalResult({ job, proposal, actions }: Props) {
                 line: { color: PIPELINE },
               },
             ]}
-            x={{ ...titled("Stages"), dtick: 1 }}
+            x={counting("Stages", curve.at(-1)!.stages)}
             y={{
               ...titled(generation ? "Tokens a second" : "Samples a second"),
               rangemode: "tozero",
             }}
           />
         )}
+        <div class={`card chart ${curve && !generation ? "" : "wide"}`}>
+          <Table
+            columns={[
+              "Stage",
+              "Target",
+              "Ends after",
+              ...(crossings ? ["Sends>"] : []),
+              ...(generation ? ["A token>", "Weights>", "Caches>"] : ["Time>"]),
+              "Memory>",
+            ]}
+            rows={stages.map((stage, index) => [
+              <StageName index={index} />,
+              <>
+                {stage.custom?.name ?? stage.target}
+                {lowered(index) && <strong> in {lowered(index)}</strong>}
+                {fit?.lossy.some((each) => each.stage === index) && <strong> lossy</strong>}
+              </>,
+              endOf(stage, index),
+              ...(crossings ? [<Sent crossing={crossings[index]} />] : []),
+              milliseconds(estimate.stages[index]!.time_ms!),
+              ...heldBy(estimate.stages[index]!),
+              bytes(estimate.stages[index]!.memory_bytes),
+            ])}
+          />
+        </div>
       </div>
       <Precision choice={proposal.precision} />
       <Warning text={proposal.warning} />

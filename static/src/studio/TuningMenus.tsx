@@ -131,6 +131,7 @@ export function TuningMenus(props: Props) {
           <OnlyIf applies={!workload.training}>
             <MaxErrorField kind="autosplit" />
           </OnlyIf>
+          <SearchField name="margin" />
           <SearchField name="keep_tied" />
           <KeepTicks draft={draft} />
           {!generates && <SearchField name="seconds" />}
