@@ -25,6 +25,8 @@ NodeKind = Literal[
 ]
 # A layer's or operator's settings, under the names that its format gives them.
 Attributes = dict[str, Any]
+# The attribute of a node whose module is not in its name, but in its exporter's notes.
+MODULE = "module"
 
 
 class TensorDict(TypedDict):

@@ -11,6 +11,7 @@ from typing import Any
 from partitioner.graph.naming import NamePool
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
+_NAMESPACE = "namespace"
 MOBIUS_SCOPES = "pkg.onnxscript.name_scopes"
 _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 # By producer, the names that it makes up.
@@ -47,6 +48,15 @@ def name_after_modules(model: Any) -> dict[str, str]:
             name = pool.take(f"{module}.{node.op_type.lower()}".removeprefix("."))
         exported_as[name], node.name = node.name, name
     return exported_as
+
+
+def noted_module(node: Any) -> str:
+    """From `: Net/layer2: Sequential/layer2.1: Block/add: aten.add`, which is `layer2.1`.
+
+    It outlives tools that rewrite the file under their own name, such as quantisers.
+    """
+    *modules, _ = _text(node, _NAMESPACE).split("/")
+    return modules[-1].partition(": ")[0].replace(_NO_MODULE, "") if modules else ""
 
 
 def _modules(nodes: Sequence[Any], stored: set[str]) -> list[str]:

@@ -14,7 +14,7 @@ from partitioner.formats.base import Arrays, Piece, Source, damaged
 from partitioner.formats.onnx import decoders, inference
 from partitioner.formats.onnx.files import read_model, weights_on_disk, write_model
 from partitioner.formats.onnx.inference import SEQUENCE, describe
-from partitioner.formats.onnx.module_names import name_after_modules
+from partitioner.formats.onnx.module_names import name_after_modules, noted_module
 from partitioner.formats.onnx.nodes import count_flops, functions_of, read_operators, stored_weights
 from partitioner.formats.onnx.quantised import RoundTrips, is_quantised
 from partitioner.formats.onnx.unsplit import Unsplit
@@ -24,6 +24,7 @@ from partitioner.formats.probing import Probe
 from partitioner.graph.decoder import find_decoder
 from partitioner.graph.graph import EXPORTED_AS, Blocker, Graph, Port, Tensor
 from partitioner.graph.state import recognise_caches, with_caches
+from partitioner.graph.stored import MODULE
 from partitioner.plan.wiring import WiredStage
 from partitioner.wording import name_some
 
@@ -71,6 +72,8 @@ class OnnxModel:
         for operator in operators:
             if operator.id in exported_as:
                 operator.attrs[EXPORTED_AS] = exported_as[operator.id]
+            elif module := noted_module(operator.native):
+                operator.attrs[MODULE] = module
         if is_random := any(operator.attrs.get("random") for operator in operators):
             # Noise may decide a size, and a profile is found again only by the same sizes.
             onnxruntime.set_seed(0)

@@ -7,7 +7,7 @@ Where those could mislead, as when two axes have one size, an axis gets no name.
 import re
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from partitioner.graph.outlining.kinds import Kinds
 
@@ -28,6 +28,14 @@ _REDUCES = re.compile(r"reduce.*|mean|sum|max|min|prod|all|any|arg(max|min)")
 _MOVES = re.compile(r"concat.*|splitv?|.*slice|.*pad.*|cropping\dd|upsampling\dd")
 
 
+class _Call(NamedTuple):
+    node: "Node"
+    op: str
+    kind: str
+    given: list[Named]
+    is_layer: bool
+
+
 def name_dimensions(graph: "Graph", kinds: Kinds) -> dict[str, Names]:
     """For the tensors that have any name."""
     found = _of_inputs(graph)
@@ -39,13 +47,13 @@ def name_dimensions(graph: "Graph", kinds: Kinds) -> dict[str, Names]:
         if kind == "shape" and op != "cast":
             continue
         asked = [(found.get(key), _facts(tensors[key])) for key in reads]
-        settings = (*node.attrs.get("perm", ()), node.attrs.get("axis")) if kind == "layout" else ()
+        settings = repr([*map(node.attrs.get, ("perm", "axis"))]) if node.attrs else ""
         for index, made in enumerate(node.outputs):
-            question = (op, kind, index > 0, _facts(made), repr(settings), *asked)
+            question = (op, kind, index > 0, _facts(made), settings, *asked)
             if (names := answers.get(question)) is None:
                 given = [(tensors[k], found.get(k) or _blank(tensors[k])) for k in reads]
-                names = _of_output(node, op, kind, given, made, index > 0, has_layers)
-                names = answers[question] = names if any(names) else ()
+                call = _Call(node, op, kind, given, has_layers)
+                names = answers[question] = _of_output(call, made)
             if names:
                 found[made.id] = names
     return found
@@ -77,40 +85,36 @@ def _blank(tensor: "Tensor") -> Names:
 
 
 def _open_axes(tensor: "Tensor") -> list[int]:
-    shape = tensor.shape or _blank(tensor)
+    shape = tensor.shape or ()
+    if len(shape) != len(_sizes(tensor)):
+        return list(range(len(_sizes(tensor))))
     return [axis for axis, size in enumerate(shape) if size is None]
 
 
-def _of_output(
-    node: "Node",
-    op: str,
-    kind: str,
-    given: list[Named],
-    made: "Tensor",
-    is_further: bool,
-    has_layers: bool,
-) -> Names:
-    if not (given and made.example) or any(len(n) != len(_sizes(t)) for t, n in given):
+def _of_output(call: _Call, made: "Tensor") -> Names:
+    """Empty where no axis has a name."""
+    if not (call.given and made.example) or any(len(n) != len(_sizes(t)) for t, n in call.given):
         return ()
-    names = _by_rule(node, op, kind, given, made, is_further, has_layers)
-    if has_layers and not any(names[:1]) and given[0][1][:1] == (BATCH,) and kind != "layout":
-        # A layer that keeps the batch has no other open axis to put first.
-        is_only = _open_axes(given[0][0]) == [0] or kind != "other"
-        if is_only and made.example[0] == _sizes(given[0][0])[0] and not _REDUCES.fullmatch(op):
-            names = (BATCH, *(names or _blank(made))[1:])
+    names = _by_rule(call, made) or _blank(made)
+    if not names[0] and _keeps_batch(call, made):
+        names = (BATCH, *names[1:])
     open_axes = _open_axes(made)
-    return tuple(name if axis in open_axes else None for axis, name in enumerate(names))
+    names = tuple(name if axis in open_axes else None for axis, name in enumerate(names))
+    return names if any(names) and len(names) == len(made.example) else ()
 
 
-def _by_rule(
-    node: "Node",
-    op: str,
-    kind: str,
-    given: list[Named],
-    made: "Tensor",
-    is_further: bool,
-    has_layers: bool,
-) -> Names:
+def _keeps_batch(call: _Call, made: "Tensor") -> bool:
+    """A Keras layer does, unless it only moves values, or is unknown and has other open axes."""
+    first, names = call.given[0]
+    if not call.is_layer or names[:1] != (BATCH,) or _sizes(made)[0] != _sizes(first)[0]:
+        return False
+    if call.kind == "layout" or _REDUCES.fullmatch(call.op):
+        return False
+    return call.kind != "other" or _open_axes(first) == [0]
+
+
+def _by_rule(call: _Call, made: "Tensor") -> Names:
+    node, op, kind, given, is_layer = call
     (first, names), sizes = given[0], _sizes(made)
     if op in _RESHAPES:
         return _reshaped(first, names, made)
@@ -124,21 +128,24 @@ def _by_rule(
     if "matmul" in op and len(given) == 2:  # either side may be turned first
         return (*_broadcast(given, sizes)[:-2], None, None) if len(sizes) > 2 else ()
     if op.endswith("attention") or op == "rotaryembedding":
-        is_result = not is_further and len(sizes) == len(names)
+        is_result = made is node.outputs[0] and len(sizes) == len(names)
         return (*_kept(first, names, made)[:-1], None) if is_result else ()
     if kind == "matrix":
-        is_plain = len(given) == 1 and (has_layers or "einsum" not in op)
+        is_plain = len(given) == 1 and (is_layer or "einsum" not in op)
         return (*names[:-1], None) if is_plain and sizes[:-1] == _sizes(first)[:-1] else ()
     # ONNX's `Sum` and `Max` join several tensors, where TensorFlow's reduce one.
     joins = op in ("sum", "max", "min") and sum(t.dtype == made.dtype for t, _ in given) > 1
     if _REDUCES.fullmatch(op) and not joins:
         return _reduced(first, names, made)
-    if kind in ("convolution", "pooling") or _MOVES.fullmatch(op):
-        return _unchanged(given[0], made, node.attrs.get("axis") if "concat" in op else None)
+    if _MOVES.fullmatch(op):
+        # Whatever leaves the example as it is, or is told by how much, may resize other inputs.
+        if sizes == _sizes(first) or (len(given) > 1 and "pad" in op):
+            names = tuple(name if name == BATCH else None for name in names)
+        return _unchanged((first, names), made, node.attrs.get("axis") if "concat" in op else None)
+    if kind in ("convolution", "pooling") or (kind == "recurrent" and is_layer):
+        return _unchanged(given[0], made, None)
     if kind in ("activation", "normalisation", "arithmetic", "attention") or _KEEPS.fullmatch(op):
         return () if "einsum" in op or op in ("gemm", "dot") else _broadcast(given, sizes)
-    if kind == "recurrent" and has_layers and len(sizes) == len(names):
-        return _unchanged(given[0], made, None)
     return ()
 
 
@@ -170,6 +177,8 @@ def _reduced(source: "Tensor", names: Names, made: "Tensor") -> Names:
 
 def _broadcast(given: Sequence[Named], sizes: Sizes) -> Names:
     """Operands line up at their last axes, and must agree."""
+    if all(len(own) != len(sizes) for _, own in given):
+        return ()
     names = []
     for axis in range(-len(sizes), 0):
         offered = {

@@ -185,7 +185,8 @@ class Kinds:
 
     def _back_to(self, gate: int, source: int) -> list[int] | None:
         """The arithmetic between the two, if there is nothing else."""
-        found, pending = [], list(self._parents[gate])
+        found: list[int] = []
+        pending = list(self._parents[gate])
         while pending:
             row = pending.pop()
             if row != source and row not in found:

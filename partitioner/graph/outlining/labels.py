@@ -41,11 +41,12 @@ def label_of(name: str, around: str = "") -> str:
 
 def name_children(parent: Span, structure: Structure, has_layers: bool) -> None:
     nameless = []
+    for span in parent.children if has_layers else ():
+        span.name = span.name and _longest_prefix(span, structure)
     around = _shared_words(parent.children) if has_layers and not parent.name else parent.name
     for span in parent.children:
         last = structure.nodes[span.end - 1]
         if span.name:
-            span.name = _longest_prefix(span, structure) if has_layers else span.name
             span.label = span.label or label_of(span.name, around)
         elif len(span) == 1:
             span.name, span.label = last.id, span.label or _label_of_node(last.id, has_layers)
@@ -53,6 +54,8 @@ def name_children(parent: Span, structure: Structure, has_layers: bool) -> None:
             span.name, span.label = last.id, last.id.rpartition("/")[2]
         else:
             nameless.append(span)
+        # An odd name, such as `#2`, has no last part.
+        span.label = span.label or span.name
     if nameless:
         _number(nameless, parent, structure)
     _mark_series(parent.children, structure)

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from partitioner.graph.naming import plain_op
 from partitioner.graph.outlining.links import Links
-from partitioner.graph.stored import NodeKind
+from partitioner.graph.stored import MODULE, NodeKind
 
 # The full names of the scopes around a node, from the outside in.
 Path = tuple[str, ...]
@@ -46,6 +46,8 @@ def named_paths(links: Links) -> list[Path]:
     paths = []
     for node in links.nodes:
         name = node.id.partition(";")[0]  # TFLite joins the names of what it fuses
+        if MODULE in node.attrs and "/" not in name:
+            name = f"{node.attrs[MODULE]}."
         separator = "/" if "/" in name or name.startswith("tf.") else "."
         split = name.rfind(separator) + 1
         folder, leaf = name[:split], name[split:]

@@ -37,6 +37,8 @@ def exported(folder, has_metadata=True, producer="pytorch"):
     for node, scopes in zip(model.graph.node, SCOPES, strict=True):
         if has_metadata:
             node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr(scopes))
+            namespace = "/".join(f"{scope}: some.Class" for scope in scopes)
+            node.metadata_props.add(key="namespace", value=namespace)
     onnx.save_model(model, folder / "model.onnx")
     return folder / "model.onnx"
 
@@ -59,6 +61,12 @@ def test_without_metadata_the_weights_tell_the_modules(tmp_path):
 def test_other_exporters_and_stored_graphs_keep_their_names(tmp_path):
     assert names(exported(tmp_path, producer="other")) == IN_FILE
     assert names(exported(tmp_path), keeps_node_names=True) == IN_FILE
+
+
+def test_nodes_that_keep_their_names_get_their_blocks_from_the_namespace(tmp_path):
+    model = open_here(exported(tmp_path, producer="onnx.quantize"))
+    assert model.graph.outline.name_of_cut(IN_FILE[:4]) == "layer2"
+    assert Plan.from_cuts(model, ["layer2.1"]).stages[0].nodes == ("x", *IN_FILE[:4])
 
 
 @pytest.mark.parametrize("cut", ["layer2.1.relu#2", "layer2.1", "layer2", "node_relu_1"])

@@ -1,6 +1,7 @@
 """Blocks: where they come from, and cuts at their ends."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -198,6 +199,7 @@ def test_only_a_cut_at_a_blocks_end_has_its_name():
 
 
 OPS = ("MatMul", "Conv", "Add", "Mul", "Relu", "Softmax", "Reshape", "Shape", "Sqrt", "Attention")
+OPS += ("Transpose", "ReduceMean", "Concat", "Embedding", "MaxPool", "Cast", "LSTM", "Lambda")
 WORDS = ("a", "b", "layer.0", "layer.1", "block1_x", "block2_x", "0", "mask", "head", "", "é;")
 
 
@@ -216,7 +218,18 @@ def random_graph(seed):
         names.append(name)
     read = {name for line in lines for name in line.split()[2:]}
     lines.append(f"end Add {' '.join(name for name in names[2:] if name not in read)}")
-    return named_graph("\n".join(lines), draw.choice(["onnx", "keras"]))
+    graph = named_graph("\n".join(lines), draw.choice(["onnx", "keras"]))
+    nodes = [
+        n if n.is_input else replace(n, outputs=(odd(n.outputs[0], draw),)) for n in graph.nodes
+    ]
+    return replace(graph, nodes=tuple(nodes))
+
+
+def odd(tensor, draw):
+    """Readers leave shapes and examples unknown, or at odds with each other."""
+    shapes = [None, (), (None,), (None, 8), (None, 8), (None, None, 8), (1, 1, 1, None)]
+    examples = [None, (), (1,), (1, 8), (1, 8), (1, 1, 8), (1, 0, 8, 8)]
+    return replace(tensor, shape=draw.choice(shapes), example=draw.choice(examples))
 
 
 @pytest.mark.parametrize(
@@ -227,5 +240,6 @@ def test_any_graph_has_a_sound_outline(seeds):
     for seed in seeds:
         graph = random_graph(seed)
         check_outline(graph)
+        assert len(block_figures(graph)) == len(graph.outline.blocks)
         with_blocks += bool(graph.outline.blocks)
     assert with_blocks > len(seeds) / 2
