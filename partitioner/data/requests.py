@@ -20,12 +20,14 @@ from partitioner.data.reading import existing, holds_arrays, holds_picture, read
 from partitioner.data.samples import read_arrays
 from partitioner.data.sampling import are_texts
 from partitioner.data.table import Needs, bad_data
+from partitioner.data.tabular import MissingLabelError
 from partitioner.data.texts import read_texts
 from partitioner.errors import StagecutError
 from partitioner.formats.archives import check_expansion
 from partitioner.progress import Progress
 from partitioner.runtime.feeding import Feeder, Files, Request, as_files, is_picture_name
 from partitioner.runtime.sources import is_text_for, pictures_among
+from partitioner.wording import name_some
 
 
 @contextmanager
@@ -97,8 +99,12 @@ def _rows(file: DataFile, feeder: Feeder, classes: Sequence[str], progress: Prog
     with tempfile.TemporaryDirectory(prefix="stagecut-") as folder, progress.span(0, 0):
         try:
             table = read_file(file, Path(folder), labelled, progress)
-        except StagecutError:
+        except MissingLabelError as error:
             # The labels of rows that are to be answered are often blank.
+            ignored = [*file.ignore_columns, str(error.column + 1)]
+            bare = file.replace(label_column=None, label_type="none", ignore_columns=ignored)
+            table = read_file(bare, Path(folder), needs, progress)
+        except StagecutError:
             table = read_file(file, Path(folder), needs, progress)
         if table.kind != "csv":
             raise bad_data(
@@ -106,6 +112,11 @@ def _rows(file: DataFile, feeder: Feeder, classes: Sequence[str], progress: Prog
                 "text. Give a picture, a CSV file, or arrays in an .npz file."
             )
         arrays = {array.name: np.load(Path(folder) / array.file) for array in table.arrays}
+    if features and table.contents and len(columns := table.contents["columns"]) > features:
+        raise bad_data(
+            f"The table has {len(columns):,} columns of features ({name_some(columns)}), and the "
+            f"model takes {features:,}. Remove the others, or ignore them (`ignore_columns`)."
+        )
     for note in table.report():
         feeder.note(note)
     labels = [table.classes[number] for number in arrays["y"]] if table.classes else []

@@ -31,6 +31,7 @@ from partitioner.data.table import (
     survey,
     write_npy_header,
 )
+from partitioner.errors import StagecutError
 from partitioner.progress import Progress
 from partitioner.wording import plural
 
@@ -176,15 +177,24 @@ def _feature(row: Row, column: int, names: list[str], decimal: str) -> float:
     )
 
 
+class MissingLabelError(StagecutError):
+    """Rows that are only to be answered can do without that column."""
+
+    def __init__(self, column: int, detail: str) -> None:
+        super().__init__("invalid_data", detail)
+        self.column = column
+
+
 def _required(row: Row, column: int, names: list[str], is_name: bool) -> str:
     """As a name, 'NA' or '-' is as good as any."""
     cell, start = row.cells[column], f"Line {row.line} has no '{title_of(column, names)}'"
     if not cell or is_sheet_error(cell):
-        raise bad_data(f"{start}. Fill it in or remove the row.")
+        raise MissingLabelError(column, f"{start}. Fill it in or remove the row.")
     if is_missing(cell) and not is_name:
-        raise bad_data(
+        raise MissingLabelError(
+            column,
             f"{start}, only '{cell}'. Fill it in or remove the row. If that is the name of a "
-            'class, say so (`label_type="classes"`).'
+            'class, say so (`label_type="classes"`).',
         )
     return cell
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
@@ -99,9 +100,10 @@ class Trying:
                 raise ValueError("The file is empty. Send it as the request's body.")
             case "file":
                 (path := scratch / "upload").write_bytes(body)
-                return DataFile(
-                    path, name=query.get("filename") or "upload", **given_options(query)
-                )
+                options = given_options(query)
+                if isinstance(query, QueryParams):
+                    options["ignore_columns"] = list(filter(None, query.getlist("ignore_columns")))
+                return DataFile(path, name=query.get("filename") or "upload", **options)
         raise ValueError("`as` must be file, text or sample.")
 
     def _answered(self, run: "Run", request: Request, top: int) -> dict[str, Any]:

@@ -146,6 +146,13 @@ def test_a_deployment_is_tried_called_stopped_and_deleted(page, site, owner, col
         button(page, "Send the bundle's sample").dblclick()
         expect(page.locator(".stats")).to_contain_text("with 4 answered")
 
+        header, row = ",".join(f"p{n}" for n in range(48)), ",".join("0" * 16 + "9" * 16 + "0" * 16)
+        page.get_by_label("Label column").fill("kind")
+        page.get_by_label("Columns to ignore").fill("id, day")
+        table = f"kind,id,day,{header}\n1,7,3,{row}\n".encode()
+        chooser.set_input_files({"name": "t.csv", "mimeType": "text/csv", "buffer": table})
+        expect(page.get_by_text("Left out: the ignored columns 'id', 'day'.")).to_be_visible()
+
         other = page.context.new_page()
         other.goto(f"{site.url}/jobs/{job['id']}/")
         expect(other.get_by_role("link", name=name, exact=True)).to_be_visible()

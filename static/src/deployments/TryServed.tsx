@@ -1,4 +1,4 @@
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 
 import { useAction } from "../actions";
 import { upload } from "../api";
@@ -6,12 +6,14 @@ import { Chat } from "../chat/Chat";
 import { ErrorNotice, NoteList } from "../components/basics";
 import { oneForm, type Parcel, ParcelZone } from "../components/DropZone";
 import { asFile, type Picked } from "../components/folders";
+import { ReadingFields, readingOptions } from "../components/ReadingFields";
 import { milliseconds } from "../format";
 import { Answered, PICTURE } from "../jobs/Answer";
 import { invitation, SAMPLE, SentenceForm, takesText } from "../jobs/samples";
 import type { Deployment, Manifest, Predictions } from "../types";
 import { ServedTurn } from "./ServedTurn";
 
+type Query = Record<string, string | string[]>;
 type Trial = Predictions & { time_ms: number; notes: string[]; file?: File };
 
 interface Props {
@@ -36,10 +38,14 @@ export function TryServed({ deployment, manifest }: Props) {
 function TrySample({ deployment, manifest }: Props) {
   const [trial, setTrial] = useState<Trial>();
   const { run, error, busy, clearError } = useAction();
-  const send = (query: Record<string, string>, body: Blob, onProgress?: (part: number) => void) => {
+  const form = useRef<HTMLFormElement>(null);
+  const send = (query: Query, body: Blob, onProgress?: (part: number) => void) => {
     // An earlier answer would pass for this one's.
     setTrial(undefined);
-    const path = `deployments/${deployment.id}/try/?${new URLSearchParams(query)}`;
+    const pairs = Object.entries(query).flatMap(([key, all]) =>
+      [all].flat().map((one) => [key, one]),
+    );
+    const path = `deployments/${deployment.id}/try/?${new URLSearchParams(pairs)}`;
     return upload<Trial>(path, body, onProgress);
   };
   const ask = (kind: string, text = "") =>
@@ -49,7 +55,8 @@ function TrySample({ deployment, manifest }: Props) {
       name: file.name,
       size: file.size,
       send: ({ onProgress }) => {
-        const { done, cancel } = send({ filename: file.name }, file, onProgress);
+        const typed = form.current && readingOptions(new FormData(form.current));
+        const { done, cancel } = send({ ...typed, filename: file.name }, file, onProgress);
         clearError();
         return { done: done.then((answer) => answer && { ...answer, file }), cancel };
       },
@@ -67,6 +74,11 @@ function TrySample({ deployment, manifest }: Props) {
       {takesText(manifest) && <SentenceForm busy={busy} onAsk={(text) => ask("text", text)} />}
       <ErrorNotice error={error} />
       <ParcelZone<Trial> {...invitation(manifest)} parcels={parcels} onCreated={setTrial} />
+      {manifest.inputs.length === 1 && !takesText(manifest) && (
+        <form ref={form} class="stack" onSubmit={(event) => event.preventDefault()}>
+          <ReadingFields />
+        </form>
+      )}
       {trial && <Tried trial={trial} />}
     </section>
   );

@@ -78,6 +78,19 @@ def test_each_kind_of_input_is_answered_and_counted(served):
     assert service.status()["requests"]["answered"] == before + 7
 
 
+def test_a_table_may_keep_its_label_and_other_columns(served):
+    ask, names, green = served[2], ",".join("abcdefghijkl"), "0,0,0,0,1,1,1,1,0,0,0,0"
+    for label in ("green", "", "?"):
+        assert tops(ask(f"{names},kind\n{green},{label}\n", filename="t.csv")) == ["green"]
+    table = f"kind,row,day,{names}\ngreen,7,3,{green}\n"
+    assert "`label_column`" in ask(table, filename="t.csv").json()["error"]
+    said = ask(table, filename="t.csv", label_column="kind").json()["error"]
+    assert "14 columns of features ('row', 'day', 'a'" in said
+    assert "takes 12. Remove the others, or ignore them (`ignore_columns`)" in said
+    answer = ask(table, filename="t.csv", label_column="kind", ignore_columns=["row", "day"])
+    assert (tops(answer), answer.json()["accuracy"]) == (["green"], 1)
+
+
 @pytest.mark.parametrize(
     ("body", "query", "status", "said"),
     [
