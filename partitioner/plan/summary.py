@@ -119,7 +119,19 @@ def summarise_plan(
 
     A language model generates. Without a `usage`, each sample of the batch is a conversation.
     """
-    costs, wired = CostModel(graph, batch_size, training), wire(graph, plan)
+    costs = CostModel(graph, batch_size, training)
+    usage = usage or Usage.of(graph, streams=batch_size)
+    return summarise_stages(costs, wire(graph, plan), micro_batches, threads, usage)
+
+
+def summarise_stages(
+    costs: CostModel,
+    wired: Sequence[WiredStage],
+    micro_batches: int = 1,
+    threads: Sequence[int] | None = None,
+    usage: Usage | None = None,
+) -> Estimate:
+    graph, training = costs.graph, costs.training
     codings = {} if training else {k: c for stage in wired for k, c in stage.codings.items()}
     targets = [stage.target for stage in wired]
     shares = map(costs.hosts.priced, targets, costs.hosts.sharing(targets))
@@ -156,8 +168,7 @@ def summarise_plan(
     if sized and not training:
         estimate["traffic"] = estimate_traffic(graph, wired)
     if sized and graph.decoder and not training:
-        usage = usage or Usage.of(graph, streams=batch_size)
-        _add_generation(estimate, costs, wired, usage, threads)
+        _add_generation(estimate, costs, wired, usage or Usage.of(graph), threads)
     elif not training:
         _add_processes(stages, costs, wired, rows, all_links)
     for stage in () if sized else stages:

@@ -1,7 +1,7 @@
 """A stage's target: a runtime on a machine, as plans store it and as `--target` spells it."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, cast
 
 from partitioner.plan import runtimes
@@ -50,7 +50,7 @@ class CustomTarget:
 
     @classmethod
     def of(cls, runtime: str, machine: Machine) -> "CustomTarget":
-        return cls(**{**asdict(machine), "name": machine.name or runtime, "target": runtime})
+        return cls(**{**vars(machine), "name": machine.name or runtime, "target": runtime})
 
     @property
     def runtime(self) -> runtimes.Runtime:
@@ -74,7 +74,7 @@ class CustomTarget:
 
     def to_dict(self) -> MachineDict:
         left_out = ("target",) if self.machine_name is not None else ("target", "machine_name")
-        return cast(MachineDict, {k: v for k, v in asdict(self).items() if k not in left_out})
+        return cast(MachineDict, {k: v for k, v in vars(self).items() if k not in left_out})
 
     def to_text(self) -> str:
         """What `parse` reads back as the same settings."""

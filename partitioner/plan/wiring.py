@@ -43,11 +43,15 @@ class Link:
 
 
 def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
-    plan = plan.checked(graph)
-    results = {port.tensor for port in graph.outputs}
-    stage_of = {key: index for index, stage in enumerate(plan.stages) for key in stage.nodes}
-    columns = graph.columns
-    stages = np.fromiter(map(stage_of.__getitem__, columns.ids), int, len(columns.ids))
+    return wire_checked(graph, plan.checked(graph))
+
+
+def wire_checked(graph: Graph, plan: Plan) -> list[WiredStage]:
+    """For a plan that `Plan.checked` gave. On a large graph, checking is most of the work."""
+    results, columns = graph.output_tensors, graph.columns
+    stages = np.zeros(len(columns.ids), int)
+    for index, stage in enumerate(plan.stages[1:], 1):
+        stages[columns.rows(stage.nodes)] = index
     # Only nodes at a cut edge or at the model's ends need a closer look.
     model_inputs = (graph.by_id[key] for key in columns.all_ids[columns.is_input])
     fed = (tensor.id for node in model_inputs for tensor in node.outputs)
@@ -55,6 +59,8 @@ def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
     ends += [graph.producers[key].id for key in results]
     sources, sinks = stages[columns.edges.T]
     rows = np.union1d(columns.rows(ends), columns.edges[sources != sinks])
+    # Any other neighbour of these nodes is in their own stage.
+    stage_of = dict(zip(columns.ids[rows].tolist(), stages[rows].tolist(), strict=True))
     wired = []
     for index, stage in enumerate(plan.stages):
         nodes = [graph.operations[row] for row in rows[stages[rows] == index]]
@@ -62,14 +68,15 @@ def wire(graph: Graph, plan: Plan) -> list[WiredStage]:
             key
             for node in nodes
             for key in node.reads
-            if graph.producers[key].is_input or stage_of[graph.producers[key].id] != index
+            if graph.producers[key].is_input
+            or stage_of.get(graph.producers[key].id, index) != index
         )
         leaving = tuple(
             tensor.id
             for node in nodes
             for tensor in node.outputs
             if tensor.id in results
-            or any(stage_of[reader.id] != index for reader in graph.consumers[tensor.id])
+            or any(stage_of.get(reader.id, index) != index for reader in graph.consumers[tensor.id])
         )
         coding = stage.transfer
         wired.append(
