@@ -18,6 +18,7 @@ from partitioner.execution.model import Model
 from partitioner.execution.reuse.upkeep import clear as clear_cache
 from partitioner.execution.reuse.upkeep import describe as cache_use
 from partitioner.formats.zoo.listing import describe as zoo
+from partitioner.operations import cuts as _cuts
 from partitioner.operations import generate as _generate
 from partitioner.operations import load as _load
 from partitioner.operations import open_bundle as _open_bundle
@@ -50,6 +51,7 @@ train = as_function("train", operations.train.Spec, operations.train.run)
 federate = as_function("federate", operations.federate.Spec, operations.federate.run)
 profile = as_function("profile", operations.profile.Spec, operations.profile.run)
 auto_split = as_function("auto_split", operations.autosplit.Spec, operations.autosplit.run)
+compare_cuts = as_function("compare_cuts", _cuts.Spec, _cuts.run)
 offload = as_function("offload", operations.offload.Spec, operations.offload.run)
 slice_layer = as_function("slice_layer", operations.slice.Spec, operations.slice.run)
 
@@ -75,6 +77,7 @@ __all__ = [
     "benchmark",
     "cache_use",
     "clear_cache",
+    "compare_cuts",
     "federate",
     "generate",
     "load",

@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 import partitioner
-from partitioner.cli import plans, serving, shipping, talking, zoo
+from partitioner.cli import comparing, plans, serving, shipping, talking, zoo
 from partitioner.cli.console import make_command
 from partitioner.cli.data import apply_reading, reading_options
 from partitioner.cli.options import options_of, take
 from partitioner.data.preparation import Pixels
 from partitioner.data.sampling import are_arrays, with_samples
 from partitioner.execution.model import Model
-from partitioner.operations import JOBS, load, predict
+from partitioner.operations import JOBS, cuts, load, predict
 from partitioner.operations.base import OnModel, OnPlan, Operation, Sampled
 from partitioner.operations.processing import with_pixels
 from partitioner.progress import Progress
@@ -101,6 +101,7 @@ def _run_bundle(values: Options, progress: Progress) -> Any:
 
 _add_on_model("inspect", load.Spec, [], lambda model, *_: model.graph.to_dict())
 _add_on_model("plan", plans.PlanFile, plans.PLAN_COMMAND_OPTIONS, plans.write_plan)
+_add_on_model("cuts", cuts.Spec, comparing.OPTIONS, comparing.compare)
 for _operation in JOBS.values():
     if _operation.Spec.command != "plan":
         add_operation(_operation)

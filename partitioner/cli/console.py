@@ -13,13 +13,13 @@ from partitioner.cli.options import with_flags
 from partitioner.cli.outputs import check_outputs
 from partitioner.cli.text import show
 from partitioner.errors import StagecutError, disk_full, is_disk_full
-from partitioner.operations import JOBS, generate, load, predict, serve, ship
+from partitioner.operations import JOBS, cuts, generate, load, predict, serve, ship
 from partitioner.progress import Progress
 from partitioner.runtime import answers
 from partitioner.spec import Options, Spec
 
 _SPECS: list[type[Spec]] = [load.Spec, *(operation.Spec for operation in JOBS.values())]
-_SPECS += [predict.Spec, generate.Spec, serve.Spec, ship.Spec]
+_SPECS += [predict.Spec, generate.Spec, serve.Spec, ship.Spec, cuts.Spec]
 # These say that the work went wrong. Any other failure says that the request did.
 _FAILURES = (
     "verification_failed",

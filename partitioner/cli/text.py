@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from partitioner.cli.bench_text import benchmark_lines
+from partitioner.cli.cuts_text import comparison_lines
 from partitioner.cli.hints import after_split
 from partitioner.cli.plan_text import plan_lines
 from partitioner.cli.precision_text import precision_lines
@@ -173,6 +174,7 @@ def _slicing(result: slice.Result) -> Iterator[str]:
 _LINES: dict[str, Callable[[Any], Iterator[str]]] = {
     "inspect": _graph,
     "plan": plan_lines,
+    "cuts": comparison_lines,
     "profile": _profile,
     "split": _manifest,
     "run": _predictions,

@@ -36,6 +36,32 @@ class CompressedInput(TypedDict):
     verdict: str
 
 
+class SentInput(TypedDict):
+    """One sample as a device would send it, or one batch where the model fixes that."""
+
+    form: str
+    is_measured: bool
+    bytes: float
+    plain_bytes: int
+
+
+def sent_input(graph: Graph) -> SentInput | None:
+    """None where compression saves nothing. A language model's tokens are taken to be free."""
+    if graph.decoder:
+        return None
+    measured = _measured(graph)
+    size = measured or _guessed(graph)
+    plain = sum(graph.tensors[port.tensor].nbytes for port in without_state(graph).inputs)
+    if size["bytes"] >= plain:
+        return None
+    return {
+        "form": size["form"],
+        "is_measured": measured is not None,
+        "bytes": size["bytes"],
+        "plain_bytes": plain,
+    }
+
+
 def compressed_input(
     graph: Graph, stages: Sequence[WiredStage], split_bytes: Sequence[int], on_samples: bool = False
 ) -> CompressedInput | None:
@@ -48,8 +74,7 @@ def compressed_input(
     # A language model is spread over machines because no one server would hold it.
     if graph.decoder and (len(stages) > 2 or all(stage.machine.is_remote for stage in stages)):
         return None
-    fits = on_samples or graph.decoder or graph.sample_kind == "real"
-    measured = graph.samples.get("compressed") if graph.samples and fits else None
+    measured = _measured(graph, on_samples)
     size, crossing = measured or _guessed(graph), split_bytes[after]
     sent = max(1, round(size["bytes"]))
     mbps = link_mbps(stages[after].machine, stages[after + 1].machine)
@@ -86,6 +111,11 @@ def _unit(graph: Graph) -> str:
     if graph.decoder:
         return "token"
     return f"batch of {graph.fixed_batch}" if (graph.fixed_batch or 1) > 1 else "sample"
+
+
+def _measured(graph: Graph, on_samples: bool = False) -> InputSize | None:
+    fits = on_samples or graph.decoder or graph.sample_kind == "real"
+    return graph.samples.get("compressed") if graph.samples and fits else None
 
 
 def _guessed(graph: Graph) -> InputSize:
