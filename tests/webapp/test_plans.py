@@ -65,3 +65,28 @@ def test_an_older_copy_of_a_target_is_named_usable_and_updated(owner, stranger, 
     # Auto-split writes a runtime in place of "auto", and that copy is still current.
     owner.patch(f"targets/{watch['id']}/", json={"target": "auto"}).raise_for_status()
     assert owner.get(path).json()["outdated_targets"] == []
+
+
+def test_the_workload_is_kept_with_the_plan_and_is_no_new_revision(owner, model):
+    plan = owner.create("plans/", model=model, cuts=["pool1"], batch_size=8)
+    path = f"plans/{plan['id']}/"
+    assert (plan["purpose"], plan["batch_size"]) == ("inference", 8)
+    owner.patch(path, json={"purpose": "training"}).raise_for_status()
+    for bad in ({"batch_size": 100_000}, {"batch_size": 0}, {"context": 512}, {"purpose": "fun"}):
+        assert owner.patch(path, json=bad).status_code == 400
+    stored = owner.get(path).json()
+    assert (stored["purpose"], stored["batch_size"], stored["revision"]) == ("training", 8, 1)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_each_compared_cut_is_what_its_estimate_gives(owner, model, training):
+    asked = {"targets": ["tf,slowdown=4", "tf,link=wifi"], "batch_size": 8, "training": training}
+    cuts = owner.post(f"models/{model}/cuts/", json={**asked, "cuts": []}).json()["cuts"]
+    assert len(cuts) >= 4
+    for cut in cuts:
+        body = {**asked, "cuts": cut["after"], "with_plan": False}
+        estimate = owner.post(f"models/{model}/estimate/", json=body).json()
+        assert "plan" not in estimate
+        for key in ("latency_ms", "throughput"):
+            assert cut[key] == estimate[key]
+    assert "no split 2" in owner.post(f"models/{model}/cuts/", json={"split": 2}).text

@@ -80,6 +80,9 @@ def test_an_earlier_import_works_as_it_did_until_it_is_read_again(api, tmp_path)
     assert sum("In the plan 'Plan" in json.dumps(data) for data in events) == 3
     kept, *moved = (api.get(f"plans/{plan['id']}/").json() for plan in plans)
     assert kept == plans[0]
+    again = api.post("plans/", model=pk, cuts=ways[1]).json()
+    assert again["stages"] == moved[0]["stages"]
+    assert "a cut never parts a cache" in again["notes"][0]
     for plan in moved:
         assert (plan["revision"], plan["stages"][-2]["nodes"][-1]) == (2, "layers.1.attention")
     assert "generation" in result_of(api, api.post("jobs/", kind="partition", plan=moved[2]["id"]))

@@ -7,7 +7,7 @@ from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 
 # These are posted for the size of their request, and change nothing.
-_READING_ACTIONS = ("estimate", "command")
+_READING_ACTIONS = ("estimate", "cuts", "command")
 
 
 def _only_reads(request: Request, view: Any) -> bool:

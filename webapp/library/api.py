@@ -17,6 +17,8 @@ from partitioner.errors import StagecutError
 from partitioner.formats import zoo
 from partitioner.formats.sidecars import TOKENIZER_NAME
 from partitioner.graph.stored import GraphDict, OutlineDict
+from partitioner.plan.costs import CostModel
+from partitioner.plan.trade import CutComparison
 from webapp import storage
 from webapp.accounts import limits
 from webapp.api.downloads import AnyAccept
@@ -40,8 +42,8 @@ from webapp.library.serializers import (
     ZooEntry,
 )
 from webapp.library.sharing import SharingMixin
-from webapp.plans.estimates import PlanEstimate, estimate_plan
-from webapp.plans.serializers import EstimateRequest
+from webapp.plans.estimates import PlanEstimate, estimate_cuts, estimate_plan
+from webapp.plans.serializers import CutsRequest, EstimateRequest
 
 _IMPORTS = Job.objects.filter(model=OuterRef("pk"), kind="import").order_by("-id")
 _PARTS = Part.objects.filter(model=OuterRef("pk")).order_by().values("model")
@@ -167,7 +169,18 @@ class ModelViewSet(SharingMixin, EditableViewSet):
         plan = EstimateRequest.to_plan(values, graph)
         workload = values["batch_size"], values["training"], values["node_times"]
         usage = EstimateRequest.to_usage(values, graph)
-        return Response(estimate_plan(graph, plan, *workload, usage))
+        estimate = estimate_plan(graph, plan, *workload, usage)
+        return Response({**estimate, "plan": plan.to_dict()} if values["with_plan"] else estimate)
+
+    @extend_schema(request=CutsRequest, responses={200: typed(CutComparison)})
+    @action(detail=True, methods=["post"])
+    def cuts(self, request: Request, pk: str) -> Response:
+        """What the plan would cost with one split at each narrow cut. Nothing is saved."""
+        graph = self.get_object().graph
+        values = validated(CutsRequest, request)
+        plan, usage = CutsRequest.to_plan(values, graph), CutsRequest.to_usage(values, graph)
+        costs = CostModel(graph, values["batch_size"], values["training"])
+        return Response(estimate_cuts(costs, plan, values["split"], usage, values.get("most")))
 
 
 def _named(values: Any, files: Sequence[arrivals.Arrival]) -> Model:

@@ -14,7 +14,7 @@ from webapp.api.downloads import safe_stem
 from webapp.api.schema import typed
 from webapp.api.updating import EditableViewSet
 from webapp.plans.models import SavedPlan
-from webapp.plans.serializers import PlanChange, PlanRequest, PlanSerializer
+from webapp.plans.serializers import PlanChange, PlanRequest, PlanSerializer, WrittenPlan
 
 
 class PlanFilter(FilterSet):  # type: ignore[misc]
@@ -29,8 +29,8 @@ class PlanFilter(FilterSet):  # type: ignore[misc]
 @extend_schema_view(
     list=extend_schema(responses=PlanSerializer),
     retrieve=extend_schema(responses=PlanSerializer),
-    create=extend_schema(responses={201: PlanSerializer}),
-    partial_update=extend_schema(responses=PlanSerializer),
+    create=extend_schema(responses={201: WrittenPlan}),
+    partial_update=extend_schema(responses=WrittenPlan),
 )
 class PlanViewSet(mixins.CreateModelMixin, EditableViewSet):
     queryset = SavedPlan.objects.all()

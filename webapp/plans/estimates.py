@@ -6,18 +6,21 @@ from typing import NotRequired, cast
 
 from partitioner.graph.graph import Graph
 from partitioner.plan import profiles
+from partitioner.plan.costs import CostModel
 from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import Plan, PlanDict
 from partitioner.plan.runtimes import AUTO, exact
-from partitioner.plan.summary import PROFILED, Estimate, node_times, summarise_plan
+from partitioner.plan.summary import PROFILED, Estimate, node_times, summarise_stages
+from partitioner.plan.trade import CutComparison, compare_cuts
+from partitioner.plan.wiring import wire_checked
 from partitioner.training.checks import best_micro_batches
 from partitioner.training.federated.costs import ClientCosts, client_costs
 
 
 class PlanEstimate(Estimate):
-    """`client` is given for training, and `node_ms` on request."""
+    """`client` is given for training, `node_ms` on request, and `plan` unless it is declined."""
 
-    plan: PlanDict
+    plan: NotRequired[PlanDict]
     profiled_on: str | None
     node_ms: NotRequired[dict[str, float]]
     client: NotRequired[ClientCosts]
@@ -36,14 +39,31 @@ def workers_profiles(
         yield processor
 
 
+def _workers_runtimes(plan: Plan) -> list[str]:
+    return [str(stage.target) for stage in plan.stages if not stage.machine.machine_name]
+
+
+def estimate_cuts(
+    costs: CostModel, plan: Plan, split: int, usage: Usage, most: int | None
+) -> CutComparison:
+    graph, batch_size, training = costs.graph, costs.batch_size, costs.training
+
+    def micro_batches(tried: Plan) -> int:
+        return best_micro_batches(graph, tried, batch_size) if training else 1
+
+    with workers_profiles(graph, _workers_runtimes(plan), batch_size, training):
+        return compare_cuts(costs, plan, split, usage, most, micro_batches)
+
+
 def estimate_plan(
     graph: Graph, plan: Plan, batch_size: int, training: bool, with_node_times: bool, usage: Usage
 ) -> PlanEstimate:
-    runtimes = [str(stage.target) for stage in plan.stages if not stage.machine.machine_name]
-    with workers_profiles(graph, runtimes, batch_size, training) as processor:
-        micro_batches = best_micro_batches(graph, plan, batch_size) if training else 1
-        summary = summarise_plan(graph, plan, batch_size, training, micro_batches, usage=usage)
-        estimate = cast(PlanEstimate, {**summary, "plan": plan.to_dict(), "profiled_on": None})
+    """Of a plan that has been checked."""
+    costs = CostModel(graph, batch_size, training)
+    with workers_profiles(graph, _workers_runtimes(plan), batch_size, training) as processor:
+        micro_batches = best_micro_batches(graph, plan, costs.batch_size) if training else 1
+        summary = summarise_stages(costs, wire_checked(graph, plan), micro_batches, usage=usage)
+        estimate = cast(PlanEstimate, {**summary, "profiled_on": None})
         if with_node_times:
             estimate["node_ms"] = node_times(graph, plan, batch_size, training, usage)
     if training:

@@ -18,13 +18,25 @@ class Placement(TypedDict):
     custom: NotRequired[MachineDict]
 
 
+class Purpose(models.TextChoices):
+    INFERENCE = "inference"
+    TRAINING = "training"
+    FEDERATED = "federated"
+
+
 class SavedPlan(Owned):
     SHARED_THROUGH = "model_id"
+    # What the studio estimates it for.
+    WORKLOAD = ("purpose", "batch_size", "context", "streams")
 
     model = models.ForeignKey(Model, models.CASCADE, related_name="plans")
     name = models.CharField(max_length=200)
     document = models.JSONField(help_text="The plan, as a plan file holds it.")
     revision = models.PositiveIntegerField(default=1, help_text="Rises when the stages change.")
+    purpose = models.CharField(max_length=20, choices=Purpose, default=Purpose.INFERENCE)
+    batch_size = models.PositiveIntegerField(default=1)
+    context = models.PositiveIntegerField(null=True, blank=True, help_text="In tokens.")
+    streams = models.PositiveIntegerField(null=True, blank=True, help_text="Conversations at once.")
     updated_at = models.DateTimeField(auto_now=True)
 
     class Meta(Owned.Meta):

@@ -7,18 +7,23 @@ from rest_framework import serializers
 
 from partitioner.graph.caching import check_conversations
 from partitioner.graph.graph import Graph
+from partitioner.plan.cuts import groups_from_cuts
 from partitioner.plan.decoding.usage import Usage
+from partitioner.plan.markers import marked_groups
 from partitioner.plan.plan import Plan, per_stage
+from partitioner.plan.plan import Stage as PlanStage
 from partitioner.plan.sending import Coding
 from partitioner.plan.target import CustomTarget
+from partitioner.plan.trade import with_a_split
 from partitioner.plan.validate import blockers_first
 from webapp.api.owned import OwnedField, StrictSerializer, Values
 from webapp.api.schema import json_field, typed
 from webapp.library.models import Model
 from webapp.plans.estimates import workers_profiles
-from webapp.plans.models import Placement, SavedPlan, SavedTarget
+from webapp.plans.models import Placement, Purpose, SavedPlan, SavedTarget
 
 _WAYS = ("cuts", "stages", "stage_count")
+_MOST_SAMPLES = 65536
 
 
 class Stage(Placement):
@@ -68,6 +73,21 @@ class PlanDraft(StrictSerializer):
     )
     stage_count = serializers.IntegerField(required=False, help_text="Let Stagecut choose cuts.")
     targets = serializers.ListField(child=TargetField(), required=False)
+    batch_size = serializers.IntegerField(required=False, min_value=1, max_value=_MOST_SAMPLES)
+    context = serializers.IntegerField(  # type: ignore[assignment]
+        required=False,
+        allow_null=True,
+        min_value=2,
+        max_value=2**24,
+        help_text="Tokens in a conversation.",
+    )
+    streams = serializers.IntegerField(
+        required=False,
+        allow_null=True,
+        min_value=1,
+        max_value=1024,
+        help_text="Conversations at once.",
+    )
 
     def validate(self, attrs: Values) -> Values:
         if sum(way in attrs for way in _WAYS) > 1:
@@ -75,31 +95,30 @@ class PlanDraft(StrictSerializer):
         return attrs
 
     @staticmethod
-    def to_plan(values: Values, graph: Graph) -> Plan:
+    def as_given(values: Values, graph: Graph) -> Plan:
+        """Not yet checked, so a cut may still part a state."""
         targets = values.get("targets")
-        if "stages" in values:
-            plan = Plan.from_dict(values["stages"])
-            return plan.with_targets(graph, targets).checked(graph)
         if "stage_count" in values:
             slots = per_stage(graph, targets, values["stage_count"])
             with blockers_first(graph), workers_profiles(graph, [slot.target for slot in slots]):
                 context, streams = values.get("context"), values.get("streams")
                 return Plan.balanced(graph, len(slots), slots, context=context, streams=streams)
-        if "cuts" in values:
-            return Plan.from_cuts(graph, values["cuts"], targets)
-        return Plan.from_markers(graph, targets)
+        if "stages" in values:
+            plan = Plan.from_dict(values["stages"])
+        else:
+            cuts = values.get("cuts")
+            groups = marked_groups(graph) if cuts is None else groups_from_cuts(graph, cuts)
+            plan = Plan(tuple(PlanStage(tuple(group)) for group in groups))
+        return plan.with_targets(graph, targets)
+
+    @classmethod
+    def to_plan(cls, values: Values, graph: Graph) -> Plan:
+        return cls.as_given(values, graph).checked(graph)
 
 
-class EstimateRequest(PlanDraft):
-    batch_size = serializers.IntegerField(default=1, min_value=1, max_value=65536)
+class WorkloadDraft(PlanDraft):
+    batch_size = serializers.IntegerField(default=1, min_value=1, max_value=_MOST_SAMPLES)
     training = serializers.BooleanField(default=False)
-    node_times = serializers.BooleanField(default=False, help_text="Add each node's time.")
-    context = serializers.IntegerField(  # type: ignore[assignment]
-        required=False, min_value=2, max_value=2**24, help_text="Tokens in a conversation."
-    )
-    streams = serializers.IntegerField(
-        required=False, min_value=1, max_value=1024, help_text="Conversations at once."
-    )
 
     @staticmethod
     def to_usage(values: Values, graph: Graph) -> Usage:
@@ -108,22 +127,64 @@ class EstimateRequest(PlanDraft):
         return Usage.of(graph, context, streams or values["batch_size"])
 
 
+class EstimateRequest(WorkloadDraft):
+    node_times = serializers.BooleanField(default=False, help_text="Add each node's time.")
+    with_plan = serializers.BooleanField(
+        default=True, help_text="Give the plan back, with every node's id."
+    )
+
+
+class CutsRequest(WorkloadDraft):
+    split = serializers.IntegerField(default=1, min_value=1, help_text="The one that moves.")
+    most = serializers.IntegerField(
+        required=False,
+        min_value=1,
+        max_value=1000,
+        help_text="The most cuts to estimate. 150, or fewer for a large graph.",
+    )
+
+    @classmethod
+    def to_plan(cls, values: Values, graph: Graph) -> Plan:
+        """A plan of one stage is compared as two, and so takes two targets."""
+        if "stage_count" in values:
+            return super().to_plan(values, graph)
+        plan = with_a_split(graph, super().to_plan({**values, "targets": None}, graph))
+        return plan.with_targets(graph, values.get("targets")).checked(graph)
+
+
 class PlanRequest(PlanDraft):
     model = OwnedField(queryset=Model.objects.all())
     name = serializers.CharField(required=False, max_length=200)
+    purpose = serializers.ChoiceField(Purpose.choices, required=False)
 
     def create(self, validated_data: Values) -> SavedPlan:
         model = validated_data["model"]
+        workload = _workload(validated_data, model.graph)
         saved: SavedPlan = SavedPlan.objects.create(
             owner=self.context["request"].user,
             model=model,
             name=validated_data.get("name") or f"Plan {model.plans.count() + 1}",
-            document=self.to_plan(validated_data, model.graph).to_dict(),
+            document=self.to_noted_plan(validated_data, model.graph).to_dict(),
+            **workload,
         )
         return saved
 
+    def to_noted_plan(self, values: Values, graph: Graph) -> Plan:
+        """The answer will say if a cut had to move."""
+        given = self.as_given(values, graph)
+        plan = given.checked(graph)
+        if graph.state and (note := plan.moved_note(graph, given)):
+            self.context["notes"] = [note]
+        return plan
+
     def to_representation(self, instance: SavedPlan) -> Values:
-        return dict(PlanSerializer(instance, context=self.context).data)
+        shown = dict(PlanSerializer(instance, context=self.context).data)
+        return {**shown, "notes": self.context["notes"]} if "notes" in self.context else shown
+
+
+def _workload(values: Values, graph: Graph) -> Values:
+    check_conversations(graph, values.get("context"), values.get("streams"))
+    return {key: values[key] for key in SavedPlan.WORKLOAD if key in values}
 
 
 class PlanChange(PlanRequest):
@@ -136,9 +197,10 @@ class PlanChange(PlanRequest):
         if validated_data.get("model", instance.model) != instance.model:
             raise serializers.ValidationError({"model": ["Create a new plan for another model."]})
         graph = instance.model.graph
+        workload = _workload(validated_data, graph)
         # Choosing cuts can take seconds, so it comes before the lock.
         is_replaced = any(way in validated_data for way in _WAYS)
-        replacement = self.to_plan(validated_data, graph) if is_replaced else None
+        replacement = self.to_noted_plan(validated_data, graph) if is_replaced else None
         with transaction.atomic():
             saved: SavedPlan = get_object_or_404(
                 SavedPlan.objects.select_for_update(), pk=instance.pk
@@ -154,6 +216,8 @@ class PlanChange(PlanRequest):
                 saved.document = plan.to_dict()
                 saved.revision += 1
             saved.name = validated_data.get("name", saved.name)
+            for key, value in workload.items():
+                setattr(saved, key, value)
             saved.save()
         return saved
 
@@ -187,9 +251,10 @@ class PlanSerializer(serializers.ModelSerializer[SavedPlan]):
         model = SavedPlan
         fields = (
             *("id", "model", "name", "version", "revision", "stages", "outdated_targets"),
+            *SavedPlan.WORKLOAD,
             *("created_at", "updated_at"),
         )
-        read_only_fields = ("revision",)
+        read_only_fields = ("revision", *SavedPlan.WORKLOAD)
 
     def get_outdated_targets(self, plan: SavedPlan) -> list[str]:
         if plan.owner_id != self.context["request"].user.pk:
@@ -202,3 +267,12 @@ class PlanSerializer(serializers.ModelSerializer[SavedPlan]):
             if target and target.differs_from(stage):
                 outdated.add(target.name)
         return sorted(outdated)
+
+
+class WrittenPlan(PlanSerializer):
+    notes = serializers.ListField(
+        child=serializers.CharField(), required=False, help_text="Given if a cut had to move."
+    )
+
+    class Meta(PlanSerializer.Meta):
+        fields = (*PlanSerializer.Meta.fields, "notes")  # type: ignore[assignment]
