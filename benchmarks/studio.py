@@ -43,7 +43,7 @@ _RECORD = """() => {
     new MutationObserver(note).observe(element, changes);
   };
   watch("[role=slider]", log.moves, (handle) => Number(handle.ariaValueNow));
-  watch(".stage .muted", log.answers, (line) => parseInt(line.textContent.replaceAll(",", "")));
+  watch(".stage", log.answers, (card) => Number(card.dataset.nodes));
 }"""
 
 
@@ -108,7 +108,7 @@ def _sweep(page: Page, x: float, y: float, right: float, down: float) -> None:
 
 def _drag(page: Page, name: str) -> None:
     page.locator(".track svg").click(position={"x": 300, "y": 30})
-    page.wait_for_selector(".boundary li")
+    page.wait_for_selector(".boundary summary .estimated")
     page.evaluate(_RECORD)
     box = page.get_by_role("slider").bounding_box()
     assert box is not None

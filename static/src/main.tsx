@@ -23,6 +23,7 @@ import "./styles/api.css";
 import "./styles/pages.css";
 import "./styles/jobs.css";
 import "./styles/studio.css";
+import "./styles/stages.css";
 import "./styles/graph.css";
 import "./styles/chat.css";
 import "./styles/deployments.css";

@@ -27,7 +27,8 @@ def test_context_and_streams_drive_the_estimates_auto_split_and_the_partition(
     context.fill("8000")
     streams.fill("5")
     expect(panel).to_contain_text(re.compile(r"tokens/s over 5 streams.*prompt of 4,000"))
-    expect(panel).to_contain_text(re.compile("41 MB caches.*over the target's memory limit"))
+    expect(panel).to_contain_text(re.compile("over the target's memory limit.*41 MB caches"))
+    expect(page.locator(".toolbar > [role=status]")).to_have_text("Saved")
     page.reload()
     expect(context).to_have_value("8000")
 
@@ -53,7 +54,7 @@ def test_the_chat_in_the_studio_has_what_was_estimated_and_all_is_in_sight(
     owner.create("plans/", model=model["id"], cuts=["layers.1.out"])
     page.goto(f"{site.url}/models/{model['id']}/")
     expect(page.locator(".state-summary summary")).to_contain_text("with 1 note")
-    expect(page.locator(".memory-parts").nth(1)).to_be_in_viewport(ratio=1)
+    expect(page.locator(".stage .memory").nth(1)).to_be_in_viewport(ratio=1)
     page.get_by_role("radio", name="float16").check()
     page.get_by_role("radio", name="exact").check()
 

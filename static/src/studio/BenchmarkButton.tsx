@@ -2,6 +2,7 @@ import { textOf } from "../components/Form";
 import { fieldFor } from "../components/OptionField";
 import { JobButton, type Launcher } from "./JobForm";
 import { MaxErrorField } from "./MaxErrorField";
+import { orBatchOf } from "./useWorkload";
 
 const Field = fieldFor("benchmark");
 
@@ -9,16 +10,18 @@ interface Props {
   launcher: Launcher;
   /** For a model that generates: what the estimates are for. Empty fields take these. */
   planned?: { context?: number; streams?: number };
+  /** For any other model, likewise. */
+  batchSize?: number;
 }
 
-export function BenchmarkButton({ launcher, planned }: Props) {
+export function BenchmarkButton({ launcher, planned, batchSize }: Props) {
   const button = { kind: "benchmark", label: "Benchmark", launcher } as const;
   if (!planned)
     return (
-      <JobButton {...button}>
+      <JobButton {...button} extra={orBatchOf(batchSize)}>
         <p class="muted">Runs the stages as a pipeline, beside the unsplit model.</p>
         <div class="fields">
-          <Field name="batch_size" placeholder="1" />
+          <Field name="batch_size" placeholder={`${batchSize ?? 1}`} />
           <Field name="seconds" />
           <Field name="baselines" />
           <Field name="sweep" placeholder="Such as 2, 8, 32" />

@@ -7,7 +7,7 @@ import type { Draft } from "./draft";
 import { JobButton, type Launcher } from "./JobForm";
 import { MaxErrorField } from "./MaxErrorField";
 import { FederateMenu, TrainMenu } from "./TrainingMenus";
-import { conversationsOf, type Workload } from "./useWorkload";
+import { conversationsOf, fixesBatch, type Workload } from "./useWorkload";
 
 const PartitionField = fieldFor("partition");
 
@@ -27,6 +27,10 @@ export function JobButtons({ launcher, graph, draft, data, workload, typed }: Pr
     graph.generates && graph.processing?.tokenizer ? "A sample text" : "Generated inputs";
   const own = graph.samples ? `The model's samples: ${graph.samples.name}` : ours;
   const trainable = FORMATS[graph.format]?.trains;
+  // A batch that was chosen for training says nothing of inference, nor the other way round.
+  const batchFor = (training: boolean) =>
+    workload.training === training && !fixesBatch(graph) ? workload.batch_size : undefined;
+  const fitting = { graph, launcher, draft, data, batchSize: batchFor(true) };
   return (
     <>
       <JobButton
@@ -51,9 +55,13 @@ export function JobButtons({ launcher, graph, draft, data, workload, typed }: Pr
         <a href="/datasets/">Upload your own data</a>
         <MaxErrorField kind="partition" />
       </JobButton>
-      <BenchmarkButton launcher={launcher} planned={graph.generates ? typed : undefined} />
-      {trainable && <TrainMenu graph={graph} launcher={launcher} draft={draft} data={data} />}
-      {trainable && <FederateMenu graph={graph} launcher={launcher} draft={draft} data={data} />}
+      <BenchmarkButton
+        launcher={launcher}
+        planned={graph.generates ? typed : undefined}
+        batchSize={batchFor(false)}
+      />
+      {trainable && <TrainMenu {...fitting} />}
+      {trainable && <FederateMenu {...fitting} />}
     </>
   );
 }

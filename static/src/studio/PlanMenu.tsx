@@ -4,7 +4,7 @@ import { leave, type useAction } from "../actions";
 import { api } from "../api";
 import { DownloadModel } from "../components/DownloadModel";
 import { RowActions } from "../components/RowActions";
-import type { Model, Plan, Stage } from "../types";
+import type { Model, Plan, WrittenPlan } from "../types";
 import { toStages } from "./draft";
 import { exportPlan, readPlan, takeFile } from "./files";
 import { closeMenus, Menu } from "./Menu";
@@ -20,9 +20,6 @@ interface Props {
   refresh: () => Promise<Plan[]>;
 }
 
-/** Of what the server has taken as a plan: a plan file, or only its list. */
-const stagesIn = (sent: unknown = []) => (sent as Partial<Plan>).stages ?? (sent as Stage[]);
-
 export function PlanMenu({ model, plans, plan, editor, action, refresh }: Props) {
   const { save, abandon } = editor.saving;
   // Whoever edits the plan has moved on from what failed.
@@ -30,20 +27,15 @@ export function PlanMenu({ model, plans, plan, editor, action, refresh }: Props)
   // Errors appear under the toolbar, where an open menu would cover them.
   const run = (work: () => Promise<unknown>) => (closeMenus(), action.run(work));
   const open = (id: number | string, more = "") => save().then(() => leave(`?plan=${id}${more}`));
-  /** The server keeps each state in one stage, whatever a file says. */
-  const hasMoved = (sent: Stage[], { stages }: Plan) => {
-    const held = new Set(
-      editor.draft.order.flatMap((n) => (n.stateGroup === undefined ? [] : n.id)),
-    );
-    return sent.some(({ nodes }, at) =>
-      nodes.some((id) => held.has(id) && !stages[at]!.nodes.includes(id)),
-    );
-  };
   const create = (fields: { name?: string; cuts?: string[]; stages?: unknown }) =>
     editor.whileLocked(async () => {
       await save();
-      const made = await api<Plan>("POST", "plans/", { model: model.id, ...fields });
-      await open(made.id, hasMoved(stagesIn(fields.stages), made) ? "&moved=1" : "");
+      const made = await api<WrittenPlan>("POST", "plans/", {
+        model: model.id,
+        ...editor.saving.workload,
+        ...fields,
+      });
+      await open(made.id, made.notes ? "&moved=1" : "");
     });
   const duplicate = () =>
     create({ name: `${plan.name.slice(0, 190)} copy`, stages: toStages(editor.draft) });

@@ -42,7 +42,12 @@ export function ConflictNotice({ model, plan, editor }: Props) {
   const saveAsNew = async () => {
     const name = conflict.kind === "changed" ? `${plan.name.slice(0, 190)} (mine)` : plan.name;
     const stages = toStages(editor.draft);
-    const made = await api<Plan>("POST", "plans/", { model: model.id, name, stages });
+    const made = await api<Plan>("POST", "plans/", {
+      model: model.id,
+      name,
+      stages,
+      ...editor.saving.workload,
+    });
     await go(`?plan=${made.id}`);
   };
   const keepAsNew = () => editor.whileLocked(saveAsNew);

@@ -38,7 +38,7 @@ import { type Editor, usePlan } from "./usePlan";
 import { Unsettled } from "./useSaving";
 import { useUndoKeys } from "./useUndoKeys";
 import { useView } from "./useView";
-import { useWorkload, usualConversations } from "./useWorkload";
+import { useWorkload } from "./useWorkload";
 
 interface Props {
   model: Model;
@@ -70,7 +70,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
   const { draft, saving } = editor;
   const reading = useReading(model);
   const view = useView(editor);
-  const { typed, workload, change: setWorkload, estimateAgain } = useWorkload(model.id, graph);
+  const { typed, workload, change: setWorkload, estimateAgain } = useWorkload(graph, saving);
   // A language model is cut for its weights, more often than for its work.
   const [overlayName, setOverlayName] = useState<OverlayName>(graph.generates ? "params" : "flops");
   const [inView, setInView] = useState<[number, number]>([0, 0]);
@@ -229,7 +229,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
             estimate={estimate}
             estimateError={saving.conflict || saving.error ? undefined : estimated.error}
             targets={targets}
-            usual={graph.generates ? usualConversations(graph) : undefined}
+            graph={graph}
             workload={typed}
             onWorkload={setWorkload}
             onReveal={view.reveal}

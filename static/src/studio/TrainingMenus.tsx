@@ -9,6 +9,7 @@ import { JobForm, type Launcher } from "./JobForm";
 import { Menu } from "./Menu";
 import { HeadBases, NewHead } from "./NewHead";
 import { RecomputeTicks } from "./PlanTicks";
+import { orBatchOf } from "./useWorkload";
 
 const TrainField = fieldFor("train");
 const FederateField = fieldFor("federate");
@@ -28,6 +29,8 @@ interface Props {
   data: Data;
   draft: Draft;
   graph: Graph;
+  /** That of the estimates, if they are for training. */
+  batchSize?: number;
 }
 
 function FitFields({ preset }: { preset?: boolean }) {
@@ -55,9 +58,12 @@ function FitFields({ preset }: { preset?: boolean }) {
   );
 }
 
-export function TrainMenu({ launcher, data, draft, graph }: Props) {
+export function TrainMenu({ launcher, data, draft, graph, batchSize }: Props) {
   const [chosen, setChosen] = useState<string>();
-  const extra = (values: FormData) => ({ recompute: values.getAll("recompute") });
+  const extra = (values: FormData) => ({
+    ...orBatchOf(batchSize)(values),
+    recompute: values.getAll("recompute"),
+  });
   return (
     <Menu text="Train ▾">
       <JobForm kind="train" label="Start training" launcher={launcher} extra={extra}>
@@ -66,7 +72,7 @@ export function TrainMenu({ launcher, data, draft, graph }: Props) {
         <NewHead graph={graph} data={data} chosen={chosen} />
         <div class="fields">
           <TrainField name="epochs" />
-          <TrainField name="batch_size" />
+          <TrainField name="batch_size" placeholder={batchSize?.toString()} />
           <TrainField name="optimizer" list="optimizers" />
           <TrainField name="learning_rate" placeholder="Keras' default" />
         </div>
@@ -91,11 +97,11 @@ export function TrainMenu({ launcher, data, draft, graph }: Props) {
   );
 }
 
-export function FederateMenu({ launcher, data, draft, graph }: Props) {
+export function FederateMenu({ launcher, data, draft, graph, batchSize }: Props) {
   const [chosen, setChosen] = useState<string>();
   const preset = chosen === PRESET.value;
   const fromPreset = preset ? "As the preset" : undefined;
-  const extra = () => (preset ? { preset: "cifar100", data: undefined } : {});
+  const extra = preset ? () => ({ preset: "cifar100", data: undefined }) : orBatchOf(batchSize);
   return (
     <Menu text="Federate ▾">
       <JobForm kind="federate" label="Start the rounds" launcher={launcher} extra={extra}>
@@ -124,7 +130,7 @@ export function FederateMenu({ launcher, data, draft, graph }: Props) {
           <FederateField name="alpha" hint=" (less is more skewed)" placeholder={fromPreset} />
           <FederateField name="client_column" />
           <FederateField name="epochs" />
-          <FederateField name="batch_size" placeholder={fromPreset} />
+          <FederateField name="batch_size" placeholder={fromPreset ?? batchSize?.toString()} />
           <FederateField name="optimizer" list="optimizers" />
           <FederateField name="server_optimizer" />
           <FederateField name="server_learning_rate" placeholder="1 for SGD, else 0.01" />

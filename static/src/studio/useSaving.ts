@@ -10,6 +10,16 @@ const RETRY_MS = 3000;
 /** What has happened to the stored plan behind this tab's back. Only the user can settle it. */
 export type Conflict = { kind: "changed"; theirs: Plan } | { kind: "deleted" | "model deleted" };
 
+/** What the plan is estimated for. It is no part of a revision: the last change stands. */
+type SavedWorkload = Required<Pick<Plan, "purpose" | "batch_size" | "context" | "streams">>;
+
+const workloadOf = ({ purpose, batch_size, context, streams }: Plan): SavedWorkload => ({
+  purpose,
+  batch_size,
+  context,
+  streams,
+});
+
 const ignore = () => {};
 const orMissing = (error: ApiError) => (error.code === "not_found" ? null : Promise.reject(error));
 
@@ -17,8 +27,10 @@ const orMissing = (error: ApiError) => (error.code === "not_found" ? null : Prom
 async function conflictWith(
   plan: Plan,
   known: { revision: number },
+  onRead: (theirs: Plan) => void = ignore,
 ): Promise<Conflict | undefined> {
   const theirs = await api<Plan>("GET", `plans/${plan.id}/`).catch(orMissing);
+  if (theirs) onRead(theirs);
   if (theirs) return theirs.revision === known.revision ? undefined : { kind: "changed", theirs };
   const model = await api("GET", `models/${plan.model}/`).catch(orMissing);
   return { kind: model ? "deleted" : "model deleted" };
@@ -29,7 +41,10 @@ export function useSaving(plan: Plan, draft: Draft, readOnly: boolean) {
   const [error, setError] = useState<Error>();
   const [conflict, setConflict] = useState<Conflict>();
   const [, redraw] = useState({});
+  const [opened] = useState(() => workloadOf(plan));
   const { current: state } = useRef({
+    workload: opened,
+    savedWorkload: opened,
     revision: plan.revision,
     saved: draft,
     latest: draft,
@@ -40,7 +55,9 @@ export function useSaving(plan: Plan, draft: Draft, readOnly: boolean) {
     abandoned: false,
   });
   state.latest = draft;
-  const isUnsent = () => !readOnly && (state.latest !== state.saved || !!state.unanswered);
+  const isWorkloadUnsent = () => state.workload !== state.savedWorkload;
+  const isUnsent = () =>
+    !readOnly && (state.latest !== state.saved || !!state.unanswered || isWorkloadUnsent());
 
   /** Requests about the plan go one at a time, so that each knows the revision before it. */
   const inTurn = <T>(work: () => Promise<T>): Promise<T> => {
@@ -76,6 +93,16 @@ export function useSaving(plan: Plan, draft: Draft, readOnly: boolean) {
     // If it did arrive, the next save would take it for another tab's. A repeat does no harm.
     if (state.unanswered) await patch(state.unanswered);
     if (wanted !== state.saved) await patch(wanted);
+    if (!isWorkloadUnsent()) return;
+    const sent = state.workload;
+    await api("PATCH", `plans/${plan.id}/`, sent);
+    state.savedWorkload = sent;
+    redraw({});
+  };
+  const followWorkload = (theirs: Plan) => {
+    if (isWorkloadUnsent()) return;
+    state.workload = state.savedWorkload = workloadOf(theirs);
+    redraw({});
   };
 
   const save = () =>
@@ -90,7 +117,7 @@ export function useSaving(plan: Plan, draft: Draft, readOnly: boolean) {
     );
   const check = () =>
     void inTurn(async () => {
-      if (!state.unanswered) setConflict(await conflictWith(plan, state));
+      if (!state.unanswered) setConflict(await conflictWith(plan, state, followWorkload));
     }).catch(ignore);
 
   useLayoutEffect(() => void (conflict || autosave()), [draft, conflict]);
@@ -110,6 +137,12 @@ export function useSaving(plan: Plan, draft: Draft, readOnly: boolean) {
     error: error?.message,
     conflict,
     revision: state.revision,
+    workload: state.workload,
+    setWorkload(workload: SavedWorkload) {
+      state.workload = workload;
+      redraw({});
+      if (!conflict) autosave();
+    },
     save,
     /** Runs `work` while the stored plan is the draft as it is now, whatever is edited meanwhile. */
     whileStored<T>(work: (revision: number) => Promise<T>): Promise<T> {
