@@ -56,6 +56,9 @@ class Stretch:
     def layer_before(self, position: int) -> str | None:
         return self._layers[position - 1]
 
+    def ends_layer(self, position: int) -> bool:
+        return position in self._layer_ends
+
     def last_nodes(self, position: int) -> list[str]:
         """These and their ancestors are all that comes before the position."""
         read = {key for node in self._nodes[:position] for key in self._graph.parents(node)}

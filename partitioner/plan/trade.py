@@ -19,7 +19,7 @@ from partitioner.plan.plan import Plan
 from partitioner.plan.rival import SentInput, sent_input
 from partitioner.plan.summary import Estimate, summarise_stages
 from partitioner.plan.target import CustomTarget
-from partitioner.plan.trade_advice import advice_on, notes_on
+from partitioner.plan.trade_advice import Objective, advice_on, is_usable, notes_on, speed
 from partitioner.plan.wiring import wire
 from partitioner.wording import plural
 
@@ -27,6 +27,7 @@ Part = Literal["device", "link", "server", "others"]
 
 # So many estimates take about a second.
 _NODES_IN_ALL, _FEWEST_CUTS, _MOST_CUTS = 400_000, 20, 150
+_EQUAL = 0.999
 
 
 class TradeFigures(TypedDict):
@@ -163,7 +164,6 @@ def compare_cuts(
     compressing.input_share = sent["bytes"] / sent["plain_bytes"] if sent else 1
     on_device = _figures(estimate(joined_on(near)), near, ("device",))
     on_server = _figures(estimate(joined_on(near + 1), compressing), near, ("server",))
-    usable = [at for at, cut in enumerate(cuts) if not cut["over_memory"] + cut["cannot_run"]]
     comparison: CutComparison = {
         "basis": estimate(plan)["basis"],
         "split": split,
@@ -176,8 +176,8 @@ def compare_cuts(
         "all_on_server": on_server,
         "sent_input": sent,
         "best": {
-            "latency": min(usable, key=lambda at: cuts[at]["latency_ms"], default=None),
-            "throughput": max(usable, key=lambda at: cuts[at]["throughput"], default=None),
+            "latency": _best(cuts, stretch, "latency"),
+            "throughput": _best(cuts, stretch, "throughput"),
         },
         "advice": {"latency": "", "throughput": ""},
         "notes": notes_on(costs, split, device.machine, server.machine),
@@ -187,6 +187,18 @@ def compare_cuts(
         "throughput": advice_on(comparison, "throughput"),
     }
     return comparison
+
+
+def _best(cuts: Sequence[NarrowCut], stretch: Stretch, objective: Objective) -> int | None:
+    """Of equals, one at a layer's end, and then the best by the other objective."""
+    usable = [cut for cut in cuts if is_usable(cut)]
+    if not usable:
+        return None
+    highest = max(speed(cut, objective) for cut in usable)
+    equals = (cut for cut in usable if speed(cut, objective) >= _EQUAL * highest)
+    other: Objective = "throughput" if objective == "latency" else "latency"
+    best = max(equals, key=lambda cut: (stretch.ends_layer(cut["position"]), speed(cut, other)))
+    return cuts.index(best)
 
 
 def _cut_at(plan: Plan, near: int, order: Sequence[str], position: int) -> Plan:

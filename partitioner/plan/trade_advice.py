@@ -14,6 +14,14 @@ Objective = Literal["latency", "throughput"]
 _CLEARLY = 1.02
 
 
+def speed(figures: "TradeFigures", objective: Objective) -> float:
+    return 1 / figures["latency_ms"] if objective == "latency" else figures["throughput"]
+
+
+def is_usable(figures: "TradeFigures") -> bool:
+    return not figures["over_memory"] and not figures["cannot_run"]
+
+
 def unsplit_names(comparison: "CutComparison") -> tuple[str, str]:
     """Of the two ways without the split."""
     split = comparison["split"]
@@ -23,9 +31,6 @@ def unsplit_names(comparison: "CutComparison") -> tuple[str, str]:
 
 
 def advice_on(comparison: "CutComparison", objective: Objective) -> str:
-    def speed(figures: "TradeFigures") -> float:
-        return 1 / figures["latency_ms"] if objective == "latency" else figures["throughput"]
-
     def said(figures: "TradeFigures") -> str:
         if objective == "latency":
             return f"{figure(figures['latency_ms'])} ms"
@@ -40,13 +45,14 @@ def advice_on(comparison: "CutComparison", objective: Objective) -> str:
     found = f"{aim}: {said(best)}, after {name_some(best['after'], 2)}."
     ways = comparison["all_on_device"], comparison["all_on_server"]
     named = zip(unsplit_names(comparison), ways, strict=True)
-    rivals = [(name, way) for name, way in named if not way["over_memory"] + way["cannot_run"]]
+    rivals = [(name, way) for name, way in named if is_usable(way)]
     if not rivals:
         return f"{found} Neither machine can take both stages."
-    name, rival = max(rivals, key=lambda pair: speed(pair[1]))
-    if speed(best) > _CLEARLY * speed(rival):
+    name, rival = max(rivals, key=lambda pair: speed(pair[1], objective))
+    gain = speed(best, objective) / speed(rival, objective)
+    if gain > _CLEARLY:
         return f"{found} That beats {name} ({said(rival)})."
-    if speed(rival) > _CLEARLY * speed(best):
+    if gain < 1 / _CLEARLY:
         return f"{found} But {name} is faster ({said(rival)})."
     return f"{found} That is about the same as {name} ({said(rival)})."
 
