@@ -25,6 +25,7 @@ import "./styles/jobs.css";
 import "./styles/studio.css";
 import "./styles/stages.css";
 import "./styles/graph.css";
+import "./styles/cuts.css";
 import "./styles/chat.css";
 import "./styles/deployments.css";
 import "./styles/machines.css";

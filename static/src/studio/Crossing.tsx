@@ -26,7 +26,7 @@ function inShort(tensors: Tensor[], dimensions?: Outline["dimensions"]): string 
   const helpers = tensors.length - main.length;
   const alike =
     main.length > 1 ? `${first} (${main.length > 2 ? `${main.length} times` : "twice"})` : first;
-  return helpers ? `${alike} + ${helpers} small` : alike;
+  return helpers ? `${alike} +\u00a0${helpers}\u00a0small` : alike;
 }
 
 /** What crosses a split, and how it travels. */

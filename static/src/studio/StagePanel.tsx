@@ -34,16 +34,15 @@ export function StagePanel(props: Props) {
       {editor.draft.targets.map((_, index) => (
         <fieldset class="contents" disabled={editor.previewing}>
           <StageCard {...shared} index={index} targets={props.targets} onReveal={props.onReveal} />
-          {index < editor.draft.cuts.length && (
-            <Crossing {...shared} index={index} />
-          )}
+          {index < editor.draft.cuts.length && <Crossing {...shared} index={index} />}
         </fieldset>
       ))}
       {estimate && <MemoryKey estimate={estimate} training={training} />}
       {rival && (
-        <div class="estimated">
+        <details class="estimated">
+          <summary class="muted">Against sending the input: {bytes(rival.input_bytes)}</summary>
           <CompressedInputNotice rival={rival} />
-        </div>
+        </details>
       )}
     </section>
   );

@@ -8,6 +8,8 @@ import { count, plural } from "../format";
 import { useQuery } from "../hooks";
 import type { Graph, Model } from "../types";
 import { StoryNotice } from "../zoo/StoryNotice";
+import { CanvasTabs } from "./CanvasTabs";
+import { CutChart } from "./CutChart";
 import { useData } from "./DataChoice";
 import { DimsForm } from "./DimsForm";
 import { toStages } from "./draft";
@@ -58,6 +60,8 @@ export function Studio({ model, graph, lists, startImport }: Props) {
   const [planId, setPlanId] = useQuery("plan");
   const [jobId, setJobId] = useQuery("job");
   const [moved, setMoved] = useQuery("moved");
+  const [tab, setTab] = useQuery("tab");
+  const showsCuts = tab === "cuts";
   const linked = lists.plans.find(({ id }) => id === Number(planId));
   const opened = linked ?? lists.plans[0]!;
   const [missing, setMissing] = useState(!!planId && !linked);
@@ -185,23 +189,35 @@ export function Studio({ model, graph, lists, startImport }: Props) {
       <ConflictNotice model={model} plan={plan} editor={editor} />
       {reading.outdated && <ReadingNotice model={model} saving={saving} />}
       {editor.previewing && <PreviewNotice editor={editor} onClose={() => setJobId("")} />}
-      <Ribbon editor={editor} view={view} overlay={overlay} inView={inView} />
+      <Ribbon
+        editor={editor}
+        view={view}
+        overlay={overlay}
+        inView={showsCuts ? [0, draft.order.length] : inView}
+      />
       <div class="workspace">
         <div class="canvas">
-          <GraphTools
-            picture={picture}
-            view={view}
-            overlay={overlayName}
-            onOverlay={setOverlayName}
-          />
-          <GraphView
-            editor={editor}
-            view={view}
-            picture={picture}
-            estimate={estimate}
-            training={workload.training}
-            onView={setInView}
-          />
+          <CanvasTabs tab={showsCuts ? tab : ""} onTab={setTab} />
+          {showsCuts ? (
+            <CutChart modelId={model.id} graph={graph} editor={editor} workload={workload} />
+          ) : (
+            <>
+              <GraphTools
+                picture={picture}
+                view={view}
+                overlay={overlayName}
+                onOverlay={setOverlayName}
+              />
+              <GraphView
+                editor={editor}
+                view={view}
+                picture={picture}
+                estimate={estimate}
+                training={workload.training}
+                onView={setInView}
+              />
+            </>
+          )}
           <TryBar
             model={model}
             graph={graph}
@@ -232,7 +248,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
             graph={graph}
             workload={typed}
             onWorkload={setWorkload}
-            onReveal={view.reveal}
+            onReveal={(node) => (setTab(""), view.reveal(node))}
           />
           <StateSummary graph={graph} readOnly={model.read_only} />
           {!needsAnswers && <ModelNotices {...changing} />}
