@@ -67,6 +67,16 @@ def test_its_data_folder_holds_all_that_it_did(kept, upgraded):
     assert [node["id"] for node in reader.get("models/1/graph/").json()["nodes"]][-1] == "head"
 
 
+def test_its_jobs_say_what_they_ran(upgraded):
+    owner, _ = upgraded
+    job = owner.get("jobs/", params={"kind": "train"}).json()["results"][-1]
+    setup = job["setup"]
+    assert setup["plan_name"] == owner.get(f"plans/{job['plan']}/").json()["name"]
+    assert [stage["cut"] for stage in setup["stages"]] == ["cut", None]
+    assert setup["data"] == {"data": owner.get(f"datasets/{job['params']['data']}/").json()["name"]}
+    assert setup["options"] == {"label_column": "kind", "epochs": 100_000}
+
+
 @pytest.mark.parametrize(("kind", "length"), [("train", "epochs"), ("federate", "rounds")])
 def test_its_checkpoints_resume(kept, upgraded, kind, length):
     owner, _ = upgraded

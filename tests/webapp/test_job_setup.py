@@ -60,7 +60,7 @@ def test_it_outlasts_the_plan_the_data_and_the_model(api, model, admin_user):
     assert api.get("jobs/", kind="benchmark").json()["results"][-1]["setup"] == setup
 
     api.client.force_login(admin_user, "django.contrib.auth.backends.ModelBackend")
-    assert "cut after left" in api.client.get("/admin/jobs/job/?q=edge").text
+    assert "Cut after left" in api.client.get("/admin/jobs/job/?q=edge").text
     page = api.client.get(f"/admin/jobs/job/{job['id']}/change/").text
     for fact in ("slowdown=4.0), cut after left", "inputs: &lt;b&gt;rows", "seconds: 1"):
         assert fact in page
@@ -112,6 +112,10 @@ def test_a_resumed_job_keeps_its_earlier_rounds(api):
     resumed = api.post(f"jobs/{first.pk}/resume/").json()
     assert api.get(f"jobs/{first.pk}/").json()["resumed_by"] == [resumed["id"]]
     assert api.get("jobs/").json()["results"][0]["resumes"] == first.pk
+    api.user.is_staff = api.user.is_superuser = True
+    api.user.save()
+    page = api.client.get(f"/admin/jobs/job/{first.pk}/change/").text
+    assert f'As <a href="/admin/jobs/job/{resumed["id"]}/change/">' in page
 
     Job.objects.update(earlier_history=None)
     MIGRATION.remember_earlier_histories(apps, None)

@@ -18,7 +18,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern, path, reverse
 from django.utils import timezone
 from django.utils.dateparse import parse_datetime
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.http import content_disposition_header
 from django.utils.text import Truncator
 from django.views.decorators.http import require_POST
@@ -146,7 +146,7 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
     search_help_text = "By id, model, plan, owner, error code or error message."
     fieldsets = (
         (None, {"fields": (("kind", "state", "trigger"), ("owner", "model_name"), "parameters")}),
-        ("What ran", {"fields": ("plan_name", "cuts_and_targets", "data", "options", "resumes")}),
+        ("What ran", {"fields": ("plan_name", "cuts_and_targets", "data", "options", "resumed")}),
         ("Run", {"fields": (("created_at", "started_at", "duration"), ("worker", "attempt"))}),
         ("Error", {"fields": ("cause", "traceback")}),
         ("Plan and result", {"fields": ("plan_as_run", "outcome"), "classes": ("collapse",)}),
@@ -223,7 +223,8 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
     @admin.display(ordering="model_name", description="Model or data set")
     def subject(self, job: Job) -> str:
         cuts = ", ".join(stage["cut"] for stage in job.stages[:-1])
-        lines = job.model_name, job.plan_name, cuts and f"cut after {cuts}"
+        plan = job.plan_name and f"Plan: {job.plan_name}"
+        lines = job.model_name, plan, cuts and f"Cut after {cuts}"
         return admin_text.in_lines(Truncator(line).chars(60) for line in lines if line)
 
     @admin.display(ordering="owner__username", description="Owner")
@@ -257,6 +258,12 @@ class JobAdmin(ReadOnly, admin.ModelAdmin[Job]):
     @admin.display(description="Options, where not the default")
     def options(self, job: Job) -> str:
         return admin_text.named_values(setup_of(job)["options"])
+
+    def resumed(self, job: Job) -> str:
+        links = [("From", job.resumes)] if job.resumes else []
+        links += [("As", later) for later in Job.objects.filter(resumes=job).defer("result")]
+        lines = ((word, _link(other)) for word, other in links)
+        return format_html_join("", "<div>{} {}</div>", lines) or "-"
 
     def traceback(self, job: Job) -> str:
         return _excerpt(job, "traceback.txt")

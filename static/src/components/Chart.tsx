@@ -1,7 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 
 import { SERIES } from "../colours";
-import { figure } from "../format";
+import { chartText, figure } from "../format";
 import { useSize } from "../hooks";
 import { ErrorNotice } from "./basics";
 
@@ -79,22 +79,30 @@ interface Bar {
   colour?: string;
 }
 
+/** On a phone, a label on one line would leave no room for its bar. */
+const linesOf = (label: string) =>
+  label
+    .split("\n")
+    .flatMap((line) => (innerWidth < 500 ? line.match(/\S.{0,17}(?=\s|$)|\S+/g)! : line));
+
 /** Each bar has its figure beside it, where it stays legible however short the bar is. */
 export function BarChart({ bars, x, y, ...chart }: Omit<Props, "data"> & { bars: Bar[] }) {
   const values = bars.map(({ value }) => value);
+  const labels = bars.map(({ label }) => linesOf(label));
+  const rowHeight = Math.max(40, ...labels.map((lines) => 8 + 16 * lines.length));
   const trace = {
     type: "bar",
     orientation: "h",
     textposition: "outside",
     cliponaxis: false,
-    y: bars.map(({ label }) => label),
+    y: labels.map((lines) => lines.map(chartText).join("<br>")),
     x: values,
     text: values.map(figure),
     marker: { color: bars.map(({ colour }) => colour) },
   };
   return (
     <Chart
-      height={50 + 40 * bars.length}
+      height={50 + rowHeight * bars.length}
       {...chart}
       data={[trace]}
       x={{ ...x, range: [0, 1.2 * Math.max(...values)] }}

@@ -53,7 +53,8 @@ const SETUP: Facts = {
   Plan: (_, job) => job.setup.plan_name ?? undefined,
   "Cut after": (_, job) => cutsText(job),
   "Nodes in each stage": (_, job) => job.setup.stages.map((stage) => stage.node_count).join(" + "),
-  Targets: (_, job) => job.setup.stages.map(targetText).join("\n"),
+  Targets: (_, job) =>
+    job.setup.stages.map((stage, index) => `${index + 1}. ${targetText(stage)}`).join("\n"),
   "Input shapes": (_, job) => namedShapes(job.input_shapes),
   "Batch size": (result, job) =>
     result.by_streams

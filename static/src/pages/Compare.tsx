@@ -2,7 +2,7 @@ import { api, type ApiError, isSignedOut } from "../api";
 import { SERIES } from "../colours";
 import { ErrorNotice, NoteList } from "../components/basics";
 import { BarChart, Chart, counting } from "../components/Chart";
-import { chartText, figure, shorten, some } from "../format";
+import { figure, shorten, some } from "../format";
 import { usePolling, useQuery, useRefreshed } from "../hooks";
 import {
   basis,
@@ -57,9 +57,8 @@ export function Compare() {
   const { jobs = [], leftOut = [] } = value ?? {};
   usePolling(reload, jobs.some(isActive));
   const setup = setupRows(jobs);
-  const doubts = jobs
-    .filter((job) => resultOf(job).warning)
-    .map((job) => `${nameOf(job)}. ${resultOf(job).warning}`);
+  const verdict = jobs.length > 1 ? fastestOf(jobs) : "";
+  const doubts = jobs.flatMap(doubtAbout);
   return (
     <div class="stack">
       <h1>Compare jobs</h1>
@@ -73,7 +72,7 @@ export function Compare() {
       )}
       {jobs.length > 1 && (
         <p class="headline">
-          {fastestOf(jobs)} {differencesOf(setup)}
+          {verdict} <span class={verdict && "muted reasons"}>{differencesOf(setup)}</span>
         </p>
       )}
       {jobs.some((job) => jobs.some((other) => differInReading(job, other))) && (
@@ -86,23 +85,31 @@ export function Compare() {
   );
 }
 
-/** Only like is ranked with like: one kind of job, and not an estimate against a measurement. */
+function doubtAbout(job: Job): string[] {
+  if (!job.result)
+    return [`${nameOf(job)} has no figures to compare. Its state is “${job.state}”.`];
+  const { warning } = resultOf(job);
+  return warning ? [`${nameOf(job)}. ${warning}`] : [];
+}
+
+/** Only jobs of one kind are ranked, and never an estimate against a measurement. */
 function fastestOf(jobs: Job[]): string {
   const of = [rate, tokenRate].find((each) => jobs.every((job) => each(resultOf(job))));
   if (!of || jobs.some((job) => job.kind !== jobs[0]!.kind)) return "";
   const [best, next] = jobs.toSorted((a, b) => of(resultOf(b))! - of(resultOf(a))!) as [Job, Job];
   const ratio = of(resultOf(best))! / of(resultOf(next))!;
-  const bases = [...new Set([best, next].map(basisOf))].join("; ");
+  const words = [...new Set([best, next].map((job) => basisOf(job).split(",")[0]))].join(
+    " against ",
+  );
+  const bases = words + ([best, next].some((job) => resultOf(job).warning) ? ", not trusted" : "");
   return ratio < 1.05
     ? `${nameOf(best)} and ${nameOf(next)} are about as fast (${bases}).`
     : `${nameOf(best)} has ${figure(ratio)} times the throughput of ${nameOf(next)} (${bases}).`;
 }
 
 function differencesOf(setup: Row[]): string {
-  const names = setup.filter(differs).map(({ name }) => `“${name}”`);
-  return names.length
-    ? `The jobs differ in ${some(names, 5)}.`
-    : "The jobs have the same settings.";
+  const names = setup.filter(differs).map(({ name }) => name);
+  return names.length ? `What differs: ${some(names, 6)}.` : "The jobs have the same settings.";
 }
 
 const basisOf = (job: Job) =>
@@ -112,12 +119,12 @@ function Charts({ jobs }: { jobs: Job[] }) {
   const colour = (job: Job) => SERIES[jobs.indexOf(job) % SERIES.length];
   const without = (able: Job[]) => {
     const others = jobs.filter((job) => !able.includes(job)).map(nameOf);
-    return others.length ? `left out, for want of this figure: ${others.join(", ")}` : undefined;
+    return others.length ? `no such figure for ${others.join(", ")}` : undefined;
   };
   const cutsDiffer = new Set(jobs.map(cutsText)).size > 1;
   const cutLine = (job: Job) => {
     const cuts = cutsDiffer && cutsText(job)?.replaceAll("\n", ", ");
-    return cuts ? `<br>${chartText(shorten(cuts, 26))}` : "";
+    return cuts ? `\n${shorten(cuts, 22)}` : "";
   };
   const bars = (title: string, of: (result: Result) => number | null | undefined) => {
     const able = jobs.filter((job) => of(resultOf(job)));

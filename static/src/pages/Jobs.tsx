@@ -11,6 +11,13 @@ import { canRerun, rerun } from "./JobPage";
 
 const PAGE_SIZE = 50;
 
+/** The time of day for today, and else the date. */
+function briefMoment(iso: string): string {
+  const at = new Date(iso);
+  const isToday = at.toDateString() === new Date().toDateString();
+  return at.toLocaleString([], isToday ? { timeStyle: "short" } : { dateStyle: "medium" });
+}
+
 export function Jobs() {
   const [kind, setKind] = useQuery("kind");
   const [state, setState] = useQuery("state");
@@ -112,7 +119,9 @@ export function Jobs() {
             </div>,
             <BriefSetup job={job} />,
             <Standing job={job} />,
-            <span class="nowrap">{moment(job.created_at)}</span>,
+            <time class="nowrap" title={moment(job.created_at)}>
+              {briefMoment(job.created_at)}
+            </time>,
             duration(job.seconds),
             canRerun(job) && (
               <button
