@@ -11,7 +11,7 @@ import type { Row } from "./rows";
 const TEXT = 34;
 const BAR = 72;
 const MOST_PARTS_IN_A_BLOCK = 12;
-const [NARROWEST_PART, NUMBERED_PART] = [9, 34];
+const [NARROWEST_PART, NUMBERED_PART, NAMED_PART] = [9, 34, 96];
 const UNREMARKABLE: Kind[] = ["input", "arithmetic", "layout", "shape", "other"];
 
 interface Props extends Picture, Handlers {
@@ -79,10 +79,10 @@ function Contents(props: Props & { row: Row; label: string; middle: number }) {
   const { draft, costs, index, width, row, middle } = props;
   const last = draft.order[row.end - 1]!;
   // Every row's bar is in one column, which leaves room for the longest figure.
-  const barAt = width - widthOf(costs.longest, "detail") - 18 - BAR;
+  const barAt = width - widthOf(costs.longest, "detail") - 26 - BAR;
   const output = last.outputs[0] ? namedShape(last.outputs[0], last.dimensions) : "";
-  const shape = fitted(output, width / 4, "detail");
-  const shapeAt = barAt - 14 - (row.fold ? width / 4 : widthOf(shape, "detail"));
+  const shape = fitted(output, 0.36 * width, "detail");
+  const shapeAt = barAt - 24 - widthOf(shape, "detail");
 
   const note = fitted(row.note, (shapeAt - TEXT) / 2, "detail", "start");
   const label = fitted(props.label, shapeAt - TEXT - widthOf(note, "detail") - 20, "name");
@@ -95,10 +95,8 @@ function Contents(props: Props & { row: Row; label: string; middle: number }) {
     row.parts.length <= MOST_PARTS_IN_A_BLOCK &&
     2 * covered > row.end - row.start &&
     shapeAt - partsAt > 2 * NARROWEST_PART * row.parts.length;
-  const partsRoom = Math.min(
-    shapeAt - partsAt,
-    areNumbered(row.parts) ? NUMBERED_PART * row.parts.length : Infinity,
-  );
+  const widestPart = areNumbered(row.parts) ? NUMBERED_PART : NAMED_PART;
+  const partsRoom = Math.min(shapeAt - partsAt, widestPart * row.parts.length);
   const kinds =
     row.fold && !showsParts
       ? kindsIn(draft.order.slice(row.start, row.end)).filter((k) => !UNREMARKABLE.includes(k))
@@ -117,7 +115,7 @@ function Contents(props: Props & { row: Row; label: string; middle: number }) {
           ),
       )}
       {showsParts && <Parts {...props} x={partsAt} y={middle - 10} room={partsRoom} />}
-      {row.form === "run" && <Parts {...props} x={TEXT} y={34} room={width - TEXT - 12} />}
+      {row.form === "run" && <Parts {...props} x={TEXT} y={31} room={width - TEXT - 12} />}
       <text class="shape" x={barAt - 14} y={middle + 4} text-anchor="end">
         {shape}
       </text>

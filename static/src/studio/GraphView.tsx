@@ -8,7 +8,7 @@ import { addCut, bounds, canCut, range } from "./draft";
 import { startDrag } from "./dragging";
 import { Drawing, type Picture } from "./Drawing";
 import { KindLegend, kindsIn } from "./kinds";
-import { GAP, levelOf } from "./layout";
+import { FRAME_HEAD, GAP, levelOf } from "./layout";
 import { cheapest, lastAtMost } from "./numbers";
 import type { Row } from "./rows";
 import { usePanning } from "./usePanning";
@@ -141,6 +141,11 @@ export function GraphView({ editor, view, picture, estimate, training, onView }:
     act();
   };
 
+  // The open blocks whose names have scrolled away.
+  const edge = transform.invertY(0);
+  const passed = layout.frames.filter(
+    (frame) => frame.top + FRAME_HEAD / 2 < edge && frame.bottom > edge + 2 * FRAME_HEAD,
+  );
   const bands = draft.targets.map(({ target, custom }, stage) => {
     const [start, end] = bounds(draft, stage).map(onScreen);
     const from = stage ? Math.max(0, start!) : 0;
@@ -216,8 +221,24 @@ export function GraphView({ editor, view, picture, estimate, training, onView }:
             </div>
           );
         })}
+        {passed.length > 0 && (
+          <div class="passed row">
+            {passed.map((frame) => (
+              <button
+                class="quiet"
+                tabIndex={-1}
+                disabled={frame.held}
+                title={frame.held ? "A split keeps it open" : "Close it"}
+                onClick={() => view.close(frame)}
+              >
+                {shorten(frame.label, 24)}
+              </button>
+            ))}
+          </div>
+        )}
         <p class="visually-hidden" aria-live="polite">
-          {current && `${current.label}, ${current.note}${current.fold ? ", closed" : ""}`}
+          {current &&
+            [current.label, current.note, current.fold && "closed"].filter(Boolean).join(", ")}
         </p>
       </div>
       <div class="graph-foot row">

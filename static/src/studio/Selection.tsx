@@ -47,7 +47,7 @@ export function Selection({ graph, editor, view, launcher }: Props) {
   return (
     <section class="details stack" aria-label="Selected node">
       <div class="row">
-        <h2 class="grow">{node?.id ?? box?.label ?? plural(ids.length, "node")}</h2>
+        <h2 class="grow">{breakable(node?.id ?? box?.label ?? plural(ids.length, "node"))}</h2>
         <button class="quiet" aria-label="Clear the selection" onClick={() => view.select([])}>
           ✕
         </button>
@@ -116,6 +116,9 @@ export function Selection({ graph, editor, view, launcher }: Props) {
     </section>
   );
 }
+
+/** A long name wraps between its parts. */
+const breakable = (name: string) => name.split(/(?<=[/.])/).flatMap((part) => [part, <wbr />]);
 
 function Totals({ nodes }: { nodes: Node[] }) {
   const total = (cost: "params" | "flops") => nodes.reduce((sum, node) => sum + node[cost], 0);

@@ -95,5 +95,5 @@ export function runLabel(run: Block[]): string {
   const [first, last] = [run[0]!.scope.label, run.at(-1)!.scope.label];
   const [from, to] = [first, last].map((label) => /^(.*?)[ ._/-]?(\d+)$/.exec(label));
   if (!from || !to || from[1] !== to[1]) return `${first} – ${last}`;
-  return `${from[1]!.replace(/(layer|block|stage)$/i, "$1s")} ${from[2]}–${to[2]}`.trim();
+  return `${from[1]!.replace(/(layer|block|stage|part)$/i, "$1s")} ${from[2]}–${to[2]}`.trim();
 }

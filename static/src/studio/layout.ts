@@ -5,8 +5,8 @@
 import type { GraphNode } from "../types";
 import type { Frame, Row } from "./rows";
 
-export const HEIGHTS = { node: 30, minor: 20, block: 36, run: 64 };
-export const GAP = 18;
+export const HEIGHTS = { node: 27, minor: 20, block: 32, run: 60 };
+export const GAP = 16;
 /** A frame's room for its label, and how far it stands out from what it holds. */
 export const FRAME_HEAD = 24;
 export const FRAME_MARGIN = 6;
@@ -31,6 +31,8 @@ export interface Layout {
   levels: number[];
   /** The boxes' left side is at 0, and rails and frames reach this far to the left of it. */
   margin: number;
+  /** How far frames reach past the boxes' right side. */
+  outset: number;
   edges: Edge[];
   height: number;
 }
@@ -41,7 +43,8 @@ export function layOut(order: GraphNode[], shown: { rows: Row[]; frames: Frame[]
   const { tops, levels, frames } = stack(rows, shown.frames);
   const parents = parentsOf(order, rows, rowOf);
   const { railOf, count } = assignRails(parents);
-  const clear = 14 + FRAME_MARGIN * frames.reduce((most, each) => Math.max(most, each.levels), 0);
+  const outset = FRAME_MARGIN * frames.reduce((most, each) => Math.max(most, each.levels), 0);
+  const clear = outset + 14;
   const step = Math.min(RAIL_STEP, RAILS_MOST / count);
 
   const height = (row: number) => HEIGHTS[rows[row]!.form];
@@ -59,6 +62,7 @@ export function layOut(order: GraphNode[], shown: { rows: Row[]; frames: Frame[]
     tops,
     levels,
     margin: Math.max(RAILS_LEAST, clear + step * count + 4),
+    outset,
     edges: parents.flatMap((all, to) => all.map((from) => ({ from, to, path: pathOf(from, to) }))),
     height: levels.at(-1)!,
   };

@@ -13,7 +13,8 @@ export interface Segment extends Span {
 }
 
 /** At most this share of the ribbon goes to widening short blocks, so that their names fit. */
-const MOST_WIDENED = 0.35;
+const MOST_WIDENED = 0.3;
+const LONGEST_NAME = 110;
 
 function segmentsOf(order: Node[], blocks: Block[], { start, end }: Span, top: boolean): Segment[] {
   const starting = new Map(blocks.map((block) => [block.start, block]));
@@ -44,10 +45,19 @@ export function ribbonAxis(order: Node[], blocks: Block[], width: number) {
   // A language model's embedding and its head are one node each.
   const cramped = segments
     .filter(({ scope }) => scope && !scope.series)
-    .map(({ start, end, label }) => ({ start, end, room: widthOf(label, "detail") + 14 }))
+    .map(({ start, end, label }) => ({
+      start,
+      end,
+      room: Math.min(LONGEST_NAME, widthOf(label, "detail") + 14),
+    }))
     .filter(({ start, end, room }) => (end - start) * even < room);
-  const taken = cramped.reduce((sum, { room }) => sum + room, 0);
-  const widened = taken <= MOST_WIDENED * width ? cramped : [];
+  const widened: typeof cramped = [];
+  let taken = 0;
+  for (const each of cramped.sort((a, b) => a.room - b.room)) {
+    if (taken + each.room > MOST_WIDENED * width) break;
+    widened.push(each);
+    taken += each.room;
+  }
   const others = widened.reduce((left, { start, end }) => left - (end - start), order.length);
   const widths = new Array<number>(order.length).fill(
     widened.length ? (width - taken) / others : even,

@@ -51,7 +51,8 @@ export function toRows(
   function addNode(start: number, label: string) {
     const node = order[start]!;
     const form = isMinor(node) && !isSmall(order) ? "minor" : "node";
-    rows.push({ form, start, end: start + 1, label, note: node.op, parts: [] });
+    const note = label.startsWith(node.op) ? "" : node.op;
+    rows.push({ form, start, end: start + 1, label, note, parts: [] });
   }
 
   function addNodes(from: number, to: number, within?: Scope) {

@@ -35,9 +35,9 @@ export function usePanning(layout: Layout, focus: View["focus"]) {
         }),
     [],
   );
-  const boxWidthAt = (k: number) =>
-    clamp((width - GUTTER) / k - layout.margin, NARROWEST_BOX, WIDEST_BOX);
-  const spare = (k: number, box: number) => width - GUTTER - (layout.margin + box) * k;
+  const around = layout.margin + layout.outset;
+  const boxWidthAt = (k: number) => clamp((width - GUTTER) / k - around, NARROWEST_BOX, WIDEST_BOX);
+  const spare = (k: number, box: number) => width - GUTTER - (around + box) * k;
   const surface = () => select<HTMLDivElement, unknown>(ref.current!);
   const pan = (x: number, y: number) => {
     const { k } = zoomTransform(ref.current!);

@@ -1,4 +1,4 @@
-import { useMemo, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 
 import { blockEnds, findBlocks, isSmall, pathOf, type Span } from "./blocks";
 import type { Refusal } from "./draft";
@@ -41,6 +41,8 @@ export function useView({ draft, committed, previewing }: Editor) {
   const rowsOf = (chosen: Folding) => toRows(order, blocks, cuts, (fold) => isOpenIn(chosen, fold));
   const layout = useMemo(() => layOut(order, rowsOf(folding)), [order, cuts.join(), folding]);
   const show = (start: number, end = start) => setFocus({ start, end });
+  // Where the graph does not fit, as above a job's drawer, a plan or proposal opens at its split.
+  useLayoutEffect(() => void (cuts[0] && show(cuts[0])), [previewing && draft]);
 
   return {
     blocks,
