@@ -44,7 +44,7 @@ def stages_in(data: Any) -> list[Any]:
     if stages and not any(isinstance(stage, dict) and "nodes" in stage for stage in stages):
         raise _not_a_plan("it has no list of stages with nodes")
     if not isinstance(version, int | float) or version < PLAN_VERSION:
-        raise malformed(f"its version is not {PLAN_VERSION}")
+        raise malformed(f"its version must be the number {PLAN_VERSION}")
     require_version("plan", version, PLAN_VERSION)
     return stages
 
