@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import partitioner
-from partitioner.cli import comparing, plans, serving, shipping, talking, zoo
+from partitioner.cli import comparing, inspecting, plans, serving, shipping, talking, zoo
 from partitioner.cli.console import make_command
 from partitioner.cli.data import apply_reading, reading_options
 from partitioner.cli.options import options_of, take
@@ -99,7 +99,7 @@ def _run_bundle(values: Options, progress: Progress) -> Any:
     return partitioner.predict(values["folder"], progress=progress, **take(predict.Spec, values))
 
 
-_add_on_model("inspect", load.Spec, [], lambda model, *_: model.graph.to_dict())
+_add_on_model("inspect", load.Spec, inspecting.OPTIONS, inspecting.describe)
 _add_on_model("plan", plans.PlanFile, plans.PLAN_COMMAND_OPTIONS, plans.write_plan)
 _add_on_model("cuts", cuts.Spec, comparing.OPTIONS, comparing.compare)
 for _operation in JOBS.values():

@@ -7,75 +7,20 @@ from typing import Any
 from partitioner.cli.bench_text import benchmark_lines
 from partitioner.cli.cuts_text import comparison_lines
 from partitioner.cli.hints import after_split
+from partitioner.cli.inspecting import inspection_lines
 from partitioner.cli.plan_text import plan_lines
 from partitioner.cli.precision_text import precision_lines
 from partitioner.cli.proof_text import kept_by, kept_header, quality_lines
 from partitioner.cli.ship_text import shipping_lines
-from partitioner.cli.state_text import state_lines, without_state
 from partitioner.cli.tables import megabytes, table
 from partitioner.cli.train_text import federation_lines, training_lines
 from partitioner.cli.transfer_text import crossing_lines, transfer_lines
 from partitioner.execution.bundle.accuracy import Accuracy
 from partitioner.execution.bundle.manifest import Manifest
 from partitioner.graph.examples import show_shape
-from partitioner.graph.stored import GraphDict, NodeDict
 from partitioner.operations import predict, profile, slice
 from partitioner.runtime.answers import ranking_lines
-from partitioner.runtime.scaling import Scaling
-from partitioner.wording import name_some, plural
-
-
-def _graph(graph: GraphDict) -> Iterator[str]:
-    header = ("Node", "Op", "Output", "Parameters", "FLOPs", "Receptive field")
-    shown = without_state(graph)
-    yield from table(header, map(_node, shown["nodes"]))
-    yield (
-        f"{graph['name']}: {len(graph['nodes'])} nodes, {graph['params']:,} parameters, "
-        f"{graph['flops']:,} FLOPs a sample (estimated)"
-    )
-    for side, ports in (("Inputs", shown["inputs"]), ("Outputs", shown["outputs"])):
-        described = (f"{p['name']} {show_shape(p['shape'])} {p['dtype']}" for p in ports)
-        yield f"{side}: {', '.join(described)}"
-    yield from state_lines(graph)
-    yield from _feeding(graph)
-    yield from (f"Repair: {repair}" for repair in graph["repairs"])
-    yield from (f"Note: {note}" for note in graph["notes"])
-    yield from (f"Needed: --input-shape {name}=..." for name in graph["shapes_needed"])
-    yield from (f"Cannot run: {blocker['detail']}" for blocker in graph["blockers"])
-
-
-def _feeding(graph: GraphDict) -> Iterator[str]:
-    if dims := graph["dims"]:
-        sized = (name if size is None else f"{name}={size}" for name, size in dims.items())
-        yield f"Dimensions: {', '.join(sized)}"
-    samples, processing = graph["samples"], graph["processing"]
-    if samples and samples["fit"]:
-        yield f"Sizes rest on {plural(samples['count'], 'real sample')}."
-    if samples and "tokens" in samples:
-        yield f"It is verified on {plural(samples['tokens'], 'token')} of the given text."
-    for picture in processing.get("pictures", ()):
-        if scaling := Scaling.recorded({"picture": picture}):
-            yield f"Pixels of '{graph['inputs'][picture['input']]['name']}' are {scaling}."
-    for title, names in (
-        ("Columns", processing.get("columns")),
-        ("Classes", processing.get("classes")),
-    ):
-        if names:
-            yield f"{title}: {name_some(names, 12)}"
-    if tokenizer := processing.get("tokenizer"):
-        yield f"It takes text, with a vocabulary of {tokenizer['vocabulary']:,}."
-
-
-def _node(node: NodeDict) -> Sequence[str]:
-    shapes = " ".join(show_shape(t["shape"]) for t in node["outputs"] if t["kind"] == "value")
-    seen = ""
-    if field := node["receptive_field"]:
-        size, stride, padding = (
-            "x".join("?" if value is None else str(value) for value in values)
-            for values in (field["size"], field["stride"], field["padding"])
-        )
-        seen = f"{size}, stride {stride}, padding {padding} {field['conflict'] or ''}"
-    return node["id"], node["op"], shapes, f"{node['params']:,}", f"{node['flops']:,}", seen
+from partitioner.wording import plural
 
 
 def _profile(result: profile.Result) -> Iterator[str]:
@@ -172,7 +117,7 @@ def _slicing(result: slice.Result) -> Iterator[str]:
 
 
 _LINES: dict[str, Callable[[Any], Iterator[str]]] = {
-    "inspect": _graph,
+    "inspect": inspection_lines,
     "plan": plan_lines,
     "cuts": comparison_lines,
     "profile": _profile,

@@ -52,6 +52,6 @@ def _meant(graph: Graph, name: str) -> list[str]:
 def _impossible(cut: str, reason: str) -> StagecutError:
     return StagecutError(
         "invalid_plan",
-        f"The model cannot be cut after '{cut}': {reason}. Choose another node.",
+        f"The model cannot be cut after '{cut}': {reason}. Choose another block or node.",
         {"nodes": [cut]},
     )
