@@ -20,7 +20,7 @@ class Links:
             parents: list[int] = []
             for key in node.reads:
                 parent = writer.get(key)
-                if parent is not None and parent not in parents:
+                if parent is not None and readers[parent][-1:] != [row]:
                     parents.append(parent)
                     readers[parent].append(row)
             self.parents.append(parents)

@@ -164,7 +164,7 @@ def _feeders(
 def adopt_unnamed(links: Links, kinds: list[NodeKind], paths: list[Path]) -> None:
     """A node without a scope joins the one that it lies within, finishes or prepares."""
     unnamed = [row for row, path in enumerate(paths) if not path]
-    if len(unnamed) == len(paths):
+    if len(unnamed) + paths.count((MASK,)) + paths.count((SHARED,)) == len(paths):
         return
     ahead = list(paths)
     for row in reversed(unnamed):

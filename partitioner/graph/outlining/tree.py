@@ -20,10 +20,9 @@ def find_blocks(
 ) -> tuple[list[int], Span]:
     """The operations in order, and the span of them all."""
     paths = scopes.without_wrappers(named)
-    is_named = any(paths)
+    is_named = sum(map(bool, paths)) > len(paths) / 2
     shared = scopes.lift_shared(links, kinds, paths)
-    if is_named:
-        scopes.adopt_unnamed(links, kinds, paths)
+    scopes.adopt_unnamed(links, kinds, paths)
     rows = list(range(len(paths))) if is_named or not shared else hoisted(links, shared)
     order, root = arrange(links, paths, rows)
     structure = Structure(links, kinds, order)
