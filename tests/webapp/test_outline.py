@@ -1,24 +1,23 @@
 """Blocks through the API."""
 
-import json
-
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from tests.decoders import write_decoder
+from webapp.library.models import Model
 
 
 def test_a_plan_cuts_at_the_end_of_a_block_that_the_outline_names(api, tmp_path):
     content = (write_decoder(tmp_path, layers=2) / "model.onnx").read_bytes()
     form = {"file": SimpleUploadedFile("m.onnx", content)}
     pk = api.imported(api.client.post("/api/v1/models/", form))["id"]
-    nodes = json.loads(b"".join(api.get(f"models/{pk}/graph/").streaming_content))["nodes"]
+    nodes = Model.objects.get(pk=pk).graph.nodes
     outline = api.get(f"models/{pk}/outline/").json()
     (layer,) = (block for block in outline["blocks"] if block["label"] == "layer 0")
     assert outline["dimensions"]["layers.0.out"] == ["batch", "sequence", None]
     assert outline["kinds"].count("attention") == 2
 
     first = api.post("plans/", model=pk, cuts=[layer["name"]]).json()["stages"][0]["nodes"]
-    assert set(first) == {nodes[index]["id"] for index in outline["order"][: layer["end"]]}
+    assert set(first) == {nodes[index].id for index in outline["order"][: layer["end"]]}
     refused = api.post("plans/", model=pk, cuts=["layer.0"])
     assert (refused.status_code, refused.json()["code"]) == (400, "unknown_node")
     assert "Did you mean 'layers.0'" in refused.json()["detail"]

@@ -85,7 +85,7 @@ class Kinds:
             is_derived = bool(node.reads) and sizes.issuperset(node.reads)
             if "vocabulary" in node.attrs and self.kinds[row] == "layout":
                 is_table = any(len(tensor.example or ()) > 1 for tensor in node.outputs)
-                if is_table and "float" in node.outputs[0].dtype:
+                if is_table and node.outputs[0].dtype not in ("int32", "int64", "bool"):
                     self.kinds[row] = "embedding"
                     continue
             if (is_derived or self.ops[row] in _TAKES_SIZE) and all(

@@ -26,6 +26,7 @@ _FIRST_WORD = re.compile(r"[^\W\d_]+(?=_[^\W\d])")
 # The share of all nodes from which a scope is a mere wrapper.
 _WRAPPER, _NUMBERED_WRAPPER = 0.75, 0.9
 _SMALL_TABLE = 1024
+_CONVERTS_FOR_READERS = ("DynamicQuantizeLinear", "DequantizeLinear")
 
 
 @lru_cache(maxsize=4096)
@@ -63,6 +64,10 @@ def named_paths(links: Links) -> list[Path]:
     for row, node in enumerate(links.nodes):
         if node.id in own and any(node.id in paths[parent] for parent in links.parents[row]):
             paths[row] = own[node.id]
+    # A quantiser names these after the node before, though they serve the nodes after.
+    for row, node in enumerate(links.nodes):
+        if node.op in _CONVERTS_FOR_READERS and (readers := links.readers[row]):
+            paths[row] = _common([paths[reader] for reader in readers])
     return paths
 
 

@@ -108,6 +108,18 @@ def test_unnamed_nodes_join_the_block_that_they_finish_or_prepare():
     ]
 
 
+def test_a_quantisers_node_goes_with_the_layer_that_it_feeds():
+    text = "x Input\n"
+    for n in range(3):
+        before = f"/layer.{n - 1}/Add" if n else "x"
+        text += f"""
+        {before}_QuantizeLinear DynamicQuantizeLinear
+        /layer.{n}/MatMul_quant MatMul
+        /layer.{n}/Add Add /layer.{n}/MatMul_quant {before}
+        """
+    assert crossing(named_graph(text), "/layer.1") == {"/layer.1/Add"}
+
+
 def test_a_module_that_is_called_twice_gives_two_blocks():
     calls = ("shared.a", "shared.b", "other.a", "other.b", "shared.a#2", "shared.b#2")
     graph = named_graph("x Input\n" + "".join(f"{name} MatMul\n" for name in calls))
