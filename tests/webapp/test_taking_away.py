@@ -84,7 +84,9 @@ def test_weights_and_a_tokenizer_that_were_given_later_come_along(api, tmp_path)
     (architecture := tmp_path / "a").write_text('{"class_name": "Sequential"}')
     (weights := tmp_path / "w").write_bytes(b"\x89HDF\r\n\x1a\nweights")
     stored = {"file": storage.store_path(architecture), "weights": storage.store_path(weights)}
-    assert members(api.get(stored_model(api, "m", {}, **stored))) == {
+    found = members(api.get(stored_model(api, "m", {}, **stored)))
+    assert b"--weights" in found.pop("m/ABOUT-THE-WEIGHTS.txt")
+    assert found == {
         "m/model.json": architecture.read_bytes(),
         "m/weights.h5": weights.read_bytes(),
     }

@@ -19,6 +19,10 @@ from webapp.library.models import Model
 _CHUNK_BYTES = 1 << 20
 _PLAIN_FILE = 0o100644 << 16
 _ENDING = re.compile(r"\.(onnx|keras|h5|hdf5|tflite|pb|json|zip)$", re.IGNORECASE)
+_ON_WEIGHTS = """\
+In Stagecut, this model has the weights of the separate weights file. If the model's own file holds
+weights too, they are not the ones that were used. Give the weights file with --weights.
+"""
 
 
 def send_model(model: Model) -> StreamingHttpResponse:
@@ -48,11 +52,12 @@ def send_model(model: Model) -> StreamingHttpResponse:
         # The size decides whether the entry needs zip64.
         entry.file_size, entry.external_attr = sizes[path], _PLAIN_FILE
         entries[entry] = storage.path_of(digest)
+    notes = {f"{stem}/ABOUT-THE-WEIGHTS.txt": _ON_WEIGHTS} if model.weights else {}
     headers = {
         "Cache-Control": "private, no-cache",
         "Content-Disposition": content_disposition_header(True, f"{stem}.zip") or "",
     }
-    chunks = _in_threads(_zipped(entries))
+    chunks = _in_threads(_zipped(entries, notes))
     return StreamingHttpResponse(chunks, content_type="application/zip", headers=headers)
 
 
@@ -99,9 +104,11 @@ class _Pipe:
     def close(self) -> None: ...
 
 
-def _zipped(entries: Mapping[zipfile.ZipInfo, Path]) -> Iterator[bytes]:
+def _zipped(entries: Mapping[zipfile.ZipInfo, Path], notes: Mapping[str, str]) -> Iterator[bytes]:
     """Not compressed, as weights hardly shrink."""
     with zipfile.ZipFile(pipe := _Pipe(), "w") as archive:
+        for name, text in notes.items():
+            archive.writestr(name, text)
         for entry, path in entries.items():
             with path.open("rb") as file, archive.open(entry, "w") as member:
                 while chunk := file.read(_CHUNK_BYTES):
