@@ -22,6 +22,7 @@ from partitioner.graph.processing import (
     Processing,
     StoredProcessing,
 )
+from partitioner.wording import byte_size
 
 PROCESSING_NAME, TOKENIZER_NAME = "processing.json", "tokenizer.json"
 SIDECAR_NAMES = (
@@ -117,7 +118,7 @@ def _is_checkpoint(folder: Path) -> bool:
 def _content(path: Path) -> bytes:
     if (size := path.stat().st_size) > limits.MAX_PROCESSING_BYTES:
         raise ValueError(
-            f"it has {size:,} bytes, over the limit of {limits.MAX_PROCESSING_BYTES:,}"
+            f"it has {byte_size(size)}, over the limit of {byte_size(limits.MAX_PROCESSING_BYTES)}"
         )
     return path.read_bytes()
 

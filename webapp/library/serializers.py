@@ -11,6 +11,7 @@ from partitioner.formats import hub_names, zoo
 from partitioner.formats.detect import require_kind
 from partitioner.graph.processing import SCALINGS, Resize
 from partitioner.graph.stored import ModelFacts
+from partitioner.wording import byte_size
 from webapp.api.owned import OwnedField, ReadOnlyFlag, StrictSerializer, Values
 from webapp.api.schema import json_field
 from webapp.jobs.data_sets import DataField
@@ -169,8 +170,8 @@ class ImportOptions(StrictSerializer):
 
     def validate_tokenizer(self, upload: Any) -> Any:
         if upload.size > limits.MAX_PROCESSING_BYTES:
-            most = f"{limits.MAX_PROCESSING_BYTES:,}"
-            raise serializers.ValidationError(f"It has over {most} bytes. Give a tokenizer.json.")
+            most = byte_size(limits.MAX_PROCESSING_BYTES)
+            raise serializers.ValidationError(f"It has over {most}. Give a tokenizer.json.")
         return upload
 
     def validate(self, attrs: Values) -> Values:
