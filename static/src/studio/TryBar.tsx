@@ -34,6 +34,8 @@ async function partitionOf(plan: Plan, { context, streams }: Conversations) {
   return isAlike && (hasStages || (isActive(job) && !job.cancel_requested)) ? job.id : undefined;
 }
 
+const jobInDrawer = () => Number(new URLSearchParams(location.search).get("job"));
+
 export function TryBar({ model, graph, plan, saving, workload, launcher, onShow }: Props) {
   const offered = useOffered(model);
   const { run, error, busy } = useAction();
@@ -42,8 +44,9 @@ export function TryBar({ model, graph, plan, saving, workload, launcher, onShow 
     await saving.save();
     const earlier = await partitionOf(plan, conversations);
     if (earlier) return earlier;
+    const before = jobInDrawer();
     await launcher.start("partition", conversations);
-    return partitionOf(plan, conversations);
+    return jobInDrawer() === before ? undefined : jobInDrawer();
   };
   const send = (question: Question) =>
     run(async () => {
