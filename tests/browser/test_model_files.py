@@ -112,6 +112,8 @@ def test_a_cancelled_upload_leaves_nothing(page, site, owner, tmp_path):
 def test_a_file_is_picked_on_the_server_and_the_hub_is_off(page, site, owner):
     button(page, "Browse…").click()
     expect(page.get_by_text("Hugging Face")).to_have_count(0)
+    expect(page.locator(".leads .warning")).to_contain_text(["STAGECUT_HUB"] * 3)
+    expect(page.locator(".leads .primary:enabled")).to_have_count(1)
     assert owner.post("models/", json={"hub": "a/b"}).json()["code"] == "hub_disabled"
     dialog = page.get_by_role("dialog")
     dialog.get_by_role("button", name="team").dblclick()

@@ -22,7 +22,7 @@ from webapp.api.schema import typed
 from webapp.jobs.api import trigger_of
 from webapp.library import stories
 
-_REACHED_SECONDS = 600
+_REACHED, _REACHED_SECONDS = "hub-reached", 600
 
 
 class OfferedModel(listing.TrainedModel):
@@ -74,10 +74,10 @@ class TrainedViewSet(viewsets.GenericViewSet[Any]):
     def reach(self, request: Request) -> Response:
         """Whether the Hub answers this server. A success is remembered for ten minutes."""
         obstacle = None
-        if hub_names.is_enabled() and not cache.get("hub reached"):
+        if hub_names.is_enabled() and not cache.get(_REACHED):
             repo = next(lead.repo for lead in trained.LEADS.values() if lead.repo)
             obstacle = why_unreachable(repo)
-            cache.set("hub reached", not obstacle, _REACHED_SECONDS)
+            cache.set(_REACHED, not obstacle, _REACHED_SECONDS)
         return Response({"obstacle": obstacle})
 
 

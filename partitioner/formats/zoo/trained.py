@@ -51,8 +51,8 @@ class Lead:
         return stories[name]
 
 
-def _two_machines(runtime: str, memory: str) -> Story:
-    small = f"{runtime},memory={memory.replace(' ', '')}"
+def _two_machines(memory: str) -> Story:
+    small = f"onnxruntime,memory={memory.replace(' ', '')}"
     return Story(
         "two-machines",
         "Fit it on two small machines",
@@ -62,14 +62,13 @@ def _two_machines(runtime: str, memory: str) -> Story:
     )
 
 
-def _phone_and_server(runtime: str) -> Story:
-    return Story(
-        "phone-and-server",
-        "Divide it between a phone and a server",
-        "Phone and server",
-        "a phone that is 4 times slower than this computer, and a server on Wi-Fi",
-        {"phone": f"{runtime},slowdown=4", "server": f"{runtime},link=wifi"},
-    )
+_PHONE_AND_SERVER = Story(
+    "phone-and-server",
+    "Divide it between a phone and a server",
+    "Phone and server",
+    "a phone half as fast as this computer and a server on Wi-Fi",
+    {"phone": "onnxruntime,slowdown=2", "server": "onnxruntime,link=wifi"},
+)
 
 
 # A licence is the one on the model's card, and a size is that of the file of its weights.
@@ -82,7 +81,7 @@ LEADS = {
             "Answers questions and writes short texts, in English. It is small, and often wrong.",
             "Apache-2.0",
             269_060_552,
-            (_two_machines("onnxruntime", "512 MB"),),
+            (_two_machines("600 MB"),),
             repo="HuggingFaceTB/SmolLM2-135M-Instruct",
             is_checkpoint=True,
             texts=("Why is the sky blue?",),
@@ -93,7 +92,7 @@ LEADS = {
             "Names what a picture shows, from ImageNet's 1,000 classes.",
             "Apache-2.0",
             102_482_854,
-            (_phone_and_server("onnxruntime"),),
+            (_PHONE_AND_SERVER,),
             repo="microsoft/resnet-50",
             is_checkpoint=True,
             pictures=("clock.jpg", "traffic-light.jpg", "tennis-ball.jpg"),
@@ -105,7 +104,7 @@ LEADS = {
             "Turns each token of a sentence into 384 numbers, for searching by meaning.",
             "Apache-2.0",
             90_387_606,
-            (_two_machines("onnxruntime", "64 MB"),),
+            (_PHONE_AND_SERVER, _two_machines("72 MB")),
             repo="Xenova/all-MiniLM-L6-v2",
             texts=("The cat sleeps on the sofa.",),
         ),
@@ -116,7 +115,7 @@ LEADS = {
             "pictures.",
             "MIT",
             (FOLDER / "fashion-cnn.keras").stat().st_size,
-            (_two_machines("litert", "256 KB"), _phone_and_server("litert")),
+            (_two_machines("256 KB"), _PHONE_AND_SERVER),
             pictures=("sneaker.png", "trouser.png", "bag.png"),
             pictures_are="test pictures",
         ),

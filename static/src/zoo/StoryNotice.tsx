@@ -33,11 +33,11 @@ async function verdictOf(searchId: number): Promise<string> {
   if (!whole) return "The whole model fits on neither, so it has to be split.";
   const [rate, wholeRate] = [split, whole].map(({ throughput }) => figure(throughput!));
   if (whole.throughput! >= split.throughput!)
-    return `Not splitting is faster here: ${wholeRate} samples/s ${whole.where}, against ${rate}.`;
-  const gain = `It does ${rate} samples/s, against ${wholeRate} ${whole.where}.`;
+    return `Not splitting is faster here: an estimated ${wholeRate} samples/s ${whole.where}, against ${rate}.`;
+  const gain = `It does an estimated ${rate} samples/s, against ${wholeRate} ${whole.where}.`;
   if (split.latency_ms! <= whole.latency_ms!) return gain;
   const [time, wholeTime] = [split, whole].map(({ latency_ms }) => milliseconds(latency_ms!));
-  return `${gain} For a single sample, not splitting is faster: ${wholeTime} against ${time}.`;
+  return `${gain} For one sample, not splitting is faster: ${wholeTime} against ${time}.`;
 }
 
 export function StoryNotice({ model }: { model: Model }) {
@@ -49,10 +49,9 @@ export function StoryNotice({ model }: { model: Model }) {
   return (
     <p class="notice row story" role="status">
       <span class="grow">
-        Stagecut found this plan for {story.machines}. They are described, not real, so the figures
-        are estimates.{" "}
+        Stagecut found this plan for {story.machines}. Both are described, not real.{" "}
         <strong>{verdict ?? (error && "It could not be compared with not splitting.")}</strong>{" "}
-        Next, press a sample beside “Try it”, below.
+        Next, press a sample beside “Try it”.
       </span>
       <button onClick={() => (setName(""), setSearch(""))}>Dismiss</button>
     </p>

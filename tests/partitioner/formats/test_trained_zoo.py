@@ -82,7 +82,7 @@ def test_each_story_splits_and_its_pictures_are_named_rightly(name, tmp_path):
         pytest.skip(offered["obstacle"])
     model = load_from_hub(repo) if repo else partitioner.load(offered["model"])
     plan = partitioner.auto_split(model, 2, offered["stories"][0]["targets"]).plan
-    assert [stage.target for stage in plan.stages] == [plan.stages[0].target] * 2
+    assert [stage.target for stage in plan.stages] == ["onnxruntime"] * 2
     assert partitioner.split(model, plan, tmp_path)["verification"]["passed"]
     for file in offered["pictures"]:
         ((best, *_),) = partitioner.predict(tmp_path, inputs=file)["predictions"]
