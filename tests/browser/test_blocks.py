@@ -101,6 +101,8 @@ def test_a_model_opens_whole_and_one_click_cuts_at_a_layers_end(page, site, owne
     stored = open_plan(page, site, owner, encoder)
     expect(runs(page)).to_have_text([run_text(0, 11)])
     expect(page.locator(".node.run .shape")).to_have_text(SHAPE)
+    page.get_by_label("Bars show").select_option("params")
+    expect(page.locator(".node.run")).to_contain_text("576 params")  # the layers share theirs
     expect_whole(page)
 
     page.locator(".block-name[data-name='/encoder/layer.4']").click()

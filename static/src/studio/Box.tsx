@@ -1,3 +1,5 @@
+import { useMemo } from "preact/hooks";
+
 import { stageColour } from "../colours";
 import { type Block, numberOf, pathOf } from "./blocks";
 import { canCut, stageAt } from "./draft";
@@ -26,12 +28,21 @@ interface Props extends Picture, Handlers {
 export function Box(props: Props) {
   const { draft, layout, blocked, selected, detailed, onPick, index } = props;
   const row = layout.rows[index]!;
-  const nodes = draft.order.slice(row.start, row.end);
+  // A box may hold thousands of nodes, and is drawn again at every step of a drag.
+  const { nodes, kinds, conflict, stateful } = useMemo(() => {
+    const nodes = draft.order.slice(row.start, row.end);
+    return {
+      nodes,
+      kinds: kindsIn(nodes).filter((kind) => !UNREMARKABLE.includes(kind)),
+      conflict: nodes.some((node) => node.receptive_field?.conflict),
+      stateful: nodes.some((node) => node.holds),
+    };
+  }, [row]);
   const marks = {
     selected: !!selected?.size && nodes.some(({ id }) => selected.has(id)),
     blocked: blocked.size > 0 && nodes.some(({ id }) => blocked.has(id)),
-    conflict: nodes.some((node) => node.receptive_field?.conflict),
-    stateful: nodes.some((node) => node.holds),
+    conflict,
+    stateful,
     [row.form]: true,
   };
   const label = (marks.blocked ? "⚠ " : marks.conflict ? "≠ " : "") + row.label;
@@ -60,8 +71,8 @@ export function Box(props: Props) {
         <path class="chevron" d={`M${SPINE - 2} ${middle - 4}l4 4l-4 4`} />
       )}
       {marks.stateful && (
-        <g class="state-mark" transform={`translate(${width - 2} 2)`}>
-          <circle r={7.5} />
+        <g class="state-mark" transform={`translate(${width} ${middle})`}>
+          <circle r={7} />
           <path d="M3.2 -1.6A3.6 3.6 0 1 0 3.2 1.6M3.6 -4.4V-1.2H0.6" />
         </g>
       )}
@@ -70,12 +81,12 @@ export function Box(props: Props) {
           {minorText}
         </text>
       )}
-      {detailed && !isMinor && <Contents {...props} row={row} label={label} middle={middle} />}
+      {detailed && !isMinor && <Contents {...props} {...{ row, label, middle, kinds }} />}
     </g>
   );
 }
 
-function Contents(props: Props & { row: Row; label: string; middle: number }) {
+function Contents(props: Props & { row: Row; label: string; middle: number; kinds: Kind[] }) {
   const { draft, costs, index, width, row, middle } = props;
   const last = draft.order[row.end - 1]!;
   // Every row's bar is in one column, which leaves room for the longest figure.
@@ -84,8 +95,14 @@ function Contents(props: Props & { row: Row; label: string; middle: number }) {
   const shape = fitted(output, 0.36 * width, "detail");
   const shapeAt = barAt - 24 - widthOf(shape, "detail");
 
-  const note = fitted(row.note, (shapeAt - TEXT) / 2, "detail", "start");
-  const label = fitted(props.label, shapeAt - TEXT - widthOf(note, "detail") - 20, "name");
+  const room = shapeAt - TEXT - 20;
+  const note = fitted(
+    row.note,
+    Math.max(room / 2, room - widthOf(props.label, "name")),
+    "detail",
+    "start",
+  );
+  const label = fitted(props.label, room - widthOf(note, "detail"), "name");
   const textEnd = TEXT + widthOf(label, "name") + 8 + widthOf(note, "detail");
   const partsAt = Math.max(textEnd + 14, width / 4);
   const covered = row.parts.reduce((sum, { start, end }) => sum + end - start, 0);
@@ -97,10 +114,7 @@ function Contents(props: Props & { row: Row; label: string; middle: number }) {
     shapeAt - partsAt > 2 * NARROWEST_PART * row.parts.length;
   const widestPart = areNumbered(row.parts) ? NUMBERED_PART : NAMED_PART;
   const partsRoom = Math.min(shapeAt - partsAt, widestPart * row.parts.length);
-  const kinds =
-    row.fold && !showsParts
-      ? kindsIn(draft.order.slice(row.start, row.end)).filter((k) => !UNREMARKABLE.includes(k))
-      : [];
+  const kinds = row.fold && !showsParts ? props.kinds : [];
   const value = costs.values[index]!;
   return (
     <>

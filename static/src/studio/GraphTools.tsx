@@ -1,4 +1,4 @@
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 
 import { Form, textOf } from "../components/Form";
 import { downloadSvg, type Picture } from "./Drawing";
@@ -15,7 +15,7 @@ interface Props {
 export function GraphTools({ picture, view, overlay, onOverlay }: Props) {
   const { draft } = picture;
   const [found, setFound] = useState("");
-  const hasFields = draft.order.some((node) => node.receptive_field);
+  const hasFields = useMemo(() => draft.order.some((node) => node.receptive_field), [draft.order]);
 
   /** Each search goes on from the selected node, so Enter steps through the matches. */
   const find = (values: FormData) => {

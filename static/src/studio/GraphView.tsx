@@ -2,7 +2,7 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 
 import { stageColour } from "../colours";
 import { bytes, plural, shorten } from "../format";
-import type { PlanEstimate } from "../types";
+import type { Placement, PlanEstimate } from "../types";
 import type { Block } from "./blocks";
 import { addCut, bounds, canCut, range } from "./draft";
 import { startDrag } from "./dragging";
@@ -11,6 +11,7 @@ import { KindLegend, kindsIn } from "./kinds";
 import { FRAME_HEAD, GAP, levelOf } from "./layout";
 import { cheapest, lastAtMost } from "./numbers";
 import type { Row } from "./rows";
+import type { Targets } from "./targets";
 import { usePanning } from "./usePanning";
 import type { Editor } from "./usePlan";
 import type { View } from "./useView";
@@ -28,10 +29,11 @@ interface Props {
   picture: Picture;
   estimate?: PlanEstimate;
   training: boolean;
+  targets: Targets;
   onView: (positions: [number, number]) => void;
 }
 
-export function GraphView({ editor, view, picture, estimate, training, onView }: Props) {
+export function GraphView({ editor, view, picture, estimate, training, targets, onView }: Props) {
   const { draft, layout } = picture;
   const { rows, rowOf, levels } = layout;
   const panning = usePanning(layout, view.focus);
@@ -146,7 +148,9 @@ export function GraphView({ editor, view, picture, estimate, training, onView }:
   const passed = layout.frames.filter(
     (frame) => frame.top + FRAME_HEAD / 2 < edge && frame.bottom > edge + 2 * FRAME_HEAD,
   );
-  const bands = draft.targets.map(({ target, custom }, stage) => {
+  const placeName = ({ target, custom }: Placement) =>
+    custom?.name ?? targets.builtin.find(({ name }) => name === target)?.label ?? target;
+  const bands = draft.targets.map((placement, stage) => {
     const [start, end] = bounds(draft, stage).map(onScreen);
     const from = stage ? Math.max(0, start!) : 0;
     const to = stage < draft.cuts.length ? Math.min(height, end!) : height;
@@ -156,7 +160,7 @@ export function GraphView({ editor, view, picture, estimate, training, onView }:
           class="band"
           style={{ top: `${from}px`, height: `${to - from}px`, "--stage": stageColour(stage) }}
           data-stage={`Stage ${stage + 1}`}
-          data-target={custom?.name ?? target}
+          data-target={placeName(placement)}
         />
       )
     );

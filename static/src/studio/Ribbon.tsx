@@ -6,7 +6,7 @@ import { useSize } from "../hooks";
 import { addCut, bounds, canCut, crossingBytes, moveCut, range, removeCut } from "./draft";
 import { startDrag } from "./dragging";
 import { cheapest, clamp } from "./numbers";
-import { largest, type Overlay, valueOver } from "./overlays";
+import { largest, type Overlay } from "./overlays";
 import { ribbonAxis, type Segment } from "./ribbonAxis";
 import { RibbonNames } from "./RibbonNames";
 import type { Editor } from "./usePlan";
@@ -180,7 +180,7 @@ export function Ribbon({ editor, view, overlay, inView }: Props) {
 function barsPath(segments: Segment[], overlay: Overlay, xs: number[], floor: number): string {
   const bars: { left: number; right: number; value: number }[] = [];
   for (const { start, end } of segments) {
-    const [last, value] = [bars.at(-1), valueOver(overlay, start, end)];
+    const [last, value] = [bars.at(-1), overlay.over({ start, end })];
     if (last && xs[end]! - last.left < 2)
       Object.assign(last, { right: xs[end], value: Math.max(last.value, value) });
     else bars.push({ left: xs[start]!, right: xs[end]!, value });

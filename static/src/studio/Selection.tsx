@@ -7,6 +7,7 @@ import { addCut, branchOf, canCut, isInput, moveNodes, stageAt } from "./draft";
 import { JobForm, type Launcher } from "./JobForm";
 import { kindLabel, kindOf } from "./kinds";
 import { namedShape } from "./outline";
+import { flopsOf, paramsOf } from "./overlays";
 import { FieldOnInput } from "./ReceptiveField";
 import type { Node } from "./state";
 import { sizeText } from "./StatePanel";
@@ -121,10 +122,9 @@ export function Selection({ graph, editor, view, launcher }: Props) {
 const breakable = (name: string) => name.split(/(?<=[/.])/).flatMap((part) => [part, <wbr />]);
 
 function Totals({ nodes }: { nodes: Node[] }) {
-  const total = (cost: "params" | "flops") => nodes.reduce((sum, node) => sum + node[cost], 0);
   return (
     <p class="muted">
-      {count(total("params"))} parameters and {count(total("flops"))} FLOPs, in{" "}
+      {count(paramsOf(nodes))} parameters and {count(flopsOf(nodes))} FLOPs, in{" "}
       {some(nodes.map(({ id }) => shorten(id, 40)))}
     </p>
   );

@@ -214,6 +214,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
                 picture={picture}
                 estimate={estimate}
                 training={workload.training}
+                targets={targets}
                 onView={setInView}
               />
             </>

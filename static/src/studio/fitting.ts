@@ -3,12 +3,19 @@
 const ruler = document.createElement("canvas").getContext("2d")!;
 
 /** These follow drawing.css and graph.css. */
-export const FONTS = { name: "600 12.5px", detail: "11px" };
+const FONTS = { name: "600 12.5px", detail: "11px" };
 type Font = keyof typeof FONTS;
 
+/** A drag draws the same labels again at every step. */
+const measured = new Map<string, number>();
+
 export function widthOf(text: string, font: Font): number {
-  ruler.font = `${FONTS[font]} Inter, system-ui, sans-serif`;
-  return ruler.measureText(text).width;
+  const key = `${font} ${text}`;
+  if (!measured.has(key)) {
+    ruler.font = `${FONTS[font]} Inter, system-ui, sans-serif`;
+    measured.set(key, ruler.measureText(text).width);
+  }
+  return measured.get(key)!;
 }
 
 /** A name keeps its end, which tells `block1/conv` from `block1/norm`. */

@@ -2,65 +2,55 @@ import { bytes, count, milliseconds } from "../format";
 import type { GraphNode, PlanEstimate } from "../types";
 import type { Span } from "./blocks";
 
-interface Kind {
+interface Measure {
   label: string;
-  of: (node: GraphNode, estimate?: PlanEstimate) => number;
+  /** For one node, or for those of a block. */
+  of: (nodes: GraphNode[], estimate?: PlanEstimate) => number;
   show: (value: number) => string;
-  /** Whether a block has the sum of its nodes' values, or the last one's. */
-  adds: boolean;
+}
+
+const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
+
+export const flopsOf = (nodes: GraphNode[]) => sum(nodes.map(({ flops }) => flops));
+
+/** A weight that several of the nodes read counts once. */
+export function paramsOf(nodes: GraphNode[]): number {
+  const weights = nodes.flatMap((node) => node.weights);
+  return sum([...new Map(weights.map((weight) => [weight.id, weight.count])).values()]);
 }
 
 export const OVERLAYS = {
-  flops: { label: "FLOPs", of: (node) => node.flops, show: (n) => `${count(n)} FLOPs`, adds: true },
+  flops: { label: "FLOPs", of: flopsOf, show: (n) => `${count(n)} FLOPs` },
   time: {
     label: "Estimated time",
-    of: (node, estimate) => estimate?.node_ms?.[node.id] ?? 0,
+    of: (nodes, estimate) => sum(nodes.map(({ id }) => estimate?.node_ms?.[id] ?? 0)),
     show: milliseconds,
-    adds: true,
   },
-  params: {
-    label: "Parameters",
-    of: (node) => node.params,
-    show: (n) => `${count(n)} params`,
-    adds: true,
-  },
+  params: { label: "Parameters", of: paramsOf, show: (n) => `${count(n)} params` },
   size: {
     label: "Output size",
-    of: (node) => node.outputs.reduce((sum, tensor) => sum + (tensor.bytes ?? 0), 0),
+    of: (nodes) => sum(nodes.at(-1)!.outputs.map((tensor) => tensor.bytes ?? 0)),
     show: bytes,
-    adds: false,
   },
   field: {
     label: "Receptive field",
-    of: (node) => Math.max(0, ...(node.receptive_field?.size ?? [])),
+    of: (nodes) => Math.max(0, ...(nodes.at(-1)!.receptive_field?.size ?? [])),
     show: (size) => `sees ${size}`,
-    adds: false,
   },
-} satisfies Record<string, Kind>;
+} satisfies Record<string, Measure>;
 
 export type OverlayName = keyof typeof OVERLAYS;
 
-/** `values` follow the draft's order. */
-export interface Overlay extends Kind {
-  values: number[];
+export function makeOverlay(name: OverlayName, order: GraphNode[], estimate?: PlanEstimate) {
+  const { label, of, show }: Measure = OVERLAYS[name];
+  return { label, show, over: ({ start, end }: Span) => of(order.slice(start, end), estimate) };
 }
 
-export function makeOverlay(
-  name: OverlayName,
-  order: GraphNode[],
-  estimate?: PlanEstimate,
-): Overlay {
-  const kind: Kind = OVERLAYS[name];
-  return { ...kind, values: order.map((node) => kind.of(node, estimate)) };
-}
-
-export function valueOver({ values, adds }: Overlay, start: number, end: number): number {
-  return adds ? values.slice(start, end).reduce((sum, value) => sum + value, 0) : values[end - 1]!;
-}
+export type Overlay = ReturnType<typeof makeOverlay>;
 
 /** What each row's bar shows. */
 export function costsOf(overlay: Overlay, rows: Span[]) {
-  const values = rows.map(({ start, end }) => valueOver(overlay, start, end));
+  const values = rows.map(overlay.over);
   const longest = [...new Set(values)]
     .map(overlay.show)
     .reduce((a, b) => (b.length > a.length ? b : a));

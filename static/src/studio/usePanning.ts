@@ -10,7 +10,7 @@ import type { View } from "./useView";
 /** A graph is scaled to fit only within these bounds. Smaller, its text could not be read. */
 const [SMALLEST_FIT, LARGEST_FIT] = [0.75, 1.1];
 /** On the right, for the stages' names. */
-const GUTTER = 112;
+const GUTTER = 120;
 const PADDING = 6;
 const [NARROWEST_BOX, WIDEST_BOX] = [520, 1100];
 
