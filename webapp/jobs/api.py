@@ -11,7 +11,6 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.decorators import action
-from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -20,6 +19,7 @@ from partitioner.plan.plan import Plan
 from webapp import storage
 from webapp.accounts import limits
 from webapp.api.deleting import DeletableViewSet
+from webapp.api.downloads import AnyAccept
 from webapp.api.owned import validated
 from webapp.api.paging import Paging
 from webapp.api.schema import reference, typed
@@ -54,13 +54,6 @@ class JobFilter(FilterSet):  # type: ignore[misc]
     class Meta:
         model = Job
         fields = ("kind", "state")
-
-
-class _AnyAccept(DefaultContentNegotiation):
-    """A download is what it is, whatever the client says that it accepts."""
-
-    def select_renderer(self, request: Any, renderers: Any, format_suffix: Any = None) -> Any:
-        return renderers[0], renderers[0].media_type
 
 
 _KEY = OpenApiParameter(
@@ -123,7 +116,7 @@ class JobViewSet(DeletableViewSet):
         return Response(self.get_serializer(job).data, 201)
 
     @extend_schema(responses={(200, "text/csv"): OpenApiTypes.STR})
-    @action(detail=True, content_negotiation_class=_AnyAccept)
+    @action(detail=True, content_negotiation_class=AnyAccept)
     def csv(self, request: Request, pk: str) -> HttpResponseBase:
         """The result's main table."""
         job = self.get_object()
@@ -179,9 +172,7 @@ class JobViewSet(DeletableViewSet):
         return self.get_paginated_response([event.to_message() for event in page or ()])
 
     @extend_schema(responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})
-    @action(
-        detail=True, url_path=r"artifacts/(?P<name>[^/]+)", content_negotiation_class=_AnyAccept
-    )
+    @action(detail=True, url_path=r"artifacts/(?P<name>[^/]+)", content_negotiation_class=AnyAccept)
     def artifact(self, request: Request, pk: str, name: str) -> HttpResponseBase:
         return send_artifact(get_object_or_404(self.get_object().artifacts, name=name))
 
@@ -195,7 +186,7 @@ class JobViewSet(DeletableViewSet):
         operation_id="jobs_download", responses={(200, "application/zip"): OpenApiTypes.BINARY}
     )
     @action(
-        detail=True, url_path=r"downloads/(?P<number>\d{1,6})", content_negotiation_class=_AnyAccept
+        detail=True, url_path=r"downloads/(?P<number>\d{1,6})", content_negotiation_class=AnyAccept
     )
     def download(self, request: Request, pk: str, number: str) -> HttpResponseBase:
         """Only one machine's stages, with the script and the list of its packages."""
