@@ -4,6 +4,7 @@ import { Shipping } from "../deployments/Shipping";
 import { bytes, milliseconds, percent, plural } from "../format";
 import type { Accuracy, CompilerReport, Job, Manifest, Reused } from "../types";
 import { SAMPLE } from "./samples";
+import { StageSizes } from "./StageSizes";
 import { TryIt } from "./TryIt";
 import { GenerationFigures, verdict, VerificationTable } from "./Verification";
 
@@ -31,6 +32,7 @@ export function PartitionResult({ job, manifest }: { job: Job; manifest: Manifes
   return (
     <div class="stack">
       <p class="headline">{verdict(manifest.verification)}</p>
+      <StageSizes manifest={manifest} />
       {accuracy && <AccuracyFigures accuracy={accuracy} />}
       {generation?.quality && <GenerationFigures proof={generation} />}
       {bundle && (

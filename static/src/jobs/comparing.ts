@@ -42,8 +42,12 @@ export const basis = (result: Result) => result.basis ?? result.estimate?.basis;
 const shown = (value: number | null | undefined, show: (value: number) => string) =>
   value === null || value === undefined ? undefined : show(value);
 
-const proposedBy = (job: Job) =>
-  job.kind === "autosplit" || job.kind === "offload" ? job.result?.stages : undefined;
+function proposedCuts(job: Job) {
+  const proposal = job.kind === "autosplit" || job.kind === "offload" ? job.result : null;
+  return proposal?.stages
+    .slice(0, -1)
+    .map(({ nodes }, index) => proposal.crossings?.[index]?.after ?? nodes.at(-1));
+}
 
 export const cutsText = (job: Job) =>
   job.setup.stages.length ? cutsOf(job).join("\n") || "not split" : undefined;
@@ -66,11 +70,9 @@ const SETUP: Facts = {
 
 const FIGURES: Facts = {
   State: (_, { state }) => (state === "succeeded" ? undefined : capitalised(state)),
-  "Proposed cuts, after": (_, job) =>
-    proposedBy(job)
-      ?.slice(0, -1)
-      .map(({ nodes }) => nodes.at(-1))
-      .join("\n"),
+  "Proposed cuts, after": (_, job) => proposedCuts(job)?.join("\n"),
+  "What crosses each cut": ({ crossings }) =>
+    crossings?.map((each) => `${bytes(each.bytes)} a ${each.unit}`).join("\n"),
   Runtimes: (result) =>
     result.stages
       ?.filter(({ target, replica, worker }) => target && !replica && !worker)
