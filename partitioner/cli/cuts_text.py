@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from partitioner.cli.tables import table
 from partitioner.plan.trade import CutComparison, TradeFigures
 from partitioner.plan.trade_advice import unsplit_names
-from partitioner.wording import figure, plural
-
-
-def _size(size: float) -> str:
-    return f"{figure(size / 1e6)} MB" if size >= 999_500 else f"{figure(size / 1e3)} kB"
+from partitioner.wording import decimal_size, figure, plural
 
 
 def _rounded(value: float) -> str:
@@ -32,15 +28,16 @@ def comparison_lines(comparison: CutComparison) -> Iterator[str]:
 
     near, far = unsplit_names(comparison)
     rows = [
-        row(f"({far})", _size(sent["bytes"]) if sent else "", on_server),
-        *(row(" + ".join(cut["after"]), _size(cut["sent_bytes"]), cut) for cut in cuts),
+        row(f"({far})", decimal_size(sent["bytes"]) if sent else "", on_server),
+        *(row(" + ".join(cut["after"]), decimal_size(cut["sent_bytes"]), cut) for cut in cuts),
         row(f"({near})", "", on_device),
     ]
     times = (key.replace("_", " ").capitalize() for key in (*keys, "latency_ms"))
     yield from table(("Cut after", "Sends", *times, f"{unit.capitalize()}s/s", ""), rows)
     size = comparison["batch_size"]
     each = f"a batch of {size:,}" if size > 1 and unit == "sample" else f"one {unit}"
-    yield f"Times are for {each}, {comparison['basis']}. Sizes are for one {unit}."
+    sizes = "" if each == f"one {unit}" else f" Sizes are for one {unit}."
+    yield f"For {each}, {comparison['basis']}.{sizes}"
     if sent:
         known = "measured on the samples" if sent["is_measured"] else "a typical size"
         yield f"The input is sent as {sent['form']} ({known}), and coding it is not counted."

@@ -8,7 +8,7 @@ from tests.browser.helpers import button, focus
 
 
 def test_a_bar_moves_the_split_to_where_the_estimate_is_the_bars(page, opened):
-    stored = opened(cuts=["conv1"], targets=["tf,slowdown=8,memory=1MB", "tf,link=wifi"])
+    stored = opened(cuts=["conv1"], targets=["tf,slowdown=8,memory=200kB", "tf,link=wifi"])
     page.get_by_role("tab", name="All cuts").click()
     chart = page.get_by_role("listbox", name="Cuts for split 1")
     expect(chart).to_contain_text(re.compile("All on the device .* does not fit"))
@@ -21,14 +21,14 @@ def test_a_bar_moves_the_split_to_where_the_estimate_is_the_bars(page, opened):
 
     memory = page.locator(".stage .memory").first
     expect(memory).to_have_attribute("data-over", "false")
-    weights, limit = (memory.locator(part).bounding_box() for part in (".weights", ".limit"))
-    assert weights["x"] + weights["width"] < limit["x"]
+    last, limit = (memory.locator(part).bounding_box() for part in (".activations", ".limit"))
+    assert last["x"] + last["width"] < limit["x"]
     chart.press("End")
     expect(chart.get_by_role("option").last).to_have_attribute("data-usable", "false")
     expect(memory).to_have_attribute("data-over", "true")
-    expect(memory).to_contain_text("of 1 MB")
-    weights, limit = (memory.locator(part).bounding_box() for part in (".weights", ".limit"))
-    assert weights["x"] + weights["width"] > limit["x"]
+    expect(memory).to_contain_text("of 200 KB")
+    last, limit = (memory.locator(part).bounding_box() for part in (".activations", ".limit"))
+    assert last["x"] + last["width"] > limit["x"]
     button(page, "Undo").click()
     expect(bar).to_have_attribute("aria-selected", "true")
 
