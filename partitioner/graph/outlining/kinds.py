@@ -39,7 +39,8 @@ _MEANS = ("reducemean", "mean")
 _SQUARES = ("pow", "power", "square", "squareddifference", "mul", "multiply")
 _PRODUCTS = ("mul", "multiply")
 _SCALINGS = (*_PRODUCTS, "div", "realdiv", "truedivide", "reciprocal")
-_OFFSETS = ("add", "addv2", "sub", "subtract")
+_DIFFERENCES = ("sub", "subtract")
+_OFFSETS = ("add", "addv2", *_DIFFERENCES)
 # How far a formula that is written out reaches from its telling operator.
 _REACH = 8
 
@@ -107,18 +108,20 @@ class Kinds:
 
     def _mark_normalisation(self, root: int) -> None:
         """The root of a mean of squares, with the centring before it and the scaling after."""
-        offset = self._before(root, _OFFSETS)
-        variance = self._before(root if offset is None else offset, _MEANS)
-        if variance is None or (square := self._before(variance, _SQUARES)) is None:
+        found = self._back_to_means(root)
+        means = [row for row in found if self.ops[row] in _MEANS]
+        squares = [row for mean in means if (row := self._before(mean, _SQUARES)) is not None]
+        if not squares:
             return
-        found = {root, variance, square, root if offset is None else offset}
-        centred = self._before(square, ("sub", "subtract"))
-        centring = square if centred is None else centred
-        if (mean := self._before(centring, _MEANS)) is not None:
-            found |= {mean, centring}
-        elif (held := self._before(centring, ("stopgradient",))) is not None:
-            found |= {held, *self._parents[held]}
-        pending = [root]
+        for square in squares:
+            centring = self._before(square, _DIFFERENCES)
+            found.add(square)
+            for row in (square,) if centring is None else (square, centring):
+                held = self._before(row, ("stopgradient",))
+                mean = self._before(row if held is None else held, _MEANS)
+                if mean is not None:
+                    found |= {row, mean} if held is None else {row, held, mean}
+        pending = list(found)
         while pending:
             for row in self._readers[pending.pop()]:
                 if row not in found and self._continues_normalisation(row, found):
@@ -126,14 +129,26 @@ class Kinds:
                     pending.append(row)
         self._mark(list(found), "normalisation")
 
+    def _back_to_means(self, root: int) -> set[int]:
+        """With the arithmetic on the way. Nothing, if the root is of anything else."""
+        found, pending = {root}, [root]
+        while pending:
+            for row in self._parents[pending.pop()]:
+                if self.kinds[row] not in ("arithmetic", "activation") or len(found) > _REACH:
+                    return set()
+                if row not in found and self.ops[row] not in _MEANS:
+                    pending.append(row)
+                found.add(row)
+        return found
+
     def _continues_normalisation(self, row: int, found: set[int]) -> bool:
-        if self.ops[row] not in (*_SCALINGS, *_OFFSETS, "cast"):
+        op, parents = self.ops[row], self._parents[row]
+        if op not in (*_SCALINGS, *_OFFSETS, "cast"):
             return False
-        others = [parent for parent in self._parents[row] if parent not in found]
-        # Only the scaling reads what is normalised. A sum with it is a residual connection.
-        return not others or (
-            self.ops[row] in _SCALINGS and not found.isdisjoint(self._readers[others[0]])
-        )
+        others = [parent for parent in parents if parent not in found]
+        # What is normalised may be centred and scaled. A sum with it is a residual connection.
+        is_step = op in _SCALINGS or (op in _DIFFERENCES and self._before(row, _MEANS) is not None)
+        return not others or (is_step and not found.isdisjoint(self._readers[others[0]]))
 
     def _mark_attention(self, softmax: int) -> None:
         """From a product of two activations, through the softmax, to another."""

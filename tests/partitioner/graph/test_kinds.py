@@ -49,6 +49,12 @@ FORMULAS = {
         "safe AddV2\nroot Rsqrt\nscale Mul\nscaled Mul in scale\nmoved Mul mean scale\n"
         "offset Sub\nout AddV2 scaled offset",
     ),
+    "Keras 3's layer norm": (
+        "normalisation",
+        "mean MEAN in\ncentred SUB in mean\nsquare SQUARE\nspread MEAN\nrest MEAN centred\n"
+        "rest_squared SQUARE\nvariance SUB spread rest_squared\nsafe ADD\nroot RSQRT\n"
+        "scale MUL\nout MUL centred scale",
+    ),
     "GELU": ("activation", "narrow Div in\nerf Erf\nlifted Add\ngated Mul in lifted\nout Mul"),
     "GELU with tanh": (
         "activation",
