@@ -22,7 +22,7 @@ def start(api, name="fashion-cnn", **story):
 
 
 def test_a_story_reuses_what_it_made_and_overwrites_nothing_of_the_users(api):
-    own = api.post("targets/", name="first 256 KB machine", target="tf").json()
+    own = api.post("targets/", name="A (256 KB)", target="tf").json()
     assert start(api, story="two-machines")["job"] == api.work()["id"]
     cancelled = start(api, story="two-machines")
     api.post(f"jobs/{cancelled['job']}/cancel/")
@@ -33,8 +33,8 @@ def test_a_story_reuses_what_it_made_and_overwrites_nothing_of_the_users(api):
 
     plan = api.get(f"plans/{done['plan']}/").json()
     names = [stage["custom"]["name"] for stage in plan["stages"]]
-    assert names == ["first 256 KB machine (2)", "second 256 KB machine"]
-    assert (plan["name"], plan["outdated_targets"]) == ("Two small machines", [])
+    assert names == ["A (256 KB) (2)", "B (256 KB)"]
+    assert (plan["name"], plan["outdated_targets"]) == ("Two machines", [])
     assert api.get(f"targets/{own['id']}/").json() == own
     route = f"models/{done['model']}/estimate/"
     whole = api.post(route, cuts=[], targets=names[:1]).json()
@@ -43,7 +43,7 @@ def test_a_story_reuses_what_it_made_and_overwrites_nothing_of_the_users(api):
 
     api.client.patch(f"/api/v1/plans/{plan['id']}/", {"cuts": []}, "application/json")
     again = SavedPlan.objects.get(pk=start(api, story="two-machines")["plan"])
-    assert (again.name, again.document["stages"]) == ("Two small machines (2)", plan["stages"])
+    assert (again.name, again.document["stages"]) == ("Two machines (2)", plan["stages"])
     assert len(SavedPlan.objects.get(pk=plan["id"]).document["stages"]) == 1
     assert (Model.objects.count(), SavedTarget.objects.count(), Job.objects.count()) == (1, 3, 3)
 

@@ -56,16 +56,16 @@ def _two_machines(memory: str) -> Story:
     return Story(
         "two-machines",
         "Fit it on two small machines",
-        "Two small machines",
+        "Two machines",
         f"two machines with {memory} each for the model, on a gigabit link",
-        {f"first {memory} machine": small, f"second {memory} machine": f"{small},link=gigabit"},
+        {f"A ({memory})": small, f"B ({memory})": f"{small},link=gigabit"},
     )
 
 
 _PHONE_AND_SERVER = Story(
     "phone-and-server",
     "Divide it between a phone and a server",
-    "Phone and server",
+    "Phone, server",
     "a phone half as fast as this computer and a server on Wi-Fi",
     {"phone": "onnxruntime,slowdown=2", "server": "onnxruntime,link=wifi"},
 )

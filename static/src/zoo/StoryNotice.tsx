@@ -30,7 +30,7 @@ async function verdictOf(searchId: number): Promise<string> {
   ]);
   if (split.stages.length === 1) return "Not splitting is best here.";
   const [whole] = wholes.filter(fits).sort((a, b) => b.throughput! - a.throughput!);
-  if (!whole) return "The whole model fits on neither, so it has to be split.";
+  if (!whole) return "The whole model fits on neither in full precision.";
   const [rate, wholeRate] = [split, whole].map(({ throughput }) => figure(throughput!));
   if (whole.throughput! >= split.throughput!)
     return `Not splitting is faster here: an estimated ${wholeRate} samples/s ${whole.where}, against ${rate}.`;

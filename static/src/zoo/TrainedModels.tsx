@@ -74,7 +74,7 @@ function Card({ model, doubt, own, mayLeave, onChange }: CardProps) {
   const starts = useRef<HTMLDivElement>(null);
   // The new model's row, above, would push its progress out of sight.
   useEffect(() => {
-    if (job && mayLeave()) starts.current!.scrollIntoView({ block: "nearest" });
+    if (isWaiting && mayLeave()) starts.current!.scrollIntoView({ block: "nearest" });
   }, [job, own.length]);
   const disabled = busy || isWaiting || !!model.obstacle;
   const repo = repoOf(model);
