@@ -5,7 +5,9 @@ export function CanvasTabs({ tab, onTab }: { tab: string; onTab: (tab: string) =
   const toOther = ({ key, target }: KeyboardEvent) => {
     const { nextElementSibling, previousElementSibling } = target as Element;
     const other = (nextElementSibling ?? previousElementSibling) as HTMLElement;
-    if (KEYS.includes(key)) (other.focus(), other.click());
+    if (!KEYS.includes(key)) return;
+    other.focus();
+    other.click();
   };
   return (
     <div class="canvas-tabs" role="tablist" aria-label="View" onKeyDown={toOther}>
