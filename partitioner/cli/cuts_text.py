@@ -38,6 +38,8 @@ def comparison_lines(comparison: CutComparison) -> Iterator[str]:
     each = f"a batch of {size:,}" if size > 1 and unit == "sample" else f"one {unit}"
     sizes = "" if each == f"one {unit}" else f" Sizes are for one {unit}."
     yield f"For {each}, {comparison['basis']}.{sizes}"
+    if unit == "token":
+        yield "Tokens/s are over all streams."
     if sent:
         known = "measured on the samples" if sent["is_measured"] else "a typical size"
         yield f"The input is sent as {sent['form']} ({known}), and coding it is not counted."

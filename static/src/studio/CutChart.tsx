@@ -20,6 +20,7 @@ interface Props {
 }
 
 const OBJECTIVES = { latency: "Latency", throughput: "Throughput" };
+const TOKENS = { latency: "one token", throughput: "all streams together" };
 
 /** What one split would cost at each narrow cut. A click moves it there. */
 export function CutChart({ modelId, graph, editor, workload }: Props) {
@@ -74,7 +75,8 @@ export function CutChart({ modelId, graph, editor, workload }: Props) {
           </select>
         )}
         <span class="grow muted basis">
-          {comparison && `For ${comparison.unit === "token" ? "one token" : eachOf(comparison)}, `}
+          {comparison &&
+            `For ${comparison.unit === "token" ? TOKENS[objective] : eachOf(comparison)}, `}
           {comparison?.basis}
           {comparison &&
             comparison.narrow_count > comparison.cuts.length &&

@@ -40,7 +40,9 @@ export function StagePanel(props: Props) {
       {estimate && <MemoryKey estimate={estimate} training={training} />}
       {rival && (
         <details class="estimated">
-          <summary class="muted">Against sending the input: {bytes(rival.input_bytes)}</summary>
+          <summary class="muted">
+            The input itself is {bytes(rival.input_bytes)} a {rival.unit}
+          </summary>
           <CompressedInputNotice rival={rival} />
         </details>
       )}
