@@ -128,7 +128,7 @@ def test_axe_finds_nothing_serious(page, site, owner, jobs, scheme):
         *(f"/jobs/{j['id']}/" for j in jobs),
     ]
     table = owner.create("datasets/", files={"file": ("axe.csv", b"size,kind\n1,fig\n2,pear\n")})
-    paths += [f"/datasets/{table['id']}/", "/deployments/"]
+    paths += [f"/datasets/{table['id']}/", "/deployments/", f"{studio}&tab=cuts"]
     found = []
     for path in paths:
         page.goto(site.url + path, wait_until="networkidle")

@@ -102,6 +102,7 @@ def test_a_model_its_graph_and_its_estimates_are_as_described(plan, call):
             "post", "models/{id}/estimate/", model["id"], json=draft | {"training": training}
         )
         assert ("client" in estimate) == training
+    assert len(call("post", "models/{id}/cuts/", model["id"], json={})["cuts"]) == 1
     assert len(call("get", "plans/{id}/", plan["id"])["stages"]) == 2
 
 
