@@ -3,19 +3,18 @@ import { bytes } from "../format";
 import type { Model } from "../types";
 
 /** The server hands out no file of its own folders. */
-export const isDownloadable = (model: Model) => model.state === "ready" && !model.server_path;
+const isDownloadable = (model: Model) => model.state === "ready" && !model.server_path;
 
-export function DownloadModel({ model, text }: { model: Model; text?: string }) {
+export function DownloadModel({ model, text = "Download" }: { model: Model; text?: string }) {
   if (!isDownloadable(model)) return null;
   return (
     <a
       class="button quiet"
       href={`${PREFIX}models/${model.id}/download/`}
       download
-      title={bytes(model.size)}
-      aria-label={text ?? `Download ${model.name}`}
+      title={`${model.name}, ${bytes(model.size)}`}
     >
-      {text ?? "Download"}
+      {text}
     </a>
   );
 }
