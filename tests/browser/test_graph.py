@@ -124,7 +124,7 @@ def test_overlays_and_receptive_fields(page, opened):
     for overlay, bars in (("params", 5), ("time", 10), ("field", 9)):
         page.get_by_label("Bars show").select_option(overlay)
         expect(page.locator(".cost")).to_have_count(bars)
-    node(page, "block1_conv").click()
+    find(page, "block1_conv")
     expect(page.locator(".field-on-input .box")).to_have_attribute("width", "3")
 
 
