@@ -43,7 +43,7 @@ def advance(owner_id: int, lead: Lead, story: Story | None, trigger: str) -> Zoo
     model = imported(owner_id, lead) or _import(owner_id, lead, trigger)
     job, plan = model.jobs.filter(kind="import").unfinished().first(), None
     if story and not job:
-        job = _search(model, story, trigger)
+        job = _search(owner_id, model, story, trigger)
         if job.state == JobState.SUCCEEDED:
             plan = _plan(model, story, job)
     return {
@@ -72,10 +72,10 @@ def _import(owner_id: int, lead: Lead, trigger: str) -> Model:
     return model
 
 
-def _search(model: Model, story: Story, trigger: str) -> Job:
+def _search(owner_id: int, model: Model, story: Story, trigger: str) -> Job:
     """An earlier one serves again, unless it came to nothing or the model has changed."""
     graph = model.graph
-    targets = [_target(model.owner_id, *described) for described in story.targets.items()]
+    targets = [_target(owner_id, *described) for described in story.targets.items()]
     placed = [{"target": target.target, "custom": target.to_dict()} for target in targets]
     whole = Plan.whole(graph)
     asked = {"stages": len(placed), "targets": placed}
@@ -87,7 +87,7 @@ def _search(model: Model, story: Story, trigger: str) -> Job:
     return submitting.submit(model, "autosplit", params, trigger, plan_document=whole.to_dict())
 
 
-def _target(owner_id: int | None, name: str, text: str) -> CustomTarget:
+def _target(owner_id: int, name: str, text: str) -> CustomTarget:
     """Saved under the first name that no other target of the user's has."""
     saved = {target.name: target for target in SavedTarget.objects.filter(owner=owner_id)}
     wanted = (replace(CustomTarget.parse(text), name=each) for each in _numbered(name))
