@@ -16,6 +16,8 @@ def test_a_saved_target_is_used_in_a_proposal_that_is_previewed_then_applied(pag
     page.get_by_role("button", name="Find the best split").click()
     expect(page.locator(".headline")).to_contain_text("Proven optimal")
     expect(page.get_by_role("slider")).to_have_count(1)
+    expect(page.get_by_text("Cut after")).to_be_visible()
+    expect(page.get_by_text("Unsplit:")).to_contain_text("on phone")
 
     def saved_stages():
         return owner.get("plans/", params={"model": model_id}).json()["results"][0]["stages"]

@@ -38,7 +38,10 @@ def test_proposals_can_be_saved_as_plans_and_a_limit_is_named(owner, model):
     result = owner.finished(owner.start("autosplit", model, {"stages": 3, "pin": ["flatten"]}))[
         "result"
     ]
-    assert result["proven_optimal"]
+    # The free cut gives up a little speed, so the proof is of the plan that it passed over.
+    assert (result["proven_optimal"], result["faster"]["proven_optimal"]) == (False, True)
+    assert result["faster"]["throughput"] <= 1.1 * result["estimate"]["throughput"]
+    assert "flatten" in [crossing["after"] for crossing in result["crossings"]]
     assert "flatten" in [stage["nodes"][-1] for stage in result["stages"]]
     assert (
         owner.create("plans/", model=model, stages=result["stages"])["stages"] == result["stages"]

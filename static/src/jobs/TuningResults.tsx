@@ -73,11 +73,10 @@ export function ProposalResult({ job, proposal, actions }: Props) {
     if (index === stages.length - 1) return "the last node";
     return `${crossings?.[index]?.after ?? nodes.at(-1)}${transfer ? `, sent as ${transfer}` : ""}`;
   };
-  const proof =
-    proposal.faster?.summary ??
-    (proposal.proven_optimal
-      ? "Proven optimal under the cost model."
-      : "The best that was found; not proven optimal.");
+  const proof = proposal.proven_optimal
+    ? "Proven optimal under the cost model."
+    : "The best that was found; not proven optimal.";
+  const places = crossings?.map(({ after }) => after) ?? [];
   return (
     <div class="stack">
       <div class="row">
@@ -90,7 +89,7 @@ export function ProposalResult({ job, proposal, actions }: Props) {
           <p class="headline grow">
             {plural(stages.length, "stage")}: {figure(estimate.throughput!)} samples/s and{" "}
             {milliseconds(estimate.latency_ms!)} in batches of {estimate.batch_size},{" "}
-            {estimate.basis}, for {samplesOf(estimate)}. {curve && proof}
+            {estimate.basis}, for {samplesOf(estimate)}. {curve && !proposal.faster && proof}
           </p>
         )}
         {job.model && !job.read_only && (
@@ -100,6 +99,11 @@ export function ProposalResult({ job, proposal, actions }: Props) {
         )}
       </div>
       <ErrorNotice error={saving.error} />
+      {places.length > 0 && (
+        <p>
+          Cut after <strong>{some(places, 4)}</strong>. {proposal.faster?.summary}
+        </p>
+      )}
       {proposal.unsplit && (
         <p class="muted">
           Unsplit:{" "}
@@ -138,6 +142,7 @@ export function ProposalResult({ job, proposal, actions }: Props) {
           <Chart
             title="Throughput by stage count"
             note={`estimated, with a ${machines ? "machine" : "core or device"} for each`}
+            wide
             height={170}
             data={[
               {
@@ -154,7 +159,7 @@ export function ProposalResult({ job, proposal, actions }: Props) {
             }}
           />
         )}
-        <div class={`card chart ${curve && !generation ? "" : "wide"}`}>
+        <div class="card chart wide">
           <Table
             columns={[
               "Stage",
