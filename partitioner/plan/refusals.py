@@ -150,6 +150,11 @@ class Diagnosis:
 
     def too_little_memory(self) -> str:
         costs, targets = self._request.costs, self._targets
+        if self._fits(targets):  # a search of a large graph starts with only some of its cuts
+            return (
+                "so few cuts are possible that the search found none in its time. Give it more "
+                "`seconds`, or leave more room in the targets."
+            )
         runtime = costs.choices(targets[0])[0].runtime
         whole = costs.held_bytes(runtime).sum() + working_bytes(costs, [runtime]).max()
         limited = [target for target in targets if target.memory_limit]

@@ -63,6 +63,13 @@ def test_too_few_machines_and_too_low_a_ceiling_are_told_apart(publish):
     assert "with more `stages`" in why(model, 2, "memory=9MB", machines=names)
 
 
+def test_a_search_that_missed_the_only_cut_does_not_blame_the_limits(monkeypatch):
+    monkeypatch.setattr("partitioner.plan.search.solve._MOST_PREFIXES", 1)
+    model = model_of(weights=WEIGHTS)
+    assert "Give it more `seconds`" in why(model, 2, "memory=13MB", seconds=0)
+    assert Plan.balanced(model, 2, "memory=13MB", seconds=60)
+
+
 def test_a_runtime_is_blamed_before_any_memory_limit():
     limited = "tf,memory=1GB"
     assert "none of the targets can run 'b'" in why(stateful("b"), 2, "litert")
