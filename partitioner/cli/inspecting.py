@@ -1,7 +1,7 @@
 """`stagecut inspect`: a model's nodes, or its blocks."""
 
 from collections.abc import Iterator, Sequence
-from typing import NotRequired
+from typing import NotRequired, cast
 
 import click
 
@@ -28,8 +28,10 @@ class Inspection(GraphDict):
 
 
 def describe(model: Model, values: Options, progress: Progress) -> Inspection:
-    graph = model.graph.to_dict()
-    return {**graph, "blocks": model.blocks()} if values["blocks"] else {**graph}
+    found = cast(Inspection, model.graph.to_dict())
+    if values["blocks"]:
+        found["blocks"] = model.blocks()
+    return found
 
 
 def inspection_lines(graph: Inspection) -> Iterator[str]:
