@@ -8,7 +8,7 @@ function scaled(value: number, units: string[]): string {
 }
 
 export const count = (value: number) => scaled(value, ["", " K", " M", " G", " T"]);
-export const bytes = (value: number) => scaled(value, [" B", " KB", " MB", " GB"]);
+export const bytes = (value: number) => scaled(value, [" B", " kB", " MB", " GB"]);
 export const milliseconds = (value: number) => `${figure(value)} ms`;
 export const small = (value: number | null) =>
   value === null ? "–" : value === 0 ? "0" : value.toExponential(1);

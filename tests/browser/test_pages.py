@@ -170,6 +170,6 @@ def test_a_jobs_page_says_when_its_plan_has_changed_since(page, site, owner, len
     expect(page.get_by_text("Its plan has been edited or deleted since")).to_be_visible()
     expect(page.get_by_label("What ran")).to_contain_text("cut after conv1")
     # 28 x 28 x 32 values of four bytes.
-    expect(page.locator(".stage-sizes")).to_contain_text("sends 100 KB a sample")
+    expect(page.locator(".stage-sizes")).to_contain_text("sends 100 kB a sample")
     owner.delete(f"plans/{job['plan']}/")
     assert owner.job(job["id"])["plan_changed"]

@@ -74,10 +74,10 @@ def test_float16_stays_with_its_split(page, opened):
         page.keyboard.press("Enter")
 
     page.get_by_role("radio", name="float16").first.check()
-    expect(page.locator(".boundary").first).to_contain_text("50.2 KB")
-    expect(page.locator(".split").first).to_contain_text("50.2 KB as float16")
+    expect(page.locator(".boundary").first).to_contain_text("50.2 kB")
+    expect(page.locator(".split").first).to_contain_text("50.2 kB as float16")
     page.get_by_label("Estimate for").select_option("training")
-    expect(page.locator(".split").first).to_have_text(re.compile("100 KB$"))
+    expect(page.locator(".split").first).to_have_text(re.compile("100 kB$"))
     expect(page.locator(".boundary").first).to_contain_text("Training sends float32")
     button(page, "Remove split 1").click()
     assert halved_after() == []

@@ -82,7 +82,7 @@ def test_a_decoder_is_a_row_of_layers_once_its_caches_are_known(page, studio, sh
     button(page, "Read it again").click()
 
     page.locator(".state-summary summary").click()
-    expect(page.get_by_text("8 caches stay in their stages, at 1.02 KB a token")).to_be_visible()
+    expect(page.get_by_text("8 caches stay in their stages, at 1.02 kB a token")).to_be_visible()
     expect(page.locator(".node", has_text="past_key_values")).to_have_count(0)
     expect(page.locator(".node.run .part text")).to_have_text([f"layer {n}" for n in range(4)])
     page.locator(".block-name[data-name='layers.1']").click()

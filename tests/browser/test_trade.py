@@ -26,7 +26,7 @@ def test_a_bar_moves_the_split_to_where_the_estimate_is_the_bars(page, opened):
     chart.press("End")
     expect(chart.get_by_role("option").last).to_have_attribute("data-usable", "false")
     expect(memory).to_have_attribute("data-over", "true")
-    expect(memory).to_contain_text("of 200 KB")
+    expect(memory).to_contain_text("of 200 kB")
     last, limit = (memory.locator(part).bounding_box() for part in (".activations", ".limit"))
     assert last["x"] + last["width"] > limit["x"]
     button(page, "Undo").click()

@@ -22,7 +22,7 @@ def start(api, name="fashion-cnn", **story):
 
 
 def test_a_story_reuses_what_it_made_and_overwrites_nothing_of_the_users(api):
-    own = api.post("targets/", name="A (256 KB)", target="tf").json()
+    own = api.post("targets/", name="A (256 kB)", target="tf").json()
     assert start(api, story="two-machines")["job"] == api.work()["id"]
     cancelled = start(api, story="two-machines")
     api.post(f"jobs/{cancelled['job']}/cancel/")
@@ -33,7 +33,7 @@ def test_a_story_reuses_what_it_made_and_overwrites_nothing_of_the_users(api):
 
     plan = api.get(f"plans/{done['plan']}/").json()
     names = [stage["custom"]["name"] for stage in plan["stages"]]
-    assert names == ["A (256 KB) (2)", "B (256 KB)"]
+    assert names == ["A (256 kB) (2)", "B (256 kB)"]
     assert (plan["name"], plan["outdated_targets"]) == ("Two machines", [])
     assert api.get(f"targets/{own['id']}/").json() == own
     route = f"models/{done['model']}/estimate/"

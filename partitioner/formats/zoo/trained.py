@@ -115,7 +115,7 @@ LEADS = {
             "pictures.",
             "MIT",
             (FOLDER / "fashion-cnn.keras").stat().st_size,
-            (_two_machines("256 KB"), _PHONE_AND_SERVER),
+            (_two_machines("256 kB"), _PHONE_AND_SERVER),
             pictures=("sneaker.png", "trouser.png", "bag.png"),
             pictures_are="test pictures",
         ),
