@@ -134,10 +134,12 @@ def _limit(stages: list[StageReport]) -> str:
 
 
 def _against_unsplit(stages: list[StageReport]) -> str:
-    """One process would do the stages' work in turn, and wait for nothing."""
-    pipeline = [stage for stage in stages if stage["replica"] == 0]
-    step = max(stage["busy_ms"] + stage["waiting_ms"] for stage in pipeline)
-    work = sum(stage["busy_ms"] for stage in pipeline)
+    """One process would do the work of all stages and replicas in turn, and wait for nothing."""
+    first_replica = (stage for stage in stages if stage["replica"] == 0)
+    if len({stage["samples_computed"] for stage in first_replica}) > 1:
+        return ""  # a frozen stage computed each sample once, which is the split's own gain
+    step = max(stage["busy_ms"] + stage["waiting_ms"] for stage in stages)
+    work = sum(stage["busy_ms"] for stage in stages)
     if step <= _CLEARLY_SLOWER * work:
         return ""
     return (
@@ -182,7 +184,8 @@ def compose(
         summary += (
             f" {_limit(stages)} limits the pipeline, and stages wait {bubble:.0%} of the time."
         )
-        summary += _against_unsplit(stages)
+        # A new head is a stage of its own, whatever the plan says.
+        summary += "" if job.fit.new_head else _against_unsplit(stages)
     return {
         **common_result(job, summary, notes, table),
         **timings[0],

@@ -36,7 +36,19 @@ def test_a_far_slower_split_is_not_rounded_to_nothing():
     assert "0.004 times" in _outcome(LIMIT, 0.2, BASELINES[:1])
 
 
-@pytest.mark.parametrize(("waiting", "is_slower"), [(2, False), (4, False), (9, True)])
-def test_a_training_step_is_held_against_its_stages_work(waiting, is_slower):
-    stages = [{"replica": n // 2, "busy_ms": 4, "waiting_ms": waiting} for n in range(4)]
+@pytest.mark.parametrize(
+    ("waiting", "replicas", "computed", "is_slower"),
+    [
+        (4, 1, (90, 90), False),
+        (9, 1, (90, 90), True),
+        (9, 2, (90, 90), False),
+        (9, 1, (30, 90), False),
+    ],
+)
+def test_a_training_step_is_held_against_its_stages_work(waiting, replicas, computed, is_slower):
+    stages = [
+        {"replica": replica, "busy_ms": 4, "waiting_ms": waiting, "samples_computed": samples}
+        for replica in range(replicas)
+        for samples in computed
+    ]
     assert ("slower than not splitting" in _against_unsplit(stages)) == is_slower
