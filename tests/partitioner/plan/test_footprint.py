@@ -11,7 +11,7 @@ from partitioner.runtime.engines.litert import LiteRtEngine
 def test_a_stages_process_is_predicted_and_then_known(zoo, tmp_path, monkeypatch):
     monkeypatch.setenv("STAGECUT_CACHE_DIR", str(tmp_path))
     model = zoo("lenet5")
-    plan = Plan.balanced(model, 2, ["litert", "onnxruntime"])
+    plan = Plan.from_cuts(model, ["pool2"], ["litert", "onnxruntime"])
     result = partitioner.benchmark(model, plan, batch_size=64, seconds=0.1, baselines="unsplit")
     later = summarise_plan(model.graph, plan, 64)["stages"]
     for stage, estimate in zip(result["stages"], later, strict=True):
