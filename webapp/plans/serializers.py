@@ -74,13 +74,6 @@ class PlanDraft(StrictSerializer):
     stage_count = serializers.IntegerField(required=False, help_text="Let Stagecut choose cuts.")
     targets = serializers.ListField(child=TargetField(), required=False)
     batch_size = serializers.IntegerField(required=False, min_value=1, max_value=_MOST_SAMPLES)
-    context = serializers.IntegerField(  # type: ignore[assignment]
-        required=False,
-        allow_null=True,
-        min_value=2,
-        max_value=2**24,
-        help_text="Tokens in a conversation.",
-    )
     streams = serializers.IntegerField(
         required=False,
         allow_null=True,
@@ -88,6 +81,17 @@ class PlanDraft(StrictSerializer):
         max_value=1024,
         help_text="Conversations at once.",
     )
+
+    def get_fields(self) -> dict[str, Any]:
+        # As an attribute, it would hide the serializer's own `context` from a type checker.
+        tokens = serializers.IntegerField(
+            required=False,
+            allow_null=True,
+            min_value=2,
+            max_value=2**24,
+            help_text="Tokens in a conversation.",
+        )
+        return {**super().get_fields(), "context": tokens}
 
     def validate(self, attrs: Values) -> Values:
         if sum(way in attrs for way in _WAYS) > 1:
@@ -156,6 +160,7 @@ class PlanRequest(PlanDraft):
     model = OwnedField(queryset=Model.objects.all())
     name = serializers.CharField(required=False, max_length=200)
     purpose = serializers.ChoiceField(Purpose.choices, required=False)
+    _moved_note: str | None = None
 
     def create(self, validated_data: Values) -> SavedPlan:
         model = validated_data["model"]
@@ -174,12 +179,12 @@ class PlanRequest(PlanDraft):
         given = self.as_given(values, graph)
         plan = given.checked(graph)
         if graph.state and (note := plan.moved_note(graph, given)):
-            self.context["notes"] = [note]
+            self._moved_note = note
         return plan
 
     def to_representation(self, instance: SavedPlan) -> Values:
         shown = dict(PlanSerializer(instance, context=self.context).data)
-        return {**shown, "notes": self.context["notes"]} if "notes" in self.context else shown
+        return {**shown, "notes": [self._moved_note]} if self._moved_note else shown
 
 
 def _workload(values: Values, graph: Graph) -> Values:
