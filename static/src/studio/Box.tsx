@@ -98,7 +98,7 @@ function Contents(props: Props & { row: Row; label: string; middle: number; kind
   const room = shapeAt - TEXT - 20;
   const note = fitted(
     row.note,
-    Math.max(room / 2, room - widthOf(props.label, "name")),
+    Math.max(room / 4, room - widthOf(props.label, "name")),
     "detail",
     "start",
   );
