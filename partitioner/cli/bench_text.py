@@ -1,9 +1,8 @@
 """A benchmark's result as text for a terminal."""
 
-import re
 from collections.abc import Iterator
 
-from partitioner.cli.tables import megabytes, milliseconds, table
+from partitioner.cli.tables import megabytes, milliseconds, sentences, table
 from partitioner.execution.benchmark.driver import Measurements
 from partitioner.execution.benchmark.predicted import BenchmarkStage
 from partitioner.execution.benchmark.rivals import FASTEST
@@ -22,7 +21,7 @@ def benchmark_lines(result: Result) -> Iterator[str]:
 def _summary(result: Result, addition: str) -> Iterator[str]:
     """A sentence on each line. The warning ends the summary, and gets a paragraph of its own."""
     warning = result["warning"] or ""
-    yield from re.split(r"(?<=\.) (?=[A-Z])", result["summary"].removesuffix(warning).rstrip())
+    yield from sentences(result["summary"].removesuffix(warning).rstrip())
     yield f"{addition}\n"
     if warning:
         yield f"{warning}\n"

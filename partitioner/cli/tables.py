@@ -1,5 +1,6 @@
 """Columns of figures for a terminal."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 
@@ -17,3 +18,8 @@ def megabytes(size: int) -> str:
 
 def milliseconds(*times: float) -> list[str]:
     return [f"{time:.2f}" for time in times]
+
+
+def sentences(text: str) -> list[str]:
+    """To print each on a line of its own."""
+    return re.split(r"(?<=\.) (?=[A-Z])", text)

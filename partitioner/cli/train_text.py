@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from partitioner.cli.tables import megabytes, milliseconds, table
+from partitioner.cli.tables import megabytes, milliseconds, sentences, table
 from partitioner.operations import federate, train
 from partitioner.training.report import TrainedStage, figure_name, figure_text
 from partitioner.wording import plural
@@ -49,7 +49,7 @@ def training_lines(result: train.Result) -> Iterator[str]:
     parts = plural(result["micro_batches"], "micro-batch")
     yield f"A step takes {plural(result['batch_size'], 'sample')}, in {parts}:"
     yield from _stages(result["stages"])
-    yield result["summary"]
+    yield from sentences(result["summary"])
     yield f"It trained on {result['samples_per_second'] or 0:,.1f} samples/s ({result['basis']})."
 
 
