@@ -46,9 +46,13 @@ class ConsoleProgress(Progress):
             self.bar.set_description_str(printable(data["message"]))
         elif kind == "figure":
             self.bar.write(printable(data["message"]), file=sys.stderr)
-        elif kind == "notice" and data["message"] not in self._noted:
-            self._noted.add(data["message"])
-            self.bar.write(printable(f"Note: {data['message']}"), file=sys.stderr)
+        elif kind == "notice" and (line := f"Note: {data['message']}") not in self._noted:
+            self._noted.add(line)
+            self.bar.write(printable(line), file=sys.stderr)
+
+    def without_noted(self, text: str) -> str:
+        """A result may list notes that were shown as they came up."""
+        return "\n".join(line for line in text.split("\n") if line not in self._noted)
 
 
 def printable(text: str) -> str:
@@ -93,8 +97,10 @@ def make_command(
             fail(error, as_json)
         except OSError as error:
             fail(_explain(error), as_json)
-        if result is not None:
-            click.echo(json.dumps(result) if as_json else printable(show(name, result)))
+        if result is not None and as_json:
+            click.echo(json.dumps(result))
+        elif result is not None:
+            click.echo(printable(progress.without_noted(show(name, result))))
 
     json_flag = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
     return click.Command(name, callback=run, params=[*parameters, json_flag], help=spec.__doc__)

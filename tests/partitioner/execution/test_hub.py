@@ -17,6 +17,7 @@ from partitioner.formats.hub_names import HubName, parse
 from partitioner.progress import Progress
 from tests.checkpoints import MockHub
 from tests.support import tasks
+from tests.support.commands import invoke
 from tests.support.models import refusal
 from tests.support.text import text_model
 
@@ -134,6 +135,12 @@ def test_without_the_extra_an_export_is_taken_or_the_extra_is_named(monkeypatch)
     monkeypatch.setattr("partitioner.formats.checkpoints._PACKAGES", ["no_such_package"])
     assert choose([*CHECKPOINT, "model.onnx"]).files == ["config.json", "model.onnx"]
     assert re.search(r"make run WITH=hub.*pip install.*\[hub\]", refusal(choose, CHECKPOINT).detail)
+
+
+def test_inspect_says_once_where_a_model_is_from(mock_hub, files):
+    note = f"From the Hub, as hf:a/b@{mock_hub.add('a/b', files)}"
+    shown = invoke("inspect", "hf:a/b")
+    assert (shown.stdout + shown.stderr).count(note) == 1
 
 
 def test_a_model_is_loaded_by_name_and_then_needs_no_network(mock_hub, files, monkeypatch):
