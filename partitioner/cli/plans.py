@@ -42,7 +42,14 @@ def _read_transfers(texts: Sequence[str]) -> dict[int, Coding]:
 
 class PlanChoice(Spec):
     plan_file: Annotated[str | None, option("A saved plan"), Flag("--plan", "FILE")] = None
-    cuts: Annotated[Sequence[str], option("End a stage here"), Flag("--cut", "NODE")] = ()
+    cuts: Annotated[
+        Sequence[str],
+        option(
+            "Cuts",
+            "End a stage after this block or node. `stagecut inspect --blocks` lists blocks.",
+        ),
+        Flag("--cut", "BLOCK|NODE"),
+    ] = ()
     stages: Annotated[int | None, option("Let Stagecut choose the cuts"), Flag(metavar="N")] = None
     targets: Annotated[
         Sequence[str],
