@@ -88,9 +88,8 @@ class Carried:
         length, most = tokens.shape[1], generation["most_context"]
         if not tokens.size or (most and length > most):
             limit = f"from 1 to {most:,}" if most else "1 or more"
-            raise ValueError(
-                f"The model takes {limit} tokens, not {length:,}. Give exactly that many."
-            )
+            remedy = "Give fewer" if tokens.size else "Give some"
+            raise ValueError(f"The model takes {limit} tokens, not {length:,}. {remedy}.")
         found = model_inputs(self._manifest, [Row(0, 0, row) for row in tokens.tolist()])
         keys = {role: key for key, role in generation["inputs"].items()}
         if keys.get("mask") not in feeds:

@@ -133,7 +133,7 @@ def test_a_decoder_gives_logits_from_empty_caches(tmp_path, fused):
     result = partitioner.predict(bundle, {"input_ids": [tokens[0]]}, unsplit=folder, out=out)
     assert result["unsplit"]["relative_error"] < 1e-5
     np.testing.assert_allclose(np.load(out)["logits"], logits[:1], atol=1e-4)
-    with pytest.raises(StagecutError, match="from 1 to 64 tokens, not 65"):
+    with pytest.raises(StagecutError, match=r"from 1 to 64 tokens, not 65\. Give fewer"):
         partitioner.run(bundle, ["a" * 65])
 
     padded = {"input_ids": [[0, *tokens[1]]], "attention_mask": [[0, 1, 1]]}
