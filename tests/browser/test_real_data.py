@@ -34,7 +34,7 @@ def test_a_folder_of_photographs_becomes_a_split_classifier(page, studio, tmp_pa
     page.locator("summary", has_text="Feeding and answers").click()
     page.get_by_label("Pixel scaling").select_option("signed")
     button(page, "Remember these").dblclick()
-    expect(page.get_by_text("Pixels less 127.5, divided by 127.5")).to_be_visible()
+    expect(page.get_by_text("Pixels minus 127.5, divided by 127.5")).to_be_visible()
     page.locator(".track svg").click()
     page.get_by_text("Train ▾").click()
     expect(page.get_by_role("combobox", name="New head after")).to_have_value("pool")

@@ -31,7 +31,9 @@ def test_int4_is_picked_for_a_stage_and_verified(page, studio, file):
     button(page, "Partition").click()
     expect(page.get_by_text("Verified against")).to_contain_text("(limit 0.5)", timeout=120_000)
     expect(page.get_by_role("row", name="Matches")).to_contain_text("root mean square error")
-    expect(page.get_by_role("listitem")).to_contain_text("1 matrix product in 4 bits")
+    expect(page.locator(".drawer").get_by_role("listitem")).to_contain_text(
+        "1 matrix product in 4 bits"
+    )
 
 
 def test_a_benchmark_without_a_baseline_says_why_everywhere(page, site, owner, shell, file):
