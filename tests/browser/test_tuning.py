@@ -27,3 +27,5 @@ def test_a_saved_target_is_used_in_a_proposal_that_is_previewed_then_applied(pag
         page.get_by_role("button", name="Apply this preview").click()
     assert saved_stages()[0]["custom"]["slowdown"] == 4
     expect(page.get_by_label("Target of stage 1")).to_have_value("phone")
+    page.get_by_role("link", name="Jobs").click()
+    expect(page.locator(".brief-setup").first).to_contain_text("Targets: phone (tf, 4")

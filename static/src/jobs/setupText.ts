@@ -1,9 +1,15 @@
 /** What a job ran, in words. */
 import { bytes, figure, namedShapes, plural, shorten, some } from "../format";
 import { type Kind, labelOf, optionsOf, VALUE_LABELS } from "../labels";
-import type { JobStage, JobSummary } from "../types";
+import type { JobStage, JobSummary, Machine } from "../types";
 
 type Placed = Pick<JobStage, "target" | "custom">;
+
+/** As a job's options keep it: the runtime beside its machine's settings. */
+export type StoredTarget = Machine & { target: string };
+
+const isStoredTarget = (value: unknown): value is StoredTarget =>
+  ["name", "target", "slowdown"].every((key) => key in Object(value));
 
 /** With all its settings, since a saved target may have had others under the same name. */
 export function targetText({ target, custom }: Placed): string {
@@ -37,8 +43,7 @@ export function valueText(name: string, value: unknown): string {
     const texts = items.map((item) => valueText(name, item));
     return some(texts, 8);
   }
-  const placed = Object(value) as Partial<Placed>;
-  if (typeof placed.target === "string") return targetText(placed as Placed);
+  if (isStoredTarget(value)) return targetText({ target: value.target, custom: value });
   if (typeof value !== "string") return shorten(JSON.stringify(value), 80);
   return VALUE_LABELS[name as keyof typeof VALUE_LABELS]?.[value] ?? value;
 }
