@@ -36,6 +36,12 @@ def test_a_story_and_a_sample_outlast_reloads_and_repeat_nothing(page, site, own
     page.goto(site.url)
     button(card, "Divide it between a phone and a server").click()
     expect(page.locator(".story")).to_contain_text("Not splitting is faster here")
+    button(page, "Remove split 1").click()
+    expect(page.locator(".story")).to_contain_text("You have changed the plan")
+    expect(page.locator(".story")).not_to_contain_text("faster")
+    button(page, "Undo").click()
+    expect(page.locator(".story")).to_contain_text("Not splitting is faster here")
+    expect(page.locator(".toolbar > [role=status]")).to_have_text("Saved")
     (model,) = owner.get("models/", params={"zoo": "fashion-cnn"}).json()["results"]
     jobs = owner.get("jobs/", params={"model": model["id"]}).json()["results"]
     kinds = [job["kind"] for job in reversed(jobs)]

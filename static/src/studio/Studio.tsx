@@ -185,7 +185,7 @@ export function Studio({ model, graph, lists, startImport }: Props) {
           <button onClick={() => setMoved("")}>Dismiss</button>
         </p>
       )}
-      <StoryNotice model={model} />
+      <StoryNotice model={model} graph={graph} plan={editor.committed} />
       <ConflictNotice model={model} plan={plan} editor={editor} />
       {reading.outdated && <ReadingNotice model={model} saving={saving} />}
       {editor.previewing && <PreviewNotice editor={editor} onClose={() => setJobId("")} />}

@@ -5,6 +5,7 @@
 import type { Graph, GraphNode, Placement, Stage } from "../types";
 import { outermost } from "./outline";
 import { gatherGroups, type Node, withinGroups, withTheirGroups } from "./state";
+import { identity } from "./targets";
 
 /** How a split's tensors travel. Without one, they are exact. */
 export type Transfer = Stage["transfer"];
@@ -73,6 +74,10 @@ function sameCuts(next: Draft, previous: Draft): number[] {
   const known = sides(previous);
   return sides(next).map((side) => known.indexOf(side));
 }
+
+export const isSamePlan = (a: Draft, b: Draft) =>
+  a.targets.map(identity).join() === b.targets.map(identity).join() &&
+  sameCuts(a, b).every((same, cut) => same === cut && a.transfers[cut] === b.transfers[cut]);
 
 export function keepCutIds(next: Draft, previous: Draft): Draft {
   const same = sameCuts(next, previous);

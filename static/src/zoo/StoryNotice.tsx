@@ -1,22 +1,19 @@
 /** What a story's start did, and whether its split is worth having. */
 
+import { useMemo } from "preact/hooks";
+
 import { api } from "../api";
 import { figure, milliseconds } from "../format";
 import { useLoaded, useQuery } from "../hooks";
-import type { Estimate, Job, Model } from "../types";
+import type { StoredTarget } from "../jobs/setupText";
+import { type Draft, fromStages, isSamePlan } from "../studio/draft";
+import type { Estimate, Graph, Job, Model, Stage } from "../types";
 import { useOffered } from "./offered";
-
-/** As a job keeps it, with its machine's settings beside these. */
-interface StoredTarget {
-  name: string;
-  target: string;
-}
 
 const fits = ({ stages }: Estimate) => stages.every((stage) => stage.fits);
 
 /** Against the whole model on each of the machines. All are estimated now, and so alike. */
-async function verdictOf(searchId: number): Promise<string> {
-  const search = await api<Job>("GET", `jobs/${searchId}/`);
+async function verdictOf(search: Job): Promise<string> {
   if (search.kind !== "autosplit" || !search.result) return "";
   const estimate = (plan: object) =>
     api<Estimate>("POST", `models/${search.model}/estimate/`, plan);
@@ -40,20 +37,28 @@ async function verdictOf(searchId: number): Promise<string> {
   return `${gain} For one sample, not splitting is faster: ${wholeTime} against ${time}.`;
 }
 
-export function StoryNotice({ model }: { model: Model }) {
+export function StoryNotice({ model, graph, plan }: { model: Model; graph: Graph; plan: Draft }) {
   const [name, setName] = useQuery("story");
-  const [search, setSearch] = useQuery("search");
+  const [searchId, setSearchId] = useQuery("search");
   const story = useOffered(model)?.stories.find((each) => each.name === name);
-  const { value: verdict, error } = useLoaded(async () => (name ? verdictOf(Number(search)) : ""));
-  if (!story) return null;
+  const { value, error } = useLoaded(async () => {
+    if (!name) return undefined;
+    const search = await api<Job>("GET", `jobs/${Number(searchId)}/`);
+    const stages = search.kind === "autosplit" && (search.result?.stages as Stage[] | undefined);
+    return { found: stages && fromStages(graph, stages), verdict: await verdictOf(search) };
+  });
+  const isEdited = useMemo(() => !!value?.found && !isSamePlan(plan, value.found), [plan, value]);
+  if (!story || model.read_only) return null;
+  const verdict = value?.verdict ?? (error && "It could not be compared with not splitting.");
   return (
     <p class="notice row story" role="status">
       <span class="grow">
-        Stagecut found this plan for {story.machines}. Both are described, not real.{" "}
-        <strong>{verdict ?? (error && "It could not be compared with not splitting.")}</strong>{" "}
+        {isEdited ? "You have changed the plan that Stagecut found" : "Stagecut found this plan"}{" "}
+        for {story.machines}. Both are described, not real.{" "}
+        <strong>{isEdited ? "“All cuts” compares yours with not splitting." : verdict}</strong>{" "}
         Next, press a sample beside “Try it”.
       </span>
-      <button onClick={() => (setName(""), setSearch(""))}>Dismiss</button>
+      <button onClick={() => (setName(""), setSearchId(""))}>Dismiss</button>
     </p>
   );
 }
