@@ -163,6 +163,15 @@ def test_blocks_open_level_by_level_by_mouse_keys_and_search(page, site, owner, 
         assert stored() == before
         expect(search).to_have_value("mix/Cast")
 
+    # The graph comes back from the other tab at what was found last.
+    button(page, "Close all blocks").click()
+    button(page, "Open all blocks").click()
+    search.fill("head/Softmax")
+    search.press("Enter")
+    for tab in ("All cuts", "Graph"):
+        page.get_by_role("tab", name=tab).click()
+    expect(page.locator(".selected[data-node-id='/head/Softmax']")).to_be_in_viewport()
+
 
 @pytest.mark.wide
 @pytest.mark.parametrize(

@@ -72,7 +72,8 @@ export function usePanning(layout: Layout, focus: View["focus"]) {
     if (width) pan(0, 0);
   }, [layout, width, height, base]);
   useLayoutEffect(() => {
-    if (!focus) return;
+    // A graph that comes back from another tab has no size at first.
+    if (!focus || !width) return;
     const now = zoomTransform(ref.current!);
     const row = layout.rowOf[focus.start]!;
     const top = now.applyY(levelOf(layout, focus.start));
@@ -82,7 +83,7 @@ export function usePanning(layout: Layout, focus: View["focus"]) {
     // Without scrolling past either end of the graph.
     const [first, last] = [now.applyY(0), now.applyY(layout.height)];
     pan(0, Math.min(PADDING - first, Math.max(centred, height - PADDING - last)));
-  }, [focus]);
+  }, [focus, width > 0]);
 
   return {
     ref,
