@@ -80,7 +80,7 @@ export function VerificationTable({ verification }: { verification: Verification
       rows={folded(verification.tensors).map((tensor) => [
         <StageName index={tensor.stage} />,
         tensor.id,
-        tensor.role,
+        <span class="nowrap">{tensor.role}</span>,
         small(tensor.scale),
         small(tensor.max_abs_error),
         `${tensor.measure ?? measureOf(tensor.tolerance)} error`,
