@@ -122,3 +122,9 @@ def test_a_resumed_job_keeps_its_earlier_rounds(api):
     assert api.delete(f"jobs/{first.pk}/").status_code == 204
     later = api.get(f"jobs/{resumed['id']}/").json()
     assert later["earlier_history"] == resumed["earlier_history"] == {"loss": [0.5, None]}
+
+
+def test_a_command_names_a_block_only_where_the_cut_ends_one(api, model):
+    for cut, words in (("left/abs", "--cut left "), ("left/neg", "--cut left/neg ")):
+        plan = api.post("plans/", model=model.pk, cuts=[cut]).json()["id"]
+        assert words in api.post("jobs/command/", kind="partition", plan=plan).json()["command"]

@@ -9,8 +9,10 @@ from partitioner.cli.plans import PlanChoice, PlanFile
 from partitioner.data.file import ReadingOptions
 from partitioner.errors import StagecutError
 from partitioner.formats import hub_names
+from partitioner.graph.graph import Graph
 from partitioner.operations import load
 from partitioner.operations.base import OnModel, OnPlan, Sampled
+from partitioner.plan.crossings import block_names
 from partitioner.plan.plan import Plan
 from partitioner.spec import Options, Role, Writes
 from webapp.library.models import Dataset, Model
@@ -57,12 +59,7 @@ def _model_options(model: Model) -> Options:
 
 def _plan_options(model: Model, plan: Plan) -> Options:
     """Cuts where they say the same as the plan, and otherwise the plan's exported file."""
-    cuts = [stage.nodes[-1] for stage in plan.stages[:-1]]
-    try:
-        rebuilt = Plan.from_cuts(model.graph, cuts) if cuts else Plan.from_markers(model.graph)
-    except StagecutError:
-        return {"plan_file": "plan.json"}
-    if [s.nodes for s in rebuilt.stages] != [s.nodes for s in plan.stages]:
+    if (cuts := _cuts_of(model.graph, plan)) is None:
         return {"plan_file": "plan.json"}
     chosen = [stage.custom.to_text() if stage.custom else stage.target for stage in plan.stages]
     return {
@@ -70,6 +67,17 @@ def _plan_options(model: Model, plan: Plan) -> Options:
         "targets": chosen[:1] if len(set(chosen)) == 1 else chosen,
         "transfer": {n: s.transfer for n, s in enumerate(plan.stages[:-1], 1) if s.transfer},
     }
+
+
+def _cuts_of(graph: Graph, plan: Plan) -> list[str] | None:
+    """Each by its block, or else by its last node. None if they would give other stages."""
+    try:
+        blocks = block_names(graph, plan.checked(graph))
+        cuts = [block or s.nodes[-1] for block, s in zip(blocks, plan.stages[:-1], strict=True)]
+        rebuilt = Plan.from_cuts(graph, cuts) if cuts else Plan.from_markers(graph)
+    except StagecutError:
+        return None
+    return cuts if [s.nodes for s in rebuilt.stages] == [s.nodes for s in plan.stages] else None
 
 
 def _job_options(spec: OnModel, names: list[str], model: Model) -> Options:
