@@ -25,8 +25,8 @@ from partitioner.wording import plural
 
 Part = Literal["device", "link", "server", "others"]
 
-# So many estimates take about a second.
-_NODES_IN_ALL, _FEWEST_CUTS, _MOST_CUTS = 400_000, 20, 150
+# An estimate takes time for each of the graph's nodes.
+_NODES_A_SECOND, _FEWEST_CUTS, _MOST_CUTS = 400_000, 20, 150
 _EQUAL = 0.999
 
 
@@ -105,6 +105,11 @@ class _CompressingCosts(CostModel):
         return sum(share * plain(target, [key], codings) for key, share in shares.items())
 
 
+def cuts_within(graph: Graph, seconds: int) -> int:
+    """About how many can be estimated in that time. A few always are."""
+    return max(_FEWEST_CUTS, seconds * _NODES_A_SECOND // len(graph.nodes))
+
+
 def with_a_split(graph: Graph, plan: Plan) -> Plan:
     """A plan of one stage gets a second, on the same target."""
     if len(plan.stages) > 1:
@@ -140,7 +145,7 @@ def compare_cuts(
     earlier = [key for stage in plan.stages[:near] for key in stage.nodes]
     stretch = Stretch(graph, (*device.nodes, *server.nodes))
     narrow = stretch.narrow_cuts()
-    most = most or min(_MOST_CUTS, max(_FEWEST_CUTS, _NODES_IN_ALL // len(graph.nodes)))
+    most = most or min(_MOST_CUTS, cuts_within(graph, seconds=1))
     cuts: list[NarrowCut] = []
     for position in stretch.spread(narrow, most):
         found = estimate(_cut_at(plan, near, stretch.ids, position))

@@ -11,10 +11,12 @@ from partitioner.plan.decoding.usage import Usage
 from partitioner.plan.plan import Plan, PlanDict
 from partitioner.plan.runtimes import AUTO, exact
 from partitioner.plan.summary import PROFILED, Estimate, node_times, summarise_stages
-from partitioner.plan.trade import CutComparison, compare_cuts
+from partitioner.plan.trade import CutComparison, compare_cuts, cuts_within
 from partitioner.plan.wiring import wire_checked
 from partitioner.training.checks import best_micro_batches
 from partitioner.training.federated.costs import ClientCosts, client_costs
+
+_SECONDS_FOR_CUTS = 10
 
 
 class PlanEstimate(Estimate):
@@ -47,6 +49,7 @@ def estimate_cuts(
     costs: CostModel, plan: Plan, split: int, usage: Usage, most: int | None
 ) -> CutComparison:
     graph, batch_size, training = costs.graph, costs.batch_size, costs.training
+    most = most and min(most, cuts_within(graph, _SECONDS_FOR_CUTS))
 
     def micro_batches(tried: Plan) -> int:
         return best_micro_batches(graph, tried, batch_size) if training else 1

@@ -144,7 +144,7 @@ class CutsRequest(WorkloadDraft):
         required=False,
         min_value=1,
         max_value=1000,
-        help_text="The most cuts to estimate. 150, or fewer for a large graph.",
+        help_text="The most cuts to estimate, by default 150. A large graph gets fewer.",
     )
 
     @classmethod
