@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.support.onnx_models import onnx_file
 from tests.support.text import text_model
 
 
@@ -74,3 +75,14 @@ def test_a_partition_is_tried_even_once_its_model_is_gone(owner, stranger, model
     again = owner.finished(owner.create(f"jobs/{first['id']}/rerun/")["id"])["result"]
     assert again["predictions"] == result["predictions"]
     assert ("unsplit" in again, len(again["stages"])) == (False, 2)
+
+
+def test_a_try_says_where_an_option_for_reading_can_be_given(owner, tmp_path):
+    model = owner.imported(
+        onnx_file(tmp_path, "g (float[N, 2] x) => (float[N, 2] y) { y = Neg(x) }")
+    )
+    partition = owner.finished(owner.start("partition", model, cuts=[]))["id"]
+    table = {"file": ("t.csv", b"kind,a,b\noak,1,2\nelm,3,4\n")}
+    job = owner.create(f"jobs/{partition}/try/", files=table)
+    said = owner.finished(job["id"], "failed")["error"]["detail"]
+    assert "(`label_column`). Trying a partition takes no such option" in said

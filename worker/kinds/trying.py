@@ -2,7 +2,7 @@
 
 from django.conf import settings
 
-from partitioner.data.file import DataFile
+from partitioner.data.file import READING_OPTIONS, DataFile
 from partitioner.errors import StagecutError
 from partitioner.operations import predict
 from webapp.jobs import submitting
@@ -12,6 +12,10 @@ from worker import artifacts
 from worker.context import Context, Outcome
 
 _MOST_SAMPLES = 100
+_NO_OPTIONS = (
+    "Trying a partition takes no such option, so change the file, or download the stages and give "
+    "the option to `stagecut run`."
+)
 
 
 def run(context: Context) -> Outcome:
@@ -37,4 +41,9 @@ def run(context: Context) -> Outcome:
         modules=settings.CUSTOM_MODULES,
         progress=progress,
     )
-    return Outcome(predict.answer(spec, is_timed=True))
+    try:
+        return Outcome(predict.answer(spec, is_timed=True))
+    except StagecutError as error:
+        if not any(f"`{name}" in error.detail for name in READING_OPTIONS):
+            raise
+        raise StagecutError(error.code, f"{error.detail} {_NO_OPTIONS}", error.data) from None
