@@ -112,7 +112,10 @@ def _drag(page: Page, name: str) -> None:
     page.evaluate(_RECORD)
     box = page.get_by_role("slider").bounding_box()
     assert box is not None
+    # Without Alt the split would stop only at blocks' ends, and ask for far fewer estimates.
+    page.keyboard.down("Alt")
     _sweep(page, box["x"] + box["width"] / 2, box["y"] + 30, 700, 0)
+    page.keyboard.up("Alt")
     log = page.evaluate("log")
     # From a move until the panel shows that position, or a later one.
     lags = [
