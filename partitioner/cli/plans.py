@@ -27,6 +27,11 @@ from partitioner.plan.summary import Estimate, Obstacle, summarise_plan
 from partitioner.progress import Progress
 from partitioner.spec import Flag, Options, Spec, Writes, invalid, option
 
+_CHOSEN_FOR_FLOAT32 = (
+    "The cuts were chosen, and other stage counts compared, as if splits travelled in float32. "
+    "With `max_error`, Stagecut chooses cuts and transfers together."
+)
+
 
 def _read_transfers(texts: Sequence[str]) -> dict[int, Coding]:
     found: dict[int, Coding] = {}
@@ -196,6 +201,11 @@ def write_plan(model: Model, values: Options, progress: Progress) -> PlanReport:
     elif searches:
         best = autosplit.run(spec)
         plan, report = best.plan, {**best.report}
+        if choice.with_transfers(plan) != plan and not spec.training:
+            # What the search said of its own plan no longer holds.
+            del report["estimate"]
+            report.pop("faster", None)
+            report |= {"proven_optimal": False, "advice": [_CHOSEN_FOR_FLOAT32]}
     else:
         plan, report = choice.make(model, progress)[0], {}
         if spec.max_error:

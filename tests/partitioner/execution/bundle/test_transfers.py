@@ -238,6 +238,18 @@ def test_an_unknown_coding_is_refused(coding):
         Plan.from_dict([{"nodes": ["a"], "transfer": coding}])
 
 
+def test_a_searched_plan_is_estimated_with_the_transfer_that_was_given(maps, tmp_path):
+    def planned(*words):
+        return json.loads(CliRunner().invoke(cli, ["plan", str(maps[0]), "--json", *words]).stdout)
+
+    saved = str(tmp_path / "plan.json")
+    search = ["--stages", "2", "--target", "link=4g"]
+    coded = planned(*search, "--transfer", "1=int8", "--out", saved)
+    assert coded["estimate"] == planned("--plan", saved)["estimate"]
+    assert coded["estimate"]["latency_ms"] < planned(*search)["estimate"]["latency_ms"]
+    assert not coded["proven_optimal"]
+
+
 def test_the_command_line_takes_a_transfer_and_shows_its_bytes(maps, tmp_path):
     def run(command, *words):
         out = str(tmp_path / command)
