@@ -12,7 +12,7 @@ from partitioner.cli.plan_text import plan_lines
 from partitioner.cli.precision_text import precision_lines
 from partitioner.cli.proof_text import kept_by, kept_header, quality_lines
 from partitioner.cli.ship_text import shipping_lines
-from partitioner.cli.tables import megabytes, table
+from partitioner.cli.tables import table
 from partitioner.cli.train_text import federation_lines, training_lines
 from partitioner.cli.transfer_text import crossing_lines, transfer_lines
 from partitioner.execution.bundle.accuracy import Accuracy
@@ -20,7 +20,7 @@ from partitioner.execution.bundle.manifest import Manifest
 from partitioner.graph.examples import show_shape
 from partitioner.operations import predict, profile, slice
 from partitioner.runtime.answers import ranking_lines
-from partitioner.wording import plural
+from partitioner.wording import decimal_size, plural
 
 
 def _profile(result: profile.Result) -> Iterator[str]:
@@ -49,7 +49,7 @@ def _profiled(target: profile.RuntimeProfile) -> str:
 
 def _manifest(manifest: Manifest) -> Iterator[str]:
     rows = [
-        (s["file"], s["target"], len(s["nodes"]), megabytes(s["bytes"]), *kept_by(manifest, s))
+        (s["file"], s["target"], len(s["nodes"]), decimal_size(s["bytes"]), *kept_by(manifest, s))
         for s in manifest["stages"]
     ]
     yield from table(("File", "Target", "Nodes", "Size", *kept_header(manifest)), rows)

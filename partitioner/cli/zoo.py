@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import click
 
-from partitioner.cli.tables import megabytes, table
+from partitioner.cli.tables import table
 from partitioner.formats.zoo import listing
+from partitioner.wording import decimal_size
 
 
 @click.command("zoo")
@@ -31,7 +32,7 @@ def _lines(zoo: listing.Zoo) -> Iterator[str]:
 
 
 def _trained(model: listing.TrainedModel) -> Iterator[str]:
-    yield f"{model['model']}  ({model['kind']}, {megabytes(model['size'])}, {model['licence']})"
+    yield f"{model['model']}  ({model['kind']}, {decimal_size(model['size'])}, {model['licence']})"
     yield f"  {model['summary']}"
     if model["obstacle"]:
         yield f"  {model['obstacle']}"
