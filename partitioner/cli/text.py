@@ -111,7 +111,7 @@ def _answers(names: Sequence[str], answers: predict.Answered) -> Iterator[str]:
 def _slicing(result: slice.Result) -> Iterator[str]:
     yield (
         f"'{result['node']}' is now {', '.join(result['parts'])}. The outputs match the original's "
-        f"within {result['verification']['relative_error']:.1e} of their scale, on "
+        f"within {result['verification']['relative_error']:.2g} of their scale, on "
         f"{result['sample_kind']} samples."
     )
 
