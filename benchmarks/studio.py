@@ -139,7 +139,8 @@ def main() -> None:
         )
         # No name resolves, so Netron's requests to the outside never leave.
         options = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=options)
+        chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+        browser = playwright.chromium.launch(executable_path=chromium, args=options)
         page = browser.new_page(viewport={"width": 1280, "height": 720})
         page.goto(site.url)
         page.get_by_label("Username").fill("admin")
