@@ -12,12 +12,16 @@ import keras
 import numpy as np
 
 from partitioner import Plan
+from tests.decoders import write_decoder
+from tests.support.deployed import in_state, talker_partition
 from tests.support.site import Site, wait_for
+from tests.support.talking import expected
 
 TABLE = "kind,length,width\n" + "".join(
     f"{'rose' if n % 2 else 'iris'},{n % 2}.5,0.{n}\n" for n in range(40)
 )
-LISTS = ("models", "datasets", "targets", "plans", "jobs")
+LISTS = ("models", "datasets", "targets", "plans", "jobs", "deployments", "machines")
+PROMPT = "Once upon a time"
 
 
 def fill(site, kept):
@@ -45,17 +49,48 @@ def fill(site, kept):
     return owner
 
 
+def add_language_model(site, owner, kept):
+    """A model of several files, its bundle, a stopped deployment, and the unsplit model's reply."""
+    source = write_decoder(site.folder / "decoder", layers=3, context=64)
+    _, text = expected(source, PROMPT, 8)
+    (kept / "reply.json").write_text(json.dumps({"prompt": PROMPT, "text": text}) + "\n")
+
+    job = talker_partition(owner, source)
+    (kept / "decoder.zip").write_bytes(owner.get(f"jobs/{job}/artifacts/bundle.zip/").content)
+    deployment = owner.create("deployments/", job=job, name="decoder")["id"]
+    in_state(owner, deployment)
+    owner.post(f"deployments/{deployment}/stop/").raise_for_status()
+    in_state(owner, deployment, "stopped")
+
+
+def add_machine(site):
+    """As a row, since a request would need an address to listen at."""
+    site.shell("Machine.objects.create(name='attic', digest='0' * 64)")
+
+
+def listed(owner, name):
+    rows = owner.get(f"{name}/").json()["results"]
+    for row in rows:
+        row.pop("endpoints", None)  # they hold the port
+    return rows
+
+
 def record(kept):
     kept.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         with Site(Path(scratch)) as site:
             owner = fill(site, kept)
-            lists = {name: owner.get(f"{name}/").json()["results"] for name in LISTS}
+            add_language_model(site, owner, kept)
+            add_machine(site)
+            lists = {name: listed(owner, name) for name in LISTS}
         for name in ("files", "checkpoints"):
             shutil.copytree(site.data / name, kept / "data" / name)
         with closing(sqlite3.connect(site.data / "db.sqlite3")) as database:
             # A worker's name holds its host's.
-            database.executescript("UPDATE jobs_job SET worker = 'w'; DELETE FROM jobs_worker;")
+            database.executescript(
+                "UPDATE jobs_job SET worker = 'w'; DELETE FROM jobs_worker;"
+                "UPDATE deployments_deployment SET worker = 'w';"
+            )
             (kept / "database.sql").write_text("\n".join(database.iterdump()) + "\n")
     (kept / "lists.json").write_text(json.dumps(lists) + "\n")
 

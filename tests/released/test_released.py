@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import partitioner
+from tests.support.deployed import in_state, root_of
 from tests.support.site import Site
 
 pytestmark = pytest.mark.slow
@@ -39,8 +40,8 @@ def assert_answers(kept, bundle):
     np.testing.assert_allclose(found, answers["y"], atol=1e-6)
 
 
-def test_the_first_release_is_kept():
-    assert "0.1.0" in [folder.name for folder in RELEASES]
+def test_each_release_is_kept():
+    assert {"0.1.0", "0.2.0"} <= {folder.name for folder in RELEASES}
 
 
 def test_its_bundle_runs(kept, tmp_path):
@@ -75,6 +76,24 @@ def test_its_jobs_say_what_they_ran(upgraded):
     assert [stage["cut"] for stage in setup["stages"]] == ["cut", None]
     assert setup["data"] == {"data": owner.get(f"datasets/{job['params']['data']}/").json()["name"]}
     assert setup["options"] == {"label_column": "kind", "epochs": 100_000}
+
+
+def test_its_language_model_answers_from_the_bundle_and_the_deployment(kept, upgraded, tmp_path):
+    if kept.name == "0.1.0":
+        pytest.skip("The first release did not generate.")
+    reply = json.loads((kept / "reply.json").read_text())
+    zipfile.ZipFile(kept / "decoder.zip").extractall(tmp_path)
+    generated = partitioner.generate(tmp_path, reply["prompt"], raw=True, max_tokens=8)
+    assert generated["text"] == reply["text"]
+
+    owner, _ = upgraded
+    (deployment,) = owner.get("deployments/").json()["results"]
+    owner.post(f"deployments/{deployment['id']}/start/").raise_for_status()
+    in_state(owner, deployment["id"])
+    asked = {"model": "decoder", "prompt": reply["prompt"], "max_tokens": 8}
+    with root_of(owner) as root:
+        served = root.post("/v1/completions", json=asked).json()
+    assert served["choices"][0]["text"] == reply["text"]
 
 
 @pytest.mark.parametrize(("kind", "length"), [("train", "epochs"), ("federate", "rounds")])

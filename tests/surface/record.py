@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests.support.site import Site
-from tests.surface import declared, used
+from tests.surface import declared, language, used
 
 # Each is called with a client of a running site, and a folder from `used.write_files`.
 PARTS = {
@@ -18,7 +18,14 @@ PARTS = {
     "http": used.over_http,
     "shell": lambda client, folder: used.in_a_shell(folder),
     "python": lambda client, folder: used.in_python(folder),
+    "language": language.everywhere,
 }
+
+
+def promised(part):
+    """By all releases. Each one's folder holds only what it added."""
+    kept = Path(__file__).parent.glob(f"*/{part}.txt")
+    return {line for path in kept for line in path.read_text().splitlines()}
 
 
 def record(kept):
@@ -28,7 +35,7 @@ def record(kept):
         used.write_files(site.folder)
         client = site.client("admin")
         for name, describe in PARTS.items():
-            lines = sorted(set(describe(client, site.folder)))
+            lines = sorted(set(describe(client, site.folder)) - promised(name))
             (kept / f"{name}.txt").write_text("\n".join(lines) + "\n")
 
 

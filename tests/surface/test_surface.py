@@ -1,13 +1,9 @@
 """Nothing that a release offered has gone. `record.py` made the folders beside this file."""
 
-from pathlib import Path
-
 import pytest
 
-from tests.surface.record import PARTS
+from tests.surface.record import PARTS, promised
 from tests.surface.used import write_files
-
-HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +15,5 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("part", PARTS)
 def test_every_promise_is_kept(part, owner, folder):
-    assert (HERE / "0.1.0" / f"{part}.txt").exists()
-    kept = HERE.glob(f"*/{part}.txt")
-    promised = {line for path in kept for line in path.read_text().splitlines()}
-    assert sorted(promised - set(PARTS[part](owner, folder))) == []
+    assert promised(part)
+    assert sorted(promised(part) - set(PARTS[part](owner, folder))) == []

@@ -77,7 +77,10 @@ PAGES = (
 )
 # Whether these are there, or hold anything, depends on the machine's speed and cores.
 TIMED_KEYS = {"samples_per_second"}
-TIMED_CONTENTS = {"notes", "advice"}
+TIMED_CONTENTS = {
+    *("notes", "advice", "warning", "disturbance", "interference", "spread", "gains"),
+    *("skipped_baselines", "faster"),
+}
 
 
 def key_paths(value, path):
