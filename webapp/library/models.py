@@ -1,4 +1,5 @@
 import json
+import threading
 import uuid
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -28,6 +29,10 @@ class DatasetState(models.TextChoices):
     READING = "reading"
     UNREAD = "unread"
     READY = "ready"
+
+
+# The studio asks for a graph by three routes at once, and each would parse it.
+_reading_graph = threading.Lock()
 
 
 @lru_cache(maxsize=8)
@@ -92,7 +97,8 @@ class Model(Owned):
     @property
     def graph(self) -> Graph:
         self.require_ready()
-        return _read_graph(self.graph_file)
+        with _reading_graph:
+            return _read_graph(self.graph_file)
 
 
 class Upload(Owned):
