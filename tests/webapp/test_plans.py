@@ -78,6 +78,19 @@ def test_the_workload_is_kept_with_the_plan_and_is_no_new_revision(owner, model)
     assert (stored["purpose"], stored["batch_size"], stored["revision"]) == ("training", 8, 1)
 
 
+def test_an_estimate_takes_each_nodes_stage_by_number(owner, model):
+    path, nodes = f"models/{model}/estimate/", owner.get(f"models/{model}/graph/").json()["nodes"]
+    named = owner.post(path, json={"stage_count": 2, "targets": ["tf", "tf,link=wifi"]}).json()
+    stages = [{**stage, "nodes": []} for stage in named["plan"]["stages"]]
+    later = named["plan"]["stages"][1]["nodes"]
+    numbers = [2 if node["id"] in later else 1 for node in nodes]
+    assert owner.post(path, json={"stages": stages, "node_stages": numbers}).json() == named
+    for bad in (numbers[1:], [0, *numbers[1:]], [3, *numbers[1:]], ["1", *numbers[1:]], "12"):
+        refused = owner.post(path, json={"stages": stages, "node_stages": bad})
+        assert f"from 1 to 2 for each of the graph's {len(nodes)} nodes" in refused.text
+    assert "send a list of stages" in owner.post(path, json={"node_stages": numbers}).text
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_each_compared_cut_is_what_its_estimate_gives(owner, model, training):
     asked = {"targets": ["tf,slowdown=4", "tf,link=wifi"], "batch_size": 8, "training": training}

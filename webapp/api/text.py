@@ -50,8 +50,9 @@ def _first_problem(value: Any) -> Any:
     elif isinstance(value, dict):
         entries = value.items()
     elif isinstance(value, list):
-        # A plan lists thousands of names, and is sent at each step of a drag.
-        if set(map(type, value)) == {str} and not _UNSTORABLE.search("".join(value)):
+        # A plan lists thousands of names, and each step of a drag as many numbers.
+        kinds = set(map(type, value))
+        if kinds == {int} or (kinds == {str} and not _UNSTORABLE.search("".join(value))):
             return None
         entries = enumerate(value)
     else:

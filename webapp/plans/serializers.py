@@ -1,5 +1,6 @@
 from typing import Any, NotRequired
 
+import numpy as np
 from django.db import transaction
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema_field
@@ -15,7 +16,7 @@ from partitioner.plan.plan import Stage as PlanStage
 from partitioner.plan.sending import Coding
 from partitioner.plan.target import CustomTarget
 from partitioner.plan.trade import with_a_split
-from partitioner.plan.validate import blockers_first
+from partitioner.plan.validate import blockers_first, check_stage_count
 from webapp.api.owned import OwnedField, StrictSerializer, Values
 from webapp.api.schema import json_field, typed
 from webapp.library.models import Model
@@ -136,6 +137,31 @@ class EstimateRequest(WorkloadDraft):
     with_plan = serializers.BooleanField(
         default=True, help_text="Give the plan back, with every node's id."
     )
+    node_stages = json_field(
+        list[int],
+        required=False,
+        help_text="In place of the stages' nodes: the stage of each of the graph's nodes, from 1.",
+    )
+
+    @staticmethod
+    def as_given(values: Values, graph: Graph) -> Plan:
+        if "node_stages" in values:
+            filled = _with_nodes(values.get("stages"), values["node_stages"], graph)
+            values = {**values, "stages": filled}
+        return PlanDraft.as_given(values, graph)
+
+
+def _with_nodes(stages: Any, numbers: Any, graph: Graph) -> list[Values]:
+    if not isinstance(stages, list) or set(map(type, stages)) != {dict}:
+        raise serializers.ValidationError({"stages": ["With node_stages, send a list of stages."]})
+    check_stage_count(len(stages))
+    ids = graph.columns.all_ids
+    is_listed = isinstance(numbers, list) and set(map(type, numbers)) == {int}
+    if not is_listed or len(numbers) != len(ids) or min(numbers) < 1 or max(numbers) > len(stages):
+        advice = f"Send a number from 1 to {len(stages)} for each of the graph's {len(ids)} nodes."
+        raise serializers.ValidationError({"node_stages": [advice]})
+    stage_of = np.array(numbers)
+    return [{**stage, "nodes": ids[stage_of == n].tolist()} for n, stage in enumerate(stages, 1)]
 
 
 class CutsRequest(WorkloadDraft):

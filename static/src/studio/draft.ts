@@ -106,6 +106,18 @@ export function toStages(draft: Draft): Stage[] {
   }));
 }
 
+/** Names no node, since a large graph's names would take most of an estimate's time. */
+export function toNumberedStages(draft: Draft) {
+  // The inputs that the studio hides belong to no stage, so any number does for them.
+  const node_stages = new Array<number>(draft.order[0]!.listed!.among).fill(1);
+  const stages = draft.targets.map((target, stage) => {
+    for (const { listed } of draft.order.slice(...bounds(draft, stage)))
+      node_stages[listed!.index] = stage + 1;
+    return { ...target, transfer: draft.transfers[stage] };
+  });
+  return { stages, node_stages };
+}
+
 export const stageAt = ({ cuts }: Draft, index: number) =>
   cuts.filter((cut) => cut <= index).length;
 

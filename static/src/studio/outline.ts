@@ -21,6 +21,8 @@ export interface Outlined {
   scope?: Scope;
   /** The names of its outputs' axes, by tensor. */
   dimensions?: Outline["dimensions"];
+  /** Its index in the server's list of nodes, and that list's length. */
+  listed?: { index: number; among: number };
 }
 
 /** The graph in the outline's order, in which the nodes of each block lie together. */
@@ -36,7 +38,8 @@ export function outlined(graph: Graph, { order, kinds, blocks, dimensions }: Out
   const nodes = order.map((index, position): GraphNode & Outlined => {
     const kind = kinds[index];
     const scope = kind === "input" ? undefined : scopeAt[position];
-    return { ...graph.nodes[index]!, kind, scope, dimensions };
+    const listed = { index, among: graph.nodes.length };
+    return { ...graph.nodes[index]!, kind, scope, dimensions, listed };
   });
   return { ...graph, nodes };
 }

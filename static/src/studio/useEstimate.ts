@@ -3,7 +3,7 @@ import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/ho
 import { api } from "../api";
 import { useWindowEvent } from "../hooks";
 import type { PlanEstimate } from "../types";
-import { type Draft, toStages } from "./draft";
+import { type Draft, toNumberedStages } from "./draft";
 import type { Workload } from "./useWorkload";
 
 type Answer = { asked?: object; estimate?: PlanEstimate; error?: string };
@@ -29,7 +29,7 @@ export function useEstimate(modelId: number, draft: Draft, workload: Workload, n
   const wanted = useMemo(
     () => (node_times: boolean) =>
       api<PlanEstimate>("POST", `models/${modelId}/estimate/`, {
-        stages: toStages(draft),
+        ...toNumberedStages(draft),
         ...estimatedFor(workload),
         node_times,
         with_plan: false,
