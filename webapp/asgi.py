@@ -1,11 +1,12 @@
 """The ASGI application: the deployments' gateway and Django for HTTP, Channels for job events."""
 
+import gc
 import os
 import warnings
 
 import django
 from channels.routing import ProtocolTypeRouter, URLRouter
-from django.urls import path, re_path
+from django.urls import get_resolver, path, re_path
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "webapp.settings")
 # WhiteNoise reads static files without async, which is fine at their size.
@@ -25,3 +26,7 @@ _sockets = [
 application = ProtocolTypeRouter(
     {"http": Gateway(Handler()), "websocket": AuthMiddlewareStack(URLRouter(_sockets))}
 )
+
+# A full collection would walk all that the routes import, and hold a request up for 200 ms.
+_ = get_resolver().url_patterns
+gc.freeze()
