@@ -1,6 +1,7 @@
 """A graph's figures as arrays, so that the sums over a large graph can follow a drag."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,5 +46,11 @@ class Columns:
 
     def rows(self, node_ids: Sequence[str]) -> Rows:
         """Model inputs are left out, and an unknown id is a KeyError."""
-        rows: Rows = np.fromiter(map(self._row.__getitem__, node_ids), int, len(node_ids))
+        rows = _looked_up(self, tuple(node_ids))
         return np.extract(rows != _NO_ROW, rows)
+
+
+# One estimate asks for each stage's rows several times.
+@lru_cache(maxsize=16)
+def _looked_up(columns: Columns, node_ids: tuple[str, ...]) -> Rows:
+    return np.fromiter(map(columns._row.__getitem__, node_ids), int, len(node_ids))

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NotRequired, Protocol
 
@@ -255,7 +256,7 @@ def _parsed(text: str, runtime: str) -> CustomTarget:
 
 def _read_stage(number: int, data: Any) -> Stage:
     nodes = data.get("nodes") if isinstance(data, dict) else None
-    if not isinstance(nodes, list) or not all(isinstance(node, str) for node in nodes):
+    if not isinstance(nodes, list) or not all(map(isinstance, nodes, repeat(str))):
         raise malformed(f"stage {number} has no list of node ids")
     target = data.get("target")
     if not isinstance(target, str | None):

@@ -132,13 +132,19 @@ class WorkloadDraft(PlanDraft):
         return Usage.of(graph, context, streams or values["batch_size"])
 
 
+@extend_schema_field(typed(list[int]))
+class NumbersField(serializers.JSONField):
+    def to_internal_value(self, data: Any) -> Any:
+        """Checked with the graph. The framework's fields take milliseconds for thousands."""
+        return data
+
+
 class EstimateRequest(WorkloadDraft):
     node_times = serializers.BooleanField(default=False, help_text="Add each node's time.")
     with_plan = serializers.BooleanField(
         default=True, help_text="Give the plan back, with every node's id."
     )
-    node_stages = json_field(
-        list[int],
+    node_stages = NumbersField(
         required=False,
         help_text="In place of the stages' nodes: the stage of each of the graph's nodes, from 1.",
     )
