@@ -162,8 +162,9 @@ def test_a_damaged_bundle_fails_with_its_cause_and_starts_once_mended(site, owne
 
 def test_a_partition_of_each_release_is_deployed(kept, upgraded):  # noqa: F811
     owner, answers = upgraded[0], np.load(kept / "answers.npz")
-    (job,) = owner.get("jobs/", params={"kind": "partition"}).json()["results"]
-    with deployed(owner, job["id"], "old"), root_of(owner) as root:
+    # The earliest is the small model's, which the answers are from.
+    partitions = owner.get("jobs/", params={"kind": "partition"}).json()["results"]
+    with deployed(owner, min(job["id"] for job in partitions), "old"), root_of(owner) as root:
         found = outputs_of(root.post("/v2/models/old/infer", json=request_of(x=answers["x"])))
     np.testing.assert_allclose(found["head"], answers["y"], atol=1e-6)
 
