@@ -103,7 +103,12 @@ def test_a_model_its_graph_and_its_estimates_are_as_described(plan, call):
         )
         assert ("client" in estimate) == training
     assert len(call("post", "models/{id}/cuts/", model["id"], json={})["cuts"]) == 1
-    assert len(call("get", "plans/{id}/", plan["id"])["stages"]) == 2
+
+
+def test_a_plan_is_as_described_when_made_read_and_changed(plan, call):
+    made = call("post", "plans/", json={"model": plan["model"], "cuts": ["first"]})
+    assert call("get", "plans/{id}/", made["id"]) == made
+    assert len(call("patch", "plans/{id}/", made["id"], json={"cuts": []})["stages"]) == 1
 
 
 @pytest.mark.parametrize(("label", "state"), [("kind", "succeeded"), ("absent", "failed")])
@@ -203,6 +208,8 @@ def test_no_generated_request_is_a_server_error(is_thinned, tmp_path):
             *("--checks", "not_a_server_error,response_schema_conformance"),
             *("--max-examples", "8" if is_thinned else "15"),
             *("--seed", "0", "--phases", "coverage,fuzzing"),
+            # They would push the failures out of what is shown below.
+            *("--warnings", "off"),
             # It would revoke its own token, or leave nothing to find.
             *("--exclude-method", "DELETE"),
             # It cannot write the media type of tus.

@@ -55,10 +55,11 @@ class AutoSchema(openapi.AutoSchema):
         return {**super()._get_response_bodies(direction), "4XX": refusal}
 
     def _map_basic_serializer(self, serializer: Any, direction: Any) -> Any:
-        """An answer has all its fields, even those that a request may leave out."""
+        """An answer has all but its `optional` fields, even those that a request may leave out."""
         schema = super()._map_basic_serializer(serializer, direction)  # type: ignore[no-untyped-call]
         if direction == "response":
-            schema["required"] = list(schema["properties"])
+            optional = getattr(serializer, "optional", ())
+            schema["required"] = [name for name in schema["properties"] if name not in optional]
         return schema
 
 

@@ -307,6 +307,7 @@ class PlanSerializer(serializers.ModelSerializer[SavedPlan]):
 
 
 class WrittenPlan(PlanSerializer):
+    optional = ("notes",)
     notes = serializers.ListField(
         child=serializers.CharField(), required=False, help_text="Given if a cut had to move."
     )
