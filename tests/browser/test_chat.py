@@ -82,6 +82,21 @@ def test_a_reload_at_any_moment_follows_the_same_reply(page, site, owner, partit
 
 
 @pytest.mark.slow
+def test_asking_in_the_studio_opens_a_chat_in_front(page, site, owner, talker, partition):
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.goto(f"{site.url}/models/{partition['model']}/?plan={partition['plan']}")
+    say(page.get_by_placeholder("Say something to it"), "One")
+    opening = expected(talker[0], rendered("One"), 8)[1]
+    expect(page.locator(".reply")).to_contain_text(opening, timeout=120_000)
+    # The chat leaves the graph no room, and its tabs must go with it.
+    expect(page.get_by_role("tab", name="Graph")).not_to_be_in_viewport()
+    started = re.search(r"job=(\d+)", page.url)[1]
+    button(page.locator(".drawer"), "Close").click()
+    expect(page.get_by_role("tab", name="Graph")).to_be_in_viewport(ratio=1)
+    owner.delete(f"jobs/{started}/")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_a_chat_fits_a_phone_and_axe_finds_nothing(page, site, partition, scheme):
     if not AXE.exists():
