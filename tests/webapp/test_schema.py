@@ -1,6 +1,7 @@
 """The OpenAPI schema holds for real answers, and for those to generated requests."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -171,6 +172,11 @@ def test_calls_are_grouped_by_subject(schema):
         "workers",
     }
     assert tags == {tag["name"] for tag in schema["tags"]}
+
+
+def test_no_route_fails_on_a_request_for_its_options(schema, owner, plan):
+    urls = [owner.base_url.join(re.sub(r"{\w+}", "1", path)) for path in schema["paths"]]
+    assert [url.path for url in urls if owner.options(url).is_server_error] == []
 
 
 def test_each_request_to_start_from_is_valid(schema, faults):

@@ -43,6 +43,7 @@ class StartRequest(StrictSerializer):
 
 
 class TrainedViewSet(viewsets.GenericViewSet[Any]):
+    serializer_class = StartRequest
     filter_backends = ()
     pagination_class = None
 
