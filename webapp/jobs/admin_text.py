@@ -55,7 +55,7 @@ def _in_words(value: Any) -> str:
 
 
 def in_lines(lines: Iterable[str]) -> str:
-    rows = ((_shortened(line, _LONGEST_LINE),) for line in lines)
+    rows = ((_shortened(readable(line), _LONGEST_LINE),) for line in lines)
     return format_html_join("", "<div>{}</div>", rows) or "-"
 
 
