@@ -43,19 +43,19 @@ def test_a_shared_model_can_be_read_with_its_plans_and_results_and_not_changed(s
     ]
     assert "no user 'nobody'" in owner.patch(f"models/{model}/", json={"readers": ["nobody"]}).text
     owner.patch(f"models/{model}/", json={"readers": ["reader"]}).raise_for_status()
-    assert [reader.get(path).status_code for path in paths] == [200] * 4
+    assert [reader.get(path).status_code for path in paths] == [200] * len(paths)
     assert reader.until(job["id"], "finished")
     assert reader.post(f"models/{model}/estimate/", json={}).status_code == 200
     refused = [
         reader.patch(f"models/{model}/", json={"readers": []}),
-        *(reader.delete(path) for path in (f"models/{model}/", *paths[1:3])),
+        *(reader.delete(path) for path in (f"models/{model}/", *paths[2:4])),
         reader.post("plans/", json={"model": model}),
         reader.post("jobs/", json={"kind": "partition", "plan": plan}),
         *(reader.post(f"jobs/{job['id']}/{action}/") for action in ("cancel", "rerun", "resume")),
     ]
     assert {(own.status_code, own.json()["code"]) for own in refused} == {(403, "read_only")}
     owner.patch(f"models/{model}/", json={"readers": []})
-    assert [reader.get(path).status_code for path in paths] == [404] * 4
+    assert [reader.get(path).status_code for path in paths] == [404] * len(paths)
 
 
 def test_tokens_can_be_read_only_and_expire(site, owner, job):
