@@ -28,16 +28,7 @@ def pattern_of(lines):
     """The last digits of a figure may depend on the processor, so only whole numbers count."""
     shown = re.escape(" ".join(" ".join(lines).split()))
     with_gaps = re.sub(r"(\\ )?\\\.\\\.\\\.(\\ )?", ".*", shown)
-    with_percentages = re.sub(r"\d+\\\.\d%", lambda _: r"(\d+[.]\d)%", with_gaps)
-    return re.sub(r"\\\.\d+", lambda _: r"(?:\.\d+)?", with_percentages)
-
-
-def assert_shown(lines, printed, points):
-    """Percentages may be off by that many points."""
-    found = re.fullmatch(pattern_of(lines), " ".join(printed.split()))
-    assert found, printed
-    shown = [float(each) for each in re.findall(r"(\d+\.\d)%", " ".join(lines))]
-    assert [float(each) for each in found.groups()] == pytest.approx(shown, abs=points), printed
+    return re.sub(r"\\\.\d+", lambda _: r"(\.\d+)?", with_gaps)
 
 
 @pytest.mark.wide
@@ -63,5 +54,4 @@ def test_a_story(title, tmp_path, monkeypatch):
                 printed = server.stdout.readline()
             else:
                 printed = subprocess.run(words, check=True, **piped).stdout
-            # Training adds up differences in rounding, as the README says.
-            assert_shown(shown, printed, points=2 if title == "Training" else 0.11)
+            assert re.fullmatch(pattern_of(shown), " ".join(printed.split())), printed
