@@ -109,6 +109,7 @@ def test_a_model_its_graph_and_its_estimates_are_as_described(plan, call):
 def test_a_plan_is_as_described_when_made_read_and_changed(plan, call):
     made = call("post", "plans/", json={"model": plan["model"], "cuts": ["first"]})
     assert call("get", "plans/{id}/", made["id"]) == made
+    assert len(made["stages"]) == 2
     assert len(call("patch", "plans/{id}/", made["id"], json={"cuts": []})["stages"]) == 1
 
 
