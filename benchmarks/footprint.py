@@ -1,6 +1,7 @@
 """Each stage's predicted memory against its process in a benchmark, for each runtime.
 
-The terms in `plan/appetites.py` were fitted to other models, and to other cuts of MiniLM.
+The terms in `plan/appetites.py` were fitted to other models and to other cuts of MiniLM, and
+LiteRT's also to LeNet-5.
 """
 
 import statistics

@@ -17,6 +17,7 @@ _RECURRENT = ("lstm", "gru", "simplernn", "rnn", "bidirectional")
 _NORMALISING = ("layernormalization", "groupnormalization")
 _LOOKUPS = ("embedding", "gather", "gatherv2", "resourcegather", "embeddinglookup")
 _PRODUCTS = ("dense", "einsumdense", "matmul", "gemm", "fullyconnected", "batchmatmul")
+_RESHAPING = ("flatten", "reshape")
 _WRITTEN_OUT = ("gelu", "swish", "silu", "mish")
 # A plain Keras layer is traced to two or three operators, and these to so many times more.
 _SIZES = {
@@ -37,6 +38,7 @@ class Insides:
         self.kinds = np.unique(ops, return_inverse=True)[1]
         self.is_lookup = np.isin(ops, _LOOKUPS)
         self.loops = np.isin(ops, _RECURRENT) & is_layered
+        self.reshapes = np.isin(ops, _RESHAPING) & is_layered
         self.convolves = np.array(["conv" in op for op in ops], bool)
         self.multiplies = self.convolves | np.isin(ops, (*_PRODUCTS, *_ATTENTION))
         self.largest_weight: Floats = np.array(

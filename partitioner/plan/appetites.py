@@ -37,12 +37,18 @@ class Appetite:
     largest_kernel: float = 0
     # Of the tensors that are alive together inside the stage. An arena has gaps.
     arena: float = 1.3
+    # In its place where at most two are alive, if the runtime then fits them without gaps.
+    chain_arena: float | None = None
     # Of the tensors inside a layer.
     scratch: float = 1
     inputs: float = 1
     outputs: float = 1
-    # Of its inputs, in a stage that has little else.
+    # Of the largest tensor that a Keras layer reshapes for another of the stage.
+    reshaped: float = 0
+    # Where the stage has a matrix product: of that tensor too, or of its inputs if they are more.
     input_layouts: float = 0
+    # Of its outputs, in a stage that has little else: a kernel works in a layout of its own.
+    output_layouts: float = 2.2
     # Of one sample's tensors, for the pointers that integer convolutions keep to each window.
     windows: float = 0
     # Whether a stage with a loop runs one sample at a time.
@@ -66,17 +72,24 @@ _TENSORFLOW = Appetite(
     outputs=0,
 )
 _XLA = replace(_TENSORFLOW, to_run=165 * _MB, novelty=8 * _MB, kept=2.2, arena=1, inputs=2)
-_LITERT = Appetite(
+_LITERT_INT8 = Appetite(
     idle=58 * _MB,
     to_run=5.2 * _MB,
     per_layer=3 * _KB,
     novelty=130 * _KB,
     mapped=1,
-    arena=1.35,
-    scratch=1.2,
-    outputs=0.2,
-    input_layouts=1,
+    arena=1.25,
+    scratch=0.9,
+    outputs=2,  # the interpreter's own, and the copy that it hands out
     loops_by_sample=True,
+)
+_LITERT = replace(
+    _LITERT_INT8,
+    chain_arena=1,
+    scratch=1.2,
+    reshaped=1,  # XNNPACK leaves a computed shape to the interpreter, which copies
+    input_layouts=1,
+    output_layouts=0,
 )
 _ONNX_RUNTIME = Appetite(
     idle=70 * _MB,
@@ -121,9 +134,7 @@ def appetite_of(runtime: Runtime, graph: Graph) -> Appetite:
     if runtime.backend == "litert" and runtime.precision == "float16":
         return replace(usual, kept=4)  # it widens the weights, and then packs those
     if runtime.backend == "litert" and runtime.precision == "int8":
-        return replace(
-            usual, arena=1.25, scratch=0.9, outputs=2, input_layouts=0
-        )  # its ends stay in float32
+        return _LITERT_INT8
     if usual is _ONNX_RUNTIME and runtime.node_calibrates:
         usual = replace(usual, to_run=13 * _MB, arena=1.55, scratch=1.2, inputs=0, windows=1.5)
     if runtime.backend == "onnxruntime" and _has_weights_apart(graph):

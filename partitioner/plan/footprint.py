@@ -18,7 +18,8 @@ from partitioner.plan.target import CustomTarget
 from partitioner.plan.wiring import Link, WiredStage
 
 _MOST_IN_FLIGHT = 48
-_OUTPUT_LAYOUTS = 2.2
+# Tensors alive together: the one that a node reads, and the one that it makes.
+_IN_A_CHAIN = 2
 
 
 class StageMemory(TypedDict):
@@ -121,14 +122,28 @@ class Footprints:
             for side in (stage.inputs, stage.outputs)
         )
         scratch = costs.samples * width * insides.scratch_bytes[rows].max()
-        inside = appetite.arena * lifetimes.alive(rows, sizes).max() + appetite.scratch * scratch
+        inside = self._arena(rows, sizes, appetite) + appetite.scratch * scratch
         if appetite.loops_by_sample and insides.loops[rows].any():
             inside /= costs.samples
-        # Even a single kernel works in a layout of its own.
-        inside = max(inside, _OUTPUT_LAYOUTS * width * made, appetite.input_layouts * given)
+        reshaped = self._largest_reshaped(rows, sizes)
+        inside += appetite.reshaped * reshaped
+        if (insides.multiplies[rows] & ~insides.convolves[rows]).any():
+            inside = max(inside + appetite.input_layouts * reshaped, appetite.input_layouts * given)
+        inside = max(inside, appetite.output_layouts * width * made)
         if appetite.windows and convolves:
             inside += appetite.windows * lifetimes.alive(rows).max()
         return float(inside + appetite.inputs * given + appetite.outputs * made)
+
+    def _arena(self, rows: Rows, sizes: Floats, appetite: Appetite) -> float:
+        lifetimes, copies = self._graph.lifetimes, appetite.arena
+        if appetite.chain_arena and lifetimes.alive(rows, np.sign(sizes)).max() <= _IN_A_CHAIN:
+            copies = appetite.chain_arena
+        return float(copies * lifetimes.alive(rows, sizes).max())
+
+    def _largest_reshaped(self, rows: Rows, sizes: Floats) -> float:
+        graph = self._graph
+        made = (graph.operations[row].outputs[0] for row in rows[graph.insides.reshapes[rows]])
+        return float(max((sizes[graph.lifetimes.number[tensor.id]] for tensor in made), default=0))
 
     def _slots(self, stage: WiredStage) -> int:
         """Each of its channels has a place for every batch in flight."""

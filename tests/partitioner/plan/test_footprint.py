@@ -8,10 +8,11 @@ from partitioner.plan.summary import summarise_plan
 from partitioner.runtime.engines.litert import LiteRtEngine
 
 
-def test_a_stages_process_is_predicted_and_then_known(zoo, tmp_path, monkeypatch):
+@pytest.mark.parametrize("cut", ["pool2", "dense"])
+def test_a_stages_process_is_predicted_and_then_known(zoo, tmp_path, monkeypatch, cut):
     monkeypatch.setenv("STAGECUT_CACHE_DIR", str(tmp_path))
     model = zoo("lenet5")
-    plan = Plan.from_cuts(model, ["pool2"], ["litert", "onnxruntime"])
+    plan = Plan.from_cuts(model, [cut], ["litert", "onnxruntime"])
     result = partitioner.benchmark(model, plan, batch_size=64, seconds=0.1, baselines="unsplit")
     later = summarise_plan(model.graph, plan, 64)["stages"]
     for stage, estimate in zip(result["stages"], later, strict=True):
@@ -25,6 +26,20 @@ def test_a_stages_process_is_predicted_and_then_known(zoo, tmp_path, monkeypatch
     for path in tmp_path.rglob("*.peaks.json"):
         path.write_text(json.dumps({"version": 2, "stages": "in another form"}))
     assert not summarise_plan(model.graph, plan, 64)["stages"][0]["memory"]["is_measured"]
+
+
+def test_litert_copies_a_flattened_tensor_twice(tmp_path, monkeypatch):
+    import keras
+
+    monkeypatch.setenv("STAGECUT_CACHE_DIR", str(tmp_path))
+    layers = [keras.layers.Conv2D(32, 1), keras.layers.Flatten(), keras.layers.Dense(2)]
+    keras.Sequential([keras.Input((64, 64, 1)), *layers]).save(tmp_path / "model.keras")
+    model = partitioner.load(tmp_path / "model.keras")
+    plan = Plan.balanced(model, 1, "litert")
+    result = partitioner.benchmark(model, plan, batch_size=64, seconds=0.1, baselines="unsplit")
+    (stage,) = result["stages"]
+    taken = stage["memory_above_idle_bytes"]
+    assert stage["predicted_memory_bytes"] == pytest.approx(taken, rel=0.15)
 
 
 def test_litert_turns_one_interpreter_to_each_shape(tmp_path, monkeypatch):
